@@ -1,0 +1,59 @@
+// A set of bytes in one address space, kept strided: nothing here costs per byte or per row.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "trace/op.h"
+
+namespace racecheck::checker {
+
+// Wider than any offset, because an access may run off either end of its buffer.
+using Address = __int128;
+
+struct Axis {
+  uint64_t count = 0;         // At least 2.
+  uint64_t stride_bytes = 0;  // Greater than the region's run.
+
+  friend bool operator==(const Axis&, const Axis&) = default;
+};
+
+// The bytes  start + sum(i[d] * axes[d].stride_bytes) + j,  for i[d] < axes[d].count and
+// j < run_bytes. Never empty. Axes are sorted by ascending stride, and merged where they can be.
+struct Region {
+  Address start = 0;
+  Address run_bytes = 0;
+  absl::InlinedVector<Axis, 2> axes;
+
+  static Region Range(Address begin, Address end) { return {begin, end - begin, {}}; }
+
+  // The normal form of a valid access's bytes, from `first`. Nothing if there are none.
+  static std::optional<Region> Of(Address first, uint64_t size,
+                                  std::span<const trace::Dimension> dimensions);
+
+  // One past the last byte.
+  Address end() const {
+    Address end = start + run_bytes;
+    for (const Axis& axis : axes) end += Address{axis.count - 1} * axis.stride_bytes;
+    return end;
+  }
+
+  friend bool operator==(const Region&, const Region&) = default;
+};
+
+// The answer to "is there a byte such that...?".
+struct ByteSearch {
+  enum class Outcome : uint8_t { kNone, kFound, kUndecided };
+
+  Outcome outcome = Outcome::kNone;
+  Address byte = 0;  // If found.
+};
+
+// The bytes of `region` in [begin, end), as a few regions. Where rows interleave so that it would
+// take thousands, the result is a superset.
+std::vector<Region> Clip(const Region& region, Address begin, Address end);
+
+}  // namespace racecheck::checker

@@ -1,0 +1,110 @@
+// An op as the reader hands it out: valid, and with every id replaced by a small index, so that a
+// consumer keeps its state in vectors. trace.proto gives each field's meaning.
+//
+// Indices count from 0 and belong to one file. Those of queues, buffers, graphs, events and op ids
+// are used again after the op that releases them; those of sites are not.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace racecheck::trace {
+
+using Index = uint32_t;
+inline constexpr Index kNoIndex = UINT32_MAX;
+
+// The values are those of Access.Mode.
+enum class Mode : uint8_t { kRead = 1, kWrite = 2, kReadWrite = 3, kAtomic = 4 };
+
+struct Atomic {
+  int32_t op = 0;    // An Operator, perhaps one that this version does not know.
+  int32_t type = 0;  // A DataType, likewise.
+  bool returns = false;
+  uint32_t addends = 0;
+};
+
+struct Dimension {
+  uint64_t count = 0;
+  int64_t stride_bytes = 0;
+};
+
+struct Access {
+  Mode mode = Mode::kRead;
+  bool approximate = false;
+  Index buffer = kNoIndex;  // kNoIndex: `offset` is an address.
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  std::span<const Dimension> dimensions;
+  uint64_t tag = 0;
+  Atomic atomic;
+};
+
+struct Call {
+  int32_t kind = 0;  // A known Collective.Kind.
+  std::string_view communicator;
+  uint32_t ranks = 0;
+  uint32_t rank = 0;
+  uint32_t peer = 0;
+  uint64_t count = 0;
+  int32_t type = 0;
+  int32_t reduce = 0;
+};
+
+struct Patch {
+  Index position = 0;  // In the graph's list of ops. No two patches of a launch share one.
+  std::span<const Access> accesses;
+};
+
+// Events and op ids that no op has named before are left out.
+struct Release {
+  std::span<const Index> queues;
+  std::span<const Index> events;
+  std::span<const Index> buffers;
+  std::span<const Index> graphs;
+  std::span<const Index> ids;
+};
+
+enum class Action : uint8_t {
+  kNone,
+  kRecord,
+  kWait,
+  kJoin,
+  kSignal,
+  kAwait,
+  kCollective,
+  kLaunch,
+  kAlloc,
+  kFree,
+};
+
+struct Op {
+  uint64_t position = 0;  // Field::index, or for an op of a graph its place in the graph's list.
+  Index site = 0;         // Always set: `name`, and no origin at all, become sites too.
+  Index queue = kNoIndex;
+  Index issuer = kNoIndex;
+  // Outside a graph these are indices of op ids; an id gets one when it is first named, so `after`
+  // may hold that of a later op. Inside a graph `id` is unset and `after` holds positions.
+  Index id = kNoIndex;
+  std::span<const Index> after;
+  std::span<const Access> accesses;
+
+  Action action = Action::kNone;
+  bool opaque = false;
+  bool incidental = false;
+  Index target = kNoIndex;         // The action's event, graph or buffer.
+  std::span<const Index> joined;   // kJoin: queues.
+  std::string_view key;            // kSignal and kAwait.
+  uint32_t await_count = 1;        // At least 1.
+  uint32_t await_waiters = 0;      // 0: unknown.
+  std::span<const Call> calls;     // kCollective.
+  std::span<const Patch> patches;  // kLaunch, in order of position.
+
+  uint64_t round = 0;
+  std::optional<uint32_t> layer;
+  std::optional<uint64_t> step;
+  const Release* release = nullptr;
+};
+
+}  // namespace racecheck::trace

@@ -1,0 +1,96 @@
+// Turns one input's fields into valid ops, one at a time.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "trace/input.h"
+#include "trace/op.h"
+
+namespace racecheck::v1 {
+class Device;
+class LayerPlan;
+class Queue;
+class Site;
+}  // namespace racecheck::v1
+
+namespace racecheck::trace {
+
+struct Header {
+  std::string producer;
+  std::string job;
+  uint32_t process = 0;
+  uint32_t process_count = 0;
+  bool streamed = false;
+  bool rooted = false;
+};
+
+struct Buffer {
+  enum class Place : uint8_t { kNone, kAddress, kShared };
+
+  uint64_t id = 0;
+  std::string_view name;
+  uint64_t size = 0;
+  Place place = Place::kNone;
+  std::string_view shared_key;
+  uint64_t base = 0;  // Its address, or its offset in the shared object.
+  std::optional<uint32_t> device;
+  std::optional<uint32_t> layer;
+  bool uninitialized = false;
+  Index site = kNoIndex;
+};
+
+struct Graph {
+  uint64_t id = 0;
+  std::string_view name;
+  std::span<const Op> ops;
+};
+
+// Hears of each declaration before the first op that uses it. Arguments last only for the call,
+// except a graph's name and ops, which last until the op after the one that releases it.
+class Declarations {
+ public:
+  virtual ~Declarations() = default;
+
+  virtual void OnQueue(Index /*index*/, const v1::Queue& /*queue*/) {}
+  virtual void OnSite(Index /*index*/, const v1::Site& /*site*/) {}
+  virtual void OnBuffer(Index /*index*/, const Buffer& /*buffer*/) {}
+  // Comes just before the graph's first launch, after the graphs that it launches itself.
+  virtual void OnGraph(Index /*index*/, const Graph& /*graph*/) {}
+  virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}
+  virtual void OnDevice(const v1::Device& /*device*/) {}
+  virtual void OnGap(std::string_view /*reason*/) {}
+};
+
+class Reader {
+ public:
+  // Reads only the header. `input` and `declarations` must outlive the reader.
+  static absl::StatusOr<std::unique_ptr<Reader>> Open(const Input& input,
+                                                      Declarations& declarations);
+  ~Reader();
+
+  const Header& header() const;
+
+  // The next op, valid until the next call. Null at the end, or after an error.
+  const Op* Next();
+
+  // Once Next is null: why the trace is unreadable or invalid, as "file: place: cause".
+  absl::Status status() const;
+
+  // Once Next is null: whether the file stops short of its end.
+  bool cut() const;
+
+ private:
+  class Impl;
+  explicit Reader(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace racecheck::trace
