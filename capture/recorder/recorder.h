@@ -13,7 +13,7 @@
 //
 // Every method is thread-safe. An op costs one lock and, in the steady state, no allocation; with
 // the recorder off it costs one branch. A failure never stops the program: it is reported once,
-// recording ends, and the trace reads as incomplete. In the child of a fork the recorder is inert.
+// recording ends, and the trace reads as incomplete. The child of a fork needs a new recorder.
 #pragma once
 
 #include <cstdint>
@@ -39,10 +39,11 @@ struct RecorderOptions {
   // If empty, RACECHECK_TRACE; if that is empty too, the recorder is off. %p stands for the process
   // id, %r for the rank and %% for %. A name that ends in .zst is compressed.
   std::string path;
-  // Records here instead of a file. It must outlive the recorder; read it after Flush or Finish.
+  // Replaced by the trace, instead of a file. It must outlive the recorder; read it after Flush or
+  // Finish.
   std::string* memory = nullptr;
   std::string producer;
-  // By default, what mpirun, srun or torchrun says.
+  // By default, for a file, what mpirun, srun or torchrun says.
   std::optional<JobPlace> place;
   // Hears of the first failure, as one line, and must not call the recorder. By default the line
   // goes to standard error.
@@ -105,6 +106,9 @@ class Recorder {
   class Impl;
 
   void Append(const Op& op);
+  // What `use` returns, or an empty id if nothing is being recorded.
+  template <typename Use>
+  auto WithBuilder(Use use);
 
   std::unique_ptr<Impl> impl_;
   bool open_failed_ = false;

@@ -1,0 +1,159 @@
+#include "capture/recorder/trace_builder.h"
+
+#include <array>
+#include <atomic>
+#include <variant>
+
+#include "capture/recorder/encode.h"
+
+namespace racecheck::capture {
+namespace {
+
+// Unlike a std::thread::id, this is never used again for a later thread.
+uint64_t ThreadSerial() {
+  static std::atomic<uint64_t> thread_count = 0;
+  thread_local const uint64_t serial = ++thread_count;
+  return serial;
+}
+
+// Whether a host thread that runs this op can hang in it.
+bool MayBlock(const Op& op) {
+  return !op.after.empty() || std::holds_alternative<WaitEvent>(op.action) ||
+         std::holds_alternative<Join>(op.action) || std::holds_alternative<Await>(op.action) ||
+         std::holds_alternative<Collective>(op.action) || std::holds_alternative<Launch>(op.action);
+}
+
+}  // namespace
+
+TraceBuilder::TraceBuilder(trace::Writer& writer, std::string_view producer, const JobPlace& place)
+    : writer_(writer) {
+  EncodeHeader(producer, place, payload_);
+  Emit(trace::kHeaderField);
+  main_thread_ = AddQueue("main", std::nullopt);
+  BindThread(main_thread_);
+  writer_.Flush();
+}
+
+void TraceBuilder::AddDevice(const Device& device) {
+  EncodeDevice(device, payload_);
+  Emit(trace::kDeviceField);
+}
+
+void TraceBuilder::AddLayerPlan(const LayerPlan& plan) {
+  EncodeLayerPlan(plan, payload_);
+  Emit(trace::kLayerPlanField);
+}
+
+void TraceBuilder::AddGap(std::string_view reason) {
+  EncodeGap(reason, payload_);
+  Emit(trace::kGapField);
+}
+
+QueueId TraceBuilder::AddQueue(std::string_view name, std::optional<uint32_t> device) {
+  const QueueId id{++queue_count_};
+  if (!device) host_queues_.insert(id);
+  EncodeQueue(id, name, device, payload_);
+  Emit(trace::kQueueField);
+  return id;
+}
+
+BufferId TraceBuilder::AddBuffer(const Buffer& buffer) {
+  const BufferId id{++buffer_count_};
+  const uint32_t site = SiteId(buffer.site);
+  EncodeBuffer(id, buffer, site, payload_);
+  Emit(trace::kBufferField);
+  return id;
+}
+
+QueueId TraceBuilder::AddThread(std::string_view name, QueueId parent, std::source_location where) {
+  const QueueId thread = AddQueue(name, std::nullopt);
+  Record({.site = {"start_thread", where}, .queue = thread, .action = Join{{&parent, 1}}});
+  return thread;
+}
+
+bool TraceBuilder::BindThread(QueueId thread) {
+  if (!host_queues_.contains(thread)) return false;
+  queue_of_thread_[ThreadSerial()] = thread;
+  return true;
+}
+
+QueueId TraceBuilder::ThisThread() {
+  const auto bound = queue_of_thread_.find(ThreadSerial());
+  if (bound != queue_of_thread_.end()) return bound->second;
+  // Following all that the main thread has done is a guess, and one that can hide a race.
+  const std::string name = "unbound thread " + std::to_string(queue_count_ + 1);
+  AddGap(name + " recorded without BindThread, so what it started after is unknown");
+  const QueueId thread = AddThread(name, main_thread_, {});
+  BindThread(thread);
+  return thread;
+}
+
+void TraceBuilder::Record(const Op& op) {
+  const QueueId queue = op.queue == kThisThread ? ThisThread() : op.queue;
+  const bool on_host = host_queues_.contains(queue);
+  OpIds ids{.id = static_cast<uint64_t>(op.id), .site = SiteId(op.site)};
+  if (queue != kNoQueue) ids.queue = static_cast<uint32_t>(queue);
+  if (!on_host) {
+    ids.issuer = static_cast<uint32_t>(op.issuer == kThisThread ? ThisThread() : op.issuer);
+  }
+  EncodeOp(op, ids, payload_);
+  Emit(trace::kOpField);
+  for (const QueueId released : op.release.queues) ForgetThread(released);
+  if (on_host && MayBlock(op)) writer_.Flush();
+}
+
+GraphId TraceBuilder::BeginGraph(std::string_view name) {
+  const GraphId id{++graph_count_};
+  EncodeGraphHead(id, name, open_graphs_[id].payload);
+  return id;
+}
+
+std::optional<OpId> TraceBuilder::RecordInGraph(GraphId graph, const Op& op) {
+  const auto open = open_graphs_.find(graph);
+  if (open == open_graphs_.end()) return std::nullopt;
+  const uint64_t id = ++open->second.op_count;
+  EncodeGraphOp(op, {.id = id, .site = SiteId(op.site)}, open->second.payload);
+  return OpId{id};
+}
+
+bool TraceBuilder::EndGraph(GraphId graph) {
+  const auto open = open_graphs_.extract(graph);
+  if (open.empty()) return false;
+  writer_.Append(trace::kGraphField, open.mapped().payload);
+  return true;
+}
+
+uint32_t TraceBuilder::SiteId(const Site& site) {
+  site_key_.clear();
+  if (site.callers.empty()) {
+    if (site.name.empty() && site.where.line() == 0) return 0;
+    // A location's strings are static, so their addresses stand for them. At worst one place gets
+    // two ids, and the checker takes equal sites as one.
+    const std::array<uintptr_t, 3> location = {
+        site.where.line(), reinterpret_cast<uintptr_t>(site.where.file_name()),
+        reinterpret_cast<uintptr_t>(site.where.function_name())};
+    site_key_.push_back(0);  // No encoded message starts with this.
+    site_key_.append(reinterpret_cast<const char*>(location.data()), sizeof(location));
+    site_key_.append(site.name);
+  } else {
+    EncodeSite(0, site, site_key_);
+  }
+  const auto [entry, is_new] = site_of_key_.try_emplace(site_key_, site_of_key_.size() + 1);
+  if (is_new) {
+    EncodeSite(entry->second, site, payload_);
+    Emit(trace::kSiteField);
+  }
+  return entry->second;
+}
+
+void TraceBuilder::ForgetThread(QueueId queue) {
+  if (host_queues_.erase(queue) == 0) return;
+  std::erase_if(queue_of_thread_, [queue](const auto& bound) { return bound.second == queue; });
+}
+
+void TraceBuilder::Emit(trace::TraceField field) {
+  writer_.Append(field, payload_);
+  payload_.clear();
+}
+
+}  // namespace racecheck::capture

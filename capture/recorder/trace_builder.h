@@ -1,0 +1,74 @@
+// Turns a program's calls into the fields of one trace. It hands out the ids, declares each site
+// before its first use, and keeps the `rooted` promise: every op is on a host queue or has an
+// issuer, and every host queue but the first opens with a join of another.
+//
+// Not thread-safe, but it knows which thread is calling. It remembers sites, live host threads and
+// unfinished graphs, and nothing for each op or buffer.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "capture/recorder/op.h"
+#include "capture/recorder/recorder.h"
+#include "trace/write/writer.h"
+
+namespace racecheck::capture {
+
+// Recorder describes the methods. Those that return nothing or false were given an unknown id.
+class TraceBuilder {
+ public:
+  TraceBuilder(trace::Writer& writer, std::string_view producer, const JobPlace& place);
+
+  void AddDevice(const Device& device);
+  void AddLayerPlan(const LayerPlan& plan);
+  void AddGap(std::string_view reason);
+  QueueId AddQueue(std::string_view name, std::optional<uint32_t> device);
+  BufferId AddBuffer(const Buffer& buffer);
+  EventId NewEvent() { return EventId{++event_count_}; }
+  OpId NewOpId() { return OpId{++op_id_count_}; }
+
+  QueueId AddThread(std::string_view name, QueueId parent, std::source_location where);
+  bool BindThread(QueueId thread);
+  QueueId ThisThread();
+
+  void Record(const Op& op);
+
+  GraphId BeginGraph(std::string_view name);
+  std::optional<OpId> RecordInGraph(GraphId graph, const Op& op);
+  bool EndGraph(GraphId graph);
+
+ private:
+  struct OpenGraph {
+    std::string payload;
+    uint64_t op_count = 0;
+  };
+
+  uint32_t SiteId(const Site& site);
+  void ForgetThread(QueueId queue);
+  // Writes `payload_` as a field, and empties it.
+  void Emit(trace::TraceField field);
+
+  trace::Writer& writer_;
+  std::string payload_;
+  std::string site_key_;
+
+  uint32_t queue_count_ = 0;
+  uint64_t buffer_count_ = 0;
+  uint64_t event_count_ = 0;
+  uint64_t op_id_count_ = 0;
+  uint64_t graph_count_ = 0;
+
+  QueueId main_thread_{};
+  std::unordered_set<QueueId> host_queues_;
+  std::unordered_map<uint64_t, QueueId> queue_of_thread_;
+  std::unordered_map<std::string, uint32_t> site_of_key_;
+  std::unordered_map<GraphId, OpenGraph> open_graphs_;
+};
+
+}  // namespace racecheck::capture
