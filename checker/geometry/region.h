@@ -30,7 +30,8 @@ struct Region {
 
   static Region Range(Address begin, Address end) { return {begin, end - begin, {}}; }
 
-  // The normal form of a valid access's bytes, from `first`. Nothing if there are none.
+  // The normal form of a valid access's bytes, from `first`. Nothing if there are none. Here and
+  // in the rest of this package, every byte must lie within 2^120 of zero.
   static std::optional<Region> Of(Address first, uint64_t size,
                                   std::span<const trace::Dimension> dimensions);
 
@@ -53,7 +54,7 @@ struct ByteSearch {
 };
 
 // The bytes of `region` in [begin, end), as a few regions. Where rows interleave so that it would
-// take thousands, the result is a superset.
+// take over 4,096, the result is a superset, still within [begin, end).
 std::vector<Region> Clip(const Region& region, Address begin, Address end);
 
 }  // namespace racecheck::checker

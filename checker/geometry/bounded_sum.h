@@ -1,0 +1,32 @@
+// Finds whole numbers x[k] in [0, terms[k].limit] such that sum(x[k] * terms[k].stride) lies in a
+// window. That is NP-hard, so the work is capped, but the strides of tensors make it easy.
+//
+// The search splits the terms in two groups, lists the sums that the first group could take, and
+// solves each group alone for each. Those sums are multiples of the first group's gcd that leave
+// the second group a remainder within its reach and near a multiple of its own gcd; the split with
+// the fewest is taken. Two terms need no search at all: they cost O(log stride).
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "checker/geometry/region.h"
+
+namespace racecheck::checker {
+
+struct Term {
+  uint64_t stride = 0;  // Positive.
+  Address limit = 0;    // Positive.
+  Address value = 0;    // x[k], once a solution is found.
+};
+
+// Both ends are included.
+struct Window {
+  Address low = 0;
+  Address high = 0;
+};
+
+// `terms` are sorted by ascending stride. Gives up after about `steps` subproblems.
+ByteSearch::Outcome SolveBoundedSum(std::span<Term> terms, Window window, int64_t steps);
+
+}  // namespace racecheck::checker

@@ -1,0 +1,19 @@
+// Whether some regions cover another: the question behind uninitialized and stale reads.
+//
+// It walks up the addresses, crossing each stretch that a cover holds or that `within` lacks.
+// Strided regions repeat, so once the same few have accounted for a whole common period, the walk
+// jumps to where the first of them ends. A matrix tiled by n covers costs O(n log n), whatever
+// their number of rows.
+#pragma once
+
+#include <span>
+
+#include "checker/geometry/region.h"
+
+namespace racecheck::checker {
+
+// The lowest byte that lies in every region of `within`, which is not empty, and in none of
+// `covers`. Never undecided if each region has up to 4,096 runs and all together a million.
+ByteSearch FindUncoveredByte(std::span<const Region> within, std::span<const Region> covers);
+
+}  // namespace racecheck::checker

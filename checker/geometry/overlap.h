@@ -1,0 +1,15 @@
+// Whether two regions of any two shapes share a byte.
+//
+// Ranges and tiles of one pitch cost one division. Other shapes become one equation in the indices
+// of both (bounded_sum.h), whose cost follows the number of axes and not the number of rows.
+#pragma once
+
+#include "checker/geometry/region.h"
+
+namespace racecheck::checker {
+
+// Some byte of both, not always the first; the same arguments always give the same one. Never
+// undecided for views of one tensor, nor for regions of up to 4,096 runs each.
+ByteSearch FindSharedByte(const Region& a, const Region& b);
+
+}  // namespace racecheck::checker
