@@ -19,7 +19,7 @@ namespace {
 
 // Not through stdio: standard error may be on the same full disk or closed pipe as the trace.
 void PrintError(std::string_view message) {
-  trace::DescriptorSink(STDERR_FILENO)("racecheck: " + std::string(message) + "\n");
+  (void)trace::DescriptorSink(STDERR_FILENO)("racecheck: " + std::string(message) + "\n");
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ class Recorder::Impl {
   }
 
   void Flush() {
-    if (!in_forked_child()) WithBuilder([this](TraceBuilder&) { writer_->Flush(); });
+    if (!in_forked_child()) WithBuilder([](TraceBuilder& builder) { builder.Flush(); });
   }
 
   void Finish() {

@@ -31,7 +31,7 @@ TraceBuilder::TraceBuilder(trace::Writer& writer, std::string_view producer, con
   Emit(trace::kHeaderField);
   main_thread_ = AddQueue("main", std::nullopt);
   BindThread(main_thread_);
-  writer_.Flush();
+  Flush();
 }
 
 void TraceBuilder::AddDevice(const Device& device) {
@@ -99,7 +99,7 @@ void TraceBuilder::Record(const Op& op) {
   EncodeOp(op, ids, payload_);
   Emit(trace::kOpField);
   for (const QueueId released : op.release.queues) ForgetThread(released);
-  if (on_host && MayBlock(op)) writer_.Flush();
+  if (on_host && MayBlock(op)) Flush();
 }
 
 GraphId TraceBuilder::BeginGraph(std::string_view name) {

@@ -43,6 +43,9 @@ class TraceBuilder {
   std::optional<OpId> RecordInGraph(GraphId graph, const Op& op);
   bool EndGraph(GraphId graph);
 
+  // The writer keeps any error, as it does for every other call.
+  void Flush() { (void)writer_.Flush(); }
+
  private:
   struct OpenGraph {
     std::string payload;

@@ -13,7 +13,7 @@ class TraceFile {
   TraceFile() = default;
   TraceFile(const TraceFile&) = delete;
   TraceFile& operator=(const TraceFile&) = delete;
-  ~TraceFile() { Close(); }
+  ~TraceFile() { (void)Close(); }
 
   // Creates or empties the file. Gives std::errc::operation_would_block, and leaves the file as it
   // is, if another recorder has it.

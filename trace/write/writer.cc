@@ -69,7 +69,7 @@ void Writer::Append(uint32_t field_number, std::string_view payload) {
   const uint64_t seed = (uint64_t{field_number} << kSeedShift) + count++;
   checksum_ += XXH3_64bits_withSeed(payload.data(), payload.size(), seed);
   Frame(field_number, payload);
-  if (pending_.size() >= kDrainBytes) Drain(Boundary::kNone);
+  if (pending_.size() >= kDrainBytes) (void)Drain(Boundary::kNone);
 }
 
 std::error_code Writer::Flush() { return Drain(Boundary::kFlush); }

@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What the scripts in this folder share: where things are kept, and which Bazel to use.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/racecheck
+bazel_version=7.7.1
+bazel_prefix=$cache/bazel-$bazel_version
+export root cache
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 2
+}
+
+# Prints the path of a client for conda-forge, if there is one.
+conda_client() {
+  type -P micromamba || type -P mamba || type -P conda
+}
+
+# conda_install PREFIX PACKAGE...: makes PREFIX an environment with just these, unless it is one.
+conda_install() {
+  local prefix=$1 client
+  shift
+  [[ -f $prefix/.installed && $(<"$prefix/.installed") == "$*" ]] && return
+  client=$(conda_client) || return
+  echo "Installing $* from conda-forge in $prefix" >&2
+  "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 &&
+    echo "$*" >"$prefix/.installed"
+}
+
+# Whether this Bazel can build the project. Bazel 8 and later leave WORKSPACE aside.
+bazel_fits() {
+  [[ $(cd "$root" && "$1" --version 2>/dev/null) =~ ^bazel\ (4\.2|[567]\.) ]]
+}
+
+# Prints the path of the Bazel to use: the one on PATH, conda-forge's, or Debian's.
+find_bazel() {
+  local candidate
+  for candidate in "$(type -P bazel)" "$bazel_prefix/bin/bazel" /usr/bin/bazel; do
+    if [[ -x $candidate ]] && bazel_fits "$candidate"; then
+      echo "$candidate"
+      return
+    fi
+  done
+  return 1
+}
