@@ -1,0 +1,77 @@
+#include "kernels/elementwise/elementwise.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "kernels/numeric.h"
+
+namespace racecheck::kernels {
+
+Declaration Copy::Declare() const {
+  return OnePhase("copy", {Access::Read("source", from), Access::Write("destination", to)});
+}
+
+void Copy::RunOnCpu(int /*phase*/) const {
+  for (int64_t r = 0; r < to.rows; ++r) {
+    std::memcpy(to.Row<std::byte>(r), from.Row<std::byte>(r), to.row_bytes());
+  }
+}
+
+Declaration Zero::Declare() const { return OnePhase("zero", {Access::Write("output", out)}); }
+
+void Zero::RunOnCpu(int /*phase*/) const {
+  for (int64_t r = 0; r < out.rows; ++r) std::memset(out.Row<std::byte>(r), 0, out.row_bytes());
+}
+
+Declaration Embed::Declare() const {
+  return OnePhase("embed", {Access::Gather("weight", table), Access::Read("tokens", ids),
+                            Access::Write("output", out)});
+}
+
+void Embed::RunOnCpu(int /*phase*/) const {
+  for (int64_t r = 0; r < out.rows; ++r) WidenRow(table, *ids.Row<int32_t>(r), out.Row(r));
+}
+
+Declaration RmsNorm::Declare() const {
+  return OnePhase("rms_norm", {Access::Read("input", in), Access::Read("weight", weight),
+                               Access::Write("output", out)});
+}
+
+void RmsNorm::RunOnCpu(int /*phase*/) const {
+  const std::vector<float> gain = Widen(weight);
+  for (int64_t r = 0; r < in.rows; ++r) {
+    const float* x = in.Row(r);
+    float* y = out.Row(r);
+    const float scale = 1 / std::sqrt(Dot(x, x, in.cols) / static_cast<float>(in.cols) + epsilon);
+    for (int64_t i = 0; i < in.cols; ++i) y[i] = x[i] * scale * (weight_offset + gain[i]);
+  }
+}
+
+Declaration Gate::Declare() const {
+  return OnePhase(activation == Activation::kSilu ? "silu_gate" : "sigmoid_gate",
+                  {Access::Read("gate", gate), Access::Update("values", values)});
+}
+
+void Gate::RunOnCpu(int /*phase*/) const {
+  for (int64_t r = 0; r < values.rows; ++r) {
+    const float* z = gate.Row(r);
+    float* y = values.Row(r);
+    for (int64_t i = 0; i < values.cols; ++i) {
+      y[i] *= activation == Activation::kSilu ? Silu(z[i]) : Sigmoid(z[i]);
+    }
+  }
+}
+
+Declaration Add::Declare() const {
+  return OnePhase("add", {Access::Read("addend", addend), Access::Update("sum", sum)});
+}
+
+void Add::RunOnCpu(int /*phase*/) const {
+  for (int64_t r = 0; r < sum.rows; ++r) {
+    const float* x = addend.Row(r);
+    float* y = sum.Row(r);
+    for (int64_t i = 0; i < sum.cols; ++i) y[i] += x[i];
+  }
+}
+
+}  // namespace racecheck::kernels
