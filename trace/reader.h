@@ -23,6 +23,7 @@ class Site;
 namespace racecheck::trace {
 
 struct Header {
+  bool present = false;  // False if the file has none, or was cut before its end.
   std::string producer;
   std::string job;
   uint32_t process = 0;
@@ -62,6 +63,8 @@ class Declarations {
   virtual void OnSite(Index /*index*/, const v1::Site& /*site*/) {}
   virtual void OnBuffer(Index /*index*/, const Buffer& /*buffer*/) {}
   // Comes just before the graph's first launch, after the graphs that it launches itself.
+  // An op's `accesses` are meaningful only in a launch that does not patch it: they may name a
+  // buffer that has since been released, and are empty if it already was.
   virtual void OnGraph(Index /*index*/, const Graph& /*graph*/) {}
   virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}
   virtual void OnDevice(const v1::Device& /*device*/) {}

@@ -1,0 +1,19 @@
+// Frames the binary encoding into fields, one at a time, and verifies the footer's checksum.
+// Unknown fields are summed and skipped. Errors read "place: cause".
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "trace/byte_window.h"
+#include "trace/input.h"
+
+namespace racecheck::trace {
+
+// Whether `bytes` end inside a field of a Trace and are, so far, just what the schema allows.
+// This is what tells a file that was cut in its first field from garbage.
+bool IsUnfinishedField(std::string_view bytes);
+
+std::unique_ptr<FieldSource> BinarySource(std::unique_ptr<ByteWindow> window);
+
+}  // namespace racecheck::trace

@@ -1,0 +1,343 @@
+#include "trace/draft.h"
+
+#include <algorithm>
+
+#include "trace/invalid.h"
+#include "trace/limits.h"
+#include "trace/trace.pb.h"
+#include "trace/wire.h"
+
+namespace racecheck::trace {
+namespace {
+
+template <typename T>
+T& AppendWithinLimit(std::vector<T>& list, const char* plural) {
+  if (list.size() == kMaxListLength) Reject("its ", plural, " are past the limit of ", list.size());
+  return list.emplace_back();
+}
+
+void DecodeAtomic(Wire wire, Atomic& atomic) {
+  using M = v1::Atomic;
+  while (wire.next()) {
+    switch (wire.tag_and_type()) {
+        // clang-format off
+      case Varint(M::kOpFieldNumber):      atomic.op = wire.get_enum(); break;
+      case Varint(M::kTypeFieldNumber):    atomic.type = wire.get_enum(); break;
+      case Varint(M::kReturnsFieldNumber): atomic.returns = GetBool(wire); break;
+      case Varint(M::kAddendsFieldNumber): atomic.addends = wire.get_uint32(); break;
+      default: SkipUnknown(wire, M::kAddendsFieldNumber);
+        // clang-format on
+    }
+  }
+}
+
+// The offset of the access's highest byte, or 0 if it has none.
+uint64_t LastByte(const Access& access, std::span<const Dimension> dimensions, bool is_address) {
+  if (access.size == 0) return 0;
+  uint64_t last = 0;
+  uint64_t back = 0;  // How far negative strides reach below `offset`.
+  bool too_high = __builtin_add_overflow(access.offset, access.size - 1, &last);
+  bool too_low = false;
+  for (const auto& [count, stride] : dimensions) {
+    if (count == 0) return 0;
+    const uint64_t step = stride < 0 ? -static_cast<uint64_t>(stride) : stride;
+    uint64_t& total = stride < 0 ? back : last;
+    uint64_t reach = 0;
+    (stride < 0 ? too_low : too_high) |= __builtin_mul_overflow(count - 1, step, &reach) ||
+                                         __builtin_add_overflow(total, reach, &total);
+  }
+  if (too_high) Reject("an access reaches a byte at or past 2^64");
+  if (too_low) Reject("an access's negative strides reach back 2^64 bytes or more");
+  if (is_address && back > access.offset) Reject("an access reaches below address 0");
+  return last;
+}
+
+void DecodeAccess(Wire wire, AccessList& list) {
+  using M = v1::Access;
+  Access& access = AppendWithinLimit(list.accesses, "accesses");
+  AccessList::Detail& detail = list.details.emplace_back();
+  const size_t first = list.dimensions.size();
+  size_t counts = 0;
+  size_t strides = 0;
+  const auto dimension = [&](size_t number) -> Dimension& {
+    if (number == kMaxDimensions) Reject("an access is past the limit of ", number, " dimensions");
+    if (first + number == list.dimensions.size()) list.dimensions.emplace_back();
+    return list.dimensions[first + number];
+  };
+  int32_t mode = 0;
+  while (wire.next()) {
+    switch (wire.tag_and_type()) {
+        // clang-format off
+      case Varint(M::kModeFieldNumber):        mode = wire.get_enum(); break;
+      case Varint(M::kBufferFieldNumber):      detail.buffer_id = wire.get_uint64(); break;
+      case Varint(M::kOffsetFieldNumber):      access.offset = wire.get_uint64(); break;
+      case Varint(M::kSizeFieldNumber):        access.size = wire.get_uint64(); break;
+      case Varint(M::kApproximateFieldNumber): access.approximate = GetBool(wire); break;
+      case Bytes(M::kAtomicFieldNumber):       DecodeAtomic(wire.get_message(), access.atomic); break;
+      case Varint(M::kTagFieldNumber):         access.tag = wire.get_uint64(); break;
+      // clang-format on
+      case Varint(M::kCountFieldNumber):
+      case Bytes(M::kCountFieldNumber):
+        ForEachVarint(wire, [&](uint64_t count) { dimension(counts++).count = count; });
+        break;
+      case Varint(M::kStrideFieldNumber):
+      case Bytes(M::kStrideFieldNumber):
+        ForEachVarint(wire, [&](uint64_t zigzag) {
+          dimension(strides++).stride_bytes = protozero::decode_zigzag64(zigzag);
+        });
+        break;
+      default:  // The fields past `tag` do not bear on a verdict.
+        SkipUnknown(wire, M::kTagFieldNumber);
+    }
+  }
+  if (mode == M::MODE_UNSPECIFIED) Reject("an access has no mode");
+  if (mode < M::READ || mode > M::ATOMIC) Reject("an access has the unknown mode ", mode);
+  if (counts != strides) {
+    Reject("an access's `count` and `stride` differ in length (", counts, " and ", strides, ")");
+  }
+  access.mode = static_cast<Mode>(mode);
+  detail.first_dimension = first;
+  detail.dimension_count = counts;
+  detail.last_byte =
+      LastByte(access, std::span(list.dimensions).subspan(first), detail.buffer_id == 0);
+}
+
+void Clear(AccessList& list) {
+  list.accesses.clear();
+  list.details.clear();
+  list.dimensions.clear();
+}
+
+// Waits until the list is whole, since a vector that grows moves.
+void PointAtDimensions(AccessList& list) {
+  if (list.dimensions.empty()) return;
+  for (size_t i = 0; i < list.accesses.size(); ++i) {
+    list.accesses[i].dimensions =
+        std::span(list.dimensions)
+            .subspan(list.details[i].first_dimension, list.details[i].dimension_count);
+  }
+}
+
+void CheckCall(const Call& call) {
+  using M = v1::Collective;
+  if (call.kind == M::KIND_UNSPECIFIED) Reject("a collective has no kind");
+  if (!M::Kind_IsValid(call.kind)) Reject("a collective has the unknown kind ", call.kind);
+  if (call.ranks > kMaxRanks) Reject(call.ranks, " ranks are past the limit of ", kMaxRanks);
+  if (call.rank >= call.ranks) {
+    Reject("rank ", call.rank, " is out of range for ", call.ranks, " ranks");
+  }
+  const bool uses_peer = call.kind >= M::BROADCAST && call.kind <= M::RECV;
+  if (uses_peer && call.peer >= call.ranks) {
+    Reject("peer ", call.peer, " is out of range for ", call.ranks, " ranks");
+  }
+}
+
+void DecodeCall(Wire wire, Call& call) {
+  using M = v1::Collective;
+  while (wire.next()) {
+    switch (wire.tag_and_type()) {
+        // clang-format off
+      case Varint(M::kKindFieldNumber):        call.kind = wire.get_enum(); break;
+      case Bytes(M::kCommunicatorFieldNumber): call.communicator = GetString(wire); break;
+      case Varint(M::kRanksFieldNumber):       call.ranks = wire.get_uint32(); break;
+      case Varint(M::kRankFieldNumber):        call.rank = wire.get_uint32(); break;
+      case Varint(M::kPeerFieldNumber):        call.peer = wire.get_uint32(); break;
+      case Varint(M::kCountFieldNumber):       call.count = wire.get_uint64(); break;
+      case Varint(M::kTypeFieldNumber):        call.type = wire.get_enum(); break;
+      case Varint(M::kReduceFieldNumber):      call.reduce = wire.get_enum(); break;
+      default: SkipUnknown(wire, M::kReduceFieldNumber);
+        // clang-format on
+    }
+  }
+  CheckCall(call);
+}
+
+void DecodeCalls(Wire wire, std::vector<Call>& calls) {
+  constexpr uint32_t kCall = v1::CollectiveGroup::kCallFieldNumber;
+  while (wire.next()) {
+    if (wire.tag_and_type() == Bytes(kCall)) {
+      DecodeCall(wire.get_message(), AppendWithinLimit(calls, "collective calls"));
+    } else {
+      SkipUnknown(wire, kCall);
+    }
+  }
+}
+
+template <typename Id>
+void DecodeIds(Wire& wire, std::vector<Id>& ids) {
+  ForEachVarint(wire, [&](uint64_t id) { ids.push_back(static_cast<Id>(id)); });
+}
+
+void DecodeJoin(Wire wire, std::vector<uint32_t>& queues) {
+  constexpr uint32_t kQueue = v1::Join::kQueueFieldNumber;
+  while (wire.next()) {
+    if (wire.tag_and_type() == Bytes(kQueue) || wire.tag_and_type() == Varint(kQueue)) {
+      DecodeIds(wire, queues);
+    } else {
+      SkipUnknown(wire, kQueue);
+    }
+  }
+}
+
+void DecodeAwait(Wire wire, Op& op) {
+  using M = v1::Await;
+  while (wire.next()) {
+    switch (wire.tag_and_type()) {
+        // clang-format off
+      case Bytes(M::kKeyFieldNumber):      op.key = GetString(wire); break;
+      case Varint(M::kCountFieldNumber):   op.await_count = std::max(wire.get_uint32(), 1U); break;
+      case Varint(M::kWaitersFieldNumber): op.await_waiters = wire.get_uint32(); break;
+      default: SkipUnknown(wire, M::kWaitersFieldNumber);
+        // clang-format on
+    }
+  }
+}
+
+void DecodePatch(Wire wire, Draft& draft) {
+  using M = v1::Patch;
+  Draft::PatchIds& patch = AppendWithinLimit(draft.patch_ids, "patches");
+  patch.first_access = draft.patch_accesses.accesses.size();
+  while (wire.next()) {
+    if (wire.tag_and_type() == Varint(M::kOpFieldNumber)) {
+      patch.op = wire.get_uint64();
+    } else if (wire.tag_and_type() == Bytes(M::kAccessFieldNumber)) {
+      DecodeAccess(wire.get_message(), draft.patch_accesses);
+      ++patch.access_count;
+    } else {
+      SkipUnknown(wire, M::kAccessFieldNumber);
+    }
+  }
+}
+
+void DecodeRelease(Wire wire, Draft& draft) {
+  using M = v1::Release;
+  ReleasedIds& ids = draft.released;
+  if (!draft.releases) ids.Clear();
+  draft.releases = true;
+  while (wire.next()) {
+    const bool is_list =
+        wire.tag_and_type() == Varint(wire.tag()) || wire.tag_and_type() == Bytes(wire.tag());
+    switch (is_list ? wire.tag() : 0) {
+        // clang-format off
+      case M::kQueueFieldNumber:  DecodeIds(wire, ids.queues); break;
+      case M::kEventFieldNumber:  DecodeIds(wire, ids.events); break;
+      case M::kBufferFieldNumber: DecodeIds(wire, ids.buffers); break;
+      case M::kGraphFieldNumber:  DecodeIds(wire, ids.graphs); break;
+      case M::kOpFieldNumber:     DecodeIds(wire, ids.ops); break;
+      default: SkipUnknown(wire, M::kOpFieldNumber);
+        // clang-format on
+    }
+  }
+}
+
+// As in any oneof, the last member wins, and a message that is given twice is merged.
+void SetAction(Draft& draft, Action action) {
+  if (draft.op.action != Action::kNone && draft.op.action != action) {
+    draft.joined_ids.clear();
+    draft.calls.clear();
+    draft.op.key = {};
+    draft.op.await_count = 1;
+    draft.op.await_waiters = 0;
+  }
+  draft.op.action = action;
+}
+
+void SetTarget(Draft& draft, Action action, Wire& wire) {
+  SetAction(draft, action);
+  draft.target_id = wire.get_uint64();
+}
+
+void DecodeField(Wire& wire, Draft& draft) {
+  using M = v1::Op;
+  Op& op = draft.op;
+  switch (wire.tag_and_type()) {
+      // clang-format off
+    case Varint(M::kIdFieldNumber):         draft.id = wire.get_uint64(); break;
+    case Varint(M::kQueueFieldNumber):      draft.queue_id = wire.get_uint32(); break;
+    case Varint(M::kIssuerFieldNumber):     draft.issuer_id = wire.get_uint32(); break;
+    case Varint(M::kAfterFieldNumber):
+    case Bytes(M::kAfterFieldNumber):       DecodeIds(wire, draft.after_ids); break;
+    case Varint(M::kSiteFieldNumber):       draft.site_id = wire.get_uint32(); break;
+    case Bytes(M::kAccessFieldNumber):      DecodeAccess(wire.get_message(), draft.accesses); break;
+    case Varint(M::kRecordFieldNumber):     SetTarget(draft, Action::kRecord, wire); break;
+    case Varint(M::kWaitFieldNumber):       SetTarget(draft, Action::kWait, wire); break;
+    case Varint(M::kLaunchFieldNumber):     SetTarget(draft, Action::kLaunch, wire); break;
+    case Varint(M::kAllocFieldNumber):      SetTarget(draft, Action::kAlloc, wire); break;
+    case Varint(M::kFreeFieldNumber):       SetTarget(draft, Action::kFree, wire); break;
+    case Varint(M::kLayerFieldNumber):      op.layer = wire.get_uint32(); break;
+    case Varint(M::kStepFieldNumber):       op.step = wire.get_uint64(); break;
+    case Varint(M::kOpaqueFieldNumber):     op.opaque = GetBool(wire); break;
+    case Varint(M::kIncidentalFieldNumber): op.incidental = GetBool(wire); break;
+    case Bytes(M::kConfigFieldNumber):      wire.skip(); break;
+    case Varint(M::kRoundFieldNumber):      op.round = wire.get_uint64(); break;
+    case Bytes(M::kPatchFieldNumber):       DecodePatch(wire.get_message(), draft); break;
+    case Bytes(M::kReleaseFieldNumber):     DecodeRelease(wire.get_message(), draft); break;
+    // clang-format on
+    case Bytes(M::kNameFieldNumber):
+      draft.site_id.reset();
+      draft.name = GetBytes(wire);
+      break;
+    case Bytes(M::kJoinFieldNumber):
+      SetAction(draft, Action::kJoin);
+      DecodeJoin(wire.get_message(), draft.joined_ids);
+      break;
+    case Bytes(M::kSignalFieldNumber):
+      SetAction(draft, Action::kSignal);
+      op.key = GetString(wire);
+      break;
+    case Bytes(M::kAwaitFieldNumber):
+      SetAction(draft, Action::kAwait);
+      DecodeAwait(wire.get_message(), op);
+      break;
+    case Bytes(M::kCollectiveFieldNumber):
+      SetAction(draft, Action::kCollective);
+      DecodeCalls(wire.get_message(), draft.calls);
+      break;
+    default:
+      SkipUnknown(wire, M::kReleaseFieldNumber);
+  }
+}
+
+}  // namespace
+
+void ReleasedIds::Clear() {
+  for (std::vector<uint64_t>* ids : {&queues, &events, &buffers, &graphs, &ops}) ids->clear();
+}
+
+void ReleasedIds::Append(const ReleasedIds& other) {
+  for (const auto list : {&ReleasedIds::queues, &ReleasedIds::events, &ReleasedIds::buffers,
+                          &ReleasedIds::graphs, &ReleasedIds::ops}) {
+    (this->*list).insert((this->*list).end(), (other.*list).begin(), (other.*list).end());
+  }
+}
+
+[[gnu::flatten]] void Draft::Decode(std::string_view payload) {
+  static constexpr Op kBlank;  // Copying it is faster than the `rep stos` that zeroes a new one.
+  op = kBlank;
+  id = 0;
+  queue_id = 0;
+  issuer_id = 0;
+  site_id.reset();
+  name = {};
+  releases = false;
+  after_ids.clear();
+  joined_ids.clear();
+  calls.clear();
+  Clear(accesses);
+  if (!patch_ids.empty()) {
+    patch_ids.clear();
+    Clear(patch_accesses);
+  }
+
+  for (Wire wire = WireOf(payload); wire.next();) DecodeField(wire, *this);
+
+  if (!patch_ids.empty()) {
+    if (op.action != Action::kLaunch) Reject("it has a `patch` but no `launch`");
+    PointAtDimensions(patch_accesses);
+  }
+  PointAtDimensions(accesses);
+  op.accesses = accesses.accesses;
+  op.calls = calls;
+}
+
+}  // namespace racecheck::trace

@@ -1,0 +1,24 @@
+// Makes inputs of files, pipes and bytes. The encoding (binary or text; plain, zstd or gzip) is
+// told by content, never by name. Nothing is loaded whole.
+//
+// The errors of Input::Open and of a FieldSource do not name the input; the Reader's do.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "trace/input.h"
+
+namespace racecheck::trace {
+
+// One input for each file, in order. "-" is standard input. A directory stands for its files, in
+// sorted order and without the hidden ones; it must hold traces and nothing else. Each input keeps
+// a descriptor open, and a file that is still being written ends where it ends now.
+absl::StatusOr<std::vector<std::unique_ptr<Input>>> OpenInputs(std::span<const std::string> paths);
+
+std::unique_ptr<Input> MemoryInput(std::string name, std::string bytes);
+
+}  // namespace racecheck::trace

@@ -1,0 +1,45 @@
+// Holds a trace to its header's `rooted` promise, at O(1) an op.
+//
+// "The first" host queue is the first to be used, as a queue or an issuer, or else the first to be
+// declared; only one of them may open without a join.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "trace/op.h"
+
+namespace racecheck::trace {
+
+class RootedPromise {
+ public:
+  void OnQueue(Index index, uint32_t id, bool is_host);
+
+  // Throws if the op breaks the promise; see invalid.h.
+  void Check(const Op& op) {
+    const bool usual = op.issuer == kNoIndex
+                           ? Is(op.queue, State::kOpenHost)
+                           : Is(op.issuer, State::kOpenHost) && !Is(op.queue, State::kUnusedHost);
+    if (!usual) CheckUnusual(op);
+  }
+
+ private:
+  enum class State : uint8_t { kDevice, kUnusedHost, kOpenHost };
+  struct Queue {
+    uint32_t id = 0;
+    State state = State::kDevice;
+  };
+
+  bool Is(Index queue, State state) const {
+    return queue != kNoIndex && queues_[queue].state == state;
+  }
+  void CheckUnusual(const Op& op);
+  void OpenAsRoot(Queue& queue);
+
+  std::vector<Queue> queues_;
+  uint32_t first_declared_host_ = 0;
+  bool any_host_open_ = false;
+  bool root_open_ = false;
+};
+
+}  // namespace racecheck::trace
