@@ -11,7 +11,6 @@
 namespace racecheck::kernels {
 namespace {
 
-constexpr int64_t kFewOutputs = 256;
 constexpr int64_t kShortestSlice = 16;
 // Rows of `in` that stay in the second-level cache while the weights stream past once.
 constexpr int64_t kBlockRows = 16 * kTileRows;
@@ -94,7 +93,7 @@ void RunWithAtomics(const Gemm& gemm) {
 Isa BestIsa() { return ProcessorHasAvx2() ? Isa::kAvx2 : Isa::kPortable; }
 
 GemmConfig PlanGemm(int64_t n, int64_t k) {
-  const bool split = n <= kFewOutputs && k >= GemmConfig::kMaxSplits * kShortestSlice;
+  const bool split = n <= kMaxPlannedSplitOutputs && k >= GemmConfig::kMaxSplits * kShortestSlice;
   return {.splits = split ? GemmConfig::kMaxSplits : 1};
 }
 

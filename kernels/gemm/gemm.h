@@ -26,6 +26,8 @@ struct GemmConfig {
   Isa isa = BestIsa();
 };
 
+inline constexpr int64_t kMaxPlannedSplitOutputs = 256;
+
 // Splits K where there are too few outputs to fill a device.
 GemmConfig PlanGemm(int64_t n, int64_t k);
 

@@ -1,0 +1,169 @@
+// The devices as model code sees them, and the only code that talks to the recorder. Each call is
+// recorded and then passed to the back end, so the trace holds just what was submitted. A recorded
+// site is the caller's line. One host thread uses a Machine, which outlives all that it hands out.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <source_location>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/launch.h"
+#include "runtime/device/backend.h"
+
+namespace racecheck::capture {
+class Recorder;
+struct Op;
+enum class QueueId : uint32_t;
+enum class EventId : uint64_t;
+}  // namespace racecheck::capture
+
+namespace racecheck::runtime {
+
+using Where = std::source_location;
+
+class Machine;
+
+struct BufferSpec {
+  std::string name;
+  std::optional<int> device;  // With none, host memory that streams may copy from and to.
+  int64_t rows = 0;
+  int64_t cols = 0;
+  kernels::DType type = kernels::DType::kF32;
+  std::optional<int> layer;  // Of weights and state.
+
+  int64_t size_bytes() const { return rows * cols * kernels::SizeOf(type); }
+};
+
+// Starts with undefined contents. Destroy it only after the host has waited for all its users.
+class Buffer {
+ public:
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
+  const kernels::Matrix& matrix() const { return matrix_; }
+
+ private:
+  friend class Machine;
+  Buffer(Machine& machine, std::optional<int> device, const kernels::Matrix& matrix)
+      : machine_(machine), device_(device), matrix_(matrix) {}
+
+  Machine& machine_;
+  std::optional<int> device_;
+  kernels::Matrix matrix_;
+};
+
+class Event {
+ public:
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event();
+
+  bool recorded() const { return recorded_; }
+
+ private:
+  friend class Machine;
+  friend class Stream;
+  Event(Machine& machine, int device, std::string name);
+
+  Machine& machine_;
+  std::string name_;
+  capture::EventId id_;
+  std::unique_ptr<BackendEvent> event_;
+  bool recorded_ = false;
+};
+
+// Runs its work in order, and asynchronously. Destroying it waits for that work.
+class Stream {
+ public:
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  // `name` says what the launch is for; by default the kernel names itself.
+  template <kernels::Kernel K>
+  void Launch(const K& kernel, const char* name = nullptr, Where where = Where::current()) {
+    Submit(kernels::Launch(kernel), name, where);
+  }
+  void Record(Event& event, Where where = Where::current());
+  // Later work waits for the event's latest Record so far.
+  void Wait(const Event& event, Where where = Where::current());
+  absl::Status Synchronize(Where where = Where::current());
+
+ private:
+  friend class Machine;
+  Stream(Machine& machine, capture::QueueId queue, std::unique_ptr<BackendStream> stream)
+      : machine_(machine), queue_(queue), stream_(std::move(stream)) {}
+
+  void Submit(kernels::Launch launch, const char* name, Where where);
+  void RecordPhases(const kernels::Declaration& declaration, const char* name, Where where);
+
+  Machine& machine_;
+  capture::QueueId queue_;
+  std::unique_ptr<BackendStream> stream_;
+};
+
+// Layers [begin, end) and the devices that hold them.
+struct Stage {
+  std::vector<int> devices;
+  int begin = 0;
+  int end = 0;
+};
+
+class Machine {
+ public:
+  // What the work now being submitted belongs to.
+  struct Label {
+    std::optional<uint64_t> step;
+    std::optional<uint32_t> layer;
+  };
+
+  // Records to `trace_path`, or else to $RACECHECK_TRACE, or else not at all.
+  static absl::StatusOr<std::unique_ptr<Machine>> Open(std::unique_ptr<Backend> backend,
+                                                       int device_count, std::string trace_path);
+  ~Machine();
+
+  // Completes the trace, once all that was handed out is gone. Fails if any of it was lost.
+  absl::Status Close();
+
+  absl::Status Admit(std::span<const int64_t> bytes_by_device) const {
+    return backend_->Admit(bytes_by_device);
+  }
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(const BufferSpec& spec,
+                                                   Where where = Where::current());
+  absl::StatusOr<std::unique_ptr<Stream>> NewStream(int device, const std::string& name);
+  std::unique_ptr<Event> NewEvent(int device, std::string name);
+
+  // Runs a one-phase kernel now, on this thread: how the host reads and writes what streams share.
+  template <kernels::Kernel K>
+  void RunOnHost(const K& kernel, const char* name, Where where = Where::current()) {
+    RecordOnHost(kernel.Declare(), name, where);
+    kernel.RunOnCpu(0);
+  }
+
+  void set_label(const Label& label) { label_ = label; }
+  // Says which split of the layers the component `source` is acting on.
+  void DeclarePlan(const char* source, int layer_count, std::span<const Stage> stages);
+
+ private:
+  friend class Buffer;
+  friend class Event;
+  friend class Stream;
+  Machine(std::unique_ptr<Backend> backend, std::string trace_path);
+
+  void RecordOnHost(const kernels::Declaration& declaration, const char* name, Where where);
+  void RecordLabelled(capture::Op op);
+
+  std::unique_ptr<Backend> backend_;
+  std::string trace_failure_;
+  std::unique_ptr<capture::Recorder> recorder_;
+  Label label_;
+};
+
+}  // namespace racecheck::runtime

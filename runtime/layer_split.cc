@@ -1,0 +1,64 @@
+#include "runtime/layer_split.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+
+#include "absl/strings/str_join.h"
+#include "runtime/status.h"
+
+namespace racecheck::runtime {
+namespace {
+
+absl::Status CheckCounts(int layers, int dies) {
+  if (layers < 1) return Invalid("cannot split a model of ", layers, " layers");
+  if (dies < 1 || dies > kMaxDies) {
+    return Invalid("cannot split layers over ", dies, " devices: use 1 to ", kMaxDies);
+  }
+  if (dies > layers) {
+    return Invalid("cannot split ", layers, " layers over ", dies, " devices: one would be empty");
+  }
+  return absl::OkStatus();
+}
+
+bool Fits(std::span<const int> boundaries, int layers, int dies) {
+  return dies >= 2 && std::ssize(boundaries) == dies - 1 && boundaries.front() > 0 &&
+         boundaries.back() < layers &&
+         std::adjacent_find(boundaries.begin(), boundaries.end(), std::greater_equal<>()) ==
+             boundaries.end();
+}
+
+}  // namespace
+
+absl::StatusOr<LayerRange> LayersOfDie(int layers, int dies, int die,
+                                       std::span<const int> boundaries) {
+  RUNTIME_RETURN_IF_ERROR(CheckCounts(layers, dies));
+  if (die < 0 || die >= dies) return Invalid("there is no device ", die, " among ", dies);
+  const bool listed = Fits(boundaries, layers, dies);
+  const auto first_layer = [&](int index) {
+    if (listed && index > 0 && index < dies) return boundaries[index - 1];
+    return static_cast<int>(int64_t{layers} * index / dies);
+  };
+  return LayerRange{first_layer(die), first_layer(die + 1)};
+}
+
+absl::StatusOr<LayerSplit> SplitLayers(int layers, int dies, const SplitOverrides& overrides) {
+  RUNTIME_RETURN_IF_ERROR(CheckCounts(layers, dies));
+  LayerSplit split;
+  std::vector<int> boundaries = overrides.boundaries;
+  if (!boundaries.empty() && !Fits(boundaries, layers, dies)) {
+    split.warning =
+        absl::StrCat("ignoring the boundaries ", absl::StrJoin(boundaries, ","), ": ", dies,
+                     " devices take ", dies - 1, ", strictly increasing, from 1 to ", layers - 1);
+    boundaries.clear();
+  }
+  if (boundaries.empty() && dies == 2 && overrides.boundary > 0) {
+    boundaries = {std::min(overrides.boundary, layers - 1)};
+  }
+  for (int die = 0; die < dies; ++die) {
+    RUNTIME_ASSIGN_OR_RETURN(split.dies.emplace_back(), LayersOfDie(layers, dies, die, boundaries));
+  }
+  return split;
+}
+
+}  // namespace racecheck::runtime

@@ -1,0 +1,36 @@
+// What is decided before any device is touched: which devices run which layers, and how much memory
+// each needs. Making a plan checks every tensor, so a bad model or split fails with nothing opened.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/device/machine.h"
+#include "runtime/faults.h"
+#include "runtime/layer_split.h"
+#include "runtime/model/model.h"
+
+namespace racecheck::runtime {
+
+struct RunOptions {
+  int stages = 1;
+  int tensor_parallel = 1;  // Devices in each stage.
+  SplitOverrides split;
+  int64_t context = 0;  // The most tokens that will be fed.
+  Fault fault = Fault::kNone;
+};
+
+struct Plan {
+  RunOptions options;
+  std::vector<Stage> stages;  // Rank r of stage s is device s * tensor_parallel + r.
+  std::vector<int64_t> bytes_by_device;
+  std::string warning;
+
+  int device_count() const { return static_cast<int>(bytes_by_device.size()); }
+};
+
+absl::StatusOr<Plan> MakePlan(const Model& model, const RunOptions& options);
+
+}  // namespace racecheck::runtime
