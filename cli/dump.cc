@@ -1,0 +1,43 @@
+#include <string_view>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/traces.h"
+#include "trace/print.h"
+
+namespace racecheck::cli {
+namespace {
+
+absl::StatusOr<int> Dump(const Arguments& arguments) {
+  const auto inputs = OpenTraces(arguments.operands);
+  if (!inputs.ok()) return inputs.status();
+  const auto output = Output::Open(arguments);
+  if (!output.ok()) return output.status();
+  const auto write = [&](std::string_view text) { return (*output)->Write(text); };
+  for (const auto& input : *inputs) {
+    if (inputs->size() > 1) write("# " + Printable(input->name()) + "\n");
+    if (absl::Status status = trace::PrintText(*input, write); !status.ok()) return status;
+  }
+  if (absl::Status status = (*output)->Commit(); !status.ok()) return status;
+  return kExitClean;
+}
+
+}  // namespace
+
+Command DumpCommand() {
+  return {
+      .name = "dump",
+      .operands = "TRACE...",
+      .summary = "Print a trace as text.",
+      .details =
+          "The text of one file reads back as the same trace, and a cut trace stays cut. Several\n"
+          "files are printed in turn, each under its name. A trace that breaks a rule of the\n"
+          "format is printed too, so that the op an error names can be looked at.\n",
+      .flags = {OutputFlag()},
+      .examples = {{"racecheck dump run.trace | less", "read a trace"},
+                   {"racecheck dump --output=case.txtpb run.trace", "make a copy to edit"}},
+      .run = Dump,
+  };
+}
+
+}  // namespace racecheck::cli

@@ -1,0 +1,124 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace racecheck::cli {
+namespace {
+
+// Insertions, deletions, substitutions and swaps of neighbours, ignoring case.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  const auto same = [&](size_t i, size_t j) {
+    return absl::ascii_tolower(a[i - 1]) == absl::ascii_tolower(b[j - 1]);
+  };
+  std::vector<size_t> older(b.size() + 1);
+  std::vector<size_t> old(b.size() + 1);
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    older.swap(old);
+    old.swap(row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({old[j] + 1, row[j - 1] + 1, old[j - 1] + (same(i, j) ? 0 : 1)});
+      if (i > 1 && j > 1 && same(i, j - 1) && same(i - 1, j)) {
+        row[j] = std::min(row[j], older[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+absl::Status UnknownFlag(const Command& command, const std::string& typed) {
+  std::vector<std::string> names = {"help"};
+  for (const Flag& flag : command.flags) names.push_back(flag.name);
+  const std::string guess =
+      Closest(typed.substr(std::min(typed.find_first_not_of('-'), typed.size())), names);
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown flag ", typed, "; ",
+                   guess.empty() ? absl::StrCat("see `racecheck ", command.name, " --help`")
+                                 : absl::StrCat("did you mean --", guess, "?")));
+}
+
+absl::Status CheckValue(const Flag& flag, const std::string& value) {
+  const std::string expected = flag.choices.empty() ? flag.value : absl::StrJoin(flag.choices, "|");
+  if (value.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--", flag.name, " needs a value: --", flag.name, "=", expected));
+  }
+  if (flag.choices.empty() || std::ranges::count(flag.choices, value) > 0) return absl::OkStatus();
+  const std::string guess = Closest(value, flag.choices);
+  return absl::InvalidArgumentError(
+      absl::StrCat("--", flag.name, " takes ", expected, ", not \"", value, "\"",
+                   guess.empty() ? "" : absl::StrCat("; did you mean ", guess, "?")));
+}
+
+}  // namespace
+
+std::string Arguments::Get(std::string_view flag) const {
+  const std::span<const std::string> all = GetAll(flag);
+  return all.empty() ? "" : all.back();
+}
+
+std::span<const std::string> Arguments::GetAll(std::string_view flag) const {
+  const auto found = values.find(flag);
+  if (found == values.end()) return {};
+  return found->second;
+}
+
+absl::StatusOr<Arguments> ParseArguments(const Command& command,
+                                         std::span<const std::string> words) {
+  Arguments arguments;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (*word == "--") {
+      arguments.operands.insert(arguments.operands.end(), word + 1, words.end());
+      break;
+    }
+    if (*word == "-" || !word->starts_with('-')) {
+      arguments.operands.push_back(*word);
+      continue;
+    }
+    const size_t equals = word->find('=');
+    const std::string typed = word->substr(0, equals);
+    const auto flag = std::ranges::find(command.flags, typed,
+                                        [](const Flag& known) { return "--" + known.name; });
+    if (flag == command.flags.end()) return UnknownFlag(command, typed);
+    std::string value;
+    if (equals != std::string::npos) {
+      if (!flag->takes_value()) return absl::InvalidArgumentError(typed + " takes no value");
+      value = word->substr(equals + 1);
+    } else if (flag->takes_value() && word + 1 != words.end() && !word[1].starts_with("--")) {
+      value = *++word;
+    }
+    if (flag->takes_value()) {
+      if (absl::Status status = CheckValue(*flag, value); !status.ok()) return status;
+    }
+    arguments.values[flag->name].push_back(std::move(value));
+  }
+  for (const Flag& flag : command.flags) {
+    if (!flag.choices.empty()) arguments.values.try_emplace(flag.name, 1, flag.choices.front());
+  }
+  return arguments;
+}
+
+std::string Closest(std::string_view typed, std::span<const std::string> candidates) {
+  std::string best;
+  size_t best_distance = typed.size() / 3 + 1;
+  for (const std::string& candidate : candidates) {
+    const bool abbreviates = !typed.empty() && candidate.starts_with(typed);
+    const size_t distance = abbreviates ? 0 : EditDistance(typed, candidate);
+    if (distance < best_distance) {
+      best = candidate;
+      best_distance = distance;
+    }
+  }
+  return best;
+}
+
+}  // namespace racecheck::cli

@@ -1,0 +1,20 @@
+// Parses `--flag=value`, `--flag value` and `--switch`, before, between or after the operands.
+// Everything after `--` is an operand. An error is one line, with a guess at what was meant.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "cli/command.h"
+
+namespace racecheck::cli {
+
+absl::StatusOr<Arguments> ParseArguments(const Command& command,
+                                         std::span<const std::string> words);
+
+// The candidate that `typed` most likely stands for, or "" if none is close.
+std::string Closest(std::string_view typed, std::span<const std::string> candidates);
+
+}  // namespace racecheck::cli
