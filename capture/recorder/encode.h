@@ -4,10 +4,10 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "capture/recorder/op.h"
+#include "capture/recorder/payload.h"
 #include "capture/recorder/recorder.h"
 
 namespace racecheck::capture {
@@ -20,18 +20,17 @@ struct OpIds {
   uint32_t site = 0;
 };
 
-void EncodeHeader(std::string_view producer, const JobPlace& place, std::string& out);
-void EncodeQueue(QueueId id, std::string_view name, std::optional<uint32_t> device,
-                 std::string& out);
-void EncodeSite(uint32_t id, const Site& site, std::string& out);
-void EncodeBuffer(BufferId id, const Buffer& buffer, uint32_t site, std::string& out);
-void EncodeLayerPlan(const LayerPlan& plan, std::string& out);
-void EncodeDevice(const Device& device, std::string& out);
-void EncodeGap(std::string_view reason, std::string& out);
-void EncodeOp(const Op& op, const OpIds& ids, std::string& out);
+void EncodeHeader(std::string_view producer, const JobPlace& place, Payload& out);
+void EncodeQueue(QueueId id, std::string_view name, std::optional<uint32_t> device, Payload& out);
+void EncodeSite(uint32_t id, const Site& site, Payload& out);
+void EncodeBuffer(BufferId id, const Buffer& buffer, uint32_t site, Payload& out);
+void EncodeLayerPlan(const LayerPlan& plan, Payload& out);
+void EncodeDevice(const Device& device, Payload& out);
+void EncodeGap(std::string_view reason, Payload& out);
+void EncodeOp(const Op& op, const OpIds& ids, Payload& out);
 
 // A Graph is its head followed by its ops.
-void EncodeGraphHead(GraphId id, std::string_view name, std::string& out);
-void EncodeGraphOp(const Op& op, const OpIds& ids, std::string& out);
+void EncodeGraphHead(GraphId id, std::string_view name, Payload& out);
+void EncodeGraphOp(const Op& op, const OpIds& ids, Payload& out);
 
 }  // namespace racecheck::capture

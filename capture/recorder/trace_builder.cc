@@ -1,7 +1,7 @@
 #include "capture/recorder/trace_builder.h"
 
-#include <array>
 #include <atomic>
+#include <string>
 #include <variant>
 
 #include "capture/recorder/encode.h"
@@ -50,8 +50,8 @@ void TraceBuilder::AddGap(std::string_view reason) {
 }
 
 QueueId TraceBuilder::AddQueue(std::string_view name, std::optional<uint32_t> device) {
-  const QueueId id{++queue_count_};
-  if (!device) host_queues_.insert(id);
+  const QueueId id{static_cast<uint32_t>(is_host_.size())};
+  is_host_.push_back(!device);
   EncodeQueue(id, name, device, payload_);
   Emit(trace::kQueueField);
   return id;
@@ -72,7 +72,7 @@ QueueId TraceBuilder::AddThread(std::string_view name, QueueId parent, std::sour
 }
 
 bool TraceBuilder::BindThread(QueueId thread) {
-  if (!host_queues_.contains(thread)) return false;
+  if (!IsHost(thread)) return false;
   queue_of_thread_[ThreadSerial()] = thread;
   return true;
 }
@@ -81,7 +81,7 @@ QueueId TraceBuilder::ThisThread() {
   const auto bound = queue_of_thread_.find(ThreadSerial());
   if (bound != queue_of_thread_.end()) return bound->second;
   // Following all that the main thread has done is a guess, and one that can hide a race.
-  const std::string name = "unbound thread " + std::to_string(queue_count_ + 1);
+  const std::string name = "unbound thread " + std::to_string(is_host_.size());
   AddGap(name + " recorded without BindThread, so what it started after is unknown");
   const QueueId thread = AddThread(name, main_thread_, {});
   BindThread(thread);
@@ -90,7 +90,7 @@ QueueId TraceBuilder::ThisThread() {
 
 void TraceBuilder::Record(const Op& op) {
   const QueueId queue = op.queue == kThisThread ? ThisThread() : op.queue;
-  const bool on_host = host_queues_.contains(queue);
+  const bool on_host = IsHost(queue);
   OpIds ids{.id = static_cast<uint64_t>(op.id), .site = SiteId(op.site)};
   if (queue != kNoQueue) ids.queue = static_cast<uint32_t>(queue);
   if (!on_host) {
@@ -119,41 +119,28 @@ std::optional<OpId> TraceBuilder::RecordInGraph(GraphId graph, const Op& op) {
 bool TraceBuilder::EndGraph(GraphId graph) {
   const auto open = open_graphs_.extract(graph);
   if (open.empty()) return false;
-  writer_.Append(trace::kGraphField, open.mapped().payload);
+  writer_.Append(trace::kGraphField, open.mapped().payload.bytes());
   return true;
 }
 
 uint32_t TraceBuilder::SiteId(const Site& site) {
-  site_key_.clear();
-  if (site.callers.empty()) {
-    if (site.name.empty() && site.where.line() == 0) return 0;
-    // A location's strings are static, so their addresses stand for them. At worst one place gets
-    // two ids, and the checker takes equal sites as one.
-    const std::array<uintptr_t, 3> location = {
-        site.where.line(), reinterpret_cast<uintptr_t>(site.where.file_name()),
-        reinterpret_cast<uintptr_t>(site.where.function_name())};
-    site_key_.push_back(0);  // No encoded message starts with this.
-    site_key_.append(reinterpret_cast<const char*>(location.data()), sizeof(location));
-    site_key_.append(site.name);
-  } else {
-    EncodeSite(0, site, site_key_);
-  }
-  const auto [entry, is_new] = site_of_key_.try_emplace(site_key_, site_of_key_.size() + 1);
+  const auto [id, is_new] = sites_.Intern(site);
   if (is_new) {
-    EncodeSite(entry->second, site, payload_);
+    EncodeSite(id, site, payload_);
     Emit(trace::kSiteField);
   }
-  return entry->second;
+  return id;
 }
 
 void TraceBuilder::ForgetThread(QueueId queue) {
-  if (host_queues_.erase(queue) == 0) return;
+  if (!IsHost(queue)) return;
+  is_host_[static_cast<size_t>(queue)] = false;
   std::erase_if(queue_of_thread_, [queue](const auto& bound) { return bound.second == queue; });
 }
 
 void TraceBuilder::Emit(trace::TraceField field) {
-  writer_.Append(field, payload_);
-  payload_.clear();
+  writer_.Append(field, payload_.bytes());
+  payload_.Clear();
 }
 
 }  // namespace racecheck::capture

@@ -2,20 +2,21 @@
 // before its first use, and keeps the `rooted` promise: every op is on a host queue or has an
 // issuer, and every host queue but the first opens with a join of another.
 //
-// Not thread-safe, but it knows which thread is calling. It remembers sites, live host threads and
-// unfinished graphs, and nothing for each op or buffer.
+// Not thread-safe, but it knows which thread is calling. It remembers sites, live host threads,
+// unfinished graphs and a bit for each queue, and nothing for each op or buffer.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <source_location>
-#include <string>
 #include <string_view>
 #include <unordered_map>
-#include <unordered_set>
+#include <vector>
 
 #include "capture/recorder/op.h"
+#include "capture/recorder/payload.h"
 #include "capture/recorder/recorder.h"
+#include "capture/recorder/site_table.h"
 #include "trace/write/writer.h"
 
 namespace racecheck::capture {
@@ -48,29 +49,31 @@ class TraceBuilder {
 
  private:
   struct OpenGraph {
-    std::string payload;
+    Payload payload;
     uint64_t op_count = 0;
   };
 
   uint32_t SiteId(const Site& site);
+  bool IsHost(QueueId queue) const {
+    const auto index = static_cast<size_t>(queue);
+    return index < is_host_.size() && is_host_[index];
+  }
   void ForgetThread(QueueId queue);
   // Writes `payload_` as a field, and empties it.
   void Emit(trace::TraceField field);
 
   trace::Writer& writer_;
-  std::string payload_;
-  std::string site_key_;
+  Payload payload_;
 
-  uint32_t queue_count_ = 0;
   uint64_t buffer_count_ = 0;
   uint64_t event_count_ = 0;
   uint64_t op_id_count_ = 0;
   uint64_t graph_count_ = 0;
 
   QueueId main_thread_{};
-  std::unordered_set<QueueId> host_queues_;
+  std::vector<bool> is_host_ = {false};  // By queue id.
   std::unordered_map<uint64_t, QueueId> queue_of_thread_;
-  std::unordered_map<std::string, uint32_t> site_of_key_;
+  SiteTable sites_;
   std::unordered_map<GraphId, OpenGraph> open_graphs_;
 };
 
