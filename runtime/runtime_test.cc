@@ -1,0 +1,450 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <latch>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "runtime/device/cpu_backend.h"
+#include "runtime/engine.h"
+#include "runtime/files/mapped_file.h"
+#include "runtime/generate.h"
+#include "runtime/infer.h"
+#include "runtime/layer_split.h"
+#include "runtime/text/chat.h"
+#include "runtime/text/splitter.h"
+
+namespace racecheck::runtime {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Ints = std::vector<int>;
+using Strings = std::vector<std::string>;
+
+std::string Folder(const std::string& family) { return "runtime/testdata/" + family; }
+
+// ---- The layer split ----
+
+Ints Lengths(int layers, int dies, const SplitOverrides& overrides = {}) {
+  Ints lengths;
+  const LayerSplit split = SplitLayers(layers, dies, overrides).value();
+  for (const LayerRange& range : split.dies) lengths.push_back(range.end - range.begin);
+  return lengths;
+}
+
+TEST(LayerSplit, SpreadsTheRemainder) {
+  for (int layers = 2; layers <= 200; ++layers) EXPECT_EQ(Lengths(layers, 2)[0], layers / 2);
+  EXPECT_EQ(Lengths(41, 2), (Ints{20, 21}));
+  EXPECT_EQ(Lengths(40, 3), (Ints{13, 13, 14}));
+  EXPECT_EQ(Lengths(40, 4), (Ints{10, 10, 10, 10}));
+  EXPECT_EQ(Lengths(40, 6), (Ints{6, 7, 7, 6, 7, 7}));
+  EXPECT_EQ(Lengths(40, 16), (Ints{2, 3, 2, 3, 2, 3, 2, 3, 2, 3, 2, 3, 2, 3, 2, 3}));
+  EXPECT_EQ(Lengths(24, 5), (Ints{4, 5, 5, 5, 5}));
+  EXPECT_EQ(Lengths(INT32_MAX, 16).back(), 1 << 27);
+}
+
+TEST(LayerSplit, CoversEvenlyAndAgreesWithEachDiesView) {
+  for (int layers = 1; layers <= 128; ++layers) {
+    for (int dies = 1; dies <= std::min(layers, kMaxDies); ++dies) {
+      const LayerSplit split = SplitLayers(layers, dies).value();
+      int next = 0;
+      for (int die = 0; die < dies; ++die) {
+        const LayerRange range = split.dies[die];
+        ASSERT_EQ(range, LayersOfDie(layers, dies, die).value());
+        ASSERT_EQ(range.begin, next);
+        ASSERT_THAT(range.end - range.begin - layers / dies, testing::AnyOf(0, 1));
+        next = range.end;
+      }
+      ASSERT_EQ(next, layers);
+    }
+  }
+}
+
+TEST(LayerSplit, Refuses) {
+  for (const auto& [layers, dies] :
+       {std::pair{40, 0}, {40, -1}, {40, 17}, {40, 64}, {0, 2}, {3, 4}}) {
+    EXPECT_FALSE(SplitLayers(layers, dies).ok());
+    EXPECT_FALSE(LayersOfDie(layers, dies, 0).ok());
+  }
+  for (const int die : {3, -1}) EXPECT_FALSE(LayersOfDie(40, 3, die).ok());
+}
+
+TEST(LayerSplit, OneBoundaryAppliesToTwoDies) {
+  EXPECT_EQ(Lengths(40, 2, {12}), (Ints{12, 28}));
+  for (const int past : {40, 999}) EXPECT_EQ(Lengths(40, 2, {past}), (Ints{39, 1}));
+  for (const int unset : {0, -5}) EXPECT_EQ(Lengths(40, 2, {unset}), (Ints{20, 20}));
+  EXPECT_EQ(Lengths(40, 1, {20}), (Ints{40}));
+  EXPECT_EQ(Lengths(40, 3, {12}), (Ints{13, 13, 14}));
+}
+
+TEST(LayerSplit, AListWinsOrIsDroppedWhole) {
+  EXPECT_EQ(Lengths(40, 3, {0, {15, 30}}), (Ints{15, 15, 10}));
+  EXPECT_EQ(SplitLayers(40, 3, {0, {15, 30}})->warning, "");
+  EXPECT_EQ(LayersOfDie(40, 3, 1, Ints{15, 30}).value(), (LayerRange{15, 30}));
+  EXPECT_EQ(Lengths(40, 2, {12, {30}}), (Ints{30, 10}));
+  for (const Ints& list : {Ints{30, 15}, {15}, {15, 40}, {0, 15}, {15, 15}}) {
+    EXPECT_EQ(Lengths(40, 3, {0, list}), (Ints{13, 13, 14}));
+    EXPECT_THAT(SplitLayers(40, 3, {0, list})->warning, HasSubstr("ignoring"));
+  }
+}
+
+// ---- Devices ----
+
+struct Call {
+  std::function<void()> function;
+
+  kernels::Declaration Declare() const { return kernels::OnePhase("call", {}); }
+  void RunOnCpu(int /*phase*/) const { function(); }
+};
+
+TEST(CpuDevice, StreamsOverlapAndAWaitHoldsForTheRecordBeforeIt) {
+  const auto machine = Machine::Open(NewCpuBackend(), 2, "").value();
+  std::latch start(1);
+  std::latch finish(1);
+  Strings order;
+  const auto producer = machine->NewStream(0, "producer").value();
+  const auto consumer = machine->NewStream(1, "consumer").value();
+  const auto event = machine->NewEvent(0, "event");
+  producer->Launch(Call{[&] {
+    start.wait();
+    order.emplace_back("produce");
+  }});
+  producer->Record(*event);
+  consumer->Launch(Call{[&] { order.emplace_back("overlap"); }});
+  ASSERT_TRUE(consumer->Synchronize().ok());
+  consumer->Wait(*event);
+  consumer->Launch(Call{[&] { order.emplace_back("consume"); }});
+  producer->Launch(Call{[&] { finish.wait(); }});
+  producer->Record(*event);
+  start.count_down();
+  ASSERT_TRUE(consumer->Synchronize().ok());
+  finish.count_down();
+  EXPECT_THAT(order, ElementsAre("overlap", "produce", "consume"));
+}
+
+// ---- Text ----
+
+TEST(Splitter, EmulatesTheLookAhead) {
+  const Json file = Json::Load(Folder("qwen") + "/tokenizer.json").value();
+  const Json step = file["pre_tokenizer"]["pretokenizers"].Items()[0];
+  const Splitter splitter = Splitter::Compile(step["pattern"]["Regex"].Text()).value();
+  const auto split = [&](std::string_view text) {
+    std::vector<std::string_view> pieces;
+    splitter.Split(text, pieces);
+    return Strings(pieces.begin(), pieces.end());
+  };
+  EXPECT_EQ(split("I'LL pay 123"), (Strings{"I", "'LL", " pay", " ", "1", "2", "3"}));
+  EXPECT_EQ(split("a   b"), (Strings{"a", "  ", " b"}));
+  EXPECT_EQ(split("a  "), (Strings{"a", "  "}));
+  EXPECT_EQ(split("a  1"), (Strings{"a", " ", " ", "1"}));
+  EXPECT_EQ(split("a\u3000\u3000b"), (Strings{"a", "\u3000", "\u3000b"}));
+}
+
+TEST(Chat, WrapsAPromptInChatMl) {
+  const std::string turn = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n";
+  EXPECT_EQ(ApplyChatTemplate(R"({{ '<|im_start|>system\nBe brief.<|im_end|>\n' }})", "Hi"),
+            "<|im_start|>system\nBe brief.<|im_end|>\n" + turn);
+  EXPECT_EQ(ApplyChatTemplate(R"('<|im_start|>system\n' + text + '<|im_end|>\n<think>')", "Hi"),
+            turn + "<think>\n\n</think>\n\n");
+  EXPECT_EQ(ApplyChatTemplate("[INST]", "Hi"), std::nullopt);
+}
+
+// ---- Agreement with Hugging Face; tools/make_reference_logits.py makes the expected values ----
+
+std::vector<int32_t> Ids(const Json& list) {
+  std::vector<int32_t> ids;
+  for (const Json& id : list.Items()) ids.push_back(static_cast<int32_t>(id.Int().value()));
+  return ids;
+}
+
+// The largest difference, as a share of the largest expected magnitude.
+double RelativeError(const std::vector<float>& actual, const std::vector<Json>& expected) {
+  if (actual.size() != expected.size()) return INFINITY;
+  double difference = 0;
+  double magnitude = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (std::isnan(actual[i])) return INFINITY;
+    difference = std::max(difference, std::abs(actual[i] - expected[i].Number().value()));
+    magnitude = std::max(magnitude, std::abs(expected[i].Number().value()));
+  }
+  return difference / magnitude;
+}
+
+struct Session {
+  Session(const Model& model, const RunOptions& options)
+      : machine(
+            Machine::Open(NewCpuBackend(), options.stages * options.tensor_parallel, "").value()),
+        engine(Engine::Create(*machine, model, MakePlan(model, options).value()).value()) {}
+
+  std::unique_ptr<Machine> machine;
+  std::unique_ptr<Engine> engine;
+};
+
+class Reference : public testing::TestWithParam<const char*> {
+ protected:
+  const Model model_ = LoadModel(Folder(GetParam())).value();
+  const Json expected_ = Json::Load(Folder(GetParam()) + "/expected.json").value();
+  const std::vector<int32_t> tokens_ = Ids(expected_["tokens"]);
+};
+
+INSTANTIATE_TEST_SUITE_P(, Reference, testing::Values("qwen", "llama"));
+
+TEST_P(Reference, TokenIds) {
+  ASSERT_FALSE(expected_["texts"].Items().empty());
+  for (const Json& example : expected_["texts"].Items()) {
+    const std::string text = example["text"].Text();
+    const std::vector<int32_t> ids = model_.tokenizer.Encode(text).value();
+    std::vector<int32_t> whole = model_.tokenizer.prefix();
+    whole.insert(whole.end(), ids.begin(), ids.end());
+    EXPECT_EQ(whole, Ids(example["ids"])) << text;
+    if (GetParam() == std::string("qwen")) continue;  // It normalises.
+    std::string decoded;
+    for (const int32_t id : ids) decoded += model_.tokenizer.Decode(id);
+    EXPECT_EQ(decoded, text);
+  }
+}
+
+TEST_P(Reference, Logits) {
+  const std::vector<Json> rows = expected_["last_logits"].Items();
+  ASSERT_FALSE(rows.empty());
+  double worst = 0;
+  for (const auto& [stages, ranks] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 3}, {1, 8}}) {
+    const Session session(model_, {stages, ranks, {}, std::ssize(tokens_)});
+    std::span<const int32_t> next = std::span(tokens_).first(tokens_.size() - rows.size() + 1);
+    for (const Json& row : rows) {
+      const double error = RelativeError(session.engine->Feed(next).value(), row.Items());
+      EXPECT_LT(error, 1e-4) << stages << " stages of " << ranks;
+      worst = std::max(worst, error);
+      next = {next.data() + next.size(), 1};
+    }
+  }
+  RecordProperty("relative_error", absl::StrCat(worst));
+}
+
+TEST_P(Reference, APromptEqualsItsTokensOneByOne) {
+  const Session whole(model_, {.stages = 2, .context = std::ssize(tokens_)});
+  const Session single(model_, {.context = std::ssize(tokens_)});
+  std::vector<float> logits;
+  for (const int32_t& token : tokens_) logits = single.engine->Feed({&token, 1}).value();
+  EXPECT_EQ(whole.engine->Feed(tokens_).value(), logits);
+  EXPECT_THAT(whole.engine->Feed(tokens_).status().ToString(), HasSubstr("outgrew"));
+}
+
+// ---- The engine ----
+
+TEST(Generate, EndsBeforeAStopTokenAndDigestsEveryStep) {
+  const Model model = LoadModel(Folder("qwen")).value();
+  const auto generate = [&](int count, const Ints& stop_tokens) {
+    Ints tokens;
+    const uint64_t digest = Generate(*Session(model, {.context = 8}).engine, Ints{1, 2}, count,
+                                     stop_tokens, [&](int32_t token) { tokens.push_back(token); })
+                                .value();
+    return std::pair(tokens, digest);
+  };
+  const auto [tokens, digest] = generate(3, {});
+  ASSERT_EQ(tokens.size(), 3);
+  EXPECT_NE(generate(2, {}).second, digest);
+  EXPECT_EQ(generate(5, {tokens[2]}), std::pair(Ints{tokens[0], tokens[1]}, digest));
+}
+
+TEST(Plan, BudgetsWhatEachDeviceWillHold) {
+  const Model model = BuiltInModel().value();
+  const auto bytes = [&](int boundary) {
+    return MakePlan(model, {2, 1, {boundary}, 8})->bytes_by_device;
+  };
+  const int64_t moved = bytes(20)[0] - bytes(12)[0];
+  EXPECT_GT(moved, 8 * 3 * model.config.mlp_size * model.config.hidden_size * 4);
+  EXPECT_EQ(bytes(12)[1] - bytes(20)[1], moved);
+}
+
+// The published size of Qwen3.5-0.8B's text model pins the list of tensors and their shapes.
+TEST(Plan, AsksForTheTensorsOfTheRealModel) {
+  const Json config = Json::Parse(R"({"model_type": "qwen3_5", "tie_word_embeddings": true,
+    "text_config": {"vocab_size": 248320, "hidden_size": 1024, "num_hidden_layers": 24,
+      "intermediate_size": 3584, "num_attention_heads": 8, "num_key_value_heads": 2,
+      "head_dim": 256, "linear_num_key_heads": 16, "linear_num_value_heads": 16,
+      "linear_key_head_dim": 128, "linear_value_head_dim": 128}})")
+                          .value();
+  Model model{ModelConfig::Parse(config).value()};
+  int tensors = 0;
+  int64_t values = 0;
+  model.tensor = [&](const std::string& /*name*/, const std::vector<int64_t>& shape) {
+    int64_t count = 1;
+    for (const int64_t extent : shape) count *= extent;
+    ++tensors;
+    values += count;
+    return kernels::Matrix{.rows = count / shape.back(), .cols = shape.back()};
+  };
+  ASSERT_TRUE(MakePlan(model, {.context = 1}).ok());
+  EXPECT_EQ(tensors, 320);
+  EXPECT_EQ(values, 752'393'024);
+  EXPECT_EQ(std::count(model.config.mixers.begin(), model.config.mixers.end(), Mixer::kGdn), 18);
+  EXPECT_EQ(model.config.attention.rope_frequencies.size(), 32);
+}
+
+// ---- The command ----
+
+struct Outcome {
+  int code;
+  std::string out;
+  std::string err;
+};
+
+Outcome RunInfer(const Strings& arguments) {
+  std::ostringstream out;
+  std::ostringstream err;
+  const int code = Infer(arguments, out, err);
+  return {code, out.str(), err.str()};
+}
+
+void ExpectRefusal(const Strings& arguments, const std::string& cause) {
+  const Outcome outcome = RunInfer(arguments);
+  EXPECT_EQ(outcome.code, 2) << cause;
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_THAT(outcome.err, HasSubstr(cause));
+  EXPECT_EQ(std::count(outcome.err.begin(), outcome.err.end(), '\n'), 1) << outcome.err;
+}
+
+std::string Read(const std::string& path) {
+  return std::string(MappedFile::Open(path).value().bytes());
+}
+
+// A copy of a checkpoint with one file changed, or removed if it has no contents.
+std::string ModelFlagWith(const std::string& file, const std::optional<std::string>& contents) {
+  namespace fs = std::filesystem;
+  const fs::path changed = Folder(file);
+  const fs::path copy = testing::TempDir() + "/model";
+  fs::remove_all(copy);
+  fs::copy(changed.parent_path(), copy);
+  fs::remove(copy / changed.filename());
+  if (contents) std::ofstream(copy / changed.filename()) << *contents;
+  return "--model=" + copy.string();
+}
+
+std::string ModelFlagWithEdit(const std::string& file, const std::string& from,
+                              const std::string& to) {
+  std::string contents = Read(Folder(file));
+  return ModelFlagWith(file, contents.replace(contents.find(from), from.size(), to));
+}
+
+TEST(Command, RefusesBadFlags) {
+  for (const auto& [line, cause] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"--device=2", "unknown argument '--device=2'"},
+           {"two\nlines", "unknown argument"},
+           {"--devices=two", "--devices: 'two' is not a whole number"},
+           {"--devices", "--devices needs a value"},
+           {"--trace --digest", "--trace needs a value"},
+           {"--digest=1", "takes no value"},
+           {"--boundaries=1,,2", "is not a whole number"},
+           {"--tokens=0", "at least 1"},
+           {"--tokens=2147483647", "positions"},
+           {"--devices=0", "use 1 to 16"},
+           {"--devices 17", "use 1 to 16"},
+           {"--tensor-parallel=9", "use 1 to 8"},
+           {"--model=runtime/testdata/llama --devices=3", "cannot split 2 layers over 3 devices"},
+           {"--fault=none", "there is no fault 'none'"},
+           {"--prompt=\xff", "not valid UTF-8"},
+           {"--model=absent", "absent: not a folder"},
+           {"--trace=absent/trace.pb", "absent/trace.pb"},
+       }) {
+    ExpectRefusal(absl::StrSplit(line, ' '), cause);
+  }
+}
+
+TEST(Command, RefusesMissingAndCutFiles) {
+  for (const std::string file : {"llama/config.json", "llama/tokenizer.json",
+                                 "llama/model.safetensors", "qwen/model-2-of-2.safetensors"}) {
+    const std::string name = file.substr(file.find('/'));
+    ExpectRefusal({ModelFlagWith(file, std::nullopt)}, name + ": No such file");
+    ExpectRefusal({ModelFlagWith(file, "version https://git-lfs")}, name + ": a Git LFS pointer");
+    const std::string whole = Read(Folder(file));
+    for (const size_t size : {size_t{0}, size_t{5}, size_t{100}, whole.size() - 2}) {
+      ExpectRefusal({ModelFlagWith(file, whole.substr(0, size))}, name + ": ");
+    }
+  }
+}
+
+TEST(Command, RefusesWhatItWouldComputeWrongly) {
+  struct Case {
+    const char* file;
+    const char* from;
+    const char* to;
+    const char* cause;
+  };
+  const char* config = "qwen/config.json";
+  const char* tokenizer = "qwen/tokenizer.json";
+  const char* weights = "llama/model.safetensors";
+  for (const Case& edit : std::initializer_list<Case>{
+           {config, "qwen3_5", "gpt2", "model_type 'gpt2'"},
+           {config, R"("hidden_size":20)", R"("hidden_size":-1)", "hidden_size must be an integer"},
+           {config, R"("hidden_size":20)", R"("hidden_size":21)", "config.json implies [21]"},
+           {config, R"(layers":5)", R"(layers":6)", "layer_types must have"},
+           {config, R"(value_heads":4)", R"(value_heads":3)", "must be a multiple"},
+           {config, R"(_bias":false)", R"(_bias":true)", "attention_bias is not supported"},
+           {config, "silu", "gelu", "hidden_act 'gelu'"},
+           {config, R"("default")", R"("yarn")", "rope_type 'yarn'"},
+           {"llama/config.json", R"(layers":2)", R"(layers":3)",
+            "layers.2.input_layernorm.weight is missing"},
+           {"qwen/model.safetensors.index.json", "weight_map", "map", "weight_map is missing"},
+           {weights, "F16", "I16", "has type 'I16'"},
+           {weights, "F16", "F32", "does not fit its shape"},
+           {weights, "data_offsets", "data_offsetz", "malformed data_offsets"},
+           {tokenizer, "NFC", "NFKD", "normalizer 'NFKD'"},
+           {tokenizer, "Isolated", "Removed", "pre-tokenizer 'Split'"},
+           {tokenizer, "(?i:", "(?<=", "unsupported split pattern"},
+           {tokenizer, R"(fallback":false)", R"(fallback":true)", "only byte-level BPE"},
+           {tokenizer, R"("merges":[)", R"("merges":["no such",)", "merge 0 names a token"},
+           {tokenizer, R"("H":)", R"("H":99)", "outside the model's vocabulary"},
+       }) {
+    ExpectRefusal({ModelFlagWithEdit(edit.file, edit.from, edit.to)}, edit.cause);
+  }
+}
+
+TEST(Command, AdmissionRefusesWhatCannotFit) {
+  ExpectRefusal({ModelFlagWithEdit("qwen/config.json", "32768", "2147483647"),
+                 "--tokens=2000000000", "--tensor-parallel=8"},
+                "the devices need");
+}
+
+TEST(Command, ARefusalLeavesAnEarlierTraceAlone) {
+  const std::string trace = testing::TempDir() + "/earlier.pb";
+  std::ofstream(trace) << "earlier";
+  ExpectRefusal({"--trace=" + trace, "--devices=17"}, "cannot split");
+  EXPECT_EQ(Read(trace), "earlier");
+}
+
+TEST(Command, ReadsAConfigThatStartsWithAByteOrderMark) {
+  const Outcome marked =
+      RunInfer({ModelFlagWithEdit("llama/config.json", "{", "\xEF\xBB\xBF{\r\n"), "--digest"});
+  EXPECT_EQ(marked.err, "");
+  EXPECT_EQ(marked.out, RunInfer({"--model", Folder("llama"), "--digest"}).out);
+}
+
+TEST(Command, AppliesAChatTemplateUnlessRaw) {
+  const std::string chat = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n";
+  const std::string model = ModelFlagWith("qwen/chat_template.jinja", "<|im_start|>");
+  const std::string wrapped = RunInfer({model, "--digest"}).out;
+  EXPECT_EQ(wrapped, RunInfer({model, "--digest", "--raw", "--prompt", chat}).out);
+  EXPECT_NE(wrapped, RunInfer({model, "--digest", "--raw"}).out);
+  EXPECT_THAT(RunInfer({ModelFlagWith("qwen/chat_template.jinja", "[INST]")}).err,
+              HasSubstr("not ChatML"));
+}
+
+TEST(Command, WarnsOfDroppedBoundariesAndRuns) {
+  const Outcome outcome = RunInfer({"--devices=3", "--boundaries=30,15", "--tokens=2", "--digest"});
+  EXPECT_EQ(outcome.code, 0);
+  EXPECT_THAT(outcome.out, testing::MatchesRegex("[a-z ]{2}\ndigest [0-9a-f]{16}\n"));
+  EXPECT_THAT(outcome.err, HasSubstr("warning: ignoring the boundaries 30,15"));
+}
+
+}  // namespace
+}  // namespace racecheck::runtime
