@@ -9,6 +9,7 @@ workspace(name = "racecheck")
     )
     for name in [
         "bazel_skylib",
+        "remote_coverage_tools",
         "rules_cc",
         "rules_java",
         "rules_license",

@@ -28,16 +28,21 @@ conda_install() {
     echo "$*" >"$prefix/.installed"
 }
 
-# Whether this Bazel can build the project. Bazel 8 and later leave WORKSPACE aside.
-bazel_fits() {
-  [[ $(cd "$root" && "$1" --version 2>/dev/null) =~ ^bazel\ (4\.2|[567]\.) ]]
+version_of_bazel() {
+  local version
+  version=$(cd "$root" && "$1" --version 2>/dev/null) || return
+  # Debian's build does not know its own.
+  [[ $version != "bazel no_version" ]] ||
+    version=$(dpkg-query --show --showformat='${Version}' bazel-bootstrap 2>/dev/null)
+  echo "${version#bazel }"
 }
 
 # Prints the path of the Bazel to use: the one on PATH, conda-forge's, or Debian's.
 find_bazel() {
   local candidate
   for candidate in "$(type -P bazel)" "$bazel_prefix/bin/bazel" /usr/bin/bazel; do
-    if [[ -x $candidate ]] && bazel_fits "$candidate"; then
+    # Bazel 8 and later leave WORKSPACE aside.
+    if [[ -x $candidate && $(version_of_bazel "$candidate") =~ ^(4\.2|[567]\.) ]]; then
       echo "$candidate"
       return
     fi

@@ -64,14 +64,18 @@ void Payload::PresentText(uint32_t number, std::string_view text) {
   });
 }
 
-void Payload::Grow(size_t count) { buffer_.resize(2 * (size_ + count)); }
+void Payload::Grow(size_t count) {
+  const size_t used = size();
+  buffer_.resize(2 * (used + count));
+  end_ = buffer_.data() + used;
+}
 
 void Payload::Append(std::string_view bytes) {
   Commit(std::ranges::copy(bytes, Reserve(bytes.size())).out);
 }
 
 void Payload::InsertLongLength(size_t start) {
-  const size_t length = size_ - start;
+  const size_t length = size() - start;
   const auto shift = static_cast<size_t>(protozero::length_of_varint(length)) - 1;
   Commit(Reserve(shift) + shift);
   std::memmove(&buffer_[start + shift], &buffer_[start], length);

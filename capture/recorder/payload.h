@@ -14,8 +14,12 @@ namespace racecheck::capture {
 
 class Payload {
  public:
-  std::string_view bytes() const { return {buffer_.data(), size_}; }
-  void Clear() { size_ = 0; }
+  Payload() = default;
+  Payload(const Payload&) = delete;
+  Payload& operator=(const Payload&) = delete;
+
+  std::string_view bytes() const { return {buffer_.data(), size()}; }
+  void Clear() { end_ = buffer_.data(); }
 
   // An integer, bool, enum or id that has presence: it is written even if zero.
   template <typename T>
@@ -65,10 +69,10 @@ class Payload {
   [[gnu::always_inline]] void Nested(uint32_t number, Write write) {
     char* const at = Reserve(kMaxFieldBytes);
     Commit(PutVarint(at, Tag(number, protozero::pbf_wire_type::length_delimited)) + 1);
-    const size_t start = size_;
+    const size_t start = size();
     write();
-    if (size_ - start < kOneByteLimit) {
-      buffer_[start - 1] = static_cast<char>(size_ - start);
+    if (const size_t length = size() - start; length < kOneByteLimit) {
+      buffer_[start - 1] = static_cast<char>(length);
     } else {
       InsertLongLength(start);
     }
@@ -83,23 +87,29 @@ class Payload {
   }
 
   static char* PutVarint(char* at, uint64_t value) {
+    if (value < kOneByteLimit) [[likely]] {
+      *at = static_cast<char>(value);
+      return at + 1;
+    }
     return at + protozero::add_varint_to_buffer(at, value);
   }
 
+  size_t size() const { return static_cast<size_t>(end_ - buffer_.data()); }
+
   // Where to write up to `count` more bytes; Commit then takes the end of those written.
   char* Reserve(size_t count) {
-    if (buffer_.size() - size_ < count) [[unlikely]]
+    if (static_cast<size_t>(buffer_.data() + buffer_.size() - end_) < count) [[unlikely]]
       Grow(count);
-    return buffer_.data() + size_;
+    return end_;
   }
-  void Commit(const char* end) { size_ = static_cast<size_t>(end - buffer_.data()); }
+  void Commit(char* end) { end_ = end; }
 
   void Grow(size_t count);
   void Append(std::string_view bytes);
   void InsertLongLength(size_t start);
 
   std::vector<char> buffer_;
-  size_t size_ = 0;
+  char* end_ = nullptr;  // Of the message, in `buffer_`.
 };
 
 }  // namespace racecheck::capture
