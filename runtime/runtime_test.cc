@@ -3,15 +3,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <iostream>
 #include <latch>
 #include <sstream>
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/engine.h"
@@ -189,14 +190,19 @@ struct Session {
   std::unique_ptr<Engine> engine;
 };
 
-class Reference : public testing::TestWithParam<const char*> {
+Strings ReferenceFolders() {
+  if (const char* pretrained = std::getenv("REFERENCE_MODEL")) return {pretrained};
+  return {Folder("qwen"), Folder("llama")};
+}
+
+class Reference : public testing::TestWithParam<std::string> {
  protected:
-  const Model model_ = LoadModel(Folder(GetParam())).value();
-  const Json expected_ = Json::Load(Folder(GetParam()) + "/expected.json").value();
+  const Model model_ = LoadModel(GetParam()).value();
+  const Json expected_ = Json::Load(GetParam() + "/expected.json").value();
   const std::vector<int32_t> tokens_ = Ids(expected_["tokens"]);
 };
 
-INSTANTIATE_TEST_SUITE_P(, Reference, testing::Values("qwen", "llama"));
+INSTANTIATE_TEST_SUITE_P(, Reference, testing::ValuesIn(ReferenceFolders()));
 
 TEST_P(Reference, TokenIds) {
   ASSERT_FALSE(expected_["texts"].Items().empty());
@@ -206,10 +212,9 @@ TEST_P(Reference, TokenIds) {
     std::vector<int32_t> whole = model_.tokenizer.prefix();
     whole.insert(whole.end(), ids.begin(), ids.end());
     EXPECT_EQ(whole, Ids(example["ids"])) << text;
-    if (GetParam() == std::string("qwen")) continue;  // It normalises.
     std::string decoded;
     for (const int32_t id : ids) decoded += model_.tokenizer.Decode(id);
-    EXPECT_EQ(decoded, text);
+    EXPECT_EQ(decoded, example["decoded"].Text());
   }
 }
 
@@ -227,7 +232,7 @@ TEST_P(Reference, Logits) {
       next = {next.data() + next.size(), 1};
     }
   }
-  RecordProperty("relative_error", absl::StrCat(worst));
+  std::cout << "largest relative error: " << worst << "\n";
 }
 
 TEST_P(Reference, APromptEqualsItsTokensOneByOne) {

@@ -5,7 +5,9 @@ Needs torch, transformers (one that has qwen3_5) and tokenizers. The tests read 
 Sizes are no multiples of a vector or a tile, so that the kernels' ragged edges are compared too.
 """
 
+import argparse
 import json
+import random
 import shutil
 from pathlib import Path
 from typing import Any
@@ -143,25 +145,52 @@ def write_llama(folder: Path) -> Any:
     return model
 
 
+def write_expected(folder: Path, model: Any, texts: list[str]) -> None:
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokens = torch.randint(model.config.vocab_size, (1, SEQUENCE))
+    logits = model.eval()(tokens).logits[0, -COMPARED_POSITIONS:]
+    examples = []
+    for text in texts:
+        bare_ids = tokenizer.encode(text, add_special_tokens=False).ids
+        decoded = tokenizer.decode(bare_ids, skip_special_tokens=False)
+        examples.append({"text": text, "ids": tokenizer.encode(text).ids, "decoded": decoded})
+    expected = {
+        "transformers": transformers.__version__,
+        "tokens": tokens[0].tolist(),
+        "last_logits": [[float(f"{x:.7g}") for x in row] for row in logits.tolist()],
+        "texts": examples,
+    }
+    write_json(folder / "expected.json", expected)
+
+
+def spliced_texts(count: int) -> list[str]:
+    """Joins random cuts of TEXTS, so that every kind of character meets every other."""
+    source = "".join(TEXTS)
+    generator = random.Random(1)
+    starts = range(len(source))
+    return [
+        "".join(source[at : at + generator.randint(1, 6)] for at in generator.sample(starts, 8))
+        for _ in range(count)
+    ]
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, help="instead, write expected.json in this folder")
+    pretrained = parser.parse_args().model
     torch.set_grad_enabled(False)
+    if pretrained:
+        torch.manual_seed(1)
+        model = transformers.AutoModelForCausalLM.from_pretrained(pretrained, dtype=torch.float32)
+        write_expected(pretrained, model, TEXTS + spliced_texts(5000))
+        return
     for family, write_model in (("qwen", write_qwen), ("llama", write_llama)):
         torch.manual_seed(1)
         folder = TESTDATA / family
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        model = write_model(folder).eval()
-        tokenizer = train_tokenizer(family)
-        tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-        tokens = torch.randint(VOCABULARY, (1, SEQUENCE))
-        logits = model(tokens).logits[0, -COMPARED_POSITIONS:]
-        expected = {
-            "transformers": transformers.__version__,
-            "tokens": tokens[0].tolist(),
-            "last_logits": [[float(f"{x:.7g}") for x in row] for row in logits.tolist()],
-            "texts": [{"text": text, "ids": tokenizer.encode(text).ids} for text in TEXTS],
-        }
-        write_json(folder / "expected.json", expected)
+        train_tokenizer(family).save(str(folder / "tokenizer.json"), pretty=False)
+        write_expected(folder, write_model(folder), TEXTS)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 #include "runtime/files/json.h"
 
-#include <rapidjson/document.h>
-#include <rapidjson/error/en.h>
+#include <nlohmann/json.hpp>
 
 #include "runtime/files/mapped_file.h"
 #include "runtime/status.h"
@@ -9,29 +8,27 @@
 namespace racecheck::runtime {
 namespace {
 
-const rapidjson::Value& Unwrap(const std::shared_ptr<const void>& value) {
-  static const rapidjson::Value null;
-  return value != nullptr ? *static_cast<const rapidjson::Value*>(value.get()) : null;
+const nlohmann::json& Unwrap(const std::shared_ptr<const void>& value) {
+  static const nlohmann::json null;
+  const auto* json = static_cast<const nlohmann::json*>(value.get());
+  return json != nullptr ? *json : null;
 }
 
-std::string_view View(const rapidjson::Value& string) {
-  return {string.GetString(), string.GetStringLength()};
+// The library's message, less its error number and its quotation of the input, which can be huge.
+std::string Cause(std::string_view message) {
+  message.remove_prefix(message.find(' ') + 1);
+  return std::string(message.substr(0, message.find("; last read")));
 }
 
 }  // namespace
 
 absl::StatusOr<Json> Json::Parse(std::string_view text) {
-  // Iterative, so that deep nesting cannot overflow the stack. Python writes NaN and Infinity.
-  constexpr unsigned kFlags = rapidjson::kParseIterativeFlag | rapidjson::kParseFullPrecisionFlag |
-                              rapidjson::kParseNanAndInfFlag |
-                              rapidjson::kParseValidateEncodingFlag;
-  const auto document = std::make_shared<rapidjson::Document>();
-  if (document->Parse<kFlags>(text.data(), text.size()).HasParseError()) {
-    return Invalid("malformed JSON at byte ", document->GetErrorOffset(), ": ",
-                   rapidjson::GetParseError_En(document->GetParseError()));
-  }
   Json json;
-  json.value_ = std::static_pointer_cast<const rapidjson::Value>(document);
+  try {
+    json.value_ = std::make_shared<nlohmann::json>(nlohmann::json::parse(text));
+  } catch (const nlohmann::json::exception& error) {
+    return Invalid("malformed JSON: ", Cause(error.what()));
+  }
   return json;
 }
 
@@ -46,48 +43,49 @@ absl::StatusOr<Json> Json::LoadIfPresent(const std::string& path) {
   return FileExists(path) ? Load(path) : Json();
 }
 
-bool Json::is_null() const { return Unwrap(value_).IsNull(); }
+bool Json::is_null() const { return Unwrap(value_).is_null(); }
 
 std::optional<bool> Json::Bool() const {
-  if (!Unwrap(value_).IsBool()) return std::nullopt;
-  return Unwrap(value_).GetBool();
+  if (!Unwrap(value_).is_boolean()) return std::nullopt;
+  return Unwrap(value_).get<bool>();
 }
 
 std::optional<int64_t> Json::Int() const {
-  if (!Unwrap(value_).IsInt64()) return std::nullopt;
-  return Unwrap(value_).GetInt64();
+  const nlohmann::json& value = Unwrap(value_);
+  if (!value.is_number_integer()) return std::nullopt;
+  if (value.is_number_unsigned() && !std::in_range<int64_t>(value.get<uint64_t>())) {
+    return std::nullopt;
+  }
+  return value.get<int64_t>();
 }
 
 std::optional<double> Json::Number() const {
-  if (!Unwrap(value_).IsNumber()) return std::nullopt;
-  return Unwrap(value_).GetDouble();
+  if (!Unwrap(value_).is_number()) return std::nullopt;
+  return Unwrap(value_).get<double>();
 }
 
 std::optional<std::string> Json::String() const {
-  if (!Unwrap(value_).IsString()) return std::nullopt;
-  return std::string(View(Unwrap(value_)));
+  if (!Unwrap(value_).is_string()) return std::nullopt;
+  return Unwrap(value_).get<std::string>();
 }
 
 Json Json::operator[](std::string_view key) const {
-  if (!Unwrap(value_).IsObject()) return {};
-  for (const auto& member : Unwrap(value_).GetObject()) {
-    if (View(member.name) == key) return Child(&member.value);
-  }
-  return {};
+  const auto found = Unwrap(value_).find(key);
+  return found == Unwrap(value_).end() ? Json() : Child(&*found);
 }
 
 std::vector<Json> Json::Items() const {
   std::vector<Json> items;
-  if (!Unwrap(value_).IsArray()) return items;
-  for (const rapidjson::Value& item : Unwrap(value_).GetArray()) items.push_back(Child(&item));
+  if (!Unwrap(value_).is_array()) return items;
+  for (const nlohmann::json& item : Unwrap(value_)) items.push_back(Child(&item));
   return items;
 }
 
 std::vector<std::pair<std::string, Json>> Json::Members() const {
   std::vector<std::pair<std::string, Json>> members;
-  if (!Unwrap(value_).IsObject()) return members;
-  for (const auto& member : Unwrap(value_).GetObject()) {
-    members.emplace_back(View(member.name), Child(&member.value));
+  if (!Unwrap(value_).is_object()) return members;
+  for (const auto& [key, value] : Unwrap(value_).get_ref<const nlohmann::json::object_t&>()) {
+    members.emplace_back(key, Child(&value));
   }
   return members;
 }

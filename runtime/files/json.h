@@ -1,6 +1,6 @@
 // A read-only JSON value that keeps the parser's templates out of other files. No accessor fails:
 // what is absent, or of another type, reads as null, empty or nullopt. A value keeps its document
-// alive. Looking up a key is linear in the object's size.
+// alive. Looking up a key is O(log n).
 #pragma once
 
 #include <cstdint>
