@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "checker/geometry/region.h"
 
@@ -36,6 +37,15 @@ void Normalize(Region& region) {
     }
   }
   axes.erase(kept, axes.end());
+}
+
+std::optional<size_t> FirstInterleavedAxis(const Region& region) {
+  Address row_bytes = region.run_bytes;
+  for (size_t axis = 0; axis < region.axes.size(); ++axis) {
+    if (region.axes[axis].stride_bytes < row_bytes) return axis;
+    row_bytes += Reach(region.axes[axis]);
+  }
+  return std::nullopt;
 }
 
 Region Rows(const Region& region, size_t axis, uint64_t first, uint64_t count) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "checker/geometry/region.h"
 
@@ -28,6 +29,9 @@ inline Address Reach(const Axis& axis) { return Address{axis.count - 1} * axis.s
 
 // Restores Region's invariant without changing its bytes. Counts must be positive.
 void Normalize(Region& region);
+
+// The lowest axis whose rows reach into each other. A view of a tensor has none.
+std::optional<size_t> FirstInterleavedAxis(const Region& region);
 
 // The part of `region` whose index on `axis` is in [first, first + count), which is not empty.
 Region Rows(const Region& region, size_t axis, uint64_t first, uint64_t count);

@@ -122,13 +122,15 @@ class Solver {
     if (failed_.contains(problem)) return std::nullopt;
     const int64_t steps_before = steps_left_;
     const std::optional<Address> sum = Try(BestSplit(group.terms, window));
-    if (!sum && steps_before - steps_left_ > kStepsWorthRemembering) failed_.insert(problem);
+    const bool was_hard = steps_before - steps_left_ > kStepsWorthRemembering;
+    if (!sum && was_hard && failed_.size() < kMaxRemembered) failed_.insert(problem);
     return sum;
   }
 
  private:
   using Problem = std::tuple<TermSet, Address, Address>;
   static constexpr int64_t kStepsWorthRemembering = 8;
+  static constexpr size_t kMaxRemembered = size_t{1} << 16;
 
   Group Single(size_t index) const {
     const Term& term = terms_[index];

@@ -277,6 +277,18 @@ TEST_F(GeometryTest, ViewsOfOneTensorAreDecided) {
   }
 }
 
+// The hardest kind of views: sparse slices of two unrelated reshapes of over 100 terabytes.
+TEST_F(GeometryTest, SparseViewsOfUnrelatedReshapesAreDecided) {
+  const Region a = Make(3'342'293'412, 1, {{539'055, 206'687'903}});
+  const Region b = Make(8'619'382'196'919, 1,
+                        {{305, 1629},
+                         {50, 496'860},
+                         {499, 300'600'300},
+                         {4, 171'943'371'600},
+                         {4, 27'854'826'199'200}});
+  EXPECT_NE(FindSharedByte(a, b).outcome, Outcome::kUndecided);
+}
+
 // Subset sum with random 50-bit numbers, which no pruning helps.
 TEST_F(GeometryTest, FewRunsAreDecidedAndManyMayNotBe) {
   const auto knapsack = [&](size_t items) {

@@ -16,7 +16,10 @@ namespace {
 
 using Outcome = ByteSearch::Outcome;
 
+// A step takes under a microsecond. The hardest views, sparse slices of unrelated reshapes,
+// need steps that grow like a root of the tensor's size, so they get more.
 constexpr int64_t kMaxSteps = int64_t{1} << 18;
+constexpr int64_t kMaxStepsForViews = int64_t{1} << 22;
 constexpr uint64_t kMaxListedRuns = 16 * kFewRuns;
 
 // For regions whose bounds overlap, where `a` starts first and has this pitch, and `b` has it too
@@ -104,7 +107,10 @@ ByteSearch FindByListingRuns(const Region& a, const Region& b) {
 
 ByteSearch FindInAnyShapes(const Region& a, const Region& b) {
   const uint64_t runs = std::max(CountRuns(a), CountRuns(b));
-  if (runs > kMaxListedRuns) return FindByEquation(a, b, kMaxSteps);
+  if (runs > kMaxListedRuns) {
+    const bool may_be_views = !FirstInterleavedAxis(a) && !FirstInterleavedAxis(b);
+    return FindByEquation(a, b, may_be_views ? kMaxStepsForViews : kMaxSteps);
+  }
   // The search gets about as long as the listing would take.
   const ByteSearch search = FindByEquation(a, b, 16 + static_cast<int64_t>(runs));
   return search.outcome == Outcome::kUndecided ? FindByListingRuns(a, b) : search;

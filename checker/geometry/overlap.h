@@ -9,7 +9,8 @@
 namespace racecheck::checker {
 
 // Some byte of both, not always the first; the same arguments always give the same one. Never
-// undecided for views of one tensor, nor for regions of up to 4,096 runs each.
+// undecided for regions of up to 4,096 runs each. The cap on work is set to decide views of one
+// tensor too; it takes sparse slices of unrelated reshapes of petabytes to reach it.
 ByteSearch FindSharedByte(const Region& a, const Region& b);
 
 }  // namespace racecheck::checker

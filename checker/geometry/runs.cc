@@ -13,16 +13,6 @@
 namespace racecheck::checker {
 namespace {
 
-// The lowest axis whose rows reach into each other.
-std::optional<size_t> FirstInterleavedAxis(const Region& region) {
-  Address row_bytes = region.run_bytes;
-  for (size_t axis = 0; axis < region.axes.size(); ++axis) {
-    if (region.axes[axis].stride_bytes < row_bytes) return axis;
-    row_bytes += Reach(region.axes[axis]);
-  }
-  return std::nullopt;
-}
-
 // Deals the rows of an axis out to `hands` regions, like cards.
 struct Deal {
   size_t axis = 0;
