@@ -1,0 +1,26 @@
+// What precedes what, as a full transitive closure, and the findings about synchronisation itself.
+//
+// Each task is two moments, its start and its finish. One graph over them says what orders what,
+// and another what may block what; they differ only at collectives. Cost: cubic, at worst.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "tests/oracle/finding.h"
+#include "tests/oracle/job.h"
+
+namespace racecheck::oracle {
+
+struct Order {
+  std::vector<bool> stuck;                 // By task.
+  std::vector<std::vector<bool>> follows;  // follows[b][a]: a finishes before b starts.
+
+  bool Precedes(size_t a, size_t b) const { return follows[b][a]; }
+  bool Unordered(size_t a, size_t b) const { return a != b && !Precedes(a, b) && !Precedes(b, a); }
+};
+
+// Adds deadlock, collective-mismatch, ambiguous-signal and unrecorded-event.
+Order FindOrder(const Job& job, const std::vector<Task>& tasks, bool strict, Witnesses& witnesses);
+
+}  // namespace racecheck::oracle

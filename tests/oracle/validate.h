@@ -1,0 +1,11 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "tests/oracle/job.h"
+
+namespace racecheck::oracle {
+
+// The contract's list of invalid input, less the checksum, which messages in memory do not have.
+absl::Status Validate(const Job& job);
+
+}  // namespace racecheck::oracle
