@@ -17,7 +17,6 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/wire_format.h"
-#include "trace/fields.h"
 #include "trace/limits.h"
 #include "trace/trace.pb.h"
 
@@ -28,6 +27,11 @@ using WireType = protozero::pbf_wire_type;
 
 constexpr size_t kMaxPrefixBytes = size_t{2} * protozero::max_varint_length;
 constexpr uint64_t kMaxFieldNumber = (uint64_t{1} << 29) - 1;
+
+constexpr bool IsTraceField(uint32_t number) {
+  return (number >= v1::Trace::kHeaderFieldNumber && number <= v1::Trace::kDeviceFieldNumber) ||
+         number == v1::Trace::kFooterFieldNumber;
+}
 
 // What comes before a field's payload. The payload of a varint field is the varint's bytes.
 struct Prefix {
@@ -94,7 +98,7 @@ bool BeginsMessage(const google::protobuf::Descriptor& type, std::string_view by
 bool EndsWithFooter(std::string_view tail) {
   for (; tail.size() > 2; tail.remove_prefix(1)) {
     const Prefix prefix = ParsePrefix(tail);
-    if (prefix.state != Prefix::State::kWhole || prefix.number != kFooterField ||
+    if (prefix.state != Prefix::State::kWhole || prefix.number != v1::Trace::kFooterFieldNumber ||
         prefix.type != WireType::length_delimited ||
         prefix.payload_size != tail.size() - prefix.size) {
       continue;
@@ -111,7 +115,33 @@ class Binary final : public FieldSource {
  public:
   explicit Binary(std::unique_ptr<ByteWindow> window) : window_(std::move(window)) {}
 
-  bool Next(Field& field) override {
+  // Nearly every field is a short op that the window already holds.
+  [[gnu::flatten]] bool Next(Field& field) override {
+    constexpr uint32_t kOp = v1::Trace::kOpFieldNumber;
+    const std::string_view bytes = window_->bytes();
+    if (bytes.size() < 2 + INT8_MAX || static_cast<int8_t>(bytes[1]) < 0 || done_ ||
+        static_cast<uint8_t>(bytes[0]) !=
+            protozero::tag_and_type(kOp, WireType::length_delimited)) {
+      return NextOfAnyKind(field);
+    }
+    const std::string_view payload(bytes.data() + 2, static_cast<uint8_t>(bytes[1]));
+    const uint64_t index = counts_[kOp]++;
+    field = {kOp, index, payload, window_->offset()};
+    window_->Consume(2 + payload.size());
+    recognized_ = true;
+    Sum(kOp, index, payload);
+    return true;
+  }
+
+  absl::Status status() const override { return status_; }
+  bool ended_early() const override { return ended_early_; }
+
+  std::string Describe(uint64_t place) const override {
+    return absl::StrCat(window_->compressed() ? "decompressed byte " : "byte ", place);
+  }
+
+ private:
+  [[gnu::noinline]] bool NextOfAnyKind(Field& field) {
     while (!done_) {
       window_->Fill(kMaxPrefixBytes);
       const Prefix prefix = ParsePrefix(window_->bytes());
@@ -133,8 +163,8 @@ class Binary final : public FieldSource {
       field.index = known ? counts_[prefix.number]++ : unknown_counts_[prefix.number]++;
       field.payload = {window_->bytes().data() + prefix.size, prefix.payload_size};
       field.place = window_->offset();
-      if (field.number != kFooterField) {
-        Sum(field);
+      if (field.number != v1::Trace::kFooterFieldNumber) {
+        Sum(field.number, field.index, field.payload);
       } else if (!ReadFooter(field.payload)) {
         return FailHere("the footer is malformed");
       }
@@ -147,17 +177,8 @@ class Binary final : public FieldSource {
     return false;
   }
 
-  absl::Status status() const override { return status_; }
-  bool ended_early() const override { return ended_early_; }
-
-  std::string Describe(uint64_t place) const override {
-    return absl::StrCat(window_->compressed() ? "decompressed byte " : "byte ", place);
-  }
-
- private:
-  void Sum(const Field& field) {
-    sum_ += XXH3_64bits_withSeed(field.payload.data(), field.payload.size(),
-                                 (uint64_t{field.number} << 56) + field.index);
+  void Sum(uint32_t number, uint64_t index, std::string_view payload) {
+    sum_ += XXH3_64bits_withSeed(payload.data(), payload.size(), (uint64_t{number} << 56) + index);
     recent_sums_[summed_++ % recent_sums_.size()] = sum_;
   }
 
@@ -208,7 +229,7 @@ class Binary final : public FieldSource {
   }
 
   std::unique_ptr<ByteWindow> window_;
-  std::array<uint64_t, kFooterField + 1> counts_{};
+  std::array<uint64_t, v1::Trace::kFooterFieldNumber + 1> counts_{};
   absl::flat_hash_map<uint32_t, uint64_t> unknown_counts_;
   uint64_t sum_ = 0;
   uint64_t summed_ = 0;

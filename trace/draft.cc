@@ -1,6 +1,7 @@
 #include "trace/draft.h"
 
 #include <algorithm>
+#include <protozero/varint.hpp>
 
 #include "trace/invalid.h"
 #include "trace/limits.h"
@@ -12,20 +13,21 @@ namespace {
 
 template <typename T>
 T& AppendWithinLimit(std::vector<T>& list, const char* plural) {
+  static constexpr T kBlank;
   if (list.size() == kMaxListLength) Reject("its ", plural, " are past the limit of ", list.size());
-  return list.emplace_back();
+  return list.emplace_back(kBlank);
 }
 
 void DecodeAtomic(Wire wire, Atomic& atomic) {
   using M = v1::Atomic;
-  while (wire.next()) {
-    switch (wire.tag_and_type()) {
+  while (wire.Next()) {
+    switch (wire.tag()) {
         // clang-format off
-      case Varint(M::kOpFieldNumber):      atomic.op = wire.get_enum(); break;
-      case Varint(M::kTypeFieldNumber):    atomic.type = wire.get_enum(); break;
-      case Varint(M::kReturnsFieldNumber): atomic.returns = GetBool(wire); break;
-      case Varint(M::kAddendsFieldNumber): atomic.addends = wire.get_uint32(); break;
-      default: SkipUnknown(wire, M::kAddendsFieldNumber);
+      case Varint(M::kOpFieldNumber):      atomic.op = wire.Enum(); break;
+      case Varint(M::kTypeFieldNumber):    atomic.type = wire.Enum(); break;
+      case Varint(M::kReturnsFieldNumber): atomic.returns = wire.Bool(); break;
+      case Varint(M::kAddendsFieldNumber): atomic.addends = wire.Uint32(); break;
+      default: wire.SkipUnknown(M::kAddendsFieldNumber);
         // clang-format on
     }
   }
@@ -64,30 +66,34 @@ void DecodeAccess(Wire wire, AccessList& list) {
     if (first + number == list.dimensions.size()) list.dimensions.emplace_back();
     return list.dimensions[first + number];
   };
-  int32_t mode = 0;
-  while (wire.next()) {
-    switch (wire.tag_and_type()) {
+  // Writers put these first and in order, and a test for each costs less than the switch.
+  int32_t mode = wire.NextIs(Varint(M::kModeFieldNumber)) ? wire.Enum() : 0;
+  if (wire.NextIs(Varint(M::kBufferFieldNumber))) detail.buffer_id = wire.Uint64();
+  if (wire.NextIs(Varint(M::kOffsetFieldNumber))) access.offset = wire.Uint64();
+  if (wire.NextIs(Varint(M::kSizeFieldNumber))) access.size = wire.Uint64();
+  while (wire.Next()) {
+    switch (wire.tag()) {
         // clang-format off
-      case Varint(M::kModeFieldNumber):        mode = wire.get_enum(); break;
-      case Varint(M::kBufferFieldNumber):      detail.buffer_id = wire.get_uint64(); break;
-      case Varint(M::kOffsetFieldNumber):      access.offset = wire.get_uint64(); break;
-      case Varint(M::kSizeFieldNumber):        access.size = wire.get_uint64(); break;
-      case Varint(M::kApproximateFieldNumber): access.approximate = GetBool(wire); break;
-      case Bytes(M::kAtomicFieldNumber):       DecodeAtomic(wire.get_message(), access.atomic); break;
-      case Varint(M::kTagFieldNumber):         access.tag = wire.get_uint64(); break;
+      case Varint(M::kModeFieldNumber):        mode = wire.Enum(); break;
+      case Varint(M::kBufferFieldNumber):      detail.buffer_id = wire.Uint64(); break;
+      case Varint(M::kOffsetFieldNumber):      access.offset = wire.Uint64(); break;
+      case Varint(M::kSizeFieldNumber):        access.size = wire.Uint64(); break;
+      case Varint(M::kApproximateFieldNumber): access.approximate = wire.Bool(); break;
+      case Bytes(M::kAtomicFieldNumber):       DecodeAtomic(wire.Message(), access.atomic); break;
+      case Varint(M::kTagFieldNumber):         access.tag = wire.Uint64(); break;
       // clang-format on
       case Varint(M::kCountFieldNumber):
       case Bytes(M::kCountFieldNumber):
-        ForEachVarint(wire, [&](uint64_t count) { dimension(counts++).count = count; });
+        wire.ForEachVarint([&](uint64_t count) { dimension(counts++).count = count; });
         break;
       case Varint(M::kStrideFieldNumber):
       case Bytes(M::kStrideFieldNumber):
-        ForEachVarint(wire, [&](uint64_t zigzag) {
+        wire.ForEachVarint([&](uint64_t zigzag) {
           dimension(strides++).stride_bytes = protozero::decode_zigzag64(zigzag);
         });
         break;
       default:  // The fields past `tag` do not bear on a verdict.
-        SkipUnknown(wire, M::kTagFieldNumber);
+        wire.SkipUnknown(M::kTagFieldNumber);
     }
   }
   if (mode == M::MODE_UNSPECIFIED) Reject("an access has no mode");
@@ -134,18 +140,18 @@ void CheckCall(const Call& call) {
 
 void DecodeCall(Wire wire, Call& call) {
   using M = v1::Collective;
-  while (wire.next()) {
-    switch (wire.tag_and_type()) {
+  while (wire.Next()) {
+    switch (wire.tag()) {
         // clang-format off
-      case Varint(M::kKindFieldNumber):        call.kind = wire.get_enum(); break;
-      case Bytes(M::kCommunicatorFieldNumber): call.communicator = GetString(wire); break;
-      case Varint(M::kRanksFieldNumber):       call.ranks = wire.get_uint32(); break;
-      case Varint(M::kRankFieldNumber):        call.rank = wire.get_uint32(); break;
-      case Varint(M::kPeerFieldNumber):        call.peer = wire.get_uint32(); break;
-      case Varint(M::kCountFieldNumber):       call.count = wire.get_uint64(); break;
-      case Varint(M::kTypeFieldNumber):        call.type = wire.get_enum(); break;
-      case Varint(M::kReduceFieldNumber):      call.reduce = wire.get_enum(); break;
-      default: SkipUnknown(wire, M::kReduceFieldNumber);
+      case Varint(M::kKindFieldNumber):        call.kind = wire.Enum(); break;
+      case Bytes(M::kCommunicatorFieldNumber): call.communicator = wire.String(); break;
+      case Varint(M::kRanksFieldNumber):       call.ranks = wire.Uint32(); break;
+      case Varint(M::kRankFieldNumber):        call.rank = wire.Uint32(); break;
+      case Varint(M::kPeerFieldNumber):        call.peer = wire.Uint32(); break;
+      case Varint(M::kCountFieldNumber):       call.count = wire.Uint64(); break;
+      case Varint(M::kTypeFieldNumber):        call.type = wire.Enum(); break;
+      case Varint(M::kReduceFieldNumber):      call.reduce = wire.Enum(); break;
+      default: wire.SkipUnknown(M::kReduceFieldNumber);
         // clang-format on
     }
   }
@@ -154,40 +160,40 @@ void DecodeCall(Wire wire, Call& call) {
 
 void DecodeCalls(Wire wire, std::vector<Call>& calls) {
   constexpr uint32_t kCall = v1::CollectiveGroup::kCallFieldNumber;
-  while (wire.next()) {
-    if (wire.tag_and_type() == Bytes(kCall)) {
-      DecodeCall(wire.get_message(), AppendWithinLimit(calls, "collective calls"));
+  while (wire.Next()) {
+    if (wire.tag() == Bytes(kCall)) {
+      DecodeCall(wire.Message(), AppendWithinLimit(calls, "collective calls"));
     } else {
-      SkipUnknown(wire, kCall);
+      wire.SkipUnknown(kCall);
     }
   }
 }
 
 template <typename Id>
 void DecodeIds(Wire& wire, std::vector<Id>& ids) {
-  ForEachVarint(wire, [&](uint64_t id) { ids.push_back(static_cast<Id>(id)); });
+  wire.ForEachVarint([&](uint64_t id) { ids.push_back(static_cast<Id>(id)); });
 }
 
 void DecodeJoin(Wire wire, std::vector<uint32_t>& queues) {
   constexpr uint32_t kQueue = v1::Join::kQueueFieldNumber;
-  while (wire.next()) {
-    if (wire.tag_and_type() == Bytes(kQueue) || wire.tag_and_type() == Varint(kQueue)) {
+  while (wire.Next()) {
+    if (wire.tag() == Bytes(kQueue) || wire.tag() == Varint(kQueue)) {
       DecodeIds(wire, queues);
     } else {
-      SkipUnknown(wire, kQueue);
+      wire.SkipUnknown(kQueue);
     }
   }
 }
 
 void DecodeAwait(Wire wire, Op& op) {
   using M = v1::Await;
-  while (wire.next()) {
-    switch (wire.tag_and_type()) {
+  while (wire.Next()) {
+    switch (wire.tag()) {
         // clang-format off
-      case Bytes(M::kKeyFieldNumber):      op.key = GetString(wire); break;
-      case Varint(M::kCountFieldNumber):   op.await_count = std::max(wire.get_uint32(), 1U); break;
-      case Varint(M::kWaitersFieldNumber): op.await_waiters = wire.get_uint32(); break;
-      default: SkipUnknown(wire, M::kWaitersFieldNumber);
+      case Bytes(M::kKeyFieldNumber):      op.key = wire.String(); break;
+      case Varint(M::kCountFieldNumber):   op.await_count = std::max(wire.Uint32(), 1U); break;
+      case Varint(M::kWaitersFieldNumber): op.await_waiters = wire.Uint32(); break;
+      default: wire.SkipUnknown(M::kWaitersFieldNumber);
         // clang-format on
     }
   }
@@ -197,14 +203,14 @@ void DecodePatch(Wire wire, Draft& draft) {
   using M = v1::Patch;
   Draft::PatchIds& patch = AppendWithinLimit(draft.patch_ids, "patches");
   patch.first_access = draft.patch_accesses.accesses.size();
-  while (wire.next()) {
-    if (wire.tag_and_type() == Varint(M::kOpFieldNumber)) {
-      patch.op = wire.get_uint64();
-    } else if (wire.tag_and_type() == Bytes(M::kAccessFieldNumber)) {
-      DecodeAccess(wire.get_message(), draft.patch_accesses);
+  while (wire.Next()) {
+    if (wire.tag() == Varint(M::kOpFieldNumber)) {
+      patch.op = wire.Uint64();
+    } else if (wire.tag() == Bytes(M::kAccessFieldNumber)) {
+      DecodeAccess(wire.Message(), draft.patch_accesses);
       ++patch.access_count;
     } else {
-      SkipUnknown(wire, M::kAccessFieldNumber);
+      wire.SkipUnknown(M::kAccessFieldNumber);
     }
   }
 }
@@ -214,17 +220,16 @@ void DecodeRelease(Wire wire, Draft& draft) {
   ReleasedIds& ids = draft.released;
   if (!draft.releases) ids.Clear();
   draft.releases = true;
-  while (wire.next()) {
-    const bool is_list =
-        wire.tag_and_type() == Varint(wire.tag()) || wire.tag_and_type() == Bytes(wire.tag());
-    switch (is_list ? wire.tag() : 0) {
+  while (wire.Next()) {
+    const bool is_list = wire.tag() == Varint(wire.number()) || wire.tag() == Bytes(wire.number());
+    switch (is_list ? wire.number() : 0) {
         // clang-format off
       case M::kQueueFieldNumber:  DecodeIds(wire, ids.queues); break;
       case M::kEventFieldNumber:  DecodeIds(wire, ids.events); break;
       case M::kBufferFieldNumber: DecodeIds(wire, ids.buffers); break;
       case M::kGraphFieldNumber:  DecodeIds(wire, ids.graphs); break;
       case M::kOpFieldNumber:     DecodeIds(wire, ids.ops); break;
-      default: SkipUnknown(wire, M::kOpFieldNumber);
+      default: wire.SkipUnknown(M::kOpFieldNumber);
         // clang-format on
     }
   }
@@ -244,57 +249,57 @@ void SetAction(Draft& draft, Action action) {
 
 void SetTarget(Draft& draft, Action action, Wire& wire) {
   SetAction(draft, action);
-  draft.target_id = wire.get_uint64();
+  draft.target_id = wire.Uint64();
 }
 
 void DecodeField(Wire& wire, Draft& draft) {
   using M = v1::Op;
   Op& op = draft.op;
-  switch (wire.tag_and_type()) {
+  switch (wire.tag()) {
       // clang-format off
-    case Varint(M::kIdFieldNumber):         draft.id = wire.get_uint64(); break;
-    case Varint(M::kQueueFieldNumber):      draft.queue_id = wire.get_uint32(); break;
-    case Varint(M::kIssuerFieldNumber):     draft.issuer_id = wire.get_uint32(); break;
+    case Varint(M::kIdFieldNumber):         draft.id = wire.Uint64(); break;
+    case Varint(M::kQueueFieldNumber):      draft.queue_id = wire.Uint32(); break;
+    case Varint(M::kIssuerFieldNumber):     draft.issuer_id = wire.Uint32(); break;
     case Varint(M::kAfterFieldNumber):
     case Bytes(M::kAfterFieldNumber):       DecodeIds(wire, draft.after_ids); break;
-    case Varint(M::kSiteFieldNumber):       draft.site_id = wire.get_uint32(); break;
-    case Bytes(M::kAccessFieldNumber):      DecodeAccess(wire.get_message(), draft.accesses); break;
+    case Varint(M::kSiteFieldNumber):       draft.site_id = wire.Uint32(); break;
+    case Bytes(M::kAccessFieldNumber):      DecodeAccess(wire.Message(), draft.accesses); break;
     case Varint(M::kRecordFieldNumber):     SetTarget(draft, Action::kRecord, wire); break;
     case Varint(M::kWaitFieldNumber):       SetTarget(draft, Action::kWait, wire); break;
     case Varint(M::kLaunchFieldNumber):     SetTarget(draft, Action::kLaunch, wire); break;
     case Varint(M::kAllocFieldNumber):      SetTarget(draft, Action::kAlloc, wire); break;
     case Varint(M::kFreeFieldNumber):       SetTarget(draft, Action::kFree, wire); break;
-    case Varint(M::kLayerFieldNumber):      op.layer = wire.get_uint32(); break;
-    case Varint(M::kStepFieldNumber):       op.step = wire.get_uint64(); break;
-    case Varint(M::kOpaqueFieldNumber):     op.opaque = GetBool(wire); break;
-    case Varint(M::kIncidentalFieldNumber): op.incidental = GetBool(wire); break;
-    case Bytes(M::kConfigFieldNumber):      wire.skip(); break;
-    case Varint(M::kRoundFieldNumber):      op.round = wire.get_uint64(); break;
-    case Bytes(M::kPatchFieldNumber):       DecodePatch(wire.get_message(), draft); break;
-    case Bytes(M::kReleaseFieldNumber):     DecodeRelease(wire.get_message(), draft); break;
+    case Varint(M::kLayerFieldNumber):      op.layer = wire.Uint32(); break;
+    case Varint(M::kStepFieldNumber):       op.step = wire.Uint64(); break;
+    case Varint(M::kOpaqueFieldNumber):     op.opaque = wire.Bool(); break;
+    case Varint(M::kIncidentalFieldNumber): op.incidental = wire.Bool(); break;
+    case Bytes(M::kConfigFieldNumber):      wire.Skip(); break;
+    case Varint(M::kRoundFieldNumber):      op.round = wire.Uint64(); break;
+    case Bytes(M::kPatchFieldNumber):       DecodePatch(wire.Message(), draft); break;
+    case Bytes(M::kReleaseFieldNumber):     DecodeRelease(wire.Message(), draft); break;
     // clang-format on
     case Bytes(M::kNameFieldNumber):
       draft.site_id.reset();
-      draft.name = GetBytes(wire);
+      draft.name = wire.Bytes();
       break;
     case Bytes(M::kJoinFieldNumber):
       SetAction(draft, Action::kJoin);
-      DecodeJoin(wire.get_message(), draft.joined_ids);
+      DecodeJoin(wire.Message(), draft.joined_ids);
       break;
     case Bytes(M::kSignalFieldNumber):
       SetAction(draft, Action::kSignal);
-      op.key = GetString(wire);
+      op.key = wire.String();
       break;
     case Bytes(M::kAwaitFieldNumber):
       SetAction(draft, Action::kAwait);
-      DecodeAwait(wire.get_message(), op);
+      DecodeAwait(wire.Message(), op);
       break;
     case Bytes(M::kCollectiveFieldNumber):
       SetAction(draft, Action::kCollective);
-      DecodeCalls(wire.get_message(), draft.calls);
+      DecodeCalls(wire.Message(), draft.calls);
       break;
     default:
-      SkipUnknown(wire, M::kReleaseFieldNumber);
+      wire.SkipUnknown(M::kReleaseFieldNumber);
   }
 }
 
@@ -312,8 +317,7 @@ void ReleasedIds::Append(const ReleasedIds& other) {
 }
 
 [[gnu::flatten]] void Draft::Decode(std::string_view payload) {
-  static constexpr Op kBlank;  // Copying it is faster than the `rep stos` that zeroes a new one.
-  op = kBlank;
+  op = blank;
   id = 0;
   queue_id = 0;
   issuer_id = 0;
@@ -329,7 +333,13 @@ void ReleasedIds::Append(const ReleasedIds& other) {
     Clear(patch_accesses);
   }
 
-  for (Wire wire = WireOf(payload); wire.next();) DecodeField(wire, *this);
+  // The usual fields in their usual order, as in DecodeAccess.
+  using M = v1::Op;
+  Wire wire(payload);
+  if (wire.NextIs(Varint(M::kQueueFieldNumber))) queue_id = wire.Uint32();
+  if (wire.NextIs(Varint(M::kIssuerFieldNumber))) issuer_id = wire.Uint32();
+  if (wire.NextIs(Varint(M::kSiteFieldNumber))) site_id = wire.Uint32();
+  while (wire.Next()) DecodeField(wire, *this);
 
   if (!patch_ids.empty()) {
     if (op.action != Action::kLaunch) Reject("it has a `patch` but no `launch`");

@@ -68,6 +68,9 @@ struct Draft {
   std::vector<Index> after;
   std::vector<Index> joined;
   std::vector<Patch> patches;
+
+  // Never changed. GCC copies it with a few moves, but zeroes a new Op with a slow `rep stos`.
+  Op blank;
 };
 
 }  // namespace racecheck::trace

@@ -44,13 +44,18 @@ struct Graphs::State {
   void ForEachOp(const Visit& visit) const {
     Draft draft;
     uint64_t position = 0;
-    for (Wire wire = WireOf(payload); wire.next(v1::Graph::kOpFieldNumber); ++position) {
+    for (Wire wire(payload); wire.Next();) {
+      if (wire.tag() != Bytes(v1::Graph::kOpFieldNumber)) {
+        wire.Skip();
+        continue;
+      }
       const auto where = [&] { return absl::StrCat("op ", position, " of graph ", id); };
       Within(where, [&] {
-        draft.Decode(GetBytes(wire));
+        draft.Decode(wire.Bytes());
         draft.op.position = position;
         visit(draft);
       });
+      ++position;
     }
   }
 
@@ -154,16 +159,16 @@ void Graphs::Declare(const Field& field) {
   auto graph = std::make_unique<State>();
   graph->place = field.place;
   graph->payload = field.payload;
-  for (Wire wire = WireOf(graph->payload); wire.next();) {
-    if (wire.tag_and_type() == Varint(M::kIdFieldNumber)) {
-      graph->id = wire.get_uint64();
-    } else if (wire.tag_and_type() == Bytes(M::kNameFieldNumber)) {
-      graph->name = GetString(wire);
-    } else if (wire.tag_and_type() == Bytes(M::kOpFieldNumber)) {
+  for (Wire wire(graph->payload); wire.Next();) {
+    if (wire.tag() == Varint(M::kIdFieldNumber)) {
+      graph->id = wire.Uint64();
+    } else if (wire.tag() == Bytes(M::kNameFieldNumber)) {
+      graph->name = wire.String();
+    } else if (wire.tag() == Bytes(M::kOpFieldNumber)) {
       ++graph->op_count;
-      wire.skip();
+      wire.Skip();
     } else {
-      SkipUnknown(wire, M::kOpFieldNumber);
+      wire.SkipUnknown(M::kOpFieldNumber);
     }
   }
   const Index index = ids_.Declare(graph->id);

@@ -7,14 +7,14 @@
 
 namespace racecheck::trace {
 
-bool IntervalSet::Contains(uint64_t value) const {
-  if (last_by_first_.empty() || value > last_by_first_.rbegin()->second) return false;
+bool IntervalSet::Search(uint64_t value) const {
   const auto next = last_by_first_.upper_bound(value);
   return next != last_by_first_.begin() && std::prev(next)->second >= value;
 }
 
 void IntervalSet::Insert(uint64_t value) {
-  auto next = last_by_first_.upper_bound(value);
+  auto next = value > highest_ ? last_by_first_.end() : last_by_first_.upper_bound(value);
+  highest_ = std::max(highest_, value);
   uint64_t last = value;
   if (next != last_by_first_.end() && next->first - 1 == value) {
     last = next->second;
@@ -37,10 +37,10 @@ Index IdTable::Release(uint64_t id) {
   if (index == kNoIndex) {
     if (id == 0 || IsReleased(id)) RejectNotLive(id);
   } else {
-    if (id < near_.size() && near_[id] == index) {
-      near_[id] = kNoIndex;
+    if (slots_[id & mask_].id == id) {
+      slots_[id & mask_] = {};
     } else {
-      far_.erase(id);
+      collided_.erase(id);
     }
     if (watched_[index]) ++watched_releases_;
     watched_[index] = false;
@@ -56,10 +56,19 @@ void IdTable::RejectNotLive(uint64_t id) const {
   Reject(noun_, " ", id, " was never declared before this use");
 }
 
-Index IdTable::FindFar(uint64_t id) const {
-  if (far_.empty()) return kNoIndex;
-  const auto found = far_.find(id);
-  return found == far_.end() ? kNoIndex : found->second;
+Index IdTable::FindCollided(uint64_t id) const {
+  const auto found = collided_.find(id);
+  return found == collided_.end() ? kNoIndex : found->second;
+}
+
+// Ids that had slots of their own still do.
+void IdTable::Grow() {
+  std::vector<Slot> grown(2 * slots_.size());
+  mask_ = grown.size() - 1;
+  for (const Slot& slot : slots_) {
+    if (slot.id != 0) grown[slot.id & mask_] = slot;
+  }
+  slots_.swap(grown);
 }
 
 Index IdTable::Add(uint64_t id) {
@@ -68,18 +77,15 @@ Index IdTable::Add(uint64_t id) {
   if (free_.empty()) {
     if (index == kNoIndex) Reject("the limit of ", kNoIndex, " live ids is reached");
     watched_.push_back(false);
+    while (slots_.size() < 2 * size()) Grow();
   } else {
     index = free_.back();
     free_.pop_back();
   }
-  const uint64_t near_limit = 4 * size() + 1024;
-  if (id >= near_.size() && id < near_limit) {
-    near_.resize(std::max<size_t>(id + 1, 2 * near_.size()), kNoIndex);
-  }
-  if (id < near_.size()) {
-    near_[id] = index;
+  if (slots_[id & mask_].id == 0) {
+    slots_[id & mask_] = {id, index};
   } else {
-    far_.emplace(id, index);
+    collided_.emplace(id, index);
   }
   return index;
 }

@@ -1,7 +1,8 @@
 // Gives each live id of one kind a small index, and remembers which ids were released.
 //
-// A lookup is an array read for ids near the number that are live, and a hash otherwise. Memory
-// follows the most ids ever live at once plus the runs of consecutive released ids.
+// Ids mostly count upward, so a lookup is one read at the id's low bits; ids that collide go to a
+// hash table. Memory follows the most ids ever live at once plus the runs of consecutive released
+// ids.
 #pragma once
 
 #include <cstddef>
@@ -16,13 +17,16 @@ namespace racecheck::trace {
 
 class IntervalSet {
  public:
-  bool Contains(uint64_t value) const;
+  bool Contains(uint64_t value) const { return value <= highest_ && Search(value); }
   // `value` must be new.
   void Insert(uint64_t value);
   size_t runs() const { return last_by_first_.size(); }
 
  private:
+  bool Search(uint64_t value) const;
+
   absl::btree_map<uint64_t, uint64_t> last_by_first_;
+  uint64_t highest_ = 0;
 };
 
 // Methods throw when the trace breaks a rule; see invalid.h.
@@ -33,8 +37,11 @@ class IdTable {
 
   // kNoIndex unless the id is live.
   Index Find(uint64_t id) const {
-    if (id < near_.size() && near_[id] != kNoIndex) return near_[id];
-    return FindFar(id);
+    const Slot& slot = slots_[id & mask_];
+    if (slot.id == id) [[likely]] {
+      return slot.index;
+    }
+    return collided_.empty() ? kNoIndex : FindCollided(id);
   }
 
   // For an id that must be live.
@@ -68,12 +75,19 @@ class IdTable {
   size_t size() const { return watched_.size(); }
 
  private:
-  Index FindFar(uint64_t id) const;
+  struct Slot {
+    uint64_t id = 0;
+    Index index = kNoIndex;
+  };
+
+  Index FindCollided(uint64_t id) const;
+  void Grow();
   Index Add(uint64_t id);
 
   const char* noun_;
-  std::vector<Index> near_;  // By id. An id is in `near_` or `far_`, never both.
-  absl::flat_hash_map<uint64_t, Index> far_;
+  uint64_t mask_ = 0;
+  std::vector<Slot> slots_ = {Slot()};  // A live id is here or in `collided_`, never in both.
+  absl::flat_hash_map<uint64_t, Index> collided_;
   std::vector<Index> free_;
   std::vector<bool> watched_;  // By index.
   uint64_t watched_releases_ = 0;

@@ -12,13 +12,13 @@ void DecodeShared(Wire wire, Buffer& buffer) {
   using M = v1::Shared;
   if (buffer.place != Buffer::Place::kShared) buffer.base = 0;
   buffer.place = Buffer::Place::kShared;
-  while (wire.next()) {
-    if (wire.tag_and_type() == Bytes(M::kKeyFieldNumber)) {
-      buffer.shared_key = GetString(wire);
-    } else if (wire.tag_and_type() == Varint(M::kOffsetFieldNumber)) {
-      buffer.base = wire.get_uint64();
+  while (wire.Next()) {
+    if (wire.tag() == Bytes(M::kKeyFieldNumber)) {
+      buffer.shared_key = wire.String();
+    } else if (wire.tag() == Varint(M::kOffsetFieldNumber)) {
+      buffer.base = wire.Uint64();
     } else {
-      SkipUnknown(wire, M::kOffsetFieldNumber);
+      wire.SkipUnknown(M::kOffsetFieldNumber);
     }
   }
 }
@@ -27,25 +27,25 @@ void DecodeShared(Wire wire, Buffer& buffer) {
 Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
   using M = v1::Buffer;
   Buffer buffer;
-  while (wire.next()) {
-    switch (wire.tag_and_type()) {
+  while (wire.Next()) {
+    switch (wire.tag()) {
         // clang-format off
-      case Varint(M::kIdFieldNumber):            buffer.id = wire.get_uint64(); break;
-      case Bytes(M::kNameFieldNumber):           buffer.name = GetString(wire); break;
-      case Varint(M::kSizeFieldNumber):          buffer.size = wire.get_uint64(); break;
-      case Bytes(M::kSharedFieldNumber):         DecodeShared(wire.get_message(), buffer); break;
-      case Varint(M::kDeviceFieldNumber):        buffer.device = wire.get_uint32(); break;
-      case Varint(M::kLayerFieldNumber):         buffer.layer = wire.get_uint32(); break;
-      case Varint(M::kUninitializedFieldNumber): buffer.uninitialized = GetBool(wire); break;
-      case Varint(M::kSiteFieldNumber):          site_id = wire.get_uint32(); break;
+      case Varint(M::kIdFieldNumber):            buffer.id = wire.Uint64(); break;
+      case Bytes(M::kNameFieldNumber):           buffer.name = wire.String(); break;
+      case Varint(M::kSizeFieldNumber):          buffer.size = wire.Uint64(); break;
+      case Bytes(M::kSharedFieldNumber):         DecodeShared(wire.Message(), buffer); break;
+      case Varint(M::kDeviceFieldNumber):        buffer.device = wire.Uint32(); break;
+      case Varint(M::kLayerFieldNumber):         buffer.layer = wire.Uint32(); break;
+      case Varint(M::kUninitializedFieldNumber): buffer.uninitialized = wire.Bool(); break;
+      case Varint(M::kSiteFieldNumber):          site_id = wire.Uint32(); break;
       // clang-format on
       case Varint(M::kAddressFieldNumber):
         buffer.place = Buffer::Place::kAddress;
         buffer.shared_key = {};
-        buffer.base = wire.get_uint64();
+        buffer.base = wire.Uint64();
         break;
       default:
-        SkipUnknown(wire, M::kSiteFieldNumber);
+        wire.SkipUnknown(M::kSiteFieldNumber);
     }
   }
   return buffer;
@@ -68,7 +68,7 @@ void Names::DeclareSite(const v1::Site& site) {
 
 void Names::DeclareBuffer(std::string_view payload) {
   uint32_t site_id = 0;
-  Buffer buffer = DecodeBuffer(WireOf(payload), site_id);
+  Buffer buffer = DecodeBuffer(Wire(payload), site_id);
   if (buffer.size != 0 && buffer.size - 1 > UINT64_MAX - buffer.base) {
     Reject("buffer ", buffer.id, " has a byte at or past 2^64");
   }
@@ -79,18 +79,10 @@ void Names::DeclareBuffer(std::string_view payload) {
   declarations_.OnBuffer(index, buffer);
 }
 
-void Names::ResolveSiteAndAction(Draft& draft) {
-  Op& op = draft.op;
-  op.site = draft.site_id ? declared_sites_[sites.Get(*draft.site_id)] : SiteNamed(draft.name);
-  if (op.action == Action::kRecord || op.action == Action::kWait) {
-    op.target = events.Name(draft.target_id);
-  } else if (op.action == Action::kAlloc || op.action == Action::kFree) {
-    op.target = buffers.Get(draft.target_id);
-  } else if (op.action == Action::kJoin) {
-    draft.joined.clear();
-    for (const uint32_t id : draft.joined_ids) draft.joined.push_back(queues.Get(id));
-    op.joined = draft.joined;
-  }
+void Names::ResolveJoin(Draft& draft) const {
+  draft.joined.clear();
+  for (const uint32_t id : draft.joined_ids) draft.joined.push_back(queues.Get(id));
+  draft.op.joined = draft.joined;
 }
 
 void Names::CountLifetime(Action action, Index buffer) {

@@ -26,14 +26,26 @@ class Names {
   void DeclareBuffer(std::string_view payload);
 
   // Sets the op's site and the indices of its action, leaving `launch` and patches to Graphs.
-  void ResolveSiteAndAction(Draft& draft);
+  void ResolveSiteAndAction(Draft& draft) {
+    Op& op = draft.op;
+    op.site = draft.site_id ? declared_sites_[sites.Get(*draft.site_id)] : SiteNamed(draft.name);
+    if (op.action == Action::kRecord || op.action == Action::kWait) {
+      op.target = events.Name(draft.target_id);
+    } else if (op.action == Action::kAlloc || op.action == Action::kFree) {
+      op.target = buffers.Get(draft.target_id);
+    } else if (op.action == Action::kJoin) {
+      ResolveJoin(draft);
+    }
+  }
 
   void ResolveAccesses(AccessList& list) const {
-    for (size_t i = 0; i < list.accesses.size(); ++i) {
-      const AccessList::Detail& detail = list.details[i];
-      if (detail.buffer_id == 0) continue;
-      list.accesses[i].buffer = buffers.Get(detail.buffer_id);
-      CheckReach(list.accesses[i].buffer, detail);
+    const AccessList::Detail* detail = list.details.data();
+    for (Access& access : list.accesses) {
+      if (detail->buffer_id != 0) {
+        access.buffer = buffers.Get(detail->buffer_id);
+        CheckReach(access.buffer, *detail);
+      }
+      ++detail;
     }
   }
 
@@ -58,6 +70,7 @@ class Names {
   };
 
   [[noreturn]] static void RejectReach(const AccessList::Detail& detail);
+  void ResolveJoin(Draft& draft) const;
   Index SiteNamed(std::string_view name);
 
   Declarations& declarations_;

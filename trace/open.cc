@@ -56,7 +56,7 @@ absl::Status RefuseLookalike(std::string_view head) {
 // The first byte cannot decide: a binary trace opens with 0x0a, a newline. But its ids, versions
 // and short lengths are control characters, which text does not have.
 bool IsBinary(std::string_view head) {
-  if (head.starts_with('#') || head.starts_with("\xef\xbb\xbf")) return false;
+  if (head.starts_with("\xef\xbb\xbf")) return false;
   const auto is_control = [](unsigned char c) {
     return c < ' ' && "\t\n\v\f\r\x1b"sv.find(static_cast<char>(c)) == std::string_view::npos;
   };

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
-#include "trace/fields.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::trace {
@@ -38,7 +37,7 @@ class LinePrinter {
   }
 
   std::string Lines(uint32_t number, protobuf::Message& message) const {
-    if (number != kGraphField) return Line(TypeOf(number).name(), message);
+    if (number != v1::Trace::kGraphFieldNumber) return Line(TypeOf(number).name(), message);
     protobuf::RepeatedPtrField<v1::Op> ops;
     ops.Swap(static_cast<v1::Graph&>(message).mutable_op());
     std::string lines = absl::StrCat("graph { ", Body(message));
@@ -63,7 +62,7 @@ class LinePrinter {
   }
 
   protobuf::TextFormat::Printer printer_;
-  std::array<std::unique_ptr<protobuf::Message>, kFooterField + 1> messages_;
+  std::array<std::unique_ptr<protobuf::Message>, v1::Trace::kFooterFieldNumber + 1> messages_;
 };
 
 bool EndsEarly(const Input& input) {
@@ -93,12 +92,15 @@ absl::Status Print(const Input& input, const std::function<bool(std::string_view
           source.Describe(field.place), ": the bytes are malformed, or a string is not UTF-8"));
     }
     if (first) {
-      auto* header = field.number == kHeaderField ? static_cast<v1::Header*>(message) : nullptr;
+      auto* header = field.number == v1::Trace::kHeaderFieldNumber
+                         ? static_cast<v1::Header*>(message)
+                         : nullptr;
       streamed = (header != nullptr && header->streamed()) || EndsEarly(input);
       if (header != nullptr) header->set_streamed(streamed);
-      if (header == nullptr && streamed) write(printer.Lines(kHeaderField, cut_header));
+      if (header == nullptr && streamed)
+        write(printer.Lines(v1::Trace::kHeaderFieldNumber, cut_header));
     }
-    if (field.number == kFooterField) {
+    if (field.number == v1::Trace::kFooterFieldNumber) {
       footer += printer.Lines(field.number, *message);
     } else if (!write(printer.Lines(field.number, *message))) {
       return absl::OkStatus();

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/stubs/logging.h"
 #include "trace/draft.h"
-#include "trace/fields.h"
 #include "trace/graphs.h"
 #include "trace/id_table.h"
 #include "trace/invalid.h"
@@ -56,6 +55,7 @@ Header ParseHeader(std::string_view payload) {
 template <typename ReleaseId>
 std::span<const Index> ReleaseEach(std::vector<uint64_t>& ids, std::vector<Index>& indices,
                                    const ReleaseId& release) {
+  if (ids.empty()) return {};
   indices.clear();
   if (ids.size() > 1) {
     std::ranges::sort(ids);
@@ -79,24 +79,29 @@ class Reader::Impl {
         graphs_(names_, declarations) {}
 
   void ReadHeader() {
-    Guarded([&] {
+    try {
       if (!source_->Next(field_)) {
         Finish();
-      } else if (field_.number == kHeaderField) {
+      } else if (field_.number == v1::Trace::kHeaderFieldNumber) {
         header_ = Within([&] { return Where(); }, [&] { return ParseHeader(field_.payload); });
       } else {
         field_pending_ = true;
       }
-    });
+    } catch (const Invalid& invalid) {
+      Fail(invalid);
+    }
   }
 
   const Op* Next() {
     if (done_) return nullptr;
     graphs_.DropReleased();
-    Guarded([&] {
-      if (!Within([&] { return Where(); }, [&] { return ReadUpToOp(); })) Finish();
-    });
-    return done_ ? nullptr : &draft_.op;
+    try {
+      if (Within([&] { return Where(); }, [&] { return ReadUpToOp(); })) return &draft_.op;
+      Finish();
+    } catch (const Invalid& invalid) {
+      Fail(invalid);
+    }
+    return nullptr;
   }
 
   const Header& header() const { return header_; }
@@ -111,29 +116,24 @@ class Reader::Impl {
     uint64_t place;
   };
 
-  template <typename Work>
-  void Guarded(const Work& work) {
-    try {
-      work();
-    } catch (const Invalid& invalid) {
-      status_ = absl::InvalidArgumentError(absl::StrCat(name_, ": ", invalid.cause));
-      done_ = true;
-    }
+  [[gnu::cold]] void Fail(const Invalid& invalid) {
+    status_ = absl::InvalidArgumentError(absl::StrCat(name_, ": ", invalid.cause));
+    done_ = true;
   }
 
   std::string WhereOp(uint64_t position, uint64_t place) const {
     return absl::StrCat("op ", position, " at ", source_->Describe(place));
   }
 
-  std::string Where() const {
-    if (field_.number == kOpField) return WhereOp(field_.index, field_.place);
+  [[gnu::cold]] std::string Where() const {
+    if (field_.number == v1::Trace::kOpFieldNumber) return WhereOp(field_.index, field_.place);
     const auto* type = v1::Trace::descriptor()->FindFieldByNumber(static_cast<int>(field_.number));
     return absl::StrCat(type->name(), " at ", source_->Describe(field_.place));
   }
 
-  bool ReadUpToOp() {
+  [[gnu::always_inline]] bool ReadUpToOp() {
     while (std::exchange(field_pending_, false) || source_->Next(field_)) {
-      if (field_.number == kOpField) {
+      if (field_.number == v1::Trace::kOpFieldNumber) {
         ReadOp();
         return true;
       }
@@ -144,36 +144,36 @@ class Reader::Impl {
 
   [[gnu::noinline]] void ReadDeclaration() {
     switch (field_.number) {
-      case kHeaderField:
+      case v1::Trace::kHeaderFieldNumber:
         Reject(header_.present ? "a second header: each process needs a file of its own"
                                : "the header must come first");
-      case kQueueField: {
+      case v1::Trace::kQueueFieldNumber: {
         const auto queue = Parse<v1::Queue>(field_.payload);
         rooted_.OnQueue(names_.DeclareQueue(queue), queue.id(), !queue.has_device());
         break;
       }
-      case kSiteField:
+      case v1::Trace::kSiteFieldNumber:
         names_.DeclareSite(Parse<v1::Site>(field_.payload));
         break;
-      case kBufferField:
+      case v1::Trace::kBufferFieldNumber:
         names_.DeclareBuffer(field_.payload);
         break;
-      case kLayerPlanField: {
+      case v1::Trace::kLayerPlanFieldNumber: {
         const auto plan = Parse<v1::LayerPlan>(field_.payload);
         if (plan.layer_count() > kMaxLayers) Reject("past the limit of ", kMaxLayers, " layers");
         declarations_.OnLayerPlan(plan);
         break;
       }
-      case kGraphField:
+      case v1::Trace::kGraphFieldNumber:
         graphs_.Declare(field_);
         break;
-      case kGapField:
+      case v1::Trace::kGapFieldNumber:
         declarations_.OnGap(Parse<v1::Gap>(field_.payload).reason());
         break;
-      case kDeviceField:
+      case v1::Trace::kDeviceFieldNumber:
         declarations_.OnDevice(Parse<v1::Device>(field_.payload));
         break;
-      case kFooterField:
+      case v1::Trace::kFooterFieldNumber:
         if (footer_op_count_) Reject("a second footer");
         footer_op_count_ = Parse<v1::Footer>(field_.payload).op_count();
         footer_place_ = field_.place;
@@ -183,7 +183,7 @@ class Reader::Impl {
     }
   }
 
-  void ReadOp() {
+  [[gnu::always_inline]] void ReadOp() {
     draft_.Decode(field_.payload);
     Op& op = draft_.op;
     op.position = field_.index;
@@ -203,7 +203,7 @@ class Reader::Impl {
     if (draft_.releases) ApplyRelease();
   }
 
-  void ResolveId() {
+  [[gnu::noinline]] void ResolveId() {
     Index index = op_ids_.Find(draft_.id);
     if (index == kNoIndex) {
       index = op_ids_.Name(draft_.id);
@@ -213,7 +213,7 @@ class Reader::Impl {
     draft_.op.id = index;
   }
 
-  void ResolveAfter() {
+  [[gnu::noinline]] void ResolveAfter() {
     draft_.after.clear();
     for (const uint64_t id : draft_.after_ids) {
       Index index = op_ids_.Find(id);
@@ -226,7 +226,7 @@ class Reader::Impl {
     draft_.op.after = draft_.after;
   }
 
-  void ApplyRelease() {
+  [[gnu::noinline]] void ApplyRelease() {
     const auto declared = [](IdTable& table) {
       return [&table](uint64_t id) {
         if (table.Find(id) == kNoIndex) table.RejectNotLive(id);

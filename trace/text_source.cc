@@ -14,7 +14,6 @@
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
-#include "trace/fields.h"
 #include "trace/limits.h"
 #include "trace/trace.pb.h"
 
@@ -180,10 +179,9 @@ class Text final : public FieldSource {
     // An error before the last line is not the work of a cut. Most often it is a missing brace.
     if (!too_long() && window_->status().ok()) {
       const std::optional<SyntaxError> error = ParseBody();
-      const bool last_line_blank = body_.ends_with('\n');
-      if (error && error->line + (last_line_blank ? 1 : 0) < line_) return Fail(*error);
+      if (error && error->line < line_) return Fail(*error);
     }
-    return EndInside(type_->name(), type_->number() == kHeaderField);
+    return EndInside(type_->name(), type_->number() == v1::Trace::kHeaderFieldNumber);
   }
 
   std::optional<SyntaxError> ParseBody() {
@@ -201,7 +199,7 @@ class Text final : public FieldSource {
       error.line += body_line_;
       return error;
     }
-    if (type_->number() == kHeaderField) {
+    if (type_->number() == v1::Trace::kHeaderFieldNumber) {
       streamed_ = static_cast<const v1::Header&>(*message).streamed();
     }
     const protobuf::LogSilencer quiet;  // The reader reports strings that are not UTF-8.
@@ -211,7 +209,8 @@ class Text final : public FieldSource {
 
   bool Expected(const std::string& what) {
     const int next = Peek();
-    if (next == kEnd) return EndInside(type_->name(), type_->number() == kHeaderField);
+    if (next == kEnd)
+      return EndInside(type_->name(), type_->number() == v1::Trace::kHeaderFieldNumber);
     const std::string found = absl::CHexEscape(std::string(1, static_cast<char>(next)));
     return Fail(
         {line_, absl::StrCat(type_ != nullptr || any_field_ ? "" : "not a racecheck trace: ",
@@ -258,8 +257,8 @@ class Text final : public FieldSource {
   std::string body_;
   std::string payload_;
 
-  std::array<std::unique_ptr<protobuf::Message>, kFooterField + 1> messages_;
-  std::array<uint64_t, kFooterField + 1> counts_{};
+  std::array<std::unique_ptr<protobuf::Message>, v1::Trace::kFooterFieldNumber + 1> messages_;
+  std::array<uint64_t, v1::Trace::kFooterFieldNumber + 1> counts_{};
   bool any_field_ = false;
   bool streamed_ = false;
   bool done_ = false;

@@ -2,6 +2,11 @@
 
 #include <utf8proc.h>
 
+#include <protozero/pbf_reader.hpp>
+#include <protozero/varint.hpp>
+
+#include "trace/invalid.h"
+
 namespace racecheck::trace {
 
 void RequireUtf8(std::string_view text) {
@@ -14,5 +19,21 @@ void RequireUtf8(std::string_view text) {
     at += size;
   }
 }
+
+Wire::LongVarint Wire::ReadLongVarint(const char* at, const char* end) {
+  const uint64_t value = protozero::decode_varint(&at, end);
+  return {value, at};
+}
+
+const char* Wire::EndOfField(const char* field, const char* end) {
+  protozero::pbf_reader reader(field, end - field);
+  reader.next();
+  reader.skip();
+  return end - reader.length();
+}
+
+void Wire::RejectOverrun() { Reject("its bytes are malformed (a field runs past its end)"); }
+
+void Wire::RejectType() { Reject("its bytes are malformed (a field has the wrong type)"); }
 
 }  // namespace racecheck::trace
