@@ -115,7 +115,7 @@ class GeometryTest : public testing::Test {
   }
 
   // A stepped slice of some reshape of the tensor with these prime factors.
-  Region RandomView(std::vector<uint64_t> factors, uint64_t element_bytes) {
+  Region RandomView(const std::vector<uint64_t>& factors, uint64_t element_bytes) {
     std::vector<uint64_t> extents(Between(1, 5), 1);
     for (const uint64_t factor : factors) extents[Between(0, extents.size() - 1)] *= factor;
     Address first = 0;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <numeric>
 #include <set>
 #include <string>
 #include <tuple>
@@ -42,8 +43,8 @@ struct Touch {
 };
 
 std::vector<Offset> ListBytes(const Access& access) {
-  std::vector<Offset> bytes;
-  for (Offset j = 0; j < access.size(); ++j) bytes.push_back(access.offset() + j);
+  std::vector<Offset> bytes(access.size());
+  std::iota(bytes.begin(), bytes.end(), Offset{access.offset()});
   for (int d = 0; d < access.count_size(); ++d) {
     std::vector<Offset> rows;
     for (const Offset byte : bytes) {

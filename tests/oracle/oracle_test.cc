@@ -30,8 +30,8 @@ namespace fs = std::filesystem;
 
 std::string Line(const Finding& finding) {
   if (finding.kind == "deadlock") return finding.kind;
-  std::vector<std::string> words;
-  for (const std::string& site : finding.sites) words.push_back(site.substr(0, site.find('@')));
+  std::vector<std::string> words = finding.sites;
+  for (std::string& site : words) site = site.substr(0, site.find('@'));
   std::ranges::sort(words);
   words.insert(words.begin(), {finding.severity, finding.kind});
   return absl::StrJoin(words, " ");
