@@ -4,7 +4,6 @@
 
 #include <protozero/exception.hpp>
 #include <string>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 
@@ -14,9 +13,11 @@ struct Invalid {
   std::string cause;
 };
 
+// By value: a reference would force the caller's variables out of registers.
 template <typename... Parts>
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 [[noreturn, gnu::cold, gnu::noinline]] void Reject(Parts... parts) {
-  throw Invalid{absl::StrCat(std::move(parts)...)};
+  throw Invalid{absl::StrCat(parts...)};
 }
 
 // Runs `work`, and puts `where()` before the cause of any failure.

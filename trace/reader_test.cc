@@ -182,14 +182,13 @@ TEST(Reader, AcceptsWhatOnlyLooksInvalid) {
       "op { id: 1 after: 1 }",
       "footer { op_count: 1 checksum: 123 } op {}",
       "op { access { mode: READ offset: 0xffffffffffffffff size: 1 } }",
-      "op { access { mode: READ offset: 0xffffffffffffffff size: 9 count: [9, 0] stride: [9, 1] } "
-      "}",
+      "op { access { mode: READ size: 9 count: [9, 0] stride: [0x7000000000000000, 1] } }",
       "op { access { mode: READ count: 9 stride: -9 } }",
       "op { access { mode: READ offset: 4 size: 1 count: 2 stride: -4 } }",
       "op { access { mode: READ size: 1 count: 0xffffffffffffffff stride: 0 } }",
       kNames + "op { access { mode: READ buffer: 1 size: 1 count: 9 stride: -9 } }",
-      "buffer { id: 1 size: 1 address: 0xffffffffffffffff }"
-      "op { access { mode: READ buffer: 1 offset: 9 } }",
+      "buffer { id: 1 size: 1 address: 0xffffffffffffffff }"s +
+          "op { access { mode: READ buffer: 1 offset: 9 } }",
       AccessWithDimensions(kMaxDimensions),
       "op { collective { call { kind: ALL_TO_ALL ranks: 2 peer: 7 } } }",
       "op { access { mode: ATOMIC atomic { op: 99 type: 99 } } }",

@@ -25,6 +25,7 @@ namespace protobuf = google::protobuf;
 constexpr int kEnd = -1;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr size_t kLongestQuotedName = 40;
+constexpr size_t kLongestMessage = 200;  // libprotobuf quotes whole tokens.
 
 struct SyntaxError {
   uint64_t line = 0;
@@ -35,7 +36,9 @@ struct SyntaxError {
 class FirstError final : public protobuf::io::ErrorCollector {
  public:
   void AddError(int line, int /*column*/, const std::string& message) override {
-    if (!error) error = SyntaxError{line > 0 ? static_cast<uint64_t>(line) : 0, message};
+    if (error) return;
+    error =
+        SyntaxError{line > 0 ? static_cast<uint64_t>(line) : 0, message.substr(0, kLongestMessage)};
   }
 
   std::optional<SyntaxError> error;
@@ -153,7 +156,7 @@ class Text final : public FieldSource {
   bool ReadBody() {
     body_.clear();
     body_line_ = line_;
-    const int closer = Take() == '{' ? '}' : '>';
+    const char closer = Take() == '{' ? '}' : '>';
     size_t depth = 0;
     int quote = 0;
     bool escaped = false;
