@@ -7,10 +7,15 @@
 
 namespace racecheck::cli {
 
+Command CheckCommand();
 Command DumpCommand();
+Command FixCommand();
 Command StatsCommand();
+Command WhyCommand();
 
 // In the order that --help lists them.
-inline std::vector<Command> AllCommands() { return {DumpCommand(), StatsCommand()}; }
+inline std::vector<Command> AllCommands() {
+  return {CheckCommand(), FixCommand(), WhyCommand(), DumpCommand(), StatsCommand()};
+}
 
 }  // namespace racecheck::cli

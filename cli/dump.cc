@@ -1,5 +1,6 @@
 #include <string_view>
 
+#include "checker/report/printable.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
@@ -15,7 +16,7 @@ absl::StatusOr<int> Dump(const Arguments& arguments) {
   if (!output.ok()) return output.status();
   const auto write = [&](std::string_view text) { return (*output)->Write(text); };
   for (const auto& input : *inputs) {
-    if (inputs->size() > 1) write("# " + Printable(input->name()) + "\n");
+    if (inputs->size() > 1) write("# " + report::Printable(input->name()) + "\n");
     if (absl::Status status = trace::PrintText(*input, write); !status.ok()) return status;
   }
   if (absl::Status status = (*output)->Commit(); !status.ok()) return status;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "checker/report/printable.h"
 #include "cli/command.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -101,7 +102,7 @@ int Main(std::span<const std::string> words) {
   }
   if (result.ok()) return *result;
   if (!absl::IsCancelled(result.status())) {
-    const std::string message = Printable(std::string(result.status().message()));
+    const std::string message = report::Printable(std::string(result.status().message()));
     std::fprintf(stderr, "racecheck: %s\n", message.c_str());
   }
   return kExitError;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "checker/report/printable.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
@@ -30,7 +31,7 @@ std::string WithCommas(uint64_t number) {
 }
 
 std::string Row(const std::string& label, const std::string& value) {
-  return value.empty() ? "" : absl::StrFormat("  %-10s%s\n", label, Printable(value));
+  return value.empty() ? "" : absl::StrFormat("  %-10s%s\n", label, report::Printable(value));
 }
 
 // Leaves out the zeros.
@@ -51,7 +52,7 @@ std::string Busiest(const std::string& title, const std::map<std::string, uint64
   for (size_t i = 0; i < std::min(counts.size(), kBusiestShown); ++i) {
     const auto& [name, count] = counts[i];
     absl::StrAppendFormat(&text, "  %15s  %s\n", WithCommas(count),
-                          name.empty() ? "(unnamed)" : Printable(name));
+                          name.empty() ? "(unnamed)" : report::Printable(name));
   }
   if (counts.size() > kBusiestShown) {
     absl::StrAppendFormat(&text, "  %15s  and %s more\n", "",
@@ -66,7 +67,7 @@ std::string Describe(const std::string& name, const trace::Summary& summary) {
   const auto ops = [&](Action action) { return run.by_action[static_cast<size_t>(action)]; };
   const auto accesses = [&](Mode mode) { return run.accesses_by_mode[static_cast<size_t>(mode)]; };
 
-  std::string text = Printable(name) + "\n";
+  std::string text = report::Printable(name) + "\n";
   text += Row("producer", header.producer);
   text += Row("job", header.job);
   if (header.process_count > 1 || header.process > 0) {

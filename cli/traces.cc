@@ -2,8 +2,6 @@
 
 #include <sys/resource.h>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "trace/open.h"
 
 namespace racecheck::cli {
@@ -21,16 +19,11 @@ absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> OpenTraces(
   return trace::OpenInputs(paths);
 }
 
-std::string Printable(std::string_view text) {
-  std::string printable;
-  while (!text.empty()) {
-    // Terminals obey U+0080 to U+009F too.
-    const bool wide_control = text.size() > 1 && text[0] == '\xc2' && (text[1] & 0xe0) == 0x80;
-    const std::string unit(text.substr(0, wide_control ? 2 : 1));
-    printable += wide_control || absl::ascii_iscntrl(text[0]) ? absl::CHexEscape(unit) : unit;
-    text.remove_prefix(unit.size());
-  }
-  return printable;
+std::vector<const trace::Input*> Pointers(std::span<const std::unique_ptr<trace::Input>> inputs) {
+  std::vector<const trace::Input*> pointers;
+  pointers.reserve(inputs.size());
+  for (const std::unique_ptr<trace::Input>& input : inputs) pointers.push_back(input.get());
+  return pointers;
 }
 
 }  // namespace racecheck::cli

@@ -4,7 +4,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,7 +15,6 @@ namespace racecheck::cli {
 absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> OpenTraces(
     std::span<const std::string> paths);
 
-// Escapes control characters, so that a name from a trace stays on one line and stays text.
-std::string Printable(std::string_view text);
+std::vector<const trace::Input*> Pointers(std::span<const std::unique_ptr<trace::Input>> inputs);
 
 }  // namespace racecheck::cli

@@ -1,0 +1,138 @@
+#include "checker/assemble.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "checker/explain/describer.h"
+#include "checker/repair/wording.h"
+#include "checker/report/words.h"
+
+namespace racecheck::checker {
+namespace {
+
+// The first of its fixes.
+std::optional<size_t> FixOf(const Finding& finding, const Plan& plan) {
+  const auto fix = plan.removed_by.find(finding.key);
+  return fix == plan.removed_by.end() ? std::nullopt : std::optional(fix->second.front());
+}
+
+// Errors before warnings; then the kinds that cause others; then in the order they happened.
+auto Urgency(const Finding& finding) {
+  Time time = finding.witness.parties.empty() ? UINT64_MAX : 0;
+  for (const Party& party : finding.witness.parties) time = std::max(time, party.time);
+  return std::tuple(finding.severity != Severity::kError,
+                    std::min(finding.key.kind, Kind::kUseAfterFree), time, finding.key.kind);
+}
+
+// A fix's findings stand where the most urgent of them would, led by the one that it was made for.
+std::vector<size_t> ReadingOrder(const std::deque<Finding>& findings, const Plan& plan) {
+  std::vector<size_t> order(findings.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return Urgency(findings[i]); });
+
+  std::map<size_t, size_t> place_of_fix;
+  std::vector<std::pair<size_t, bool>> places(findings.size());
+  for (size_t place = 0; place < order.size(); ++place) {
+    const Finding& finding = findings[order[place]];
+    const std::optional<size_t> fix = FixOf(finding, plan);
+    places[order[place]] = {fix ? place_of_fix.try_emplace(*fix, place).first->second : place,
+                            fix && plan.fixes[*fix].front().cause != finding.key};
+  }
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return places[i]; });
+  return order;
+}
+
+void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::Finding> explained,
+                 const Plan& plan, report::Report& out) {
+  const Describer describer(job.catalog, analysis.reading.processes);
+  std::map<size_t, uint32_t> listed;
+  const auto list = [&](size_t fix) {
+    const auto [entry, added] = listed.try_emplace(fix, out.fixes_size());
+    if (added) *out.add_fixes() = DescribeFix(plan.fixes[fix], job.catalog, describer);
+    return entry->second;
+  };
+  for (const size_t i : ReadingOrder(analysis.findings.all(), plan)) {
+    const Finding& finding = analysis.findings.all()[i];
+    report::Finding& added = *out.add_findings() = std::move(explained[i]);
+    if (const auto fixes = plan.removed_by.find(finding.key); fixes != plan.removed_by.end()) {
+      for (const size_t fix : fixes->second) added.add_fixes(list(fix));
+    } else {
+      added.set_advice(Advice(finding));
+    }
+  }
+  // The rest only turn an error into a warning.
+  for (size_t fix = 0; fix < plan.fixes.size(); ++fix) list(fix);
+  for (const StuckQueue& queue : analysis.reading.stuck_queues) {
+    report::Wait& wait = *out.add_waits();
+    *wait.mutable_op() = describer.Describe(queue.op);
+    wait.set_waits_for(queue.waits_for);
+  }
+}
+
+void AddPlans(const LayerPlans& plans, report::Report& out) {
+  for (const LayerPlan& plan : plans.all()) {
+    report::LayerPlan& added = *out.add_layer_plans();
+    added.set_source(plan.source);
+    added.set_layer_count(plan.layer_count);
+    for (const LayerPlan::Stage& stage : plan.stages) {
+      report::LayerPlan::Stage& added_stage = *added.add_stages();
+      added_stage.mutable_devices()->Add(stage.devices.begin(), stage.devices.end());
+      added_stage.set_begin(stage.layers.begin);
+      added_stage.set_end(stage.layers.end);
+    }
+  }
+}
+
+report::Summary Summarize(const Job& job, const Analysis& analysis) {
+  const Reading& reading = analysis.reading;
+  const auto& findings = analysis.findings.all();
+  report::Summary summary;
+  summary.set_errors(std::ranges::count(findings, Severity::kError, &Finding::severity));
+  summary.set_warnings(findings.size() - summary.errors());
+  summary.set_ops(reading.counts.all);
+  summary.set_stuck_ops(reading.stuck_ops);
+  summary.set_queues(job.catalog.queue_count());
+  summary.set_processes(reading.processes.size());
+  summary.set_exact_ops(reading.counts.exact);
+  summary.set_approximate_ops(reading.counts.approximate);
+  summary.set_opaque_ops(reading.counts.opaque);
+  return summary;
+}
+
+void AddWhatWasNotChecked(const Analysis& analysis, report::Report& out) {
+  const Reading& reading = analysis.reading;
+  for (const std::string& reason : reading.missing) out.add_not_checked(reason);
+  if (reading.counts.all == 0) out.add_not_checked("the trace has no ops");
+  if (reading.stuck_ops > 0)
+    out.add_not_checked(absl::StrCat(Count(reading.stuck_ops, "op"), " never started"));
+  const auto kind = [](const Finding& finding) { return finding.key.kind; };
+  if (const auto sites = std::ranges::count(analysis.findings.all(), Kind::kUnchecked, kind)) {
+    out.add_not_checked(absl::StrCat("opaque ops run beside other work at ", Count(sites, "site")));
+  }
+}
+
+}  // namespace
+
+report::Report Assemble(const Job& job, const Analysis& analysis,
+                        std::vector<report::Finding> explained, const Plan& plan) {
+  report::Report out;
+  AddFindings(job, analysis, std::move(explained), plan, out);
+  AddPlans(analysis.plans, out);
+  AddWhatWasNotChecked(analysis, out);
+  if (plan.gave_up) {
+    out.add_notes(
+        "the search for fixes reached its limit, so waits may cure more of these findings");
+  }
+  const report::Summary& summary = *out.mutable_summary() = Summarize(job, analysis);
+  const bool fails =
+      summary.errors() > 0 || (job.options.fail_on_warning && summary.warnings() > 0);
+  out.set_verdict(fails ? "findings" : out.not_checked().empty() ? "clean" : "incomplete");
+  return out;
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,58 @@
+#include "checker/check.h"
+
+#include <optional>
+#include <utility>
+
+#include "checker/assemble.h"
+#include "checker/explain/findings.h"
+#include "checker/repair/planner.h"
+#include "checker/repair/rewrite.h"
+#include "checker/rules/analysis.h"
+
+namespace racecheck::checker {
+namespace {
+
+// How many ops the search for fixes may read beyond its first few readings.
+constexpr uint64_t kOpBudgetOfCheck = 2'000'000;
+constexpr uint64_t kOpBudgetOfRepair = 200'000'000;
+
+struct Checked {
+  report::Report report;
+  std::vector<Process> processes;
+  Plan plan;
+};
+
+absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const Options& options,
+                            std::optional<uint64_t> op_budget) {
+  Catalog catalog;
+  Job job{inputs, options, catalog};
+  const absl::StatusOr<Analysis> analysis = Analyze(job);
+  if (!analysis.ok()) return analysis.status();
+  auto findings = ExplainFindings(job, *analysis);
+  if (!findings.ok()) return findings.status();
+  absl::StatusOr<Plan> plan = op_budget ? PlanRepair(job, *analysis, *op_budget) : Plan();
+  if (!plan.ok()) return plan.status();
+  return Checked{Assemble(job, *analysis, std::move(*findings), *plan), analysis->reading.processes,
+                 std::move(*plan)};
+}
+
+}  // namespace
+
+absl::StatusOr<report::Report> Check(std::span<const trace::Input* const> inputs,
+                                     const Options& options) {
+  absl::StatusOr<Checked> checked =
+      Run(inputs, options, options.propose_fixes ? std::optional(kOpBudgetOfCheck) : std::nullopt);
+  if (!checked.ok()) return checked.status();
+  return std::move(checked->report);
+}
+
+absl::StatusOr<Repaired> Repair(std::span<const trace::Input* const> inputs,
+                                const Options& options) {
+  absl::StatusOr<Checked> checked = Run(inputs, options, kOpBudgetOfRepair);
+  if (!checked.ok()) return checked.status();
+  auto repaired = WithEdges(inputs, checked->processes, checked->plan.AllEdges());
+  if (!repaired.ok()) return repaired.status();
+  return Repaired{std::move(checked->report), std::move(*repaired)};
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,31 @@
+// Turns ids into the names and places that a report gives.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "checker/explain/timeline.h"
+#include "checker/job/catalog.h"
+#include "checker/report/report.pb.h"
+#include "checker/schedule/pass.h"
+
+namespace racecheck::checker {
+
+class Describer {
+ public:
+  Describer(const Catalog& catalog, std::span<const Process> processes)
+      : catalog_(catalog), processes_(processes) {}
+
+  report::Site Describe(SiteId site) const;
+  report::Op Describe(const OpInfo& op) const;
+  report::Link Describe(const Hop& hop) const;
+
+  // "`gemm` on `compute`".
+  std::string Mention(const OpInfo& op) const;
+
+ private:
+  const Catalog& catalog_;
+  std::span<const Process> processes_;
+};
+
+}  // namespace racecheck::checker

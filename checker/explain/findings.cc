@@ -1,0 +1,211 @@
+#include "checker/explain/findings.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "checker/explain/describer.h"
+#include "checker/explain/timeline.h"
+#include "checker/geometry/describe.h"
+#include "checker/report/words.h"
+
+namespace racecheck::checker {
+namespace {
+
+const char* Reason(Doubt doubt) {
+  switch (doubt) {
+    case Doubt::kNone:
+      break;
+    case Doubt::kApproximate:
+      return "an access is approximate, so the op may not touch these bytes";
+    case Doubt::kUndecided:
+      return "the shapes are too irregular to decide which bytes they share";
+    case Doubt::kOpaqueWriter:
+      return "an opaque op comes first, and may have written these bytes";
+  }
+  return nullptr;
+}
+
+// What completes "... on `buffer`", for the kinds that are about memory.
+const char* Headline(const Finding& finding) {
+  switch (finding.key.kind) {
+    case Kind::kWriteWrite:
+    case Kind::kReadWrite:
+      return " race on ";
+    case Kind::kAtomicOrder:
+      return finding.witness.parties.size() == 2 ? " race on " : " inside one op, on ";
+    case Kind::kOutOfBounds:
+      return " access to ";
+    default:
+      return " of ";
+  }
+}
+
+int64_t Saturated(Address value) {
+  return static_cast<int64_t>(std::clamp<Address>(value, INT64_MIN, INT64_MAX));
+}
+
+report::Overlap Range(Address begin, Address end, bool every_byte) {
+  report::Overlap range;
+  range.set_begin(Saturated(begin));
+  range.set_end(Saturated(end));
+  range.set_every_byte(every_byte);
+  return range;
+}
+
+std::optional<report::Overlap> SharedBytes(const Region& a, const Region& b, Address origin) {
+  const std::optional<Overlap> overlap = DescribeOverlap(a, b, origin);
+  if (!overlap) return std::nullopt;
+  report::Overlap shared =
+      Range(overlap->first, overlap->last + 1, overlap->extent != Overlap::Extent::kScattered);
+  if (const std::optional<Rectangle>& rectangle = overlap->rectangle) {
+    report::Overlap::Tile& tile = *shared.mutable_tile();
+    tile.set_pitch_bytes(rectangle->pitch_bytes);
+    tile.set_row_begin(rectangle->row_begin);
+    tile.set_row_end(rectangle->row_end);
+    tile.set_column_begin(rectangle->column_begin_bytes);
+    tile.set_column_end(rectangle->column_end_bytes);
+  }
+  return shared;
+}
+
+// The bytes that show the mistake.
+std::optional<report::Overlap> BytesOf(Kind kind, const Witness& witness, Address origin) {
+  if (kind == Kind::kUninitializedRead || kind == Kind::kStaleRead) {
+    if (!witness.byte) return std::nullopt;
+    return Range(*witness.byte - origin, *witness.byte - origin + 1, true);
+  }
+  if (witness.parties.empty()) return std::nullopt;
+  const std::optional<Region>& first = witness.parties.front().region;
+  const std::optional<Region>& second = witness.parties.back().region;
+  if (!first || !second) return std::nullopt;
+  if (witness.parties.size() == 2) return SharedBytes(*first, *second, origin);
+  return Range(first->start - origin, first->end() - origin, first->axes.empty());
+}
+
+std::pair<Time, Time> TimesOf(const Witness& witness) {
+  if (witness.parties.empty()) return {0, 0};
+  const Time other =
+      witness.unordered_with != 0 ? witness.unordered_with : witness.parties.back().time;
+  return {witness.parties.front().time, other};
+}
+
+class Explainer {
+ public:
+  Explainer(const Describer& describer, Timeline& timeline)
+      : describer_(describer), timeline_(timeline) {}
+
+  report::Finding Explain(const Finding& finding) {
+    Witness witness = finding.witness;
+    for (Party& party : witness.parties) Complete(party, witness.space);
+
+    report::Finding out;
+    out.set_kind(std::string(Name(finding.key.kind)));
+    out.set_severity(finding.severity == Severity::kError ? "error" : "warning");
+    out.set_count(finding.count);
+    if (const char* reason = Reason(witness.doubt)) out.set_possible_because(reason);
+    for (const std::string& detail : witness.details) out.add_details(detail);
+
+    const auto owner =
+        std::ranges::find_if(witness.parties, [](const Party& p) { return p.buffer.has_value(); });
+    const std::optional<BufferInfo> buffer =
+        owner == witness.parties.end() ? std::nullopt : owner->buffer;
+    for (const Party& party : witness.parties) {
+      report::Op& op = *out.add_ops() = describer_.Describe(party.op);
+      op.set_role(std::string(party.role));
+      if (party.buffer && buffer && party.buffer->name != buffer->name)
+        op.set_buffer(party.buffer->name);
+    }
+    if (buffer) *out.mutable_buffer() = Describe(*buffer);
+    if (auto bytes = BytesOf(finding.key.kind, witness, buffer ? buffer->base : 0)) {
+      *out.mutable_overlap() = std::move(*bytes);
+    }
+    if (const Task* other = timeline_.TaskAt(witness.unordered_with)) {
+      witness.subject = "an op with an unknown footprint runs beside other work";
+      out.add_details(absl::StrCat("it is unordered with ", describer_.Mention(other->op)));
+    }
+    out.set_message(Message(finding, witness, out));
+    if (finding.key.kind != Kind::kStaleRead) AddLastOrder(witness, out);
+    return out;
+  }
+
+ private:
+  void Complete(Party& party, uint64_t space) const {
+    const Task* task = party.op_known ? nullptr : timeline_.TaskAt(party.time);
+    if (task == nullptr) return;
+    party.op = task->op;
+    for (const Footprint& footprint : task->footprints) {
+      if (footprint.buffer && footprint.space.number == space && footprint.region == party.region) {
+        party.buffer = footprint.buffer->info;
+      }
+    }
+  }
+
+  report::Buffer Describe(const BufferInfo& buffer) const {
+    report::Buffer out;
+    out.set_name(buffer.name);
+    out.set_size(buffer.size);
+    if (buffer.device) out.set_device(*buffer.device);
+    if (buffer.allocated_at)
+      *out.mutable_allocated_at() = describer_.Describe(*buffer.allocated_at);
+    return out;
+  }
+
+  static std::string Message(const Finding& finding, const Witness& witness,
+                             const report::Finding& out) {
+    if (!witness.subject.empty()) return absl::StrCat(out.kind(), ": ", witness.subject);
+    std::string text =
+        absl::StrCat(out.has_possible_because() ? "possible " : "", out.kind(), Headline(finding),
+                     out.has_buffer() ? Quoted(out.buffer().name()) : "unnamed memory");
+    if (out.buffer().has_device()) absl::StrAppend(&text, " (device ", out.buffer().device(), ")");
+    return text;
+  }
+
+  // From the last op that both sides follow, the first wait on the way to either.
+  void AddLastOrder(const Witness& witness, report::Finding& out) {
+    const auto [a, b] = TimesOf(witness);
+    if (a == 0 || b == 0 || a == b) return;
+    const std::optional<Time> common = timeline_.LastCommon(a, b);
+    if (!common) {
+      out.add_details(timeline_.lost_track() ? "what last ordered them lies too far back to show"
+                                             : "nothing ever ordered them");
+      return;
+    }
+    if (*common == a || *common == b) return;
+    std::vector<Hop> hops = timeline_.ChainBetween(*common, std::max(a, b));
+    const std::vector<Hop> other = timeline_.ChainBetween(*common, std::min(a, b));
+    hops.insert(hops.end(), other.begin(), other.end());
+    auto wait = std::ranges::find_if(hops, [](const Hop& hop) { return hop.via != Via::kQueue; });
+    if (wait == hops.end()) wait = hops.begin();
+    if (wait != hops.end()) *out.mutable_last_order() = describer_.Describe(*wait);
+  }
+
+  const Describer& describer_;
+  Timeline& timeline_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<report::Finding>> ExplainFindings(Job& job, const Analysis& analysis) {
+  std::vector<std::pair<Time, Time>> pairs;
+  for (const Finding& finding : analysis.findings.all()) {
+    const auto [a, b] = TimesOf(finding.witness);
+    if (a != b) pairs.emplace_back(a, b);
+  }
+  auto timeline = std::make_unique<Timeline>(pairs);
+  if (!pairs.empty()) {
+    auto observed = ReadWith<Timeline>(job, pairs);
+    if (!observed.ok()) return observed.status();
+    timeline = std::move(observed->observer);
+  }
+  const Describer describer(job.catalog, analysis.reading.processes);
+  Explainer explainer(describer, *timeline);
+  std::vector<report::Finding> explained;
+  for (const Finding& finding : analysis.findings.all())
+    explained.push_back(explainer.Explain(finding));
+  return explained;
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,134 @@
+#include "checker/explain/timeline.h"
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+
+namespace racecheck::checker {
+namespace {
+
+constexpr Time kLookBack = 20'000;
+constexpr Time kMaxSpan = 400'000;
+constexpr size_t kMaxMoments = 500'000;
+// Shared by all searches, so that thousands of findings do not each walk the whole window.
+constexpr size_t kMaxSearchSteps = 10'000'000;
+
+bool IsWait(Via via) { return via != Via::kQueue && via != Via::kPart; }
+
+}  // namespace
+
+Timeline::Timeline(std::span<const std::pair<Time, Time>> pairs) {
+  const auto before = [](Time time) { return time - std::min(time, kLookBack); };
+  for (const auto& [a, b] : pairs) {
+    tasks_.try_emplace(a);
+    tasks_.try_emplace(b);
+    const auto [early, late] = std::minmax(a, b);
+    last_ = std::max(last_, late);
+    if (late - early <= kMaxSpan) windows_.emplace_back(before(early), late);
+  }
+  std::ranges::sort(windows_, std::greater<>());
+}
+
+void Timeline::OnStep(const Step& step, Order& order) {
+  now_ = order.time();
+  while (!windows_.empty() && windows_.back().second < now_) windows_.pop_back();
+  const auto wanted = tasks_.find(now_);
+  if (wanted == tasks_.end()) {
+    if (windows_.empty() || now_ < windows_.back().first || moments_.size() >= kMaxMoments) return;
+  } else if (step.task != nullptr) {
+    wanted->second = *step.task;
+  }
+
+  Moment moment{now_};
+  if (step.task != nullptr) {
+    moment.op = step.task->op;
+    moment.channel = step.task->channel;
+  }
+  for (const auto [node, via] : step.dependencies) {
+    if (via != Via::kGate) moment.predecessors.emplace_back(node->point.stamp.time, via);
+  }
+  if (const Moment* task = step.finishes_op() ? At(moment.predecessors.front().first) : nullptr) {
+    moment.op = task->op;
+    moment.channel = task->channel;
+  }
+  moments_.push_back(std::move(moment));
+}
+
+const Moment* Timeline::At(Time time) const {
+  const auto found = std::ranges::lower_bound(moments_, time, {}, &Moment::time);
+  return found != moments_.end() && found->time == time ? &*found : nullptr;
+}
+
+const Task* Timeline::TaskAt(Time time) const {
+  const auto found = tasks_.find(time);
+  if (found == tasks_.end()) return nullptr;
+  const std::optional<Task>& task = found->second;
+  return task ? &*task : nullptr;
+}
+
+bool Timeline::Spend() { return ++search_steps_ <= kMaxSearchSteps; }
+
+std::vector<Hop> Timeline::ChainBetween(Time from, Time to) {
+  struct Next {
+    Time time = 0;
+    Via via = Via::kPart;
+  };
+  // Backward from `to`; a wait costs one and any other edge nothing.
+  absl::flat_hash_map<Time, Next> toward_end;
+  std::deque<std::pair<Time, Next>> queue = {{to, {}}};
+  while (!queue.empty() && !toward_end.contains(from) && Spend()) {
+    const auto [time, next] = queue.front();
+    queue.pop_front();
+    const Moment* moment = At(time);
+    if (moment == nullptr || !toward_end.try_emplace(time, next).second) continue;
+    for (const auto& [earlier, via] : moment->predecessors) {
+      if (earlier < from) continue;
+      queue.insert(IsWait(via) ? queue.end() : queue.begin(), {earlier, {time, via}});
+    }
+  }
+  std::vector<Hop> chain;
+  if (!toward_end.contains(from) || !At(from)->op) return chain;
+
+  Hop hop{At(from), nullptr, Via::kPart};
+  for (Time time = from; time != to;) {
+    const Next next = toward_end[time];
+    time = next.time;
+    if (IsWait(next.via) || hop.via == Via::kPart) hop.via = next.via;
+    hop.to = At(time);
+    if (!hop.to->op) continue;
+    const bool extends_last =
+        !chain.empty() &&
+        (hop.via == Via::kPart || (hop.via == Via::kQueue && chain.back().via == hop.via));
+    if (extends_last) {
+      chain.back().to = hop.to;
+    } else if (hop.via != Via::kPart) {
+      chain.push_back(hop);
+    }
+    hop = {hop.to, nullptr, Via::kPart};
+  }
+  return chain;
+}
+
+std::optional<Time> Timeline::LastCommon(Time a, Time b) {
+  constexpr int kBoth = 3;
+  lost_track_ = false;
+  absl::btree_map<Time, int, std::greater<>> followers = {{a, 1}};
+  followers[b] |= 2;
+  while (!followers.empty()) {
+    const auto [time, sides] = *followers.begin();
+    followers.erase(followers.begin());
+    const Moment* moment = At(time);
+    if (moment == nullptr || !Spend()) {
+      lost_track_ = true;
+      break;
+    }
+    if (sides == kBoth && moment->op) return time;
+    for (const auto& [earlier, via] : moment->predecessors) followers[earlier] |= sides;
+  }
+  return std::nullopt;
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,68 @@
+// The names of a job: its sites and queues. Ids stay the same over every reading of the job, and of
+// its repaired copies.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace racecheck::checker {
+
+enum class SiteId : uint32_t {};
+enum class QueueId : uint32_t {};
+
+struct Frame {
+  std::string function;
+  std::string file;
+  uint32_t line = 0;
+
+  friend auto operator<=>(const Frame&, const Frame&) = default;
+};
+
+struct Site {
+  std::string name;
+  std::vector<Frame> frames;
+
+  friend auto operator<=>(const Site&, const Site&) = default;
+};
+
+struct Queue {
+  uint32_t process = 0;
+  uint32_t id = 0;  // In its file.
+  std::string name;
+  std::optional<uint32_t> device;
+
+  std::string DisplayName() const;
+};
+
+class Catalog {
+ public:
+  // Sites with equal name and frames are one.
+  SiteId Intern(Site site);
+  QueueId Intern(Queue queue);
+
+  const Site& site(SiteId id) const { return sites_[static_cast<uint32_t>(id)]; }
+  const Queue& queue(QueueId id) const { return queues_[static_cast<uint32_t>(id)]; }
+  size_t site_count() const { return sites_.size(); }
+  size_t queue_count() const { return queues_.size(); }
+
+ private:
+  struct SiteHash {
+    size_t operator()(const Site* site) const;
+  };
+  struct SiteEqual {
+    bool operator()(const Site* a, const Site* b) const { return *a == *b; }
+  };
+
+  std::deque<Site> sites_;
+  std::deque<Queue> queues_;
+  absl::flat_hash_map<const Site*, SiteId, SiteHash, SiteEqual> site_ids_;
+  absl::flat_hash_map<std::pair<uint32_t, uint32_t>, QueueId> queue_ids_;
+};
+
+}  // namespace racecheck::checker

@@ -1,0 +1,120 @@
+// Findings as the rules leave them: small, and without the names and context that a report adds.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "checker/job/task.h"
+#include "checker/order/clock.h"
+
+namespace racecheck::checker {
+
+// In the order in which reports list them: a kind that can cause another comes first.
+enum class Kind : uint8_t {
+  kCollectiveMismatch,
+  kDeadlock,
+  kLayerPlan,
+  kLayerPlacement,
+  kAmbiguousSignal,
+  kUnrecordedEvent,
+  kOutOfBounds,
+  kUseAfterFree,
+  kUseBeforeAlloc,
+  kWriteWrite,
+  kReadWrite,
+  kAtomicOrder,
+  kUninitializedRead,
+  kStaleRead,
+  kLayerOrder,
+  kUnchecked,
+};
+
+std::string_view Name(Kind kind);
+
+enum class Severity : uint8_t { kWarning, kError };
+
+// Why a finding is only possible.
+enum class Doubt : uint8_t { kNone, kApproximate, kUndecided, kOpaqueWriter };
+
+// One op's part in a finding. Shadow state keeps only an op's site and time; the rest of `op` is
+// filled in by reading the trace again.
+struct Party {
+  static Party Current(const Task& task, Time time, std::string_view role);
+  static Party Earlier(SiteId site, Time time, std::string_view role);
+  static Party Stuck(const OpInfo& op, std::string_view role);
+
+  OpInfo op;
+  bool op_known = true;
+  Time time = 0;  // 0 if it never ran.
+  std::string_view role;
+  std::optional<Region> region;
+  std::optional<BufferInfo> buffer;
+};
+
+std::string_view Role(trace::Mode mode);
+Party PartyOf(const Task& task, Time time, const Footprint& footprint);
+
+struct Witness {
+  std::vector<Party> parties;
+  Doubt doubt = Doubt::kNone;
+  uint64_t space = 0;           // That of the parties' regions.
+  std::optional<Address> byte;  // One that shows the mistake.
+  std::string subject;          // Completes the report's headline, for kinds without a buffer.
+  std::vector<std::string> details;
+  // An op that is not part of the finding's identity but is unordered with its only party.
+  Time unordered_with = 0;
+};
+
+struct FindingKey {
+  static constexpr SiteId kNoSite{UINT32_MAX};
+
+  FindingKey(Kind kind, SiteId a = kNoSite, SiteId b = kNoSite)  // NOLINT: a kind alone is a key.
+      : kind(kind), low(std::min(a, b)), high(std::max(a, b)) {}
+
+  friend auto operator<=>(const FindingKey&, const FindingKey&) = default;
+  template <class Hash>
+  friend Hash AbslHashValue(Hash hash, const FindingKey& key) {
+    return Hash::combine(std::move(hash), key.kind, key.low, key.high);
+  }
+
+  Kind kind;
+  SiteId low;
+  SiteId high;
+};
+
+struct Finding {
+  FindingKey key;
+  Severity severity = Severity::kWarning;
+  uint64_t count = 0;
+  Time last_counted = 0;
+  Witness witness;
+};
+
+// One finding per key, in order of discovery, with the first witness of its highest severity.
+class Findings {
+ public:
+  // Counts occurrences, once per op unless `time` is 0. Returns the witness to fill in if this
+  // occurrence is the one to show, and otherwise null.
+  Witness* Add(FindingKey key, Severity severity, Time time, uint64_t times = 1);
+
+  const Finding* Find(FindingKey key) const;
+  std::deque<Finding>& all() { return findings_; }
+  const std::deque<Finding>& all() const { return findings_; }
+
+ private:
+  std::deque<Finding> findings_;
+  absl::flat_hash_map<FindingKey, size_t> index_;
+};
+
+inline Severity SeverityOf(Doubt doubt) {
+  return doubt == Doubt::kNone ? Severity::kError : Severity::kWarning;
+}
+
+}  // namespace racecheck::checker

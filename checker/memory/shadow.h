@@ -1,0 +1,67 @@
+// The accesses that a later one could still race with.
+//
+// A cell is one distinct region, and holds a group per user. A group keeps only its latest ops:
+// whatever races with a dropped one races with the one that replaced it, at the same site.
+//
+// A write takes the groups that it follows off its cell's frontier. Whatever races with those also
+// races with the write, so they are looked at only when something on the frontier is unordered. In
+// a trace with no races an access therefore costs a hash lookup, and O(1) for its own cell and for
+// each that overlaps it. Cells that overlap many others search the index instead, and skip each
+// subtree whose ops are all known to precede.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "checker/job/floors.h"
+#include "checker/job/task.h"
+#include "checker/options.h"
+#include "checker/order/order.h"
+
+namespace racecheck::checker {
+
+// Whether two unordered accesses that share a byte are a race.
+inline bool Conflicts(User a, User b) {
+  return (a.writes() || b.writes()) && (a.commutes_as == 0 || a.commutes_as != b.commutes_as);
+}
+
+// An earlier access that conflicts with the current one and does not precede it.
+struct Conflict {
+  User user;
+  Stamp op;
+  const Region& region;
+  ByteSearch shared;
+};
+
+class ConflictListener {
+ public:
+  virtual ~ConflictListener() = default;
+
+  // Called at least once for each user that races with the footprint.
+  virtual void OnConflict(const Footprint& footprint, const Conflict& conflict) = 0;
+  // Whether more conflicts of the footprint with this user would be of no interest.
+  virtual bool HasEnough(const Footprint& footprint, User user) const = 0;
+};
+
+class Shadow {
+ public:
+  explicit Shadow(const Tuning& tuning);
+  ~Shadow();
+
+  // Both are about the order's current op. Record adds the footprints of the latest Check.
+  void Check(std::span<const Footprint> footprints, Order& order, ConflictListener& listener);
+  void Record(Order& order);
+
+  void Retire(const Order& order, const Floors& floors);
+  size_t size() const;
+  // Cells looked at so far.
+  uint64_t work() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace racecheck::checker

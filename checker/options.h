@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace racecheck::checker {
+
+// Thresholds that trade time for memory. None changes which findings there are; tests lower them
+// so that small traces take every path.
+struct Tuning {
+  // Queues that get an entry in the vector clocks. Ops on further queues are searched as a graph.
+  uint32_t max_slots = 1024;
+  // Clock entries that queue-less ops may add, and the fan-in or depth at which an op takes one.
+  uint32_t max_landmarks = 16;
+  uint32_t landmark_fan_in = 32;
+  uint32_t landmark_depth = 32;
+  // A region that overlaps more than this many others searches the index at each access.
+  uint32_t max_neighbours = 16;
+  // Retirement runs whenever the state has doubled and grown by this many entries.
+  size_t retire_after_entries = size_t{1} << 17;
+  // Whether a graph whose inside has been checked may run as one op.
+  bool fold_graphs = true;
+};
+
+struct Options {
+  // An incidental action orders nothing.
+  bool strict = false;
+  // Warnings make the verdict "findings" too.
+  bool fail_on_warning = false;
+  // Search for a fix, which reads a trace with findings a few more times.
+  bool propose_fixes = true;
+  Tuning tuning;
+};
+
+}  // namespace racecheck::checker

@@ -1,0 +1,43 @@
+#include "checker/order/clock.h"
+
+#include <algorithm>
+#include <new>
+
+namespace racecheck::checker {
+
+Time* Clock::Own(Slot min_size) {
+  const Slot old_size = size();
+  if (entries_ && old_size >= min_size && entries_->references == 1) return entries_->times();
+  const Slot new_size = std::max(old_size, min_size);
+  auto* entries = ::new (Entries::operator new(sizeof(Entries) + new_size * sizeof(Time))) Entries;
+  entries->size = new_size;
+  if (entries_) std::copy_n(entries_->times(), old_size, entries->times());
+  std::fill(entries->times() + old_size, entries->times() + new_size, 0);
+  entries_ = Shared<Entries>(entries);
+  return entries->times();
+}
+
+void Clock::Raise(Slot slot, Time time) {
+  if ((*this)[slot] < time) Own(slot + 1)[slot] = time;
+}
+
+void Clock::Join(const Clock& other) {
+  if (!other.entries_ || other.entries_.get() == entries_.get()) return;
+  if (!entries_) {
+    entries_ = other.entries_;
+    return;
+  }
+  const Slot count = other.size();
+  const Time* theirs = other.entries_->times();
+  Time* mine = Own(count);
+  for (Slot slot = 0; slot < count; ++slot) mine[slot] = std::max(mine[slot], theirs[slot]);
+}
+
+void Clock::Meet(const Clock& other) {
+  const Slot count = size();
+  if (count == 0) return;
+  Time* mine = Own(count);
+  for (Slot slot = 0; slot < count; ++slot) mine[slot] = std::min(mine[slot], other[slot]);
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,73 @@
+// Logical time. The checker runs ops in an order that respects their dependences and numbers them
+// from 1; that number is an op's time. A slot is a chain of ops, each preceding the next, so one
+// time per slot says which of its ops precede a given op.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "checker/order/shared.h"
+
+namespace racecheck::checker {
+
+using Time = uint64_t;
+using Slot = uint32_t;
+
+// Names an op that has run.
+struct Stamp {
+  static constexpr Slot kLoose = UINT32_MAX;      // On no slot; `node` is its place in LooseGraph.
+  static constexpr Slot kMerge = UINT32_MAX - 1;  // No op at all, only the join of several clocks.
+
+  Time time = 0;
+  Slot slot = kMerge;
+  uint32_t node = 0;
+
+  bool slotted() const { return slot < kMerge; }
+  bool loose() const { return slot == kLoose; }
+};
+static_assert(sizeof(Stamp) == 16);
+
+// A vector clock. Copies share their entries until one is changed.
+class Clock {
+ public:
+  Time operator[](Slot slot) const { return slot < size() ? entries_->times()[slot] : 0; }
+  Slot size() const { return entries_ ? entries_->size : 0; }
+
+  void Raise(Slot slot, Time time);
+  // The pointwise maximum and minimum.
+  void Join(const Clock& other);
+  void Meet(const Clock& other);
+
+ private:
+  struct alignas(Time) Entries : Counted {
+    Slot size = 0;
+
+    Time* times() { return reinterpret_cast<Time*>(this + 1); }
+    static void* operator new(size_t bytes) { return ::operator new(bytes); }
+    static void operator delete(void* entries) { ::operator delete(entries); }
+  };
+
+  // At least `min_size` entries that no other clock shares.
+  Time* Own(Slot min_size);
+
+  Shared<Entries> entries_;
+};
+
+// An op and everything that precedes it. The op itself is kept out of the clock, so that a queue's
+// ops share one clock until the queue waits for something.
+struct Point {
+  Clock clock;
+  Stamp stamp;
+  uint64_t floor_id = 0;  // The Floor that it is known to be above.
+
+  Time Reached(Slot slot) const { return slot == stamp.slot ? stamp.time : clock[slot]; }
+  bool Reached(Stamp slotted) const { return Reached(slotted.slot) >= slotted.time; }
+
+  // Adds the slotted ops of this point to `into`.
+  void AddTo(Clock& into) const {
+    into.Join(clock);
+    if (stamp.slotted()) into.Raise(stamp.slot, stamp.time);
+  }
+};
+
+}  // namespace racecheck::checker

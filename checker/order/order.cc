@@ -1,0 +1,160 @@
+#include "checker/order/order.h"
+
+#include <algorithm>
+
+namespace racecheck::checker {
+
+// Leaves in `current_` the join of the predecessors, still under the stamp of the first: if the new
+// op then takes the same slot, the clock was never copied.
+void Order::Gather(std::span<const Point* const> predecessors) {
+  predecessors_.clear();
+  if (predecessors.empty()) {
+    current_ = {};
+    return;
+  }
+  current_ = *predecessors.front();
+  predecessors_.push_back(current_.stamp);
+  for (const Point* other : predecessors.subspan(1)) {
+    if (other->stamp.slotted() && current_.Reached(other->stamp)) continue;
+    other->AddTo(current_.clock);
+    predecessors_.push_back(other->stamp);
+    // The first predecessor's stamp must not hide a later time on its slot.
+    if (current_.stamp.slotted() && current_.clock[current_.stamp.slot] > current_.stamp.time) {
+      current_.stamp = {};
+    }
+  }
+}
+
+void Order::Begin(Lane* lane, std::span<const Point* const> predecessors) {
+  Gather(predecessors);
+  std::optional<Slot> slot = lane != nullptr ? SlotOf(*lane) : std::nullopt;
+  Place(slot ? slot : LandmarkSlot());
+}
+
+void Order::BeginMerge(std::span<const Point* const> predecessors) {
+  Gather(predecessors);
+  const bool needs_node = std::ranges::any_of(predecessors_, &Stamp::loose);
+  Place(needs_node ? LandmarkSlot() : Stamp::kMerge);
+}
+
+void Order::AlsoFollow(const Point& predecessor) {
+  predecessor.AddTo(current_.clock);
+  predecessors_.push_back(predecessor.stamp);
+  if (predecessor.stamp.loose()) Link(predecessor.stamp);
+}
+
+void Order::Release(Lane& lane) {
+  lane.released = true;
+  if (lane.slot) slots_[*lane.slot].claimed = false;
+}
+
+std::optional<Slot> Order::SlotOf(Lane& lane) {
+  if (lane.slot) {
+    // Only one of a graph's parallel branches can continue its queue's chain.
+    return current_.Reached(*lane.slot) == slots_[*lane.slot].last ? lane.slot : std::nullopt;
+  }
+  lane.slot = ReusableSlot();
+  if (!lane.slot && slots_.size() < tuning_.max_slots) lane.slot = NewSlot();
+  if (lane.slot) slots_[*lane.slot].claimed = !lane.released;
+  return lane.slot;
+}
+
+std::optional<Slot> Order::LandmarkSlot() {
+  const auto deep = [&](Stamp op) {
+    return op.loose() && !loose_.Retired(op) && loose_.Depth(op) >= tuning_.landmark_depth;
+  };
+  if (predecessors_.size() < tuning_.landmark_fan_in && std::ranges::none_of(predecessors_, deep)) {
+    return std::nullopt;
+  }
+  if (const std::optional<Slot> slot = ReusableSlot()) return slot;
+  if (landmarks_ >= tuning_.max_landmarks) return std::nullopt;
+  ++landmarks_;
+  return NewSlot();
+}
+
+std::optional<Slot> Order::ReusableSlot() const {
+  for (Slot slot = 0; slot < slots_.size(); ++slot) {
+    if (!slots_[slot].claimed && current_.Reached(slot) == slots_[slot].last) return slot;
+  }
+  return std::nullopt;
+}
+
+Slot Order::NewSlot() {
+  slots_.emplace_back();
+  return static_cast<Slot>(slots_.size() - 1);
+}
+
+void Order::Place(std::optional<Slot> slot) {
+  const Stamp first = current_.stamp;
+  if (first.slotted() && first.slot != slot) current_.clock.Raise(first.slot, first.time);
+  ++now_;
+  current_.stamp = slot ? Stamp{now_, *slot} : loose_.Add(now_);
+  if (current_.stamp.slotted()) slots_[current_.stamp.slot].last = now_;
+  for (const Stamp predecessor : predecessors_) {
+    if (predecessor.loose()) Link(predecessor);
+  }
+}
+
+void Order::Link(Stamp loose_predecessor) {
+  if (current_.stamp.loose()) {
+    loose_.AddEdge(loose_predecessor, current_.stamp);
+  } else {
+    loose_.AddExit(loose_predecessor, current_);
+  }
+}
+
+bool Order::PlainlyCoversLoose(Stamp op) const {
+  if (op.time == time() || loose_.Retired(op) || loose_.ExitWithin(op, current_)) return true;
+  return current_.stamp.loose() && loose_.KnownToReach(op, current_.stamp);
+}
+
+bool Order::CoversLoose(Stamp op) {
+  return PlainlyCoversLoose(op) || (current_.stamp.loose() && loose_.Reaches(op, current_.stamp));
+}
+
+bool Order::Covers(const Cover& cover) {
+  return std::ranges::all_of(cover, [&](Stamp op) { return Covers(op); });
+}
+
+void Order::Extend(Cover& cover, Stamp op) const {
+  constexpr size_t kMaxSize = 3;
+  if (op.loose()) {
+    if (loose_.Retired(op)) return;
+    // Many loose ops share one exit, which the current op's siblings follow too.
+    op = loose_.ExitWithin(op, current_).value_or(op);
+  }
+  for (Stamp& member : cover) {
+    if (member.time == op.time || member.time == time()) return;
+    if (op.slotted() && member.slot == op.slot) {
+      member.time = std::max(member.time, op.time);
+      return;
+    }
+  }
+  if (cover.size() < kMaxSize) {
+    cover.push_back(op);
+    return;
+  }
+  const auto is_merge = [](Stamp stamp) { return stamp.slot == Stamp::kMerge; };
+  if (op.time != time() && predecessors_.size() < kMaxSize &&
+      std::ranges::none_of(predecessors_, is_merge)) {
+    cover.assign(predecessors_.begin(), predecessors_.end());
+  } else {
+    cover.assign(1, current_.stamp);
+  }
+}
+
+bool Order::IsAbove(const Floor& floor) {
+  if (current_.floor_id == floor.id) return true;
+  for (Slot slot = 0; slot < floor.point.clock.size(); ++slot) {
+    if (current_.Reached(slot) < floor.point.clock[slot]) return false;
+  }
+  current_.floor_id = floor.id;
+  return true;
+}
+
+bool Order::IsWithin(Stamp op, const Floor& floor) const {
+  if (op.slotted()) return floor.point.Reached(op);
+  return loose_.Retired(op) || loose_.ExitWithin(op, floor.point);
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,99 @@
+// Answers the one question that every rule asks: does this earlier op precede the current one?
+//
+// Queues get a slot in vector clocks, which answer in O(1). Queue-less ops go to a LooseGraph,
+// except a few landmarks, hubs and links of long chains, which take a slot and so end searches.
+// Which ops get a slot affects only speed: an op joins a slot only if it follows the slot's last
+// op.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "checker/options.h"
+#include "checker/order/clock.h"
+#include "checker/order/loose_graph.h"
+
+namespace racecheck::checker {
+
+// A queue's claim on a slot.
+struct Lane {
+  std::optional<Slot> slot;
+  bool released = false;
+};
+
+// A few ops that stand for many: whatever follows all of the few follows all of the many.
+using Cover = absl::InlinedVector<Stamp, 3>;
+
+// What all ops still to come, of one process or of the job, are expected to follow.
+struct Floor {
+  Point point;
+  uint64_t id = 0;
+};
+
+class Order {
+ public:
+  explicit Order(const Tuning& tuning) : tuning_(tuning) {}
+
+  // Makes a new op current. `lane` may be null.
+  void Begin(Lane* lane, std::span<const Point* const> predecessors);
+  // Likewise, for a point that only joins others and that no rule will ask about.
+  void BeginMerge(std::span<const Point* const> predecessors);
+  // Gives the current op one more predecessor.
+  void AlsoFollow(const Point& predecessor);
+  // Lets other ops use the lane's slot.
+  void Release(Lane& lane);
+
+  const Point& current() const { return current_; }
+  Stamp stamp() const { return current_.stamp; }
+  Time time() const { return current_.stamp.time; }
+
+  // Whether `op` precedes the current op or is it.
+  bool Covers(Stamp op) { return op.slotted() ? current_.Reached(op) : CoversLoose(op); }
+  bool Precedes(Stamp op) { return op.time != time() && Covers(op); }
+  // Like Covers, but false wherever the answer would take a search.
+  bool PlainlyCovers(Stamp op) const {
+    return op.slotted() ? current_.Reached(op) : PlainlyCoversLoose(op);
+  }
+  bool Covers(const Cover& cover);
+  // Makes `cover`, which the current op follows, stand for `op` too, which it also follows.
+  void Extend(Cover& cover, Stamp op) const;
+
+  // Whether the current op follows everything within `floor`.
+  bool IsAbove(const Floor& floor);
+  bool IsWithin(Stamp op, const Floor& floor) const;
+  // Forgets loose ops within the job's floor.
+  void Retire(const Floor& floor) { loose_.Retire(floor.point); }
+
+  size_t size() const { return loose_.size(); }
+  uint64_t work() const { return loose_.work(); }
+
+ private:
+  struct SlotState {
+    Time last = 0;
+    bool claimed = false;
+  };
+
+  void Gather(std::span<const Point* const> predecessors);
+  std::optional<Slot> SlotOf(Lane& lane);
+  std::optional<Slot> LandmarkSlot();
+  std::optional<Slot> ReusableSlot() const;
+  Slot NewSlot();
+  void Place(std::optional<Slot> slot);
+  void Link(Stamp loose_predecessor);
+  bool CoversLoose(Stamp op);
+  bool PlainlyCoversLoose(Stamp op) const;
+
+  Tuning tuning_;
+  LooseGraph loose_;
+  std::vector<SlotState> slots_;
+  uint32_t landmarks_ = 0;
+  Time now_ = 0;
+  Point current_;
+  std::vector<Stamp> predecessors_;  // Those of the current op that no other was seen to follow.
+};
+
+}  // namespace racecheck::checker

@@ -1,0 +1,100 @@
+#include "checker/order/stamp_sets.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+namespace racecheck::checker {
+namespace {
+
+// Below this size, testing each member is as quick as testing a cover.
+constexpr size_t kWorthACover = 8;
+// How far back AddCurrent looks for a member that makes the new one redundant.
+constexpr size_t kRecentMembers = 4;
+
+// Of each slot's ops, keeps the one whose time is first under `first`. Leaves them sorted by time.
+template <class Stamps, class Compare>
+void KeepOnePerSlot(Stamps& ops, Compare first) {
+  std::ranges::sort(ops, [&](Stamp a, Stamp b) {
+    return a.slot != b.slot ? a.slot < b.slot : first(a.time, b.time);
+  });
+  const auto same_slot = [](Stamp a, Stamp b) { return a.slotted() && a.slot == b.slot; };
+  ops.erase(std::unique(ops.begin(), ops.end(), same_slot), ops.end());
+  std::ranges::sort(ops, {}, &Stamp::time);
+}
+
+}  // namespace
+
+void LatestOps::KeepOlder(Order& order) {
+  if (older_ && older_->cover && order.Covers(*older_->cover)) older_.reset();
+  if (empty() || order.PlainlyCovers(newest_)) return;
+  if (!older_) older_ = std::make_unique<Older>();
+  std::vector<Stamp>& ops = older_->ops;
+  older_->cover.reset();
+  if (ops.size() >= older_->compact_at) {
+    std::erase_if(ops, [&](Stamp op) { return order.PlainlyCovers(op); });
+    KeepOnePerSlot(ops, std::greater<>());
+    older_->compact_at = 2 * ops.size() + 4;
+  }
+  ops.push_back(newest_);
+}
+
+std::optional<Stamp> LatestOps::FindUnorderedOlder(Order& order) {
+  if (older_->cover && order.Covers(*older_->cover)) return std::nullopt;
+  std::vector<Stamp>& ops = older_->ops;
+  for (size_t i = ops.size(); i-- > 0;) {
+    if (order.Covers(ops[i])) continue;
+    // The next op is likely to be unordered with the same member.
+    std::swap(ops[i], ops.back());
+    return ops.back();
+  }
+  older_->cover.reset();
+  if (ops.size() >= kWorthACover) {
+    Cover cover;
+    for (const Stamp op : ops) order.Extend(cover, op);
+    older_->cover = std::move(cover);
+  }
+  return std::nullopt;
+}
+
+void LatestOps::AddTo(Cover& cover, const Order& order) const {
+  if (!empty()) order.Extend(cover, newest_);
+  if (!older_) return;
+  if (older_->cover) {
+    for (const Stamp op : *older_->cover) order.Extend(cover, op);
+  } else {
+    for (const Stamp op : older_->ops) order.Extend(cover, op);
+  }
+}
+
+void LatestOps::Retire(const Order& order, const Floor& floor) {
+  if (!empty() && order.IsWithin(newest_, floor)) newest_ = {};
+  if (!older_) return;
+  std::erase_if(older_->ops, [&](Stamp op) { return order.IsWithin(op, floor); });
+  if (empty() && !older_->ops.empty()) {
+    newest_ = older_->ops.back();
+    older_->ops.pop_back();
+  }
+  if (older_->ops.empty()) older_.reset();
+}
+
+void EarliestOps::AddCurrent(const Order& order) {
+  const size_t recent = std::min(ops_.size(), kRecentMembers);
+  if (std::any_of(ops_.end() - recent, ops_.end(),
+                  [&](Stamp op) { return order.PlainlyCovers(op); })) {
+    return;
+  }
+  ops_.push_back(order.stamp());
+  if (ops_.size() < compact_at_) return;
+  KeepOnePerSlot(ops_, std::less<>());
+  compact_at_ = 2 * ops_.size() + 16;
+}
+
+std::optional<Stamp> EarliestOps::FindPreceding(Order& order) const {
+  for (const Stamp op : ops_) {
+    if (order.Precedes(op)) return op;
+  }
+  return std::nullopt;
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,66 @@
+// Sets of ops that keep only what one question needs.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "checker/order/order.h"
+
+namespace racecheck::checker {
+
+// Answers "do all of them precede the current op?". A member that precedes another is redundant,
+// so the usual size is one, and at most about two per slot plus the unordered loose ops.
+class LatestOps {
+ public:
+  bool empty() const { return newest_.time == 0; }
+  size_t size() const { return (empty() ? 0 : 1) + (older_ ? older_->ops.size() : 0); }
+  Stamp newest() const { return newest_; }
+
+  void AddCurrent(Order& order) {
+    if (older_ || (!empty() && !order.PlainlyCovers(newest_))) KeepOlder(order);
+    newest_ = order.stamp();
+  }
+
+  // A member that neither precedes the current op nor is it.
+  std::optional<Stamp> FindUnordered(Order& order) {
+    if (!empty() && !order.Covers(newest_)) return newest_;
+    return older_ ? FindUnorderedOlder(order) : std::nullopt;
+  }
+
+  // Makes `cover` stand for all the members. Only after FindUnordered found none.
+  void AddTo(Cover& cover, const Order& order) const;
+
+  // Drops the members within `floor`.
+  void Retire(const Order& order, const Floor& floor);
+
+ private:
+  struct Older {
+    std::vector<Stamp> ops;
+    size_t compact_at = 4;
+    std::optional<Cover> cover;  // Stands for all of `ops`.
+  };
+
+  void KeepOlder(Order& order);
+  std::optional<Stamp> FindUnorderedOlder(Order& order);
+
+  Stamp newest_;
+  std::unique_ptr<Older> older_;
+};
+
+// Answers "does any of them precede the current op?". A member that follows another is redundant.
+class EarliestOps {
+ public:
+  bool empty() const { return ops_.empty(); }
+
+  void AddCurrent(const Order& order);
+  std::optional<Stamp> FindPreceding(Order& order) const;
+
+ private:
+  absl::InlinedVector<Stamp, 1> ops_;
+  size_t compact_at_ = 16;
+};
+
+}  // namespace racecheck::checker

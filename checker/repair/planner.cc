@@ -1,0 +1,225 @@
+#include "checker/repair/planner.h"
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "checker/repair/proposer.h"
+#include "checker/repair/rewrite.h"
+
+namespace racecheck::checker {
+namespace {
+
+// Readings allowed whatever their size, and the least that one counts for against the budget.
+constexpr uint64_t kFreeReadings = 6;
+constexpr uint64_t kLeastOpsPerReading = 2000;
+
+bool IsHazard(Kind kind) {
+  return kind == Kind::kWriteWrite || kind == Kind::kReadWrite || kind == Kind::kAtomicOrder ||
+         kind == Kind::kUseAfterFree || kind == Kind::kUseBeforeAlloc || kind == Kind::kUnchecked;
+}
+
+// What a check of the job with some edges found.
+struct Outcome {
+  explicit Outcome(const Analysis& analysis) : stuck_ops(analysis.reading.stuck_ops) {
+    for (const Finding& finding : analysis.findings.all()) {
+      findings[finding.key] = finding.severity;
+      const bool within_one_op =
+          finding.key.kind == Kind::kAtomicOrder && finding.witness.parties.size() == 1;
+      has_hazard |= IsHazard(finding.key.kind) && !within_one_op;
+    }
+    for (const BrokenLink& link : analysis.broken_links) {
+      if (auto edge = EdgeBetween(link.last_of_earlier, link.first_of_later, Kind::kLayerOrder)) {
+        layer_edges.push_back(*edge);
+      }
+    }
+  }
+
+  bool IsNoWorseThan(const Outcome& other) const {
+    return stuck_ops <= other.stuck_ops && std::ranges::all_of(findings, [&](const auto& finding) {
+             const auto known = other.findings.find(finding.first);
+             return known != other.findings.end() && finding.second <= known->second;
+           });
+  }
+
+  std::map<FindingKey, Severity> findings;
+  uint64_t stuck_ops = 0;
+  bool has_hazard = false;
+  std::vector<Edge> layer_edges;
+};
+
+std::vector<Fix> BySites(const std::vector<Edge>& edges) {
+  std::vector<Fix> fixes;
+  std::map<std::tuple<SiteId, SiteId, bool>, size_t> index;
+  for (const Edge& edge : edges) {
+    const auto [entry, added] =
+        index.try_emplace({edge.from.site, edge.to.site, edge.graph_id != 0}, fixes.size());
+    if (added) fixes.emplace_back();
+    fixes[entry->second].push_back(edge);
+  }
+  return fixes;
+}
+
+Fix Flipped(Fix fix) {
+  for (Edge& edge : fix) edge = edge.Flipped();
+  return fix;
+}
+
+// After an error, which `status_` keeps, nothing more is read or accepted.
+class Planner {
+ public:
+  Planner(const Job& job, const Analysis& original, uint64_t op_budget)
+      : job_(job),
+        processes_(original.reading.processes),
+        original_(original),
+        current_(original_),
+        readings_left_(kFreeReadings +
+                       op_budget / std::max(original.reading.counts.all, kLeastOpsPerReading)) {}
+
+  absl::StatusOr<Plan> Run() {
+    while (true) {
+      const std::vector<Edge> proposed = NextEdges();
+      if (proposed.empty()) break;
+      Consider(proposed);
+    }
+    // What is left of a large trace's free readings is not worth spending on polish.
+    readings_left_ -= std::min(readings_left_, kFreeReadings - 2);
+    const bool gave_up = gave_up_;
+    Plan plan = Prune();
+    plan.gave_up = gave_up;
+    if (!status_.ok()) return status_;
+    return plan;
+  }
+
+ private:
+  // Calls `read` with the job plus `edges`. Nothing if the budget is spent or on an error.
+  template <class T, class Read>
+  std::optional<T> ReadWithEdges(const std::vector<Edge>& edges, Read read) {
+    gave_up_ |= readings_left_ == 0;
+    if (readings_left_ == 0 || !status_.ok()) return std::nullopt;
+    --readings_left_;
+    const auto rewritten = WithEdges(job_.inputs, processes_, edges);
+    status_ = rewritten.status();
+    if (!status_.ok()) return std::nullopt;
+    std::vector<const trace::Input*> inputs;
+    for (const std::unique_ptr<trace::Input>& input : *rewritten) inputs.push_back(input.get());
+    Job job{inputs, job_.options, job_.catalog};
+    const auto result = read(job);
+    status_ = result.status();
+    return status_.ok() ? std::optional<T>(*result) : std::nullopt;
+  }
+
+  std::optional<Outcome> CheckWith(const std::vector<Edge>& edges) {
+    return ReadWithEdges<Outcome>(edges, [](Job& job) { return Analyze(job); });
+  }
+
+  // Races come first, since their edges usually put the layers in order too.
+  std::vector<Edge> NextEdges() {
+    if (current_.has_hazard) {
+      std::optional<Proposal> proposal =
+          ReadWithEdges<Proposal>(accepted_, [&](Job& job) { return Propose(job, tried_); });
+      if (!proposal) return {};
+      gave_up_ |= proposal->ran_out_of_room;
+      if (proposal->ran_out_of_room) return {};
+      if (!proposal->against_reading.empty()) return std::move(proposal->against_reading);
+      if (!proposal->with_reading.empty()) return std::move(proposal->with_reading);
+    }
+    std::vector<Edge> edges;
+    for (const Edge& edge : current_.layer_edges) {
+      if (tried_.insert(edge.identity()).second) edges.push_back(edge);
+    }
+    return edges;
+  }
+
+  bool Accept(const std::vector<Edge>& edges) {
+    std::vector<Edge> all = accepted_;
+    all.insert(all.end(), edges.begin(), edges.end());
+    std::optional<Outcome> outcome = CheckWith(all);
+    if (!outcome || !outcome->IsNoWorseThan(original_)) return false;
+    accepted_ = std::move(all);
+    current_ = std::move(*outcome);
+    return true;
+  }
+
+  // An edge can close a cycle or expose a stale write. Takes the harmless ones, in ever smaller
+  // lots, and tries the rest the other way round.
+  void Consider(const std::vector<Edge>& edges) {
+    if (!Accept(edges)) {
+      std::vector<Fix> fixes = BySites(edges);
+      if (fixes.size() > 1) std::erase_if(fixes, [&](const Fix& fix) { return Accept(fix); });
+      std::erase_if(fixes, [&](const Fix& fix) { return Accept(Flipped(fix)); });
+      for (const Fix& fix : fixes) {
+        for (size_t i = 0; fix.size() > 1 && i < fix.size() && readings_left_ > 0; ++i) {
+          if (!Accept({fix[i]})) Accept({fix[i].Flipped()});
+        }
+      }
+    }
+    if (!current_.has_hazard && current_.layer_edges.empty()) return;
+    for (const Edge& edge : edges) tried_.insert(edge.identity());
+  }
+
+  // Leaves out each fix in turn. One that is not missed goes, and the findings that come back
+  // without the others are theirs.
+  Plan Prune() {
+    Plan plan{BySites(accepted_)};
+    if (current_.findings == original_.findings) return {};
+    std::vector<std::map<FindingKey, Severity>> without(plan.fixes.size());
+    for (size_t i = plan.fixes.size(); plan.fixes.size() > 1 && readings_left_ > 0 && i-- > 0;) {
+      Fix left_out = std::exchange(plan.fixes[i], {});
+      std::optional<Outcome> outcome = CheckWith(plan.AllEdges());
+      if (outcome && outcome->IsNoWorseThan(current_)) {
+        current_ = std::move(*outcome);
+        plan.fixes.erase(plan.fixes.begin() + static_cast<ptrdiff_t>(i));
+        without.erase(without.begin() + static_cast<ptrdiff_t>(i));
+        continue;
+      }
+      plan.fixes[i] = std::move(left_out);
+      if (outcome) without[i] = std::move(outcome->findings);
+    }
+    for (const auto& [key, severity] : original_.findings) {
+      if (!current_.findings.contains(key))
+        plan.removed_by[key] = FixesOf(key, plan.fixes, without);
+    }
+    return plan;
+  }
+
+  // Those that it comes back without, or that were made for it. Where the budget or another fix
+  // hides that, the likeliest: the fixes are checked together in any case.
+  static std::vector<size_t> FixesOf(FindingKey key, const std::vector<Fix>& fixes,
+                                     const std::vector<std::map<FindingKey, Severity>>& without) {
+    std::vector<size_t> needed;
+    size_t likeliest = 0;
+    for (size_t i = 0; i < fixes.size(); ++i) {
+      const Edge& edge = fixes[i].front();
+      if (without[i].empty() ? edge.cause == key : without[i].contains(key)) needed.push_back(i);
+      if (edge.to.site == key.low || edge.to.site == key.high) likeliest = i;
+    }
+    return needed.empty() ? std::vector{likeliest} : needed;
+  }
+
+  const Job& job_;
+  std::span<const Process> processes_;
+  const Outcome original_;
+  Outcome current_;
+  std::vector<Edge> accepted_;
+  absl::flat_hash_set<EdgeIdentity> tried_;
+  uint64_t readings_left_;
+  bool gave_up_ = false;
+  absl::Status status_;
+};
+
+}  // namespace
+
+std::vector<Edge> Plan::AllEdges() const {
+  std::vector<Edge> edges;
+  for (const Fix& fix : fixes) edges.insert(edges.end(), fix.begin(), fix.end());
+  return edges;
+}
+
+absl::StatusOr<Plan> PlanRepair(const Job& job, const Analysis& original, uint64_t op_budget) {
+  return Planner(job, original, op_budget).Run();
+}
+
+}  // namespace racecheck::checker

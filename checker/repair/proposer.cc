@@ -1,0 +1,238 @@
+#include "checker/repair/proposer.h"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "checker/memory/shadow.h"
+#include "checker/rules/initialization.h"
+#include "checker/rules/lifetimes.h"
+#include "checker/rules/opacity.h"
+#include "checker/rules/races.h"
+#include "checker/rules/staleness.h"
+#include "checker/schedule/pass.h"
+
+namespace racecheck::checker {
+namespace {
+
+// About 2 GiB. Only a trace whose host never waits keeps so many.
+constexpr size_t kMaxPastOps = 12'000'000;
+// Two wide layers with no barrier between them would need an edge for every pair.
+constexpr size_t kMaxEdges = 4'000'000;
+
+class Proposer : public Observer, ConflictListener {
+ public:
+  Proposer(const Tuning& tuning, const absl::flat_hash_set<EdgeIdentity>& refused)
+      : refused_(refused), shadow_(tuning), initialization_(dataflow_), staleness_(dataflow_) {}
+
+  void OnStep(const Step& step, Order& order) override {
+    if (step.task == nullptr) return;
+    const Task& task = *step.task;
+    const bool touches = !task.footprints.empty() || task.opaque;
+    if (!touches && !task.buffer) return;
+    task_ = &task;
+    do {
+      FindHazards(task, touches, order);
+    } while (FollowHazards(task, order));
+
+    shadow_.Record(order);
+    RecordLifetimes(task, order);
+    if (touches) {
+      opacity_.Record(task, order);
+      initialization_.Observe(task, order);
+      staleness_.Observe(task, order);
+    }
+    past_.push_back({order.current(), task.op, IsPlain(task), TagLackedBy(task, order.time())});
+    proposal_.ran_out_of_room |=
+        past_.size() > kMaxPastOps || proposal_.with_reading.size() > kMaxEdges;
+  }
+
+  size_t size() const override { return shadow_.size() + staleness_.size() + past_.size(); }
+
+  void Retire(const Order& order, const Floors& floors) override {
+    shadow_.Retire(order, floors);
+    staleness_.Retire(order, floors);
+    opacity_.Retire(order, floors);
+    while (!past_.empty() && order.IsWithin(past_.front().point.stamp, floors.job))
+      past_.pop_front();
+  }
+
+  bool satisfied() const override { return proposal_.ran_out_of_room; }
+  Proposal& proposal() { return proposal_; }
+
+ private:
+  struct Past {
+    Point point;
+    OpInfo op;
+    bool plain = false;
+    // Set if it read stale bytes, to the tag it expected, or unwritten ones, to 0.
+    std::optional<uint64_t> lacks_tag;
+  };
+  struct Hazard {
+    Stamp op;
+    FindingKey cause;
+  };
+  struct LastWait {
+    size_t edge = 0;
+    Time target = 0;
+  };
+
+  // Whether an edge to or from it is just that, and not one to a launch or past a collective.
+  static bool IsPlain(const Task& task) {
+    return task.op.queue && !task.op.graph && task.action != trace::Action::kLaunch &&
+           task.action != trace::Action::kCollective;
+  }
+
+  // Null once it is retired.
+  const Past* Find(Stamp op) const {
+    const auto found = std::ranges::lower_bound(
+        past_, op.time, {}, [](const Past& past) { return past.point.stamp.time; });
+    return found != past_.end() && found->point.stamp.time == op.time ? &*found : nullptr;
+  }
+
+  std::optional<Edge> Allowed(const OpInfo& from, const OpInfo& to, FindingKey cause) const {
+    const std::optional<Edge> edge = EdgeBetween(from, to, cause);
+    return edge && !refused_.contains(edge->identity()) ? edge : std::nullopt;
+  }
+
+  void FindHazards(const Task& task, bool touches, Order& order) {
+    hazards_.clear();
+    for (const LifetimeFault& fault : FindLifetimeFaults(task, order)) {
+      const bool frees = fault.kind == Kind::kUseAfterFree;
+      const Stamp should_be_first = frees ? fault.use : fault.boundary;
+      const Stamp should_be_second = frees ? fault.boundary : fault.use;
+      if (should_be_second.time == order.time()) {
+        hazards_.push_back({should_be_first, fault.key()});
+      } else if (!order.Covers(should_be_second)) {
+        PutCurrentBefore(should_be_second, fault.key());
+      }
+    }
+    shadow_.Check(task.footprints, order, *this);
+    if (const std::optional<Stamp> op =
+            touches ? opacity_.FindUnordered(task, order) : std::nullopt) {
+      const Past* past = Find(*op);
+      const SiteId opaque = task.opaque || past == nullptr ? task.op.site : past->op.site;
+      hazards_.push_back({*op, {Kind::kUnchecked, opaque}});
+    }
+  }
+
+  void OnConflict(const Footprint& footprint, const Conflict& conflict) override {
+    const FindingKey cause = RaceKey(footprint.user, conflict.user);
+    const Past* reader = conflict.user.writes() || !any_lacks_data_ ? nullptr : Find(conflict.op);
+    if (reader != nullptr && (reader->lacks_tag == 0 || reader->lacks_tag == footprint.tag)) {
+      // The first write from each site is the one that was meant; later ones belong to later steps.
+      const auto [first, added] =
+          suppliers_.try_emplace({conflict.op.time, footprint.user.site}, task_->op.id);
+      if (first->second == task_->op.id && PutCurrentBefore(conflict.op, cause)) return;
+    }
+    hazards_.push_back({conflict.op, cause});
+  }
+
+  bool HasEnough(const Footprint& /*footprint*/, User /*user*/) const override { return false; }
+
+  // The latest first, as it may bring the others with it. Returns whether it followed any.
+  bool FollowHazards(const Task& task, Order& order) {
+    std::ranges::stable_sort(hazards_, std::greater<>(), [](const Hazard& h) { return h.op.time; });
+    bool followed = false;
+    for (const auto& [op, cause] : hazards_) {
+      const Past* past = order.Covers(op) ? nullptr : Find(op);
+      const std::optional<Edge> edge =
+          past != nullptr ? Allowed(past->op, task.op, cause) : std::nullopt;
+      if (!edge) continue;
+      order.AlsoFollow(past->point);
+      followed = true;
+      if (past->plain && MoveLastWait(*edge, op.time)) continue;
+      if (IsPlain(task) && edge->from.queue) {
+        last_waits_[{edge->from.queue, edge->to.queue}] = {proposal_.with_reading.size(),
+                                                           order.time()};
+      }
+      proposal_.with_reading.push_back(*edge);
+    }
+    return followed;
+  }
+
+  // If the last wait between the two queues stands after this edge's source, that wait can serve
+  // both races by waiting for the later source. For one pair of queues this gives the fewest waits.
+  bool MoveLastWait(const Edge& edge, Time source) {
+    const auto last = last_waits_.find({edge.from.queue, edge.to.queue});
+    if (last == last_waits_.end() || last->second.target < source) return false;
+    Edge& old = proposal_.with_reading[last->second.edge];
+    Edge moved = old;
+    moved.from = edge.from;
+    if (refused_.contains(moved.identity())) return false;
+    if (old.from.position < edge.from.position) old = moved;
+    return true;
+  }
+
+  bool PutCurrentBefore(Stamp op, FindingKey cause) {
+    const Past* past = Find(op);
+    const std::optional<Edge> edge =
+        past != nullptr ? Allowed(task_->op, past->op, cause) : std::nullopt;
+    if (!edge) return false;
+    std::vector<Edge>& edges = proposal_.against_reading;
+    if (edge->from.queue) {
+      // A later op of the same queue stands for the earlier ones.
+      const auto [last, added] =
+          last_against_.try_emplace({edge->from.queue, op.time}, edges.size());
+      if (!added) {
+        edges[last->second] = *edge;
+        return true;
+      }
+    }
+    edges.push_back(*edge);
+    return true;
+  }
+
+  std::optional<uint64_t> TagLackedBy(const Task& task, Time time) {
+    if (dataflow_.all().empty()) return std::nullopt;
+    std::optional<uint64_t> tag;
+    for (const Finding& finding : dataflow_.all()) {
+      if (finding.last_counted != time) continue;
+      any_lacks_data_ = true;
+      if (finding.key.kind == Kind::kUninitializedRead) return 0;
+      for (const Footprint& read : task.footprints) {
+        if (!read.user.writes() && read.tag != 0) tag = read.tag;
+      }
+    }
+    return tag;
+  }
+
+  const absl::flat_hash_set<EdgeIdentity>& refused_;
+  Shadow shadow_;
+  OpacityRule opacity_;
+  Findings dataflow_;
+  InitializationRule initialization_;
+  StalenessRule staleness_;
+  bool any_lacks_data_ = false;
+
+  std::deque<Past> past_;  // In order of time.
+  const Task* task_ = nullptr;
+  std::vector<Hazard> hazards_;
+  absl::flat_hash_map<std::pair<std::optional<QueueId>, std::optional<QueueId>>, LastWait>
+      last_waits_;
+  absl::flat_hash_map<std::pair<std::optional<QueueId>, Time>, size_t> last_against_;
+  absl::flat_hash_map<std::pair<Time, SiteId>, OpId> suppliers_;
+  Proposal proposal_;
+};
+
+void RemoveRepeats(std::vector<Edge>& edges) {
+  absl::flat_hash_set<EdgeIdentity> seen;
+  std::erase_if(edges, [&](const Edge& edge) { return !seen.insert(edge.identity()).second; });
+}
+
+}  // namespace
+
+absl::StatusOr<Proposal> Propose(Job& job, const absl::flat_hash_set<EdgeIdentity>& refused) {
+  job.options.tuning.fold_graphs = false;
+  auto observed = ReadWith<Proposer>(job, job.options.tuning, refused);
+  if (!observed.ok()) return observed.status();
+  Proposal proposal = std::move(observed->observer->proposal());
+  RemoveRepeats(proposal.with_reading);
+  RemoveRepeats(proposal.against_reading);
+  return proposal;
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,97 @@
+#include "checker/repair/wording.h"
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "checker/report/words.h"
+
+namespace racecheck::checker {
+namespace {
+
+OpInfo InfoOf(const End& end, const Catalog& catalog) {
+  OpInfo op{.id = {end.process, end.position}, .site = end.site, .queue = end.queue};
+  if (end.queue) op.device = catalog.queue(*end.queue).device;
+  return op;
+}
+
+std::string NameOf(const report::Op& op) {
+  return op.name().empty() ? absl::StrCat("op ", op.index()) : op.name();
+}
+
+std::string Instruction(const report::Op& from, const report::Op& to, bool in_graph) {
+  const std::string source = NameOf(from);
+  const std::string target = NameOf(to);
+  if (from.process() != to.process()) {
+    return absl::StrCat("signal from process ", from.process(), " after ", source,
+                        ", and wait for it in process ", to.process(), " before ", target);
+  }
+  if (!from.has_queue() || !to.has_queue()) {
+    return absl::StrCat("add an edge from ", source, " to ", target,
+                        in_graph ? " in their graph" : "");
+  }
+  if (!from.has_device()) {
+    return absl::StrCat("hold back ", target, " on ", Quoted(to.queue()), " until ",
+                        Quoted(from.queue()), " has run ", source);
+  }
+  return absl::StrCat("record an event on ", Quoted(from.queue()), " after ", source,
+                      ", and wait for it on ", Quoted(to.queue()), " before ", target);
+}
+
+}  // namespace
+
+report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer& describer) {
+  const Edge& edge = fix.front();
+  report::Fix out;
+  *out.mutable_after() = describer.Describe(InfoOf(edge.from, catalog));
+  *out.mutable_before() = describer.Describe(InfoOf(edge.to, catalog));
+  if (edge.graph_id != 0) {
+    for (report::Op* op : {out.mutable_after(), out.mutable_before()}) {
+      op->set_graph(absl::StrCat("#", edge.graph_id));
+    }
+  }
+  out.set_message(Instruction(out.after(), out.before(), edge.graph_id != 0));
+  out.set_count(fix.size());
+  return out;
+}
+
+const char* Advice(const Finding& finding) {
+  switch (finding.key.kind) {
+    case Kind::kCollectiveMismatch:
+      return "make every rank issue the same calls in the same order";
+    case Kind::kDeadlock:
+      return "add the missing signal or call, or reorder the waits; group a send with its receive";
+    case Kind::kLayerPlan:
+      return "compute the split once, and give every component that plan";
+    case Kind::kLayerPlacement:
+      return "take the device from the plan";
+    case Kind::kAmbiguousSignal:
+      return "count every post, or give each use of the key its own round";
+    case Kind::kUnrecordedEvent:
+      return "record the event before issuing the wait";
+    case Kind::kOutOfBounds:
+      return "trim the access, or make the buffer larger";
+    case Kind::kUseAfterFree:
+      return "free the buffer after its last use";
+    case Kind::kUseBeforeAlloc:
+      return "allocate the buffer before its first use";
+    case Kind::kAtomicOrder:
+      if (finding.witness.parties.size() == 1) {
+        return "for the same bits on every run, write partial sums and add them in a fixed order";
+      }
+      [[fallthrough]];
+    case Kind::kWriteWrite:
+    case Kind::kReadWrite:
+      return "order the two ops, or give each its own bytes";
+    case Kind::kUninitializedRead:
+      return "write these bytes first, or read fewer";
+    case Kind::kStaleRead:
+      return "check the index that the read uses, and that the expected write comes last";
+    case Kind::kLayerOrder:
+      return "run every planned layer, each behind the one before";
+    case Kind::kUnchecked:
+      return "declare what the op touches";
+  }
+  return "";
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,15 @@
+// Says what to change, in the program's own terms.
+#pragma once
+
+#include "checker/explain/describer.h"
+#include "checker/repair/planner.h"
+#include "checker/report/report.pb.h"
+
+namespace racecheck::checker {
+
+report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer& describer);
+
+// For a finding that no fix removes.
+const char* Advice(const Finding& finding);
+
+}  // namespace racecheck::checker

@@ -1,0 +1,136 @@
+#include "checker/report/phrases.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "checker/report/words.h"
+
+namespace racecheck::report {
+namespace {
+
+std::string WithLocation(std::string text,
+                         const google::protobuf::RepeatedPtrField<Frame>& frames) {
+  const std::string location = Location(frames);
+  if (!location.empty()) absl::StrAppend(&text, " (", location, ")");
+  return text;
+}
+
+std::string Bytes(const Finding& finding) {
+  const Overlap& bytes = finding.overlap();
+  const bool addresses = !finding.has_buffer();
+  const auto number = [&](int64_t n) {
+    return addresses ? absl::StrCat("0x", absl::Hex(n)) : absl::StrCat(n);
+  };
+  if (finding.kind() == "uninitialized-read" || finding.kind() == "stale-read") {
+    return absl::StrCat(addresses ? "address " : "byte ", number(bytes.begin()),
+                        finding.kind() == "stale-read"
+                            ? " is one of those that are stale"
+                            : " is one of those that nothing before it writes");
+  }
+  std::string text = finding.ops_size() == 2 ? "both touch " : "it touches ";
+  if (bytes.has_tile()) {
+    const Overlap::Tile& tile = bytes.tile();
+    return absl::StrCat(text, "rows [", tile.row_begin(), ", ", tile.row_end(), "), byte columns [",
+                        tile.column_begin(), ", ", tile.column_end(), ") at ", tile.pitch_bytes(),
+                        " bytes a row");
+  }
+  return absl::StrCat(text, bytes.every_byte() ? "" : "some of ",
+                      addresses ? "addresses [" : "bytes [", number(bytes.begin()), ", ",
+                      number(bytes.end()), ")");
+}
+
+std::string LastOrder(const Link& link) {
+  const std::string& via = link.via();
+  if (via == "event") return absl::StrCat("event ", Mention(link.from()));
+  if (via == "join") return absl::StrCat("join ", Mention(link.to()));
+  if (via == "signal")
+    return absl::StrCat("signal ", Quoted(link.name()), " from ", Mention(link.from()));
+  if (via == "collective") return absl::StrCat("collective ", Mention(link.to()));
+  if (via == "issuer") return absl::StrCat("the host, at ", Mention(link.from()));
+  return Mention(link.from());
+}
+
+}  // namespace
+
+std::string Location(const google::protobuf::RepeatedPtrField<Frame>& frames) {
+  for (const Frame& frame : frames) {
+    if (frame.file().empty()) continue;
+    return frame.line() == 0 ? frame.file() : absl::StrCat(frame.file(), ":", frame.line());
+  }
+  return frames.empty() ? "" : frames[0].function();
+}
+
+std::string Name(const Op& op) {
+  return op.name().empty() ? absl::StrCat("op ", op.index()) : op.name();
+}
+
+std::string Mention(const Op& op) {
+  return WithLocation(op.name().empty() ? Name(op) : Quoted(op.name()), op.frames());
+}
+
+std::string Place(const Op& op, bool with_process) {
+  std::vector<std::string> parts;
+  if (with_process) parts.push_back(absl::StrCat("process ", op.process()));
+  if (op.has_device()) parts.push_back(absl::StrCat("device ", op.device()));
+  if (op.has_queue())
+    parts.push_back(absl::StrCat(op.has_device() ? "stream " : "thread ", op.queue()));
+  if (op.has_graph()) parts.push_back(absl::StrCat("graph ", op.graph()));
+  return absl::StrJoin(parts, ", ");
+}
+
+std::string Phase(const Op& op) {
+  std::vector<std::string> parts;
+  if (op.has_step()) parts.push_back(absl::StrCat("step ", op.step()));
+  if (op.has_layer()) parts.push_back(absl::StrCat("layer ", op.layer()));
+  return absl::StrJoin(parts, ", ");
+}
+
+std::string Headline(const Finding& finding) {
+  if (finding.count() <= 1) return finding.message();
+  return absl::StrCat(finding.message(), ", ", Count(finding.count(), "time"));
+}
+
+std::vector<std::string> Facts(const Finding& finding) {
+  std::vector<std::string> facts;
+  std::vector<std::string> first;
+  if (finding.has_overlap()) first.push_back(Bytes(finding));
+  if (finding.has_last_order())
+    first.push_back("last ordered by " + LastOrder(finding.last_order()));
+  if (!first.empty()) facts.push_back(absl::StrJoin(first, "; "));
+  facts.insert(facts.end(), finding.details().begin(), finding.details().end());
+
+  const Buffer& buffer = finding.buffer();
+  for (const Op& op : finding.ops()) {
+    if (!op.has_buffer()) continue;
+    facts.push_back(absl::StrCat(Name(op), " goes through ", Quoted(op.buffer()),
+                                 ", which aliases ", Quoted(buffer.name())));
+  }
+  if (buffer.has_allocated_at() || finding.kind() == "out-of-bounds") {
+    std::string fact = absl::StrCat(Quoted(buffer.name()), " has ", Count(buffer.size(), "byte"));
+    if (const Site& site = buffer.allocated_at(); buffer.has_allocated_at()) {
+      absl::StrAppend(&fact, ", allocated by ", WithLocation(Quoted(site.name()), site.frames()));
+    }
+    facts.push_back(fact);
+  }
+  if (finding.has_possible_because()) facts.push_back("not certain: " + finding.possible_because());
+  return facts;
+}
+
+std::string Tally(const Summary& summary) {
+  std::string text =
+      absl::StrCat(Count(summary.errors(), "error"), ", ", Count(summary.warnings(), "warning"),
+                   " in ", Count(summary.ops(), "op"));
+  if (summary.queues() > 0) absl::StrAppend(&text, " on ", Count(summary.queues(), "queue"));
+  if (summary.processes() > 1)
+    absl::StrAppend(&text, " of ", Count(summary.processes(), "process"));
+  const uint64_t touching = summary.exact_ops() + summary.approximate_ops() + summary.opaque_ops();
+  if (touching == 0) return text;
+  // Rounded down, so that 100% means all.
+  absl::StrAppend(&text, " (", summary.exact_ops() * 100 / touching, "% exact footprints");
+  if (summary.approximate_ops() > 0)
+    absl::StrAppend(&text, ", ", WithCommas(summary.approximate_ops()), " approximate");
+  if (summary.opaque_ops() > 0)
+    absl::StrAppend(&text, ", ", WithCommas(summary.opaque_ops()), " opaque");
+  return text + ")";
+}
+
+}  // namespace racecheck::report

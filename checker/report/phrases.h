@@ -1,0 +1,29 @@
+// The parts of a report, worded for a person. Every view that has prose uses these.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checker/report/report.pb.h"
+
+namespace racecheck::report {
+
+// "runtime/layer.cc:41", or "" if there are no frames.
+std::string Location(const google::protobuf::RepeatedPtrField<Frame>& frames);
+// Its site's name, or its place in the file if the site has none.
+std::string Name(const Op& op);
+// "`gemm` (runtime/layer.cc:41)".
+std::string Mention(const Op& op);
+// "process 1, device 1, stream copy".
+std::string Place(const Op& op, bool with_process);
+// "step 0, layer 12".
+std::string Phase(const Op& op);
+
+// "read-write race on `hidden[1]` (device 1), 96 times".
+std::string Headline(const Finding& finding);
+// What there is to know beyond its headline, ops and fixes, a sentence each.
+std::vector<std::string> Facts(const Finding& finding);
+// "1 error, 0 warnings in 18,240 ops on 5 queues (100% exact footprints)".
+std::string Tally(const Summary& summary);
+
+}  // namespace racecheck::report

@@ -1,0 +1,129 @@
+#include "checker/rules/analysis.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "checker/rules/initialization.h"
+#include "checker/rules/layer_placement.h"
+#include "checker/rules/lifetimes.h"
+#include "checker/rules/opacity.h"
+#include "checker/rules/races.h"
+#include "checker/rules/single_op.h"
+#include "checker/rules/staleness.h"
+
+namespace racecheck::checker {
+namespace {
+
+template <class Visit>
+void ForEachLayer(const Task& task, Visit visit) {
+  if (task.op.layer) visit(LayerUse{*task.op.layer, task.op.site});
+  for (const LayerUse use : task.folded_layers) visit(use);
+}
+
+class Rules : public Observer {
+ public:
+  Rules(const Tuning& tuning, LayerPlans known_plans)
+      : plans_(std::move(known_plans)),
+        races_(tuning, findings_),
+        initialization_(findings_),
+        staleness_(findings_) {
+    layer_order_.Plan(plans_.Planned());
+  }
+
+  void OnStep(const Step& step, Order& order) override {
+    if (step.task == nullptr) return;
+    const Task& task = *step.task;
+    const bool touches = !task.footprints.empty() || task.opaque;
+    if (touches || task.defect != Task::Defect::kNone) CheckSingleOp(task, order.time(), findings_);
+    if (touches || task.buffer) CheckLifetimes(task, order, findings_);
+    if (touches) {
+      races_.Observe(task, order);
+      initialization_.Observe(task, order);
+      staleness_.Observe(task, order);
+      opacity_.Observe(task, order, findings_);
+    }
+    ForEachLayer(task, [&](LayerUse use) {
+      placement_.Observe(task, use, order.time());
+      if (task.op.step) layer_order_.Observe(task, use, order);
+    });
+  }
+
+  void OnStuck(const Task& task) override {
+    ForEachLayer(task, [&](LayerUse) {
+      if (task.op.step) layer_order_.ObserveStuck(*task.op.step);
+    });
+  }
+
+  void OnBuffer(const Buffer& buffer) override { placement_.Observe(buffer); }
+
+  void OnLayerPlan(const v1::LayerPlan& plan) override {
+    plans_.Add(plan);
+    layer_order_.Plan(plans_.Planned());
+  }
+
+  size_t size() const override { return races_.shadow().size() + staleness_.size(); }
+
+  void Retire(const Order& order, const Floors& floors) override {
+    peak_entries_ = std::max(peak_entries_, size() + order.size());
+    races_.shadow().Retire(order, floors);
+    staleness_.Retire(order, floors);
+    opacity_.Retire(order, floors);
+  }
+
+  bool planned_too_late() const { return layer_order_.planned_too_late(); }
+
+  Analysis Conclude(Reading reading, const Catalog& catalog) {
+    Analysis analysis;
+    plans_.Check(findings_);
+    placement_.Check(plans_, findings_);
+    if (reading.missing.empty()) analysis.broken_links = layer_order_.Check(catalog, findings_);
+    for (Finding& finding : reading.findings.all()) {
+      *findings_.Add(finding.key, finding.severity, 0, finding.count) = std::move(finding.witness);
+    }
+    analysis.work = reading.search_work + races_.shadow().work();
+    analysis.peak_entries = std::max(peak_entries_, size());
+    analysis.reading = std::move(reading);
+    analysis.findings = std::move(findings_);
+    analysis.plans = std::move(plans_);
+    return analysis;
+  }
+
+ private:
+  Findings findings_;
+  LayerPlans plans_;
+  RaceRule races_;
+  InitializationRule initialization_;
+  StalenessRule staleness_;
+  OpacityRule opacity_;
+  PlacementRule placement_;
+  LayerOrderRule layer_order_;
+  size_t peak_entries_ = 0;
+};
+
+// A folded launch neither counts its ops' findings nor can stand as their witness.
+bool InvolvesFoldedLaunch(const Analysis& analysis) {
+  const auto& folded = analysis.reading.folded_sites;
+  return !folded.empty() &&
+         std::ranges::any_of(analysis.findings.all(), [&](const Finding& finding) {
+           return folded.contains(finding.key.low) || folded.contains(finding.key.high) ||
+                  finding.key.kind == Kind::kLayerOrder;
+         });
+}
+
+}  // namespace
+
+absl::StatusOr<Analysis> Analyze(Job& job) {
+  LayerPlans known_plans;
+  while (true) {
+    auto observed = ReadWith<Rules>(job, job.options.tuning, known_plans);
+    if (!observed.ok()) return observed.status();
+    Rules& rules = *observed->observer;
+    Analysis analysis = rules.Conclude(std::move(observed->reading), job.catalog);
+    const bool unfold = InvolvesFoldedLaunch(analysis);
+    if (!rules.planned_too_late() && !unfold) return analysis;
+    known_plans = std::move(analysis.plans);
+    if (unfold) job.options.tuning.fold_graphs = false;
+  }
+}
+
+}  // namespace racecheck::checker

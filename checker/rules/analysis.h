@@ -1,0 +1,29 @@
+// Runs every rule over a job.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checker/job/finding.h"
+#include "checker/rules/layer_order.h"
+#include "checker/rules/layer_plans.h"
+#include "checker/schedule/job.h"
+#include "checker/schedule/pass.h"
+
+namespace racecheck::checker {
+
+struct Analysis {
+  Reading reading;
+  Findings findings;  // The reading's among them.
+  LayerPlans plans;
+  std::vector<BrokenLink> broken_links;
+  // Steps of searching, and the most entries held at once: what scaling tests count.
+  uint64_t work = 0;
+  size_t peak_entries = 0;
+};
+
+// Leaves in `job` whatever a later reading needs to give each op the same time.
+absl::StatusOr<Analysis> Analyze(Job& job);
+
+}  // namespace racecheck::checker

@@ -1,0 +1,148 @@
+#include "checker/rules/initialization.h"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "checker/geometry/coverage.h"
+#include "checker/memory/region_index.h"
+
+namespace racecheck::checker {
+namespace {
+
+constexpr size_t kMaxFacts = 64;
+// A read that adds a few rows to a known region looks up just those, not all that it overlaps.
+constexpr int kSingleLookups = 4;
+
+// True only if `outer` has every byte of `inner`, and for the shapes that recur.
+bool PlainlyContains(const Region& outer, const Region& inner) {
+  if (inner.start < outer.start) return false;
+  if (outer.axes.empty()) return inner.end() <= outer.start + outer.run_bytes;
+  return outer.axes == inner.axes && inner.start + inner.run_bytes <= outer.start + outer.run_bytes;
+}
+
+class Written : public Buffer::State {
+ public:
+  static constexpr Buffer::Topic kTopic = Buffer::Topic::kInitialization;
+
+  bool IsKnown(const Region& region, Order& order) const {
+    return std::any_of(facts_.rbegin(), facts_.rend(), [&](const Fact& fact) {
+      return PlainlyContains(fact.region, region) && order.Covers(fact.cover);
+    });
+  }
+
+  void AddWrite(const Region& region, Order& order) {
+    if (IsKnown(region, order)) return;
+    writes_.FindOrAdd(region).ops.AddCurrent(order);
+    if (facts_.empty()) facts_.push_back({region, {order.stamp()}});
+  }
+
+  // A byte of `read` that nothing before the current op wrote. If that takes many lookups, `quick`
+  // gives up and finds none.
+  ByteSearch FindUnwritten(const Region& read, Order& order, bool quick) {
+    Evidence evidence;
+    const Address end = read.end();
+    for (const Fact& fact : facts_) {
+      if (fact.region.start >= end || fact.region.end() <= read.start) continue;
+      if (!order.Covers(fact.cover)) continue;
+      evidence.regions.push_back(fact.region);
+      for (const Stamp op : fact.cover) order.Extend(evidence.cover, op);
+    }
+    ByteSearch unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
+    for (int i = 0; i < kSingleLookups && unwritten.outcome == ByteSearch::Outcome::kFound; ++i) {
+      if (!Gather(Region::Range(unwritten.byte, unwritten.byte + 1), order, evidence))
+        return unwritten;
+      unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
+    }
+    if (unwritten.outcome != ByteSearch::Outcome::kNone) {
+      if (quick) return {};
+      Gather(read, order, evidence);
+      unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
+    }
+    if (unwritten.outcome == ByteSearch::Outcome::kNone) Learn({read, std::move(evidence.cover)});
+    return unwritten;
+  }
+
+ private:
+  struct Fact {
+    Region region;
+    Cover cover;
+  };
+  struct Write : IndexNode {
+    EarliestOps ops;
+  };
+  struct Evidence {
+    std::vector<Region> regions;
+    Cover cover;
+  };
+
+  // Adds the preceding writes that overlap `region`, and says whether there were any.
+  bool Gather(const Region& region, Order& order, Evidence& evidence) const {
+    const size_t before = evidence.regions.size();
+    writes_.ForEachOverlap(region, [&](const Write& write, const ByteSearch&) {
+      if (const std::optional<Stamp> op = write.ops.FindPreceding(order)) {
+        evidence.regions.push_back(write.region);
+        order.Extend(evidence.cover, *op);
+      }
+      return true;
+    });
+    return evidence.regions.size() > before;
+  }
+
+  // Facts only save work, so any may be dropped.
+  void Learn(Fact learned) {
+    std::erase_if(facts_,
+                  [&](const Fact& old) { return PlainlyContains(learned.region, old.region); });
+    if (facts_.size() == kMaxFacts) facts_.erase(facts_.begin());
+    facts_.push_back(std::move(learned));
+  }
+
+  std::vector<Fact> facts_;
+  RegionIndex<Write> writes_;
+};
+
+bool IsTracked(const Footprint& footprint) {
+  return footprint.buffer && footprint.buffer->uninitialized;
+}
+
+}  // namespace
+
+void InitializationRule::Observe(const Task& task, Order& order) {
+  // The launch that checked the graph precedes this one, and made the same reads and writes.
+  if (task.folded) return;
+  // Reads come first, since an op's own writes do not precede them.
+  for (const Footprint& read : task.footprints) {
+    if (IsTracked(read) && !read.user.writes() && !read.user.approximate)
+      CheckRead(task, read, order);
+  }
+  for (const Footprint& write : task.footprints) {
+    if (IsTracked(write) && write.user.writes()) {
+      write.buffer->Get<Written>().AddWrite(write.region, order);
+    }
+  }
+  if (task.opaque) opaque_ops_.AddCurrent(order);
+}
+
+void InitializationRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
+  auto& written = read.buffer->Get<Written>();
+  if (written.IsKnown(read.region, order)) return;
+  const FindingKey key(Kind::kUninitializedRead, read.user.site);
+  const Finding* known = findings_.Find(key);
+  const bool only_counting = known != nullptr && known->severity == Severity::kError;
+  const ByteSearch unwritten = written.FindUnwritten(read.region, order, only_counting);
+  if (unwritten.outcome == ByteSearch::Outcome::kNone) return;
+
+  const bool found = unwritten.outcome == ByteSearch::Outcome::kFound;
+  const Doubt doubt = !found                             ? Doubt::kUndecided
+                      : opaque_ops_.FindPreceding(order) ? Doubt::kOpaqueWriter
+                                                         : Doubt::kNone;
+  if (Witness* witness = findings_.Add(key, SeverityOf(doubt), order.time())) {
+    witness->parties = {PartyOf(task, order.time(), read)};
+    witness->doubt = doubt;
+    if (found) witness->byte = unwritten.byte;
+  }
+}
+
+}  // namespace racecheck::checker

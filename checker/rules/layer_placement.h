@@ -1,0 +1,39 @@
+// layer-placement. Judged at the end, since a plan may come last, from each distinct site, layer
+// and device that was seen.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "checker/job/finding.h"
+#include "checker/rules/layer_plans.h"
+
+namespace racecheck::checker {
+
+class PlacementRule {
+ public:
+  void Observe(const Task& task, LayerUse use, Time time);
+  void Observe(const Buffer& buffer);
+  void Check(const LayerPlans& plans, Findings& findings) const;
+
+ private:
+  struct Uses {
+    OpInfo first;
+    Time time = 0;
+    uint64_t count = 0;
+  };
+  struct Buffers {
+    std::string first;
+    uint64_t count = 0;
+  };
+
+  // By layer and device.
+  absl::flat_hash_map<std::tuple<uint32_t, uint32_t, SiteId>, Uses> ops_;
+  std::map<std::pair<uint32_t, uint32_t>, Buffers> buffers_;
+};
+
+}  // namespace racecheck::checker

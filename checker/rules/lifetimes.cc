@@ -1,0 +1,93 @@
+#include "checker/rules/lifetimes.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "checker/order/stamp_sets.h"
+
+namespace racecheck::checker {
+namespace {
+
+struct Boundary {
+  SiteId site{};
+  Stamp op;
+};
+
+struct Uses {
+  Stamp first;
+  LatestOps latest;
+};
+
+struct Life : Buffer::State {
+  static constexpr Buffer::Topic kTopic = Buffer::Topic::kLifetime;
+
+  std::optional<Boundary> alloc;
+  std::optional<Boundary> free;
+  absl::flat_hash_map<uint64_t, Uses> uses;  // By the bits of their user.
+};
+
+}  // namespace
+
+std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order) {
+  std::vector<LifetimeFault> faults;
+  if (task.buffer) {
+    // An alloc precedes nothing that ran before it; a free has to follow all of that.
+    const bool frees = task.action == trace::Action::kFree;
+    for (auto& [user, uses] : task.buffer->Get<Life>().uses) {
+      const std::optional<Stamp> use = frees ? uses.latest.FindUnordered(order) : uses.first;
+      if (!use) continue;
+      faults.push_back({frees ? Kind::kUseAfterFree : Kind::kUseBeforeAlloc, task.buffer.get(),
+                        std::bit_cast<User>(user), *use, task.op.site, order.stamp()});
+    }
+    std::ranges::sort(faults, {},
+                      [](const auto& f) { return std::pair(f.use.time, f.user.bits()); });
+  }
+  for (const Footprint& use : task.footprints) {
+    if (!use.buffer) continue;
+    const auto add = [&](Kind kind, const Boundary& boundary) {
+      faults.push_back(
+          {kind, use.buffer.get(), use.user, order.stamp(), boundary.site, boundary.op});
+    };
+    const Life& life = use.buffer->Get<Life>();
+    if (life.alloc && !order.Covers(life.alloc->op)) add(Kind::kUseBeforeAlloc, *life.alloc);
+    if (life.free) add(Kind::kUseAfterFree, *life.free);
+  }
+  return faults;
+}
+
+void RecordLifetimes(const Task& task, Order& order) {
+  for (const Footprint& use : task.footprints) {
+    if (!use.buffer) continue;
+    Uses& uses = use.buffer->Get<Life>().uses[use.user.bits()];
+    if (uses.latest.empty()) uses.first = order.stamp();
+    uses.latest.AddCurrent(order);
+  }
+  if (!task.buffer) return;
+  Life& life = task.buffer->Get<Life>();
+  (task.action == trace::Action::kFree ? life.free : life.alloc) = {task.op.site, order.stamp()};
+  if (life.alloc && life.free) life.uses = decltype(life.uses)();
+}
+
+void CheckLifetimes(const Task& task, Order& order, Findings& findings) {
+  for (const LifetimeFault& fault : FindLifetimeFaults(task, order)) {
+    const Doubt doubt = fault.user.approximate ? Doubt::kApproximate : Doubt::kNone;
+    Witness* witness = findings.Add(fault.key(), SeverityOf(doubt), order.time());
+    if (witness == nullptr) continue;
+    witness->parties = {Party::Earlier(fault.user.site, fault.use.time, Role(fault.user.mode)),
+                        Party::Earlier(fault.boundary_site, fault.boundary.time,
+                                       fault.kind == Kind::kUseAfterFree ? "free" : "alloc")};
+    witness->parties.front().buffer = fault.buffer->info;
+    witness->doubt = doubt;
+    if (fault.kind == Kind::kUseAfterFree && order.Precedes(fault.boundary)) {
+      witness->details = {"the use comes after the free in every schedule"};
+    } else if (fault.kind == Kind::kUseBeforeAlloc && order.Precedes(fault.use)) {
+      witness->details = {"the use comes before the alloc in every schedule"};
+    }
+  }
+  RecordLifetimes(task, order);
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,31 @@
+// use-after-free and use-before-alloc. Each buffer keeps its latest uses by user, which its alloc
+// and its free are checked against whenever they turn up.
+#pragma once
+
+#include <vector>
+
+#include "checker/job/finding.h"
+#include "checker/order/order.h"
+
+namespace racecheck::checker {
+
+// Either the use or the boundary, an alloc or a free, is the order's current op.
+struct LifetimeFault {
+  FindingKey key() const { return {kind, user.site, boundary_site}; }
+
+  Kind kind = Kind::kUseAfterFree;
+  const Buffer* buffer = nullptr;
+  User user;
+  Stamp use;
+  SiteId boundary_site{};
+  Stamp boundary;
+};
+
+// At least one fault for each pair of sites. Changes nothing, so it may be asked again.
+std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order);
+void RecordLifetimes(const Task& task, Order& order);
+
+// Finds, reports and records.
+void CheckLifetimes(const Task& task, Order& order, Findings& findings);
+
+}  // namespace racecheck::checker

@@ -1,0 +1,48 @@
+#include "checker/rules/races.h"
+
+#include <utility>
+
+namespace racecheck::checker {
+namespace {
+
+Doubt DoubtOf(User a, User b) {
+  return a.approximate || b.approximate ? Doubt::kApproximate : Doubt::kNone;
+}
+
+}  // namespace
+
+FindingKey RaceKey(User a, User b) {
+  if (a.mode == trace::Mode::kAtomic && b.mode == trace::Mode::kAtomic) {
+    return {Kind::kAtomicOrder, a.site, b.site};
+  }
+  return {a.writes() && b.writes() ? Kind::kWriteWrite : Kind::kReadWrite, a.site, b.site};
+}
+
+void RaceRule::Observe(const Task& task, Order& order) {
+  task_ = &task;
+  time_ = order.time();
+  shadow_.Check(task.footprints, order, *this);
+  shadow_.Record(order);
+}
+
+void RaceRule::OnConflict(const Footprint& footprint, const Conflict& conflict) {
+  const bool decided = conflict.shared.outcome == ByteSearch::Outcome::kFound;
+  const Doubt doubt = decided ? DoubtOf(footprint.user, conflict.user) : Doubt::kUndecided;
+  Witness* witness =
+      findings_.Add(RaceKey(footprint.user, conflict.user), SeverityOf(doubt), time_);
+  if (witness == nullptr) return;
+  Party earlier = Party::Earlier(conflict.user.site, conflict.op.time, Role(conflict.user.mode));
+  earlier.region = conflict.region;
+  witness->parties = {std::move(earlier), PartyOf(*task_, time_, footprint)};
+  witness->doubt = doubt;
+  witness->space = footprint.space.number;
+  if (decided) witness->byte = conflict.shared.byte;
+}
+
+bool RaceRule::HasEnough(const Footprint& footprint, User user) const {
+  const Finding* finding = findings_.Find(RaceKey(footprint.user, user));
+  return finding != nullptr && finding->last_counted == time_ &&
+         finding->severity >= SeverityOf(DoubtOf(footprint.user, user));
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,31 @@
+// write-write, read-write and atomic-order.
+#pragma once
+
+#include "checker/job/finding.h"
+#include "checker/memory/shadow.h"
+
+namespace racecheck::checker {
+
+// The users conflict.
+FindingKey RaceKey(User a, User b);
+
+class RaceRule : ConflictListener {
+ public:
+  RaceRule(const Tuning& tuning, Findings& findings) : shadow_(tuning), findings_(findings) {}
+
+  void Observe(const Task& task, Order& order);
+
+  Shadow& shadow() { return shadow_; }
+  const Shadow& shadow() const { return shadow_; }
+
+ private:
+  void OnConflict(const Footprint& footprint, const Conflict& conflict) override;
+  bool HasEnough(const Footprint& footprint, User user) const override;
+
+  Shadow shadow_;
+  Findings& findings_;
+  const Task* task_ = nullptr;
+  Time time_ = 0;
+};
+
+}  // namespace racecheck::checker

@@ -1,0 +1,48 @@
+#include "checker/rules/single_op.h"
+
+#include "absl/strings/str_cat.h"
+#include "checker/job/footprint.h"
+#include "checker/report/words.h"
+
+namespace racecheck::checker {
+namespace {
+
+// Two addends give one sum in either order.
+constexpr uint32_t kAddendsThatRoundByOrder = 3;
+
+void CheckWait(const Task& task, Time time, Findings& findings) {
+  const bool ambiguous = task.defect == Task::Defect::kAmbiguousSignal;
+  Witness* witness =
+      ambiguous ? findings.Add({Kind::kAmbiguousSignal, task.op.site}, Severity::kError, time)
+                : findings.Add({Kind::kUnrecordedEvent, task.op.site}, Severity::kWarning, time);
+  if (witness == nullptr) return;
+  witness->parties = {Party::Current(task, time, "wait")};
+  witness->subject =
+      ambiguous ? absl::StrCat("more ops post ", Quoted(task.channel), " than its wait counts")
+                : "a wait for an event that has not been recorded";
+  witness->details = {ambiguous ? "the wrong posts can end the wait, so it orders nothing"
+                                : "the wait returns at once, so it orders nothing"};
+}
+
+}  // namespace
+
+void CheckSingleOp(const Task& task, Time time, Findings& findings) {
+  if (task.defect != Task::Defect::kNone) CheckWait(task, time, findings);
+  for (const Footprint& footprint : task.footprints) {
+    const SiteId site = footprint.user.site;
+    if (!footprint.user.approximate && LeavesBuffer(footprint)) {
+      if (Witness* witness = findings.Add({Kind::kOutOfBounds, site}, Severity::kError, time)) {
+        witness->parties = {PartyOf(task, time, footprint)};
+      }
+    }
+    if (footprint.float_addends >= kAddendsThatRoundByOrder) {
+      if (Witness* witness = findings.Add({Kind::kAtomicOrder, site}, Severity::kWarning, time)) {
+        witness->parties = {PartyOf(task, time, footprint)};
+        witness->details = {absl::StrCat("it adds ", footprint.float_addends,
+                                         " floats into one element in no fixed order")};
+      }
+    }
+  }
+}
+
+}  // namespace racecheck::checker

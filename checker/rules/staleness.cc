@@ -1,0 +1,225 @@
+#include "checker/rules/staleness.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "checker/geometry/coverage.h"
+#include "checker/memory/region_index.h"
+
+namespace racecheck::checker {
+namespace {
+
+struct Write {
+  Stamp op;
+  User user;
+  uint64_t tag = 0;
+  absl::InlinedVector<Time, 2> follows;  // Sorted.
+};
+
+using Chain = std::vector<Write>;
+
+// Its label is its writes' tag.
+struct Cell : IndexNode {
+  absl::InlinedVector<Chain, 1> chains;
+};
+
+using Index = RegionIndex<Cell>;
+
+struct Seen {
+  const Write* write = nullptr;
+  const Region* region = nullptr;
+};
+
+// The last write of each overlapping chain for which `precedes` holds.
+template <class Skip, class Precedes>
+std::vector<Seen> LatestWrites(const Index& index, const Region& region, Skip skip,
+                               Precedes precedes) {
+  std::vector<Seen> seen;
+  index.ForEachOverlap(region, skip, [&](const Cell& cell, const ByteSearch&) {
+    for (const Chain& chain : cell.chains) {
+      if (chain.empty()) continue;
+      const auto end =
+          precedes(chain.back()) ? chain.end() : std::ranges::partition_point(chain, precedes);
+      if (end != chain.begin()) seen.push_back({&*(end - 1), &cell.region});
+    }
+    return true;
+  });
+  return seen;
+}
+
+bool SkipNothing(uint64_t /*label*/) { return false; }
+
+// For the time of each suspect, the regions of the writes that follow it.
+using Overwrites = absl::flat_hash_map<Time, std::vector<Region>>;
+
+void CollectOverwrites(std::span<const Seen> writes, Overwrites& overwrites) {
+  for (const auto [write, region] : writes) {
+    if (write->follows.size() <= overwrites.size()) {
+      for (const Time time : write->follows) {
+        if (const auto found = overwrites.find(time); found != overwrites.end()) {
+          found->second.push_back(*region);
+        }
+      }
+    } else {
+      for (auto& [time, regions] : overwrites) {
+        if (std::ranges::binary_search(write->follows, time)) regions.push_back(*region);
+      }
+    }
+  }
+}
+
+// Of the retired writes, a later op can see only the last of each chain, and only where no other
+// retired write has overwritten it. Returns the times of the tagged writes that are left.
+template <class Retired>
+absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
+  absl::flat_hash_set<Time> tagged;
+  for (const std::unique_ptr<Cell>& cell : index.cells()) {
+    for (Chain& chain : cell->chains) {
+      auto first = std::ranges::partition_point(chain, retired);
+      if (first != chain.begin() && (--first)->tag != 0) {
+        Overwrites overwrites = {{first->op.time, {}}};
+        CollectOverwrites(LatestWrites(index, cell->region, SkipNothing, retired), overwrites);
+        const ByteSearch left = FindUncoveredByte({&cell->region, 1}, overwrites.begin()->second);
+        if (left.outcome == ByteSearch::Outcome::kNone) ++first;
+      }
+      chain.erase(chain.begin(), first);
+      for (const Write& write : chain) {
+        if (write.tag != 0) tagged.insert(write.op.time);
+      }
+    }
+  }
+  return tagged;
+}
+
+}  // namespace
+
+struct StalenessRule::Space {
+  SpaceId id;
+  Shared<Buffer> only_buffer;  // If the space is a placeless buffer's.
+  Index index;
+};
+
+StalenessRule::StalenessRule(Findings& findings) : findings_(findings) {}
+StalenessRule::~StalenessRule() = default;
+
+void StalenessRule::Observe(const Task& task, Order& order) {
+  for (const Footprint& read : task.footprints) {
+    if (read.tag != 0 && !read.user.writes() && !read.user.approximate)
+      CheckRead(task, read, order);
+  }
+  for (const Footprint& write : task.footprints) {
+    if (write.user.writes() && (write.tag != 0 || !spaces_.empty())) AddWrite(write, order);
+  }
+}
+
+void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
+  const auto space = spaces_.find(read.space.number);
+  if (space == spaces_.end()) return;
+  const Index& index = space->second->index;
+  const auto precedes = [&](const Write& write) { return order.Precedes(write.op); };
+  const auto is_expected = [&](uint64_t tag) { return tag == 0 || tag == read.tag; };
+  std::vector<Seen> suspects = LatestWrites(
+      index, read.region,
+      [&](uint64_t label) { return label != IndexNode::kMixedLabels && is_expected(label); },
+      precedes);
+  std::erase_if(suspects, [&](const Seen& seen) { return is_expected(seen.write->tag); });
+  if (suspects.empty()) return;
+
+  Overwrites overwrites;
+  for (const Seen& suspect : suspects) overwrites.try_emplace(suspect.write->op.time);
+  CollectOverwrites(LatestWrites(index, read.region, SkipNothing, precedes), overwrites);
+  for (const auto [write, region] : suspects) {
+    const std::array both = {read.region, *region};
+    const ByteSearch stale = FindUncoveredByte(both, overwrites[write->op.time]);
+    if (stale.outcome == ByteSearch::Outcome::kNone) continue;
+    const bool found = stale.outcome == ByteSearch::Outcome::kFound;
+    const Doubt doubt = !found                    ? Doubt::kUndecided
+                        : write->user.approximate ? Doubt::kApproximate
+                                                  : Doubt::kNone;
+    Witness* witness = findings_.Add({Kind::kStaleRead, read.user.site, write->user.site},
+                                     SeverityOf(doubt), order.time());
+    if (witness == nullptr) continue;
+    witness->parties = {PartyOf(task, order.time(), read),
+                        Party::Earlier(write->user.site, write->op.time, Role(write->user.mode))};
+    witness->parties.back().region = *region;
+    witness->doubt = doubt;
+    witness->space = read.space.number;
+    if (found) witness->byte = stale.byte;
+    witness->details = {absl::StrCat("the read expects tag ", read.tag,
+                                     ", but the last write left tag ", write->tag)};
+  }
+}
+
+void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
+  auto space = spaces_.find(footprint.space.number);
+  if (space == spaces_.end()) {
+    if (footprint.tag == 0) return;
+    space = spaces_.emplace(footprint.space.number, std::make_unique<Space>()).first;
+    space->second->id = footprint.space;
+    if (footprint.buffer && footprint.buffer->placeless)
+      space->second->only_buffer = footprint.buffer;
+  }
+  Index& index = space->second->index;
+  const auto precedes = [&](const Write& write) { return order.Precedes(write.op); };
+  const auto untagged = [](uint64_t label) { return label == IndexNode::kNoLabel; };
+
+  Write write{order.stamp(), footprint.user, footprint.tag};
+  for (const Seen& seen : LatestWrites(index, footprint.region, untagged, precedes)) {
+    if (seen.write->tag != 0) write.follows.push_back(seen.write->op.time);
+  }
+  // An untagged write matters only for what it hides.
+  if (write.tag == 0 && write.follows.empty()) return;
+  std::ranges::sort(write.follows);
+  write.follows.erase(std::unique(write.follows.begin(), write.follows.end()), write.follows.end());
+
+  Cell& cell = index.FindOrAdd(footprint.region);
+  cell.AddLabel(write.tag);
+  auto* chain =
+      std::ranges::find_if(cell.chains, [&](const Chain& c) { return precedes(c.back()); });
+  if (chain == cell.chains.end()) {
+    chain = &cell.chains.emplace_back();
+  } else if (write.tag == 0 && chain->back().tag == 0 && chain->back().follows == write.follows) {
+    return;
+  }
+  chain->push_back(std::move(write));
+  ++size_;
+}
+
+void StalenessRule::Retire(const Order& order, const Floors& floors) {
+  std::erase_if(spaces_, [](const auto& entry) {
+    const Shared<Buffer>& buffer = entry.second->only_buffer;
+    return buffer && buffer->references == 1;
+  });
+  size_ = 0;
+  for (auto& [number, space] : spaces_) {
+    const Floor& floor = floors.Of(space->id);
+    const auto retired = [&](const Write& write) { return order.IsWithin(write.op, floor); };
+    const absl::flat_hash_set<Time> tagged = DropOverwritten(space->index, retired);
+    const auto hides_nothing = [&](const Write& write) {
+      return write.tag == 0 &&
+             std::ranges::none_of(write.follows, [&](Time time) { return tagged.contains(time); });
+    };
+
+    Index left;
+    for (const std::unique_ptr<Cell>& cell : space->index.cells()) {
+      for (Chain& chain : cell->chains) {
+        chain.erase(chain.begin(), std::ranges::find_if_not(chain, hides_nothing));
+        if (chain.empty()) continue;
+        Cell& kept = left.FindOrAdd(cell->region);
+        for (const Write& write : chain) kept.AddLabel(write.tag);
+        size_ += chain.size();
+        kept.chains.push_back(std::move(chain));
+      }
+    }
+    space->index = std::move(left);
+  }
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,39 @@
+// stale-read. Nothing is kept for a space until a write there has a tag.
+//
+// The writes of one region form chains, each write preceding the next, so the latest that an op
+// follows is a binary search away even when later ones race with it. A write lists the tagged
+// writes of other regions and chains that it follows, since that cannot be asked afterwards.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "checker/job/finding.h"
+#include "checker/job/floors.h"
+#include "checker/order/order.h"
+
+namespace racecheck::checker {
+
+class StalenessRule {
+ public:
+  explicit StalenessRule(Findings& findings);
+  ~StalenessRule();
+
+  void Observe(const Task& task, Order& order);
+  void Retire(const Order& order, const Floors& floors);
+  size_t size() const { return size_; }
+
+ private:
+  struct Space;
+
+  void CheckRead(const Task& task, const Footprint& read, Order& order);
+  void AddWrite(const Footprint& write, Order& order);
+
+  Findings& findings_;
+  std::map<uint64_t, std::unique_ptr<Space>> spaces_;
+  size_t size_ = 0;
+};
+
+}  // namespace racecheck::checker

@@ -1,0 +1,59 @@
+// Pairs the ranks' calls by their position on a communicator, and finds those that do not match.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "checker/job/finding.h"
+#include "checker/schedule/census.h"
+#include "checker/schedule/scheduler.h"
+#include "trace/op.h"
+
+namespace racecheck::checker {
+
+class Collectives {
+ public:
+  Collectives(Scheduler& scheduler, Census& census);
+  ~Collectives();
+
+  // Enters a call whose op starts at `started`. The result runs once all the partners have started,
+  // and follows the starts of those that send data. Null during a census.
+  Shared<Node> Enter(const trace::Call& call, const OpInfo& op, Shared<Node> started);
+
+  // Whether data flows to the caller.
+  static bool Receives(const trace::Call& call);
+
+  // Reports each communicator's first mismatch, once everything has been read.
+  void ReportMismatches(Findings& findings) const;
+
+ private:
+  class Meeting;
+
+  // A sequence of meetings: a communicator's collectives, or the sends from one rank to another.
+  struct Series {
+    absl::flat_hash_map<uint32_t, uint64_t> calls_by_member;
+    absl::flat_hash_map<uint64_t, Shared<Meeting>> open;
+  };
+
+  struct Communicator {
+    std::optional<uint32_t> size;
+    Series collectives;
+    absl::flat_hash_map<std::pair<uint32_t, uint32_t>, Series> sends;
+    std::vector<Shared<Meeting>> mismatched;
+  };
+
+  bool IsFull(const Meeting& meeting) const;
+  void Close(Meeting& meeting, Communicator& communicator);
+
+  Scheduler& scheduler_;
+  Census& census_;
+  std::map<std::string, Communicator, std::less<>> communicators_;
+};
+
+}  // namespace racecheck::checker

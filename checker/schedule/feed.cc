@@ -1,0 +1,217 @@
+#include "checker/schedule/feed.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "checker/schedule/folding.h"
+
+namespace racecheck::checker {
+
+using trace::Action;
+using trace::kNoIndex;
+
+void Feed::Add(const trace::Op& op) {
+  dependencies_.clear();
+  Context context;
+  QueueState* queue = op.queue == kNoIndex ? nullptr : &names_.queues[op.queue];
+  if (queue != nullptr) {
+    context.queue = queue->id;
+    context.device = queue->device;
+    context.lane = queue->lane;
+    DependOn(queue->last, Via::kQueue);
+  }
+  if (op.issuer != kNoIndex) {
+    QueueState& issuer = names_.queues[op.issuer];
+    issuer.is_root = true;
+    DependOn(issuer.last, Via::kIssuer);
+  } else if (queue != nullptr) {
+    queue->is_root = true;
+  } else {
+    has_free_ops_ = true;
+  }
+  for (const trace::Index id : op.after) DependOnLater(names_.op_with_id(id), Via::kAfter);
+
+  id_ = {process_, op.position};
+  Node* placeholder = op.id == kNoIndex ? nullptr : names_.op_with_id(op.id).get();
+  Shared<Node> finish = Submit(op, op.accesses, context, placeholder);
+  if (op.id != kNoIndex) names_.op_with_id(op.id) = finish;
+  if (queue != nullptr) queue->last = std::move(finish);
+  if (op.release != nullptr) names_.Release(*op.release, machinery_.order);
+}
+
+void Feed::DependOnLater(Shared<Node>& node, Via via) {
+  if (!node) node = machinery_.scheduler.Placeholder();
+  DependOn(node, via);
+}
+
+void Feed::Describe(const trace::Op& op, std::span<const trace::Access> accesses,
+                    const Context& context) {
+  OpInfo& info = task_.op;
+  info.id = id_;
+  info.site = names_.sites[op.site];
+  info.queue = context.queue;
+  info.device = context.device;
+  info.layer = op.layer;
+  info.step = context.step ? context.step : op.step;
+  info.graph = context.graph;
+  info.position_in_graph = static_cast<uint32_t>(op.position);
+  task_.action = op.action;
+  task_.opaque = op.opaque;
+  task_.defect = Task::Defect::kNone;
+  task_.buffer = {};
+  task_.channel.clear();
+  task_.footprints.clear();
+  names_.AppendFootprints(accesses, info.site, task_);
+  machinery_.counts.Add(accesses, op.opaque);
+}
+
+Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> accesses,
+                          const Context& context, Node* placeholder) {
+  Describe(op, accesses, context);
+  const bool orders = !(op.incidental && machinery_.options.strict);
+  Shared<Node> posted;
+  switch (op.action) {
+    case Action::kCollective:
+      return SubmitCollective(op, context.lane, placeholder);
+    case Action::kLaunch:
+      return SubmitLaunch(op, context, placeholder);
+    case Action::kWait: {
+      const Shared<Node>& recorded = names_.event(op.target);
+      if (!recorded) task_.defect = Task::Defect::kUnrecordedEvent;
+      if (orders) DependOn(recorded, Via::kEvent);
+      break;
+    }
+    case Action::kJoin:
+      for (const trace::Index queue : op.joined) {
+        if (orders) DependOn(names_.queues[queue].last, Via::kJoin);
+      }
+      break;
+    case Action::kAwait: {
+      Signals::Match match = machinery_.signals.Wait(
+          {op.key, context.round + op.round, op.await_count, op.await_waiters, orders});
+      if (match.ambiguous) task_.defect = Task::Defect::kAmbiguousSignal;
+      task_.channel = op.key;
+      posted = std::move(match.posted);
+      DependOn(posted, Via::kSignal);
+      break;
+    }
+    case Action::kAlloc:
+    case Action::kFree:
+      task_.buffer = names_.buffers[op.target];
+      if (op.action == Action::kAlloc) task_.buffer->info.allocated_at = task_.op.site;
+      break;
+    case Action::kNone:
+    case Action::kRecord:
+    case Action::kSignal:
+      break;
+  }
+  Shared<Node> finish = SubmitTask(&task_, context.lane, placeholder);
+  if (op.action == Action::kRecord) names_.event(op.target) = finish;
+  if (op.action == Action::kSignal) {
+    machinery_.signals.Post(op.key, context.round + op.round, finish);
+  }
+  return finish;
+}
+
+// Three steps: the start, which partners see; the task, whose accesses only its own rank orders;
+// and the finish, which follows the starts of the ranks that send to this one.
+Shared<Node> Feed::SubmitCollective(const trace::Op& op, Lane* lane, Node* placeholder) {
+  const Shared<Node> started = SubmitTask(nullptr, nullptr, nullptr);
+  absl::InlinedVector<Shared<Node>, 2> meetings;
+  for (const trace::Call& call : op.calls) {
+    meetings.push_back(machinery_.collectives.Enter(call, task_.op, started));
+    DependOn(meetings.back(), Via::kGate);
+  }
+  if (!op.calls.empty()) task_.channel = op.calls.front().communicator;
+  const Shared<Node> task = SubmitTask(&task_, lane, nullptr);
+
+  dependencies_.assign(1, {task.get(), Via::kPart});
+  for (size_t i = 0; i < op.calls.size(); ++i) {
+    if (Collectives::Receives(op.calls[i])) DependOn(meetings[i], Via::kCollective);
+  }
+  return SubmitTask(nullptr, lane, placeholder);
+}
+
+// The launch's own task runs beside the graph's ops, between a start and a finish.
+Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Node* placeholder) {
+  GraphState& graph = names_.graphs[op.target];
+  if (MayFold(op, graph)) return SubmitFolded(graph, context.lane, placeholder);
+
+  Context inside = context;
+  inside.step = task_.op.step;
+  inside.round += op.round;
+  inside.graph = Shared<GraphRun>(new GraphRun{{},
+                                               graph.id,
+                                               std::string(graph.name),
+                                               task_.op.site,
+                                               context.graph,
+                                               task_.op.position_in_graph});
+  // A task that no rule compares with others can be the start itself, and so stay on its lane.
+  const bool stands_apart = !task_.footprints.empty() || task_.opaque || task_.op.layer;
+  const Shared<Node> start = stands_apart ? SubmitTask(nullptr, nullptr, nullptr)
+                                          : SubmitTask(&task_, context.lane, nullptr);
+  Shared<Node> own = start;
+  if (stands_apart) {
+    dependencies_.assign(1, {start.get(), Via::kPart});
+    own = SubmitTask(&task_, nullptr, nullptr);
+  }
+
+  std::vector<Shared<Node>> finishes(graph.ops.size());
+  auto patch = op.patches.begin();
+  for (const trace::Op& inner : graph.ops) {
+    dependencies_.clear();
+    for (const trace::Index other : inner.after) DependOnLater(finishes[other], Via::kAfter);
+    if (inner.after.empty()) DependOn(start, Via::kLaunch);
+    const bool patched = patch != op.patches.end() && patch->position == inner.position;
+    ++id_.inner;
+    finishes[inner.position] = Submit(inner, patched ? patch++->accesses : inner.accesses, inside,
+                                      finishes[inner.position].get());
+  }
+
+  dependencies_.assign(1, {own.get(), Via::kPart});
+  for (const trace::Index end : graph.ends) DependOn(finishes[end], Via::kLaunch);
+  Shared<Node> finish = SubmitTask(nullptr, context.lane, placeholder);
+  if (graph.can_fold && op.patches.empty() && !context.graph) {
+    graph.checked_by = finish;
+    graph.checked_on = context.queue;
+  }
+  return finish;
+}
+
+bool Feed::MayFold(const trace::Op& launch, GraphState& graph) {
+  if (!graph.checked_by || !machinery_.options.tuning.fold_graphs || !launch.patches.empty() ||
+      !task_.footprints.empty() || launch.opaque || launch.layer) {
+    return false;
+  }
+  if (!graph.folded) Fold(graph);
+  // What the checked launch found initialised is so for a launch behind it on its queue.
+  if (!task_.op.graph && graph.checked_on && graph.checked_on == task_.op.queue) return true;
+  return graph.checked_by->done() && !graph.folded_needs_initializing;
+}
+
+void Feed::Fold(GraphState& graph) {
+  Task& folded = graph.folded.emplace();
+  folded.action = Action::kLaunch;
+  folded.folded = true;
+  for (const trace::Op& op : graph.ops) {
+    const SiteId site = names_.sites[op.site];
+    names_.AppendFootprints(op.accesses, site, folded);
+    if (op.layer) folded.folded_layers.push_back({*op.layer, site});
+    graph.folded_counts.Add(op.accesses, op.opaque);
+    machinery_.folded_sites.insert(site);
+  }
+  Compact(folded);
+  graph.folded_needs_initializing = std::ranges::any_of(
+      folded.footprints, [](const Footprint& f) { return f.buffer && f.buffer->uninitialized; });
+}
+
+Shared<Node> Feed::SubmitFolded(GraphState& graph, Lane* lane, Node* placeholder) {
+  Task& folded = *graph.folded;  // NOLINT(bugprone-unchecked-optional-access): MayFold made it.
+  folded.op = task_.op;
+  id_.inner += static_cast<uint32_t>(graph.ops.size());
+  machinery_.counts.Add(graph.folded_counts);
+  return SubmitTask(&folded, lane, placeholder);
+}
+
+}  // namespace racecheck::checker

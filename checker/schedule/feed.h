@@ -1,0 +1,82 @@
+// Turns one process's ops into the scheduler's steps: this is where trace.proto's ordering rules
+// become dependences. Everything that depends on the order of the list is settled here, as each op
+// is read, even if the op then has to be held.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "checker/schedule/collectives.h"
+#include "checker/schedule/job.h"
+#include "checker/schedule/names.h"
+#include "checker/schedule/scheduler.h"
+#include "checker/schedule/signals.h"
+#include "trace/reader.h"
+
+namespace racecheck::checker {
+
+// What the processes of one reading have in common.
+struct Machinery {
+  const Options& options;
+  Order& order;
+  Scheduler& scheduler;
+  Signals signals;
+  Collectives collectives;
+  OpCounts counts;
+  absl::flat_hash_set<SiteId> folded_sites;
+};
+
+class Feed {
+ public:
+  Feed(uint32_t process, Names& names, Machinery& machinery)
+      : process_(process), names_(names), machinery_(machinery) {}
+
+  void Add(const trace::Op& op);
+
+  // Whether an op has started from no queue and no issuer, so that the next one might too.
+  bool has_free_ops() const { return has_free_ops_; }
+
+ private:
+  // What an op takes from the list or the launch that it stands in.
+  struct Context {
+    std::optional<QueueId> queue;
+    std::optional<uint32_t> device;
+    Lane* lane = nullptr;
+    std::optional<uint64_t> step;
+    uint64_t round = 0;
+    Shared<GraphRun> graph;
+  };
+
+  // Each of these starts after `dependencies_`, and returns the node at which the op finishes.
+  Shared<Node> Submit(const trace::Op& op, std::span<const trace::Access> accesses,
+                      const Context& context, Node* placeholder);
+  Shared<Node> SubmitCollective(const trace::Op& op, Lane* lane, Node* placeholder);
+  Shared<Node> SubmitLaunch(const trace::Op& op, const Context& context, Node* placeholder);
+  Shared<Node> SubmitFolded(GraphState& graph, Lane* lane, Node* placeholder);
+  Shared<Node> SubmitTask(const Task* task, Lane* lane, Node* placeholder) {
+    return machinery_.scheduler.Submit({task, lane, process_, dependencies_}, placeholder);
+  }
+
+  void Describe(const trace::Op& op, std::span<const trace::Access> accesses,
+                const Context& context);
+  void DependOn(const Shared<Node>& node, Via via) {
+    if (node) dependencies_.push_back({node.get(), via});
+  }
+  void DependOnLater(Shared<Node>& node, Via via);
+  bool MayFold(const trace::Op& launch, GraphState& graph);
+  void Fold(GraphState& graph);
+
+  uint32_t process_;
+  Names& names_;
+  Machinery& machinery_;
+  bool has_free_ops_ = false;
+
+  OpId id_;
+  Task task_;
+  std::vector<Dependency> dependencies_;
+};
+
+}  // namespace racecheck::checker

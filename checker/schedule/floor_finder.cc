@@ -1,0 +1,71 @@
+#include "checker/schedule/floor_finder.h"
+
+namespace racecheck::checker {
+
+void FloorFinder::AddStart(uint32_t process, const Clock& start) {
+  std::optional<Clock>& lowest = lowest_[process];
+  if (lowest) {
+    lowest->Meet(start);
+  } else {
+    lowest = start;
+  }
+}
+
+void FloorFinder::AddUnreadOps(uint32_t process, std::span<const QueueState> queues, bool rooted,
+                               bool has_free_ops) {
+  bool has_root = false;
+  for (const QueueState& queue : queues) {
+    // Without the promise, a queue that is declared but still unused may start from nothing.
+    const bool may_be_root = !rooted && queue.lane != nullptr && !queue.last;
+    if (!queue.is_root && !may_be_root) continue;
+    has_root = true;
+    // The first of a queue's held steps speaks for those behind it.
+    if (queue.last && !queue.last->done()) continue;
+    Clock start;
+    if (queue.last) queue.last->point.AddTo(start);
+    AddStart(process, start);
+  }
+  if (!has_root || has_free_ops) AddStart(process, Clock());
+}
+
+void FloorFinder::AddHeldSteps(const Scheduler& scheduler) {
+  for (const Shared<Node>& node : scheduler.held()) {
+    const Held& held = *node->held;
+    if (held.process == Step::kNoProcess) continue;
+    Clock start;
+    bool behind_held_step = false;
+    for (const auto& [other, via] : held.dependencies) {
+      if (via == Via::kGate) continue;
+      if (other->done()) {
+        other->point.AddTo(start);
+      } else {
+        behind_held_step |= other->held->process == held.process;
+      }
+    }
+    if (!behind_held_step) AddStart(held.process, start);
+  }
+}
+
+void FloorFinder::Raise(Floors& floors) const {
+  uint64_t id = floors.job.id;
+  std::optional<Clock> job;
+  for (size_t process = 0; process < lowest_.size(); ++process) {
+    Floor& floor = floors.by_process[process];
+    const std::optional<Clock>& lowest = lowest_[process];
+    if (!lowest) continue;
+    floor.point.clock.Join(*lowest);
+    if (job) {
+      job->Meet(floor.point.clock);
+    } else {
+      job = floor.point.clock;
+    }
+  }
+  if (job) floors.job.point.clock.Join(*job);
+  for (Floor& floor : floors.by_process) {
+    floor.point.clock.Join(floors.job.point.clock);
+    floor.id = ++id;
+  }
+  floors.job.id = ++id;
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,36 @@
+// Works out what every task still to come will follow: the pointwise minimum of the points that one
+// could start from. A host that never waits for its work holds the floor down.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "checker/order/clock.h"
+#include "checker/schedule/names.h"
+#include "checker/schedule/observer.h"
+#include "checker/schedule/scheduler.h"
+
+namespace racecheck::checker {
+
+class FloorFinder {
+ public:
+  explicit FloorFinder(size_t processes) : lowest_(processes) {}
+
+  void AddUnreadOps(uint32_t process, std::span<const QueueState> queues, bool rooted,
+                    bool has_free_ops);
+  void AddHeldSteps(const Scheduler& scheduler);
+
+  // Floors only rise, since what is below an earlier one is already forgotten.
+  void Raise(Floors& floors) const;
+
+ private:
+  void AddStart(uint32_t process, const Clock& start);
+
+  // Nothing for a process that has no tasks left.
+  std::vector<std::optional<Clock>> lowest_;
+};
+
+}  // namespace racecheck::checker

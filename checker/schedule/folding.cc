@@ -1,0 +1,65 @@
+#include "checker/schedule/folding.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace racecheck::checker {
+namespace {
+
+bool IsPlain(const trace::Op& op) {
+  return op.action == trace::Action::kNone && !op.opaque && !op.step &&
+         std::ranges::all_of(op.accesses, [](const trace::Access& a) { return a.tag == 0; }) &&
+         std::ranges::all_of(op.after, [&](trace::Index other) { return other < op.position; });
+}
+
+// A folded launch vouches that each of its layers follows the one before, if it has that one.
+bool LayersAreInOrder(std::span<const trace::Op> graph) {
+  std::set<uint32_t> layers;
+  std::set<uint32_t> in_order;
+  std::vector<std::optional<uint32_t>> highest_reached(graph.size());
+  for (const trace::Op& op : graph) {
+    std::optional<uint32_t> before;
+    for (const trace::Index other : op.after) before = std::max(before, highest_reached[other]);
+    highest_reached[op.position] = std::max(before, op.layer);
+    if (!op.layer) continue;
+    layers.insert(*op.layer);
+    if (before && *before < *op.layer && *before + 1 == *op.layer) in_order.insert(*op.layer);
+  }
+  return std::ranges::all_of(layers, [&](uint32_t layer) {
+    return layer == 0 || !layers.contains(layer - 1) || in_order.contains(layer);
+  });
+}
+
+}  // namespace
+
+bool CanFold(std::span<const trace::Op> graph) {
+  return std::ranges::all_of(graph, IsPlain) && LayersAreInOrder(graph);
+}
+
+void Compact(Task& folded) {
+  std::ranges::sort(folded.folded_layers);
+  const auto repeats = std::ranges::unique(folded.folded_layers);
+  folded.folded_layers.erase(repeats.begin(), repeats.end());
+
+  using Axes = std::vector<std::pair<uint64_t, uint64_t>>;
+  std::set<std::tuple<const Buffer*, Address, Address, Axes, uint64_t>> seen;
+  std::vector<Footprint> distinct;
+  for (Footprint& footprint : folded.footprints) {
+    const Region& region = footprint.region;
+    Axes axes;
+    for (const Axis& axis : region.axes) axes.emplace_back(axis.count, axis.stride_bytes);
+    if (seen.emplace(footprint.buffer.get(), region.start, region.run_bytes, std::move(axes),
+                     footprint.user.bits())
+            .second) {
+      distinct.push_back(std::move(footprint));
+    }
+  }
+  folded.footprints = std::move(distinct);
+}
+
+}  // namespace racecheck::checker

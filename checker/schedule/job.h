@@ -1,0 +1,23 @@
+// A job, and what earlier readings of it have taught the next.
+#pragma once
+
+#include <span>
+
+#include "checker/job/catalog.h"
+#include "checker/options.h"
+#include "checker/schedule/census.h"
+#include "trace/input.h"
+
+namespace racecheck::checker {
+
+// Two readings of one Job that both get to the end give every step the same time.
+struct Job {
+  std::span<const trace::Input* const> inputs;
+  Options options;
+  Catalog& catalog;
+  Census census;
+  // False once an op has turned up that does not follow what had been forgotten.
+  bool may_retire = true;
+};
+
+}  // namespace racecheck::checker

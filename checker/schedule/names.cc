@@ -1,0 +1,119 @@
+#include "checker/schedule/names.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "checker/job/footprint.h"
+#include "checker/report/words.h"
+#include "checker/schedule/folding.h"
+#include "trace/trace.pb.h"
+
+namespace racecheck::checker {
+namespace {
+
+// The ops that no later op waits for. Every other op precedes one of them, even in a cycle.
+std::vector<trace::Index> Ends(std::span<const trace::Op> ops) {
+  std::vector<bool> awaited(ops.size());
+  for (const trace::Op& op : ops) {
+    for (const trace::Index other : op.after) {
+      if (other < op.position) awaited[other] = true;
+    }
+  }
+  std::vector<trace::Index> ends;
+  for (trace::Index position = 0; position < ops.size(); ++position) {
+    if (!awaited[position]) ends.push_back(position);
+  }
+  return ends;
+}
+
+}  // namespace
+
+SpaceId Spaces::OfSharedObject(std::string_view key) {
+  const auto [entry, added] = shared_.try_emplace(View(key), next_);
+  if (added) ++next_;
+  return {entry->second, SpaceId::kJobWide};
+}
+
+void OpCounts::Add(std::span<const trace::Access> accesses, bool is_opaque) {
+  ++all;
+  if (is_opaque) {
+    ++opaque;
+  } else if (!accesses.empty()) {
+    ++(std::ranges::any_of(accesses, &trace::Access::approximate) ? approximate : exact);
+  }
+}
+
+void OpCounts::Add(const OpCounts& other) {
+  all += other.all;
+  exact += other.exact;
+  approximate += other.approximate;
+  opaque += other.opaque;
+}
+
+void Names::SetProcess(uint32_t process) {
+  process_ = process;
+  addresses_ = spaces_.Private(process);
+}
+
+void Names::OnQueue(trace::Index index, const v1::Queue& queue) {
+  const auto device = queue.has_device() ? std::optional(queue.device()) : std::nullopt;
+  const QueueId id = catalog_.Intern(Queue{process_, queue.id(), queue.name(), device});
+  Grown(queues, index) = {.id = id, .device = device, .lane = &lanes_.emplace_back()};
+}
+
+void Names::OnSite(trace::Index index, const v1::Site& declared) {
+  Site site{declared.name()};
+  for (const v1::Frame& frame : declared.frame()) {
+    site.frames.push_back({frame.function(), frame.file(), frame.line()});
+  }
+  Grown(sites, index) = catalog_.Intern(std::move(site));
+}
+
+void Names::OnBuffer(trace::Index index, const trace::Buffer& declared) {
+  Shared<Buffer> buffer(new Buffer);
+  buffer->info = {std::string(declared.name), declared.size, declared.base, declared.device};
+  if (declared.name.empty()) buffer->info.name = absl::StrCat("#", declared.id);
+  if (declared.site != trace::kNoIndex) buffer->info.allocated_at = sites[declared.site];
+  switch (declared.place) {
+    case trace::Buffer::Place::kNone:
+      buffer->space = spaces_.Private(process_);
+      buffer->placeless = true;
+      break;
+    case trace::Buffer::Place::kAddress:
+      buffer->space = addresses_;
+      break;
+    case trace::Buffer::Place::kShared:
+      buffer->space = spaces_.OfSharedObject(declared.shared_key);
+      break;
+  }
+  buffer->uninitialized = declared.uninitialized;
+  buffer->layer = declared.layer;
+  observer_.OnBuffer(*buffer);
+  Grown(buffers, index) = std::move(buffer);
+}
+
+void Names::OnGraph(trace::Index index, const trace::Graph& graph) {
+  Grown(graphs, index) = {graph.id, graph.name, graph.ops, Ends(graph.ops), CanFold(graph.ops)};
+}
+
+void Names::AppendFootprints(std::span<const trace::Access> accesses, SiteId site,
+                             Task& task) const {
+  for (const trace::Access& access : accesses) {
+    Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
+    checker::AppendFootprints(access, site, buffer, addresses_, task.footprints);
+  }
+}
+
+void Names::Release(const trace::Release& release, Order& order) {
+  for (const trace::Index index : release.queues) {
+    if (queues[index].lane != nullptr) order.Release(*queues[index].lane);
+    queues[index] = {};
+  }
+  for (const trace::Index index : release.events) event(index) = {};
+  for (const trace::Index index : release.buffers) buffers[index] = {};
+  for (const trace::Index index : release.graphs) Grown(graphs, index) = {};
+  for (const trace::Index index : release.ids) op_with_id(index) = {};
+}
+
+}  // namespace racecheck::checker

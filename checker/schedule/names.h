@@ -1,0 +1,111 @@
+// What one process's indices stand for.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "checker/job/catalog.h"
+#include "checker/job/task.h"
+#include "checker/schedule/observer.h"
+#include "checker/schedule/scheduler.h"
+#include "trace/reader.h"
+
+namespace racecheck::checker {
+
+// Numbers the address spaces of a job.
+class Spaces {
+ public:
+  SpaceId Private(uint32_t process) { return {next_++, process}; }
+  SpaceId OfSharedObject(std::string_view key);
+
+ private:
+  uint64_t next_ = 1;
+  absl::flat_hash_map<std::string, uint64_t> shared_;
+};
+
+// Ops by how well their footprint is known.
+struct OpCounts {
+  uint64_t all = 0;
+  uint64_t exact = 0;
+  uint64_t approximate = 0;
+  uint64_t opaque = 0;
+
+  void Add(std::span<const trace::Access> accesses, bool is_opaque);
+  void Add(const OpCounts& other);
+};
+
+struct QueueState {
+  QueueId id{};
+  std::optional<uint32_t> device;
+  Lane* lane = nullptr;  // Null once released.
+  Shared<Node> last;
+  // Whether ops have started from this queue with no issuer behind them.
+  bool is_root = false;
+};
+
+struct GraphState {
+  uint64_t id = 0;
+  std::string_view name;
+  std::span<const trace::Op> ops;
+  std::vector<trace::Index> ends;  // The launch finishes when these ops have.
+  bool can_fold = false;
+
+  // The latest launch that ran each op, unpatched.
+  Shared<Node> checked_by;
+  std::optional<QueueId> checked_on;
+  std::optional<Task> folded;
+  OpCounts folded_counts;
+  bool folded_needs_initializing = false;
+};
+
+class Names : public trace::Declarations {
+ public:
+  Names(Catalog& catalog, Spaces& spaces, Observer& observer)
+      : catalog_(catalog), spaces_(spaces), observer_(observer) {}
+
+  // Before anything is declared.
+  void SetProcess(uint32_t process);
+
+  void OnQueue(trace::Index index, const v1::Queue& queue) override;
+  void OnSite(trace::Index index, const v1::Site& site) override;
+  void OnBuffer(trace::Index index, const trace::Buffer& buffer) override;
+  void OnGraph(trace::Index index, const trace::Graph& graph) override;
+  void OnLayerPlan(const v1::LayerPlan& plan) override { observer_.OnLayerPlan(plan); }
+  void OnGap(std::string_view reason) override { ++gaps[std::string(reason)]; }
+
+  Shared<Node>& event(trace::Index index) { return Grown(events_, index); }
+  Shared<Node>& op_with_id(trace::Index index) { return Grown(ids_, index); }
+  void AppendFootprints(std::span<const trace::Access> accesses, SiteId site, Task& task) const;
+  void Release(const trace::Release& release, Order& order);
+
+  std::vector<QueueState> queues;
+  std::vector<SiteId> sites;
+  std::vector<Shared<Buffer>> buffers;
+  std::vector<GraphState> graphs;
+  std::map<std::string, uint64_t> gaps;  // How often each reason was given.
+
+ private:
+  template <class T>
+  static T& Grown(std::vector<T>& table, trace::Index index) {
+    if (index >= table.size()) table.resize(size_t{index} + 1);
+    return table[index];
+  }
+
+  Catalog& catalog_;
+  Spaces& spaces_;
+  Observer& observer_;
+  uint32_t process_ = 0;
+  SpaceId addresses_;
+  std::deque<Lane> lanes_;  // Held steps may outlast their queue's release.
+  std::vector<Shared<Node>> events_;
+  std::vector<Shared<Node>> ids_;
+};
+
+}  // namespace racecheck::checker

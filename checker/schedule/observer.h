@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+
+#include "checker/job/floors.h"
+#include "checker/job/task.h"
+#include "checker/order/order.h"
+#include "checker/schedule/scheduler.h"
+
+namespace racecheck::v1 {
+class LayerPlan;
+}
+
+namespace racecheck::checker {
+
+// Watches one reading of a job.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  // The step is `order`'s current op.
+  virtual void OnStep(const Step& /*step*/, Order& /*order*/) {}
+  virtual void OnStuck(const Task& /*task*/) {}
+  virtual void OnBuffer(const Buffer& /*buffer*/) {}
+  virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}
+
+  // How many entries Retire might free.
+  virtual size_t size() const { return 0; }
+  virtual void Retire(const Order& /*order*/, const Floors& /*floors*/) {}
+
+  // True ends the reading early.
+  virtual bool satisfied() const { return false; }
+};
+
+}  // namespace racecheck::checker

@@ -1,0 +1,251 @@
+#include "checker/schedule/pass.h"
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "checker/report/words.h"
+#include "checker/schedule/feed.h"
+#include "checker/schedule/floor_finder.h"
+#include "trace/reader.h"
+
+namespace racecheck::checker {
+namespace {
+
+struct Source {
+  size_t input = 0;
+  std::unique_ptr<Names> names;
+  std::unique_ptr<trace::Reader> reader;
+  std::unique_ptr<Feed> feed;
+  bool finished = false;
+  bool parked = false;
+};
+
+class Pass : public StepListener {
+ public:
+  Pass(Job& job, Observer& observer)
+      : job_(job),
+        observer_(observer),
+        order_(job.options.tuning),
+        scheduler_(order_, *this, static_cast<uint32_t>(job.inputs.size())),
+        machinery_{
+            job.options, order_, scheduler_, {scheduler_, job.census}, {scheduler_, job.census}},
+        retire_at_(job.options.tuning.retire_after_entries) {
+    floors_.by_process.resize(job.inputs.size());
+  }
+
+  absl::Status Run() {
+    if (absl::Status status = Open(); !status.ok()) return status;
+    return Merge();
+  }
+
+  bool fell_below_floor() const { return fell_below_floor_; }
+  Reading Conclude();
+
+ private:
+  absl::Status Open();
+  absl::Status Merge();
+  void Unpark(std::deque<uint32_t>& turns);
+  void OnStep(const Step& step) override;
+  void Retire();
+  std::vector<std::string> WhatIsMissing() const;
+
+  bool ShouldStop() const {
+    return fell_below_floor_ || job_.census.assumption_failed || observer_.satisfied();
+  }
+  std::string NameOf(const Source& source) const { return job_.inputs[source.input]->name(); }
+
+  Job& job_;
+  Observer& observer_;
+  Spaces spaces_;
+  Order order_;
+  Scheduler scheduler_;
+  Machinery machinery_;
+  std::vector<Source> sources_;  // By place in the job.
+  Floors floors_;
+  size_t retire_at_;
+  bool fell_below_floor_ = false;
+};
+
+absl::Status Pass::Open() {
+  for (size_t i = 0; i < job_.inputs.size(); ++i) {
+    auto names = std::make_unique<Names>(job_.catalog, spaces_, observer_);
+    auto reader = trace::Reader::Open(*job_.inputs[i], *names);
+    if (!reader.ok()) return reader.status();
+    sources_.push_back({i, std::move(names), std::move(*reader)});
+  }
+  std::ranges::sort(sources_, {}, [&](const Source& source) {
+    return std::pair(source.reader->header().process, NameOf(source));
+  });
+
+  const Source* named_job = nullptr;
+  for (uint32_t place = 0; place < sources_.size(); ++place) {
+    Source& source = sources_[place];
+    const trace::Header& header = source.reader->header();
+    if (place > 0 && sources_[place - 1].reader->header().process == header.process) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(NameOf(source), ": header: process ", header.process, " is also in ",
+                       NameOf(sources_[place - 1]), "; check separate runs one at a time"));
+    }
+    if (!header.job.empty()) {
+      if (named_job != nullptr && named_job->reader->header().job != header.job) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            NameOf(source), ": header: it is of job ", Quoted(header.job), ", but ",
+            NameOf(*named_job), " is of job ", Quoted(named_job->reader->header().job)));
+      }
+      named_job = &source;
+    }
+    source.names->SetProcess(place);
+    source.feed = std::make_unique<Feed>(place, *source.names, machinery_);
+  }
+  return absl::OkStatus();
+}
+
+// Processes take turns, an op each, so that ranks running one program stay in step. One with held
+// steps sits out, since reading further would only hold more.
+absl::Status Pass::Merge() {
+  std::deque<uint32_t> turns(sources_.size());
+  for (uint32_t place = 0; place < turns.size(); ++place) turns[place] = place;
+  while (!turns.empty()) {
+    const uint32_t place = turns.front();
+    turns.pop_front();
+    Source& source = sources_[place];
+    do {
+      const trace::Op* op = source.reader->Next();
+      if (op == nullptr) {
+        if (!source.reader->status().ok()) return source.reader->status();
+        source.finished = true;
+        break;
+      }
+      source.feed->Add(*op);
+      if (job_.may_retire && observer_.size() + order_.size() >= retire_at_) Retire();
+      if (ShouldStop()) return absl::OkStatus();
+    } while (sources_.size() == 1 && scheduler_.unblocked().empty());
+
+    source.parked = !source.finished && scheduler_.held_by(place) > 0;
+    if (!source.finished && !source.parked) turns.push_back(place);
+    Unpark(turns);
+  }
+  return absl::OkStatus();
+}
+
+void Pass::Unpark(std::deque<uint32_t>& turns) {
+  const auto unpark = [&](uint32_t place) {
+    if (std::exchange(sources_[place].parked, false)) turns.push_back(place);
+  };
+  for (const uint32_t place : scheduler_.unblocked()) unpark(place);
+  scheduler_.unblocked().clear();
+  if (!turns.empty()) return;
+  // All are held up, so what they wait for is further on in one of them.
+  for (uint32_t place = 0; place < sources_.size(); ++place) unpark(place);
+}
+
+void Pass::OnStep(const Step& step) {
+  if (step.task != nullptr && !order_.IsAbove(floors_.by_process[step.process])) {
+    fell_below_floor_ = true;
+  }
+  observer_.OnStep(step, order_);
+}
+
+void Pass::Retire() {
+  FloorFinder finder(sources_.size());
+  for (uint32_t place = 0; place < sources_.size(); ++place) {
+    const Source& source = sources_[place];
+    if (source.finished) continue;
+    finder.AddUnreadOps(place, source.names->queues, source.reader->header().rooted,
+                        source.feed->has_free_ops());
+  }
+  finder.AddHeldSteps(scheduler_);
+  finder.Raise(floors_);
+  observer_.Retire(order_, floors_);
+  order_.Retire(floors_.job);
+  const size_t left = observer_.size() + order_.size() + scheduler_.held().size();
+  retire_at_ = 2 * left + job_.options.tuning.retire_after_entries;
+}
+
+std::vector<std::string> Pass::WhatIsMissing() const {
+  std::vector<std::string> missing;
+  uint64_t expected = 0;
+  std::vector<uint32_t> present;
+  for (const Source& source : sources_) {
+    const trace::Header& header = source.reader->header();
+    expected = std::max<uint64_t>(expected, header.process_count);
+    present.push_back(header.process);
+    const std::string who =
+        sources_.size() == 1 ? "the trace" : absl::StrCat("the trace of process ", header.process);
+    if (source.reader->cut()) {
+      missing.push_back(absl::StrCat(who, " is cut short: its producer hung, died or is running"));
+    }
+    for (const auto& [reason, times] : source.names->gaps) {
+      missing.push_back(
+          absl::StrCat(who, " has ", times == 1 ? "a gap" : Count(times, "gap"), ": ", reason));
+    }
+  }
+  if (expected == 0 && present.size() > 1) expected = uint64_t{present.back()} + 1;
+  if (expected > present.size()) {
+    constexpr size_t kMaxListed = 1 << 16;
+    std::vector<uint32_t> absent;
+    for (uint32_t number = 0; number < expected && absent.size() < kMaxListed; ++number) {
+      if (!std::ranges::binary_search(present, number)) absent.push_back(number);
+    }
+    missing.push_back(absl::StrCat("the job has ", Count(expected, "process"),
+                                   ", and no trace was given for ", Numbered("process", absent)));
+  }
+  return missing;
+}
+
+Reading Pass::Conclude() {
+  Reading reading;
+  for (const Source& source : sources_) {
+    reading.processes.push_back({source.reader->header().process, source.input});
+  }
+  if (observer_.satisfied()) return reading;
+
+  reading.missing = WhatIsMissing();
+  machinery_.collectives.ReportMismatches(reading.findings);
+  ReportDeadlocks(scheduler_, job_.catalog, reading.missing.empty(), reading.findings);
+  reading.stuck_queues = StuckQueues(scheduler_, job_.catalog);
+  for (const Shared<Node>& node : scheduler_.held()) {
+    if (!node->held->task) continue;
+    ++reading.stuck_ops;
+    observer_.OnStuck(*node->held->task);
+  }
+  reading.counts = machinery_.counts;
+  reading.folded_sites = std::move(machinery_.folded_sites);
+  reading.search_work = order_.work();
+  return reading;
+}
+
+absl::Status TakeCensus(Job& job) {
+  job.census = {.stage = Census::Stage::kCounting};
+  // With no waits on signals and collectives, ops follow less than they should.
+  const bool may_retire = std::exchange(job.may_retire, false);
+  Observer nobody;
+  absl::Status status = Pass(job, nobody).Run();
+  job.may_retire = may_retire;
+  job.census.stage = Census::Stage::kKnown;
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<Reading> Read(Job& job, const std::function<Observer&()>& new_observer) {
+  while (true) {
+    {
+      Pass pass(job, new_observer());
+      if (absl::Status status = pass.Run(); !status.ok()) return status;
+      if (!job.census.assumption_failed) {
+        if (!pass.fell_below_floor()) return pass.Conclude();
+        job.may_retire = false;
+        continue;
+      }
+    }
+    if (job.census.stage == Census::Stage::kKnown) {
+      return absl::DataLossError("a trace changed while it was being read");
+    }
+    if (absl::Status status = TakeCensus(job); !status.ok()) return status;
+  }
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,58 @@
+// One reading of a job: its files are merged as streams, and an observer sees each step once
+// everything that precedes it has been seen.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "checker/job/finding.h"
+#include "checker/schedule/hangs.h"
+#include "checker/schedule/job.h"
+#include "checker/schedule/names.h"
+#include "checker/schedule/observer.h"
+
+namespace racecheck::checker {
+
+struct Process {
+  uint32_t number = 0;
+  size_t input = 0;  // In Job::inputs.
+};
+
+// What a reading learns without any observer. Only `processes` is set if the observer ended it.
+struct Reading {
+  std::vector<Process> processes;    // By place in the job.
+  Findings findings;                 // Mismatches and deadlocks.
+  std::vector<std::string> missing;  // Why the trace is not complete.
+  std::vector<StuckQueue> stuck_queues;
+  OpCounts counts;
+  uint64_t stuck_ops = 0;
+  absl::flat_hash_set<SiteId> folded_sites;
+  uint64_t search_work = 0;
+};
+
+// Reads the job to its end. When a reading has to start again, it asks for a new observer.
+absl::StatusOr<Reading> Read(Job& job, const std::function<Observer&()>& new_observer);
+
+template <class T>
+struct Observed {
+  Reading reading;
+  std::unique_ptr<T> observer;
+};
+
+// The same, with an observer of type T made from `arguments`.
+template <class T, class... Arguments>
+absl::StatusOr<Observed<T>> ReadWith(Job& job, const Arguments&... arguments) {
+  std::unique_ptr<T> observer;
+  absl::StatusOr<Reading> reading =
+      Read(job, [&]() -> Observer& { return *(observer = std::make_unique<T>(arguments...)); });
+  if (!reading.ok()) return reading.status();
+  return Observed<T>{std::move(*reading), std::move(observer)};
+}
+
+}  // namespace racecheck::checker

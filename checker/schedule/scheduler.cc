@@ -1,0 +1,95 @@
+#include "checker/schedule/scheduler.h"
+
+#include <algorithm>
+
+namespace racecheck::checker {
+
+// Stuck steps refer to each other in cycles, and in chains too long to free recursively.
+Scheduler::~Scheduler() {
+  for (const Shared<Node>& node : held_) node->held.reset();
+}
+
+Shared<Node> Scheduler::Placeholder(Rendezvous* rendezvous) {
+  Shared<Node> node(new Node);
+  node->held = std::make_unique<Held>();
+  node->held->rendezvous = Shared<Rendezvous>(rendezvous);
+  node->held->index = held_.size();
+  held_.push_back(node);
+  return node;
+}
+
+Shared<Node> Scheduler::Submit(const Step& step, Node* placeholder) {
+  const bool can_run = std::ranges::all_of(
+      step.dependencies, [](const Dependency& dependency) { return dependency.node->done(); });
+  if (!can_run) {
+    Shared<Node> node = placeholder != nullptr ? Shared<Node>(placeholder) : Placeholder();
+    Hold(step, *node);
+    return node;
+  }
+  Shared<Node> node(placeholder != nullptr ? placeholder : new Node);
+  Run(step, *node);
+  if (placeholder != nullptr) {
+    LetGo(*node);
+    RunReady();
+  }
+  return node;
+}
+
+void Scheduler::Run(const Step& step, Node& node) {
+  points_.clear();
+  for (const Dependency& dependency : step.dependencies) {
+    if (dependency.via != Via::kGate) points_.push_back(&dependency.node->point);
+  }
+  if (step.task != nullptr || step.finishes_op()) {
+    order_.Begin(step.lane, points_);
+  } else {
+    order_.BeginMerge(points_);
+  }
+  listener_.OnStep(step);
+  node.point = order_.current();
+}
+
+void Scheduler::Hold(const Step& step, Node& node) {
+  Held& held = *node.held;
+  held.submitted = true;
+  if (step.task != nullptr) held.task = *step.task;
+  held.lane = step.lane;
+  held.process = step.process;
+  if (step.process != Step::kNoProcess) ++held_by_process_[step.process];
+  for (const Dependency& dependency : step.dependencies) {
+    held.dependencies.emplace_back(Shared<Node>(dependency.node), dependency.via);
+    if (dependency.node->done()) continue;
+    dependency.node->held->waiters.push_back(&node);
+    ++held.blockers;
+  }
+}
+
+// May free the node.
+void Scheduler::LetGo(Node& node) {
+  const std::unique_ptr<Held> held = std::move(node.held);
+  for (Node* waiter : held->waiters) {
+    if (--waiter->held->blockers == 0) ready_.push_back(waiter);
+  }
+  if (held->process != Step::kNoProcess && --held_by_process_[held->process] == 0) {
+    unblocked_.push_back(held->process);
+  }
+  if (held->index + 1 != held_.size()) {
+    std::swap(held_[held->index], held_.back());
+    held_[held->index]->held->index = held->index;
+  }
+  held_.pop_back();
+}
+
+void Scheduler::RunReady() {
+  while (!ready_.empty()) {
+    Node& node = *ready_.front();
+    ready_.pop_front();
+    const Held& held = *node.held;
+    dependencies_.clear();
+    for (const auto& [other, via] : held.dependencies) dependencies_.push_back({other.get(), via});
+    Run({held.task ? &*held.task : nullptr, held.lane, held.process, dependencies_}, node);
+    LetGo(node);
+  }
+}
+
+}  // namespace racecheck::checker

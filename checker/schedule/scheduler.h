@@ -1,0 +1,130 @@
+// Runs steps in an order that respects their dependences, whatever order they arrive in.
+//
+// A step whose dependences have run, which is nearly every step of a recorded trace, runs at once
+// and is not copied. Any other is held until they have. What is still held at the end is stuck.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "checker/job/task.h"
+#include "checker/order/order.h"
+#include "checker/order/shared.h"
+
+namespace racecheck::checker {
+
+// Why one step waits for another.
+enum class Via : uint8_t {
+  kQueue,
+  kIssuer,
+  kAfter,
+  kEvent,
+  kJoin,
+  kSignal,
+  kCollective,
+  kLaunch,
+  kPart,  // Both are parts of one op or one rendezvous.
+  kGate,  // May block, but promises no order.
+};
+
+struct Node;
+
+struct Dependency {
+  Node* node = nullptr;
+  Via via = Via::kPart;
+};
+
+// A task, or with no task a point at which dependences meet.
+struct Step {
+  static constexpr uint32_t kNoProcess = UINT32_MAX;
+
+  const Task* task = nullptr;
+  Lane* lane = nullptr;  // Must outlive the scheduler's use of the step.
+  uint32_t process = kNoProcess;
+  std::span<const Dependency> dependencies;
+
+  // Whether it is where a launch or a collective finishes.
+  bool finishes_op() const {
+    return task == nullptr && process != kNoProcess && !dependencies.empty() &&
+           dependencies.front().via == Via::kPart;
+  }
+};
+
+// A signal round or a collective, for explaining a hang.
+class Rendezvous : public Counted {
+ public:
+  virtual ~Rendezvous() = default;
+
+  virtual std::string Describe() const = 0;
+  // The steps that have been read of those it waits for.
+  virtual std::vector<Node*> Parts() const = 0;
+};
+
+struct Held {
+  bool submitted = false;  // False for a placeholder.
+  std::optional<Task> task;
+  Lane* lane = nullptr;
+  uint32_t process = Step::kNoProcess;
+  absl::InlinedVector<std::pair<Shared<Node>, Via>, 2> dependencies;
+  Shared<Rendezvous> rendezvous;
+
+  uint32_t blockers = 0;
+  absl::InlinedVector<Node*, 2> waiters;
+  size_t index = 0;  // In Scheduler::held().
+};
+
+struct Node : Counted {
+  Point point;  // Once it has run.
+  std::unique_ptr<Held> held;
+
+  bool done() const { return held == nullptr; }
+};
+
+class StepListener {
+ public:
+  virtual ~StepListener() = default;
+
+  // The step is the order's current op.
+  virtual void OnStep(const Step& step) = 0;
+};
+
+class Scheduler {
+ public:
+  Scheduler(Order& order, StepListener& listener, uint32_t processes)
+      : order_(order), listener_(listener), held_by_process_(processes) {}
+  ~Scheduler();
+
+  // A node to depend on before its step has been read.
+  Shared<Node> Placeholder(Rendezvous* rendezvous = nullptr);
+  // Runs or holds the step, as `placeholder` if there is one, and runs whatever that lets go.
+  Shared<Node> Submit(const Step& step, Node* placeholder = nullptr);
+
+  std::span<const Shared<Node>> held() const { return held_; }
+  size_t held_by(uint32_t process) const { return held_by_process_[process]; }
+  // The processes whose last held step has run since the caller last cleared this.
+  std::vector<uint32_t>& unblocked() { return unblocked_; }
+
+ private:
+  void Run(const Step& step, Node& node);
+  void Hold(const Step& step, Node& node);
+  void LetGo(Node& node);
+  void RunReady();
+
+  Order& order_;
+  StepListener& listener_;
+  std::vector<Shared<Node>> held_;
+  std::vector<size_t> held_by_process_;
+  std::vector<uint32_t> unblocked_;
+  std::deque<Node*> ready_;
+  std::vector<const Point*> points_;
+  std::vector<Dependency> dependencies_;
+};
+
+}  // namespace racecheck::checker

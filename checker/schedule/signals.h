@@ -1,0 +1,55 @@
+// Matches awaits with the signals of their key and round, anywhere in the job. A round is forgotten
+// once its promised waiters have all been read.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "checker/schedule/census.h"
+#include "checker/schedule/scheduler.h"
+
+namespace racecheck::checker {
+
+class Signals {
+ public:
+  struct Await {
+    std::string_view key;
+    uint64_t round = 0;
+    uint32_t count = 1;
+    uint32_t waiters = 0;
+    bool orders = true;  // False for an incidental await in a strict check.
+  };
+
+  struct Match {
+    Shared<Node> posted;  // Runs after all the posts. Null if the await orders nothing.
+    bool ambiguous = false;
+  };
+
+  Signals(Scheduler& scheduler, Census& census);
+  ~Signals();
+
+  void Post(std::string_view key, uint64_t round, Shared<Node> node);
+  Match Wait(const Await& await);
+
+ private:
+  class Round;
+  struct Key {
+    absl::flat_hash_map<uint64_t, Shared<Round>> rounds;
+    // Any round up to this one that is not in `rounds` may have been forgotten.
+    std::optional<uint64_t> last_forgotten;
+  };
+
+  Key& KeyNamed(std::string_view key);
+  Round& RoundOf(Key& key, std::string_view name, uint64_t number);
+  uint64_t KnownPosts(std::string_view key, uint64_t round) const;
+  void Settle(Key& key, Round& round);
+
+  Scheduler& scheduler_;
+  Census& census_;
+  absl::flat_hash_map<std::string, Key> keys_;
+};
+
+}  // namespace racecheck::checker

@@ -1,0 +1,96 @@
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "checker/check.h"
+#include "checker/report/printable.h"
+#include "checker/report/words.h"
+#include "cli/commands.h"
+#include "cli/save.h"
+#include "cli/traces.h"
+#include "cli/verdict.h"
+
+namespace racecheck::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status CheckDestination(const std::string& path,
+                              std::span<const trace::Input* const> inputs) {
+  if (path.empty() || path == "-") {
+    return absl::InvalidArgumentError("fix needs --output=PATH, where the repaired trace goes");
+  }
+  for (const trace::Input* input : inputs) {
+    const fs::path original = input->name();
+    std::error_code ignored;
+    if (fs::equivalent(original, path, ignored) ||
+        fs::equivalent(original, path / original.filename(), ignored)) {
+      return absl::InvalidArgumentError(absl::StrCat("--output would overwrite ", input->name()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string ListFixes(const report::Report& report, const std::string& path) {
+  std::string text;
+  for (const report::Fix& fix : report.fixes()) {
+    absl::StrAppend(&text, "applied: ", report::Printable(fix.message()),
+                    fix.count() > 1 ? absl::StrCat(" (", Count(fix.count(), "time"), ")") : "",
+                    "\n");
+  }
+  if (text.empty()) text = "no wait was added\n";
+  return absl::StrCat(text, "wrote ", report::Printable(path), ", which checks as follows\n\n");
+}
+
+absl::StatusOr<int> Fix(const Arguments& arguments) {
+  const auto opened = OpenTraces(arguments.operands);
+  if (!opened.ok()) return opened.status();
+  const std::vector<const trace::Input*> inputs = Pointers(*opened);
+  const std::string path = arguments.Get("output");
+  if (absl::Status status = CheckDestination(path, inputs); !status.ok()) return status;
+
+  checker::Options options = OptionsFrom(arguments);
+  const absl::StatusOr<checker::Repaired> repaired = checker::Repair(inputs, options);
+  if (!repaired.ok()) return repaired.status();
+  const std::vector<const trace::Input*> results = Pointers(repaired->inputs);
+  std::error_code ignored;
+  const bool is_job = results.size() > 1 || fs::is_directory(arguments.operands.front(), ignored);
+  const absl::Status saved = is_job ? SaveJob(results, path) : SaveTrace(*results.front(), path);
+  if (!saved.ok()) return saved;
+
+  options.propose_fixes = false;
+  absl::StatusOr<report::Report> left = checker::Check(results, options);
+  if (!left.ok()) return left.status();
+  *left->mutable_fixes() = repaired->report.fixes();
+  left->mutable_notes()->MergeFrom(repaired->report.notes());
+  const auto output = Output::Open("-");
+  if (!output.ok()) return output.status();
+  const std::string applied = arguments.Get("format") == "text" ? ListFixes(*left, path) : "";
+  return Conclude(**output, applied + Render(*left, arguments), ExitCodeOf(*left));
+}
+
+}  // namespace
+
+Command FixCommand() {
+  return {
+      .name = "fix",
+      .operands = "TRACE...",
+      .summary = "Write a copy of a trace with the waits that remove its races.",
+      .details =
+          "It prints the waits that it added and the report on the copy, and exits as `check` "
+          "would\n"
+          "on the copy. The copy is text if its name ends in .txtpb.\n",
+      .flags = {{.name = "output",
+                 .value = "PATH",
+                 .help = "the file to write, or for a job the directory"},
+                FormatFlag(),
+                FailOnFlag(),
+                StrictFlag()},
+      .examples = {{"racecheck fix run.trace --output=fixed.trace", "repair one process"},
+                   {"racecheck fix traces/ --output=fixed/", "repair a job"}},
+      .run = Fix,
+  };
+}
+
+}  // namespace racecheck::cli

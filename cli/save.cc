@@ -1,0 +1,104 @@
+#include "cli/save.h"
+
+#include <filesystem>
+#include <set>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "cli/output.h"
+#include "trace/print.h"
+#include "trace/trace.pb.h"
+#include "trace/write/writer.h"
+
+namespace racecheck::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<bool> IsCut(const trace::Input& input, v1::Header& header) {
+  const auto source = input.Open();
+  if (!source.ok()) return source.status();
+  bool has_footer = false;
+  for (trace::Field field; (*source)->Next(field);) {
+    has_footer |= field.number == v1::Trace::kFooterFieldNumber;
+    if (field.number == v1::Trace::kHeaderFieldNumber)
+      header.ParseFromString(std::string(field.payload));
+  }
+  if (!(*source)->status().ok()) return (*source)->status();
+  return (*source)->ended_early() || (header.streamed() && !has_footer);
+}
+
+absl::Status WriteBinary(const trace::Input& input, trace::Compression compression,
+                         Output& output) {
+  v1::Header header;
+  const absl::StatusOr<bool> cut = IsCut(input, header);
+  if (!cut.ok()) return cut.status();
+  const auto source = input.Open();
+  if (!source.ok()) return source.status();
+
+  // Output keeps the cause of a failed write for its Commit.
+  const auto sink = [&](std::string_view bytes) {
+    return output.Write(bytes) ? std::error_code() : std::make_error_code(std::errc::io_error);
+  };
+  trace::Writer writer(sink, compression);
+  header.set_streamed(true);
+  writer.Append(trace::kHeaderField, header.SerializeAsString());
+  for (trace::Field field; (*source)->Next(field);) {
+    if (field.number != v1::Trace::kHeaderFieldNumber &&
+        field.number != v1::Trace::kFooterFieldNumber) {
+      writer.Append(field.number, field.payload);
+    }
+  }
+  const std::error_code error = *cut ? writer.FinishWithoutFooter() : writer.Finish();
+  if (error && error != std::errc::io_error) return absl::InternalError(error.message());
+  return (*source)->status();
+}
+
+std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken) {
+  fs::path name = fs::path(input.name()).filename();
+  if (name.extension() == ".gz") name.replace_extension();
+  std::string unique = name;
+  for (int copy = 2; !taken.insert(unique).second; ++copy)
+    unique = absl::StrCat(copy, "-", name.string());
+  return unique;
+}
+
+}  // namespace
+
+absl::Status SaveTrace(const trace::Input& input, const std::string& path) {
+  const auto output = Output::Open(path);
+  if (!output.ok()) return output.status();
+  const absl::Status status =
+      path.ends_with(".txtpb")
+          ? trace::PrintText(input, [&](std::string_view text) { return (*output)->Write(text); })
+          : WriteBinary(input, trace::CompressionFor(path), **output);
+  return status.ok() ? (*output)->Commit() : status;
+}
+
+absl::Status SaveJob(std::span<const trace::Input* const> inputs, const std::string& directory) {
+  std::set<std::string> taken;
+  std::vector<std::string> names;
+  for (const trace::Input* input : inputs) names.push_back(FileNameFor(*input, taken));
+
+  std::error_code error;
+  fs::create_directories(directory, error);
+  fs::directory_iterator entry;
+  if (!error) entry = fs::directory_iterator(directory, error);
+  for (; !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with('.') && !taken.contains(name)) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          directory, ": it holds ", name, ", which is not of this job; name a new directory"));
+    }
+  }
+  if (error) return absl::InvalidArgumentError(absl::StrCat(directory, ": ", error.message()));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (absl::Status status = SaveTrace(*inputs[i], fs::path(directory) / names[i]); !status.ok())
+      return status;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace racecheck::cli

@@ -1,0 +1,28 @@
+// What the commands that judge a job share.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "checker/options.h"
+#include "checker/report/report.pb.h"
+#include "cli/command.h"
+#include "cli/output.h"
+
+namespace racecheck::cli {
+
+Flag FormatFlag();
+Flag StrictFlag();
+Flag FailOnFlag();
+
+checker::Options OptionsFrom(const Arguments& arguments);
+
+// The report in the format that the arguments ask for.
+std::string Render(const report::Report& report, const Arguments& arguments);
+
+int ExitCodeOf(const report::Report& report);
+
+// Writes and commits `text`. A reader that leaves early, as `head` does, keeps the exit code.
+absl::StatusOr<int> Conclude(Output& output, const std::string& text, int exit_code);
+
+}  // namespace racecheck::cli
