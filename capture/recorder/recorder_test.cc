@@ -318,9 +318,9 @@ TEST_F(RecorderTest, EscapesBytesThatAreNotUtf8) {
 TEST_F(RecorderTest, KeepsEachThreadsOpsInOrderUnderItsOwnIssuer) {
   constexpr uint64_t kSteps = 2000;
   const QueueId stream = recorder_.AddQueue("stream", 0);
-  std::vector<std::thread> threads;
-  for (int i = 0; i < 4; ++i) {
-    threads.emplace_back([&, queue = recorder_.AddThread("worker")] {
+  std::vector<std::thread> threads(4);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&, queue = recorder_.AddThread("worker")] {
       recorder_.BindThread(queue);
       for (uint64_t step = 0; step < kSteps; ++step) {
         recorder_.Record({.site = "work", .queue = stream, .step = step});
