@@ -1,7 +1,6 @@
 // Compares the engine with the oracle on random jobs. For more seeds, or others:
 //
-//   bazel test //tests/oracle:agreement_test --test_timeout=3600 \
-//     --test_env=RACECHECK_SEEDS=1000000 --test_env=RACECHECK_FIRST_SEED=0
+//   RACECHECK_SEEDS=1000000 RACECHECK_FIRST_SEED=0 tools/bazelw run //tests/oracle:agreement_test
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
@@ -131,15 +130,18 @@ std::string ShrinkAndDescribe(const Job& job, const Settings& settings) {
   return text;
 }
 
-// The oracle judges each job as generated, and the engine judges it after `rewrite`. Returns how
-// many jobs had a finding of each severity and kind.
-std::map<std::string, uint64_t> Compare(uint64_t seeds,
-                                        const std::function<void(Job&, uint64_t)>& rewrite) {
+using Edit = std::function<void(Job&, uint64_t seed)>;
+
+// The oracle judges each job after `for_both`, and the engine after `for_engine` as well. Returns
+// how many jobs had a finding of each severity and kind.
+std::map<std::string, uint64_t> Compare(uint64_t seeds, const Edit& for_both,
+                                        const Edit& for_engine) {
   const uint64_t first = FromEnvironment("RACECHECK_FIRST_SEED", 0);
   std::map<std::string, uint64_t> occurrences;
   int failures = 0;
   for (uint64_t seed = first; seed < first + seeds; ++seed) {
     auto [job, flags] = Generate(seed);
+    if (for_both) for_both(job, seed);
     const absl::StatusOr<Judgement> expected = Judge(job, flags);
     if (!expected.ok()) {
       ADD_FAILURE() << "seed " << seed << " is invalid: " << expected.status();
@@ -149,7 +151,7 @@ std::map<std::string, uint64_t> Compare(uint64_t seeds,
     for (const Finding& f : expected->findings) kinds.insert(f.severity + " " + f.kind);
     for (const std::string& kind : kinds) ++occurrences[kind];
 
-    rewrite(job, seed);
+    if (for_engine) for_engine(job, seed);
     const Settings settings(flags, seed);
     if (RunEngine(job, settings) == *expected || ++failures > kMaxFailuresShown) continue;
     ADD_FAILURE() << "seed " << seed << ", shrunk:\n" << ShrinkAndDescribe(job, settings);
@@ -161,7 +163,7 @@ std::map<std::string, uint64_t> Compare(uint64_t seeds,
 uint64_t Seeds() { return FromEnvironment("RACECHECK_SEEDS", kDefaultSeeds); }
 
 TEST(AgreementTest, EngineAgreesWithOracleOnEveryKind) {
-  std::map<std::string, uint64_t> occurrences = Compare(Seeds(), [](Job&, uint64_t) {});
+  std::map<std::string, uint64_t> occurrences = Compare(Seeds(), nullptr, nullptr);
   if (Seeds() < kDefaultSeeds) return;
   for (const char* kind :
        {"error write-write",        "warning write-write",       "error read-write",
@@ -177,15 +179,18 @@ TEST(AgreementTest, EngineAgreesWithOracleOnEveryKind) {
 }
 
 TEST(AgreementTest, OrderOfOpsAndFilesChangesNothing) {
-  Compare(Seeds() / 4, [](Job& job, uint64_t seed) {
+  Compare(Seeds() / 4, nullptr, [](Job& job, uint64_t seed) {
     Reinterleave(job, seed);
     if (seed % 2 == 0) MakePromises(job, seed);
   });
 }
 
 TEST(AgreementTest, DroppingTruePromisesChangesNothing) {
-  Compare(Seeds() / 4, [](Job& job, uint64_t) { DropPromises(job); });
+  Compare(Seeds() / 4, nullptr, [](Job& job, uint64_t) { DropPromises(job); });
 }
+
+// Jobs that no sensible program would write, and so no move of the generator does.
+TEST(AgreementTest, EngineAgreesWithOracleOnMangledJobs) { Compare(Seeds() / 10, Mangle, nullptr); }
 
 }  // namespace
 }  // namespace racecheck::oracle

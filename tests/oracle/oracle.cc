@@ -260,42 +260,52 @@ class Oracle {
     }
     if (plans.empty()) return;
     if (plans.size() > 1) witnesses_.Add("layer-plan", Severity::kError);
-    Owners owners;
+    std::set<uint32_t> planned;
     for (const Owners& plan : plans) {
-      for (const auto& [layer, devices] : plan)
-        owners[layer].insert(devices.begin(), devices.end());
+      for (const auto& [layer, devices] : plan) planned.insert(layer);
     }
-    CheckPlacement(owners);
+    CheckPlacement();
     std::map<uint64_t, std::vector<size_t>> steps;
     for (size_t index = 0; index < tasks_.size(); ++index) {
       const Task& task = tasks_[index];
       if (task.step && task.op->has_layer()) steps[*task.step].push_back(index);
     }
     if (!IsComplete(job_)) return;
-    for (const auto& [step, layered] : steps) CheckStep(owners, layered);
+    for (const auto& [step, layered] : steps) CheckStep(planned, layered);
   }
 
-  void CheckPlacement(const Owners& owners) {
-    const auto misplaced = [&](uint32_t layer, uint32_t device) {
-      return !owners.contains(layer) || !owners.at(layer).contains(device);
+  // A stage gives its layers to its devices even where it runs past the plan's count.
+  bool Misplaced(uint32_t layer, uint32_t device) const {
+    const auto gives = [&](const v1::LayerPlan::Stage& stage) {
+      return stage.begin() <= layer && layer < stage.end() &&
+             std::ranges::count(stage.device(), device) > 0;
     };
+    for (const v1::Trace& file : job_) {
+      for (const v1::LayerPlan& plan : file.layer_plan()) {
+        if (std::ranges::any_of(plan.stage(), gives)) return false;
+      }
+    }
+    return true;
+  }
+
+  void CheckPlacement() {
     for (const size_t index : live_) {
       const Task& task = tasks_[index];
-      if (task.op->has_layer() && task.device && misplaced(task.op->layer(), *task.device)) {
+      if (task.op->has_layer() && task.device && Misplaced(task.op->layer(), *task.device)) {
         witnesses_.Add("layer-placement", Severity::kError, {Site(index)});
       }
     }
     for (const v1::Trace& file : job_) {
       for (const v1::Buffer& buffer : file.buffer()) {
         if (buffer.has_layer() && buffer.has_device() &&
-            misplaced(buffer.layer(), buffer.device())) {
+            Misplaced(buffer.layer(), buffer.device())) {
           witnesses_.Add("layer-placement", Severity::kError);
         }
       }
     }
   }
 
-  void CheckStep(const Owners& owners, const std::vector<size_t>& layered) {
+  void CheckStep(const std::set<uint32_t>& planned, const std::vector<size_t>& layered) {
     std::set<uint32_t> sound_layers;
     for (const size_t task : layered) {
       if (order_.stuck[task]) return;
@@ -303,13 +313,12 @@ class Oracle {
       const auto feeds = [&](size_t other) {
         return tasks_[other].op->layer() == layer - 1 && order_.Precedes(other, task);
       };
-      if (layer == 0 || !owners.contains(layer - 1) || std::ranges::any_of(layered, feeds)) {
+      if (layer == 0 || !planned.contains(layer - 1) || std::ranges::any_of(layered, feeds)) {
         sound_layers.insert(layer);
       }
     }
-    for (const auto& [layer, devices] : owners) {
-      if (!sound_layers.contains(layer)) witnesses_.Add("layer-order", Severity::kError);
-    }
+    if (!std::ranges::includes(sound_layers, planned))
+      witnesses_.Add("layer-order", Severity::kError);
   }
 
   const Job& job_;

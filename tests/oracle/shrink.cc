@@ -1,6 +1,7 @@
 #include "tests/oracle/shrink.h"
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message.h"
 #include "tests/oracle/job.h"
+#include "tests/oracle/random.h"
 #include "tests/oracle/rewrite.h"
 #include "tests/oracle/validate.h"
 
@@ -63,6 +65,16 @@ bool RemoveValue(Job& job, int skip) {
   return false;
 }
 
+// False if the removal has left the job invalid.
+bool Mend(Job& job) {
+  for (v1::Trace& file : job) {
+    if (file.has_footer()) file.mutable_footer()->set_op_count(file.op_size());
+  }
+  if (!Validate(job).ok()) return false;
+  Recount(job);
+  return true;
+}
+
 }  // namespace
 
 Job Shrink(Job job, const std::function<bool(const Job&)>& fails) {
@@ -72,12 +84,7 @@ Job Shrink(Job job, const std::function<bool(const Job&)>& fails) {
     return bytes;
   };
   const auto accept = [&](Job& smaller) {
-    for (v1::Trace& file : smaller) {
-      if (file.has_footer()) file.mutable_footer()->set_op_count(file.op_size());
-    }
-    if (!Validate(smaller).ok()) return false;
-    Recount(smaller);
-    if (size(smaller) >= size(job) || !fails(smaller)) return false;
+    if (!Mend(smaller) || size(smaller) >= size(job) || !fails(smaller)) return false;
     job = std::move(smaller);
     return true;
   };
@@ -98,6 +105,19 @@ Job Shrink(Job job, const std::function<bool(const Job&)>& fails) {
     }
   }
   return job;
+}
+
+void Mangle(Job& job, uint64_t seed) {
+  Random random(seed);
+  DropPromises(job);
+  for (int removals = random.Between(1, 12); removals > 0; --removals) {
+    // A value takes at least two bytes.
+    size_t most_values = 1;
+    for (const v1::Trace& file : job) most_values += file.ByteSizeLong() / 2;
+    Job smaller = job;
+    if (RemoveValue(smaller, random.Below(most_values)) && Mend(smaller)) job = std::move(smaller);
+  }
+  if (random.Percent(70)) MakePromises(job, random.Next());
 }
 
 }  // namespace racecheck::oracle

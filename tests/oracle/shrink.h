@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 
 #include "tests/oracle/job.h"
@@ -8,5 +9,8 @@ namespace racecheck::oracle {
 
 // Removes files, ops and fields from a valid job for as long as it stays valid and `fails` holds.
 Job Shrink(Job job, const std::function<bool(const Job&)>& fails);
+
+// Removes some of the same things at random. The job stays valid.
+void Mangle(Job& job, uint64_t seed);
 
 }  // namespace racecheck::oracle

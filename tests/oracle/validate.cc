@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -28,7 +30,10 @@ class Validator {
       CheckFile(file);
     }
     Require(job_names.size() <= 1, "differing jobs");
-    if (status_.ok()) CheckLifetimes(Expand(job));
+    if (!status_.ok()) return status_;
+    const std::vector<Task> tasks = Expand(job);
+    CheckLifetimes(tasks);
+    CheckRanks(tasks);
     return status_;
   }
 
@@ -129,6 +134,11 @@ class Validator {
         end += Wide{access.count(d) - 1} * std::max<int64_t>(0, access.stride(d));
       }
       Require(end <= kLimit, "a byte past 2^64");
+      Wide below = 0;
+      for (int d = 0; d < access.count_size() && below <= kLimit; ++d) {
+        if (access.stride(d) < 0) below += Wide{access.count(d) - 1} * -Wide(access.stride(d));
+      }
+      Require(buffer || below <= access.offset(), "an address below zero");
     }
   }
 
@@ -146,6 +156,17 @@ class Validator {
           if (task.file != releaser.file || task.root <= releaser.root) continue;
           Require(std::ranges::count(NamesUsedBy(task), name) == 0, "a name used after release");
         }
+      }
+    }
+  }
+
+  // Calls in different files have no order, so such a rank would have no n-th call.
+  void CheckRanks(const std::vector<Task>& tasks) {
+    std::map<std::pair<std::string, uint32_t>, const v1::Trace*> owners;
+    for (const Task& task : tasks) {
+      for (const v1::Collective& call : task.op->collective().call()) {
+        const auto owner = owners.try_emplace({call.communicator(), call.rank()}, task.file).first;
+        Require(owner->second == task.file, "a rank in two processes");
       }
     }
   }
