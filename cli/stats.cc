@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/printable.h"
+#include "checker/report/words.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
@@ -23,12 +24,6 @@ using trace::Mode;
 using Count = std::pair<std::string, uint64_t>;
 
 constexpr size_t kBusiestShown = 10;
-
-std::string WithCommas(uint64_t number) {
-  std::string digits = absl::StrCat(number);
-  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
-  return digits;
-}
 
 std::string Row(const std::string& label, const std::string& value) {
   return value.empty() ? "" : absl::StrFormat("  %-10s%s\n", label, report::Printable(value));

@@ -29,12 +29,17 @@ std::string Instruction(const report::Op& from, const report::Op& to, bool in_gr
     return absl::StrCat("add an edge from ", source, " to ", target,
                         in_graph ? " in their graph" : "");
   }
+  // Each device tends to have a queue of the same name.
+  const auto queue = [&](const report::Op& op) {
+    const bool is_ambiguous = from.has_device() && to.has_device() && from.device() != to.device();
+    return Quoted(op.queue()) + (is_ambiguous ? absl::StrCat(" of device ", op.device()) : "");
+  };
   if (!from.has_device()) {
-    return absl::StrCat("hold back ", target, " on ", Quoted(to.queue()), " until ",
-                        Quoted(from.queue()), " has run ", source);
+    return absl::StrCat("hold back ", target, " on ", queue(to), " until ", queue(from),
+                        " has run ", source);
   }
-  return absl::StrCat("record an event on ", Quoted(from.queue()), " after ", source,
-                      ", and wait for it on ", Quoted(to.queue()), " before ", target);
+  return absl::StrCat("record an event on ", queue(from), " after ", source,
+                      ", and wait for it on ", queue(to), " before ", target);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <memory>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "checker/report/words.h"
@@ -18,9 +19,16 @@ struct Source {
   std::unique_ptr<Names> names;
   std::unique_ptr<trace::Reader> reader;
   std::unique_ptr<Feed> feed;
+  uint32_t process = 0;
   bool finished = false;
   bool parked = false;
 };
+
+bool IsEmpty(const trace::Input& input) {
+  const auto source = input.Open();
+  trace::Field field;
+  return source.ok() && !(*source)->Next(field);
+}
 
 class Pass : public StepListener {
  public:
@@ -45,6 +53,7 @@ class Pass : public StepListener {
 
  private:
   absl::Status Open();
+  void NumberProcesses();
   absl::Status Merge();
   void Unpark(std::deque<uint32_t>& turns);
   void OnStep(const Step& step) override;
@@ -68,6 +77,25 @@ class Pass : public StepListener {
   bool fell_below_floor_ = false;
 };
 
+// A process that died before it wrote its header takes a number that no other has.
+void Pass::NumberProcesses() {
+  std::set<uint32_t> taken;
+  std::vector<Source*> unnumbered;
+  for (Source& source : sources_) {
+    const trace::Header& header = source.reader->header();
+    if (!header.present && sources_.size() > 1 && IsEmpty(*job_.inputs[source.input])) {
+      unnumbered.push_back(&source);
+    } else {
+      taken.insert(source.process = header.process);
+    }
+  }
+  uint32_t next = 0;
+  for (Source* source : unnumbered) {
+    while (taken.contains(next)) ++next;
+    source->process = next++;
+  }
+}
+
 absl::Status Pass::Open() {
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     auto names = std::make_unique<Names>(job_.catalog, spaces_, observer_);
@@ -75,15 +103,16 @@ absl::Status Pass::Open() {
     if (!reader.ok()) return reader.status();
     sources_.push_back({i, std::move(names), std::move(*reader)});
   }
+  NumberProcesses();
   std::ranges::sort(sources_, {}, [&](const Source& source) {
-    return std::pair(source.reader->header().process, NameOf(source));
+    return std::pair(source.process, NameOf(source));
   });
 
   const Source* named_job = nullptr;
   for (uint32_t place = 0; place < sources_.size(); ++place) {
     Source& source = sources_[place];
     const trace::Header& header = source.reader->header();
-    if (place > 0 && sources_[place - 1].reader->header().process == header.process) {
+    if (place > 0 && sources_[place - 1].process == source.process) {
       return absl::InvalidArgumentError(
           absl::StrCat(NameOf(source), ": header: process ", header.process, " is also in ",
                        NameOf(sources_[place - 1]), "; check separate runs one at a time"));
@@ -171,9 +200,9 @@ std::vector<std::string> Pass::WhatIsMissing() const {
   for (const Source& source : sources_) {
     const trace::Header& header = source.reader->header();
     expected = std::max<uint64_t>(expected, header.process_count);
-    present.push_back(header.process);
+    present.push_back(source.process);
     const std::string who =
-        sources_.size() == 1 ? "the trace" : absl::StrCat("the trace of process ", header.process);
+        sources_.size() == 1 ? "the trace" : absl::StrCat("the trace of process ", source.process);
     if (source.reader->cut()) {
       missing.push_back(absl::StrCat(who, " is cut short: its producer hung, died or is running"));
     }
@@ -198,7 +227,7 @@ std::vector<std::string> Pass::WhatIsMissing() const {
 Reading Pass::Conclude() {
   Reading reading;
   for (const Source& source : sources_) {
-    reading.processes.push_back({source.reader->header().process, source.input});
+    reading.processes.push_back({source.process, source.input});
   }
   if (observer_.satisfied()) return reading;
 
