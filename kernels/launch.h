@@ -1,6 +1,11 @@
 // A kernel is a plain struct of arguments with two methods: Declare() lists what it touches, and
 // RunOnCpu(phase) computes it. A Launch holds both behind one type. A device executes the phases
 // and barriers that it records, from the same list, so a trace cannot drift from what ran.
+//
+// A kernel whose workgroups wait for each other has three methods in place of RunOnCpu:
+// Workgroups() counts them, DeclareWorkgroup(w) lists one's steps, and RunStep(w, step, local)
+// computes a step. The kernel itself never touches a flag: the executor sets and awaits the ones
+// that it declares.
 #pragma once
 
 #include <any>
@@ -39,6 +44,10 @@ struct Barrier {
   std::string key;
   uint64_t round = 0;
   int parties = 0;
+  // In a step: each party's mailbox, a row of `parties` flags for each workgroup, and which is
+  // ours.
+  const Matrix* mailboxes = nullptr;
+  int rank = 0;
 };
 
 // The part of a kernel up to its next barrier across devices. Most kernels are one phase.
@@ -61,24 +70,60 @@ inline Declaration OnePhase(const char* name, std::vector<Access> accesses,
   return declaration;
 }
 
+// A flag is one kI32 in device memory, which is 0 between uses.
+struct FlagWait {
+  Matrix flag;
+  bool clear = true;  // Resets it once seen, ready for its next use.
+};
+
+// A stretch of one workgroup. In order: it waits, touches memory, posts, and meets other ranks.
+struct Step {
+  const char* name;
+  std::optional<FlagWait> wait;
+  std::vector<Access> accesses;
+  std::optional<Matrix> post;  // A flag to set.
+  std::optional<Barrier> then;
+};
+
+// A workgroup's registers: empty at its first step, and kept until its last.
+using LocalMemory = std::vector<float>;
+
 template <typename T>
-concept Kernel = requires(const T& kernel) {
+concept PlainKernel = requires(const T& kernel) {
   kernel.Declare().phases;
   kernel.RunOnCpu(0);
 };
+
+template <typename T>
+concept WorkgroupKernel = requires(const T& kernel, LocalMemory& local) {
+  kernel.Declare().phases;
+  kernel.Workgroups();
+  kernel.DeclareWorkgroup(0).front().accesses;
+  kernel.RunStep(0, 0, local);
+};
+
+template <typename T>
+concept Kernel = PlainKernel<T> || WorkgroupKernel<T>;
 
 class Launch {
  public:
   template <Kernel K>
   explicit Launch(const K& kernel)
-      : declaration_(kernel.Declare()),
-        arguments_(kernel),
-        run_on_cpu_([](const std::any& arguments, int phase) {
-          std::any_cast<K>(&arguments)->RunOnCpu(phase);
-        }) {}
+      : declaration_(kernel.Declare()), arguments_(kernel), methods_(&kMethods<K>) {
+    if constexpr (WorkgroupKernel<K>) workgroups_ = static_cast<int>(kernel.Workgroups());
+  }
 
   const Declaration& declaration() const { return declaration_; }
-  void RunOnCpu(int phase) const { run_on_cpu_(arguments_, phase); }
+
+  // None for a plain kernel, which has only RunOnCpu.
+  std::optional<int> workgroups() const { return workgroups_; }
+  std::vector<Step> DeclareWorkgroup(int workgroup) const {
+    return methods_->declare_workgroup(arguments_, workgroup);
+  }
+  void RunStep(int workgroup, int step, LocalMemory& local) const {
+    methods_->run_step(arguments_, workgroup, step, local);
+  }
+  void RunOnCpu(int phase) const { methods_->run_on_cpu(arguments_, phase); }
 
   // The arguments if this launches a K, else null: how a GPU back end picks its own code.
   template <Kernel K>
@@ -87,9 +132,34 @@ class Launch {
   }
 
  private:
+  struct Methods {
+    void (*run_on_cpu)(const std::any&, int) = nullptr;
+    std::vector<Step> (*declare_workgroup)(const std::any&, int) = nullptr;
+    void (*run_step)(const std::any&, int, int, LocalMemory&) = nullptr;
+  };
+
+  template <Kernel K>
+  static constexpr Methods kMethods = [] {
+    Methods methods;
+    if constexpr (WorkgroupKernel<K>) {
+      methods.declare_workgroup = [](const std::any& kernel, int workgroup) {
+        return std::any_cast<K>(&kernel)->DeclareWorkgroup(workgroup);
+      };
+      methods.run_step = [](const std::any& kernel, int workgroup, int step, LocalMemory& local) {
+        std::any_cast<K>(&kernel)->RunStep(workgroup, step, local);
+      };
+    } else {
+      methods.run_on_cpu = [](const std::any& kernel, int phase) {
+        std::any_cast<K>(&kernel)->RunOnCpu(phase);
+      };
+    }
+    return methods;
+  }();
+
   Declaration declaration_;
   std::any arguments_;
-  void (*run_on_cpu_)(const std::any&, int);
+  const Methods* methods_;
+  std::optional<int> workgroups_;
 };
 
 }  // namespace racecheck::kernels

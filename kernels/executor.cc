@@ -1,0 +1,204 @@
+#include "kernels/executor.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace racecheck::kernels {
+namespace {
+
+bool Exchange(int32_t& flag, int32_t from, int32_t to) {
+  return std::atomic_ref(flag).compare_exchange_strong(from, to, std::memory_order_acq_rel);
+}
+
+// A workgroup that has started, and how far it has got.
+class Resident {
+ public:
+  Resident(const Launch& launch, int index)
+      : launch_(&launch), index_(index), steps_(launch.DeclareWorkgroup(index)) {}
+
+  // Runs until it must wait. True once it has finished.
+  bool Advance(Watchdog& watchdog) {
+    for (; step_ < std::ssize(steps_); ++step_) {
+      const Step& step = steps_[step_];
+      if (!computed_) {
+        if (step.wait && !Take(*step.wait)) return false;
+        launch_->RunStep(index_, step_, local_);
+        computed_ = true;
+        if (step.post) {
+          std::atomic_ref(*step.post->Row<int32_t>(0)).store(1, std::memory_order_release);
+          watchdog.Post();
+        }
+      }
+      if (step.then && !Meet(*step.then, watchdog)) return false;
+      computed_ = false;
+      exchanges_ = 0;
+    }
+    return true;
+  }
+
+ private:
+  static bool Take(const FlagWait& wait) {
+    return Exchange(*wait.flag.Row<int32_t>(0), 1, wait.clear ? 0 : 1);
+  }
+
+  // Sets our flag in every party's mailbox, then clears every party's in ours. A flag is set only
+  // when clear, so no rank gets two barriers ahead and the flags need no epoch.
+  bool Meet(const Barrier& barrier, Watchdog& watchdog) {
+    const int before = exchanges_;
+    for (; exchanges_ < 2 * barrier.parties; ++exchanges_) {
+      const int peer = exchanges_ % barrier.parties;
+      const bool done =
+          exchanges_ < barrier.parties
+              ? Exchange(barrier.mailboxes[peer].Row<int32_t>(index_)[barrier.rank], 0, 1)
+              : Exchange(barrier.mailboxes[barrier.rank].Row<int32_t>(index_)[peer], 1, 0);
+      if (!done) break;
+    }
+    if (exchanges_ != before) watchdog.Post();
+    return exchanges_ == 2 * barrier.parties;
+  }
+
+  const Launch* launch_;
+  int index_;
+  std::vector<Step> steps_;
+  LocalMemory local_;
+  int step_ = 0;
+  bool computed_ = false;
+  int exchanges_ = 0;
+};
+
+struct Job {
+  const Launch& launch;
+  const int workgroups;
+  std::atomic<int> next = 0;
+  std::atomic<bool> hung = false;
+};
+
+// One thread's share of a job.
+void Work(Job& job, Watchdog& watchdog) {
+  watchdog.BeginWork();
+  std::vector<Resident> waiting;
+  for (int index = 0;
+       (index = job.next.fetch_add(1, std::memory_order_relaxed)) < job.workgroups;) {
+    Resident resident(job.launch, index);
+    if (!resident.Advance(watchdog)) waiting.push_back(std::move(resident));
+  }
+  while (!waiting.empty()) {
+    const uint32_t posts = watchdog.posts();
+    for (auto resident = waiting.begin(); resident != waiting.end();) {
+      resident = resident->Advance(watchdog) ? waiting.erase(resident) : resident + 1;
+    }
+    if (!waiting.empty() && !watchdog.Wait(posts)) {
+      job.hung.store(true, std::memory_order_relaxed);
+      break;
+    }
+  }
+  watchdog.EndWork();
+}
+
+// Launches follow each other within microseconds, which is less than it takes to wake a thread.
+template <typename Condition>
+void SpinBriefly(Condition done) {
+  constexpr int kYields = 200;
+  for (int i = 0; i < kYields && !done(); ++i) std::this_thread::yield();
+}
+
+}  // namespace
+
+// The threads beside the caller's. A helper that comes late to a job is not waited for.
+class Executor::Pool {
+ public:
+  Pool(int helpers, Watchdog& watchdog) : watchdog_(watchdog) {
+    try {
+      while (std::ssize(helpers_) < helpers) helpers_.emplace_back([this] { Help(); });
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+    }
+  }
+
+  ~Pool() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+      ++generation_;
+    }
+    offered_.notify_all();
+    for (std::thread& helper : helpers_) helper.join();
+  }
+
+  void Share(Job& job) {
+    std::unique_lock lock(mutex_);
+    job_ = &job;
+    ++generation_;
+    lock.unlock();
+    offered_.notify_all();
+    Work(job, watchdog_);
+    SpinBriefly([this] { return working_ == 0; });
+    lock.lock();
+    job_ = nullptr;
+    left_.wait(lock, [this] { return working_ == 0; });
+  }
+
+ private:
+  void Help() {
+    for (uint64_t seen = 0;;) {
+      const auto is_new = [&] { return generation_ != seen; };
+      SpinBriefly(is_new);
+      std::unique_lock lock(mutex_);
+      offered_.wait(lock, is_new);
+      if (stopping_) return;
+      seen = generation_;
+      if (job_ == nullptr) continue;
+      Job& job = *job_;
+      ++working_;
+      lock.unlock();
+      Work(job, watchdog_);
+      lock.lock();
+      if (--working_ == 0) left_.notify_one();
+    }
+  }
+
+  Watchdog& watchdog_;
+  std::mutex mutex_;  // Guards every change to the four below.
+  Job* job_ = nullptr;
+  bool stopping_ = false;
+  std::atomic<uint64_t> generation_ = 0;
+  std::atomic<int> working_ = 0;
+  std::condition_variable offered_;
+  std::condition_variable left_;
+  std::vector<std::thread> helpers_;
+};
+
+Executor::Executor(int threads, Watchdog& watchdog)
+    : watchdog_(watchdog),
+      pool_(threads > 1 ? std::make_unique<Pool>(threads - 1, watchdog) : nullptr) {}
+
+Executor::~Executor() = default;
+
+bool Executor::Run(const Launch& launch) {
+  const std::optional<int> workgroups = launch.workgroups();
+  if (!workgroups) {
+    watchdog_.BeginWork();
+    for (int phase = 0; phase < std::ssize(launch.declaration().phases); ++phase) {
+      launch.RunOnCpu(phase);
+    }
+    watchdog_.EndWork();
+    return true;
+  }
+  Job job{launch, *workgroups};
+  if (pool_ != nullptr && *workgroups > 1) {
+    pool_->Share(job);
+  } else {
+    Work(job, watchdog_);
+  }
+  return !job.hung;
+}
+
+bool RunAlone(const Launch& launch, int threads) {
+  Watchdog watchdog;
+  return Executor(threads, watchdog).Run(launch);
+}
+
+}  // namespace racecheck::kernels
