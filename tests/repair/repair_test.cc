@@ -1,0 +1,144 @@
+// Repairs random jobs, and has the oracle judge the result.
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "checker/check.h"
+#include "gtest/gtest.h"
+#include "tests/oracle/encode.h"
+#include "tests/oracle/generate.h"
+#include "tests/oracle/oracle.h"
+#include "tests/oracle/shrink.h"
+#include "trace/open.h"
+#include "trace/write/writer.h"
+
+namespace racecheck::oracle {
+namespace {
+
+constexpr uint64_t kSeeds = 2000;
+
+v1::Trace ReadWhole(const trace::Input& input) {
+  std::string bytes;
+  trace::Writer writer(trace::StringSink(bytes));
+  v1::Trace file;
+  const std::unique_ptr<trace::FieldSource> source = input.Open().value();
+  for (trace::Field field; source->Next(field);) {
+    if (field.number == v1::Trace::kFooterFieldNumber) {
+      file.mutable_footer()->ParseFromString(std::string(field.payload));
+    } else {
+      writer.Append(field.number, field.payload);
+    }
+  }
+  EXPECT_FALSE(writer.FinishWithoutFooter());
+  EXPECT_TRUE(file.MergeFromString(bytes));
+  return file;
+}
+
+struct Result {
+  report::Report report;
+  Job repaired;
+};
+
+Result Repair(const Job& job, const Flags& flags) {
+  std::vector<std::unique_ptr<trace::Input>> owned;
+  std::vector<const trace::Input*> inputs;
+  for (const v1::Trace& file : job) {
+    owned.push_back(trace::MemoryInput("file", ToBinary(file, Layout::kDeclarationsFirst)));
+    inputs.push_back(owned.back().get());
+  }
+  const auto repaired = checker::Repair(inputs, {.strict = flags.strict});
+  EXPECT_TRUE(repaired.ok()) << repaired.status();
+  if (!repaired.ok()) return {{}, job};
+  Result result{repaired->report};
+  for (const auto& input : repaired->inputs) result.repaired.push_back(ReadWhole(*input));
+  return result;
+}
+
+std::string Show(const Job& job) {
+  std::string text;
+  for (const v1::Trace& file : job) text += "# file\n" + ToText(file, Layout::kDeclarationsFirst);
+  return text;
+}
+
+bool HasRace(const Judgement& judgement) {
+  return std::ranges::any_of(judgement.findings, [](const Finding& finding) {
+    return finding.kind == "write-write" || finding.kind == "read-write" ||
+           (finding.kind == "atomic-order" && finding.sites.size() == 2);
+  });
+}
+
+// Whether the repaired job has exactly the findings that the report gives no fix, and none worse.
+bool KeepsItsWord(const Job& job, const Flags& flags) {
+  const Result result = Repair(job, flags);
+  const absl::StatusOr<Judgement> after = Judge(result.repaired, flags);
+  if (!after.ok()) return false;
+  const Judgement before = Judge(job, flags).value();
+  std::multiset<std::string> left;
+  for (Finding finding : after->findings) {
+    if (finding.kind != "deadlock") left.insert(finding.kind);
+    if (before.findings.contains(finding)) continue;
+    finding.severity = "error";
+    if (!before.findings.contains(finding)) return false;
+  }
+  std::multiset<std::string> listed;
+  for (const report::Finding& finding : result.report.findings()) {
+    if (finding.fixes().empty() && finding.kind() != "deadlock") listed.insert(finding.kind());
+  }
+  return left == listed;
+}
+
+// A race may be past curing only where an op cannot wait for another without a hang or a stale
+// read: inside a collective or a launch, between graphs that meet midway, or over tagged bytes.
+void RemoveWhatOrderCannotCure(Job& job) {
+  for (v1::Trace& file : job) {
+    const auto untag = [](Accesses& accesses) {
+      for (v1::Access& access : accesses) access.clear_tag();
+    };
+    const auto simplify = [&](v1::Op& op) {
+      if (op.has_collective() || op.has_launch()) op.clear_access();
+      untag(*op.mutable_access());
+      for (v1::Patch& patch : *op.mutable_patch()) untag(*patch.mutable_access());
+    };
+    for (v1::Op& op : *file.mutable_op()) simplify(op);
+    for (v1::Graph& graph : *file.mutable_graph()) {
+      for (v1::Op& op : *graph.mutable_op()) {
+        if (!op.has_launch() && !op.has_alloc() && !op.has_free()) op.clear_action();
+        simplify(op);
+      }
+    }
+    for (v1::Op& op : *file.mutable_op()) {
+      for (v1::Patch& patch : *op.mutable_patch()) {
+        const v1::Op* patched = Find(Find(file.graph(), op.launch())->op(), patch.op());
+        if (patched->has_launch()) patch.clear_access();
+      }
+    }
+  }
+}
+
+TEST(Repair, RemovesWhatItSaysAndAddsNothing) {
+  for (uint64_t seed = 0; seed < kSeeds; ++seed) {
+    const Sample sample = Generate(seed);
+    const auto fails = [&](const Job& job) { return !KeepsItsWord(job, sample.flags); };
+    ASSERT_FALSE(fails(sample.job)) << "seed " << seed << "\n" << Show(Shrink(sample.job, fails));
+  }
+}
+
+TEST(Repair, LeavesNoRace) {
+  uint64_t racy = 0;
+  for (uint64_t seed = 0; seed < kSeeds; ++seed) {
+    Sample sample = Generate(seed);
+    RemoveWhatOrderCannotCure(sample.job);
+    racy += HasRace(Judge(sample.job, sample.flags).value()) ? 1 : 0;
+    const auto fails = [&](const Job& job) {
+      return HasRace(Judge(Repair(job, sample.flags).repaired, sample.flags).value());
+    };
+    EXPECT_FALSE(fails(sample.job)) << "seed " << seed << "\n" << Show(Shrink(sample.job, fails));
+  }
+  EXPECT_GT(racy, kSeeds / 10);
+}
+
+}  // namespace
+}  // namespace racecheck::oracle

@@ -1,0 +1,218 @@
+// Traces on which a simpler checker would be quadratic, or would keep every op. They count steps of
+// searching and entries held, never seconds.
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "checker/rules/analysis.h"
+#include "gtest/gtest.h"
+#include "tests/bench/workloads.h"
+#include "trace/open.h"
+
+namespace racecheck::checker {
+namespace {
+
+using bench::TraceBuilder;
+using v1::Access;
+using Write = std::function<void(TraceBuilder&, uint64_t size)>;
+
+struct Result {
+  uint64_t work = 0;
+  size_t peak_entries = 0;
+  size_t findings = 0;
+};
+
+Result Measure(const Write& write, uint64_t size, bool rooted = false, Tuning tuning = {}) {
+  std::string bytes;
+  TraceBuilder trace(trace::StringSink(bytes), {.rooted = rooted});
+  write(trace, size);
+  EXPECT_TRUE(trace.Finish());
+  const std::unique_ptr<trace::Input> input = trace::MemoryInput("trace", std::move(bytes));
+  const std::vector<const trace::Input*> inputs = {input.get()};
+  Catalog catalog;
+  Job job{inputs, {.tuning = tuning}, catalog};
+  const absl::StatusOr<Analysis> analysis = Analyze(job);
+  EXPECT_TRUE(analysis.ok()) << analysis.status();
+  if (!analysis.ok()) return {};
+  return {analysis->work, analysis->peak_entries, analysis->findings.all().size()};
+}
+
+void TilesThenReaders(TraceBuilder& trace, uint64_t size, bool joined) {
+  const uint64_t buffer = trace.Buffer(size * 64, /*uninitialized=*/joined);
+  const uint32_t writer = trace.Site("writer");
+  const uint32_t reader = trace.Site("reader");
+  for (uint64_t i = 0; i < size; ++i) {
+    trace.Op(writer).set_id(i + 1);
+    trace.Touch(Access::WRITE, buffer, i * 64, 64);
+  }
+  v1::Op& join = trace.Op(trace.Site("join"));
+  join.set_id(size + 1);
+  for (uint64_t i = 0; joined && i < size; ++i) join.add_after(i + 1);
+  for (uint64_t i = 0; i < size; ++i) {
+    trace.Op(reader).add_after(size + 1);
+    trace.Touch(Access::READ, buffer, 0, size * 64);
+  }
+}
+
+void OneCell(TraceBuilder& trace, uint64_t size, Access::Mode mode) {
+  const uint64_t buffer = trace.Buffer(8);
+  const uint32_t site = trace.Site("task");
+  for (uint64_t i = 0; i < size; ++i) {
+    trace.Op(site);
+    v1::Atomic& atomic = *trace.Touch(mode, buffer, 0, 8).mutable_atomic();
+    atomic.set_op(v1::ADD);
+    atomic.set_type(v1::I64);
+  }
+}
+
+void Columns(TraceBuilder& trace, uint64_t size) {
+  const uint64_t buffer = trace.Buffer(size * 4 * 1000);
+  const uint32_t site = trace.Site("column");
+  for (uint64_t i = 0; i < size; ++i) {
+    trace.Op(site);
+    trace.Touch(Access::WRITE, buffer, i * 4, 4, 1000, static_cast<int64_t>(size * 4));
+  }
+}
+
+// Each op has a site of its own, and reads what the first wrote.
+void DeepChain(TraceBuilder& trace, uint64_t size) {
+  const uint64_t weights = trace.Buffer(64);
+  const uint64_t state = trace.Buffer(64);
+  for (uint64_t i = 1; i <= size; ++i) {
+    v1::Op& op = trace.Op(trace.Site("link" + std::to_string(i)));
+    op.set_id(i);
+    if (i > 1) op.add_after(i - 1);
+    trace.Touch(i == 1 ? Access::WRITE : Access::READ, weights, 0, 64);
+    trace.Touch(Access::READ_WRITE, state, 0, 64);
+  }
+}
+
+// Each step appends a row to every head's cache, and reads all the rows so far.
+void GrowingCache(TraceBuilder& trace, uint64_t size) {
+  constexpr uint64_t kHeads = 4;
+  const uint32_t host = trace.Queue(-1);
+  const uint32_t stream = trace.Queue(0);
+  const auto pitch = static_cast<int64_t>(size * 256);
+  const uint64_t cache = trace.Buffer(kHeads * size * 256, /*uninitialized=*/true);
+  const uint32_t append = trace.Site("append");
+  const uint32_t attend = trace.Site("attend");
+  for (uint64_t step = 0; step < size; ++step) {
+    trace.Op(append, stream, host);
+    trace.Touch(Access::WRITE, cache, step * 256, 256, kHeads, pitch).set_tag(7);
+    trace.Op(attend, stream, host);
+    trace.Touch(Access::READ, cache, 0, (step + 1) * 256, kHeads, pitch).set_tag(7);
+  }
+}
+
+void ManyStreams(TraceBuilder& trace, uint64_t size) {
+  const uint32_t host = trace.Queue(-1);
+  const uint64_t buffer = trace.Buffer(size * 64);
+  const uint32_t site = trace.Site("task");
+  v1::Join all;
+  for (uint64_t i = 0; i < size; ++i) {
+    all.add_queue(trace.Queue(0));
+    trace.Op(site, all.queue(static_cast<int>(i)), host);
+    trace.Touch(Access::WRITE, buffer, i * 64, 64);
+  }
+  *trace.Op(site, host).mutable_join() = all;
+  trace.Touch(Access::READ, buffer, 0, size * 64);
+}
+
+// Ever-new buffers, written by queue-less tasks, with every promise that lets a reader forget.
+void Requests(TraceBuilder& trace, uint64_t size) {
+  const uint32_t host = trace.Queue(-1);
+  const uint32_t site = trace.Site("request");
+  for (uint64_t id = 1; id <= size; ++id) {
+    const uint64_t buffer = trace.Buffer(64);
+    trace.Op(site, 0, host).set_id(id);
+    trace.Touch(Access::WRITE, buffer, 0, 64);
+    v1::Op& free = trace.Op(site, host);
+    free.add_after(id);
+    free.set_free(buffer);
+    free.mutable_release()->add_buffer(buffer);
+    free.mutable_release()->add_op(id);
+  }
+}
+
+struct Shape {
+  std::string name;
+  size_t findings;
+  Write write;
+};
+
+TEST(Scaling, WorkGrowsWithTheTraceAndNotItsSquare) {
+  const std::vector<Shape> shapes = {
+      {"tiles, a join, readers", 0, [](auto& t, uint64_t n) { TilesThenReaders(t, n, true); }},
+      {"tiles and racing readers", 1, [](auto& t, uint64_t n) { TilesThenReaders(t, n, false); }},
+      {"writers of one cell", 1, [](auto& t, uint64_t n) { OneCell(t, n, Access::WRITE); }},
+      {"readers of one cell", 0, [](auto& t, uint64_t n) { OneCell(t, n, Access::READ); }},
+      {"atomics on one cell", 0, [](auto& t, uint64_t n) { OneCell(t, n, Access::ATOMIC); }},
+      {"columns", 0, Columns},
+      {"deep chain", 0, DeepChain},
+      {"growing cache", 0, GrowingCache},
+      {"many streams", 0, ManyStreams},
+      {"tiled graph", 0, [](auto& t, uint64_t n) { bench::WriteTiledGraph(t, n, n / 10); }},
+      {"racy streams", 1, [](auto& t, uint64_t n) { bench::WriteStreams(t, n, true); }},
+  };
+  for (const Shape& shape : shapes) {
+    SCOPED_TRACE(shape.name);
+    const Result small = Measure(shape.write, 2'000);
+    const Result large = Measure(shape.write, 20'000);
+    EXPECT_EQ(large.findings, shape.findings);
+    EXPECT_GT(small.work, 0);
+    EXPECT_LT(large.work, 20 * small.work);
+  }
+}
+
+TEST(Scaling, StateStaysFlatWhileTheHostWaits) {
+  const Tuning tuning{.retire_after_entries = 100};
+  const Result small = Measure(Requests, 1'000, /*rooted=*/true, tuning);
+  const Result large = Measure(Requests, 20'000, /*rooted=*/true, tuning);
+  EXPECT_EQ(large.findings, 0);
+  EXPECT_LE(large.peak_entries, small.peak_entries);
+  EXPECT_GT(Measure(Requests, 20'000, /*rooted=*/true).peak_entries, 10 * large.peak_entries);
+}
+
+TEST(Scaling, AGraphsInsideIsCheckedOnce) {
+  const Write replay = [](TraceBuilder& trace, uint64_t launches) {
+    const uint32_t stream = trace.Queue(0);
+    const uint32_t site = trace.Site("layer");
+    const uint64_t hidden = trace.Buffer(64);
+    v1::Graph graph;
+    graph.set_id(1);
+    for (uint64_t id = 1; id <= 1000; ++id) {
+      v1::Op& op = *graph.add_op();
+      op.set_id(id);
+      op.set_site(site);
+      if (id > 1) op.add_after(id - 1);
+      Access& access = *op.add_access();
+      access.set_mode(Access::READ_WRITE);
+      access.set_buffer(hidden);
+      access.set_size(64);
+    }
+    trace.Declare(graph);
+    for (uint64_t i = 0; i < launches; ++i) trace.Op(site, stream).set_launch(1);
+  };
+  EXPECT_LT(Measure(replay, 100).work, 2 * Measure(replay, 1).work);
+  EXPECT_GT(Measure(replay, 100, false, {.fold_graphs = false}).work, 50 * Measure(replay, 1).work);
+}
+
+TEST(Scaling, AMillionOpsHeldInOneChainDoNotOverflowTheStack) {
+  for (const bool closed : {false, true}) {
+    const Write chain = [&](TraceBuilder& trace, uint64_t size) {
+      const uint32_t site = trace.Site("link");
+      for (uint64_t id = 1; id <= size; ++id) {
+        v1::Op& op = trace.Op(site);
+        op.set_id(id);
+        if (id < size || closed) op.add_after(id % size + 1);
+      }
+    };
+    EXPECT_EQ(Measure(chain, 1'000'000).findings, closed ? 1 : 0);
+  }
+}
+
+}  // namespace
+}  // namespace racecheck::checker
