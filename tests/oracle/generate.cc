@@ -23,7 +23,7 @@ namespace {
 
 using v1::Collective;
 
-constexpr int kMaxOps = 120;
+constexpr int kMaxOps = 300;
 constexpr int kRoundsPerMove = 64;  // Leaves room for the rounds that graphs add.
 
 // The moves that span processes or need state for the whole job.

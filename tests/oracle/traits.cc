@@ -49,7 +49,8 @@ Traits Traits::Draw(Profile profile, Random& random) {
   while (random.Percent(35)) traits.moves.push_back(random.Pick(any_move));
   const auto has = [&](Move move) { return std::ranges::count(traits.moves, move) > 0; };
 
-  traits.length = random.Between(2, random.OneOf({8, 20, 40}));
+  // A few jobs are long enough that lists which the engine compacts as they grow fill up.
+  traits.length = random.Percent(2) ? 200 : random.Between(2, random.OneOf({8, 20, 40}));
   if (random.Percent(is(Profile::kRanks) ? 75 : 20)) traits.processes = random.Between(2, 3);
   traits.ranks = std::max(traits.processes, random.Between(1, 4));
   traits.streams = random.Between(1, 4);
@@ -67,7 +68,7 @@ Traits Traits::Draw(Profile profile, Random& random) {
   traits.queueless = is(Profile::kTaskGraph) ? random.OneOf({80, 100, 100}) : feature(25, 10, 40);
   traits.after = is(Profile::kTaskGraph) ? 85 : feature(40, 10, 50);
   traits.incidental = feature(30, 15, 50);
-  traits.opaque = feature(15, 3, 15);
+  traits.opaque = feature(15, 3, 25);
   traits.graph_actions = feature(50, 15, 40);
   traits.patches = feature(50, 15, 50);
   const int memory = is(Profile::kMemory) ? 60 : 25;
