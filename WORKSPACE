@@ -36,6 +36,7 @@ pkg_config(
             "gmock",
         ],
         "protobuf": ["protobuf"],
+        "pugixml": ["pugixml"],
         "re2": ["re2"],
         "utf8proc": ["libutf8proc"],
         "zlib": ["zlib"],
