@@ -40,6 +40,13 @@ void AddAtomically(const Matrix& from, const Matrix& to) {
   });
 }
 
+// Where each element is summed in one piece from k = 0, tiles and workgroups do not affect it.
+std::string RoundingChoices(Isa isa, const Config& config) {
+  const bool in_one_piece = config.reduction == Reduction::kNone && config.stagger.count == 0;
+  return absl::StrCat(ToString(isa), " ",
+                      in_one_piece ? ToString(config.reduction) : ToString(config));
+}
+
 }  // namespace
 
 // In order: start the sums at 0, add a product, add partials, and deliver them. All are optional.
@@ -235,7 +242,7 @@ void Gemm::AppendStreamedPartials(std::vector<Access>& accesses) const {
 Declaration Gemm::Declare() const {
   const Access output = OutputAccess(operands_.out, Split());
   if (pass_ == Pass::kZero) return OnePhase("gemm_zero", {output});
-  std::string choices = absl::StrCat(ToString(options_.isa), " ", ToString(config_));
+  std::string choices = RoundingChoices(options_.isa, config_);
   if (pass_ == Pass::kReduce) {
     return OnePhase("gemm_reduce", {Access::Read("workspace", Slices()), output},
                     std::move(choices));
