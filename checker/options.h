@@ -18,6 +18,8 @@ struct Tuning {
   uint32_t max_neighbours = 16;
   // Retirement runs whenever the state has doubled and grown by this many entries.
   size_t retire_after_entries = size_t{1} << 17;
+  // How many ops of one process are read before the next has its turn. At least 1.
+  uint32_t ops_per_turn = 64;
   // Whether a graph whose inside has been checked may run as one op.
   bool fold_graphs = true;
 };

@@ -1,5 +1,6 @@
 #include "checker/job/footprint.h"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -32,38 +33,63 @@ bool Commutes(const trace::Atomic& atomic) {
   }
 }
 
-}  // namespace
-
-void AppendFootprints(const trace::Access& access, SiteId site, Buffer* buffer, SpaceId addresses,
-                      std::vector<Footprint>& footprints) {
-  if (access.size == 0) return;
-  const Address first = (buffer != nullptr ? buffer->info.base : 0) + access.offset;
-  Footprint& footprint = footprints.emplace_back();
-  if (access.dimensions.empty()) {
-    footprint.region.start = first;
-    footprint.region.run_bytes = access.size;
-  } else if (std::optional<Region> region = Region::Of(first, access.size, access.dimensions)) {
-    footprint.region = std::move(*region);
-  } else {
-    footprints.pop_back();
-    return;
-  }
-  footprint.space = buffer != nullptr ? buffer->space : addresses;
+Footprint Describe(const trace::Access& access, SiteId site, Buffer* buffer, Region region) {
+  Footprint footprint;
   footprint.user = {site, access.mode, access.approximate};
   footprint.tag = access.tag;
-  footprint.buffer = Shared<Buffer>(buffer);
+  footprint.region = std::move(region);
   if (access.mode == trace::Mode::kAtomic) {
     const trace::Atomic& atomic = access.atomic;
     if (Commutes(atomic)) footprint.user.commutes_as = atomic.op << 8 | atomic.type;
     if (atomic.op == v1::ADD && IsFloat(atomic.type)) footprint.float_addends = atomic.addends;
   }
-
-  if (buffer == nullptr || !access.approximate || !LeavesBuffer(footprint)) return;
-  const Footprint whole = std::move(footprint);
-  footprints.pop_back();
+  if (buffer == nullptr) return footprint;
   const BufferInfo& info = buffer->info;
-  for (Region& piece : Clip(whole.region, info.base, info.base + info.size)) {
-    footprints.emplace_back(whole).region = std::move(piece);
+  footprint.buffer = Shared<Buffer>(buffer);
+  footprint.space = buffer->space;
+  footprint.may_be_uninitialized = buffer->uninitialized;
+  footprint.leaves_buffer =
+      footprint.region.start < info.base || footprint.region.end() > info.base + info.size;
+  return footprint;
+}
+
+}  // namespace
+
+bool FootprintMaker::HasDimensions(const Recent& recent, const trace::Access& access) {
+  const auto same = [](const trace::Dimension& a, const trace::Dimension& b) {
+    return a.count == b.count && a.stride_bytes == b.stride_bytes;
+  };
+  return std::equal(access.dimensions.begin(), access.dimensions.end(), recent.dimensions.begin(),
+                    same);
+}
+
+void FootprintMaker::Make(const trace::Access& access, SiteId site, const Key& key, Recent& recent,
+                          Footprints& footprints) {
+  const Address base = key.buffer != nullptr ? key.buffer->info.base : 0;
+  std::optional<Region> region = Region::Of(base + access.offset, access.size, access.dimensions);
+  if (!region) return;
+  Shared<Footprint> footprint(
+      new Footprint(Describe(access, site, key.buffer, std::move(*region))));
+  if (key.buffer == nullptr) {
+    footprint->space = addresses_;
+  } else if (access.approximate && footprint->leaves_buffer) {
+    for (Region& piece : Clip(footprint->region, base, base + key.buffer->info.size)) {
+      footprints.list.emplace_back(
+          new Footprint(Describe(access, site, key.buffer, std::move(piece))));
+    }
+    return;
+  }
+  footprints.list.push_back(footprint);
+
+  // The key tells neither atomics nor further dimensions apart.
+  if (access.mode == trace::Mode::kAtomic || access.dimensions.size() > recent.dimensions.size())
+    return;
+  recent.key = key;
+  recent.footprint = std::move(footprint);
+  std::ranges::copy(access.dimensions, recent.dimensions.begin());
+  if (++misses_ > 2 * recent_.size() && recent_.size() < kMostRecent) {
+    recent_ = std::vector<Recent>(4 * recent_.size());
+    misses_ = 0;
   }
 }
 

@@ -1,21 +1,123 @@
+// The bytes that one access touches, with who touches them and how.
+//
+// A program repeats the same few thousand accesses at every step. So equal ones share a Footprint,
+// and the rules note in it where their state for it lies, which spares them a lookup each.
 #pragma once
 
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
 #include <vector>
 
-#include "checker/job/task.h"
+#include "checker/job/buffer.h"
+#include "checker/job/catalog.h"
 #include "trace/op.h"
 
 namespace racecheck::checker {
 
-// Appends the bytes that `access` touches: nothing if it is empty, and several pieces if it is
-// approximate and has to be clipped to `buffer`. With no buffer, its offset is in `addresses`.
-void AppendFootprints(const trace::Access& access, SiteId site, Buffer* buffer, SpaceId addresses,
-                      std::vector<Footprint>& footprints);
+// Accesses with equal users race with the same things.
+struct User {
+  SiteId site{};
+  trace::Mode mode = trace::Mode::kRead;
+  bool approximate = false;
+  // Atomics commute if they have the same value here, other than 0.
+  uint16_t commutes_as = 0;
 
-inline bool LeavesBuffer(const Footprint& footprint) {
-  if (!footprint.buffer) return false;
-  const BufferInfo& buffer = footprint.buffer->info;
-  return footprint.region.start < buffer.base || footprint.region.end() > buffer.base + buffer.size;
-}
+  bool writes() const { return mode != trace::Mode::kRead; }
+  uint64_t bits() const { return std::bit_cast<uint64_t>(*this); }
+  friend bool operator==(const User&, const User&) = default;
+};
+static_assert(sizeof(User) == 8);
+
+struct ShadowGroup;
+struct BufferUses;
+
+// Never empty. An approximate access that had to be clipped is several.
+struct Footprint : Counted {
+  User user;
+  bool leaves_buffer = false;
+  bool may_be_uninitialized = false;
+  uint32_t float_addends = 0;  // For a floating-point atomic ADD.
+  uint64_t tag = 0;
+  Shared<Buffer> buffer;  // Null for a raw address.
+
+  mutable ShadowGroup* shadow_group = nullptr;
+  mutable uint64_t shadow_generation = 0;  // In which `shadow_group` holds.
+  mutable BufferUses* buffer_uses = nullptr;
+
+  SpaceId space;
+  Region region;
+};
+
+class Footprints {
+ public:
+  class Iterator {
+   public:
+    explicit Iterator(const Shared<Footprint>* at) : at_(at) {}
+    const Footprint& operator*() const { return **at_; }
+    void operator++() { ++at_; }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    const Shared<Footprint>* at_;
+  };
+
+  Iterator begin() const { return Iterator(list.data()); }
+  Iterator end() const { return Iterator(list.data() + list.size()); }
+  bool empty() const { return list.empty(); }
+
+  std::vector<Shared<Footprint>> list;
+};
+
+// Makes the footprints of one process, and remembers a bounded number of recent ones.
+class FootprintMaker {
+ public:
+  // `addresses` is the space of an access with no buffer.
+  explicit FootprintMaker(SpaceId addresses = {}) : addresses_(addresses), recent_(kFewestRecent) {}
+
+  void Append(const trace::Access& access, SiteId site, Buffer* buffer, Footprints& footprints) {
+    const Key key{buffer, access.offset, access.size, access.tag,
+                  uint64_t{static_cast<uint32_t>(site)} << 32 | access.dimensions.size() << 16 |
+                      uint64_t{access.approximate} << 8 | static_cast<uint8_t>(access.mode)};
+    Recent& recent = recent_[Hash(key) & (recent_.size() - 1)];
+    if (recent.key == key && (access.dimensions.empty() || HasDimensions(recent, access))) {
+      footprints.list.push_back(recent.footprint);
+    } else {
+      Make(access, site, key, recent, footprints);
+    }
+  }
+
+ private:
+  static constexpr size_t kFewestRecent = 64;
+  static constexpr size_t kMostRecent = 1 << 14;
+
+  struct Key {
+    Buffer* buffer = nullptr;
+    uint64_t offset = 0;
+    uint64_t size = 0;
+    uint64_t tag = 0;
+    uint64_t rest = 0;  // Never 0 for an access, which has a mode.
+
+    friend bool operator==(const Key&, const Key&) = default;
+  };
+  struct Recent {
+    Key key;
+    Shared<Footprint> footprint;  // Keeps the key's buffer from being replaced at its address.
+    std::array<trace::Dimension, 2> dimensions;
+  };
+
+  static size_t Hash(const Key& key) {
+    const uint64_t place = reinterpret_cast<uintptr_t>(key.buffer) + key.offset * 0x9e3779b1;
+    return (place + (key.rest ^ key.rest >> 29) + (key.size << 20)) * 0x9e3779b97f4a7c15 >> 40;
+  }
+  static bool HasDimensions(const Recent& recent, const trace::Access& access);
+  void Make(const trace::Access& access, SiteId site, const Key& key, Recent& recent,
+            Footprints& footprints);
+
+  SpaceId addresses_;
+  std::vector<Recent> recent_;
+  size_t misses_ = 0;
+};
 
 }  // namespace racecheck::checker

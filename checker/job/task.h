@@ -1,83 +1,18 @@
 // An op as the rules see it: one run of it, with job-wide names and absolute regions.
 #pragma once
 
-#include <array>
-#include <bit>
 #include <compare>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "checker/geometry/region.h"
 #include "checker/job/catalog.h"
+#include "checker/job/footprint.h"
 #include "checker/order/shared.h"
 #include "trace/op.h"
 
 namespace racecheck::checker {
-
-// Bytes alias only within a space: a process's addresses, a shared object, or a placeless buffer.
-struct SpaceId {
-  static constexpr uint32_t kJobWide = UINT32_MAX;
-
-  uint64_t number = 0;  // Unique in the job.
-  uint32_t owner = 0;   // The place in the job of the only process that can touch it, or kJobWide.
-};
-
-struct BufferInfo {
-  std::string name;
-  uint64_t size = 0;
-  Address base = 0;  // In its space.
-  std::optional<uint32_t> device;
-  std::optional<SiteId> allocated_at;
-};
-
-struct Buffer : Counted {
-  // What a rule knows about a buffer lives in it, and so goes when the trace releases it.
-  struct State {
-    virtual ~State() = default;
-  };
-  enum class Topic : uint8_t { kLifetime, kInitialization, kCount };
-
-  template <class T>
-  T& Get() {
-    std::unique_ptr<State>& state = states[static_cast<size_t>(T::kTopic)];
-    if (!state) state = std::make_unique<T>();
-    return static_cast<T&>(*state);
-  }
-
-  BufferInfo info;
-  SpaceId space;
-  bool placeless = false;
-  bool uninitialized = false;
-  std::optional<uint32_t> layer;
-  std::array<std::unique_ptr<State>, static_cast<size_t>(Topic::kCount)> states;
-};
-
-// Who touches bytes and how. Accesses with equal users race with the same things.
-struct User {
-  SiteId site{};
-  trace::Mode mode = trace::Mode::kRead;
-  bool approximate = false;
-  // Atomics commute if they have the same value here, other than 0.
-  uint16_t commutes_as = 0;
-
-  bool writes() const { return mode != trace::Mode::kRead; }
-  uint64_t bits() const { return std::bit_cast<uint64_t>(*this); }
-  friend bool operator==(const User&, const User&) = default;
-};
-static_assert(sizeof(User) == 8);
-
-// An access that touches at least one byte, or one piece of a clipped one.
-struct Footprint {
-  Region region;
-  SpaceId space;
-  User user;
-  uint64_t tag = 0;
-  Shared<Buffer> buffer;       // Null for a raw address.
-  uint32_t float_addends = 0;  // For a floating-point atomic ADD.
-};
 
 // Where an op stands in its file.
 struct OpId {
@@ -121,7 +56,7 @@ struct Task {
   enum class Defect : uint8_t { kNone, kUnrecordedEvent, kAmbiguousSignal };
 
   OpInfo op;
-  std::vector<Footprint> footprints;
+  Footprints footprints;
   trace::Action action = trace::Action::kNone;
   bool opaque = false;
   Defect defect = Defect::kNone;

@@ -5,7 +5,7 @@
 //
 // A write takes the groups that it follows off its cell's frontier. Whatever races with those also
 // races with the write, so they are looked at only when something on the frontier is unordered. In
-// a trace with no races an access therefore costs a hash lookup, and O(1) for its own cell and for
+// a trace with no races an access therefore costs O(1) for its own cell and for
 // each that overlaps it. Cells that overlap many others search the index instead, and skip each
 // subtree whose ops are all known to precede.
 #pragma once
@@ -13,7 +13,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 
 #include "checker/job/floors.h"
 #include "checker/job/task.h"
@@ -45,23 +44,29 @@ class ConflictListener {
   virtual bool HasEnough(const Footprint& footprint, User user) const = 0;
 };
 
+class ShadowCells;
+
+// A reading has at most one, since it leaves notes in the footprints.
 class Shadow {
  public:
   explicit Shadow(const Tuning& tuning);
   ~Shadow();
 
-  // Both are about the order's current op. Record adds the footprints of the latest Check.
-  void Check(std::span<const Footprint> footprints, Order& order, ConflictListener& listener);
-  void Record(Order& order);
+  // Both are about the order's current op, and Record comes after a Check of the same footprints.
+  void Check(const Footprints& footprints, Order& order, ConflictListener& listener);
+  void Record(const Footprints& footprints, Order& order);
 
   void Retire(const Order& order, const Floors& floors);
   size_t size() const;
   // Cells looked at so far.
-  uint64_t work() const;
+  uint64_t work() const { return work_; }
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  uint32_t max_neighbours_;
+  std::unique_ptr<ShadowCells> cells_;
+  uint64_t generation_ = 1;         // Of `cells_`.
+  bool follows_frontiers_ = false;  // Whether the op is known to follow those of its own cells.
+  uint64_t work_ = 0;
 };
 
 }  // namespace racecheck::checker

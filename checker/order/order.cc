@@ -4,42 +4,34 @@
 
 namespace racecheck::checker {
 
-// Leaves in `current_` the join of the predecessors, still under the stamp of the first: if the new
-// op then takes the same slot, the clock was never copied.
-void Order::Gather(std::span<const Point* const> predecessors) {
-  predecessors_.clear();
-  if (predecessors.empty()) {
-    current_ = {};
-    return;
-  }
-  current_ = *predecessors.front();
-  predecessors_.push_back(current_.stamp);
-  for (const Point* other : predecessors.subspan(1)) {
-    if (other->stamp.slotted() && current_.Reached(other->stamp)) continue;
-    other->AddTo(current_.clock);
-    predecessors_.push_back(other->stamp);
-    // The first predecessor's stamp must not hide a later time on its slot.
-    if (current_.stamp.slotted() && current_.clock[current_.stamp.slot] > current_.stamp.time) {
-      current_.stamp = {};
-    }
-  }
+template <class Test>
+bool Order::AnyPredecessor(Test test) const {
+  return test(first_predecessor_) || std::ranges::any_of(other_predecessors_, test);
 }
 
-void Order::Begin(Lane* lane, std::span<const Point* const> predecessors) {
-  Gather(predecessors);
-  std::optional<Slot> slot = lane != nullptr ? SlotOf(*lane) : std::nullopt;
+// Until the op is closed, its point stays under the stamp of the first predecessor: if the op then
+// takes the same slot and has learned nothing new, the clock is never copied.
+void Order::Join(const Point& predecessor) {
+  predecessor.AddTo(current_->clock);
+  other_predecessors_.push_back(predecessor.stamp);
+  // That stamp must not hide a later time on its slot.
+  Stamp& stamp = current_->stamp;
+  if (stamp.slotted() && current_->clock[stamp.slot] > stamp.time) stamp = {};
+}
+
+void Order::CloseAnywhere(Lane* lane) {
+  const std::optional<Slot> slot = lane != nullptr ? SlotOf(*lane) : std::nullopt;
   Place(slot ? slot : LandmarkSlot());
 }
 
-void Order::BeginMerge(std::span<const Point* const> predecessors) {
-  Gather(predecessors);
-  const bool needs_node = std::ranges::any_of(predecessors_, &Stamp::loose);
+void Order::CloseMerge() {
+  const bool needs_node = AnyPredecessor([](Stamp op) { return op.loose(); });
   Place(needs_node ? LandmarkSlot() : Stamp::kMerge);
 }
 
 void Order::AlsoFollow(const Point& predecessor) {
-  predecessor.AddTo(current_.clock);
-  predecessors_.push_back(predecessor.stamp);
+  predecessor.AddTo(current_->clock);
+  other_predecessors_.push_back(predecessor.stamp);
   if (predecessor.stamp.loose()) Link(predecessor.stamp);
 }
 
@@ -51,7 +43,7 @@ void Order::Release(Lane& lane) {
 std::optional<Slot> Order::SlotOf(Lane& lane) {
   if (lane.slot) {
     // Only one of a graph's parallel branches can continue its queue's chain.
-    return current_.Reached(*lane.slot) == slots_[*lane.slot].last ? lane.slot : std::nullopt;
+    return current_->Reached(*lane.slot) == slots_[*lane.slot].last ? lane.slot : std::nullopt;
   }
   lane.slot = ReusableSlot();
   if (!lane.slot && slots_.size() < tuning_.max_slots) lane.slot = NewSlot();
@@ -63,7 +55,7 @@ std::optional<Slot> Order::LandmarkSlot() {
   const auto deep = [&](Stamp op) {
     return op.loose() && !loose_.Retired(op) && loose_.Depth(op) >= tuning_.landmark_depth;
   };
-  if (predecessors_.size() < tuning_.landmark_fan_in && std::ranges::none_of(predecessors_, deep)) {
+  if (other_predecessors_.size() + 1 < tuning_.landmark_fan_in && !AnyPredecessor(deep)) {
     return std::nullopt;
   }
   if (const std::optional<Slot> slot = ReusableSlot()) return slot;
@@ -74,7 +66,7 @@ std::optional<Slot> Order::LandmarkSlot() {
 
 std::optional<Slot> Order::ReusableSlot() const {
   for (Slot slot = 0; slot < slots_.size(); ++slot) {
-    if (!slots_[slot].claimed && current_.Reached(slot) == slots_[slot].last) return slot;
+    if (!slots_[slot].claimed && current_->Reached(slot) == slots_[slot].last) return slot;
   }
   return std::nullopt;
 }
@@ -85,31 +77,36 @@ Slot Order::NewSlot() {
 }
 
 void Order::Place(std::optional<Slot> slot) {
-  const Stamp first = current_.stamp;
-  if (first.slotted() && first.slot != slot) current_.clock.Raise(first.slot, first.time);
+  const Stamp first = current_->stamp;
+  if (first.slotted() && first.slot != slot) current_->clock.Raise(first.slot, first.time);
   ++now_;
-  current_.stamp = slot ? Stamp{now_, *slot} : loose_.Add(now_);
-  if (current_.stamp.slotted()) slots_[current_.stamp.slot].last = now_;
-  for (const Stamp predecessor : predecessors_) {
+  current_->stamp = slot ? Stamp{now_, *slot} : loose_.Add(now_);
+  if (current_->stamp.slotted()) slots_[current_->stamp.slot].last = now_;
+  LinkPredecessors();
+}
+
+void Order::LinkPredecessors() {
+  if (first_predecessor_.loose()) Link(first_predecessor_);
+  for (const Stamp predecessor : other_predecessors_) {
     if (predecessor.loose()) Link(predecessor);
   }
 }
 
 void Order::Link(Stamp loose_predecessor) {
-  if (current_.stamp.loose()) {
-    loose_.AddEdge(loose_predecessor, current_.stamp);
+  if (current_->stamp.loose()) {
+    loose_.AddEdge(loose_predecessor, current_->stamp);
   } else {
-    loose_.AddExit(loose_predecessor, current_);
+    loose_.AddExit(loose_predecessor, *current_);
   }
 }
 
 bool Order::PlainlyCoversLoose(Stamp op) const {
-  if (op.time == time() || loose_.Retired(op) || loose_.ExitWithin(op, current_)) return true;
-  return current_.stamp.loose() && loose_.KnownToReach(op, current_.stamp);
+  if (op.time == time() || loose_.Retired(op) || loose_.ExitWithin(op, *current_)) return true;
+  return current_->stamp.loose() && loose_.KnownToReach(op, current_->stamp);
 }
 
 bool Order::CoversLoose(Stamp op) {
-  return PlainlyCoversLoose(op) || (current_.stamp.loose() && loose_.Reaches(op, current_.stamp));
+  return PlainlyCoversLoose(op) || (current_->stamp.loose() && loose_.Reaches(op, current_->stamp));
 }
 
 bool Order::Covers(const Cover& cover) {
@@ -121,7 +118,7 @@ void Order::Extend(Cover& cover, Stamp op) const {
   if (op.loose()) {
     if (loose_.Retired(op)) return;
     // Many loose ops share one exit, which the current op's siblings follow too.
-    op = loose_.ExitWithin(op, current_).value_or(op);
+    op = loose_.ExitWithin(op, *current_).value_or(op);
   }
   for (Stamp& member : cover) {
     if (member.time == op.time || member.time == time()) return;
@@ -135,20 +132,19 @@ void Order::Extend(Cover& cover, Stamp op) const {
     return;
   }
   const auto is_merge = [](Stamp stamp) { return stamp.slot == Stamp::kMerge; };
-  if (op.time != time() && predecessors_.size() < kMaxSize &&
-      std::ranges::none_of(predecessors_, is_merge)) {
-    cover.assign(predecessors_.begin(), predecessors_.end());
+  if (op.time != time() && other_predecessors_.size() + 1 < kMaxSize && !AnyPredecessor(is_merge)) {
+    cover.assign(other_predecessors_.begin(), other_predecessors_.end());
+    cover.push_back(first_predecessor_);
   } else {
-    cover.assign(1, current_.stamp);
+    cover.assign(1, current_->stamp);
   }
 }
 
-bool Order::IsAbove(const Floor& floor) {
-  if (current_.floor_id == floor.id) return true;
+bool Order::Climb(const Floor& floor) {
   for (Slot slot = 0; slot < floor.point.clock.size(); ++slot) {
-    if (current_.Reached(slot) < floor.point.clock[slot]) return false;
+    if (current_->Reached(slot) < floor.point.clock[slot]) return false;
   }
-  current_.floor_id = floor.id;
+  current_->floor_id = floor.id;
   return true;
 }
 

@@ -9,7 +9,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -38,32 +37,50 @@ class Order {
  public:
   explicit Order(const Tuning& tuning) : tuning_(tuning) {}
 
-  // Makes a new op current. `lane` may be null.
-  void Begin(Lane* lane, std::span<const Point* const> predecessors);
-  // Likewise, for a point that only joins others and that no rule will ask about.
-  void BeginMerge(std::span<const Point* const> predecessors);
+  // Makes a new op current, in three steps. `point` starts as that of one predecessor, or empty. It
+  // becomes the op's own, and must last for as long as the op is current.
+  void Open(Point& point) {
+    current_ = &point;
+    first_predecessor_ = point.stamp;
+    other_predecessors_.clear();
+  }
+  void Follow(const Point& predecessor) {
+    if (!predecessor.stamp.slotted() || !current_->Reached(predecessor.stamp)) Join(predecessor);
+  }
+  // `lane` may be null.
+  void Close(Lane* lane) {
+    Stamp& stamp = current_->stamp;
+    const bool continues_lane =
+        lane != nullptr && lane->slot == stamp.slot && slots_[stamp.slot].last == stamp.time;
+    if (!continues_lane) return CloseAnywhere(lane);
+    slots_[stamp.slot].last = stamp.time = ++now_;
+    if (!other_predecessors_.empty()) LinkPredecessors();
+  }
+  // For a point that only joins others, and that no rule will ask about.
+  void CloseMerge();
+
   // Gives the current op one more predecessor.
   void AlsoFollow(const Point& predecessor);
   // Lets other ops use the lane's slot.
   void Release(Lane& lane);
 
-  const Point& current() const { return current_; }
-  Stamp stamp() const { return current_.stamp; }
-  Time time() const { return current_.stamp.time; }
+  const Point& current() const { return *current_; }
+  Stamp stamp() const { return current_->stamp; }
+  Time time() const { return now_; }
 
   // Whether `op` precedes the current op or is it.
-  bool Covers(Stamp op) { return op.slotted() ? current_.Reached(op) : CoversLoose(op); }
+  bool Covers(Stamp op) { return op.slotted() ? current_->Reached(op) : CoversLoose(op); }
   bool Precedes(Stamp op) { return op.time != time() && Covers(op); }
   // Like Covers, but false wherever the answer would take a search.
   bool PlainlyCovers(Stamp op) const {
-    return op.slotted() ? current_.Reached(op) : PlainlyCoversLoose(op);
+    return op.slotted() ? current_->Reached(op) : PlainlyCoversLoose(op);
   }
   bool Covers(const Cover& cover);
   // Makes `cover`, which the current op follows, stand for `op` too, which it also follows.
   void Extend(Cover& cover, Stamp op) const;
 
   // Whether the current op follows everything within `floor`.
-  bool IsAbove(const Floor& floor);
+  bool IsAbove(const Floor& floor) { return current_->floor_id == floor.id || Climb(floor); }
   bool IsWithin(Stamp op, const Floor& floor) const;
   // Forgets loose ops within the job's floor.
   void Retire(const Floor& floor) { loose_.Retire(floor.point); }
@@ -77,7 +94,12 @@ class Order {
     bool claimed = false;
   };
 
-  void Gather(std::span<const Point* const> predecessors);
+  void Join(const Point& predecessor);
+  void CloseAnywhere(Lane* lane);
+  void LinkPredecessors();
+  bool Climb(const Floor& floor);
+  template <class Test>
+  bool AnyPredecessor(Test test) const;
   std::optional<Slot> SlotOf(Lane& lane);
   std::optional<Slot> LandmarkSlot();
   std::optional<Slot> ReusableSlot() const;
@@ -92,8 +114,10 @@ class Order {
   std::vector<SlotState> slots_;
   uint32_t landmarks_ = 0;
   Time now_ = 0;
-  Point current_;
-  std::vector<Stamp> predecessors_;  // Those of the current op that no other was seen to follow.
+  Point* current_ = nullptr;
+  // Those of the current op that no other was seen to follow.
+  Stamp first_predecessor_;
+  std::vector<Stamp> other_predecessors_;
 };
 
 }  // namespace racecheck::checker

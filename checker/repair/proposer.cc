@@ -38,7 +38,7 @@ class Proposer : public Observer, ConflictListener {
       FindHazards(task, touches, order);
     } while (FollowHazards(task, order));
 
-    shadow_.Record(order);
+    shadow_.Record(task.footprints, order);
     RecordLifetimes(task, order);
     if (touches) {
       opacity_.Record(task, order);
@@ -227,6 +227,8 @@ void RemoveRepeats(std::vector<Edge>& edges) {
 
 absl::StatusOr<Proposal> Propose(Job& job, const absl::flat_hash_set<EdgeIdentity>& refused) {
   job.options.tuning.fold_graphs = false;
+  // Ranks that run one program are then read in step, which makes the guesses better.
+  job.options.tuning.ops_per_turn = 1;
   auto observed = ReadWith<Proposer>(job, job.options.tuning, refused);
   if (!observed.ok()) return observed.status();
   Proposal proposal = std::move(observed->observer->proposal());

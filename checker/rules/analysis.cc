@@ -33,15 +33,34 @@ class Rules : public Observer {
   void OnStep(const Step& step, Order& order) override {
     if (step.task == nullptr) return;
     const Task& task = *step.task;
-    const bool touches = !task.footprints.empty() || task.opaque;
-    if (touches || task.defect != Task::Defect::kNone) CheckSingleOp(task, order.time(), findings_);
-    if (touches || task.buffer) CheckLifetimes(task, order, findings_);
-    if (touches) {
-      races_.Observe(task, order);
-      initialization_.Observe(task, order);
-      staleness_.Observe(task, order);
-      opacity_.Observe(task, order, findings_);
+    if (!task.footprints.empty() || task.opaque) {
+      ObserveMemory(task, order);
+    } else if (task.buffer) {
+      CheckLifetimes(task, order, findings_);
     }
+    if (task.defect != Task::Defect::kNone) CheckWait(task, order.time(), findings_);
+    if (task.op.layer || task.folded) ObserveLayers(task, order);
+  }
+
+  // Most tasks are of no interest to most rules, which one look at their footprints settles.
+  void ObserveMemory(const Task& task, Order& order) {
+    bool is_suspect = false;
+    bool needs_initializing = task.opaque;
+    bool has_tags = staleness_.has_seen_tags();
+    for (const Footprint& footprint : task.footprints) {
+      is_suspect |= footprint.leaves_buffer || footprint.float_addends != 0;
+      needs_initializing |= footprint.may_be_uninitialized;
+      has_tags |= footprint.tag != 0;
+    }
+    if (is_suspect) CheckFootprints(task, order.time(), findings_);
+    CheckLifetimes(task, order, findings_);
+    races_.Observe(task, order);
+    if (needs_initializing) initialization_.Observe(task, order);
+    if (has_tags) staleness_.Observe(task, order);
+    opacity_.Observe(task, order, findings_);
+  }
+
+  void ObserveLayers(const Task& task, Order& order) {
     ForEachLayer(task, [&](LayerUse use) {
       placement_.Observe(task, use, order.time());
       if (task.op.step) layer_order_.Observe(task, use, order);

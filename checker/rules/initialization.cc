@@ -103,10 +103,6 @@ class Written : public Buffer::State {
   RegionIndex<Write> writes_;
 };
 
-bool IsTracked(const Footprint& footprint) {
-  return footprint.buffer && footprint.buffer->uninitialized;
-}
-
 }  // namespace
 
 void InitializationRule::Observe(const Task& task, Order& order) {
@@ -114,11 +110,11 @@ void InitializationRule::Observe(const Task& task, Order& order) {
   if (task.folded) return;
   // Reads come first, since an op's own writes do not precede them.
   for (const Footprint& read : task.footprints) {
-    if (IsTracked(read) && !read.user.writes() && !read.user.approximate)
+    if (read.may_be_uninitialized && !read.user.writes() && !read.user.approximate)
       CheckRead(task, read, order);
   }
   for (const Footprint& write : task.footprints) {
-    if (IsTracked(write) && write.user.writes()) {
+    if (write.may_be_uninitialized && write.user.writes()) {
       write.buffer->Get<Written>().AddWrite(write.region, order);
     }
   }

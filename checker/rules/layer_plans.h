@@ -44,7 +44,7 @@ struct LayerPlan {
 class LayerPlans {
  public:
   // A plan that several processes state is kept once.
-  void Add(const v1::LayerPlan& plan);
+  void Add(const v1::LayerPlan& stated);
 
   std::span<const LayerPlan> all() const { return plans_; }
   // The layers that some plan has a stage for, as sorted ranges with gaps between them.

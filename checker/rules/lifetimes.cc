@@ -1,11 +1,9 @@
 #include "checker/rules/lifetimes.h"
 
-#include <algorithm>
 #include <bit>
+#include <map>
 #include <optional>
-#include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "checker/order/stamp_sets.h"
 
 namespace racecheck::checker {
@@ -16,18 +14,53 @@ struct Boundary {
   Stamp op;
 };
 
-struct Uses {
+struct Life;
+
+}  // namespace
+
+struct BufferUses {
+  Life* life = nullptr;
   Stamp first;
   LatestOps latest;
 };
+
+namespace {
 
 struct Life : Buffer::State {
   static constexpr Buffer::Topic kTopic = Buffer::Topic::kLifetime;
 
   std::optional<Boundary> alloc;
   std::optional<Boundary> free;
-  absl::flat_hash_map<uint64_t, Uses> uses;  // By the bits of their user.
+  std::map<uint64_t, BufferUses> uses;  // By the bits of their user.
 };
+
+// The footprint has a buffer.
+BufferUses& UsesOf(const Footprint& footprint) {
+  if (footprint.buffer_uses == nullptr) {
+    Life& life = footprint.buffer->Get<Life>();
+    footprint.buffer_uses =
+        &life.uses.try_emplace(footprint.user.bits(), BufferUses{&life}).first->second;
+  }
+  return *footprint.buffer_uses;
+}
+
+void Record(BufferUses& uses, Order& order) {
+  if (uses.latest.empty()) uses.first = order.stamp();
+  uses.latest.AddCurrent(order);
+}
+
+// Records the task's uses up to the first that is not plainly sound, and says whether that was all.
+// Recording a use does not change which faults a task without an alloc or a free has.
+bool RecordSoundUses(const Task& task, Order& order) {
+  for (const Footprint& footprint : task.footprints) {
+    if (!footprint.buffer) continue;
+    BufferUses& uses = UsesOf(footprint);
+    const Life& life = *uses.life;
+    if (life.free || (life.alloc && !order.Covers(life.alloc->op))) return false;
+    Record(uses, order);
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -42,8 +75,6 @@ std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order) {
       faults.push_back({frees ? Kind::kUseAfterFree : Kind::kUseBeforeAlloc, task.buffer.get(),
                         std::bit_cast<User>(user), *use, task.op.site, order.stamp()});
     }
-    std::ranges::sort(faults, {},
-                      [](const auto& f) { return std::pair(f.use.time, f.user.bits()); });
   }
   for (const Footprint& use : task.footprints) {
     if (!use.buffer) continue;
@@ -60,18 +91,15 @@ std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order) {
 
 void RecordLifetimes(const Task& task, Order& order) {
   for (const Footprint& use : task.footprints) {
-    if (!use.buffer) continue;
-    Uses& uses = use.buffer->Get<Life>().uses[use.user.bits()];
-    if (uses.latest.empty()) uses.first = order.stamp();
-    uses.latest.AddCurrent(order);
+    if (use.buffer) Record(UsesOf(use), order);
   }
   if (!task.buffer) return;
   Life& life = task.buffer->Get<Life>();
   (task.action == trace::Action::kFree ? life.free : life.alloc) = {task.op.site, order.stamp()};
-  if (life.alloc && life.free) life.uses = decltype(life.uses)();
 }
 
 void CheckLifetimes(const Task& task, Order& order, Findings& findings) {
+  if (!task.buffer && RecordSoundUses(task, order)) return;
   for (const LifetimeFault& fault : FindLifetimeFaults(task, order)) {
     const Doubt doubt = fault.user.approximate ? Doubt::kApproximate : Doubt::kNone;
     Witness* witness = findings.Add(fault.key(), SeverityOf(doubt), order.time());

@@ -22,7 +22,7 @@ void RaceRule::Observe(const Task& task, Order& order) {
   task_ = &task;
   time_ = order.time();
   shadow_.Check(task.footprints, order, *this);
-  shadow_.Record(order);
+  shadow_.Record(task.footprints, order);
 }
 
 void RaceRule::OnConflict(const Footprint& footprint, const Conflict& conflict) {

@@ -1,7 +1,6 @@
 #include "checker/rules/single_op.h"
 
 #include "absl/strings/str_cat.h"
-#include "checker/job/footprint.h"
 #include "checker/report/words.h"
 
 namespace racecheck::checker {
@@ -9,6 +8,8 @@ namespace {
 
 // Two addends give one sum in either order.
 constexpr uint32_t kAddendsThatRoundByOrder = 3;
+
+}  // namespace
 
 void CheckWait(const Task& task, Time time, Findings& findings) {
   const bool ambiguous = task.defect == Task::Defect::kAmbiguousSignal;
@@ -24,13 +25,10 @@ void CheckWait(const Task& task, Time time, Findings& findings) {
                                 : "the wait returns at once, so it orders nothing"};
 }
 
-}  // namespace
-
-void CheckSingleOp(const Task& task, Time time, Findings& findings) {
-  if (task.defect != Task::Defect::kNone) CheckWait(task, time, findings);
+void CheckFootprints(const Task& task, Time time, Findings& findings) {
   for (const Footprint& footprint : task.footprints) {
     const SiteId site = footprint.user.site;
-    if (!footprint.user.approximate && LeavesBuffer(footprint)) {
+    if (!footprint.user.approximate && footprint.leaves_buffer) {
       if (Witness* witness = findings.Add({Kind::kOutOfBounds, site}, Severity::kError, time)) {
         witness->parties = {PartyOf(task, time, footprint)};
       }

@@ -6,6 +6,8 @@
 
 namespace racecheck::checker {
 
-void CheckSingleOp(const Task& task, Time time, Findings& findings);
+// The task has a defect.
+void CheckWait(const Task& task, Time time, Findings& findings);
+void CheckFootprints(const Task& task, Time time, Findings& findings);
 
 }  // namespace racecheck::checker

@@ -83,7 +83,8 @@ absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
   for (const std::unique_ptr<Cell>& cell : index.cells()) {
     for (Chain& chain : cell->chains) {
       auto first = std::ranges::partition_point(chain, retired);
-      if (first != chain.begin() && (--first)->tag != 0) {
+      if (first != chain.begin()) --first;
+      if (first != chain.end() && first->tag != 0 && retired(*first)) {
         Overwrites overwrites = {{first->op.time, {}}};
         CollectOverwrites(LatestWrites(index, cell->region, SkipNothing, retired), overwrites);
         const ByteSearch left = FindUncoveredByte({&cell->region, 1}, overwrites.begin()->second);

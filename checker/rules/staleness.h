@@ -23,13 +23,15 @@ class StalenessRule {
 
   void Observe(const Task& task, Order& order);
   void Retire(const Order& order, const Floors& floors);
+  // Until it is, only tasks with a tag need be observed.
+  bool has_seen_tags() const { return !spaces_.empty(); }
   size_t size() const { return size_; }
 
  private:
   struct Space;
 
   void CheckRead(const Task& task, const Footprint& read, Order& order);
-  void AddWrite(const Footprint& write, Order& order);
+  void AddWrite(const Footprint& footprint, Order& order);
 
   Findings& findings_;
   std::map<uint64_t, std::unique_ptr<Space>> spaces_;

@@ -167,6 +167,11 @@ Shared<Node> Collectives::Enter(const trace::Call& call, const OpInfo& op, Share
     named = communicators_.try_emplace(std::string(call.communicator)).first;
   }
   Communicator& communicator = named->second;
+  const uint32_t owner =
+      communicator.process_of_rank.try_emplace(call.rank, op.id.process).first->second;
+  if (owner != op.id.process && !std::exchange(communicator.has_shared_rank, true)) {
+    shared_ranks_.push_back({named->first, call.rank, owner, op.id.process});
+  }
 
   std::optional<std::pair<uint32_t, uint32_t>> route;
   uint32_t member = call.rank;

@@ -29,6 +29,16 @@ class Collectives {
   // Whether data flows to the caller.
   static bool Receives(const trace::Call& call);
 
+  // A rank that two processes call as: a wrong rank number, or two communicators with one name.
+  struct SharedRank {
+    std::string communicator;
+    uint32_t rank = 0;
+    uint32_t first_process = 0;
+    uint32_t second_process = 0;
+  };
+  // The first on each communicator.
+  const std::vector<SharedRank>& shared_ranks() const { return shared_ranks_; }
+
   // Reports each communicator's first mismatch, once everything has been read.
   void ReportMismatches(Findings& findings) const;
 
@@ -43,6 +53,8 @@ class Collectives {
 
   struct Communicator {
     std::optional<uint32_t> size;
+    absl::flat_hash_map<uint32_t, uint32_t> process_of_rank;
+    bool has_shared_rank = false;
     Series collectives;
     absl::flat_hash_map<std::pair<uint32_t, uint32_t>, Series> sends;
     std::vector<Shared<Meeting>> mismatched;
@@ -53,6 +65,7 @@ class Collectives {
 
   Scheduler& scheduler_;
   Census& census_;
+  std::vector<SharedRank> shared_ranks_;
   std::map<std::string, Communicator, std::less<>> communicators_;
 };
 

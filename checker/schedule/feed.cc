@@ -1,6 +1,5 @@
 #include "checker/schedule/feed.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -36,7 +35,7 @@ void Feed::Add(const trace::Op& op) {
   Node* placeholder = op.id == kNoIndex ? nullptr : names_.op_with_id(op.id).get();
   Shared<Node> finish = Submit(op, op.accesses, context, placeholder);
   if (op.id != kNoIndex) names_.op_with_id(op.id) = finish;
-  if (queue != nullptr) queue->last = std::move(finish);
+  if (queue != nullptr) machinery_.scheduler.Replace(queue->last, std::move(finish));
   if (op.release != nullptr) names_.Release(*op.release, machinery_.order);
 }
 
@@ -45,8 +44,8 @@ void Feed::DependOnLater(Shared<Node>& node, Via via) {
   DependOn(node, via);
 }
 
-void Feed::Describe(const trace::Op& op, std::span<const trace::Access> accesses,
-                    const Context& context) {
+inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> accesses,
+                           const Context& context) {
   OpInfo& info = task_.op;
   info.id = id_;
   info.site = names_.sites[op.site];
@@ -54,14 +53,14 @@ void Feed::Describe(const trace::Op& op, std::span<const trace::Access> accesses
   info.device = context.device;
   info.layer = op.layer;
   info.step = context.step ? context.step : op.step;
-  info.graph = context.graph;
+  if (info.graph.get() != context.graph.get()) info.graph = context.graph;
   info.position_in_graph = static_cast<uint32_t>(op.position);
   task_.action = op.action;
   task_.opaque = op.opaque;
   task_.defect = Task::Defect::kNone;
-  task_.buffer = {};
-  task_.channel.clear();
-  task_.footprints.clear();
+  if (task_.buffer) task_.buffer = {};
+  if (!task_.channel.empty()) task_.channel.clear();
+  task_.footprints.list.clear();
   names_.AppendFootprints(accesses, info.site, task_);
   machinery_.counts.Add(accesses, op.opaque);
 }
@@ -107,7 +106,7 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
       break;
   }
   Shared<Node> finish = SubmitTask(&task_, context.lane, placeholder);
-  if (op.action == Action::kRecord) names_.event(op.target) = finish;
+  if (op.action == Action::kRecord) machinery_.scheduler.Replace(names_.event(op.target), finish);
   if (op.action == Action::kSignal) {
     machinery_.signals.Post(op.key, context.round + op.round, finish);
   }
@@ -202,8 +201,9 @@ void Feed::Fold(GraphState& graph) {
     machinery_.folded_sites.insert(site);
   }
   Compact(folded);
-  graph.folded_needs_initializing = std::ranges::any_of(
-      folded.footprints, [](const Footprint& f) { return f.buffer && f.buffer->uninitialized; });
+  for (const Footprint& footprint : folded.footprints) {
+    graph.folded_needs_initializing |= footprint.may_be_uninitialized;
+  }
 }
 
 Shared<Node> Feed::SubmitFolded(GraphState& graph, Lane* lane, Node* placeholder) {

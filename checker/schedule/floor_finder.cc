@@ -1,5 +1,7 @@
 #include "checker/schedule/floor_finder.h"
 
+#include <algorithm>
+
 namespace racecheck::checker {
 
 void FloorFinder::AddStart(uint32_t process, const Clock& start) {
@@ -46,7 +48,7 @@ void FloorFinder::AddHeldSteps(const Scheduler& scheduler) {
   }
 }
 
-void FloorFinder::Raise(Floors& floors) const {
+bool FloorFinder::Raise(Floors& floors) const {
   uint64_t id = floors.job.id;
   std::optional<Clock> job;
   for (size_t process = 0; process < lowest_.size(); ++process) {
@@ -66,6 +68,8 @@ void FloorFinder::Raise(Floors& floors) const {
     floor.id = ++id;
   }
   floors.job.id = ++id;
+  return std::ranges::any_of(floors.by_process,
+                             [](const Floor& floor) { return floor.point.clock.size() > 0; });
 }
 
 }  // namespace racecheck::checker

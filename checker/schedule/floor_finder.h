@@ -23,8 +23,9 @@ class FloorFinder {
                     bool has_free_ops);
   void AddHeldSteps(const Scheduler& scheduler);
 
-  // Floors only rise, since what is below an earlier one is already forgotten.
-  void Raise(Floors& floors) const;
+  // Floors only rise, since what is below an earlier one is already forgotten. Returns
+  // whether anything is within one.
+  bool Raise(Floors& floors) const;
 
  private:
   void AddStart(uint32_t process, const Clock& start);

@@ -48,18 +48,14 @@ void Compact(Task& folded) {
 
   using Axes = std::vector<std::pair<uint64_t, uint64_t>>;
   std::set<std::tuple<const Buffer*, Address, Address, Axes, uint64_t>> seen;
-  std::vector<Footprint> distinct;
-  for (Footprint& footprint : folded.footprints) {
-    const Region& region = footprint.region;
+  std::erase_if(folded.footprints.list, [&](const Shared<Footprint>& footprint) {
+    const Region& region = footprint->region;
     Axes axes;
     for (const Axis& axis : region.axes) axes.emplace_back(axis.count, axis.stride_bytes);
-    if (seen.emplace(footprint.buffer.get(), region.start, region.run_bytes, std::move(axes),
-                     footprint.user.bits())
-            .second) {
-      distinct.push_back(std::move(footprint));
-    }
-  }
-  folded.footprints = std::move(distinct);
+    return !seen.emplace(footprint->buffer.get(), region.start, region.run_bytes, std::move(axes),
+                         footprint->user.bits())
+                .second;
+  });
 }
 
 }  // namespace racecheck::checker

@@ -1,10 +1,8 @@
 #include "checker/schedule/names.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "checker/job/footprint.h"
 #include "checker/report/words.h"
 #include "checker/schedule/folding.h"
 #include "trace/trace.pb.h"
@@ -35,15 +33,6 @@ SpaceId Spaces::OfSharedObject(std::string_view key) {
   return {entry->second, SpaceId::kJobWide};
 }
 
-void OpCounts::Add(std::span<const trace::Access> accesses, bool is_opaque) {
-  ++all;
-  if (is_opaque) {
-    ++opaque;
-  } else if (!accesses.empty()) {
-    ++(std::ranges::any_of(accesses, &trace::Access::approximate) ? approximate : exact);
-  }
-}
-
 void OpCounts::Add(const OpCounts& other) {
   all += other.all;
   exact += other.exact;
@@ -54,6 +43,7 @@ void OpCounts::Add(const OpCounts& other) {
 void Names::SetProcess(uint32_t process) {
   process_ = process;
   addresses_ = spaces_.Private(process);
+  footprint_maker_ = FootprintMaker(addresses_);
 }
 
 void Names::OnQueue(trace::Index index, const v1::Queue& queue) {
@@ -95,14 +85,6 @@ void Names::OnBuffer(trace::Index index, const trace::Buffer& declared) {
 
 void Names::OnGraph(trace::Index index, const trace::Graph& graph) {
   Grown(graphs, index) = {graph.id, graph.name, graph.ops, Ends(graph.ops), CanFold(graph.ops)};
-}
-
-void Names::AppendFootprints(std::span<const trace::Access> accesses, SiteId site,
-                             Task& task) const {
-  for (const trace::Access& access : accesses) {
-    Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
-    checker::AppendFootprints(access, site, buffer, addresses_, task.footprints);
-  }
 }
 
 void Names::Release(const trace::Release& release, Order& order) {

@@ -1,6 +1,7 @@
 // What one process's indices stand for.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -37,7 +38,14 @@ struct OpCounts {
   uint64_t approximate = 0;
   uint64_t opaque = 0;
 
-  void Add(std::span<const trace::Access> accesses, bool is_opaque);
+  void Add(std::span<const trace::Access> accesses, bool is_opaque) {
+    ++all;
+    if (is_opaque) {
+      ++opaque;
+    } else if (!accesses.empty()) {
+      ++(std::ranges::any_of(accesses, &trace::Access::approximate) ? approximate : exact);
+    }
+  }
   void Add(const OpCounts& other);
 };
 
@@ -74,15 +82,20 @@ class Names : public trace::Declarations {
   void SetProcess(uint32_t process);
 
   void OnQueue(trace::Index index, const v1::Queue& queue) override;
-  void OnSite(trace::Index index, const v1::Site& site) override;
-  void OnBuffer(trace::Index index, const trace::Buffer& buffer) override;
+  void OnSite(trace::Index index, const v1::Site& declared) override;
+  void OnBuffer(trace::Index index, const trace::Buffer& declared) override;
   void OnGraph(trace::Index index, const trace::Graph& graph) override;
   void OnLayerPlan(const v1::LayerPlan& plan) override { observer_.OnLayerPlan(plan); }
   void OnGap(std::string_view reason) override { ++gaps[std::string(reason)]; }
 
   Shared<Node>& event(trace::Index index) { return Grown(events_, index); }
   Shared<Node>& op_with_id(trace::Index index) { return Grown(ids_, index); }
-  void AppendFootprints(std::span<const trace::Access> accesses, SiteId site, Task& task) const;
+  void AppendFootprints(std::span<const trace::Access> accesses, SiteId site, Task& task) {
+    for (const trace::Access& access : accesses) {
+      Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
+      footprint_maker_.Append(access, site, buffer, task.footprints);
+    }
+  }
   void Release(const trace::Release& release, Order& order);
 
   std::vector<QueueState> queues;
@@ -103,6 +116,7 @@ class Names : public trace::Declarations {
   Observer& observer_;
   uint32_t process_ = 0;
   SpaceId addresses_;
+  FootprintMaker footprint_maker_;
   std::deque<Lane> lanes_;  // Held steps may outlast their queue's release.
   std::vector<Shared<Node>> events_;
   std::vector<Shared<Node>> ids_;

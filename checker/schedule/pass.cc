@@ -131,16 +131,15 @@ absl::Status Pass::Open() {
   return absl::OkStatus();
 }
 
-// Processes take turns, an op each, so that ranks running one program stay in step. One with held
-// steps sits out, since reading further would only hold more.
+// Processes take turns. One with held steps sits out, since reading further would only hold more.
 absl::Status Pass::Merge() {
   std::deque<uint32_t> turns(sources_.size());
   for (uint32_t place = 0; place < turns.size(); ++place) turns[place] = place;
-  while (!turns.empty()) {
+  while (!turns.empty() && !ShouldStop()) {
     const uint32_t place = turns.front();
     turns.pop_front();
     Source& source = sources_[place];
-    do {
+    for (uint32_t ops = 0; ops < job_.options.tuning.ops_per_turn; ++ops) {
       const trace::Op* op = source.reader->Next();
       if (op == nullptr) {
         if (!source.reader->status().ok()) return source.reader->status();
@@ -148,10 +147,9 @@ absl::Status Pass::Merge() {
         break;
       }
       source.feed->Add(*op);
-      if (job_.may_retire && observer_.size() + order_.size() >= retire_at_) Retire();
-      if (ShouldStop()) return absl::OkStatus();
-    } while (sources_.size() == 1 && scheduler_.unblocked().empty());
-
+      if (scheduler_.held_by(place) > 0) break;
+    }
+    if (job_.may_retire && observer_.size() + order_.size() >= retire_at_) Retire();
     source.parked = !source.finished && scheduler_.held_by(place) > 0;
     if (!source.finished && !source.parked) turns.push_back(place);
     Unpark(turns);
@@ -186,9 +184,10 @@ void Pass::Retire() {
                         source.feed->has_free_ops());
   }
   finder.AddHeldSteps(scheduler_);
-  finder.Raise(floors_);
-  observer_.Retire(order_, floors_);
-  order_.Retire(floors_.job);
+  if (finder.Raise(floors_)) {
+    observer_.Retire(order_, floors_);
+    order_.Retire(floors_.job);
+  }
   const size_t left = observer_.size() + order_.size() + scheduler_.held().size();
   retire_at_ = 2 * left + job_.options.tuning.retire_after_entries;
 }
@@ -234,6 +233,12 @@ Reading Pass::Conclude() {
   reading.missing = WhatIsMissing();
   machinery_.collectives.ReportMismatches(reading.findings);
   ReportDeadlocks(scheduler_, job_.catalog, reading.missing.empty(), reading.findings);
+  for (const auto& [communicator, rank, first, second] : machinery_.collectives.shared_ranks()) {
+    reading.missing.push_back(absl::StrCat("processes ", sources_[first].process, " and ",
+                                           sources_[second].process, " both call as rank ", rank,
+                                           " of ", Quoted(communicator),
+                                           ", so its calls cannot be paired with certainty"));
+  }
   reading.stuck_queues = StuckQueues(scheduler_, job_.catalog);
   for (const Shared<Node>& node : scheduler_.held()) {
     if (!node->held->task) continue;

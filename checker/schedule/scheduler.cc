@@ -9,13 +9,50 @@ Scheduler::~Scheduler() {
   for (const Shared<Node>& node : held_) node->held.reset();
 }
 
+inline Shared<Node> Scheduler::NewNode() {
+  if (spare_.empty()) return Shared<Node>(new Node);
+  Shared<Node> node = std::move(spare_.back());
+  spare_.pop_back();
+  return node;
+}
+
 Shared<Node> Scheduler::Placeholder(Rendezvous* rendezvous) {
-  Shared<Node> node(new Node);
+  Shared<Node> node = NewNode();
   node->held = std::make_unique<Held>();
   node->held->rendezvous = Shared<Rendezvous>(rendezvous);
   node->held->index = held_.size();
   held_.push_back(node);
   return node;
+}
+
+inline void Scheduler::Run(const Step& step, Node& node) {
+  const auto orders = [](const Dependency& dependency) { return dependency.via != Via::kGate; };
+  auto dependency = std::ranges::find_if(step.dependencies, orders);
+  if (dependency == step.dependencies.end()) {
+    node.point = {};
+  } else {
+    Node& first = *dependency->node;
+    // The op before on the queue is usually of no further use, and its clock can be changed in
+    // place. A launch's ops may still join the queue.
+    const bool is_last_use = dependency->via == Via::kQueue && first.references == 1 &&
+                             step.task != nullptr && step.task->action != trace::Action::kLaunch;
+    if (is_last_use) {
+      node.point = std::move(first.point);
+    } else {
+      node.point = first.point;
+    }
+    ++dependency;
+  }
+  order_.Open(node.point);
+  for (; dependency != step.dependencies.end(); ++dependency) {
+    if (orders(*dependency)) order_.Follow(dependency->node->point);
+  }
+  if (step.task != nullptr || step.finishes_op()) {
+    order_.Close(step.lane);
+  } else {
+    order_.CloseMerge();
+  }
+  listener_.OnStep(step);
 }
 
 Shared<Node> Scheduler::Submit(const Step& step, Node* placeholder) {
@@ -26,27 +63,13 @@ Shared<Node> Scheduler::Submit(const Step& step, Node* placeholder) {
     Hold(step, *node);
     return node;
   }
-  Shared<Node> node(placeholder != nullptr ? placeholder : new Node);
+  Shared<Node> node = placeholder != nullptr ? Shared<Node>(placeholder) : NewNode();
   Run(step, *node);
   if (placeholder != nullptr) {
     LetGo(*node);
     RunReady();
   }
   return node;
-}
-
-void Scheduler::Run(const Step& step, Node& node) {
-  points_.clear();
-  for (const Dependency& dependency : step.dependencies) {
-    if (dependency.via != Via::kGate) points_.push_back(&dependency.node->point);
-  }
-  if (step.task != nullptr || step.finishes_op()) {
-    order_.Begin(step.lane, points_);
-  } else {
-    order_.BeginMerge(points_);
-  }
-  listener_.OnStep(step);
-  node.point = order_.current();
 }
 
 void Scheduler::Hold(const Step& step, Node& node) {

@@ -106,12 +106,23 @@ class Scheduler {
   // Runs or holds the step, as `placeholder` if there is one, and runs whatever that lets go.
   Shared<Node> Submit(const Step& step, Node* placeholder = nullptr);
 
+  // Stores `node` in `holder`, and keeps the node that was there for reuse if nothing else needs
+  // it.
+  void Replace(Shared<Node>& holder, Shared<Node> node) {
+    if (holder && holder->references == 1 && spare_.size() < kMaxSpare)
+      spare_.push_back(std::move(holder));
+    holder = std::move(node);
+  }
+
   std::span<const Shared<Node>> held() const { return held_; }
   size_t held_by(uint32_t process) const { return held_by_process_[process]; }
   // The processes whose last held step has run since the caller last cleared this.
   std::vector<uint32_t>& unblocked() { return unblocked_; }
 
  private:
+  static constexpr size_t kMaxSpare = 16;
+
+  Shared<Node> NewNode();
   void Run(const Step& step, Node& node);
   void Hold(const Step& step, Node& node);
   void LetGo(Node& node);
@@ -123,7 +134,7 @@ class Scheduler {
   std::vector<size_t> held_by_process_;
   std::vector<uint32_t> unblocked_;
   std::deque<Node*> ready_;
-  std::vector<const Point*> points_;
+  std::vector<Shared<Node>> spare_;
   std::vector<Dependency> dependencies_;
 };
 

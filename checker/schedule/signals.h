@@ -31,7 +31,7 @@ class Signals {
   Signals(Scheduler& scheduler, Census& census);
   ~Signals();
 
-  void Post(std::string_view key, uint64_t round, Shared<Node> node);
+  void Post(std::string_view name, uint64_t number, Shared<Node> node);
   Match Wait(const Await& await);
 
  private:

@@ -60,6 +60,7 @@ struct Settings {
     tuning.landmark_depth = random.OneOf({1U, 3U, tuning.landmark_depth});
     tuning.max_neighbours = random.OneOf({0U, 2U, tuning.max_neighbours});
     tuning.retire_after_entries = random.OneOf<size_t>({0, 1, 8, tuning.retire_after_entries});
+    tuning.ops_per_turn = random.OneOf({1U, 1U, 5U, tuning.ops_per_turn});
     tuning.fold_graphs = random.Percent(80);
   }
 
@@ -67,10 +68,10 @@ struct Settings {
     const checker::Tuning& t = options.tuning;
     return absl::StrFormat(
         "# flags:%s%s\n# max_slots=%d max_landmarks=%d landmark_fan_in=%d landmark_depth=%d "
-        "max_neighbours=%d retire_after_entries=%d fold_graphs=%d\n",
+        "max_neighbours=%d retire_after_entries=%d ops_per_turn=%d fold_graphs=%d\n",
         flags.strict ? " --strict" : "", flags.fail_on_warning ? " --fail-on=warning" : "",
         t.max_slots, t.max_landmarks, t.landmark_fan_in, t.landmark_depth, t.max_neighbours,
-        t.retire_after_entries, t.fold_graphs);
+        t.retire_after_entries, t.ops_per_turn, t.fold_graphs);
   }
 
   Flags flags;

@@ -1,0 +1,55 @@
+// An allocation, and the space that its bytes lie in.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "checker/geometry/region.h"
+#include "checker/job/catalog.h"
+#include "checker/order/shared.h"
+
+namespace racecheck::checker {
+
+// Bytes alias only within a space: a process's addresses, a shared object, or a placeless buffer.
+struct SpaceId {
+  static constexpr uint32_t kJobWide = UINT32_MAX;
+
+  uint64_t number = 0;  // Unique in the job.
+  uint32_t owner = 0;   // The place in the job of the only process that can touch it, or kJobWide.
+};
+
+struct BufferInfo {
+  std::string name;
+  uint64_t size = 0;
+  Address base = 0;  // In its space.
+  std::optional<uint32_t> device;
+  std::optional<SiteId> allocated_at;
+};
+
+struct Buffer : Counted {
+  // What a rule knows about a buffer lives in it, and so goes when the trace releases it.
+  struct State {
+    virtual ~State() = default;
+  };
+  enum class Topic : uint8_t { kLifetime, kInitialization, kCount };
+
+  template <class T>
+  T& Get() {
+    std::unique_ptr<State>& state = states[static_cast<size_t>(T::kTopic)];
+    if (!state) state = std::make_unique<T>();
+    return static_cast<T&>(*state);
+  }
+
+  BufferInfo info;
+  SpaceId space;
+  bool placeless = false;
+  bool uninitialized = false;
+  std::optional<uint32_t> layer;
+  std::array<std::unique_ptr<State>, static_cast<size_t>(Topic::kCount)> states;
+};
+
+}  // namespace racecheck::checker
