@@ -68,24 +68,23 @@ void FootprintMaker::Make(const trace::Access& access, SiteId site, const Key& k
   const Address base = key.buffer != nullptr ? key.buffer->info.base : 0;
   std::optional<Region> region = Region::Of(base + access.offset, access.size, access.dimensions);
   if (!region) return;
-  Shared<Footprint> footprint(
-      new Footprint(Describe(access, site, key.buffer, std::move(*region))));
+  Footprint whole = Describe(access, site, key.buffer, std::move(*region));
   if (key.buffer == nullptr) {
-    footprint->space = addresses_;
-  } else if (access.approximate && footprint->leaves_buffer) {
-    for (Region& piece : Clip(footprint->region, base, base + key.buffer->info.size)) {
+    whole.space = addresses_;
+  } else if (access.approximate && whole.leaves_buffer) {
+    for (Region& piece : Clip(whole.region, base, base + key.buffer->info.size)) {
       footprints.list.emplace_back(
           new Footprint(Describe(access, site, key.buffer, std::move(piece))));
     }
     return;
   }
-  footprints.list.push_back(footprint);
+  footprints.list.emplace_back(new Footprint(std::move(whole)));
 
   // The key tells neither atomics nor further dimensions apart.
   if (access.mode == trace::Mode::kAtomic || access.dimensions.size() > recent.dimensions.size())
     return;
   recent.key = key;
-  recent.footprint = std::move(footprint);
+  recent.footprint = footprints.list.back();
   std::ranges::copy(access.dimensions, recent.dimensions.begin());
   if (++misses_ > 2 * recent_.size() && recent_.size() < kMostRecent) {
     recent_ = std::vector<Recent>(4 * recent_.size());
