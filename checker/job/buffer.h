@@ -28,6 +28,8 @@ struct BufferInfo {
   Address base = 0;  // In its space.
   std::optional<uint32_t> device;
   std::optional<SiteId> allocated_at;
+  std::string unit;
+  uint64_t unit_bytes = 0;  // 0 if it has no unit.
 };
 
 struct Buffer : Counted {
