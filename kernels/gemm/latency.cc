@@ -51,6 +51,12 @@ double LoadCycles(const Hardware& hardware, const Problem& problem, const Config
        cycles(hardware.dram_terabytes_per_second, DistinctBytes(problem, config, active))});
 }
 
+// Before it multiplies, a CPU thread copies A into place, and B too if enough rows will reuse it.
+int64_t CopiedBytes(const Problem& problem, const Tile& tile) {
+  constexpr int kRowsWorthACopy = 24;
+  return OnChipBytes(problem, {tile.m, tile.m >= kRowsWorthACopy ? tile.n : 0, tile.k});
+}
+
 }  // namespace
 
 StepCycles EstimateSteps(const Target& target, const Problem& problem, const Config& config) {
@@ -66,10 +72,9 @@ StepCycles EstimateSteps(const Target& target, const Problem& problem, const Con
   StepCycles steps;
   steps.first_load = load;
   steps.iteration = std::max(arithmetic, load) + hardware.iteration_cycles;
-  // A CPU thread copies its rows of A into place before it multiplies them.
   if (hardware.kind == Hardware::Kind::kCpu) {
     steps.iteration += TransferCycles(hardware, hardware.l2.terabytes_per_second, active,
-                                      1.0 * active * tile.m * tile.k * problem.a_bytes);
+                                      1.0 * active * CopiedBytes(problem, tile));
   }
   steps.store =
       TransferCycles(hardware, hardware.dram_terabytes_per_second, active, active * tile_bytes);

@@ -47,9 +47,9 @@ Tile CpuTile(const Problem& problem, int64_t most_rows, int64_t parts) {
 
 std::vector<Tile> CpuTiles(const Problem& problem, int threads) {
   std::vector<Tile> tiles;
-  for (const int64_t most_rows : {kCpuTileRows / 2, kCpuTileRows}) {
+  for (const int64_t most_rows : {kCpuTileRows / 4, kCpuTileRows / 2, kCpuTileRows}) {
     tiles.push_back(CpuTile(problem, most_rows, threads));
-    for (int parts = 1; parts < threads; parts *= 2) {
+    for (int64_t parts = 1; parts <= 4 * int64_t{threads}; parts *= 2) {
       tiles.push_back(CpuTile(problem, most_rows, parts));
     }
   }
