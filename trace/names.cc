@@ -38,6 +38,8 @@ Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
       case Varint(M::kLayerFieldNumber):         buffer.layer = wire.Uint32(); break;
       case Varint(M::kUninitializedFieldNumber): buffer.uninitialized = wire.Bool(); break;
       case Varint(M::kSiteFieldNumber):          site_id = wire.Uint32(); break;
+      case Bytes(M::kUnitFieldNumber):           buffer.unit = wire.String(); break;
+      case Varint(M::kUnitBytesFieldNumber):     buffer.unit_bytes = wire.Uint64(); break;
       // clang-format on
       case Varint(M::kAddressFieldNumber):
         buffer.place = Buffer::Place::kAddress;
@@ -45,7 +47,7 @@ Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
         buffer.base = wire.Uint64();
         break;
       default:
-        wire.SkipUnknown(M::kSiteFieldNumber);
+        wire.SkipUnknown(M::kUnitBytesFieldNumber);
     }
   }
   return buffer;

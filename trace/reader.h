@@ -45,6 +45,8 @@ struct Buffer {
   std::optional<uint32_t> layer;
   bool uninitialized = false;
   Index site = kNoIndex;
+  std::string_view unit;
+  uint64_t unit_bytes = 0;
 };
 
 struct Graph {

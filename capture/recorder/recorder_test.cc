@@ -252,6 +252,10 @@ TEST_F(RecorderTest, WritesEveryFieldOfTheSchema) {
   std::set<std::string> unused;
   CollectSchema(*v1::Trace::descriptor(), unused);
   EraseUsed(trace, unused);
+  std::erase_if(unused, [](const std::string& field) {  // These are for the importers.
+    return field.starts_with("racecheck.v1.Terms.") || field == "racecheck.v1.Site.terms" ||
+           field.starts_with("racecheck.v1.Buffer.unit");
+  });
   EXPECT_THAT(unused, ElementsAre("racecheck.v1.Op.name"));  // A site says the same.
 
   v1::Trace expected;

@@ -60,7 +60,11 @@ report::Op Describer::Describe(const OpInfo& op) const {
   }
   if (op.queue) described.set_queue(catalog_.queue(*op.queue).DisplayName());
   if (op.device) described.set_device(*op.device);
-  if (op.step) described.set_step(*op.step);
+  if (const Terms* terms = TermsOf(op.site); terms != nullptr && !terms->places.empty()) {
+    if (op.step && *op.step < terms->places.size()) described.set_place(terms->places[*op.step]);
+  } else if (op.step) {
+    described.set_step(*op.step);
+  }
   if (op.layer) described.set_layer(*op.layer);
   return described;
 }

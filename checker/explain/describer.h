@@ -20,6 +20,8 @@ class Describer {
   report::Op Describe(const OpInfo& op) const;
   report::Link Describe(const Hop& hop) const;
 
+  const Terms* TermsOf(SiteId site) const { return catalog_.terms(site); }
+
   // "`gemm` on `compute`".
   std::string Mention(const OpInfo& op) const;
 

@@ -106,6 +106,11 @@ class Explainer {
     out.set_severity(finding.severity == Severity::kError ? "error" : "warning");
     out.set_count(finding.count);
     if (const char* reason = Reason(witness.doubt)) out.set_possible_because(reason);
+    for (const Party& party : witness.parties) {
+      const Terms* terms = describer_.TermsOf(party.op.site);
+      if (witness.doubt == Doubt::kApproximate && terms != nullptr && !terms->doubt.empty())
+        out.set_possible_because(terms->doubt);
+    }
     for (const std::string& detail : witness.details) out.add_details(detail);
 
     const auto owner =
@@ -148,6 +153,10 @@ class Explainer {
     out.set_name(buffer.name);
     out.set_size(buffer.size);
     if (buffer.device) out.set_device(*buffer.device);
+    if (buffer.unit_bytes != 0) {
+      out.set_unit(buffer.unit);
+      out.set_unit_bytes(buffer.unit_bytes);
+    }
     if (buffer.allocated_at)
       *out.mutable_allocated_at() = describer_.Describe(*buffer.allocated_at);
     return out;

@@ -29,4 +29,11 @@ QueueId Catalog::Intern(Queue queue) {
   return entry->second;
 }
 
+void Catalog::SetTerms(SiteId id, Terms terms) { terms_[id] = std::move(terms); }
+
+const Terms* Catalog::terms(SiteId id) const {
+  const auto found = terms_.find(id);
+  return found == terms_.end() ? nullptr : &found->second;
+}
+
 }  // namespace racecheck::checker

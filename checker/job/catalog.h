@@ -31,6 +31,18 @@ struct Site {
   friend auto operator<=>(const Site&, const Site&) = default;
 };
 
+// See Terms in trace.proto.
+struct Terms {
+  struct Scope {
+    std::string name;
+    std::string remedy;
+  };
+
+  std::vector<std::string> places;
+  std::vector<Scope> scopes;
+  std::string doubt;
+};
+
 struct Queue {
   uint32_t process = 0;
   uint32_t id = 0;  // In its file.
@@ -45,9 +57,12 @@ class Catalog {
   // Sites with equal name and frames are one.
   SiteId Intern(Site site);
   QueueId Intern(Queue queue);
+  void SetTerms(SiteId id, Terms terms);
 
   const Site& site(SiteId id) const { return sites_[static_cast<uint32_t>(id)]; }
   const Queue& queue(QueueId id) const { return queues_[static_cast<uint32_t>(id)]; }
+  // Null unless the site comes from another tool's file.
+  const Terms* terms(SiteId id) const;
   size_t site_count() const { return sites_.size(); }
   size_t queue_count() const { return queues_.size(); }
 
@@ -63,6 +78,7 @@ class Catalog {
   std::deque<Queue> queues_;
   absl::flat_hash_map<const Site*, SiteId, SiteHash, SiteEqual> site_ids_;
   absl::flat_hash_map<std::pair<uint32_t, uint32_t>, QueueId> queue_ids_;
+  absl::flat_hash_map<SiteId, Terms> terms_;
 };
 
 }  // namespace racecheck::checker

@@ -1,8 +1,11 @@
 #include "checker/repair/wording.h"
 
+#include <algorithm>
+#include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "checker/report/words.h"
 
 namespace racecheck::checker {
@@ -42,6 +45,18 @@ std::string Instruction(const report::Op& from, const report::Op& to, bool in_gr
                       ", and wait for it on ", queue(to), " before ", target);
 }
 
+// The fix in the words of the file that both sites come from, if that has any for it.
+std::optional<std::string> Remedy(const Edge& edge, const Catalog& catalog) {
+  const Terms* from = catalog.terms(edge.from.site);
+  const Terms* to = catalog.terms(edge.to.site);
+  if (from == nullptr || to == nullptr || from->scopes.empty()) return std::nullopt;
+  const auto scope = std::find_first_of(
+      from->scopes.begin(), from->scopes.end() - 1, to->scopes.begin(), to->scopes.end(),
+      [](const Terms::Scope& a, const Terms::Scope& b) { return a.name == b.name; });
+  if (scope->remedy.empty()) return std::nullopt;
+  return absl::StrReplaceAll(scope->remedy, {{"{}", catalog.site(edge.to.site).name}});
+}
+
 }  // namespace
 
 report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer& describer) {
@@ -54,7 +69,8 @@ report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer&
       op->set_graph(absl::StrCat("#", edge.graph_id));
     }
   }
-  out.set_message(Instruction(out.after(), out.before(), edge.graph_id != 0));
+  out.set_message(
+      Remedy(edge, catalog).value_or(Instruction(out.after(), out.before(), edge.graph_id != 0)));
   out.set_count(fix.size());
   return out;
 }

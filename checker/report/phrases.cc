@@ -1,5 +1,8 @@
 #include "checker/report/phrases.h"
 
+#include <algorithm>
+#include <cstdint>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/words.h"
@@ -14,7 +17,27 @@ std::string WithLocation(std::string text,
   return text;
 }
 
+// "3" or "1.5".
+std::string InUnits(int64_t bytes, const Buffer& buffer) {
+  const auto unit = static_cast<int64_t>(std::min<uint64_t>(buffer.unit_bytes(), INT64_MAX));
+  if (bytes % unit == 0) return absl::StrCat(bytes / unit);
+  return absl::StrCat(static_cast<double>(bytes) / static_cast<double>(unit));
+}
+
+std::string Units(const Finding& finding) {
+  const Overlap& bytes = finding.overlap();
+  const Buffer& buffer = finding.buffer();
+  if (finding.kind() == "uninitialized-read") {
+    return absl::StrCat(buffer.unit(), " ", InUnits(bytes.begin(), buffer),
+                        " is one of those that nothing before it writes");
+  }
+  return absl::StrCat(finding.ops_size() == 2 ? "both touch " : "it touches ",
+                      bytes.every_byte() ? "" : "some of ", buffer.unit(), "s [",
+                      InUnits(bytes.begin(), buffer), ", ", InUnits(bytes.end(), buffer), ")");
+}
+
 std::string Bytes(const Finding& finding) {
+  if (finding.buffer().unit_bytes() != 0 && finding.kind() != "stale-read") return Units(finding);
   const Overlap& bytes = finding.overlap();
   const bool addresses = !finding.has_buffer();
   const auto number = [&](int64_t n) {
@@ -68,6 +91,7 @@ std::string Mention(const Op& op) {
 }
 
 std::string Place(const Op& op, bool with_process) {
+  if (op.has_place()) return op.place();
   std::vector<std::string> parts;
   if (with_process) parts.push_back(absl::StrCat("process ", op.process()));
   if (op.has_device()) parts.push_back(absl::StrCat("device ", op.device()));
@@ -105,7 +129,10 @@ std::vector<std::string> Facts(const Finding& finding) {
                                  ", which aliases ", Quoted(buffer.name())));
   }
   if (buffer.has_allocated_at() || finding.kind() == "out-of-bounds") {
-    std::string fact = absl::StrCat(Quoted(buffer.name()), " has ", Count(buffer.size(), "byte"));
+    const std::string size = buffer.unit_bytes() == 0
+                                 ? Count(buffer.size(), "byte")
+                                 : Count(buffer.size() / buffer.unit_bytes(), buffer.unit());
+    std::string fact = absl::StrCat(Quoted(buffer.name()), " has ", size);
     if (const Site& site = buffer.allocated_at(); buffer.has_allocated_at()) {
       absl::StrAppend(&fact, ", allocated by ", WithLocation(Quoted(site.name()), site.frames()));
     }

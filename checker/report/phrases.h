@@ -14,7 +14,7 @@ std::string Location(const google::protobuf::RepeatedPtrField<Frame>& frames);
 std::string Name(const Op& op);
 // "`gemm` (runtime/layer.cc:41)".
 std::string Mention(const Op& op);
-// "process 1, device 1, stream copy".
+// "process 1, device 1, stream copy", or what an imported file calls it.
 std::string Place(const Op& op, bool with_process);
 // "step 0, layer 12".
 std::string Phase(const Op& op);

@@ -25,6 +25,14 @@ std::vector<trace::Index> Ends(std::span<const trace::Op> ops) {
   return ends;
 }
 
+Terms TermsOf(const v1::Terms& declared) {
+  Terms terms{.doubt = declared.doubt()};
+  terms.places.assign(declared.place().begin(), declared.place().end());
+  for (const v1::Terms::Scope& scope : declared.scope())
+    terms.scopes.push_back({scope.name(), scope.remedy()});
+  return terms;
+}
+
 }  // namespace
 
 SpaceId Spaces::OfSharedObject(std::string_view key) {
@@ -57,7 +65,9 @@ void Names::OnSite(trace::Index index, const v1::Site& declared) {
   for (const v1::Frame& frame : declared.frame()) {
     site.frames.push_back({frame.function(), frame.file(), frame.line()});
   }
-  Grown(sites, index) = catalog_.Intern(std::move(site));
+  const SiteId id = Grown(sites, index) = catalog_.Intern(std::move(site));
+  if (declared.has_terms() && catalog_.terms(id) == nullptr)
+    catalog_.SetTerms(id, TermsOf(declared.terms()));
 }
 
 void Names::OnBuffer(trace::Index index, const trace::Buffer& declared) {
@@ -65,6 +75,10 @@ void Names::OnBuffer(trace::Index index, const trace::Buffer& declared) {
   buffer->info = {std::string(declared.name), declared.size, declared.base, declared.device};
   if (declared.name.empty()) buffer->info.name = absl::StrCat("#", declared.id);
   if (declared.site != trace::kNoIndex) buffer->info.allocated_at = sites[declared.site];
+  if (!declared.unit.empty()) {
+    buffer->info.unit = declared.unit;
+    buffer->info.unit_bytes = declared.unit_bytes;
+  }
   switch (declared.place) {
     case trace::Buffer::Place::kNone:
       buffer->space = spaces_.Private(process_);
