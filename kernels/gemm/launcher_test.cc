@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
-#include <cmath>
-#include <cstring>
-#include <deque>
 #include <random>
 #include <set>
 #include <string>
@@ -123,8 +120,8 @@ class LauncherTest : public ::testing::Test {
   // For each byte of memory, which of the bits below the accesses give it.
   static constexpr uint8_t kRead = 1;
   static constexpr uint8_t kWritten = 2;
-  std::deque<Bytes> Marks(const std::vector<Access>& accesses) const {
-    std::deque<Bytes> marks;
+  std::vector<Bytes> Marks(const std::vector<Access>& accesses) const {
+    std::vector<Bytes> marks;
     for (const Bytes& bytes : memory_) marks.emplace_back(bytes.size());
     for (const Access& access : accesses) {
       const Matrix& at = access.region;
@@ -152,15 +149,15 @@ class LauncherTest : public ::testing::Test {
   // what it says it writes must be the same, and all else untouched. Leaves the first result.
   template <typename Run>
   void Prove(const std::vector<Access>& accesses, const Matrix& flags, Run run) {
-    const std::deque<Bytes> marks = Marks(accesses);
-    const std::deque<Bytes> before = memory_;
+    const std::vector<Bytes> marks = Marks(accesses);
+    const std::vector<Bytes> before = memory_;
     const auto flipped = [&](size_t buffer, size_t i) -> uint8_t {
       const bool kept =
           (marks[buffer][i] & kRead) != 0 || buffer + 1 == static_cast<size_t>(flags.buffer);
       return before[buffer][i] ^ (kept ? 0 : 0xFF);
     };
     run();
-    const std::deque<Bytes> first = memory_;
+    const std::vector<Bytes> first = memory_;
     ForEachByte([&](size_t buffer, size_t i) { memory_[buffer][i] = flipped(buffer, i); });
     run();
     int64_t wrong = 0;
@@ -177,7 +174,7 @@ class LauncherTest : public ::testing::Test {
   }
 
   std::mt19937 random_;
-  std::deque<Bytes> memory_;
+  std::vector<Bytes> memory_;
 };
 
 TEST_F(LauncherTest, EveryKindOfConfigIsRight) {

@@ -166,10 +166,10 @@ TEST(Rank, BreaksTiesByIntensityThenBySizeThenByEveryField) {
     double variance;
     Config winner;
   } rows[] = {
-      {{tall, 1000}, {wide, 1000}, 0.01, tall},      {{small, 1000}, {large, 1005}, 0.01, large},
-      {{small, 1000}, {large, 1020}, 0.01, small},   {{small, 1000}, {large, 1005}, 0, small},
-      {{small, 1000}, {large, 1000}, 0, large},      {{small, 1000}, {large, 1005}, -1, large},
-      {{small, 1000}, {remapped, 1000}, 0.01, small}};
+      {{tall, 1000}, {wide, 1000}, 0.01, tall},    {{tall, 1000}, {large, 1005}, 0.01, large},
+      {{small, 1000}, {large, 1005}, 0.01, large}, {{small, 1000}, {large, 1020}, 0.01, small},
+      {{small, 1000}, {large, 1005}, 0, small},    {{small, 1000}, {large, 1000}, 0, large},
+      {{small, 1000}, {large, 1005}, -1, large},   {{small, 1000}, {remapped, 1000}, 0.01, small}};
   for (const auto& row : rows) {
     for (std::vector<Candidate> candidates : {std::vector{row.a, row.b}, {row.b, row.a}}) {
       SortCandidates(candidates, row.variance);

@@ -141,7 +141,7 @@ class Bench {
     if (prefill) CheckAgreement(operands, out);
     const int64_t bytes = shape.n * operands.weight.row_bytes();
     const double work = prefill ? 2.0 * m * shape.n * shape.k : bytes;
-    const int repeats = std::max(1.0, (prefill ? kFlopsInARound : kWeightBytes / 2) / work);
+    const int repeats = std::max(1.0, (prefill ? kFlopsInARound : kWeightBytes / 2.0) / work);
 
     std::vector<double> ours, baseline, ratios, invariant_ratios;
     const auto rate = [&](const std::function<void(const Operands&)>& run) {
