@@ -17,31 +17,6 @@ workspace(name = "racecheck")
     ]
 ]
 
-load("//tools/bazel:system.bzl", "gpu_toolkits", "pkg_config")
+load("//tools/bazel:deps.bzl", "racecheck_dependencies")
 
-pkg_config(
-    name = "sys",
-    libs = {
-        "absl": [
-            "absl_btree",
-            "absl_flat_hash_map",
-            "absl_flat_hash_set",
-            "absl_statusor",
-            "absl_str_format",
-            "absl_strings",
-        ],
-        "gtest": ["gmock"],
-        "gtest_main": [
-            "gtest_main",
-            "gmock",
-        ],
-        "protobuf": ["protobuf"],
-        "pugixml": ["pugixml"],
-        "re2": ["re2"],
-        "utf8proc": ["libutf8proc"],
-        "zlib": ["zlib"],
-        "zstd": ["libzstd"],
-    },
-)
-
-gpu_toolkits(name = "gpu")
+racecheck_dependencies()

@@ -49,3 +49,25 @@ find_bazel() {
   done
   return 1
 }
+
+# Sets the array `bazel` to that Bazel, with the start-up flags that it needs in any workspace.
+# shellcheck disable=SC2034
+set_bazel_command() {
+  local found prefix
+  found=$(find_bazel) || die "found no Bazel from 4.2 to 7; run tools/setup"
+  bazel=("$found")
+  # conda's bin/bazel re-splits its arguments, so call bazel-real, with conda's JDK. Its helper
+  # programs find their libraries only from share/bazel.
+  prefix=${found%/bin/bazel}
+  if [[ -d $prefix/conda-meta && -x $prefix/bin/bazel-real ]]; then
+    bazel=("$prefix/bin/bazel-real" --server_javabase="$prefix/lib/jvm"
+      --output_user_root="$prefix/share/bazel")
+  fi
+}
+
+# Builds the package, and unpacks it in a folder that exists.
+unpack_package() {
+  "$root/tools/bazelw" build //tools/package
+  tar --extract --file="$root/bazel-bin/tools/package/racecheck.tar.gz" --directory="$1" \
+    --strip-components=1 --no-same-owner --no-overwrite-dir --keep-directory-symlink --touch
+}
