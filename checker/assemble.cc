@@ -29,24 +29,6 @@ auto Urgency(const Finding& finding) {
                     std::min(finding.key.kind, Kind::kUseAfterFree), time, finding.key.kind);
 }
 
-// A fix's findings stand where the most urgent of them would, led by the one that it was made for.
-std::vector<size_t> ReadingOrder(const std::deque<Finding>& findings, const Plan& plan) {
-  std::vector<size_t> order(findings.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return Urgency(findings[i]); });
-
-  std::map<size_t, size_t> place_of_fix;
-  std::vector<std::pair<size_t, bool>> places(findings.size());
-  for (size_t place = 0; place < order.size(); ++place) {
-    const Finding& finding = findings[order[place]];
-    const std::optional<size_t> fix = FixOf(finding, plan);
-    places[order[place]] = {fix ? place_of_fix.try_emplace(*fix, place).first->second : place,
-                            fix && plan.fixes[*fix].front().cause != finding.key};
-  }
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return places[i]; });
-  return order;
-}
-
 void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::Finding> explained,
                  const Plan& plan, report::Report& out) {
   const Describer describer(job.catalog, analysis.reading.processes);
@@ -58,6 +40,10 @@ void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::F
   };
   for (const size_t i : ReadingOrder(analysis.findings.all(), plan)) {
     const Finding& finding = analysis.findings.all()[i];
+    if (explained[i].has_accepted_by()) {
+      *out.add_accepted() = std::move(explained[i]);
+      continue;
+    }
     report::Finding& added = *out.add_findings() = std::move(explained[i]);
     if (const auto fixes = plan.removed_by.find(finding.key); fixes != plan.removed_by.end()) {
       for (const size_t fix : fixes->second) added.add_fixes(list(fix));
@@ -88,12 +74,13 @@ void AddPlans(const LayerPlans& plans, report::Report& out) {
   }
 }
 
-report::Summary Summarize(const Job& job, const Analysis& analysis) {
-  const Reading& reading = analysis.reading;
-  const auto& findings = analysis.findings.all();
+report::Summary Summarize(const Job& job, const Reading& reading, const report::Report& out) {
   report::Summary summary;
-  summary.set_errors(std::ranges::count(findings, Severity::kError, &Finding::severity));
-  summary.set_warnings(findings.size() - summary.errors());
+  summary.set_errors(std::ranges::count(out.findings(), "error", &report::Finding::severity));
+  summary.set_warnings(out.findings_size() - summary.errors());
+  summary.set_baselined(
+      std::ranges::count(out.accepted(), "baseline", &report::Finding::accepted_by));
+  summary.set_suppressed(out.accepted_size() - summary.baselined());
   summary.set_ops(reading.counts.all);
   summary.set_stuck_ops(reading.stuck_ops);
   summary.set_queues(job.catalog.queue_count());
@@ -110,17 +97,37 @@ void AddWhatWasNotChecked(const Analysis& analysis, report::Report& out) {
   if (reading.counts.all == 0) out.add_not_checked("the trace has no ops");
   if (reading.stuck_ops > 0)
     out.add_not_checked(absl::StrCat(Count(reading.stuck_ops, "op"), " never started"));
-  const auto kind = [](const Finding& finding) { return finding.key.kind; };
-  if (const auto sites = std::ranges::count(analysis.findings.all(), Kind::kUnchecked, kind)) {
+  const std::string unchecked(Name(Kind::kUnchecked));
+  if (const auto sites = std::ranges::count(out.findings(), unchecked, &report::Finding::kind)) {
     out.add_not_checked(absl::StrCat("opaque ops run beside other work at ", Count(sites, "site")));
+  }
+  if (const auto sites = std::ranges::count(out.accepted(), unchecked, &report::Finding::kind)) {
+    out.add_notes(absl::StrCat("opaque ops at ", Count(sites, "site"),
+                               " could not be checked, and that is accepted"));
   }
 }
 
 }  // namespace
 
-report::Report Assemble(const Job& job, const Analysis& analysis,
-                        std::vector<report::Finding> explained, const Plan& plan) {
-  report::Report out;
+std::vector<size_t> ReadingOrder(const std::deque<Finding>& findings, const Plan& plan) {
+  std::vector<size_t> order(findings.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return Urgency(findings[i]); });
+
+  std::map<size_t, size_t> place_of_fix;
+  std::vector<std::pair<size_t, bool>> places(findings.size());
+  for (size_t place = 0; place < order.size(); ++place) {
+    const Finding& finding = findings[order[place]];
+    const std::optional<size_t> fix = FixOf(finding, plan);
+    places[order[place]] = {fix ? place_of_fix.try_emplace(*fix, place).first->second : place,
+                            fix && plan.fixes[*fix].front().cause != finding.key};
+  }
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return places[i]; });
+  return order;
+}
+
+void Assemble(const Job& job, const Analysis& analysis, std::vector<report::Finding> explained,
+              const Plan& plan, report::Report& out) {
   AddFindings(job, analysis, std::move(explained), plan, out);
   AddPlans(analysis.plans, out);
   AddWhatWasNotChecked(analysis, out);
@@ -128,11 +135,11 @@ report::Report Assemble(const Job& job, const Analysis& analysis,
     out.add_notes(
         "the search for fixes reached its limit, so waits may cure more of these findings");
   }
-  const report::Summary& summary = *out.mutable_summary() = Summarize(job, analysis);
+  const report::Summary& summary = *out.mutable_summary() = Summarize(job, analysis.reading, out);
+  out.set_fail_on(job.options.fail_on_warning ? "warning" : "error");
   const bool fails =
       summary.errors() > 0 || (job.options.fail_on_warning && summary.warnings() > 0);
   out.set_verdict(fails ? "findings" : out.not_checked().empty() ? "clean" : "incomplete");
-  return out;
 }
 
 }  // namespace racecheck::checker

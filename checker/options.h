@@ -5,6 +5,8 @@
 
 namespace racecheck::checker {
 
+class Triage;
+
 // Thresholds that trade time for memory. None changes which findings there are; tests lower them
 // so that small traces take every path.
 struct Tuning {
@@ -32,6 +34,10 @@ struct Options {
   // Search for a fix, which reads a trace with findings a few more times.
   bool propose_fixes = true;
   Tuning tuning;
+  // The suppressions and baselines to apply, if any (checker/triage/triage.h).
+  const Triage* triage = nullptr;
+  // Give findings the scenes that the HTML page draws, at the cost of one more reading.
+  bool draw_scenes = false;
 };
 
 }  // namespace racecheck::checker

@@ -9,13 +9,16 @@ namespace racecheck::cli {
 
 Command CheckCommand();
 Command DumpCommand();
+Command ExportCommand();
 Command FixCommand();
+Command ImportCommand();
 Command StatsCommand();
 Command WhyCommand();
 
 // In the order that --help lists them.
 inline std::vector<Command> AllCommands() {
-  return {CheckCommand(), FixCommand(), WhyCommand(), DumpCommand(), StatsCommand()};
+  return {CheckCommand(),  FixCommand(),  WhyCommand(),  ImportCommand(),
+          ExportCommand(), DumpCommand(), StatsCommand()};
 }
 
 }  // namespace racecheck::cli

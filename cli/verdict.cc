@@ -1,7 +1,9 @@
 #include "cli/verdict.h"
 
+#include <cstdlib>
+#include <string_view>
+
 #include "checker/report/json.h"
-#include "checker/report/text.h"
 
 namespace racecheck::cli {
 
@@ -19,13 +21,29 @@ Flag FailOnFlag() {
           .help = "the least severity that gives exit 1"};
 }
 
+Flag ColorFlag() {
+  return {.name = "color", .choices = {"auto", "always", "never"}, .help = "when text is coloured"};
+}
+
 checker::Options OptionsFrom(const Arguments& arguments) {
   return {.strict = arguments.Has("strict"),
           .fail_on_warning = arguments.Get("fail-on") == "warning"};
 }
 
-std::string Render(const report::Report& report, const Arguments& arguments) {
-  return arguments.Get("format") == "json" ? report::ToJson(report) : report::ToText(report);
+report::Color ColorFor(const Output& output, const Arguments& arguments) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value == nullptr ? "" : value);
+  };
+  const std::string when = arguments.Get("color");
+  const bool suits =
+      output.is_terminal() && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  return when == "always" || (suits && when != "never") ? report::Color::kAnsi
+                                                        : report::Color::kNone;
+}
+
+std::string Render(const report::Report& report, const Arguments& arguments, report::Color color) {
+  return arguments.Get("format") == "json" ? report::ToJson(report) : report::ToText(report, color);
 }
 
 int ExitCodeOf(const report::Report& report) {

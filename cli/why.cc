@@ -6,6 +6,7 @@
 #include "checker/report/json.h"
 #include "checker/report/text.h"
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
 
@@ -22,10 +23,12 @@ absl::StatusOr<int> Why(const Arguments& arguments) {
   const auto output = Output::Open(arguments);
   if (!output.ok()) return output.status();
   const std::span<const std::string> sites = operands.last(2);
-  const auto why = checker::Why(Pointers(*inputs), sites[0], sites[1], OptionsFrom(arguments));
+  const auto why = checker::Why(Progress(Pointers(*inputs)).inputs(), sites[0], sites[1],
+                                OptionsFrom(arguments));
   if (!why.ok()) return why.status();
   const bool json = arguments.Get("format") == "json";
-  return Conclude(**output, json ? report::ToJson(*why) : report::ToText(*why),
+  return Conclude(**output,
+                  json ? report::ToJson(*why) : report::ToText(*why, ColorFor(**output, arguments)),
                   why->ordered() ? kExitClean : kExitFindings);
 }
 
@@ -44,7 +47,8 @@ Command WhyCommand() {
           "Exits 0 if the pair shown is ordered, and 1 if not.\n",
       .flags = {{.name = "format", .choices = {"text", "json"}, .help = "how to write the answer"},
                 OutputFlag(),
-                StrictFlag()},
+                StrictFlag(),
+                ColorFlag()},
       .examples = {{"racecheck why run.trace copy_boundary rms_norm", "follow one hand-over"},
                    {"racecheck why traces/ '^upload' 'gemm|attention'", "match sites by pattern"}},
       .run = Why,

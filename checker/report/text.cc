@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/phrases.h"
@@ -22,27 +22,50 @@ constexpr uint64_t kMaxBarWidth = 60;
 
 using Row = std::vector<std::string>;
 
+// Some words, and the parameters of the ANSI sequence that colours them.
+struct Styled {
+  const char* style;
+  std::string text;
+};
+
+constexpr const char* kBold = "1";
+constexpr const char* kFaint = "2";
+constexpr const char* kRed = "1;31";
+constexpr const char* kGreen = "1;32";
+constexpr const char* kYellow = "1;33";
+constexpr const char* kCyan = "1;36";
+
+Styled Severity(const Finding& finding) {
+  return {finding.severity() == "error" ? kRed : kYellow, finding.severity() + ":"};
+}
+
 // All text passes through here, so no name from a trace reaches the terminal unescaped.
 class Page {
  public:
+  explicit Page(Color color) : color_(color) {}
+
   template <class... Words>
   void Line(const Words&... words) {
-    absl::StrAppend(&text_, absl::StripTrailingAsciiWhitespace(Printable(absl::StrCat(words...))),
-                    "\n");
+    (Put(words), ...);
+    while (text_.ends_with(' ')) text_.pop_back();
+    text_ += '\n';
   }
 
-  void Table(const std::vector<Row>& rows, const char* indent = "  ") {
+  // The second column is set in bold.
+  void Table(const std::vector<Row>& rows) {
     std::vector<size_t> widths;
     for (const Row& row : rows) {
       widths.resize(std::max(widths.size(), row.size()));
       for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
     }
     for (const Row& row : rows) {
-      std::string line = indent;
+      Put("  ");
       for (size_t i = 0; i < row.size(); ++i) {
-        if (widths[i] > 0) line += row[i] + std::string(widths[i] - Width(row[i]) + 2, ' ');
+        if (widths[i] == 0) continue;
+        i == 1 ? Put(Styled{kBold, row[i]}) : Put(row[i]);
+        text_.append(widths[i] - Width(row[i]) + 2, ' ');
       }
-      Line(line);
+      Line();
     }
   }
 
@@ -54,11 +77,13 @@ class Page {
   const std::string& text() const { return text_; }
 
  private:
-  // In characters, not bytes.
-  static size_t Width(const std::string& cell) {
-    return std::ranges::count_if(Printable(cell), [](char byte) { return (byte & 0xc0) != 0x80; });
+  void Put(std::string_view words) { text_ += Printable(words); }
+  void Put(const Styled& words) {
+    if (color_ == Color::kNone) return Put(words.text);
+    absl::StrAppend(&text_, "\x1b[", words.style, "m", Printable(words.text), "\x1b[0m");
   }
 
+  Color color_;
   std::string text_;
 };
 
@@ -67,7 +92,7 @@ Row OpRow(const std::string& label, const Op& op, bool with_process) {
 }
 
 void PrintFinding(const Finding& finding, const Report& report, Page& page) {
-  page.Line(finding.severity(), ": ", Headline(finding));
+  page.Line(Severity(finding), " ", Styled{kBold, Headline(finding)});
   std::vector<Row> rows;
   for (const Op& op : finding.ops())
     rows.push_back(OpRow(op.role(), op, report.summary().processes() > 1));
@@ -76,11 +101,11 @@ void PrintFinding(const Finding& finding, const Report& report, Page& page) {
   for (size_t i = 0; i < facts.size() && i < kMaxListed; ++i) page.Line("  ", facts[i]);
   page.More(facts.size());
   for (int i = 0; i < finding.fixes_size() && i < kMaxListed; ++i) {
-    page.Line(i == 0 ? "  fix: " : "  and: ",
+    page.Line("  ", Styled{kGreen, i == 0 ? "fix:" : "and:"}, " ",
               report.fixes(static_cast<int>(finding.fixes(i))).message());
   }
   page.More(finding.fixes_size());
-  if (finding.has_advice()) page.Line("  hint: ", finding.advice());
+  if (finding.has_advice()) page.Line("  ", Styled{kCyan, "hint:"}, " ", finding.advice());
 }
 
 void PrintFindings(const Report& report, Page& page) {
@@ -97,7 +122,7 @@ void PrintFindings(const Report& report, Page& page) {
     for (auto other = root + 1; other != end && other - root <= kMaxListed; ++other) {
       std::vector<std::string> ops;
       for (const Op& op : other->ops()) ops.push_back(Mention(op));
-      page.Line("    ", other->severity(), ": ", Headline(*other), ops.empty() ? "" : ": ",
+      page.Line("    ", Severity(*other), " ", Headline(*other), ops.empty() ? "" : ": ",
                 absl::StrJoin(ops, " and "));
     }
     page.More(end - root - 1, "    ");
@@ -108,7 +133,7 @@ void PrintFindings(const Report& report, Page& page) {
 
 void PrintWaits(const Report& report, Page& page) {
   if (report.waits().empty()) return;
-  page.Line("left waiting:");
+  page.Line(Styled{kBold, "left waiting:"});
   for (int i = 0; i < report.waits_size() && i < 4 * kMaxListed; ++i) {
     const Wait& wait = report.waits(i);
     const std::string place = Place(wait.op(), report.summary().processes() > 1);
@@ -167,6 +192,23 @@ void PrintPlans(const Report& report, Page& page) {
   if (!drawings.empty()) page.Line();
 }
 
+void PrintTriage(const Report& report, Page& page) {
+  for (const Suppression& used : report.suppressions()) {
+    if (used.hits() == 0) continue;
+    page.Line(Styled{kFaint, "suppressed:"}, " ", Count(used.hits(), "finding"), " by ",
+              used.source(), ", because ", used.reason());
+  }
+  for (const Suppression& unused : report.suppressions()) {
+    if (unused.hits() > 0) continue;
+    page.Line(Styled{kCyan, "unused suppression:"}, " ", unused.source(), ": ", unused.rule());
+  }
+  const auto& gone = report.baseline().unused();
+  for (int i = 0; i < gone.size() && i < kMaxListed; ++i) {
+    page.Line(Styled{kCyan, "in the baseline, but not found:"}, " ", gone[i]);
+  }
+  page.More(gone.size());
+}
+
 std::string Step(const Link& link) {
   const std::string& via = link.via();
   if (via == "queue") return "in queue order";
@@ -185,32 +227,54 @@ void PrintChain(const google::protobuf::RepeatedPtrField<Link>& chain, bool with
 
 }  // namespace
 
-std::string ToText(const Report& report) {
-  Page page;
-  PrintFindings(report, page);
-  PrintWaits(report, page);
-  PrintPlans(report, page);
-  for (const std::string& note : report.notes()) page.Line("note: ", note);
-  for (int i = 0; i < report.not_checked_size() && i < kMaxListed; ++i) {
-    page.Line("not checked: ", report.not_checked(i));
-  }
-  page.More(report.not_checked_size());
-  page.Line(report.verdict() == "findings" ? "" : report.verdict() + ": ", Tally(report.summary()));
+std::string Conclusion(const Report& report) {
+  const Summary& summary = report.summary();
+  std::string text = Tally(summary);
+  if (summary.suppressed() > 0)
+    absl::StrAppend(&text, "; ", WithCommas(summary.suppressed()), " suppressed");
+  if (summary.baselined() > 0)
+    absl::StrAppend(&text, "; ", WithCommas(summary.baselined()), " in the baseline");
+  return text;
+}
+
+std::string ToText(const Finding& finding, const Report& report) {
+  Page page(Color::kNone);
+  PrintFinding(finding, report, page);
   return page.text();
 }
 
-std::string ToText(const Explanation& why) {
+std::string ToText(const Report& report, Color color) {
+  Page page(color);
+  PrintFindings(report, page);
+  PrintWaits(report, page);
+  PrintPlans(report, page);
+  PrintTriage(report, page);
+  for (const std::string& note : report.notes()) page.Line(Styled{kCyan, "note:"}, " ", note);
+  for (int i = 0; i < report.not_checked_size() && i < kMaxListed; ++i) {
+    page.Line(Styled{kYellow, "not checked:"}, " ", report.not_checked(i));
+  }
+  page.More(report.not_checked_size());
+  if (report.verdict() == "findings") {
+    page.Line(Styled{kBold, Conclusion(report)});
+  } else {
+    page.Line(Styled{report.verdict() == "clean" ? kGreen : kYellow, report.verdict() + ":"}, " ",
+              Conclusion(report));
+  }
+  return page.text();
+}
+
+std::string ToText(const Explanation& why, Color color) {
   const auto elsewhere = [](const Link& link) {
     return link.from().process() + link.to().process() > 0;
   };
   const bool with_process = why.first().process() + why.second().process() > 0 ||
                             std::ranges::any_of(why.chain(), elsewhere) ||
                             std::ranges::any_of(why.other_chain(), elsewhere);
-  Page page;
+  Page page(color);
   if (why.ordered()) {
-    page.Line(Name(why.first()), " precedes ", Name(why.second()));
+    page.Line(Name(why.first()), " ", Styled{kGreen, "precedes"}, " ", Name(why.second()));
   } else {
-    page.Line(Name(why.first()), " and ", Name(why.second()), " are unordered");
+    page.Line(Name(why.first()), " and ", Name(why.second()), " are ", Styled{kRed, "unordered"});
   }
   if (why.chain().empty()) {
     page.Table({OpRow("", why.first(), with_process), OpRow("", why.second(), with_process)});
@@ -226,7 +290,7 @@ std::string ToText(const Explanation& why) {
     page.Line("and the other does not wait for it:");
     PrintChain(why.chain(), with_process, page);
   }
-  for (const std::string& note : why.notes()) page.Line("note: ", note);
+  for (const std::string& note : why.notes()) page.Line(Styled{kCyan, "note:"}, " ", note);
   return page.text();
 }
 

@@ -1,0 +1,166 @@
+// Lays out the page: the verdict, the list of findings, and the one that the address names.
+
+const report = JSON.parse(document.getElementById("data").textContent);
+const everything = [...report.findings, ...report.accepted];
+const MAX_LISTED = 300;
+const list = html("nav", { "aria-label": "findings" });
+const detail = html("article", {});
+let matching = everything;
+let chosen;
+
+function badge(finding) {
+  const accepted = { suppression: "suppressed", baseline: "in baseline" }[finding.acceptedBy];
+  return html("span", { class: `badge ${accepted ? "" : finding.severity}` }, accepted ?? finding.severity);
+}
+
+function namesOf(finding) {
+  return finding.ops.map(({ name }) => name).slice(0, 3).join("  ·  ");
+}
+
+function showList() {
+  const items = [];
+  const start = Math.max(matching.indexOf(chosen) - MAX_LISTED + 1, 0);
+  let leader;
+  let following = false;
+  for (const finding of matching.slice(start, start + MAX_LISTED)) {
+    const follows = leader && finding.fixes.length > 0 && finding.fixes.every((fix) => leader.fixes.includes(fix));
+    if (follows && !following) items.push(html("p", { class: "follows" }, "The same fix also removes"));
+    if (!follows) leader = finding;
+    following = follows;
+    items.push(html("a", {
+      href: `#${finding.fingerprint}`, class: follows ? "follows" : "", "aria-current": finding === chosen,
+    }, html("span", {}, badge(finding), " ", prose(finding.headline)), html("small", {}, namesOf(finding))));
+  }
+  const unlisted = matching.length - Math.min(matching.length, MAX_LISTED);
+  if (unlisted > 0) items.push(html("p", {}, `${commas(unlisted)} more; filter to see them`));
+  if (matching.length === 0) items.push(html("p", {}, "No finding matches"));
+  list.replaceChildren(...items);
+}
+
+function filter({ target }) {
+  const words = target.value.toLowerCase().split(/\s+/);
+  matching = everything.filter((finding) => {
+    finding.text ??= [
+      badge(finding).textContent, finding.headline, finding.fingerprint,
+      ...finding.ops.flatMap((op) => [op.name, op.location, op.place]),
+    ].join(" ").toLowerCase();
+    return words.every((word) => finding.text.includes(word));
+  });
+  showList();
+}
+
+function opRow(op, i, ops) {
+  const frame = (f) => html("div", {}, f.function, " ", html("span", { class: "faint" }, f.file + (f.line ? `:${f.line}` : "")));
+  return [
+    html("span", { class: `role ${ops.length <= 2 ? `side${i}` : ""}` }, op.role),
+    html("b", { class: "mono" }, op.name),
+    html("span", { class: "mono" }, op.frames ? html("details", {}, html("summary", {}, op.location), op.frames.map(frame)) : op.location),
+    op.place,
+    op.phase,
+  ];
+}
+
+function callout(style, label, texts) {
+  return texts.length > 0 &&
+    html("div", { class: `callout ${style}` }, html("b", {}, label), html("div", {}, texts.map((text) => html("p", {}, prose(text)))));
+}
+
+// Plans that agree are drawn once, and all to one scale. `marked` has the layers to point out.
+function drawPlans(marked) {
+  const layers = report.plans.reduce(
+    (most, plan) => plan.stages.reduce((n, { end }) => Math.max(n, end), Math.max(most, plan.layers)), 1);
+  const alike = new Map();
+  for (const plan of report.plans) {
+    const key = JSON.stringify([plan.layers, plan.stages]);
+    if (!alike.has(key)) alike.set(key, { ...plan, sources: [] });
+    alike.get(key).sources.push(plan.source);
+  }
+  const span = (begin, end) => `left:${(begin / layers) * 100}%;width:${((end - begin) / layers) * 100}%`;
+  const stage = ({ owner, begin, end }) => [
+    html("span", {}, owner),
+    html("div", { class: "layers", style: layers <= 128 ? `--layer:${100 / layers}%` : "" },
+      begin < end && html("i", { style: span(begin, end) }),
+      marked.filter((n) => begin <= n && n < end).map((n) => html("i", { class: "marked", style: span(n, n + 1) }))),
+    html("span", {}, begin >= end ? "no layers" : end - begin === 1 ? `${begin}` : `${begin}–${end - 1}`),
+  ];
+  return section("Layer split",
+    [...alike.values()].map((plan) => [
+      html("p", { class: "caption" }, prose(`${count(plan.layers, "layer")}, as split by ${plan.sources.join(" and ")}.`)),
+      html("div", { class: "plan" }, plan.stages.map(stage)),
+    ]),
+    marked.length > 0 && legend([["both", `this finding: layer ${[...new Set(marked)].join(" and ")}`]]));
+}
+
+function describe(finding) {
+  const scene = finding.scene;
+  return [
+    html("h2", {}, badge(finding), " ", prose(finding.headline)),
+    finding.ops.length > 0 && table(finding.ops.map(opRow)),
+    finding.facts.length > 0 && html("ul", {}, finding.facts.map((fact) => html("li", {}, prose(fact)))),
+    callout("good", "Fix", finding.fixes.map((fix) => report.fixes[fix].text)),
+    callout("", "Hint", finding.advice ? [finding.advice] : []),
+    callout("", "Suppressed", finding.reason ? [`because ${finding.reason}`] : []),
+    scene?.nodes.length > 0 && drawTimeline(scene),
+    scene?.regions.length > 0 && drawMemory(finding),
+    !scene && html("p", { class: "caption" }, "Only the first findings of a report have pictures."),
+  ];
+}
+
+function aboutTheJob() {
+  const mono = (text) => html("span", { class: "mono" }, text);
+  const hits = (rule) => (rule.hits ? count(rule.hits, "finding") : html("span", { class: "badge warning" }, "unused"));
+  return [
+    report.waits.length > 0 && section("Left waiting",
+      table(report.waits.map((wait) => [wait.place, mono(wait.name), mono(wait.location), prose(`waits for ${wait.waitsFor}`)]))),
+    report.plans.length > 0 && drawPlans((chosen?.ops ?? []).map((op) => op.layer).filter((n) => n !== undefined)),
+    report.suppressions.length > 0 && section("Suppressions",
+      table(report.suppressions.map((rule) => [hits(rule), mono(rule.source), mono(rule.rule), rule.reason]))),
+    report.unusedBaseline.length > 0 && section("In the baseline, but not found",
+      table(report.unusedBaseline.map((line) => [mono(line)]))),
+  ];
+}
+
+function showChosen() {
+  const nothing = report.verdict === "clean" ? "Nothing was found." : "Nothing was found, but not all was checked.";
+  detail.replaceChildren();
+  fill(detail, {}, [
+    chosen ? describe(chosen) : html("h2", {}, nothing),
+    aboutTheJob(),
+    chosen && html("footer", {}, "Fingerprint ", html("code", {}, chosen.fingerprint), ". Keys j and k step through the findings."),
+  ]);
+  showList();
+  const current = list.querySelector("[aria-current=true]");
+  if (current) {
+    list.scrollTop = Math.max(Math.min(list.scrollTop, current.offsetTop), current.offsetTop + current.offsetHeight - list.clientHeight);
+  }
+  const party = detail.querySelector(".party rect");
+  const pane = party?.closest(".scroll");
+  if (pane) pane.scrollLeft = party.x.baseVal.value - pane.clientWidth * 0.6;
+}
+
+function choose() {
+  chosen = everything.find(({ fingerprint }) => `#${fingerprint}` === location.hash) ?? everything[0];
+  showChosen();
+}
+
+function step(event) {
+  const by = { j: 1, k: -1 }[event.key];
+  const next = by && matching[matching.indexOf(chosen) + by];
+  if (next && event.target.tagName !== "INPUT" && !event.ctrlKey && !event.metaKey) location.hash = next.fingerprint;
+}
+
+document.getElementById("plain").replaceWith(html("div", { id: "page" },
+  html("header", {},
+    html("span", { class: `verdict ${report.verdict}` }, report.verdict),
+    html("h1", {}, "racecheck ", html("span", { class: "mono" }, report.title)),
+    html("p", {}, report.conclusion)),
+  callout("warn", "Not checked", report.notChecked),
+  callout("", "Note", report.notes),
+  html("main", {},
+    everything.length > 1 && html("aside", {},
+      html("input", { type: "search", placeholder: `Filter ${count(everything.length, "finding")}`, "aria-label": "filter", input: filter }),
+      list),
+    detail)));
+addEventListener("hashchange", choose);
+addEventListener("keydown", step);
+choose();

@@ -1,0 +1,105 @@
+#include "checker/triage/fingerprint.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "re2/re2.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace racecheck::checker {
+namespace {
+
+constexpr size_t kHashDigits = 16;
+// Enough to see past a wrapper or two, and few enough to survive a change to a distant caller.
+constexpr int kFramesHashed = 4;
+
+std::string WithoutAddresses(std::string text) {
+  static const LazyRE2 kAddress = {"0x[0-9a-fA-F]{4,}"};
+  RE2::GlobalReplace(&text, *kAddress, "0x");
+  return text;
+}
+
+// "engine::Layer::Run" for "void engine::{anonymous}::Layer<T>::Run(int) const [with T = float]".
+// Compilers spell the rest differently, and put paths and line numbers in the names of lambdas.
+std::string BareName(const std::string& function) {
+  std::string outside_brackets;
+  int depth = 0;
+  for (const char c : function) {
+    if (c == '(' || c == '<' || c == '[' || c == '{') ++depth;
+    if (depth == 0) outside_brackets += c;
+    if (depth > 0 && (c == ')' || c == '>' || c == ']' || c == '}')) --depth;
+  }
+  static const LazyRE2 kNoise = {R"(\b(const|volatile|mutable|noexcept|operator)\b|\+0x\w+|[&*])"};
+  RE2::GlobalReplace(&outside_brackets, *kNoise, "");
+  std::string name;
+  for (const absl::string_view word : absl::StrSplit(outside_brackets, ' ')) {
+    std::string parts = absl::StrJoin(absl::StrSplit(word, ':', absl::SkipEmpty()), "::");
+    if (!parts.empty()) name = std::move(parts);
+  }
+  return WithoutAddresses(std::move(name));
+}
+
+std::string Identity(const report::Op& op) {
+  std::string identity;
+  const auto add = [&](const std::string& part) {
+    absl::StrAppend(&identity, part.size(), ":", part);
+  };
+  add(WithoutAddresses(op.name()));
+  for (int i = 0; i < op.frames_size() && i < kFramesHashed; ++i) {
+    const report::Frame& frame = op.frames(i);
+    add(BareName(frame.function()));
+    add(frame.file().substr(frame.file().find_last_of("/\\") + 1));
+  }
+  return identity;
+}
+
+std::string Hash(const report::Finding& finding) {
+  std::vector<std::string> sites;
+  for (const report::Op& op : finding.ops()) sites.push_back(Identity(op));
+  std::ranges::sort(sites);
+  // How many ops are blocked depends on the number of ranks.
+  if (finding.kind() == "deadlock")
+    sites.erase(std::unique(sites.begin(), sites.end()), sites.end());
+  const std::string text = absl::StrCat(finding.kind(), ";", absl::StrJoin(sites, ";"));
+  return absl::StrCat(absl::Hex(XXH3_64bits(text.data(), text.size()), absl::kZeroPad16));
+}
+
+std::vector<std::vector<uint32_t>> SourceLines(const report::Finding* finding) {
+  std::vector<std::vector<uint32_t>> lines;
+  for (const report::Op& op : finding->ops()) {
+    lines.emplace_back();
+    for (const report::Frame& frame : op.frames()) lines.back().push_back(frame.line());
+  }
+  std::ranges::sort(lines);
+  return lines;
+}
+
+}  // namespace
+
+void AddFingerprints(std::span<report::Finding> findings) {
+  std::map<std::string, std::vector<report::Finding*>> by_hash;
+  for (report::Finding& finding : findings) by_hash[Hash(finding)].push_back(&finding);
+  for (auto& [hash, alike] : by_hash) {
+    std::ranges::stable_sort(alike, {}, SourceLines);
+    for (size_t i = 0; i < alike.size(); ++i) {
+      alike[i]->set_fingerprint(i == 0 ? hash : absl::StrCat(hash, "-", i + 1));
+    }
+  }
+}
+
+std::string_view HashOf(std::string_view fingerprint) {
+  static const LazyRE2 kFingerprint = {"[0-9a-f]{16}(-[0-9]+)?"};
+  const bool valid = RE2::FullMatch({fingerprint.data(), fingerprint.size()}, *kFingerprint);
+  return fingerprint.substr(0, valid ? kHashDigits : 0);
+}
+
+}  // namespace racecheck::checker

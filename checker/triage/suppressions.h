@@ -1,0 +1,44 @@
+// A suppression is a line  KIND [PATTERN [PATTERN]] because REASON.
+//
+// Patterns see only what a finding's identity is made of: its sites. A finding stands for every
+// buffer that its sites race on, so a match on the witness's buffer would hide the others.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checker/report/report.pb.h"
+
+namespace re2 {
+class RE2;
+}
+
+namespace racecheck::checker {
+
+struct Suppression {
+  struct Pattern {
+    enum class Subject : uint8_t { kName, kFile, kFunction };
+
+    bool Matches(const report::Op& op) const;
+
+    Subject subject = Subject::kName;
+    std::shared_ptr<const re2::RE2> expression;
+  };
+
+  // Two patterns must match two different ops, in either order.
+  bool Matches(const report::Finding& finding) const;
+
+  report::Suppression written;  // With no hits.
+  std::string kind;             // Or "*", for all but `unchecked`.
+  std::vector<Pattern> patterns;
+};
+
+// `name` is what messages call the text.
+absl::StatusOr<std::vector<Suppression>> ParseSuppressions(const std::string& name,
+                                                           std::string_view text);
+
+}  // namespace racecheck::checker

@@ -1,0 +1,54 @@
+#include "checker/triage/triage.h"
+
+#include <utility>
+
+#include "checker/triage/fingerprint.h"
+#include "checker/triage/lines.h"
+
+namespace racecheck::checker {
+
+absl::Status Triage::AddSuppressions(const std::string& name, std::string_view text) {
+  auto parsed = ParseSuppressions(name, text);
+  if (!parsed.ok()) return parsed.status();
+  for (Suppression& suppression : *parsed) suppressions_.push_back(std::move(suppression));
+  return absl::OkStatus();
+}
+
+absl::Status Triage::AddBaseline(const std::string& name, std::string_view text) {
+  if (!baseline_) baseline_.emplace();
+  return baseline_->Add(name, text);
+}
+
+absl::Status Triage::ReadSuppressions(const std::string& path) {
+  const absl::StatusOr<std::string> text = ReadSmallFile(path);
+  return text.ok() ? AddSuppressions(path, *text) : text.status();
+}
+
+absl::Status Triage::ReadBaseline(const std::string& path) {
+  const absl::StatusOr<std::string> text = ReadSmallFile(path);
+  return text.ok() ? AddBaseline(path, *text) : text.status();
+}
+
+void Triage::Apply(std::span<report::Finding> findings, report::Report& report) const {
+  AddFingerprints(findings);
+  for (const Suppression& suppression : suppressions_) {
+    report::Suppression& tally = *report.add_suppressions() = suppression.written;
+    for (report::Finding& finding : findings) {
+      if (!suppression.Matches(finding)) continue;
+      tally.set_hits(tally.hits() + 1);
+      if (finding.has_accepted_by()) continue;
+      finding.set_accepted_by("suppression");
+      finding.set_reason(tally.reason());
+    }
+  }
+  if (accepts_all_) {
+    report.mutable_baseline();
+    for (report::Finding& finding : findings) {
+      if (!finding.has_accepted_by()) finding.set_accepted_by("baseline");
+    }
+  } else if (baseline_) {
+    *report.mutable_baseline() = baseline_->Apply(findings);
+  }
+}
+
+}  // namespace racecheck::checker
