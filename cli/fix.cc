@@ -1,6 +1,4 @@
-#include <filesystem>
 #include <string>
-#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "checker/check.h"
@@ -13,24 +11,6 @@
 
 namespace racecheck::cli {
 namespace {
-
-namespace fs = std::filesystem;
-
-absl::Status CheckDestination(const std::string& path,
-                              std::span<const trace::Input* const> inputs) {
-  if (path.empty() || path == "-") {
-    return absl::InvalidArgumentError("fix needs --output=PATH, where the repaired trace goes");
-  }
-  for (const trace::Input* input : inputs) {
-    const fs::path original = input->name();
-    std::error_code ignored;
-    if (fs::equivalent(original, path, ignored) ||
-        fs::equivalent(original, path / original.filename(), ignored)) {
-      return absl::InvalidArgumentError(absl::StrCat("--output would overwrite ", input->name()));
-    }
-  }
-  return absl::OkStatus();
-}
 
 std::string ListFixes(const report::Report& report, const std::string& path) {
   std::string text;
@@ -48,16 +28,13 @@ absl::StatusOr<int> Fix(const Arguments& arguments) {
   if (!opened.ok()) return opened.status();
   const std::vector<const trace::Input*> inputs = Pointers(*opened);
   const std::string path = arguments.Get("output");
-  if (absl::Status status = CheckDestination(path, inputs); !status.ok()) return status;
+  if (absl::Status status = CheckDestination(arguments, inputs); !status.ok()) return status;
 
   checker::Options options = OptionsFrom(arguments);
   const absl::StatusOr<checker::Repaired> repaired = checker::Repair(inputs, options);
   if (!repaired.ok()) return repaired.status();
   const std::vector<const trace::Input*> results = Pointers(repaired->inputs);
-  std::error_code ignored;
-  const bool is_job = results.size() > 1 || fs::is_directory(arguments.operands.front(), ignored);
-  const absl::Status saved = is_job ? SaveJob(results, path) : SaveTrace(*results.front(), path);
-  if (!saved.ok()) return saved;
+  if (absl::Status status = SaveAsGiven(arguments, results); !status.ok()) return status;
 
   options.propose_fixes = false;
   absl::StatusOr<report::Report> left = checker::Check(results, options);

@@ -59,6 +59,7 @@ absl::Status WriteBinary(const trace::Input& input, trace::Compression compressi
 std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken) {
   fs::path name = fs::path(input.name()).filename();
   if (name.extension() == ".gz") name.replace_extension();
+  if (name.extension() == ".xml" || name.extension() == ".json") name.replace_extension(".trace");
   std::string unique = name;
   for (int copy = 2; !taken.insert(unique).second; ++copy)
     unique = absl::StrCat(copy, "-", name.string());
@@ -99,6 +100,42 @@ absl::Status SaveJob(std::span<const trace::Input* const> inputs, const std::str
       return status;
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckDestination(const Arguments& arguments,
+                              std::span<const trace::Input* const> inputs) {
+  const fs::path path = arguments.Get("output");
+  if (path.empty() || path == "-")
+    return absl::InvalidArgumentError("--output=PATH must say where the new trace goes");
+  std::vector<fs::path> originals(arguments.operands.begin(), arguments.operands.end());
+  std::error_code ignored;
+  for (const trace::Input* input : inputs) {
+    originals.emplace_back(input->name());
+    if (!fs::is_directory(input->name(), ignored)) continue;
+    // A folder of PyPTO's files is one input.
+    for (fs::recursive_directory_iterator entry(input->name(), ignored), end; entry != end;
+         entry.increment(ignored)) {
+      originals.push_back(entry->path());
+    }
+  }
+  for (const fs::path& original : originals) {
+    const bool is_file = !fs::is_directory(original, ignored);
+    if (is_file && (fs::equivalent(original, path, ignored) ||
+                    fs::equivalent(original, path / original.filename(), ignored))) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--output would overwrite ", original.string()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SaveAsGiven(const Arguments& arguments, std::span<const trace::Input* const> inputs) {
+  const std::string& operand = arguments.operands.front();
+  std::error_code ignored;
+  const bool is_job = inputs.size() > 1 ||
+                      (fs::is_directory(operand, ignored) && inputs.front()->name() != operand);
+  const std::string path = arguments.Get("output");
+  return is_job ? SaveJob(inputs, path) : SaveTrace(*inputs.front(), path);
 }
 
 }  // namespace racecheck::cli

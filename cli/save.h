@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "cli/command.h"
 #include "trace/input.h"
 
 namespace racecheck::cli {
@@ -15,5 +16,12 @@ absl::Status SaveTrace(const trace::Input& input, const std::string& path);
 // Into a directory, under the inputs' own file names. It is made if need be, and must hold nothing
 // else, since that would become part of the job.
 absl::Status SaveJob(std::span<const trace::Input* const> inputs, const std::string& directory);
+
+// Refuses an --output that is missing, or that would replace one of the files that were read.
+absl::Status CheckDestination(const Arguments& arguments,
+                              std::span<const trace::Input* const> inputs);
+
+// Saves to --output: as a job if the operands were one, and otherwise as a file.
+absl::Status SaveAsGiven(const Arguments& arguments, std::span<const trace::Input* const> inputs);
 
 }  // namespace racecheck::cli

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -14,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "trace/binary_source.h"
 #include "trace/byte_window.h"
+#include "trace/import/import.h"
 #include "trace/storage.h"
 #include "trace/text_source.h"
 
@@ -71,6 +73,7 @@ class StoredInput final : public Input {
       : name_(std::move(name)), storage_(std::move(storage)) {}
 
   std::string name() const override { return name_; }
+  Storage& storage() const { return *storage_; }
 
   absl::StatusOr<std::unique_ptr<FieldSource>> Open() const override {
     auto window = std::make_unique<ByteWindow>(*storage_);
@@ -90,69 +93,130 @@ absl::Status Error(const std::string& name, absl::string_view cause) {
   return absl::InvalidArgumentError(absl::StrCat(name, ": ", cause));
 }
 
-absl::Status AddDescriptor(const std::string& name, int descriptor, Inputs& inputs) {
+absl::StatusOr<std::unique_ptr<StoredInput>> OpenDescriptor(const std::string& name,
+                                                            int descriptor) {
   if (descriptor < 0) return Error(name, std::generic_category().message(errno));
   absl::StatusOr<std::unique_ptr<Storage>> storage = DescriptorStorage(descriptor);
   if (!storage.ok()) return Error(name, storage.status().message());
-  inputs.push_back(std::make_unique<StoredInput>(name, *std::move(storage)));
-  return absl::OkStatus();
+  return std::make_unique<StoredInput>(name, *std::move(storage));
 }
 
-absl::Status AddFile(const std::string& path, Inputs& inputs) {
-  return AddDescriptor(path, TEMP_FAILURE_RETRY(open(path.c_str(), O_RDONLY | O_CLOEXEC)), inputs);
+absl::StatusOr<std::unique_ptr<StoredInput>> OpenFile(const std::string& path) {
+  return OpenDescriptor(path, TEMP_FAILURE_RETRY(open(path.c_str(), O_RDONLY | O_CLOEXEC)));
 }
 
-absl::Status ReadFirstField(const Input& input) {
+// False for a trace that ends before it.
+absl::StatusOr<bool> ReadFirstField(const Input& input) {
   const absl::StatusOr<std::unique_ptr<FieldSource>> source = input.Open();
   if (!source.ok()) return source.status();
-  Field field;
-  (*source)->Next(field);
-  return (*source)->status();
+  if (Field field; (*source)->Next(field)) return true;
+  if (!(*source)->status().ok()) return (*source)->status();
+  return false;
 }
 
-absl::Status AddDirectory(const std::string& directory, Inputs& inputs) {
-  std::vector<std::string> paths;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (!entry->path().filename().string().starts_with('.')) paths.push_back(entry->path());
-  }
-  if (error) return Error(directory, error.message());
-  if (paths.empty()) return Error(directory, "the directory holds no trace files");
-  std::ranges::sort(paths);
-
-  constexpr absl::string_view kRule = " (a job's directory must hold only its traces)";
-  for (const std::string& path : paths) {
-    if (std::filesystem::is_directory(path, error)) {
-      return Error(path, absl::StrCat("a directory is not a trace", kRule));
-    }
-    if (absl::Status status = AddFile(path, inputs); !status.ok()) return status;
-    if (!std::filesystem::is_regular_file(path, error)) continue;  // A read could block.
-    if (const absl::Status status = ReadFirstField(*inputs.back()); !status.ok()) {
-      return Error(path, absl::StrCat(status.message(), kRule));
-    }
-  }
-  return absl::OkStatus();
+bool IsTraceFile(const std::string& path) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
+  const absl::StatusOr<std::unique_ptr<StoredInput>> input = OpenFile(path);
+  return input.ok() && ReadFirstField(**input).value_or(false);
 }
+
+// Sorts what the paths name into traces and other tools' files.
+class Opener {
+ public:
+  absl::Status AddPath(const std::string& path) {
+    std::error_code ignored;  // Opening the path reports it.
+    if (path != "-" && std::filesystem::is_directory(path, ignored)) return AddDirectory(path);
+    absl::StatusOr<std::unique_ptr<StoredInput>> input =
+        path == "-" ? OpenDescriptor("<stdin>", fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0))
+                    : OpenFile(path);
+    if (!input.ok()) return input.status();
+    unread_.push_back(input->get());
+    traces_.push_back(*std::move(input));
+    return absl::OkStatus();
+  }
+
+  // Pipes are read only now, because one writer may open them all before it writes to any.
+  absl::StatusOr<Inputs> Finish() && {
+    for (const StoredInput* input : unread_) {
+      if (ReadFirstField(*input).value_or(false) || !TakeIfForeign(*input)) continue;
+      std::erase_if(traces_, [&](const auto& trace) { return trace.get() == input; });
+    }
+    if (foreign_.empty()) return std::move(traces_);
+    if (!traces_.empty()) {
+      const absl::Status status = ReadFirstField(*traces_.front()).status();
+      return Error(traces_.front()->name(),
+                   status.ok() ? "a trace cannot be checked together with another tool's files"
+                               : status.message());
+    }
+    absl::StatusOr<std::vector<Imported>> imported = Import(foreign_);
+    if (!imported.ok()) return imported.status();
+    for (Imported& one : *imported)
+      traces_.push_back(MemoryInput(std::move(one.name), std::move(one.trace)));
+    return std::move(traces_);
+  }
+
+ private:
+  // What cannot be read is left to the trace's reader, which tells a cut file from a damaged one.
+  bool TakeIfForeign(const StoredInput& input) {
+    std::optional<ForeignFile> file =
+        Recognize(input.name(), input.storage()).value_or(std::nullopt);
+    if (file) foreign_.push_back(*std::move(file));
+    return file.has_value();
+  }
+
+  absl::Status AddDirectory(const std::string& directory) {
+    std::vector<std::string> paths;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+         entry.increment(error)) {
+      if (!entry->path().filename().string().starts_with('.')) paths.push_back(entry->path());
+    }
+    if (error) return Error(directory, error.message());
+    if (paths.empty()) return Error(directory, "the directory holds no trace files");
+    std::ranges::sort(paths);
+    if (std::ranges::any_of(paths, IsTraceFile)) return AddJob(paths);
+
+    const absl::StatusOr<std::vector<ForeignFile>> found = FindPyptoFiles(directory);
+    if (!found.ok())
+      return AddJob(paths).ok() && foreign_.empty() ? absl::OkStatus() : found.status();
+    if (found->empty()) return AddJob(paths);
+    foreign_.insert(foreign_.end(), found->begin(), found->end());
+    return absl::OkStatus();
+  }
+
+  absl::Status AddJob(const std::vector<std::string>& paths) {
+    constexpr absl::string_view kRule = " (a job's directory must hold only its traces)";
+    for (const std::string& path : paths) {
+      std::error_code ignored;
+      if (std::filesystem::is_directory(path, ignored)) {
+        return Error(path, absl::StrCat("a directory is not a trace", kRule));
+      }
+      absl::StatusOr<std::unique_ptr<StoredInput>> input = OpenFile(path);
+      if (!input.ok()) return input.status();
+      if (std::filesystem::is_regular_file(path, ignored)) {  // Any other read could block.
+        const absl::StatusOr<bool> has_field = ReadFirstField(**input);
+        if (!has_field.value_or(false) && TakeIfForeign(**input)) continue;
+        if (!has_field.ok()) return Error(path, absl::StrCat(has_field.status().message(), kRule));
+      }
+      traces_.push_back(*std::move(input));
+    }
+    return absl::OkStatus();
+  }
+
+  Inputs traces_;
+  std::vector<const StoredInput*> unread_;
+  std::vector<ForeignFile> foreign_;
+};
 
 }  // namespace
 
 absl::StatusOr<Inputs> OpenInputs(std::span<const std::string> paths) {
   if (std::ranges::count(paths, "-") > 1) return Error("-", "standard input is named twice");
-  Inputs inputs;
+  Opener opener;
   for (const std::string& path : paths) {
-    absl::Status status;
-    std::error_code ignored;  // Opening the path reports it.
-    if (path == "-") {
-      status = AddDescriptor("<stdin>", fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), inputs);
-    } else if (std::filesystem::is_directory(path, ignored)) {
-      status = AddDirectory(path, inputs);
-    } else {
-      status = AddFile(path, inputs);
-    }
-    if (!status.ok()) return status;
+    if (absl::Status status = opener.AddPath(path); !status.ok()) return status;
   }
-  return inputs;
+  return std::move(opener).Finish();
 }
 
 std::unique_ptr<Input> MemoryInput(std::string name, std::string bytes) {

@@ -1,0 +1,41 @@
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/save.h"
+#include "cli/traces.h"
+
+namespace racecheck::cli {
+namespace {
+
+absl::StatusOr<int> Import(const Arguments& arguments) {
+  const auto opened = OpenTraces(arguments.operands);
+  if (!opened.ok()) return opened.status();
+  const std::vector<const trace::Input*> inputs = Pointers(*opened);
+  if (absl::Status status = CheckDestination(arguments, inputs); !status.ok()) return status;
+  if (absl::Status status = SaveAsGiven(arguments, inputs); !status.ok()) return status;
+  return kExitClean;
+}
+
+}  // namespace
+
+Command ImportCommand() {
+  return {
+      .name = "import",
+      .operands = "FILE...",
+      .summary = "Convert the files of PyPTO, MSCCL, RCCL or MSCCL++ to a trace.",
+      .details =
+          "Every command reads these files directly; convert them to keep or edit the trace. It "
+          "is\n"
+          "text if its name ends in .txtpb. PyPTO's files, or their folder, make one trace. "
+          "Several\n"
+          "plans make a directory with a trace for each.\n",
+      .flags = {{.name = "output",
+                 .value = "PATH",
+                 .help = "the file to write, or for several plans the directory"}},
+      .examples = {{"racecheck import allreduce.xml --output=allreduce.txtpb", "convert one plan"},
+                   {"racecheck import output/ --output=run.trace", "convert a PyPTO run"}},
+      .run = Import,
+  };
+}
+
+}  // namespace racecheck::cli
