@@ -122,6 +122,7 @@ class LauncherTest : public ::testing::Test {
   static constexpr uint8_t kWritten = 2;
   std::vector<Bytes> Marks(const std::vector<Access>& accesses) const {
     std::vector<Bytes> marks;
+    marks.reserve(memory_.size());
     for (const Bytes& bytes : memory_) marks.emplace_back(bytes.size());
     for (const Access& access : accesses) {
       const Matrix& at = access.region;
