@@ -80,6 +80,26 @@ std::string DescribeCall(const trace::Call& call) {
   return text;
 }
 
+// A line for each distinct call, so that the odd rank out stands out.
+std::vector<std::string> CallsByRank(const std::vector<const Member*>& members) {
+  std::vector<std::pair<std::string, std::vector<uint32_t>>> calls;
+  for (const Member* member : members) {
+    std::string call =
+        absl::StrCat(DescribeCall(member->call), " among ", Count(member->call.ranks, "rank"));
+    if (member->op.step) absl::StrAppend(&call, ", in step ", *member->op.step);
+    auto same = std::ranges::find_if(calls, [&](const auto& other) { return other.first == call; });
+    if (same == calls.end()) same = calls.insert(same, {std::move(call), {}});
+    same->second.push_back(member->call.rank);
+  }
+  std::vector<std::string> lines;
+  lines.reserve(calls.size());
+  for (const auto& [call, ranks] : calls) {
+    lines.push_back(
+        absl::StrCat(Numbered("rank", ranks), ranks.size() == 1 ? " calls " : " call ", call));
+  }
+  return lines;
+}
+
 }  // namespace
 
 // The n-th call of each rank.
@@ -256,12 +276,8 @@ void Collectives::ReportMismatches(Findings& findings) const {
     if (witness == nullptr) continue;
     witness->subject = absl::StrCat("ranks first diverge at ", first->Place(), ", in ",
                                     absl::StrJoin(Differences(*low, *high), " and "));
-    for (const Member* member : {low, high}) {
-      witness->parties.push_back(Party::Stuck(member->op, "call"));
-      witness->details.push_back(absl::StrCat("rank ", member->call.rank, " of ",
-                                              member->call.ranks, " calls ",
-                                              DescribeCall(member->call)));
-    }
+    witness->parties = {Party::Stuck(low->op, "call"), Party::Stuck(high->op, "call")};
+    witness->details = CallsByRank(first->ByRank(/*only_started=*/true));
   }
 }
 

@@ -1,8 +1,11 @@
 #include "checker/schedule/feed.h"
 
+#include <string>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "checker/report/words.h"
 #include "checker/schedule/folding.h"
 
 namespace racecheck::checker {
@@ -37,6 +40,33 @@ void Feed::Add(const trace::Op& op) {
   if (op.id != kNoIndex) names_.op_with_id(op.id) = finish;
   if (queue != nullptr) machinery_.scheduler.Replace(queue->last, std::move(finish));
   if (op.release != nullptr) names_.Release(*op.release, machinery_.order);
+}
+
+std::optional<StuckQueue> Feed::LastHostWait(const Catalog& catalog) const {
+  if (!task_.op.queue || task_.op.device) return std::nullopt;
+  std::string what;
+  switch (task_.action) {
+    case Action::kWait:
+      what = "an event";
+      break;
+    case Action::kAwait:
+      what = "signal " + Quoted(task_.channel);
+      break;
+    case Action::kCollective:
+      what = "its partners on " + Quoted(task_.channel);
+      break;
+    case Action::kJoin:
+      for (const QueueId id : joined_) {
+        const Queue& queue = catalog.queue(id);
+        absl::StrAppend(&what, what.empty() ? "" : ", ", Quoted(queue.DisplayName()));
+        if (queue.device) absl::StrAppend(&what, " of device ", *queue.device);
+      }
+      break;
+    default:
+      break;
+  }
+  if (what.empty()) return std::nullopt;
+  return StuckQueue{task_.op, what + ", and the trace ends there"};
 }
 
 void Feed::DependOnLater(Shared<Node>& node, Via via) {
@@ -82,7 +112,9 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
       break;
     }
     case Action::kJoin:
+      joined_.clear();
       for (const trace::Index queue : op.joined) {
+        joined_.push_back(names_.queues[queue].id);
         if (orders) DependOn(names_.queues[queue].last, Via::kJoin);
       }
       break;

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "checker/schedule/collectives.h"
+#include "checker/schedule/hangs.h"
 #include "checker/schedule/job.h"
 #include "checker/schedule/names.h"
 #include "checker/schedule/scheduler.h"
@@ -38,6 +39,9 @@ class Feed {
 
   // Whether an op has started from no queue and no issuer, so that the next one might too.
   bool has_free_ops() const { return has_free_ops_; }
+
+  // If the last op read is a host's wait: that, and what it waits for.
+  std::optional<StuckQueue> LastHostWait(const Catalog& catalog) const;
 
  private:
   // What an op takes from the list or the launch that it stands in.
@@ -77,6 +81,7 @@ class Feed {
   OpId id_;
   Task task_;
   std::vector<Dependency> dependencies_;
+  std::vector<QueueId> joined_;  // By the latest join.
 };
 
 }  // namespace racecheck::checker

@@ -59,6 +59,7 @@ class Pass : public StepListener {
   void OnStep(const Step& step) override;
   void Retire();
   std::vector<std::string> WhatIsMissing() const;
+  std::vector<StuckQueue> Waits() const;
 
   bool ShouldStop() const {
     return fell_below_floor_ || job_.census.assumption_failed || observer_.satisfied();
@@ -223,6 +224,21 @@ std::vector<std::string> Pass::WhatIsMissing() const {
   return missing;
 }
 
+// Ranks whose calls differ hang although no op of theirs is stuck, so a cut file's last wait
+// counts.
+std::vector<StuckQueue> Pass::Waits() const {
+  std::vector<StuckQueue> waits = StuckQueues(scheduler_, job_.catalog);
+  absl::flat_hash_set<std::optional<QueueId>> listed;
+  for (const StuckQueue& wait : waits) listed.insert(wait.op.queue);
+  for (const Source& source : sources_) {
+    if (!source.reader->cut()) continue;
+    std::optional<StuckQueue> last = source.feed->LastHostWait(job_.catalog);
+    if (last && !listed.contains(last->op.queue)) waits.push_back(std::move(*last));
+  }
+  std::ranges::stable_sort(waits, {}, [](const StuckQueue& wait) { return wait.op.id.process; });
+  return waits;
+}
+
 Reading Pass::Conclude() {
   Reading reading;
   for (const Source& source : sources_) {
@@ -239,7 +255,7 @@ Reading Pass::Conclude() {
                                            " of ", Quoted(communicator),
                                            ", so its calls cannot be paired with certainty"));
   }
-  reading.stuck_queues = StuckQueues(scheduler_, job_.catalog);
+  reading.stuck_queues = Waits();
   for (const Shared<Node>& node : scheduler_.held()) {
     if (!node->held->task) continue;
     ++reading.stuck_ops;

@@ -90,30 +90,28 @@ bool KeepsItsWord(const Job& job, const Flags& flags) {
   return left == listed;
 }
 
-// A race may be past curing only where an op cannot wait for another without a hang or a stale
-// read: inside a collective or a launch, between graphs that meet midway, or over tagged bytes.
-void RemoveWhatOrderCannotCure(Job& job) {
-  for (v1::Trace& file : job) {
-    const auto untag = [](Accesses& accesses) {
-      for (v1::Access& access : accesses) access.clear_tag();
-    };
-    const auto simplify = [&](v1::Op& op) {
-      if (op.has_collective() || op.has_launch()) op.clear_access();
-      untag(*op.mutable_access());
-      for (v1::Patch& patch : *op.mutable_patch()) untag(*patch.mutable_access());
-    };
-    for (v1::Op& op : *file.mutable_op()) simplify(op);
-    for (v1::Graph& graph : *file.mutable_graph()) {
-      for (v1::Op& op : *graph.mutable_op()) {
-        if (!op.has_launch() && !op.has_alloc() && !op.has_free()) op.clear_action();
-        simplify(op);
-      }
-    }
-    for (v1::Op& op : *file.mutable_op()) {
-      for (v1::Patch& patch : *op.mutable_patch()) {
-        const v1::Op* patched = Find(Find(file.graph(), op.launch())->op(), patch.op());
-        if (patched->has_launch()) patch.clear_access();
-      }
+// A race is past curing where an op cannot wait for another without a hang or a stale read: over
+// tagged bytes, in a collective's or a launch's own accesses, and between graphs that meet midway
+// or never finish.
+void RemoveWhatOrderCannotCure(v1::Op& op, const v1::Trace& file) {
+  if (op.has_collective() || op.has_launch()) op.clear_access();
+  for (v1::Access& access : *op.mutable_access()) access.clear_tag();
+  for (v1::Patch& patch : *op.mutable_patch()) {
+    if (Find(Find(file.graph(), op.launch())->op(), patch.op())->has_launch()) patch.clear_access();
+    for (v1::Access& access : *patch.mutable_access()) access.clear_tag();
+  }
+}
+
+void RemoveWhatOrderCannotCure(v1::Trace& file) {
+  for (v1::Op& op : *file.mutable_op()) RemoveWhatOrderCannotCure(op, file);
+  for (v1::Graph& graph : *file.mutable_graph()) {
+    std::set<uint64_t> earlier;
+    for (v1::Op& op : *graph.mutable_op()) {
+      if (!op.has_launch() && !op.has_alloc() && !op.has_free()) op.clear_action();
+      if (!std::ranges::all_of(op.after(), [&](uint64_t id) { return earlier.contains(id); }))
+        op.clear_after();
+      earlier.insert(op.id());
+      RemoveWhatOrderCannotCure(op, file);
     }
   }
 }
@@ -130,7 +128,7 @@ TEST(Repair, LeavesNoRace) {
   uint64_t racy = 0;
   for (uint64_t seed = 0; seed < kSeeds; ++seed) {
     Sample sample = Generate(seed);
-    RemoveWhatOrderCannotCure(sample.job);
+    for (v1::Trace& file : sample.job) RemoveWhatOrderCannotCure(file);
     racy += HasRace(Judge(sample.job, sample.flags).value()) ? 1 : 0;
     const auto fails = [&](const Job& job) {
       return HasRace(Judge(Repair(job, sample.flags).repaired, sample.flags).value());

@@ -1,0 +1,203 @@
+#!/usr/bin/env python3
+"""What check, fix and why tell a person, through the shipped binary."""
+
+import json
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+from typing import Any
+
+RACECHECK = Path("cli/racecheck").absolute()
+CORPUS = Path("tests/corpus/traces").absolute()
+
+TWO_STREAMS = """
+queue { id: 1 name: "copy" device: 0 }
+queue { id: 2 name: "compute" device: 0 }
+buffer { id: 1 name: "hidden" size: 4096 }
+"""
+
+
+def op(name: str, queue: int, mode: str, offset: int = 0, extra: str = "") -> str:
+    access = f"access {{ mode: {mode} buffer: 1 offset: {offset} size: 64 }}"
+    return f'op {{ name: "{name}" queue: {queue} {access} {extra} }}\n'
+
+
+def run(*words: object) -> "subprocess.CompletedProcess[str]":
+    command = [str(word) for word in (RACECHECK, *words)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def report(*words: object) -> Any:
+    return json.loads(run(*words, "--format=json").stdout)
+
+
+def identities(findings: list[Any]) -> list[Any]:
+    return sorted((f["kind"], sorted(op["name"] for op in f["ops"])) for f in findings)
+
+
+class CliTest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def save(self, text: str, name: str = "trace.txtpb") -> Path:
+        path = self.scratch / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    def test_a_finding_says_where_what_and_how_often(self) -> None:
+        text = """
+            queue { id: 1 name: "copy" device: 1 }
+            queue { id: 2 name: "compute" device: 1 }
+            site { id: 1 name: "reserve" frame { file: "pool.cc" line: 7 } }
+            site { id: 2 name: "embedded" frame { file: "pipeline.cc" line: 61 } }
+            site { id: 3 name: "copy_boundary" frame { file: "pipeline.cc" line: 88 } }
+            site { id: 4 name: "rms_norm" frame { file: "layer.cc" line: 41 } }
+            buffer { id: 1 name: "hidden" size: 4096 device: 1 }
+            op { site: 1 queue: 1 alloc: 1 }
+        """
+        for step in range(1000):
+            text += f"""
+                op {{ site: 2 queue: 1 record: 1 }}
+                op {{ queue: 2 wait: 1 }}
+                op {{ site: 3 queue: 1 step: {step}
+                     access {{ mode: WRITE buffer: 1 offset: 256 size: 64 count: 8 stride: 128 }} }}
+                op {{ site: 4 queue: 2 step: {step} layer: 12
+                     access {{ mode: READ buffer: 1 offset: 32 size: 64 count: 8 stride: 128 }} }}
+                op {{ queue: 1 join {{ queue: 2 }} }}
+            """
+        self.assertEqual(
+            run(self.save(text)).stdout,
+            "error: read-write race on `hidden` (device 1), 1,000 times\n"
+            "  write  copy_boundary  pipeline.cc:88  device 1, stream copy     step 0\n"
+            "  read   rms_norm       layer.cc:41     device 1, stream compute  step 0, layer 12\n"
+            "  both touch rows [2, 8), byte columns [32, 64) at 128 bytes a row;"
+            " last ordered by event `embedded` (pipeline.cc:61)\n"
+            "  `hidden` has 4,096 bytes, allocated by `reserve` (pool.cc:7)\n"
+            "  fix: record an event on `copy` after copy_boundary,"
+            " and wait for it on `compute` before rms_norm\n"
+            "\n"
+            "1 error, 0 warnings in 5,001 ops on 2 queues (100% exact footprints)\n",
+        )
+
+    def test_one_wait_serves_every_race_that_it_can(self) -> None:
+        writes = "".join(op(f"write{i}", 1, "WRITE", 64 * i) for i in range(5))
+        reads = "".join(op(f"read{i}", 2, "READ", 64 * i) for i in range(5))
+        result = report(self.save(TWO_STREAMS + writes + reads))
+        self.assertEqual([f["fixes"] for f in result["findings"]], [[0]] * 5)
+        (fix,) = result["fixes"]
+        self.assertEqual((fix["after"]["name"], fix["before"]["name"]), ("write4", "read0"))
+
+    def test_the_root_cause_leads_what_its_fix_removes(self) -> None:
+        findings = report(CORPUS / "pool_block_recycled.bad.txtpb")["findings"]
+        self.assertEqual([f["kind"] for f in findings], ["use-after-free", "read-write"])
+        self.assertEqual([f["fixes"] for f in findings], [[0], [0]])
+
+    def test_a_fix_goes_against_the_file_where_it_must(self) -> None:
+        tagged = "access { mode: %s buffer: 1 size: 64 tag: %d }"
+        cases = {
+            "free": TWO_STREAMS + 'op { name: "waits" queue: 1 free: 1 }' + op("first", 2, "READ"),
+            "alloc": TWO_STREAMS
+            + op("waits", 2, "WRITE")
+            + 'op { name: "first" queue: 1 alloc: 1 }',
+            "unwritten": TWO_STREAMS.replace("4096", "4096 uninitialized: true")
+            + op("waits", 2, "READ")
+            + op("first", 1, "WRITE"),
+            "overwritten": TWO_STREAMS
+            + f'op {{ name: "waits" queue: 1 {tagged % ("WRITE", 2)} }}'
+            + f'op {{ name: "first" queue: 2 {tagged % ("READ", 1)} }}',
+        }
+        for name, text in cases.items():
+            with self.subTest(name):
+                result = report("fix", self.save(text), "--output", self.scratch / "fixed")
+                self.assertEqual(result["findings"], [])
+                (fix,) = result["fixes"]
+                self.assertEqual((fix["after"]["name"], fix["before"]["name"]), ("first", "waits"))
+
+    def test_fix_writes_a_trace_with_just_the_findings_that_have_no_fix(self) -> None:
+        cured = 0
+        for case in sorted(CORPUS.glob("*.bad*")):
+            with self.subTest(case.name):
+                findings = report(case)["findings"]
+                output = self.scratch / case.name.replace(".txtpb", ".pb")
+                fixing = run("fix", case, "--output", output)
+                self.assertEqual(output.is_dir(), case.is_dir())
+                self.assertEqual(fixing.returncode, run(output).returncode)
+                left = identities(report(output)["findings"])
+                self.assertEqual(left, identities([f for f in findings if not f["fixes"]]))
+                self.assertFalse({kind for kind, _ in left} & {"read-write", "write-write"})
+                cured += len(findings) - len(left)
+        self.assertGreater(cured, 40)
+
+    def test_fix_keeps_a_cut_trace_cut_and_never_overwrites_its_input(self) -> None:
+        trace = self.save((CORPUS / "cut_trace_with_race.txtpb").read_text())
+        for name in ("fixed.pb", "fixed.txtpb", "fixed.pb.zst"):
+            run("fix", trace, "--output", self.scratch / name)
+            self.assertEqual(report(self.scratch / name)["verdict"], "incomplete")
+        refused = run("fix", trace, "--output", trace)
+        self.assertEqual(refused.returncode, 2)
+        self.assertIn("overwrite", refused.stderr)
+        self.assertEqual(run("fix", trace).returncode, 2)
+
+    def test_why_follows_signals_collectives_and_launches(self) -> None:
+        cases = [
+            ("allreduce_flat.ok", "stage_1", "sum_1", "signal"),
+            ("broadcast_is_no_barrier.bad.txtpb", "write_settings", "read_settings", "collective"),
+            ("graph_outlives_workspace.bad.txtpb", "prefill_g", "^free", "join"),
+        ]
+        for case, first, second, via in cases:
+            with self.subTest(case):
+                why = report("why", CORPUS / case, first, second)
+                self.assertTrue(why["ordered"])
+                self.assertIn(via, [link["via"] for link in why["chain"]])
+                self.assertEqual(why["chain"][0]["from"], why["first"])
+                self.assertEqual(why["chain"][-1]["to"], why["second"])
+
+    def test_why_shows_where_the_order_breaks_off(self) -> None:
+        diamond = CORPUS / "diamond.bad.txtpb"
+        why = report("why", diamond, "b", "c")
+        self.assertFalse(why["ordered"])
+        self.assertEqual(why["chain"][0]["from"]["name"], "a")
+        self.assertEqual(run("why", diamond, "b", "c").returncode, 1)
+        self.assertEqual(run("why", diamond, "d", "a").stdout.splitlines()[0], "a precedes d")
+        for bad in ("nothing", "("):
+            self.assertEqual(run("why", diamond, "a", bad).returncode, 2)
+
+    def test_the_order_of_a_jobs_files_changes_no_byte(self) -> None:
+        files = sorted((CORPUS / "allreduce_tree_no_exit.bad").iterdir())
+        forward = run(*files)
+        self.assertEqual(forward.returncode, 1)
+        self.assertEqual(forward.stdout, run(*reversed(files)).stdout)
+
+    def test_a_process_that_died_before_its_header_is_cut_and_no_duplicate(self) -> None:
+        self.save("header { process: 0 process_count: 2 } op {}", "job/0")
+        result = report(self.save("", "job/1").parent)
+        self.assertEqual(result["verdict"], "incomplete")
+        self.assertIn("process 1 is cut short", result["not_checked"][0])
+
+    def test_two_processes_that_claim_one_rank_are_named(self) -> None:
+        call = 'collective { call { kind: ALL_REDUCE communicator: "tp" ranks: 2 rank: 0 } }'
+        for process in (0, 1):
+            self.save(f"header {{ process: {process} }} op {{ {call} }}", f"job/{process}")
+        self.assertIn("processes 0 and 1 both call as rank 0", run(self.scratch / "job").stdout)
+
+    def test_a_hung_job_gives_each_ranks_call_and_wait(self) -> None:
+        for rank, count in enumerate((8, 8, 9)):
+            call = f'kind: ALL_REDUCE communicator: "tp" ranks: 3 rank: {rank} count: {count}'
+            self.save(
+                f"""header {{ process: {rank} process_count: 3 streamed: true }}
+                queue {{ id: 1 name: "main" }} queue {{ id: 2 name: "comm" device: {rank} }}
+                op {{ name: "sum" queue: 2 issuer: 1 collective {{ call {{ {call} }} }} }}
+                op {{ name: "sync" queue: 1 join {{ queue: 2 }} }}""",
+                f"job/{rank}",
+            )
+        text = run(self.scratch / "job").stdout
+        self.assertIn("ranks 0-1 call ALL_REDUCE of 8", text)
+        self.assertIn("rank 2 calls ALL_REDUCE of 9", text)
+        for rank in range(3):
+            self.assertIn(f"process {rank}, thread main: `sync` waits for `comm`", text)
+
+
+if __name__ == "__main__":
+    unittest.main()
