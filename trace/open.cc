@@ -75,6 +75,14 @@ class StoredInput final : public Input {
   std::string name() const override { return name_; }
   Storage& storage() const { return *storage_; }
 
+  // Reads no more than the first bytes, which a pipe keeps in memory.
+  bool BeginsAsBinary() const {
+    ByteWindow window(*storage_);
+    window.Fill(kSniffBytes);
+    const std::string_view head = window.bytes().substr(0, kSniffBytes);
+    return RefuseLookalike(head).ok() && IsBinary(head);
+  }
+
   absl::StatusOr<std::unique_ptr<FieldSource>> Open() const override {
     auto window = std::make_unique<ByteWindow>(*storage_);
     window->Fill(kSniffBytes);
@@ -138,15 +146,17 @@ class Opener {
   // Pipes are read only now, because one writer may open them all before it writes to any.
   absl::StatusOr<Inputs> Finish() && {
     for (const StoredInput* input : unread_) {
-      if (ReadFirstField(*input).value_or(false) || !TakeIfForeign(*input)) continue;
+      if (input->BeginsAsBinary() || ReadFirstField(*input).value_or(false)) continue;
+      if (!TakeIfForeign(*input)) continue;
       std::erase_if(traces_, [&](const auto& trace) { return trace.get() == input; });
     }
     if (foreign_.empty()) return std::move(traces_);
     if (!traces_.empty()) {
-      const absl::Status status = ReadFirstField(*traces_.front()).status();
+      const absl::StatusOr<bool> has_field = ReadFirstField(*traces_.front());
+      if (!has_field.ok()) return Error(traces_.front()->name(), has_field.status().message());
       return Error(traces_.front()->name(),
-                   status.ok() ? "a trace cannot be checked together with another tool's files"
-                               : status.message());
+                   *has_field ? "a trace cannot be checked together with another tool's files"
+                              : "the file is empty");
     }
     absl::StatusOr<std::vector<Imported>> imported = Import(foreign_);
     if (!imported.ok()) return imported.status();
@@ -160,8 +170,9 @@ class Opener {
   bool TakeIfForeign(const StoredInput& input) {
     std::optional<ForeignFile> file =
         Recognize(input.name(), input.storage()).value_or(std::nullopt);
-    if (file) foreign_.push_back(*std::move(file));
-    return file.has_value();
+    if (!file) return false;
+    foreign_.push_back(*std::move(file));
+    return true;
   }
 
   absl::Status AddDirectory(const std::string& directory) {

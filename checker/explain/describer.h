@@ -16,7 +16,7 @@ class Describer {
   Describer(const Catalog& catalog, std::span<const Process> processes)
       : catalog_(catalog), processes_(processes) {}
 
-  report::Site Describe(SiteId site) const;
+  report::Site Describe(SiteId id) const;
   report::Op Describe(const OpInfo& op) const;
   report::Link Describe(const Hop& hop) const;
 

@@ -104,6 +104,7 @@ class FilesTest(ImportTest):
         self.assertEqual(races(self.check("traces")), races(self.check("plans/c.xml")))
         self.write("trace", "op {}")
         self.assert_refused("trace: a trace cannot be checked together", "plans/c.xml", "trace")
+        self.assert_refused("none: the file is empty", "plans/c.xml", self.write("none", ""))
 
     def test_no_source_is_overwritten(self) -> None:
         for name in (TOPOLOGY, ACCESSES):

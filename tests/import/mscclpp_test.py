@@ -155,6 +155,8 @@ class MscclppTest(ImportTest):
         for text in (relaxed, to_json(flushed), to_json(same_thread)):
             self.assert_clean(self.check(self.write("plan", text)))
             self.assertTrue(races(self.check("plan", "--strict")))
+        fixes = self.judge(flushed, "--strict")["fixes"]
+        self.assertIn("flush the channel after rank 0 block 0 op 0 put", fixes[0]["message"])
         other_threads = Plan([[[Op("copy", "i0", "o0"), Op("ppkt", "o0", "S0")]], []], PACKETS)
         self.assertIn("put a nop between", str(self.judge(other_threads)["fixes"]))
 

@@ -180,6 +180,8 @@ class PyptoTest(ImportTest):
                     "successors,x",
                     "line 1: `successors` must be the last",
                 ),
+                ("successors", "next", "line 1: the header has no column `successors`"),
+                ("\n0,0,", "\n#VALUE!,0,", "line 2: `seqNo` must be a whole number"),
                 ("coreType", "core", "line 1: the header has no column `coreType`"),
             ],
         )

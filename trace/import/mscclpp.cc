@@ -26,7 +26,7 @@ struct Step {
   std::optional<uint64_t> iteration;
 };
 
-struct Reach {
+struct SpanUse {
   Span span;
   bool writes = false;
   bool packets = false;
@@ -36,7 +36,7 @@ struct Reach {
 struct Sweep {
   Index node = 0;
   bool by_packet = false;  // Its threads take a packet's payload at a time, not 16 bytes.
-  std::vector<Reach> footprint;
+  std::vector<SpanUse> footprint;
 };
 
 struct Block {
@@ -58,8 +58,8 @@ struct Block {
 // Whether the two conflict, and only in bytes that both give to the same thread.
 bool ConflictWithinThreads(const Sweep& first, const Sweep& second) {
   bool conflict = false;
-  for (const Reach& a : first.footprint) {
-    for (const Reach& b : second.footprint) {
+  for (const SpanUse& a : first.footprint) {
+    for (const SpanUse& b : second.footprint) {
       if ((!a.writes && !b.writes) || a.span.rank != b.span.rank || a.span.space != b.span.space ||
           a.span.address >= b.span.address + b.span.size ||
           b.span.address >= a.span.address + a.span.size) {
@@ -72,7 +72,7 @@ bool ConflictWithinThreads(const Sweep& first, const Sweep& second) {
   return conflict && first.by_packet == second.by_packet;
 }
 
-// Runs the blocks in turn, an operation each, which gives the order that the Sync classes need.
+// Runs the blocks in turn, an operation each, which gives the order that mscclpp_sync.h needs.
 class Importer {
  public:
   explicit Importer(const Source& source)
@@ -106,7 +106,7 @@ class Importer {
         absl::StrCat("signal at the start of rank ", rank, ", and add a wait and a nop before {}");
     return graph_.AddSite({.name = absl::StrCat("rank ", rank, " caller ", when, " the kernel"),
                            .file = source_.name(),
-                           .scopes = {{"", remedy}}});
+                           .scopes = {{absl::StrCat("rank ", rank), remedy}}});
   }
 
   Index SiteOf(const Block& block, const Operation& op, bool in_proxy) {
@@ -151,9 +151,9 @@ class Importer {
   }
 
   void RunCall() {
-    std::vector<Index> starts;
+    std::vector<Index> starts(callers_.size());
     for (uint32_t rank = 0; rank < callers_.size(); ++rank)
-      starts.push_back(AddCaller(rank, callers_[rank].before, {kInput}));
+      starts[rank] = AddCaller(rank, callers_[rank].before, {kInput});
     for (Block& block : blocks_) {
       block.next = 0;
       SetFence(block, starts[block.rank]);
@@ -162,9 +162,9 @@ class Importer {
     packets_.Finish();
     for (auto& [id, barrier] : barriers_) barrier.Finish();
 
-    std::vector<Index> ends;
+    std::vector<Index> ends(callers_.size());
     for (uint32_t rank = 0; rank < callers_.size(); ++rank)
-      ends.push_back(AddCaller(rank, callers_[rank].after, {kInput, kOutput}));
+      ends[rank] = AddCaller(rank, callers_[rank].after, {kInput, kOutput});
     for (const Block& block : blocks_) Gather(block, ends[block.rank]);
   }
 
@@ -177,6 +177,7 @@ class Importer {
   // When every block is waiting, the rest is added regardless, for the checker to explain.
   void RunBlocks() {
     std::vector<Block*> running;
+    running.reserve(blocks_.size());
     for (Block& block : blocks_) running.push_back(&block);
     for (bool blocked = false;;) {
       std::erase_if(running, [](const Block* block) { return block->next == block->steps.size(); });

@@ -104,10 +104,11 @@ class LogReader {
     return term.arguments[index];
   }
 
-  // The arguments of `word{...}`.
-  const Term& Named(const Term& term, const char* word) const {
-    if (term.word != word) Reject(term, word);
-    return term;
+  // An argument that must be `word{...}`.
+  const Term& Argument(const Term& term, size_t index, const char* word) const {
+    const Term& argument = Argument(term, index);
+    if (argument.word != word) Reject(argument, word);
+    return argument;
   }
 
   // The items of `word{[...]}`.
@@ -134,7 +135,7 @@ class LogReader {
   }
 
   pypto::Range RangeOf(const Term& term) const {
-    const std::optional<uint64_t> begin = ParseUnsigned(Argument(Named(term, "range"), 0).text);
+    const std::optional<uint64_t> begin = ParseUnsigned(Argument(term, 0).text);
     const std::optional<uint64_t> end = ParseUnsigned(Argument(term, 1).text);
     if (!begin || !end) Reject(term, "addresses");
     return {*begin, *end};
@@ -165,15 +166,15 @@ class LogReader {
     const Term& action = Argument(record, 1);
     std::optional<LeafKey> key;
     if (record.word == "LEvent") {
-      key = KeyOf(Named(subject, "LUid"), {0, 1, 3});
+      key = KeyOf(Argument(record, 0, "LUid"), {0, 1, 3});
       if (key) return OnLeaf(*key, subject, action);
       if (action.word == "LActIncast" || action.word == "LActOutcast")
         AddGap("an operand in the log names no leaf");
     } else if (record.word == "REvent") {
-      key = KeyOf(Named(subject, "RUid"), {0, 1});
+      key = KeyOf(Argument(record, 0, "RUid"), {0, 1});
       if (key) return OnRoot(*key, subject, action);
     } else if (record.word == "DEvent") {
-      key = KeyOf(Named(subject, "DUid"), {0});
+      key = KeyOf(Argument(record, 0, "DUid"), {0});
       if (key) return run_.launch.device_tasks[key->device_task].events.push_back(EventOf(action));
     }
     Event& event = run_.launch.events.emplace_back(EventOf(action));
@@ -210,15 +211,15 @@ class LogReader {
   }
 
   void AddOperand(const Term& action, OperandList& list, std::vector<Operand>& operands) {
-    Operand operand{.tensor = RangeOf(Argument(action, 2))};
+    Operand operand{.tensor = RangeOf(Argument(action, 2, "range"))};
     const auto read = [&](const Term& term, std::vector<uint64_t>& values) {
       for (const Term& item : Items(term)) {
         values.push_back(Number(item));
         operand.concrete &= Number(item) >= 0;  // The printer cuts numbers to 32 bits.
       }
     };
-    read(Named(Argument(action, 0), "shape"), operand.shape);
-    read(Named(Argument(action, 1), "offset"), operand.offset);
+    read(Argument(action, 0, "shape"), operand.shape);
+    read(Argument(action, 1, "offset"), operand.offset);
     if (operand.shape.size() != operand.offset.size())
       Reject(action, "a shape and an offset of one length");
     if (!list.next_repeated) return operands.push_back(std::move(operand));
@@ -230,7 +231,7 @@ class LogReader {
     const std::string_view word = action.word;
     // These two come before the instance has its final position, so they create nothing.
     if (word == "RActDup") {
-      const std::string_view name = Argument(Named(Argument(action, 0), "name"), 0).text;
+      const std::string_view name = Argument(Argument(action, 0, "name"), 0).text;
       if (!name.starts_with('"')) Reject(action, "a name in quotes");
       if (const std::optional<int64_t> root = NumberIfKnown(Argument(uid, 2)))
         names_[root] = name.substr(1, name.size() - 2);
@@ -244,15 +245,15 @@ class LogReader {
     RootTask& root = RootOf(key, uid);
     pypto::Table<pypto::Range>& casts = word.starts_with("RActOut") ? root.outcasts : root.incasts;
     if (word == "RActWorkspace") {
-      root.workspace = RangeOf(Argument(action, 0));
+      root.workspace = RangeOf(Argument(action, 0, "range"));
     } else if (word == "RActIncastCount" || word == "RActOutcastCount") {
       casts.count = Count(Argument(action, 0));
     } else if (word == "RActIncast" || word == "RActOutcast") {
-      Enter(casts, Count(Argument(Argument(action, 0), 0)), RangeOf(Argument(action, 1)));
+      Enter(casts, Count(Argument(Argument(action, 0), 0)), RangeOf(Argument(action, 1, "range")));
     } else if (word == "RActRawTensorCount") {
       root.raw_tensors.count = Count(Argument(action, 0));
     } else if (word == "RActRawTensor") {
-      const Term& description = Named(Argument(action, 1), "rawDesc");
+      const Term& description = Argument(action, 1, "rawDesc");
       const auto field = [&](size_t index) { return Number(Argument(description, index)); };
       Enter(root.raw_tensors, Count(Argument(action, 0), 1), {field(0), field(1), field(2)});
     } else {

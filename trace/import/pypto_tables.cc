@@ -13,11 +13,11 @@ constexpr int kNewCallBits = 16;
 constexpr int kOldCallBits = 20;
 
 std::optional<Table> TopologyTable(const Source& source) {
-  return Table::Find(source, {"seqNo", "taskId", "successors"});
+  return Table::Find(source, {"seqNo", "leafIndex", "coreType", "psgId", "successors"});
 }
 
 std::optional<Table> AccessTable(const Source& source) {
-  return Table::Find(source, {"seqNo", "accessType", "base", "end"});
+  return Table::Find(source, {"accessType", "base", "end", "offset", "rawShape"});
 }
 
 // How many bits of a task id hold the call's position. The second version of the file can be

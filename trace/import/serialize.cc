@@ -36,7 +36,7 @@ class TaskGraph::Serializer {
       }
     }
     for (Index i = 0; i < graph_.size(); ++i) WriteNode(i, stuck[i], waiters[i]);
-    writer_.Finish();
+    (void)writer_.Finish();  // A string takes every byte.
   }
 
  private:

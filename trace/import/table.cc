@@ -9,6 +9,7 @@ namespace racecheck::trace {
 namespace {
 
 constexpr size_t kMaxLinesAboveHeader = 50;
+constexpr int kEnoughNames = 3;
 
 std::vector<std::string_view> Split(std::string_view line, char separator) {
   std::vector<std::string_view> cells;
@@ -40,7 +41,7 @@ std::optional<Table> Table::Find(const Source& source,
     for (const char separator : {',', ';', '\t', '|'}) {
       table.separator_ = separator;
       table.header_ = Split(source.Line(table.line_), separator);
-      if (std::ranges::all_of(names, has_column)) return table;
+      if (std::ranges::count_if(names, has_column) >= kEnoughNames) return table;
     }
   }
   return std::nullopt;
@@ -62,7 +63,12 @@ size_t Table::Column(std::string_view name) const {
 bool Table::Next() {
   while (line_ < source_->line_count()) {
     cells_ = Split(source_->Line(++line_), separator_);
-    if (!cells_.empty() && !cells_.front().starts_with('#') && cells_ != header_) return true;
+    if (cells_.empty() || cells_ == header_) continue;
+    // A spreadsheet's "#VALUE!" opens a full row, which must not pass for a comment.
+    const std::string_view first = cells_.front();
+    const bool is_comment =
+        first.starts_with("# ") || (first.starts_with('#') && cells_.size() < header_.size() / 2);
+    if (!is_comment) return true;
   }
   return false;
 }

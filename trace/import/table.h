@@ -17,7 +17,7 @@ namespace racecheck::trace {
 
 class Table {
  public:
-  // Nothing unless one of the first lines has all of `names`, in any order and case.
+  // Nothing unless one of the first lines has three of `names`, in any order and case.
   static std::optional<Table> Find(const Source& source,
                                    std::initializer_list<std::string_view> names);
 
