@@ -35,7 +35,10 @@ class PageData {
       const auto finding = [&](const Finding& each) { WriteFinding(each); };
       out_.Objects("findings", report_.findings(), finding);
       out_.Objects("accepted", report_.accepted(), finding);
-      out_.Objects("fixes", report_.fixes(), [&](const Fix& fix) { Text("text", fix.message()); });
+      out_.Objects("fixes", report_.fixes(), [&](const Fix& fix) {
+        Text("text", fix.message());
+        out_.Field("count", fix.count());
+      });
       out_.Objects("plans", report_.layer_plans(), [&](const LayerPlan& plan) { WritePlan(plan); });
       out_.Objects("waits", report_.waits(), [&](const Wait& wait) {
         WriteOp(wait.op());
@@ -102,6 +105,8 @@ class PageData {
       out_.Key("buffer").Object([&] {
         Text("name", Quoted(finding.buffer().name()));
         out_.Field("size", finding.buffer().size());
+        Text("unit", finding.buffer().unit());
+        out_.Field("unitBytes", finding.buffer().unit_bytes());
       });
     }
     if (finding.overlap().has_tile()) out_.Field("pitch", finding.overlap().tile().pitch_bytes());

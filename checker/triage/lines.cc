@@ -66,6 +66,9 @@ absl::StatusOr<std::vector<Line>> EntriesOf(const std::string& name, std::string
   for (const absl::string_view raw : absl::StrSplit(plain, '\n')) {
     Line line{absl::StrCat(name, ":", ++number), std::string(absl::StripAsciiWhitespace(raw))};
     if (line.text.empty() || line.text.starts_with('#')) continue;
+    if (line.text.find('\x1b') != std::string::npos) {
+      return line.Error("it has a terminal's colour codes; save it as plain text");
+    }
     if (!IsUtf8(line.text)) return line.Error("the text is not UTF-8; save it as UTF-8");
     const std::vector<std::string> words =
         absl::StrSplit(line.text, absl::ByAnyChar(" \t\v\f"), absl::SkipEmpty());

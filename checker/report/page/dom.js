@@ -23,7 +23,7 @@ function prose(text) {
 }
 
 function commas(number) {
-  return String(number).replace(/\B(?=(\d{3})+$)/g, ",");
+  return number.toLocaleString("en-US");
 }
 
 function count(number, noun) {

@@ -97,10 +97,11 @@ function describe(finding) {
     html("h2", {}, badge(finding), " ", prose(finding.headline)),
     finding.ops.length > 0 && table(finding.ops.map(opRow)),
     finding.facts.length > 0 && html("ul", {}, finding.facts.map((fact) => html("li", {}, prose(fact)))),
-    callout("good", "Fix", finding.fixes.map((fix) => report.fixes[fix].text)),
+    callout("good", "Fix", finding.fixes.map((fix) => report.fixes[fix])
+      .map((fix) => fix.text + (fix.count > 1 ? ` (and likewise each time: ${commas(fix.count)} in all)` : ""))),
     callout("", "Hint", finding.advice ? [finding.advice] : []),
     callout("", "Suppressed", finding.reason ? [`because ${finding.reason}`] : []),
-    scene?.nodes.length > 0 && drawTimeline(scene),
+    scene?.nodes.length > 1 && drawTimeline(scene),
     scene?.regions.length > 0 && drawMemory(finding),
     !scene && html("p", { class: "caption" }, "Only the first findings of a report have pictures."),
   ];
@@ -108,7 +109,8 @@ function describe(finding) {
 
 function aboutTheJob() {
   const mono = (text) => html("span", { class: "mono" }, text);
-  const hits = (rule) => (rule.hits ? count(rule.hits, "finding") : html("span", { class: "badge warning" }, "unused"));
+  const hits = (rule) =>
+    html("span", { class: `badge ${rule.hits ? "" : "warning"}` }, rule.hits ? count(rule.hits, "finding") : "unused");
   return [
     report.waits.length > 0 && section("Left waiting",
       table(report.waits.map((wait) => [wait.place, mono(wait.name), mono(wait.location), prose(`waits for ${wait.waitsFor}`)]))),
@@ -126,7 +128,8 @@ function showChosen() {
   fill(detail, {}, [
     chosen ? describe(chosen) : html("h2", {}, nothing),
     aboutTheJob(),
-    chosen && html("footer", {}, "Fingerprint ", html("code", {}, chosen.fingerprint), ". Keys j and k step through the findings."),
+    chosen && html("footer", {}, "Fingerprint ", html("code", {}, chosen.fingerprint),
+      everything.length > 1 && ". Keys j and k step through the findings."),
   ]);
   showList();
   const current = list.querySelector("[aria-current=true]");
@@ -135,7 +138,7 @@ function showChosen() {
   }
   const party = detail.querySelector(".party rect");
   const pane = party?.closest(".scroll");
-  if (pane) pane.scrollLeft = party.x.baseVal.value - pane.clientWidth * 0.6;
+  if (pane) pane.scrollLeft = party.x.baseVal.value + party.width.baseVal.value + 120 - pane.clientWidth;
 }
 
 function choose() {

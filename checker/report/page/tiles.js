@@ -24,6 +24,9 @@ function boxesOf({ start, run, rows }, pitch) {
   if (column + run <= pitch) return [[column, row, column + run, row + rows]];
   const whole = Math.floor((column + run) / pitch) - 1;
   const rest = (column + run) % pitch;
+  if (column === 0 && rows === 1) {
+    return [[0, row, pitch, row + whole + 1], [0, row + whole + 1, rest, row + whole + 2]].slice(0, rest ? 2 : 1);
+  }
   return [
     [column, row, pitch, row + rows],
     whole > 0 && [0, row + 1, pitch, row + whole + rows],
@@ -105,7 +108,8 @@ function drawTiles(regions, shapes, pitch, size) {
 
 function drawBars(regions, shapes, size, ops) {
   const [left, top, width, height] = [84, 24, 560, 26];
-  const both = shapes.length === 2 ? shared(...shapes) : [];
+  // Of a strided region a bar shows only the extent, and extents may overlap where no bytes do.
+  const both = shapes.length === 2 && regions.every(({ axes }) => axes.length === 0) ? shared(...shapes) : [];
   const columns = viewOf(...hull(shapes.flat(), 0, 2), size);
   const x = scale(columns, left, width);
   const ground = size ? [Math.max(columns[0], 0), 0, Math.min(columns[1], size), 1] : [columns[0], 0, columns[1], 1];
@@ -125,20 +129,30 @@ function drawBars(regions, shapes, size, ops) {
 }
 
 function drawMemory(finding) {
-  const regions = finding.scene.regions;
-  const size = finding.buffer?.size;
+  // An imported file may count in units of its own.
+  const unit = (finding.buffer?.unitBytes && finding.buffer.unit) || "byte";
+  const units = (bytes) => bytes && bytes / (unit === "byte" ? 1 : finding.buffer.unitBytes);
+  const regions = finding.scene.regions.map(({ op, start, run, axes }) => ({
+    op, start: units(start), run: units(run), axes: axes.map(({ count, stride }) => ({ count, stride: units(stride) })),
+  }));
+  const size = units(finding.buffer?.size);
   const strides = regions.flatMap(({ axes }) => axes.map(({ stride }) => stride));
-  const pitch = [finding.pitch, ...strides].find((each) => each && regions.every((r) => piecesOf(r, each)));
+  const pitch = [units(finding.pitch), ...strides].find((each) => each && regions.every((r) => piecesOf(r, each)));
   const tooFine = !pitch && strides.length > 0;
   const picture = pitch
     ? drawTiles(regions, regions.map((r) => piecesOf(r, pitch).flatMap((p) => boxesOf(p, pitch))), pitch, size)
     : drawBars(regions, regions.map((r) => [[r.start, 0, endOf(r), 1]]), size, finding.ops);
-  const where = finding.buffer ? `${finding.buffer.name} (${count(size, "byte")})` : "memory, from the lowest one touched";
-  const caption = `Bytes of ${where}${pitch ? `, ${commas(pitch)} to a row` : ""}.` +
+  const overruns = size !== undefined && regions.some((region) => region.start < 0 || endOf(region) > size);
+  for (const ground of overruns ? picture.querySelectorAll(".ground") : []) {
+    picture.append(svg("path", { class: "edge", d: ground.getAttribute("d") }));
+  }
+  const where = finding.buffer ? `${finding.buffer.name} has ${count(size, unit)}` : "Bytes from the lowest one touched";
+  const caption = `${where}${pitch ? `, shown ${commas(pitch)} to a row` : ""}.` +
     (tooFine ? " The shapes are too fine to draw, so each bar runs from a first byte to a last." : "");
   return section("Memory", html("p", { class: "caption" }, prose(caption)), picture,
     legend([
       ...regions.map(({ op }) => [`side${op % 2}`, `${finding.ops[op].name} (${finding.ops[op].role})`]),
+      picture.querySelector(".edge") && ["edge", "the buffer"],
       picture.querySelector(".both") && ["both", "both"],
     ]));
 }

@@ -1,10 +1,10 @@
 // Draws a scene: a row for each queue, with logical time running to the right.
 
-const ROW_HEIGHT = 62;
+const ROW_HEIGHT = 64;
 const BOX_HEIGHT = 26;
 const CHARACTER_WIDTH = 7.25;
 const MAX_LABEL = 22;
-const VIA_LABELS = { issuer: "issued", after: "", queue: "", "...": "further waits" };
+const VIA_LABELS = { issuer: "", after: "", queue: "", "...": "further waits" };
 
 function labelOf(node) {
   const letters = [...node.name];
@@ -12,22 +12,20 @@ function labelOf(node) {
   return node.finish ? `end of ${name}` : name;
 }
 
-// Gives each node an x and a width. A node that has a `least` starts no earlier.
+// Gives each node an x. One that has a `least` starts no earlier.
 function placeAlong(nodes, arrows) {
   const lastOfLine = new Map();
   nodes.forEach((node, i) => {
-    node.label = labelOf(node);
-    node.width = Math.max([...node.label].length * CHARACTER_WIDTH + 16, 36);
     node.x = node.least ?? 14;
     const before = node.inLine && lastOfLine.get(node.line);
     if (before) {
       node.before = before;
       node.hidden = node.opsBefore - before.opsBefore - (before.finish ? 0 : 1);
-      const gap = node.hidden > 0 ? count(node.hidden, "op").length * 6 + 22 : 10;
+      const gap = (node.hidden > 0 ? count(node.hidden, "op").length * 7 + 10 : 0) + (node.roomy || before.roomy ? 40 : 14);
       node.x = Math.max(node.x, before.x + before.width + gap);
     }
     for (const arrow of arrows.filter(({ to }) => to === i)) {
-      node.x = Math.max(node.x, nodes[arrow.from].x + nodes[arrow.from].width + 34);
+      node.x = Math.max(node.x, nodes[arrow.from].x + nodes[arrow.from].width + 64);
     }
     lastOfLine.set(node.line, node);
   });
@@ -36,7 +34,8 @@ function placeAlong(nodes, arrows) {
 // Gives each node a y, and returns the rows. Ops that may run side by side spread over several.
 function placeAcross(nodes) {
   const rows = [];
-  const byPlace = (a, b) => a.place.localeCompare(b.place, "en", { numeric: true }) || a.line - b.line;
+  const byPlace = (a, b) =>
+    b.place.includes("thread") - a.place.includes("thread") || a.place.localeCompare(b.place, "en", { numeric: true }) || a.line - b.line;
   for (const node of [...nodes].sort((a, b) => byPlace(a, b) || a.x - b.x)) {
     const fits = (row) => row.line === node.line && (node.inLine || row.end + 10 <= node.x);
     let row = rows.find(fits);
@@ -63,10 +62,19 @@ function drawArrow(from, to, style, label) {
     path = `M${x1},${from.y} h2 q5,0 5,${-side * 5} V${y + side * 5} q0,${-side * 5} -5,${-side * 5}
             H${x2 - 9} q-5,0 -5,${-side * 5} V${to.y + side * 5} q0,${-side * 5} 5,${-side * 5} H${x2}`;
   }
-  const labelY = to.y + side * (x2 > x1 ? 20 : ROW_HEIGHT / 2) + 4;
+  // A forward arrow's label sits by its head, and a backward one's beside the turn that it takes.
+  const at = x2 > x1
+    ? { x: x2 + 4, y: to.y + side * 21 + 4 }
+    : { x: x1 + 14, y: to.y + (side * ROW_HEIGHT) / 2 + 4 };
   return svg("g", { class: style },
     svg("path", { d: path, "marker-end": `url(#head-${style})` }),
-    label && svg("text", { x: x2 - (x2 > x1 ? -2 : 20), y: labelY, "text-anchor": x2 > x1 ? "start" : "end" }, label));
+    label && svg("text", at, label));
+}
+
+// Of several like arrows into one op, only the first is labelled.
+function drawWait({ from, to, via }, i, arrows, nodes) {
+  const first = arrows.findIndex((other) => other.to === to && other.via === via) === i;
+  return drawArrow(nodes[from], nodes[to], via === "issuer" ? "issued" : "wait", first && (VIA_LABELS[via] ?? via));
 }
 
 function drawNode(node) {
@@ -89,30 +97,33 @@ function drawRace(a, b) {
 }
 
 function drawTimeline(scene) {
-  const nodes = scene.nodes.map((node) => ({ ...node }));
+  const nodes = scene.nodes.map((node) => ({ ...node, label: labelOf(node) }));
+  for (const node of nodes) node.width = Math.max([...node.label].length * CHARACTER_WIDTH + 16, 36);
   const parties = scene.parties.map((i) => nodes[i]);
   parties.forEach((node, i) => (node.style = `party side${i % 2}`));
+  if (scene.missing) nodes[scene.missing.from].roomy = nodes[scene.missing.to].roomy = true;
   if (scene.lastCommon !== undefined) nodes[scene.lastCommon].style = "common";
 
   placeAlong(nodes, scene.arrows);
   if (scene.unordered) {
     // Nothing keeps the two apart, so show them at the same time.
-    const x = Math.max(...parties.map((node) => node.x), scene.missing ? 104 : 0);
-    for (const node of parties) node.least = x;
+    const least = Math.max(...parties.map((node) => node.x), 32);
+    const width = Math.max(...parties.map((node) => node.width));
+    for (const node of parties) Object.assign(node, { least, width });
     placeAlong(nodes, scene.arrows);
   }
   const rows = placeAcross(nodes);
-  const width = Math.max(...nodes.map((node) => node.x + node.width)) + 24;
+  const width = Math.max(...nodes.map((node) => node.x + node.width)) + (scene.missing ? 100 : 24);
 
   const head = (style) => svg("marker", {
     id: `head-${style}`, class: style, viewBox: "0 0 8 8", refX: 7, refY: 4, orient: "auto",
     markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse",
   }, svg("polygon", { points: "0,0 8,4 0,8" }));
   const picture = svg("svg", { width, height: rows.length * ROW_HEIGHT, role: "img", "aria-label": "timeline" },
-    svg("defs", {}, head("wait"), head("missing")),
+    svg("defs", {}, head("wait"), head("issued"), head("missing")),
     rows.map(({ y, inLine }) => inLine && svg("line", { class: "queue", x1: 0, x2: "100%", y1: y, y2: y })),
     scene.unordered && drawRace(parties[0], parties.at(-1)),
-    scene.arrows.map(({ from, to, via }) => drawArrow(nodes[from], nodes[to], "wait", VIA_LABELS[via] ?? via)),
+    scene.arrows.map((arrow, i) => drawWait(arrow, i, scene.arrows, nodes)),
     scene.missing && drawArrow(nodes[scene.missing.from], nodes[scene.missing.to], "missing", "missing wait"),
     nodes.map(drawNode));
 
@@ -124,7 +135,8 @@ function drawTimeline(scene) {
     legend([
       scene.unordered && ["race", "unordered: either may run first"],
       scene.missing && ["missing", "the wait to add"],
-      scene.arrows.length > 0 && ["wait", "a wait that is there"],
+      picture.querySelector("g.wait") && ["wait", "a wait that is there"],
+      picture.querySelector("g.issued") && ["issued", "issued after"],
       scene.lastCommon !== undefined && ["common", "the last op that both follow"],
     ]));
 }
