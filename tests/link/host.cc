@@ -7,10 +7,12 @@
 #include <google/protobuf/text_format.h>
 
 #include <iostream>
+#include <sstream>
 #include <string>
 
-#include "capture/recorder/recorder.h"
-#include "tests/link/sealed_checker.h"
+#include "racecheck/check.h"
+#include "racecheck/pypto/pypto.h"
+#include "racecheck/recorder.h"
 #include "trace/trace.pb.h"
 
 namespace {
@@ -36,10 +38,18 @@ std::string RecordedTrace() {
   return bytes;
 }
 
+// The verdict, then the kind of each finding.
+std::string Check(const std::string& trace) {
+  const racecheck::Report report = racecheck::Check(racecheck::Trace::FromBytes(trace));
+  std::ostringstream outcome;
+  outcome << report.verdict;
+  for (const racecheck::Finding& finding : report.findings) outcome << " " << finding.kind;
+  return outcome.str();
+}
+
 }  // namespace
 
 int main() {
-  using racecheck::sealed::Check;
   int failures = 0;
   const auto expect = [&](const char* what, const std::string& found, const std::string& expected) {
     if (found == expected) return;
@@ -59,7 +69,8 @@ int main() {
 
   // The reader unwinds the stack to refuse a trace, so this needs the archive's exception tables.
   trace.mutable_op(1)->set_queue(9);
-  expect("invalid", Check(trace.SerializeAsString()).substr(0, 6), "error:");
+  expect("invalid", Check(trace.SerializeAsString()), "invalid invalid");
+  expect("importer", racecheck::pypto::Read({"no/log"}).error.substr(0, 6), "no/log");
 
   const std::string recorded = RecordedTrace();
   expect("recorded", Check(recorded), "clean");

@@ -1,8 +1,7 @@
 #!/usr/bin/env bash
-# Usage: symbols_test.sh ARCHIVE
-# Checks that a sealed archive can meet a program's other libraries only through its interface.
+# Usage: symbols_test.sh CHECKER_ARCHIVE RECORDER_ARCHIVE
+# Checks that each archive can meet a program's other libraries only through its interface.
 set -euo pipefail
-archive=$1
 status=0
 
 # expect_none WHAT LINES
@@ -13,19 +12,30 @@ expect_none() {
   }
 }
 
-names() {
-  nm --demangle --format=just-symbols "$@" "$archive"
+libraries='absl|google::protobuf|re2::|pugi::|ZSTD_|inflate|utf8proc|racecheck'
+method='~?[A-Za-z]+=?[[(]'
+recorder="^racecheck::capture::Recorder::$method"
+
+# check ARCHIVE INTERFACE INSIDE...: the interface is a pattern, and INSIDE are parts of names.
+check() {
+  local archive=$1 interface=$2 defined global undefined inside
+  local names=(nm --demangle --format=just-symbols "$archive")
+  defined=$("${names[@]}" --defined-only)
+  global=$("${names[@]}" --defined-only --extern-only)
+  undefined=$("${names[@]}" --undefined-only)
+  for inside in "${@:3}"; do
+    grep --quiet "$inside" <<<"$defined" || expect_none "Missing from $archive" "$inside"
+  done
+  expect_none "Global, but not of the interface" "$(grep -Ev "$interface" <<<"$global")"
+  expect_none "Left for the program to supply" \
+    "$(grep -E "$libraries" <<<"$undefined" | grep -Ev "$recorder")"
+  expect_none "COMDAT groups" "$(readelf --section-groups "$archive" | grep COMDAT)"
 }
 
-libraries='absl|google::protobuf|re2::|ZSTD_|inflate|utf8proc|racecheck::'
-interface='^racecheck::(sealed::Check|capture::Recorder::~?[A-Za-z]+)[[(]'
-defined=$(names --defined-only)
-global=$(names --defined-only --extern-only)
-
-for inside in absl google::protobuf::DescriptorPool ZSTD_ racecheck::sealed::Check; do
-  grep --quiet "$inside" <<<"$defined" || expect_none "Missing from the archive" "$inside"
-done
-expect_none "Global, but not of the interface" "$(grep -Ev "$interface" <<<"$global")"
-expect_none "Left for the program to supply" "$(names --undefined-only | grep -E "$libraries")"
-expect_none "COMDAT groups" "$(readelf --section-groups "$archive" | grep COMDAT)"
+functions='Check|operator<<|internal::Ask|internal::Describe|pypto::Read'
+check "$1" "^racecheck_[a-z_]+$|^racecheck::(($functions)[[(]|(Trace|TaskGraph)::$method)" \
+  absl google::protobuf::DescriptorPool ZSTD_ racecheck::Check racecheck_check_files
+check "$2" "^racecheck_[a-z_]+$|$recorder" ZSTD_ Recorder::Append racecheck_record
+expect_none "The checker's weight in the recorder" \
+  "$(nm --demangle "$2" | grep -E 'absl|google::protobuf|racecheck::checker')"
 exit "$status"

@@ -1,0 +1,158 @@
+#include "racecheck/check.h"
+
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "capture/recorder/recorder.h"
+#include "checker/check.h"
+#include "checker/report/json.h"
+#include "checker/report/printable.h"
+#include "checker/report/text.h"
+#include "checker/triage/triage.h"
+#include "trace/open.h"
+
+namespace racecheck {
+
+struct Trace::Impl {
+  struct Bytes {
+    std::string name;
+    std::string bytes;
+  };
+
+  absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> Open() const {
+    if (!error.empty()) return absl::InvalidArgumentError(error);
+    std::vector<std::unique_ptr<trace::Input>> inputs;
+    if (!paths.empty()) {
+      auto files = trace::OpenInputs(paths);
+      if (!files.ok()) return files.status();
+      inputs = *std::move(files);
+    }
+    for (const Bytes& part : in_memory) inputs.push_back(trace::MemoryInput(part.name, part.bytes));
+    return inputs;
+  }
+
+  std::vector<std::string> paths;
+  std::vector<Bytes> in_memory;
+  std::string error;
+};
+
+namespace {
+
+Finding Convert(const report::Finding& found, const report::Report& report) {
+  Finding finding{.kind = found.kind(),
+                  .severity = found.severity() == "warning" ? Severity::kWarning : Severity::kError,
+                  .message = found.message(),
+                  .count = found.count(),
+                  .buffer = found.buffer().name(),
+                  .fingerprint = found.fingerprint()};
+  for (const report::Op& op : found.ops()) {
+    const report::Frame& frame =
+        op.frames().empty() ? report::Frame::default_instance() : op.frames(0);
+    finding.ops.push_back(
+        {op.name(), op.role(), frame.file(), frame.line(), op.process(), op.index()});
+  }
+  for (const uint32_t fix : found.fixes()) finding.fixes.push_back(report.fixes(fix).message());
+  return finding;
+}
+
+Report Convert(const report::Report& checked) {
+  Report report{.not_checked = {checked.not_checked().begin(), checked.not_checked().end()},
+                .text = report::ToText(checked),
+                .json = report::ToJson(checked)};
+  for (const report::Finding& found : checked.findings()) {
+    report.findings.push_back(Convert(found, checked));
+  }
+  if (checked.verdict() == "clean") {
+    report.verdict = Verdict::kClean;
+  } else if (checked.verdict() == "findings") {
+    report.verdict = Verdict::kFindings;
+  } else {
+    report.verdict = Verdict::kIncomplete;
+    report.findings.push_back(
+        {.kind = "incomplete", .message = absl::StrJoin(report.not_checked, "; "), .count = 1});
+  }
+  return report;
+}
+
+Report Refusal(const absl::Status& status) {
+  const std::string cause = report::Printable(std::string(status.message()));
+  report::Report view;
+  view.set_verdict("invalid");
+  view.add_not_checked(cause);
+  return {.verdict = Verdict::kInvalid,
+          .findings = {{.kind = "invalid", .message = cause, .count = 1}},
+          .not_checked = {cause},
+          .text = absl::StrCat("invalid: ", cause, "\n"),
+          .json = report::ToJson(view)};
+}
+
+Report CheckInputs(const std::vector<std::unique_ptr<trace::Input>>& inputs,
+                   const Options& options) {
+  checker::Triage triage;
+  for (const std::string& path : options.suppressions) {
+    if (absl::Status status = triage.ReadSuppressions(path); !status.ok()) return Refusal(status);
+  }
+  for (const std::string& path : options.baselines) {
+    if (absl::Status status = triage.ReadBaseline(path); !status.ok()) return Refusal(status);
+  }
+  std::vector<const trace::Input*> job;
+  job.reserve(inputs.size());
+  for (const std::unique_ptr<trace::Input>& input : inputs) job.push_back(input.get());
+  const absl::StatusOr<report::Report> checked =
+      checker::Check(job, {.strict = options.strict,
+                           .fail_on_warning = options.fail_on == Severity::kWarning,
+                           .triage = &triage});
+  return checked.ok() ? Convert(*checked) : Refusal(checked.status());
+}
+
+}  // namespace
+
+Trace::Trace(Impl impl) : impl_(std::make_shared<const Impl>(std::move(impl))) {}
+
+Trace Trace::Invalid(std::string cause) { return Trace(Impl{.error = std::move(cause)}); }
+
+Trace Trace::FromFile(std::string path) { return Trace(Impl{.paths = {std::move(path)}}); }
+
+Trace Trace::FromBytes(std::string bytes, std::string name) {
+  Impl impl;
+  impl.in_memory.push_back({std::move(name), std::move(bytes)});
+  return Trace(std::move(impl));
+}
+
+Trace Trace::Record(const std::function<void(capture::Recorder&)>& scope) {
+  if (!scope) return Invalid("Trace::Record was given no function");
+  std::string bytes;
+  capture::Recorder recorder({.memory = &bytes});
+  scope(recorder);
+  // After a failure it writes no footer, so the trace reads as incomplete.
+  recorder.Finish();
+  return FromBytes(std::move(bytes), "the recording");
+}
+
+Trace Trace::Job(const std::vector<Trace>& processes) {
+  if (processes.empty()) return Invalid("no trace was given");
+  Impl job;
+  for (const Trace& process : processes) {
+    const Impl& part = *process.impl_;
+    if (!part.error.empty()) return process;
+    job.paths.insert(job.paths.end(), part.paths.begin(), part.paths.end());
+    job.in_memory.insert(job.in_memory.end(), part.in_memory.begin(), part.in_memory.end());
+  }
+  return Trace(std::move(job));
+}
+
+Report Check(const Trace& trace, const Options& options) {
+  try {
+    const auto inputs = trace.impl_->Open();
+    return inputs.ok() ? CheckInputs(*inputs, options) : Refusal(inputs.status());
+  } catch (const std::bad_alloc&) {
+    return Refusal(absl::ResourceExhaustedError("out of memory"));
+  }
+}
+
+}  // namespace racecheck

@@ -1,0 +1,42 @@
+// Without these, GoogleTest prints a value as its bytes.
+#include <ostream>
+
+#include "racecheck/check.h"
+#include "racecheck/task_graph.h"
+
+namespace racecheck {
+
+std::ostream& operator<<(std::ostream& out, Verdict verdict) {
+  switch (verdict) {
+    case Verdict::kClean:
+      return out << "clean";
+    case Verdict::kFindings:
+      return out << "findings";
+    case Verdict::kIncomplete:
+      return out << "incomplete";
+    case Verdict::kInvalid:
+      break;
+  }
+  return out << "invalid";
+}
+
+std::ostream& operator<<(std::ostream& out, Reach reach) {
+  return out << (reach == Reach::kYes ? "yes" : reach == Reach::kNo ? "no" : "invalid");
+}
+
+std::ostream& operator<<(std::ostream& out, const Finding& finding) {
+  return out << (finding.severity == Severity::kWarning ? "warning: " : "error: ")
+             << finding.message;
+}
+
+std::ostream& operator<<(std::ostream& out, const Report& report) {
+  return out << "the verdict `" << report.verdict << "`";
+}
+
+std::ostream& operator<<(std::ostream& out, const Trace& /*trace*/) { return out << "a trace"; }
+
+std::ostream& operator<<(std::ostream& out, const TaskGraph& /*graph*/) {
+  return out << "a task graph";
+}
+
+}  // namespace racecheck
