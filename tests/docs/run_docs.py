@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections import Counter
 from pathlib import Path
 
@@ -124,9 +125,10 @@ class Folder:
 
     def run_console(self, text: str) -> None:
         steps = split_console(text)
-        # One shell runs them all. A NUL ends each one's output, and `$?` survives that.
-        end = 'end() { local status=$?; printf "\\0"; return $status; }\n'
-        outputs = self.shell(end + "".join(f"{c}\nend\n" for c, _ in steps)).stdout.split("\0")
+        # One shell runs them all. A mark ends each one's output, and `$?` survives that.
+        mark = uuid.uuid4().hex
+        end = f"end() {{ local status=$?; printf {mark}; return $status; }}\n"
+        outputs = self.shell(end + "".join(f"{c}\nend\n" for c, _ in steps)).stdout.split(mark)
         if len(outputs) != len(steps) + 1:
             raise SampleError(f"the shell ended early:\n{outputs[-1]}")
         for (command, expected), output in zip(steps, outputs[:-1], strict=True):
