@@ -113,7 +113,7 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
   absl::StatusOr<Plan> plan = op_budget ? PlanFixes(job, *analysis, *findings, *op_budget) : Plan();
   if (!plan.ok()) return plan.status();
   if (options.draw_scenes) {
-    const absl::Status drawn =
+    absl::Status drawn =
         AddScenes(job, *analysis, *plan, ReadingOrder(analysis->findings.all(), *plan), *findings);
     if (!drawn.ok()) return drawn;
   }

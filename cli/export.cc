@@ -18,7 +18,7 @@ absl::StatusOr<int> Export(const Arguments& arguments) {
   if ((*output)->is_terminal()) {
     return absl::InvalidArgumentError("a timeline is for a viewer; give --output=FILE or a pipe");
   }
-  const absl::Status status =
+  absl::Status status =
       checker::Export(Progress(Pointers(*inputs)).inputs(), OptionsFrom(arguments),
                       [&](std::string_view text) { return (*output)->Write(text); });
   if (!status.ok()) return status;

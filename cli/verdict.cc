@@ -53,7 +53,7 @@ int ExitCodeOf(const report::Report& report) {
 
 absl::StatusOr<int> Conclude(Output& output, const std::string& text, int exit_code) {
   output.Write(text);
-  const absl::Status status = output.Commit();
+  absl::Status status = output.Commit();
   if (!status.ok() && !absl::IsCancelled(status)) return status;
   return exit_code;
 }

@@ -120,6 +120,10 @@ class PageData {
       out_.Field("sync", node.sync());
       out_.Field("inLine", node.in_line());
       out_.Field("opsBefore", node.ops_before());
+      // An imported file's own term for an op's place need not tell its queues apart.
+      Op queued = node.op();
+      queued.clear_place();
+      Text("queue", Place(queued, report_.summary().processes() > 1));
       // Two queues may share a name.
       out_.Field("line", node.line());
     });

@@ -75,7 +75,7 @@ class ExportTest(Case):
     def test_a_graph_spreads_out_and_its_race_is_marked(self) -> None:
         timeline = self.export(CORPUS / "diamond.bad.txtpb")
         self.assertEqual([each["ts"] for each in timeline.slices], [0, 10, 10, 20])
-        edges = [(a, "after", b) for a, b in ["ab", "ac", "bd", "cd"]]
+        edges = [(pair[0], "after", pair[1]) for pair in ["ab", "ac", "bd", "cd"]]
         self.assertEqual(timeline.named_arrows(), edges)
         self.assertEqual(timeline.marks, [("error: write-write #1", op) for op in "bc"])
 

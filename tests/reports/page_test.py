@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ class PageTest(Case):
             self.skipTest("Chromium is not installed")
         super().setUp()
 
-    def show(self, *runs: list[str | Path], typed: str = "") -> list[Any]:
+    def show(self, *runs: Sequence[str | Path], typed: str = "") -> list[Any]:
         """What the page of each run shows. One browser loads them all, since it starts slowly."""
         pages = [self.output("--format=html", *words) for words in runs]
         data = json.dumps(pages).replace("<", "\\u003c")

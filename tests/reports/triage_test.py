@@ -161,13 +161,13 @@ class TriageTest(Case):
         self.refuses(":1: a baseline file begins with", f"--baseline={SUPPRESSIONS}", ENGINE)
         self.refuses("absent: No such file", "--baseline=absent", ENGINE)
         self.refuses(".: Is a directory", "--suppressions=.", ENGINE)
-        for line, cause in {
+        for entry, cause in {
             b"<<<<<<< HEAD": "it has a merge conflict",
             b"\x1b[31m12345": "it has a terminal's colour codes",
             b"12345 error": "expected a fingerprint",
             b"caf\xe9": "the text is not UTF-8",
         }.items():
-            self.write("known", b"racecheck baseline 1\n" + line)
+            self.write("known", b"racecheck baseline 1\n" + entry)
             self.refuses(f"known:2: {cause}", "--baseline=known", ENGINE)
 
     def test_no_flag_overwrites_another_file(self) -> None:

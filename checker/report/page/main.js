@@ -50,11 +50,13 @@ function filter({ target }) {
 }
 
 function opRow(op, i, ops) {
-  const frame = (f) => html("div", {}, f.function, " ", html("span", { class: "faint" }, f.file + (f.line ? `:${f.line}` : "")));
+  const frame = (f) =>
+    html("div", {}, f.function, " ", html("span", { class: "faint" }, f.file + (f.line ? `:${f.line}` : "")));
   return [
     html("span", { class: `role ${ops.length <= 2 ? `side${i}` : ""}` }, op.role),
     html("b", { class: "mono" }, op.name),
-    html("span", { class: "mono" }, op.frames ? html("details", {}, html("summary", {}, op.location), op.frames.map(frame)) : op.location),
+    html("span", { class: "mono" },
+      op.frames ? html("details", {}, html("summary", {}, op.location), op.frames.map(frame)) : op.location),
     op.place,
     op.phase,
   ];
@@ -62,7 +64,8 @@ function opRow(op, i, ops) {
 
 function callout(style, label, texts) {
   return texts.length > 0 &&
-    html("div", { class: `callout ${style}` }, html("b", {}, label), html("div", {}, texts.map((text) => html("p", {}, prose(text)))));
+    html("div", { class: `callout ${style}` }, html("b", {}, label),
+      html("div", {}, texts.map((text) => html("p", {}, prose(text)))));
 }
 
 // Plans that agree are drawn once, and all to one scale. `marked` has the layers to point out.
@@ -85,7 +88,8 @@ function drawPlans(marked) {
   ];
   return section("Layer split",
     [...alike.values()].map((plan) => [
-      html("p", { class: "caption" }, prose(`${count(plan.layers, "layer")}, as split by ${plan.sources.join(" and ")}.`)),
+      html("p", { class: "caption" },
+        prose(`${count(plan.layers, "layer")}, as split by ${plan.sources.join(" and ")}.`)),
       html("div", { class: "plan" }, plan.stages.map(stage)),
     ]),
     marked.length > 0 && legend([["both", `this finding: layer ${[...new Set(marked)].join(" and ")}`]]));
@@ -113,7 +117,8 @@ function aboutTheJob() {
     html("span", { class: `badge ${rule.hits ? "" : "warning"}` }, rule.hits ? count(rule.hits, "finding") : "unused");
   return [
     report.waits.length > 0 && section("Left waiting",
-      table(report.waits.map((wait) => [wait.place, mono(wait.name), mono(wait.location), prose(`waits for ${wait.waitsFor}`)]))),
+      table(report.waits.map((wait) =>
+        [wait.place, mono(wait.name), mono(wait.location), prose(`waits for ${wait.waitsFor}`)]))),
     report.plans.length > 0 && drawPlans((chosen?.ops ?? []).map((op) => op.layer).filter((n) => n !== undefined)),
     report.suppressions.length > 0 && section("Suppressions",
       table(report.suppressions.map((rule) => [hits(rule), mono(rule.source), mono(rule.rule), rule.reason]))),
@@ -134,9 +139,10 @@ function showChosen() {
   showList();
   const current = list.querySelector("[aria-current=true]");
   if (current) {
-    list.scrollTop = Math.max(Math.min(list.scrollTop, current.offsetTop), current.offsetTop + current.offsetHeight - list.clientHeight);
+    const least = current.offsetTop + current.offsetHeight - list.clientHeight;
+    list.scrollTop = Math.max(Math.min(list.scrollTop, current.offsetTop), least);
   }
-  const party = detail.querySelector(".party rect");
+  const party = [...detail.querySelectorAll(".party rect")].at(-1);
   const pane = party?.closest(".scroll");
   if (pane) pane.scrollLeft = party.x.baseVal.value + party.width.baseVal.value + 120 - pane.clientWidth;
 }
@@ -161,7 +167,10 @@ document.getElementById("plain").replaceWith(html("div", { id: "page" },
   callout("", "Note", report.notes),
   html("main", {},
     everything.length > 1 && html("aside", {},
-      html("input", { type: "search", placeholder: `Filter ${count(everything.length, "finding")}`, "aria-label": "filter", input: filter }),
+      html("input", {
+        type: "search", placeholder: `Filter ${count(everything.length, "finding")}`,
+        "aria-label": "filter", input: filter,
+      }),
       list),
     detail)));
 addEventListener("hashchange", choose);

@@ -146,7 +146,9 @@ function drawMemory(finding) {
   for (const ground of overruns ? picture.querySelectorAll(".ground") : []) {
     picture.append(svg("path", { class: "edge", d: ground.getAttribute("d") }));
   }
-  const where = finding.buffer ? `${finding.buffer.name} has ${count(size, unit)}` : "Bytes from the lowest one touched";
+  const where = finding.buffer
+    ? `${finding.buffer.name} has ${count(size, unit)}`
+    : "Bytes from the lowest one touched";
   const caption = `${where}${pitch ? `, shown ${commas(pitch)} to a row` : ""}.` +
     (tooFine ? " The shapes are too fine to draw, so each bar runs from a first byte to a last." : "");
   return section("Memory", html("p", { class: "caption" }, prose(caption)), picture,

@@ -3,12 +3,15 @@
 const ROW_HEIGHT = 64;
 const BOX_HEIGHT = 26;
 const CHARACTER_WIDTH = 7.25;
-const MAX_LABEL = 22;
+const MAX_LABEL = 27;
 const VIA_LABELS = { issuer: "", after: "", queue: "", "...": "further waits" };
 
 function labelOf(node) {
   const letters = [...node.name];
-  const name = letters.length > MAX_LABEL ? letters.slice(0, MAX_LABEL - 1).join("") + "…" : node.name;
+  const half = (MAX_LABEL - 1) / 2;
+  const name = letters.length > MAX_LABEL
+    ? [...letters.slice(0, half), "…", ...letters.slice(-half)].join("")
+    : node.name;
   return node.finish ? `end of ${name}` : name;
 }
 
@@ -21,7 +24,8 @@ function placeAlong(nodes, arrows) {
     if (before) {
       node.before = before;
       node.hidden = node.opsBefore - before.opsBefore - (before.finish ? 0 : 1);
-      const gap = (node.hidden > 0 ? count(node.hidden, "op").length * 7 + 10 : 0) + (node.roomy || before.roomy ? 40 : 14);
+      const gap = (node.hidden > 0 ? count(node.hidden, "op").length * 7 + 10 : 0) +
+        (node.roomy || before.roomy ? 40 : 14);
       node.x = Math.max(node.x, before.x + before.width + gap);
     }
     for (const arrow of arrows.filter(({ to }) => to === i)) {
@@ -35,13 +39,14 @@ function placeAlong(nodes, arrows) {
 function placeAcross(nodes) {
   const rows = [];
   const byPlace = (a, b) =>
-    b.place.includes("thread") - a.place.includes("thread") || a.place.localeCompare(b.place, "en", { numeric: true }) || a.line - b.line;
+    b.queue.includes("thread") - a.queue.includes("thread") ||
+    a.queue.localeCompare(b.queue, "en", { numeric: true }) || a.line - b.line;
   for (const node of [...nodes].sort((a, b) => byPlace(a, b) || a.x - b.x)) {
     const fits = (row) => row.line === node.line && (node.inLine || row.end + 10 <= node.x);
     let row = rows.find(fits);
     if (!row) {
       const first = !rows.some(({ line }) => line === node.line);
-      row = { line: node.line, inLine: node.inLine, name: first ? node.place || "no queue" : "" };
+      row = { line: node.line, inLine: node.inLine, name: first ? node.queue || "no queue" : "" };
       row.y = (rows.length + 0.5) * ROW_HEIGHT;
       rows.push(row);
     }
