@@ -171,9 +171,7 @@ class Executor::Pool {
   std::vector<std::thread> helpers_;
 };
 
-Executor::Executor(int threads, Watchdog& watchdog)
-    : watchdog_(watchdog),
-      pool_(threads > 1 ? std::make_unique<Pool>(threads - 1, watchdog) : nullptr) {}
+Executor::Executor(int threads, Watchdog& watchdog) : threads_(threads), watchdog_(watchdog) {}
 
 Executor::~Executor() = default;
 
@@ -181,14 +179,13 @@ bool Executor::Run(const Launch& launch) {
   const std::optional<int> workgroups = launch.workgroups();
   if (!workgroups) {
     watchdog_.BeginWork();
-    for (int phase = 0; phase < std::ssize(launch.declaration().phases); ++phase) {
-      launch.RunOnCpu(phase);
-    }
+    launch.RunOnCpu();
     watchdog_.EndWork();
     return true;
   }
   Job job{launch, *workgroups};
-  if (pool_ != nullptr && *workgroups > 1) {
+  if (threads_ > 1 && *workgroups > 1) {
+    if (pool_ == nullptr) pool_ = std::make_unique<Pool>(threads_ - 1, watchdog_);
     pool_->Share(job);
   } else {
     Work(job, watchdog_);

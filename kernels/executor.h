@@ -25,8 +25,9 @@ class Executor {
  private:
   class Pool;
 
+  int threads_;
   Watchdog& watchdog_;
-  std::unique_ptr<Pool> pool_;
+  std::unique_ptr<Pool> pool_;  // Started by the first launch that can use it.
 };
 
 // Runs a launch that waits for no other.

@@ -1,5 +1,5 @@
 // A kernel is a plain struct of arguments with two methods: Declare() lists what it touches, and
-// RunOnCpu(phase) computes it. A Launch holds both behind one type. A device executes the phases
+// RunOnCpu() computes it. A Launch holds both behind one type. A device executes the phases
 // and barriers that it records, from the same list, so a trace cannot drift from what ran.
 //
 // A kernel whose workgroups wait for each other has three methods in place of RunOnCpu:
@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -32,22 +33,45 @@ struct Access {
     return {Mode::kAtomicAdd, role, at, false, addends};
   }
 
+  bool operator==(const Access&) const = default;
+  Access Tagged(uint64_t version) const {
+    Access tagged = *this;
+    tagged.tag = version;
+    return tagged;
+  }
+
   Mode mode;
   const char* role;  // What the bytes are to the kernel: "query", "state", ...
   Matrix region;
   bool approximate = false;
   int addends = 0;
+  uint64_t tag = 0;  // Which version of the bytes a write leaves, or a read expects. 0: any.
 };
 
-// Holds each of `parties` launches until all have arrived. Rounds of one key count up from 0.
+// Holds workgroup w of each party's launch until workgroup w of all of them has arrived. Barriers
+// pair up by their order alone, whatever their names.
 struct Barrier {
-  std::string key;
-  uint64_t round = 0;
-  int parties = 0;
-  // In a step: each party's mailbox, a row of `parties` flags for each workgroup, and which is
-  // ours.
-  const Matrix* mailboxes = nullptr;
+  const char* name;
+  std::string_view group;   // Names the parties.
+  const Matrix* mailboxes;  // Each party's: a row of `parties` flags for each workgroup.
+  int parties;
+  int rank;
+};
+
+enum class CollectiveKind : uint8_t { kAllReduce, kAllGather, kReduceScatter };
+enum class ReduceOp : uint8_t { kSum, kMax };
+
+// What all the ranks of a group must agree on.
+struct CollectiveCall {
+  CollectiveKind kind = CollectiveKind::kAllReduce;
+  std::string_view group;
+  int ranks = 0;
   int rank = 0;
+  int64_t count = 0;
+  DType type = DType::kF32;
+  ReduceOp op = ReduceOp::kSum;
+
+  bool operator==(const CollectiveCall&) const = default;
 };
 
 // The part of a kernel up to its next barrier across devices. Most kernels are one phase.
@@ -60,6 +84,7 @@ struct Phase {
 struct Declaration {
   std::vector<Phase> phases;
   std::string config;  // The choices that fix the rounding, where there is any choice.
+  std::optional<CollectiveCall> collective;
 };
 
 // The declaration of a kernel with no barrier.
@@ -91,7 +116,7 @@ using LocalMemory = std::vector<float>;
 template <typename T>
 concept PlainKernel = requires(const T& kernel) {
   kernel.Declare().phases;
-  kernel.RunOnCpu(0);
+  kernel.RunOnCpu();
 };
 
 template <typename T>
@@ -123,7 +148,7 @@ class Launch {
   void RunStep(int workgroup, int step, LocalMemory& local) const {
     methods_->run_step(arguments_, workgroup, step, local);
   }
-  void RunOnCpu(int phase) const { methods_->run_on_cpu(arguments_, phase); }
+  void RunOnCpu() const { methods_->run_on_cpu(arguments_); }
 
   // The arguments if this launches a K, else null: how a GPU back end picks its own code.
   template <Kernel K>
@@ -133,14 +158,14 @@ class Launch {
 
  private:
   struct Methods {
-    void (*run_on_cpu)(const std::any&, int) = nullptr;
-    std::vector<Step> (*declare_workgroup)(const std::any&, int) = nullptr;
-    void (*run_step)(const std::any&, int, int, LocalMemory&) = nullptr;
+    void (*run_on_cpu)(const std::any&);
+    std::vector<Step> (*declare_workgroup)(const std::any&, int);
+    void (*run_step)(const std::any&, int, int, LocalMemory&);
   };
 
   template <Kernel K>
   static constexpr Methods kMethods = [] {
-    Methods methods;
+    Methods methods{};
     if constexpr (WorkgroupKernel<K>) {
       methods.declare_workgroup = [](const std::any& kernel, int workgroup) {
         return std::any_cast<K>(&kernel)->DeclareWorkgroup(workgroup);
@@ -149,9 +174,7 @@ class Launch {
         std::any_cast<K>(&kernel)->RunStep(workgroup, step, local);
       };
     } else {
-      methods.run_on_cpu = [](const std::any& kernel, int phase) {
-        std::any_cast<K>(&kernel)->RunOnCpu(phase);
-      };
+      methods.run_on_cpu = [](const std::any& kernel) { std::any_cast<K>(&kernel)->RunOnCpu(); };
     }
     return methods;
   }();

@@ -8,9 +8,12 @@
 
 namespace racecheck::kernels {
 
-enum class DType : uint8_t { kF32, kF16, kBF16, kI32 };
+enum class DType : uint8_t { kF32, kF16, kBF16, kI32, kF64 };
 
-constexpr int64_t SizeOf(DType type) { return type == DType::kF16 || type == DType::kBF16 ? 2 : 4; }
+constexpr int64_t SizeOf(DType type) {
+  if (type == DType::kF64) return 8;
+  return type == DType::kF16 || type == DType::kBF16 ? 2 : 4;
+}
 
 // Names an allocation in a trace. kUnshared is host memory that cannot race, and is not traced: it
 // is constant, as a mapped checkpoint is, or no stream ever sees it.
@@ -29,6 +32,8 @@ struct Matrix {
     return {buffer, static_cast<std::byte*>(base), 0, type, rows, cols, cols * SizeOf(type)};
   }
 
+  bool operator==(const Matrix&) const = default;
+
   bool empty() const { return rows == 0 || cols == 0; }
   int64_t row_bytes() const { return cols * SizeOf(type); }
   bool contiguous() const { return rows <= 1 || stride_bytes == row_bytes(); }
@@ -39,9 +44,20 @@ struct Matrix {
   Matrix Cols(int64_t first, int64_t count) const {
     return {buffer, base, offset_bytes + first * SizeOf(type), type, rows, count, stride_bytes};
   }
+  // Rows first, first + step, and so on.
+  Matrix EveryNthRow(int64_t first, int64_t step) const {
+    Matrix view = Rows(first, (rows - first + step - 1) / step);
+    view.stride_bytes *= step;
+    return view;
+  }
   // The same elements, `width` to a row. The view must be contiguous.
   Matrix Reshaped(int64_t width) const {
     return {buffer, base, offset_bytes, type, rows * cols / width, width, width * SizeOf(type)};
+  }
+
+  // The same elements in one row. The view must be contiguous.
+  Matrix Flat() const {
+    return {buffer, base, offset_bytes, type, 1, rows * cols, rows * row_bytes()};
   }
 
   template <typename T = float>

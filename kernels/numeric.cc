@@ -6,6 +6,23 @@
 
 namespace racecheck::kernels {
 
+uint16_t FloatToBf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if (std::isnan(value)) return (bits >> 16) | 0x40U;
+  return (bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16;
+}
+
+uint16_t FloatToF16(float value) {
+  const uint32_t sign = std::signbit(value) ? 0x8000U : 0U;
+  const float magnitude = std::abs(value);
+  if (std::isnan(value)) return sign | 0x7E00U;
+  if (magnitude >= 65520) return sign | 0x7C00U;
+  // A subnormal counts units of 2^-24.
+  if (magnitude < 0x1p-14F) return sign | static_cast<uint32_t>(std::lrint(magnitude * 0x1p24F));
+  const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - (112U << 23);
+  return sign | ((bits + 0xFFFU + ((bits >> 13) & 1U)) >> 13);
+}
+
 void WidenRow(const Matrix& matrix, int64_t row, float* out) {
   if (matrix.type == DType::kF32) {
     std::copy_n(matrix.Row(row), matrix.cols, out);
@@ -38,6 +55,16 @@ float Dot(const float* a, const float* b, int64_t count) {
   float sum = std::accumulate(lanes.begin(), lanes.end(), 0.0F);
   for (; i < count; ++i) sum += a[i] * b[i];
   return sum;
+}
+
+void Softmax(std::span<float> scores) {
+  const float largest = *std::max_element(scores.begin(), scores.end());
+  float total = 0;
+  for (float& score : scores) {
+    score = std::exp(score - largest);
+    total += score;
+  }
+  for (float& score : scores) score /= total;
 }
 
 }  // namespace racecheck::kernels

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/matrix.h"
@@ -22,6 +23,10 @@ inline float F16ToFloat(uint16_t bits) {
   return sign != 0 ? -value : value;
 }
 
+// These two round to nearest, ties to even.
+uint16_t FloatToBf16(float value);
+uint16_t FloatToF16(float value);
+
 // Writes one row of a floating-point matrix to `out` as fp32.
 void WidenRow(const Matrix& matrix, int64_t row, float* out);
 
@@ -29,6 +34,8 @@ void WidenRow(const Matrix& matrix, int64_t row, float* out);
 std::vector<float> Widen(const Matrix& matrix);
 
 float Dot(const float* a, const float* b, int64_t count);
+
+void Softmax(std::span<float> scores);
 
 inline float Sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 inline float Silu(float x) { return x * Sigmoid(x); }

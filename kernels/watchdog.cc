@@ -16,7 +16,7 @@ constexpr std::chrono::milliseconds kNap(10);
 }  // namespace
 
 void Watchdog::Post() {
-  posts_.fetch_add(1, std::memory_order_relaxed);
+  posts_.fetch_add(1, std::memory_order_release);
   // A wake-up that is missed here costs the sleeper one nap.
   if (sleepers_.load(std::memory_order_relaxed) == 0) return;
   syscall(SYS_futex, &posts_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);

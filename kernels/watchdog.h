@@ -1,6 +1,6 @@
 // Tells a hang from a long wait. Threads that may yet release a waiter count as busy. The watchdog
 // fires only when none is, and nothing has been posted for a whole timeout, so a slow kernel or a
-// loaded machine cannot set it off. It orders no memory, and so hides no race from a sanitizer.
+// loaded machine cannot set it off.
 #pragma once
 
 #include <atomic>
@@ -11,7 +11,7 @@ namespace racecheck::kernels {
 
 class Watchdog {
  public:
-  explicit Watchdog(std::chrono::milliseconds timeout = std::chrono::seconds(2))
+  explicit Watchdog(std::chrono::milliseconds timeout = std::chrono::seconds(1))
       : timeout_(timeout) {}
 
   void BeginWork() { busy_.fetch_add(1, std::memory_order_relaxed); }
@@ -20,7 +20,7 @@ class Watchdog {
   // Wakes the waiters, after a flag has changed.
   void Post();
   // Read this before testing a flag, and pass it to Wait if the test fails.
-  uint32_t posts() const { return posts_.load(std::memory_order_relaxed); }
+  uint32_t posts() const { return posts_.load(std::memory_order_acquire); }
   // Sleeps, no longer busy, until the next Post. False if the watchdog has fired.
   bool Wait(uint32_t posts_seen);
 

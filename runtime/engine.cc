@@ -43,6 +43,7 @@ absl::Status Engine::OpenDevices() {
     for (int slot = 0; slot < kSlots; ++slot) {
       device.arrived[slot] = machine_.NewEvent(number, "arrived");
       device.computed[slot] = machine_.NewEvent(number, "computed");
+      device.decode[slot] = machine_.NewGraph("decode");
     }
   }
   return absl::OkStatus();
@@ -54,21 +55,39 @@ absl::Status Engine::Upload() {
                                         ? CutAtHalf(plan_.stages, layers)
                                         : plan_.stages;
   machine_.DeclarePlan("upload", layers, stages);
-  RUNTIME_ASSIGN_OR_RETURN(layout_, LayOut(model_, stages, plan_.options.context, *this));
-  groups_.resize(stages.size());
-  for (size_t stage = 0; stage < stages.size(); ++stage) {
-    kernels::Communicator& group = groups_[stage];
-    group.name = absl::StrCat("stage", stage, ".all_reduce");
-    for (const int number : stages[stage].devices) {
+  RUNTIME_ASSIGN_OR_RETURN(layout_, LayOut(model_, stages, plan_.options, *this));
+  const kernels::Communicator* gather = NewGroup("head", stages.back(), &DeviceMemory::gather);
+  for (size_t index = 0; index < stages.size(); ++index) {
+    const Stage& stage = stages[index];
+    const kernels::Communicator* reduce =
+        NewGroup(absl::StrCat("stage", index), stage, &DeviceMemory::reduce);
+    for (const int number : stage.devices) {
       Rank& rank = devices_[number].rank;
-      rank.index = static_cast<int>(group.scratch.size());
-      rank.group = &group;
+      rank.index = number - stage.devices.front();
+      rank.options = &plan_.options;
+      rank.target = &plan_.target;
+      rank.reduce_group = reduce;
+      rank.gather_group = gather;
       rank.memory = &layout_.devices[number];
-      group.scratch.push_back(rank.memory->all_reduce_scratch);
+      rank.allocator = std::make_unique<Allocator>(*rank.compute, rank.memory->reserve);
       RUNTIME_RETURN_IF_ERROR(devices_[number].copy->Synchronize());
     }
   }
   return absl::OkStatus();
+}
+
+const kernels::Communicator* Engine::NewGroup(std::string name, const Stage& stage,
+                                              CollectiveMemory DeviceMemory::* member) {
+  groups_.push_back({.name = std::move(name),
+                     .ranks = plan_.options.tensor_parallel,
+                     .architecture = plan_.target.architecture,
+                     .rank_order = plan_.options.deterministic});
+  for (const int number : stage.devices) {
+    const CollectiveMemory& memory = layout_.devices[number].*member;
+    groups_.back().scratch.push_back(memory.scratch);
+    groups_.back().mailboxes.push_back(memory.mailbox);
+  }
+  return &groups_.back();
 }
 
 absl::StatusOr<Matrix> Engine::Place(const BufferSpec& spec, const Contents& contents,
@@ -76,79 +95,90 @@ absl::StatusOr<Matrix> Engine::Place(const BufferSpec& spec, const Contents& con
   RUNTIME_ASSIGN_OR_RETURN(buffers_.emplace_back(), machine_.Allocate(spec, where));
   const Matrix placed = buffers_.back()->matrix();
   Stream& stream = *devices_[spec.device.value_or(0)].copy;
-  if (const Matrix* source = std::get_if<Matrix>(&contents)) {
-    stream.Launch(Copy{*source, placed}, "upload", where);
+  if (const Stack* pieces = std::get_if<Stack>(&contents)) {
+    int64_t row = 0;
+    for (const Matrix& piece : *pieces) {
+      stream.Launch(Copy{piece, placed.Rows(row, piece.rows)}, "upload", where);
+      row += piece.rows;
+    }
   } else if (std::holds_alternative<Zeros>(contents)) {
     stream.Launch(kernels::Zero{placed}, "clear_state", where);
   }
   return placed;
 }
 
-absl::Status Engine::CheckTokens(std::span<const int32_t> tokens) const {
-  if (tokens.empty()) return Invalid("there are no tokens to feed");
-  if (position_ + std::ssize(tokens) > plan_.options.context) {
-    return Invalid("the sequence outgrew its ", plan_.options.context, " positions");
+absl::StatusOr<std::vector<Logits>> Engine::Feed(std::span<const Input> inputs) {
+  const int64_t vocabulary = model_.config.vocabulary;
+  std::vector<int32_t> tokens;
+  for (const Input& input : inputs) {
+    RUNTIME_RETURN_IF_ERROR(CheckVocabulary(input.tokens, vocabulary));
+    tokens.insert(tokens.end(), input.tokens.begin(), input.tokens.end());
   }
-  for (const int32_t token : tokens) {
-    if (token < 0 || token >= model_.config.vocabulary) {
-      return Invalid("token ", token, " is outside the model's vocabulary of ",
-                     model_.config.vocabulary);
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<float>> Engine::Feed(std::span<const int32_t> tokens) {
-  RUNTIME_RETURN_IF_ERROR(CheckTokens(tokens));
-  const Matrix input = Matrix::Dense({}, const_cast<int32_t*>(tokens.data()), kernels::DType::kI32,
-                                     std::ssize(tokens), 1);
-  machine_.set_label({.step = steps_});
-  machine_.RunOnHost(Copy{input, layout_.host_tokens.Rows(position_, input.rows)}, "write_tokens");
-
-  Device& last = devices_[plan_.stages.back().devices.front()];
-  for (const int64_t end = position_ + input.rows; position_ < end; ++steps_) {
-    const Step step{.first_position = position_,
-                    .rows = std::min(kMaxStepRows, end - position_),
-                    .slot = static_cast<int>(steps_ % kSlots)};
-    position_ += step.rows;
-    for (const Stage& stage : plan_.stages) RunStage(stage, step, steps_);
-    // The host waits for the head before it submits another step, so no event need cover it.
-    if (position_ == end) Forward(model_.config, plan_.options.fault, last.rank, step).RunHead();
+  const Matrix fed = Matrix::Dense({}, tokens.data(), kernels::DType::kI32, std::ssize(tokens), 1);
+  // Each Feed moves a request on by at least one position, so the host's tokens have room.
+  RUNTIME_ASSIGN_OR_RETURN(const std::vector<Step> steps, batch_.Advance(inputs, next_token_));
+  machine_.set_label({.step = steps.front().number});
+  machine_.RunOnHost(Copy{fed, layout_.host_tokens.Rows(next_token_, fed.rows)}, "write_tokens");
+  next_token_ += fed.rows;
+  for (const Step& step : steps) {
+    for (const Stage& stage : plan_.stages) RunStage(stage, step);
   }
 
-  last.rank.compute->Launch(Copy{last.rank.memory->logits, layout_.host_logits}, "copy_logits");
-  RUNTIME_RETURN_IF_ERROR(last.rank.compute->Synchronize());
-  std::vector<float> logits(model_.config.vocabulary);
-  const Matrix output =
-      Matrix::Dense({}, logits.data(), kernels::DType::kF32, 1, std::ssize(logits));
-  machine_.RunOnHost(Copy{layout_.host_logits, output}, "read_logits");
+  const absl::Status ran = devices_[plan_.stages.back().devices[0]].rank.compute->Synchronize();
+  absl::Status status;
+  for (const Device& device : devices_) status.Update(device.rank.refusal);
+  status.Update(ran);
+  std::vector<Logits> logits;
+  int64_t row = 0;
+  for (const Input& input : status.ok() ? inputs : inputs.first(0)) {
+    const int64_t rows = input.logit_rows();
+    float* own = logits.emplace_back(rows * vocabulary).data();
+    machine_.RunOnHost(Copy{layout_.host_logits.Rows(row, rows),
+                            Matrix::Dense({}, own, kernels::DType::kF32, rows, vocabulary)},
+                       "read_logits");
+    row += rows;
+  }
   machine_.set_label({});
+  RUNTIME_RETURN_IF_ERROR(status);
   return logits;
 }
 
-void Engine::RunStage(const Stage& stage, const Step& step, uint64_t step_number) {
+void Engine::RunStage(const Stage& stage, const Step& step) {
   const bool first = &stage == &plan_.stages.front();
-  const Fault fault = plan_.options.fault;
+  machine_.set_label({.step = step.number});
   for (const int number : stage.devices) {
     Receive(number, step);
     Device& device = devices_[number];
-    if (first || fault != Fault::kMissingBoundaryWait) {
-      device.rank.compute->Wait(*device.arrived[step.slot]);
+    if (first || plan_.options.fault != Fault::kMissingBoundaryWait) {
+      device.rank.compute->Wait(*device.arrived[step.slot()]);
     }
-    if (first) Forward(model_.config, fault, device.rank, step).Embed();
-  }
-  // Ranks take turns layer by layer, so that none stands at a barrier for want of submitted work.
-  for (int layer = stage.begin; layer < stage.end; ++layer) {
-    machine_.set_label({.step = step_number, .layer = layer});
-    for (const int number : stage.devices) {
-      Rank& rank = devices_[number].rank;
-      Forward(model_.config, fault, rank, step).RunLayer(layout_.layers[layer][rank.index]);
+    if (first) Forward(model_.config, device.rank, step).Embed();
+    if (step.decodes) {
+      device.rank.compute->Replay(*device.decode[step.slot()],
+                                  [&] { RunLayers(stage, step, {&number, 1}); });
     }
   }
-  machine_.set_label({.step = step_number});
+  if (!step.decodes) RunLayers(stage, step, stage.devices);
   for (const int number : stage.devices) {
-    devices_[number].rank.compute->Record(*devices_[number].computed[step.slot]);
+    Device& device = devices_[number];
+    if (&stage == &plan_.stages.back() && step.logit_rows > 0) {
+      Forward(model_.config, device.rank, step).RunHead(layout_.host_logits);
+    }
+    device.rank.compute->Record(*device.computed[step.slot()]);
   }
+}
+
+// Ranks take turns layer by layer, so that none stands at a barrier for want of submitted work.
+void Engine::RunLayers(const Stage& stage, const Step& step, std::span<const int> devices) {
+  const bool skips = plan_.options.fault == Fault::kSkippedLayer && stage.begin > 0;
+  for (int layer = stage.begin + (skips ? 1 : 0); layer < stage.end; ++layer) {
+    machine_.set_label({.step = step.number, .layer = layer});
+    for (const int number : devices) {
+      Rank& rank = devices_[number].rank;
+      Forward(model_.config, rank, step).RunLayer(layout_.layers[layer][rank.index]);
+    }
+  }
+  machine_.set_label({.step = step.number});
 }
 
 void Engine::Receive(int device, const Step& step) {
@@ -159,18 +189,18 @@ void Engine::Receive(int device, const Step& step) {
 
   // The slot is free once the output of the step that last used it has been taken.
   const Event& vacated = downstream < plan_.device_count()
-                             ? *devices_[downstream].arrived[step.slot]
-                             : *devices_[device].computed[step.slot];
+                             ? *devices_[downstream].arrived[step.slot()]
+                             : *devices_[device].computed[step.slot()];
   if (vacated.recorded()) copy.Wait(vacated);
   if (upstream < 0) {
-    const Matrix tokens = layout_.host_tokens.Rows(step.first_position, step.rows);
-    copy.Launch(Copy{tokens, memory.tokens[step.slot].Rows(0, step.rows)}, "copy_tokens");
+    const Matrix tokens = layout_.host_tokens.Rows(step.first_token, step.rows);
+    copy.Launch(Copy{tokens, memory.tokens[step.slot()].Rows(0, step.rows)}, "copy_tokens");
   } else {
-    const Matrix output = layout_.devices[upstream].hidden[step.slot].Rows(0, step.rows);
-    copy.Wait(*devices_[upstream].computed[step.slot]);
-    copy.Launch(Copy{output, memory.hidden[step.slot].Rows(0, step.rows)}, "copy_boundary");
+    const Matrix output = layout_.devices[upstream].hidden[step.slot()].Rows(0, step.rows);
+    copy.Wait(*devices_[upstream].computed[step.slot()]);
+    copy.Launch(Copy{output, memory.hidden[step.slot()].Rows(0, step.rows)}, "copy_boundary");
   }
-  copy.Record(*devices_[device].arrived[step.slot]);
+  copy.Record(*devices_[device].arrived[step.slot()]);
 }
 
 }  // namespace racecheck::runtime

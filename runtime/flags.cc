@@ -15,7 +15,9 @@ namespace {
 struct Flag {
   const char* name;
   const char* placeholder;
-  std::variant<bool*, int*, std::string*, std::vector<int>*, Fault*> target;
+  std::variant<bool*, int*, std::string*, std::vector<int>*, std::vector<std::string>*, Fault*,
+               TraceLevel*>
+      target;
   const char* help;
 };
 
@@ -23,17 +25,26 @@ std::vector<Flag> FlagsOf(Flags& flags) {
   RunOptions& run = flags.run;
   return {
       {"--model", "=DIR", &flags.model, "a Hugging Face folder (default: a small built-in model)"},
-      {"--prompt", "=TEXT", &flags.prompt, "what to answer or continue (default: Hello)"},
+      {"--prompt", "=TEXT", &flags.prompts,
+       "what to answer (default: Hello); repeat it for a batch"},
       {"--raw", "", &flags.raw, "do not wrap the prompt in the model's chat template"},
       {"--tokens", "=N", &flags.tokens, "generate up to N tokens (default: 32)"},
       {"--devices", "=N", &run.stages, "split the layers into N pipeline stages, 1 to 16"},
       {"--tensor-parallel", "=N", &run.tensor_parallel, "give each stage N devices, 1 to 8"},
       {"--boundary", "=N", &run.split.boundary, "start the second of two stages at layer N"},
       {"--boundaries", "=A,B,...", &run.split.boundaries, "start the later stages at these layers"},
+      {"--threads", "=N", &run.threads, "run each launch on up to N threads (default: 1)"},
+      {"--prefill-chunk", "=N", &run.prefill_chunk, "put up to N tokens in a step (default: 32)"},
+      {"--speculate", "=K", &run.speculate, "draft up to K tokens from the context, 0 to 15"},
+      {"--deterministic", "", &run.deterministic, "make a request's bits depend on it alone"},
+      {"--plan-for", "=NAME", &run.plan_for,
+       "plan kernels for cpu (default), gfx942, gfx950 or h100"},
       {"--trace", "=FILE", &flags.trace, "record a trace (default: $RACECHECK_TRACE, if set)"},
-      {"--digest", "", &flags.digest, "print a hash of every logit's bits as the last line"},
+      {"--trace-level", "=LEVEL", &flags.trace_level, "an op for each launch (default) or tile"},
+      {"--digest", "", &flags.digest, "end with a hash of each request's logits"},
       {"--fault", "=NAME", &run.fault, "make a mistake on purpose"},
       {"--list-faults", "", &flags.list_faults, "print each fault and the finding that it causes"},
+      {"--explain-gemm", "=M,N,K", &flags.explain_gemm, "print how GEMM configs rank for a shape"},
       {"--help", "", &flags.help, "print this"},
   };
 }
@@ -60,6 +71,17 @@ absl::Status Assign(const std::string& text, std::vector<int>* target) {
   return absl::OkStatus();
 }
 
+absl::Status Assign(const std::string& text, std::vector<std::string>* target) {
+  target->push_back(text);
+  return absl::OkStatus();
+}
+
+absl::Status Assign(const std::string& text, TraceLevel* target) {
+  if (text != "launch" && text != "tile") return Invalid("'", text, "' is neither launch nor tile");
+  *target = text == "tile" ? TraceLevel::kTile : TraceLevel::kLaunch;
+  return absl::OkStatus();
+}
+
 absl::Status Assign(const std::string& text, Fault* target) {
   for (const FaultInfo& info : kFaults) {
     if (info.name != text) continue;
@@ -69,13 +91,18 @@ absl::Status Assign(const std::string& text, Fault* target) {
   return Invalid("there is no fault '", text, "'; see --list-faults");
 }
 
-// A count below 1 is left for the planner to refuse.
-void MeetNeedsOfFault(RunOptions& run) {
-  for (const FaultInfo& info : kFaults) {
-    if (info.fault != run.fault || run.stages < 1 || run.tensor_parallel < 1) continue;
-    run.stages = std::max(run.stages, info.stages);
-    run.tensor_parallel = std::max(run.tensor_parallel, info.tensor_parallel);
-  }
+// A count that is out of range is left for the planner to refuse.
+void MeetNeedsOfFault(Flags& flags) {
+  RunOptions& run = flags.run;
+  const FaultNeeds needs = NeedsOf(run.fault);
+  if (run.stages >= 1) run.stages = std::max(run.stages, needs.stages);
+  if (run.tensor_parallel >= 1) run.tensor_parallel = std::max(run.tensor_parallel, needs.ranks);
+  if (needs.tiles) flags.trace_level = TraceLevel::kTile;
+  if (!needs.drafts || run.speculate < 0 || run.speculate >= kernels::gdn::kMaxRows) return;
+  run.speculate = std::max(run.speculate, 1);
+  flags.tokens = std::max(flags.tokens, run.speculate + 3);
+  // The first request's first two rows must share a step and a tile.
+  if (run.prefill_chunk >= 1) run.prefill_chunk = std::max(run.prefill_chunk, 2);
 }
 
 }  // namespace
@@ -105,7 +132,9 @@ absl::StatusOr<Flags> ParseFlags(std::span<const std::string> arguments) {
         At(name, std::visit([&](auto* target) { return Assign(value, target); }, flag->target)));
   }
   if (flags.tokens < 1) return Invalid("--tokens: must be at least 1");
-  MeetNeedsOfFault(flags.run);
+  if (flags.prompts.empty()) flags.prompts.emplace_back("Hello");
+  flags.run.requests = static_cast<int>(flags.prompts.size());
+  MeetNeedsOfFault(flags);
   return flags;
 }
 

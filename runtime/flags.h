@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/plan.h"
@@ -11,8 +12,10 @@ namespace racecheck::runtime {
 
 struct Flags {
   std::string model;  // Empty for the built-in one.
-  std::string prompt = "Hello";
+  std::vector<std::string> prompts;
   std::string trace;
+  TraceLevel trace_level = TraceLevel::kLaunch;
+  std::string explain_gemm;
   int tokens = 32;
   RunOptions run;  // All but the context, and raised to what the fault needs.
   bool raw = false;

@@ -1,8 +1,11 @@
 #include "runtime/infer.h"
 
+#include <algorithm>
 #include <ostream>
+#include <set>
 
 #include "absl/strings/str_replace.h"
+#include "kernels/gemm/explain.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/engine.h"
 #include "runtime/flags.h"
@@ -19,43 +22,73 @@ void Say(std::ostream& err, absl::string_view message) {
       << '\n';
 }
 
-absl::StatusOr<std::vector<int32_t>> EncodePrompt(const Model& model, const Flags& flags,
-                                                  std::vector<std::string>& warnings) {
+absl::StatusOr<std::vector<int32_t>> EncodePrompt(const Model& model, const std::string& prompt,
+                                                  bool raw, std::set<std::string>& warnings) {
   std::optional<std::string> chat;
-  if (!flags.raw && !model.chat_template.empty()) {
-    chat = ApplyChatTemplate(model.chat_template, flags.prompt);
-    if (!chat) warnings.emplace_back("the chat template is not ChatML, so the prompt goes in raw");
+  if (!raw && !model.chat_template.empty()) {
+    chat = ApplyChatTemplate(model.chat_template, prompt);
+    if (!chat) warnings.emplace("the chat template is not ChatML, so the prompt goes in raw");
   }
-  absl::StatusOr<std::vector<int32_t>> tokens = model.tokenizer.Encode(chat.value_or(flags.prompt));
+  absl::StatusOr<std::vector<int32_t>> tokens = model.tokenizer.Encode(chat.value_or(prompt));
   if (!tokens.ok()) return At("--prompt", tokens.status());
   // A template supplies its own opening tokens.
   const std::vector<int32_t>& prefix = model.tokenizer.prefix();
   if (!chat) tokens->insert(tokens->begin(), prefix.begin(), prefix.end());
+  RUNTIME_RETURN_IF_ERROR(CheckVocabulary(*tokens, model.config.vocabulary));
   return tokens;
+}
+
+// The first request's text appears as it comes, and the others follow it in order.
+absl::Status Answer(Engine& engine, const Model& model, std::span<const Tokens> prompts,
+                    const Flags& flags, std::ostream& out, std::ostream& err) {
+  std::vector<std::string> held(prompts.size());
+  const auto emit = [&](int request, int32_t token) {
+    held[request] += model.tokenizer.Decode(token);
+    if (request == 0) out << std::exchange(held[0], "") << std::flush;
+  };
+  RUNTIME_ASSIGN_OR_RETURN(const std::vector<Generated> results,
+                           Generate(engine, prompts, flags.tokens, model.stop_tokens, emit));
+  for (const std::string& text : held) out << text << '\n';
+  Generated total;
+  for (const Generated& result : results) {
+    if (flags.digest)
+      out << absl::StrCat("digest ", absl::Hex(result.digest, absl::kZeroPad16), "\n");
+    total.drafted += result.drafted;
+    total.accepted += result.accepted;
+  }
+  if (flags.run.speculate > 0) {
+    Say(err, absl::StrCat("accepted ", total.accepted, " of ", total.drafted, " drafted tokens"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
   RUNTIME_ASSIGN_OR_RETURN(const Model model,
                            flags.model.empty() ? BuiltInModel() : LoadModel(flags.model));
-  std::vector<std::string> warnings;
-  RUNTIME_ASSIGN_OR_RETURN(const std::vector<int32_t> prompt, EncodePrompt(model, flags, warnings));
-  flags.run.context = std::ssize(prompt) + flags.tokens - 1;  // The last token is never fed.
+  std::set<std::string> warnings;
+  std::vector<Tokens> prompts;
+  for (const std::string& prompt : flags.prompts) {
+    RUNTIME_ASSIGN_OR_RETURN(prompts.emplace_back(),
+                             EncodePrompt(model, prompt, flags.raw, warnings));
+    // The last token is never fed.
+    flags.run.context = std::max(flags.run.context, std::ssize(prompts.back()) + flags.tokens - 1);
+  }
   RUNTIME_ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, flags.run));
-  if (!plan.warning.empty()) warnings.push_back(plan.warning);
+  if (!plan.warning.empty()) warnings.insert(plan.warning);
+  std::unique_ptr<Backend> backend = NewCpuBackend(flags.run.threads);
+  RUNTIME_RETURN_IF_ERROR(backend->Admit(plan.bytes_by_device));
 
-  // The trace is opened last, so that a mistyped command leaves an earlier one alone.
-  RUNTIME_ASSIGN_OR_RETURN(const std::unique_ptr<Machine> machine,
-                           Machine::Open(NewCpuBackend(), plan.device_count(), flags.trace));
+  // The trace is opened last, so that a refusal leaves an earlier one alone.
+  RUNTIME_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Machine> machine,
+      Machine::Open(std::move(backend), plan.device_count(), flags.trace, flags.trace_level));
   RUNTIME_ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(*machine, model, plan));
   for (const std::string& warning : warnings) Say(err, "warning: " + warning);
-  RUNTIME_ASSIGN_OR_RETURN(
-      const uint64_t digest,
-      Generate(*engine, prompt, flags.tokens, model.stop_tokens,
-               [&](int32_t token) { out << model.tokenizer.Decode(token) << std::flush; }));
-  out << '\n';
-  if (flags.digest) out << absl::StrCat("digest ", absl::Hex(digest, absl::kZeroPad16), "\n");
+  absl::Status status = Answer(*engine, model, prompts, flags, out, err);
+  // After a hang too: only a complete trace shows that a signal never comes.
   engine.reset();
-  return machine->Close();
+  status.Update(machine->Close());
+  return status;
 }
 
 absl::Status Run(std::span<const std::string> arguments, std::ostream& out, std::ostream& err) {
@@ -64,6 +97,11 @@ absl::Status Run(std::span<const std::string> arguments, std::ostream& out, std:
     out << Usage();
   } else if (flags.list_faults) {
     for (const FaultInfo& info : kFaults) out << info.name << ' ' << info.finding << '\n';
+  } else if (!flags.explain_gemm.empty()) {
+    const absl::StatusOr<std::string> text = kernels::gemm::ExplainEverywhere(
+        flags.explain_gemm, flags.run.threads, {.batch_invariant = flags.run.deterministic});
+    if (!text.ok()) return At("--explain-gemm", text.status());
+    out << *text;
   } else {
     RUNTIME_RETURN_IF_ERROR(RunModel(flags, out, err));
   }

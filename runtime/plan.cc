@@ -2,12 +2,16 @@
 
 #include <algorithm>
 
-#include "kernels/collective/all_reduce.h"
+#include "kernels/collective/collective.h"
 #include "runtime/model/layout.h"
 #include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
+
+constexpr int kMaxRequests = 256;
+constexpr int kMaxStepRows = 4096;
+constexpr int kMaxThreads = 256;
 
 class Budget : public Placer {
  public:
@@ -28,22 +32,41 @@ class Budget : public Placer {
   std::vector<int64_t>& bytes_by_device_;
 };
 
-}  // namespace
+absl::Status CheckRange(const char* what, int64_t value, int64_t least, int64_t most) {
+  if (value >= least && value <= most) return absl::OkStatus();
+  return Invalid("cannot run with ", value, " ", what, ": use ", least, " to ", most);
+}
 
-absl::StatusOr<Plan> MakePlan(const Model& model, const RunOptions& options) {
-  const ModelConfig& config = model.config;
-  const int64_t max_ranks = std::min<int64_t>(kernels::kMaxRanks, config.mlp_size);
-  if (options.tensor_parallel < 1 || options.tensor_parallel > max_ranks) {
-    return Invalid("cannot shard the MLP over ", options.tensor_parallel, " devices: use 1 to ",
-                   max_ranks);
-  }
+absl::Status CheckOptions(const ModelConfig& config, const RunOptions& options) {
+  const int64_t narrowest =
+      config.moe.experts > 0 ? std::min(config.mlp_size, config.moe.expert_size) : config.mlp_size;
+  RUNTIME_RETURN_IF_ERROR(CheckRange("tensor-parallel ranks", options.tensor_parallel, 1,
+                                     std::min<int64_t>(kernels::kMaxRanks, narrowest)));
+  RUNTIME_RETURN_IF_ERROR(CheckRange("prompts", options.requests, 1, kMaxRequests));
+  RUNTIME_RETURN_IF_ERROR(CheckRange("rows in a chunk", options.prefill_chunk, 1, kMaxStepRows));
+  RUNTIME_RETURN_IF_ERROR(CheckRange("drafts", options.speculate, 0, kernels::gdn::kMaxRows - 1));
+  RUNTIME_RETURN_IF_ERROR(CheckRange("threads", options.threads, 1, kMaxThreads));
   if (options.context > config.max_positions) {
     return Invalid("the prompt and its continuation need ", options.context,
                    " positions, and the model has ", config.max_positions);
   }
+  if (std::ranges::count(config.mixers, Mixer::kGdn) == 0) {
+    return NeedsOf(options.fault).gdn ? Invalid("this fault needs a model with GDN layers")
+                                      : absl::OkStatus();
+  }
+  const std::string refusal(kernels::GdnRefusal(config.gdn));
+  return refusal.empty() ? absl::OkStatus() : Invalid("cannot run the GDN layers: ", refusal);
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(const Model& model, const RunOptions& options) {
+  const ModelConfig& config = model.config;
+  RUNTIME_RETURN_IF_ERROR(CheckOptions(config, options));
   RUNTIME_ASSIGN_OR_RETURN(const LayerSplit split,
                            SplitLayers(config.layer_count(), options.stages, options.split));
   Plan plan{.options = options, .warning = split.warning};
+  RUNTIME_ASSIGN_OR_RETURN(plan.target, PlanningTarget::For(options));
   for (const LayerRange& layers : split.dies) {
     Stage& stage = plan.stages.emplace_back(Stage{.begin = layers.begin, .end = layers.end});
     for (int rank = 0; rank < options.tensor_parallel; ++rank) {
@@ -52,7 +75,7 @@ absl::StatusOr<Plan> MakePlan(const Model& model, const RunOptions& options) {
     }
   }
   Budget budget(plan.bytes_by_device);
-  RUNTIME_RETURN_IF_ERROR(LayOut(model, plan.stages, options.context, budget).status());
+  RUNTIME_RETURN_IF_ERROR(LayOut(model, plan.stages, options, budget).status());
   return plan;
 }
 

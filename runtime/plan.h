@@ -8,24 +8,17 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/device/machine.h"
-#include "runtime/faults.h"
-#include "runtime/layer_split.h"
 #include "runtime/model/model.h"
+#include "runtime/model/rank.h"
+#include "runtime/options.h"
 
 namespace racecheck::runtime {
-
-struct RunOptions {
-  int stages = 1;
-  int tensor_parallel = 1;  // Devices in each stage.
-  SplitOverrides split;
-  int64_t context = 0;  // The most tokens that will be fed.
-  Fault fault = Fault::kNone;
-};
 
 struct Plan {
   RunOptions options;
   std::vector<Stage> stages;  // Rank r of stage s is device s * tensor_parallel + r.
   std::vector<int64_t> bytes_by_device;
+  PlanningTarget target;
   std::string warning;
 
   int device_count() const { return static_cast<int>(bytes_by_device.size()); }

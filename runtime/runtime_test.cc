@@ -20,6 +20,7 @@
 #include "runtime/generate.h"
 #include "runtime/infer.h"
 #include "runtime/layer_split.h"
+#include "runtime/testing.h"
 #include "runtime/text/chat.h"
 #include "runtime/text/splitter.h"
 
@@ -30,8 +31,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Ints = std::vector<int>;
 using Strings = std::vector<std::string>;
-
-std::string Folder(const std::string& family) { return "runtime/testdata/" + family; }
 
 // ---- The layer split ----
 
@@ -104,7 +103,7 @@ struct Call {
   std::function<void()> function;
 
   kernels::Declaration Declare() const { return kernels::OnePhase("call", {}); }
-  void RunOnCpu(int /*phase*/) const { function(); }
+  void RunOnCpu() const { function(); }
 };
 
 TEST(CpuDevice, StreamsOverlapAndAWaitHoldsForTheRecordBeforeIt) {
@@ -180,19 +179,9 @@ double RelativeError(const std::vector<float>& actual, const std::vector<Json>& 
   return difference / magnitude;
 }
 
-struct Session {
-  Session(const Model& model, const RunOptions& options)
-      : machine(
-            Machine::Open(NewCpuBackend(), options.stages * options.tensor_parallel, "").value()),
-        engine(Engine::Create(*machine, model, MakePlan(model, options).value()).value()) {}
-
-  std::unique_ptr<Machine> machine;
-  std::unique_ptr<Engine> engine;
-};
-
 Strings ReferenceFolders() {
   if (const char* pretrained = std::getenv("REFERENCE_MODEL")) return {pretrained};
-  return {Folder("qwen"), Folder("llama")};
+  return {Folder("qwen"), Folder("qwen_moe"), Folder("llama")};
 }
 
 class Reference : public testing::TestWithParam<std::string> {
@@ -222,12 +211,20 @@ TEST_P(Reference, Logits) {
   const std::vector<Json> rows = expected_["last_logits"].Items();
   ASSERT_FALSE(rows.empty());
   double worst = 0;
-  for (const auto& [stages, ranks] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 3}, {1, 8}}) {
-    const Session session(model_, {stages, ranks, {}, std::ssize(tokens_)});
+  for (RunOptions options :
+       std::initializer_list<RunOptions>{{1, 1},
+                                         {2, 1},
+                                         {1, 2},
+                                         {2, 3},
+                                         {1, 8},
+                                         {.tensor_parallel = 5, .plan_for = "gfx950"},
+                                         {.prefill_chunk = 128, .threads = 2}}) {
+    options.context = std::ssize(tokens_);
+    const Session session(model_, options);
     std::span<const int32_t> next = std::span(tokens_).first(tokens_.size() - rows.size() + 1);
     for (const Json& row : rows) {
-      const double error = RelativeError(session.engine->Feed(next).value(), row.Items());
-      EXPECT_LT(error, 1e-4) << stages << " stages of " << ranks;
+      const double error = RelativeError(session.Feed(next).value(), row.Items());
+      EXPECT_LT(error, 1e-4) << options.stages << " stages of " << options.tensor_parallel;
       worst = std::max(worst, error);
       next = {next.data() + next.size(), 1};
     }
@@ -236,12 +233,12 @@ TEST_P(Reference, Logits) {
 }
 
 TEST_P(Reference, APromptEqualsItsTokensOneByOne) {
-  const Session whole(model_, {.stages = 2, .context = std::ssize(tokens_)});
-  const Session single(model_, {.context = std::ssize(tokens_)});
+  const Session whole(model_, {.stages = 2, .context = std::ssize(tokens_), .deterministic = true});
+  const Session single(model_, {.context = std::ssize(tokens_), .deterministic = true});
   std::vector<float> logits;
-  for (const int32_t& token : tokens_) logits = single.engine->Feed({&token, 1}).value();
-  EXPECT_EQ(whole.engine->Feed(tokens_).value(), logits);
-  EXPECT_THAT(whole.engine->Feed(tokens_).status().ToString(), HasSubstr("outgrew"));
+  for (const int32_t& token : tokens_) logits = single.Feed({&token, 1}).value();
+  EXPECT_EQ(whole.Feed(tokens_).value(), logits);
+  EXPECT_THAT(whole.Feed(tokens_).status().ToString(), HasSubstr("outgrew"));
 }
 
 // ---- The engine ----
@@ -250,9 +247,11 @@ TEST(Generate, EndsBeforeAStopTokenAndDigestsEveryStep) {
   const Model model = LoadModel(Folder("qwen")).value();
   const auto generate = [&](int count, const Ints& stop_tokens) {
     Ints tokens;
-    const uint64_t digest = Generate(*Session(model, {.context = 8}).engine, Ints{1, 2}, count,
-                                     stop_tokens, [&](int32_t token) { tokens.push_back(token); })
-                                .value();
+    const uint64_t digest =
+        Generate(*Session(model, {.context = 8}).engine, std::vector<Tokens>{{1, 2}}, count,
+                 stop_tokens, [&](int /*request*/, int32_t token) { tokens.push_back(token); })
+            .value()[0]
+            .digest;
     return std::pair(tokens, digest);
   };
   const auto [tokens, digest] = generate(3, {});
@@ -271,29 +270,37 @@ TEST(Plan, BudgetsWhatEachDeviceWillHold) {
   EXPECT_EQ(bytes(12)[1] - bytes(20)[1], moved);
 }
 
-// The published size of Qwen3.5-0.8B's text model pins the list of tensors and their shapes.
-TEST(Plan, AsksForTheTensorsOfTheRealModel) {
-  const Json config = Json::Parse(R"({"model_type": "qwen3_5", "tie_word_embeddings": true,
-    "text_config": {"vocab_size": 248320, "hidden_size": 1024, "num_hidden_layers": 24,
-      "intermediate_size": 3584, "num_attention_heads": 8, "num_key_value_heads": 2,
-      "head_dim": 256, "linear_num_key_heads": 16, "linear_num_value_heads": 16,
-      "linear_key_head_dim": 128, "linear_value_head_dim": 128}})")
+// How many tensors the plan asks for, how many values they hold, and how many layers are GDN.
+std::array<int64_t, 3> SizeOfModel(const std::string& fields) {
+  const Json config = Json::Parse("{" + fields + R"(, "vocab_size": 248320, "head_dim": 256,
+      "num_key_value_heads": 2, "linear_num_key_heads": 16, "linear_key_head_dim": 128,
+      "linear_value_head_dim": 128})")
                           .value();
   Model model{ModelConfig::Parse(config).value()};
-  int tensors = 0;
-  int64_t values = 0;
+  std::array<int64_t, 3> size = {0, 0, std::ranges::count(model.config.mixers, Mixer::kGdn)};
   model.tensor = [&](const std::string& /*name*/, const std::vector<int64_t>& shape) {
     int64_t count = 1;
     for (const int64_t extent : shape) count *= extent;
-    ++tensors;
-    values += count;
+    ++size[0];
+    size[1] += count;
     return kernels::Matrix{.rows = count / shape.back(), .cols = shape.back()};
   };
-  ASSERT_TRUE(MakePlan(model, {.context = 1}).ok());
-  EXPECT_EQ(tensors, 320);
-  EXPECT_EQ(values, 752'393'024);
-  EXPECT_EQ(std::count(model.config.mixers.begin(), model.config.mixers.end(), Mixer::kGdn), 18);
+  EXPECT_TRUE(MakePlan(model, {.context = 1}).ok());
   EXPECT_EQ(model.config.attention.rope_frequencies.size(), 32);
+  return size;
+}
+
+// The published sizes of Qwen3.5-0.8B and 35B-A3B pin the list of tensors and their shapes.
+TEST(Plan, AsksForTheTensorsOfTheRealModels) {
+  EXPECT_THAT(SizeOfModel(R"("model_type": "qwen3_5", "tie_word_embeddings": true,
+      "hidden_size": 1024, "num_hidden_layers": 24, "intermediate_size": 3584,
+      "num_attention_heads": 8, "linear_num_value_heads": 16)"),
+              ElementsAre(320, 752'393'024, 18));
+  EXPECT_THAT(SizeOfModel(R"("model_type": "qwen3_5_moe", "hidden_size": 2048,
+      "num_hidden_layers": 40, "num_experts": 256, "num_experts_per_tok": 8,
+      "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
+      "num_attention_heads": 16, "linear_num_value_heads": 32)"),
+              ElementsAre(693, 34'660'610'688, 30));
 }
 
 // ---- The command ----
@@ -356,6 +363,13 @@ TEST(Command, RefusesBadFlags) {
            {"--devices 17", "use 1 to 16"},
            {"--tensor-parallel=9", "use 1 to 8"},
            {"--model=runtime/testdata/llama --devices=3", "cannot split 2 layers over 3 devices"},
+           {"--speculate=16", "use 0 to 15"},
+           {"--threads=0", "use 1 to 256"},
+           {"--prefill-chunk=0", "use 1 to 4096"},
+           {"--trace-level=lane", "neither launch nor tile"},
+           {"--plan-for=tpu", "tpu"},
+           {"--explain-gemm=1,2", "--explain-gemm: "},
+           {"--model=runtime/testdata/llama --fault=wrong-row-state", "needs a model with GDN"},
            {"--fault=none", "there is no fault 'none'"},
            {"--prompt=\xff", "not valid UTF-8"},
            {"--model=absent", "absent: not a folder"},
@@ -395,6 +409,8 @@ TEST(Command, RefusesWhatItWouldComputeWrongly) {
            {config, R"(layers":5)", R"(layers":6)", "layer_types must have"},
            {config, R"(value_heads":4)", R"(value_heads":3)", "must be a multiple"},
            {config, R"(_bias":false)", R"(_bias":true)", "attention_bias is not supported"},
+           {config, R"(kernel_dim":4)", R"(kernel_dim":9)", "2 to 8 taps"},
+           {"qwen_moe/config.json", R"(per_tok":2)", R"(per_tok":6)", "from 1 to 5"},
            {config, "silu", "gelu", "hidden_act 'gelu'"},
            {config, R"("default")", R"("yarn")", "rope_type 'yarn'"},
            {"llama/config.json", R"(layers":2)", R"(layers":3)",
@@ -414,17 +430,32 @@ TEST(Command, RefusesWhatItWouldComputeWrongly) {
   }
 }
 
-TEST(Command, AdmissionRefusesWhatCannotFit) {
-  ExpectRefusal({ModelFlagWithEdit("qwen/config.json", "32768", "2147483647"),
-                 "--tokens=2000000000", "--tensor-parallel=8"},
-                "the devices need");
-}
-
 TEST(Command, ARefusalLeavesAnEarlierTraceAlone) {
   const std::string trace = testing::TempDir() + "/earlier.pb";
   std::ofstream(trace) << "earlier";
-  ExpectRefusal({"--trace=" + trace, "--devices=17"}, "cannot split");
+  const std::string flag = "--trace=" + trace;
+  ExpectRefusal({flag, "--devices=17"}, "cannot split");
+  ExpectRefusal({flag, ModelFlagWithEdit("qwen/config.json", "32768", "2147483647"),
+                 "--tokens=2000000000", "--tensor-parallel=8"},
+                "the devices need");
+  ExpectRefusal({flag, ModelFlagWithEdit("qwen/tokenizer.json", R"("H":)", R"("H":99)")},
+                "outside the model's vocabulary");
   EXPECT_EQ(Read(trace), "earlier");
+}
+
+TEST(Command, AnswersEachPromptOfABatchAsIfAlone) {
+  const auto lines = [](Strings arguments) -> Strings {
+    arguments.insert(arguments.end(), {"--deterministic", "--digest", "--tokens=3"});
+    return absl::StrSplit(RunInfer(arguments).out, '\n');
+  };
+  const Strings one = lines({"--prompt=one"});
+  const Strings two = lines({"--prompt=the second"});
+  EXPECT_THAT(lines({"--prompt=one", "--prompt=the second"}),
+              ElementsAre(one.at(0), two.at(0), one.at(1), two.at(1), ""));
+}
+
+TEST(Command, ExplainsAGemm) {
+  EXPECT_THAT(RunInfer({"--explain-gemm=64,4096,4096"}).out, HasSubstr("gfx942"));
 }
 
 TEST(Command, ReadsAConfigThatStartsWithAByteOrderMark) {

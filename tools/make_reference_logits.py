@@ -44,7 +44,7 @@ TEXTS = [
 
 def train_tokenizer(family: str) -> Any:
     tokenizer = Tokenizer(models.BPE(ignore_merges=family == "llama"))
-    if family == "qwen":
+    if family != "llama":
         tokenizer.normalizer = normalizers.NFC()
         split = pre.Split(Regex(QWEN_PATTERN), "isolated")
     else:
@@ -120,6 +120,48 @@ def write_qwen(folder: Path) -> Any:
     return model
 
 
+def write_qwen_moe(folder: Path) -> Any:
+    """Experts fused in even layers and one by one in odd ones, as different exports store them.
+
+    An odd number of rows of this width is no whole number of vectors, so all-reduce takes the ring.
+    """
+    config = transformers.Qwen3_5MoeTextConfig(
+        vocab_size=VOCABULARY,
+        hidden_size=18,
+        num_hidden_layers=3,
+        layer_types=["linear_attention", "full_attention", "linear_attention"],
+        experts_implementation="eager",
+        num_experts=5,
+        num_experts_per_tok=2,
+        moe_intermediate_size=9,
+        shared_expert_intermediate_size=11,
+        num_attention_heads=6,
+        num_key_value_heads=3,
+        head_dim=8,
+        linear_num_key_heads=3,
+        linear_num_value_heads=6,
+        linear_key_head_dim=4,
+        linear_value_head_dim=5,
+        rope_parameters={
+            "rope_type": "default",
+            "rope_theta": 1000.0,
+            "partial_rotary_factor": 1.0,
+            "mrope_section": [2, 1, 1],
+            "mrope_interleaved": True,
+        },
+    )
+    model = transformers.Qwen3_5MoeForCausalLM(config)
+    tensors = randomize(model, torch.bfloat16)
+    experts = "model.layers.1.mlp.experts."
+    gates, ups = tensors.pop(experts + "gate_up_proj").chunk(2, dim=1)
+    for name, stack in (("gate", gates), ("up", ups), ("down", tensors.pop(experts + "down_proj"))):
+        for index, tensor in enumerate(stack):
+            tensors[f"{experts}{index}.{name}_proj.weight"] = tensor.clone()
+    save_file(tensors, folder / "model.safetensors")
+    write_json(folder / "config.json", config.to_dict())
+    return model
+
+
 def write_llama(folder: Path) -> Any:
     """One f16 file, with a tied head and Llama 3's scaling of low frequencies."""
     config = transformers.LlamaConfig(
@@ -184,7 +226,8 @@ def main() -> None:
         model = transformers.AutoModelForCausalLM.from_pretrained(pretrained, dtype=torch.float32)
         write_expected(pretrained, model, TEXTS + spliced_texts(5000))
         return
-    for family, write_model in (("qwen", write_qwen), ("llama", write_llama)):
+    writers = {"qwen": write_qwen, "qwen_moe": write_qwen_moe, "llama": write_llama}
+    for family, write_model in writers.items():
         torch.manual_seed(1)
         folder = TESTDATA / family
         shutil.rmtree(folder, ignore_errors=True)

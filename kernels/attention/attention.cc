@@ -9,14 +9,17 @@
 namespace racecheck::kernels {
 namespace {
 
-void Softmax(std::vector<float>& scores) {
-  const float largest = *std::max_element(scores.begin(), scores.end());
-  float total = 0;
-  for (float& score : scores) {
-    score = std::exp(score - largest);
-    total += score;
-  }
-  for (float& score : scores) score /= total;
+// The part that concerns one query head.
+Attention OneHead(const Attention& all, int head) {
+  const int64_t size = all.queries.cols;
+  const int64_t column = head / (all.heads_per_token / (all.keys.cols / size)) * size;
+  return {all.queries.EveryNthRow(head, all.heads_per_token), all.keys.Cols(column, size),
+          all.values.Cols(column, size), all.out.EveryNthRow(head, all.heads_per_token), 1};
+}
+
+std::vector<Access> AccessesOf(const Attention& attention) {
+  return {Access::Read("query", attention.queries), Access::Read("key", attention.keys),
+          Access::Read("value", attention.values), Access::Write("output", attention.out)};
 }
 
 }  // namespace
@@ -26,7 +29,7 @@ Declaration Rope::Declare() const {
                            Access::Update("heads", heads.Cols(0, 2 * frequencies.cols))});
 }
 
-void Rope::RunOnCpu(int /*phase*/) const {
+void Rope::RunOnCpu() const {
   const int64_t pairs = frequencies.cols;
   for (int64_t token = 0; token < heads.rows / heads_per_token; ++token) {
     for (int64_t i = 0; i < pairs; ++i) {
@@ -43,29 +46,27 @@ void Rope::RunOnCpu(int /*phase*/) const {
   }
 }
 
-Declaration Attention::Declare() const {
-  return OnePhase("attention", {Access::Read("query", queries), Access::Read("key", keys),
-                                Access::Read("value", values), Access::Write("output", out)});
+Declaration Attention::Declare() const { return OnePhase("attention", AccessesOf(*this)); }
+
+std::vector<Step> Attention::DeclareWorkgroup(int head) const {
+  return {{.name = "attention", .accesses = AccessesOf(OneHead(*this, head))}};
 }
 
-void Attention::RunOnCpu(int /*phase*/) const {
+void Attention::RunStep(int head, int /*step*/, LocalMemory& weights) const {
+  const Attention own = OneHead(*this, head);
   const int64_t head_size = queries.cols;
-  const int64_t queries_per_key = heads_per_token / (keys.cols / head_size);
-  const int64_t first_position = keys.rows - queries.rows / heads_per_token;
   const float scale = 1 / std::sqrt(static_cast<float>(head_size));
-  std::vector<float> weights;
-  for (int64_t row = 0; row < queries.rows; ++row) {
-    const int64_t visible = first_position + row / heads_per_token + 1;
-    const int64_t column = row % heads_per_token / queries_per_key * head_size;
+  for (int64_t row = 0; row < own.queries.rows; ++row) {
+    const int64_t visible = keys.rows - own.queries.rows + row + 1;
     weights.resize(visible);
     for (int64_t t = 0; t < visible; ++t) {
-      weights[t] = Dot(queries.Row(row), keys.Row(t) + column, head_size) * scale;
+      weights[t] = Dot(own.queries.Row(row), own.keys.Row(t), head_size) * scale;
     }
     Softmax(weights);
-    float* y = out.Row(row);
+    float* y = own.out.Row(row);
     std::fill_n(y, head_size, 0.0F);
     for (int64_t t = 0; t < visible; ++t) {
-      const float* value = values.Row(t) + column;
+      const float* value = own.values.Row(t);
       const float weight = weights[t];
       for (int64_t i = 0; i < head_size; ++i) y[i] += weight * value[i];
     }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "kernels/launch.h"
 
@@ -19,7 +20,7 @@ struct Rope {
   int64_t first_position = 0;
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  void RunOnCpu() const;
 };
 
 // The queries belong to the last tokens of the cache. Consecutive query heads share a cached head.
@@ -31,7 +32,9 @@ struct Attention {
   int64_t heads_per_token = 0;
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  int Workgroups() const { return static_cast<int>(heads_per_token); }
+  std::vector<Step> DeclareWorkgroup(int head) const;
+  void RunStep(int head, int step, LocalMemory& weights) const;
 };
 
 }  // namespace racecheck::kernels

@@ -11,7 +11,7 @@ Declaration Copy::Declare() const {
   return OnePhase("copy", {Access::Read("source", from), Access::Write("destination", to)});
 }
 
-void Copy::RunOnCpu(int /*phase*/) const {
+void Copy::RunOnCpu() const {
   for (int64_t r = 0; r < to.rows; ++r) {
     std::memcpy(to.Row<std::byte>(r), from.Row<std::byte>(r), to.row_bytes());
   }
@@ -19,7 +19,7 @@ void Copy::RunOnCpu(int /*phase*/) const {
 
 Declaration Zero::Declare() const { return OnePhase("zero", {Access::Write("output", out)}); }
 
-void Zero::RunOnCpu(int /*phase*/) const {
+void Zero::RunOnCpu() const {
   for (int64_t r = 0; r < out.rows; ++r) std::memset(out.Row<std::byte>(r), 0, out.row_bytes());
 }
 
@@ -28,7 +28,7 @@ Declaration Embed::Declare() const {
                             Access::Write("output", out)});
 }
 
-void Embed::RunOnCpu(int /*phase*/) const {
+void Embed::RunOnCpu() const {
   for (int64_t r = 0; r < out.rows; ++r) WidenRow(table, *ids.Row<int32_t>(r), out.Row(r));
 }
 
@@ -37,7 +37,7 @@ Declaration RmsNorm::Declare() const {
                                Access::Write("output", out)});
 }
 
-void RmsNorm::RunOnCpu(int /*phase*/) const {
+void RmsNorm::RunOnCpu() const {
   const std::vector<float> gain = Widen(weight);
   for (int64_t r = 0; r < in.rows; ++r) {
     const float* x = in.Row(r);
@@ -52,7 +52,7 @@ Declaration Gate::Declare() const {
                   {Access::Read("gate", gate), Access::Update("values", values)});
 }
 
-void Gate::RunOnCpu(int /*phase*/) const {
+void Gate::RunOnCpu() const {
   for (int64_t r = 0; r < values.rows; ++r) {
     const float* z = gate.Row(r);
     float* y = values.Row(r);
@@ -66,7 +66,7 @@ Declaration Add::Declare() const {
   return OnePhase("add", {Access::Read("addend", addend), Access::Update("sum", sum)});
 }
 
-void Add::RunOnCpu(int /*phase*/) const {
+void Add::RunOnCpu() const {
   for (int64_t r = 0; r < sum.rows; ++r) {
     const float* x = addend.Row(r);
     float* y = sum.Row(r);

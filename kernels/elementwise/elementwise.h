@@ -12,14 +12,14 @@ struct Copy {
   Matrix to;
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  void RunOnCpu() const;
 };
 
 struct Zero {
   Matrix out;
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  void RunOnCpu() const;
 };
 
 // out[r] = table[ids[r]]. Every id must be a row of the table.
@@ -29,7 +29,7 @@ struct Embed {
   Matrix out;
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  void RunOnCpu() const;
 };
 
 // out = in / sqrt(mean(in^2) + epsilon) * (weight_offset + weight), row by row. May run in place.
@@ -41,7 +41,7 @@ struct RmsNorm {
   float weight_offset = 0;  // 1 for weights that are stored centred on zero.
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  void RunOnCpu() const;
 };
 
 // values *= activation(gate).
@@ -53,7 +53,7 @@ struct Gate {
   Activation activation = Activation::kSilu;
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  void RunOnCpu() const;
 };
 
 // sum += addend.
@@ -62,7 +62,7 @@ struct Add {
   Matrix addend;
 
   Declaration Declare() const;
-  void RunOnCpu(int phase) const;
+  void RunOnCpu() const;
 };
 
 }  // namespace racecheck::kernels

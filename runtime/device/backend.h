@@ -9,12 +9,24 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/launch.h"
 
 namespace racecheck::runtime {
+
+// Indices of earlier entries in the same list.
+using Predecessors = absl::InlinedVector<uint32_t, 2>;
+
+struct GraphNode {
+  kernels::Launch launch;
+  Predecessors after;
+};
+
+using GraphNodes = std::shared_ptr<const std::vector<GraphNode>>;
 
 class BackendEvent {
  public:
@@ -27,11 +39,13 @@ class BackendStream {
   virtual ~BackendStream() = default;
 
   virtual void Launch(kernels::Launch launch) = 0;
+  // As one piece of work, within which only `after` orders the nodes.
+  virtual void LaunchGraph(GraphNodes nodes) = 0;
   // Points the event at all the work queued here so far.
   virtual void Record(BackendEvent& event) = 0;
   // Holds later work for what the event points at now; for nothing if it was never recorded.
   virtual void Wait(const BackendEvent& event) = 0;
-  // Returns when the stream is idle, with the first failure of its work.
+  // Returns when the stream is idle, with the first failure of its work. A hang is a failure.
   virtual absl::Status Synchronize() = 0;
 };
 

@@ -6,7 +6,6 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <map>
 #include <mutex>
 #include <new>
 #include <numeric>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/executor.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -46,26 +46,6 @@ class Counter {
   uint64_t lowest_awaited_ = UINT64_MAX;  // Spares sleepers a wake-up per increment.
 };
 
-// One counter serves all of a barrier's rounds: no party can arrive twice in a round, since it
-// cannot leave until the round is full.
-class Barriers {
- public:
-  void ArriveAndWait(const kernels::Barrier& barrier) {
-    Counter& arrivals = Find(barrier.key);
-    arrivals.Increment();
-    arrivals.Await((barrier.round + 1) * barrier.parties);
-  }
-
- private:
-  Counter& Find(const std::string& key) {
-    const std::lock_guard lock(mutex_);
-    return arrivals_[key];
-  }
-
-  std::mutex mutex_;
-  std::map<std::string, Counter> arrivals_;
-};
-
 struct CpuEvent : BackendEvent {
   std::shared_ptr<Counter> finished;  // Of the recording stream, which it may outlive.
   uint64_t target = 0;
@@ -73,7 +53,8 @@ struct CpuEvent : BackendEvent {
 
 class CpuStream : public BackendStream {
  public:
-  explicit CpuStream(Barriers& barriers) : barriers_(barriers), worker_([this] { Serve(); }) {}
+  CpuStream(int threads, kernels::Watchdog& watchdog)
+      : watchdog_(watchdog), executor_(threads, watchdog), worker_([this] { Serve(); }) {}
 
   ~CpuStream() override {
     Enqueue(nullptr);
@@ -81,12 +62,13 @@ class CpuStream : public BackendStream {
   }
 
   void Launch(kernels::Launch launch) override {
-    Enqueue([this, launch = std::move(launch)] {
-      int index = 0;
-      for (const kernels::Phase& phase : launch.declaration().phases) {
-        launch.RunOnCpu(index++);
-        if (phase.then) barriers_.ArriveAndWait(*phase.then);
-      }
+    Enqueue([this, launch = std::move(launch)] { Run(launch); });
+  }
+
+  // The nodes stand in an order that keeps all their dependences.
+  void LaunchGraph(GraphNodes nodes) override {
+    Enqueue([this, nodes = std::move(nodes)] {
+      for (const GraphNode& node : *nodes) Run(node.launch);
     });
   }
 
@@ -103,12 +85,25 @@ class CpuStream : public BackendStream {
   }
 
   absl::Status Synchronize() override {
+    watchdog_.EndWork();
     finished_->Await(enqueued_);
-    return absl::OkStatus();
+    watchdog_.BeginWork();
+    if (hang_ != nullptr) {
+      return absl::DeadlineExceededError(
+          absl::StrCat("the watchdog ended a hang: ", hang_,
+                       " waited for a flag that nothing was going to set"));
+    }
+    return watchdog_.fired() ? absl::DeadlineExceededError("the watchdog ended a hang")
+                             : absl::OkStatus();
   }
 
  private:
   using Task = std::function<void()>;  // An empty one stops the worker.
+
+  void Run(const kernels::Launch& launch) {
+    if (watchdog_.fired() || executor_.Run(launch)) return;
+    hang_ = launch.declaration().phases.front().name;
+  }
 
   void Enqueue(Task task) {
     ++enqueued_;
@@ -132,8 +127,10 @@ class CpuStream : public BackendStream {
     }
   }
 
-  Barriers& barriers_;
-  uint64_t enqueued_ = 0;  // The host thread's alone.
+  kernels::Watchdog& watchdog_;
+  kernels::Executor executor_;
+  const char* hang_ = nullptr;  // The kernel that hung. The host reads it only when idle.
+  uint64_t enqueued_ = 0;       // The host thread's alone.
   const std::shared_ptr<Counter> finished_ = std::make_shared<Counter>();
   std::mutex mutex_;
   std::condition_variable has_task_;
@@ -143,6 +140,9 @@ class CpuStream : public BackendStream {
 
 class CpuBackend : public Backend {
  public:
+  // The host counts as busy except in Synchronize: it may be about to launch a waiter's partner.
+  explicit CpuBackend(int threads) : threads_(threads) { watchdog_.BeginWork(); }
+
   std::string DeviceName(int device) const override { return absl::StrCat("cpu:", device); }
 
   absl::Status Admit(std::span<const int64_t> bytes_by_device) const override {
@@ -166,7 +166,7 @@ class CpuBackend : public Backend {
 
   absl::StatusOr<std::unique_ptr<BackendStream>> NewStream(int /*device*/) override {
     try {
-      return std::make_unique<CpuStream>(barriers_);
+      return std::make_unique<CpuStream>(threads_, watchdog_);
     } catch (const std::system_error& error) {
       return absl::ResourceExhaustedError(absl::StrCat("cannot start a stream: ", error.what()));
     }
@@ -177,11 +177,14 @@ class CpuBackend : public Backend {
   }
 
  private:
-  Barriers barriers_;
+  int threads_;
+  kernels::Watchdog watchdog_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> NewCpuBackend() { return std::make_unique<CpuBackend>(); }
+std::unique_ptr<Backend> NewCpuBackend(int threads) {
+  return std::make_unique<CpuBackend>(threads);
+}
 
 }  // namespace racecheck::runtime

@@ -1,6 +1,7 @@
 // CPU devices. A stream is a thread with a queue, so work is really asynchronous and a missing wait
-// is a real race. Events and barriers are counters: posting releases, waiting acquires, and a
-// waiter sleeps, so any number of devices makes progress on one core.
+// is a real race. Events are counters: posting releases, waiting acquires, and a waiter sleeps, so
+// any number of devices makes progress on one core. Once a watchdog has ended a hang, the devices
+// drop all further launches.
 #pragma once
 
 #include <memory>
@@ -9,6 +10,7 @@
 
 namespace racecheck::runtime {
 
-std::unique_ptr<Backend> NewCpuBackend();
+// Each stream runs a launch's workgroups on up to `threads` threads.
+std::unique_ptr<Backend> NewCpuBackend(int threads = 1);
 
 }  // namespace racecheck::runtime

@@ -1,59 +1,29 @@
 #include "runtime/device/machine.h"
 
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "capture/recorder/recorder.h"
+#include "runtime/device/tracer.h"
 #include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
 
-capture::BufferId TracedId(const kernels::Matrix& matrix) {
-  return static_cast<capture::BufferId>(matrix.buffer);
-}
-
-capture::Access Traced(const kernels::Access& access) {
-  const kernels::Matrix& at = access.region;
-  capture::Access traced{.buffer = TracedId(at),
-                         .offset_bytes = static_cast<uint64_t>(at.offset_bytes),
-                         .size_bytes = static_cast<uint64_t>(at.row_bytes()),
-                         .approximate = access.approximate,
-                         .role = access.role};
-  if (at.contiguous()) {
-    traced.size_bytes *= at.rows;
-  } else {
-    traced.dimensions.push_back({static_cast<uint64_t>(at.rows), at.stride_bytes});
-  }
-  switch (access.mode) {
-    case kernels::Access::Mode::kRead:
-      traced.mode = capture::Mode::kRead;
-      break;
-    case kernels::Access::Mode::kWrite:
-      traced.mode = capture::Mode::kWrite;
-      break;
-    case kernels::Access::Mode::kReadWrite:
-      traced.mode = capture::Mode::kReadWrite;
-      break;
-    case kernels::Access::Mode::kAtomicAdd:
-      traced.mode = capture::Mode::kAtomic;
-      traced.atomic = {.op = capture::Operator::kAdd,
-                       .type = capture::DataType::kF32,
-                       .addends = static_cast<uint32_t>(access.addends)};
-      break;
-  }
-  return traced;
-}
-
-std::vector<capture::Access> Traced(const kernels::Phase& phase) {
-  std::vector<capture::Access> accesses;
-  accesses.reserve(phase.accesses.size());
-  for (const kernels::Access& access : phase.accesses) {
-    if (access.region.buffer != kernels::BufferId::kUnshared) accesses.push_back(Traced(access));
-  }
-  return accesses;
+void RecordLabelled(capture::Recorder& recorder, const Machine::Label& label, capture::Op op) {
+  op.step = label.step;
+  op.layer = label.layer;
+  recorder.Record(op);
 }
 
 }  // namespace
+
+struct Machine::Capture {
+  std::vector<GraphNode> nodes;
+  std::vector<Origin> origins;
+  std::map<const Stream*, Predecessors> frontiers;
+};
 
 Buffer::~Buffer() {
   const capture::BufferId id = TracedId(matrix_);
@@ -73,67 +43,122 @@ Event::~Event() {
   machine_.recorder_->Record({.site = "destroy_event", .release = {.events = {&id_, 1}}});
 }
 
+Graph::Graph(Machine& machine, std::string name)
+    : machine_(machine), traced_(std::make_unique<TracedGraph>(TracedGraph{std::move(name)})) {}
+
+Graph::~Graph() {
+  if (traced_->nodes == nullptr) return;
+  machine_.recorder_->Record({.site = "destroy_graph", .release = {.graphs = {&traced_->id, 1}}});
+}
+
 Stream::~Stream() {
-  Synchronize().IgnoreError();
+  machine_.stream_failure_.Update(Synchronize());
   machine_.recorder_->Record({.site = "destroy_stream", .release = {.queues = {&queue_, 1}}});
 }
 
+Predecessors& Stream::Frontier() { return machine_.capture_->frontiers[this]; }
+
 void Stream::Submit(kernels::Launch launch, const char* name, Where where) {
-  if (machine_.recorder_->enabled()) RecordPhases(launch.declaration(), name, where);
+  const Origin origin{name, where, machine_.label_.layer};
+  if (Machine::Capture* capture = machine_.capture_) {
+    const auto index = static_cast<uint32_t>(capture->nodes.size());
+    capture->nodes.push_back({std::move(launch), std::exchange(Frontier(), Predecessors{index})});
+    capture->origins.push_back(origin);
+    return;
+  }
+  if (machine_.recorder_->enabled()) {
+    machine_.tracer_->RecordLaunch(launch, origin, {queue_, device_, machine_.label_.step});
+  }
   stream_->Launch(std::move(launch));
 }
 
-void Stream::RecordPhases(const kernels::Declaration& declaration, const char* name, Where where) {
-  for (const kernels::Phase& phase : declaration.phases) {
-    const std::vector<capture::Access> accesses = Traced(phase);
-    capture::Op op{.site = {name != nullptr ? name : phase.name, where},
-                   .queue = queue_,
-                   .accesses = accesses,
-                   .config = declaration.config};
-    if (phase.then) op.action = capture::Signal{phase.then->key, phase.then->round};
-    machine_.RecordLabelled(op);
-    if (!phase.then) continue;
-    const auto parties = static_cast<uint32_t>(phase.then->parties);
-    machine_.RecordLabelled(
-        {.site = {std::string_view(phase.then->key), where},
-         .queue = queue_,
-         .action = capture::Await{phase.then->key, phase.then->round, parties, parties}});
+void Stream::Replay(Graph& graph, const std::function<void()>& submit, Where where) {
+  Machine::Capture capture;
+  capture.nodes.reserve(graph.size_);
+  machine_.capture_ = &capture;
+  submit();
+  machine_.capture_ = nullptr;
+  graph.size_ = capture.nodes.size();
+  const auto nodes = std::make_shared<const std::vector<GraphNode>>(std::move(capture.nodes));
+  if (machine_.recorder_->enabled()) {
+    machine_.tracer_->RecordGraph(*graph.traced_, nodes, capture.origins,
+                                  {queue_, device_, machine_.label_.step}, where);
   }
+  stream_->LaunchGraph(nodes);
 }
 
 void Stream::Record(Event& event, Where where) {
-  machine_.RecordLabelled({.site = {std::string_view(event.name_), where},
-                           .queue = queue_,
-                           .action = capture::RecordEvent{event.id_}});
+  if (machine_.capture_ != nullptr) {
+    event.captured_ = Frontier();
+    return;
+  }
+  RecordLabelled(*machine_.recorder_, machine_.label_,
+                 {.site = {std::string_view(event.name_), where},
+                  .queue = queue_,
+                  .action = capture::RecordEvent{event.id_}});
   event.recorded_ = true;
   stream_->Record(*event.event_);
 }
 
 void Stream::Wait(const Event& event, Where where) {
-  machine_.RecordLabelled(
+  if (machine_.capture_ != nullptr) {
+    Predecessors& frontier = Frontier();
+    for (const uint32_t node : event.captured_) {
+      if (std::ranges::count(frontier, node) == 0) frontier.push_back(node);
+    }
+    return;
+  }
+  RecordLabelled(
+      *machine_.recorder_, machine_.label_,
       {.site = {"wait", where}, .queue = queue_, .action = capture::WaitEvent{event.id_}});
   stream_->Wait(*event.event_);
 }
 
 absl::Status Stream::Synchronize(Where where) {
-  machine_.RecordLabelled({.site = {"synchronize", where}, .action = capture::Join{{&queue_, 1}}});
+  RecordLabelled(*machine_.recorder_, machine_.label_,
+                 {.site = {"synchronize", where}, .action = capture::Join{{&queue_, 1}}});
   return stream_->Synchronize();
 }
 
-Machine::Machine(std::unique_ptr<Backend> backend, std::string trace_path)
+kernels::Matrix Stream::BeginLife(const char* name, const kernels::Matrix& part, Where where) {
+  if (machine_.capture_ != nullptr) return part;
+  const capture::BufferId id = machine_.recorder_->AddBuffer(
+      {.name = name,
+       .size_bytes = static_cast<uint64_t>(part.rows * part.row_bytes()),
+       .place = capture::Address{reinterpret_cast<uintptr_t>(part.Row<std::byte>(0))},
+       .device = device_,
+       .uninitialized = true});
+  machine_.recorder_->Record(
+      {.site = {"allocate_block", where}, .queue = queue_, .action = capture::Alloc{id}});
+  return kernels::Matrix::Dense(static_cast<kernels::BufferId>(id), part.Row<std::byte>(0),
+                                part.type, part.rows, part.cols);
+}
+
+void Stream::EndLife(const kernels::Matrix& block, Where where) {
+  if (machine_.capture_ != nullptr) return;
+  const capture::BufferId id = TracedId(block);
+  machine_.recorder_->Record({.site = {"free_block", where},
+                              .queue = queue_,
+                              .action = capture::Free{id},
+                              .release = {.buffers = {&id, 1}}});
+}
+
+Machine::Machine(std::unique_ptr<Backend> backend, std::string trace_path, TraceLevel level)
     : backend_(std::move(backend)),
       recorder_(std::make_unique<capture::Recorder>(capture::RecorderOptions{
           .path = std::move(trace_path),
           .producer = "racecheck-infer",
           // All the devices are in this process, whichever launcher started it.
           .place = capture::JobPlace{.process_count = 1},
-          .on_error = [this](std::string_view message) { trace_failure_ = message; }})) {}
+          .on_error = [this](std::string_view message) { trace_failure_ = message; }})),
+      tracer_(std::make_unique<Tracer>(*recorder_, level)) {}
 
 Machine::~Machine() = default;
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::unique_ptr<Backend> backend,
-                                                       int device_count, std::string trace_path) {
-  std::unique_ptr<Machine> machine(new Machine(std::move(backend), std::move(trace_path)));
+                                                       int device_count, std::string trace_path,
+                                                       TraceLevel level) {
+  std::unique_ptr<Machine> machine(new Machine(std::move(backend), std::move(trace_path), level));
   if (!machine->recorder_->ok()) return absl::UnavailableError(machine->trace_failure_);
   for (int device = 0; device < device_count; ++device) {
     machine->recorder_->AddDevice(
@@ -143,12 +168,12 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::unique_ptr<Backend> 
 }
 
 absl::Status Machine::Close() {
-  return recorder_->Finish() ? absl::OkStatus() : absl::DataLossError(trace_failure_);
+  return recorder_->Finish() ? stream_failure_ : absl::DataLossError(trace_failure_);
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> Machine::Allocate(const BufferSpec& spec, Where where) {
   RUNTIME_ASSIGN_OR_RETURN(std::byte* const memory,
-                           backend_->Allocate(spec.device, spec.size_bytes()));
+                           backend_->Allocate(spec.device, spec.size_bytes() + spec.slack_bytes));
   const capture::BufferId id =
       recorder_->AddBuffer({.name = spec.name,
                             .size_bytes = static_cast<uint64_t>(spec.size_bytes()),
@@ -166,11 +191,15 @@ absl::StatusOr<std::unique_ptr<Buffer>> Machine::Allocate(const BufferSpec& spec
 absl::StatusOr<std::unique_ptr<Stream>> Machine::NewStream(int device, const std::string& name) {
   RUNTIME_ASSIGN_OR_RETURN(std::unique_ptr<BackendStream> stream, backend_->NewStream(device));
   return std::unique_ptr<Stream>(
-      new Stream(*this, recorder_->AddQueue(name, device), std::move(stream)));
+      new Stream(*this, device, recorder_->AddQueue(name, device), std::move(stream)));
 }
 
 std::unique_ptr<Event> Machine::NewEvent(int device, std::string name) {
   return std::unique_ptr<Event>(new Event(*this, device, std::move(name)));
+}
+
+std::unique_ptr<Graph> Machine::NewGraph(std::string name) {
+  return std::unique_ptr<Graph>(new Graph(*this, std::move(name)));
 }
 
 void Machine::DeclarePlan(const char* source, int layer_count, std::span<const Stage> stages) {
@@ -184,14 +213,8 @@ void Machine::DeclarePlan(const char* source, int layer_count, std::span<const S
 }
 
 void Machine::RecordOnHost(const kernels::Declaration& declaration, const char* name, Where where) {
-  const std::vector<capture::Access> accesses = Traced(declaration.phases.front());
-  RecordLabelled({.site = {name, where}, .accesses = accesses});
-}
-
-void Machine::RecordLabelled(capture::Op op) {
-  op.step = label_.step;
-  op.layer = label_.layer;
-  recorder_->Record(op);
+  const std::vector<capture::Access> accesses = Traced(declaration.phases.front().accesses);
+  RecordLabelled(*recorder_, label_, {.site = {name, where}, .accesses = accesses});
 }
 
 }  // namespace racecheck::runtime

@@ -1,9 +1,11 @@
-// The devices as model code sees them, and the only code that talks to the recorder. Each call is
-// recorded and then passed to the back end, so the trace holds just what was submitted. A recorded
-// site is the caller's line. One host thread uses a Machine, which outlives all that it hands out.
+// The devices as model code sees them, and, with Tracer, the only code that talks to the recorder.
+// Each call is recorded and then passed to the back end, so the trace holds just what was
+// submitted. A recorded site is the caller's line. One host thread uses a Machine, which outlives
+// all that it hands out.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <source_location>
@@ -18,7 +20,6 @@
 
 namespace racecheck::capture {
 class Recorder;
-struct Op;
 enum class QueueId : uint32_t;
 enum class EventId : uint64_t;
 }  // namespace racecheck::capture
@@ -28,6 +29,13 @@ namespace racecheck::runtime {
 using Where = std::source_location;
 
 class Machine;
+class Tracer;
+struct TracedGraph;
+
+enum class TraceLevel : uint8_t {
+  kLaunch,  // An op for each launch, or for each phase of one with barriers across ranks.
+  kTile,    // An op for each step of each workgroup.
+};
 
 struct BufferSpec {
   std::string name;
@@ -36,6 +44,7 @@ struct BufferSpec {
   int64_t cols = 0;
   kernels::DType type = kernels::DType::kF32;
   std::optional<int> layer;  // Of weights and state.
+  int64_t slack_bytes = 0;   // Mapped after the buffer, so that an overrun harms nothing.
 
   int64_t size_bytes() const { return rows * cols * kernels::SizeOf(type); }
 };
@@ -77,6 +86,24 @@ class Event {
   capture::EventId id_;
   std::unique_ptr<BackendEvent> event_;
   bool recorded_ = false;
+  Predecessors captured_;  // The nodes that it points at, during a capture.
+};
+
+// What Stream::Replay keeps from one launch of a graph to the next.
+class Graph {
+ public:
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+ private:
+  friend class Machine;
+  friend class Stream;
+  Graph(Machine& machine, std::string name);
+
+  Machine& machine_;
+  std::unique_ptr<TracedGraph> traced_;
+  size_t size_ = 0;  // In nodes.
 };
 
 // Runs its work in order, and asynchronously. Destroying it waits for that work.
@@ -96,15 +123,28 @@ class Stream {
   void Wait(const Event& event, Where where = Where::current());
   absl::Status Synchronize(Where where = Where::current());
 
+  // Captures what `submit` puts on any stream, without running it, and launches all of it here as
+  // one graph. If it has the shape of the graph's last launch, that graph is replayed with the new
+  // arguments; otherwise it is built anew. `submit` may wait only for events that it records.
+  void Replay(Graph& graph, const std::function<void()>& submit, Where where = Where::current());
+
  private:
+  friend class Allocator;
   friend class Machine;
-  Stream(Machine& machine, capture::QueueId queue, std::unique_ptr<BackendStream> stream)
-      : machine_(machine), queue_(queue), stream_(std::move(stream)) {}
+  Stream(Machine& machine, int device, capture::QueueId queue,
+         std::unique_ptr<BackendStream> stream)
+      : machine_(machine), device_(device), queue_(queue), stream_(std::move(stream)) {}
 
   void Submit(kernels::Launch launch, const char* name, Where where);
-  void RecordPhases(const kernels::Declaration& declaration, const char* name, Where where);
+  // The nodes that this stream's next one follows, during a capture.
+  Predecessors& Frontier();
+  // Make part of a buffer an allocation of its own, in stream order. Captured work has none: it
+  // uses the enclosing buffer, which outlives all the graph's launches.
+  kernels::Matrix BeginLife(const char* name, const kernels::Matrix& part, Where where);
+  void EndLife(const kernels::Matrix& block, Where where);
 
   Machine& machine_;
+  int device_;
   capture::QueueId queue_;
   std::unique_ptr<BackendStream> stream_;
 };
@@ -126,10 +166,12 @@ class Machine {
 
   // Records to `trace_path`, or else to $RACECHECK_TRACE, or else not at all.
   static absl::StatusOr<std::unique_ptr<Machine>> Open(std::unique_ptr<Backend> backend,
-                                                       int device_count, std::string trace_path);
+                                                       int device_count, std::string trace_path,
+                                                       TraceLevel level = TraceLevel::kLaunch);
   ~Machine();
 
-  // Completes the trace, once all that was handed out is gone. Fails if any of it was lost.
+  // Completes the trace, once all that was handed out is gone. Fails if any of it was lost, or if
+  // a stream had failed.
   absl::Status Close();
 
   absl::Status Admit(std::span<const int64_t> bytes_by_device) const {
@@ -139,12 +181,13 @@ class Machine {
                                                    Where where = Where::current());
   absl::StatusOr<std::unique_ptr<Stream>> NewStream(int device, const std::string& name);
   std::unique_ptr<Event> NewEvent(int device, std::string name);
+  std::unique_ptr<Graph> NewGraph(std::string name);
 
   // Runs a one-phase kernel now, on this thread: how the host reads and writes what streams share.
-  template <kernels::Kernel K>
+  template <kernels::PlainKernel K>
   void RunOnHost(const K& kernel, const char* name, Where where = Where::current()) {
     RecordOnHost(kernel.Declare(), name, where);
-    kernel.RunOnCpu(0);
+    kernel.RunOnCpu();
   }
 
   void set_label(const Label& label) { label_ = label; }
@@ -154,16 +197,21 @@ class Machine {
  private:
   friend class Buffer;
   friend class Event;
+  friend class Graph;
   friend class Stream;
-  Machine(std::unique_ptr<Backend> backend, std::string trace_path);
+  struct Capture;
+
+  Machine(std::unique_ptr<Backend> backend, std::string trace_path, TraceLevel level);
 
   void RecordOnHost(const kernels::Declaration& declaration, const char* name, Where where);
-  void RecordLabelled(capture::Op op);
 
   std::unique_ptr<Backend> backend_;
   std::string trace_failure_;
   std::unique_ptr<capture::Recorder> recorder_;
+  std::unique_ptr<Tracer> tracer_;
   Label label_;
+  Capture* capture_ = nullptr;
+  absl::Status stream_failure_;
 };
 
 }  // namespace racecheck::runtime

@@ -38,9 +38,11 @@ std::vector<float> RandomTensor(const std::string& name, int64_t rows, int64_t c
 
 }  // namespace
 
-absl::StatusOr<Model> BuiltInModel() {
+absl::StatusOr<Model> BuiltInModel() { return RandomModel(kConfig); }
+
+absl::StatusOr<Model> RandomModel(std::string_view config_json) {
   Model model{.tokenizer = Tokenizer::PlainBytes()};
-  RUNTIME_ASSIGN_OR_RETURN(const Json config, Json::Parse(kConfig));
+  RUNTIME_ASSIGN_OR_RETURN(const Json config, Json::Parse(config_json));
   RUNTIME_ASSIGN_OR_RETURN(model.config, ModelConfig::Parse(config));
   model.tensor = [made = std::make_shared<std::map<std::string, std::vector<float>>>()](
                      const std::string& name, const std::vector<int64_t>& shape) {

@@ -100,8 +100,8 @@ void ParseGdnLayers(const Json& text, Fields& fields, ModelConfig& config) {
                 .value_size = fields.Count(text, "linear_value_head_dim", kMaxCount)};
   fields.Require(config.gdn.value_heads % config.gdn.key_heads == 0,
                  "linear_num_value_heads must be a multiple of linear_num_key_heads");
-  config.conv_taps = fields.Count(text, "linear_conv_kernel_dim", kMaxCount, 4);
-  fields.Require(config.conv_taps >= 2, "linear_conv_kernel_dim must be at least 2");
+  config.gdn.taps = fields.Count(text, "linear_conv_kernel_dim", kMaxCount, 4);
+  fields.Require(config.gdn.taps >= 2, "linear_conv_kernel_dim must be at least 2");
 
   const int64_t interval = fields.Count(text, "full_attention_interval", kMaxCount, 4);
   const std::vector<Json> types = text["layer_types"].Items();
@@ -120,16 +120,18 @@ void ParseGdnLayers(const Json& text, Fields& fields, ModelConfig& config) {
 
 absl::StatusOr<ModelConfig> ModelConfig::Parse(const Json& file) {
   const std::string type = file["model_type"].Text();
-  const bool qwen = type == "qwen3_5" || type == "qwen3_5_text";
+  const bool moe = type == "qwen3_5_moe" || type == "qwen3_5_moe_text";
+  const bool qwen = moe || type == "qwen3_5" || type == "qwen3_5_text";
   if (!qwen && type != "llama") {
-    return Invalid("model_type '", type, "' is not supported; use qwen3_5 or llama");
+    return Invalid("model_type '", type, "' is not supported; use qwen3_5, qwen3_5_moe or llama");
   }
   const Json text = file["text_config"].Or(file);
   Fields fields;
   ModelConfig config{
       .vocabulary = fields.Count(text, "vocab_size", kMaxWidth),
       .hidden_size = fields.Count(text, "hidden_size", kMaxWidth),
-      .mlp_size = fields.Count(text, "intermediate_size", kMaxWidth),
+      .mlp_size = fields.Count(text, moe ? "shared_expert_intermediate_size" : "intermediate_size",
+                               kMaxWidth),
       .max_positions =
           fields.Count(text, "max_position_embeddings", INT32_MAX, qwen ? 32768 : 2048),
       .norm_epsilon = static_cast<float>(fields.Positive(text, "rms_norm_eps", 1e-6)),
@@ -138,6 +140,11 @@ absl::StatusOr<ModelConfig> ModelConfig::Parse(const Json& file) {
   config.mixers.assign(fields.Count(text, "num_hidden_layers", kMaxCount), Mixer::kAttention);
   config.attention = ParseAttention(text, config.hidden_size, fields, {.gated = qwen});
   if (qwen) ParseGdnLayers(text, fields, config);
+  if (moe) {
+    config.moe.experts = fields.Count(text, "num_experts", kMaxCount);
+    config.moe.chosen = fields.Count(text, "num_experts_per_tok", config.moe.experts);
+    config.moe.expert_size = fields.Count(text, "moe_intermediate_size", kMaxWidth);
+  }
   const std::string activation = text["hidden_act"].String().value_or("silu");
   fields.Require(activation == "silu", "hidden_act '", activation, "' is not supported");
   for (const char* bias : {"attention_bias", "mlp_bias"}) {

@@ -26,6 +26,12 @@ struct AttentionConfig {
   int64_t key_value_width() const { return key_value_heads * head_size; }
 };
 
+struct MoeConfig {
+  int64_t experts = 0;  // 0 in a dense model.
+  int64_t chosen = 0;   // For each token.
+  int64_t expert_size = 0;
+};
+
 struct ModelConfig {
   static absl::StatusOr<ModelConfig> Parse(const Json& file);
 
@@ -33,7 +39,7 @@ struct ModelConfig {
 
   int64_t vocabulary = 0;
   int64_t hidden_size = 0;
-  int64_t mlp_size = 0;
+  int64_t mlp_size = 0;  // The shared expert's, in a mixture.
   int64_t max_positions = 0;
   float norm_epsilon = 0;
   float norm_weight_offset = 0;
@@ -41,7 +47,7 @@ struct ModelConfig {
   std::vector<Mixer> mixers;  // One per layer.
   AttentionConfig attention;
   kernels::GdnShape gdn;  // Zero for Llama.
-  int64_t conv_taps = 0;
+  MoeConfig moe;
 };
 
 }  // namespace racecheck::runtime

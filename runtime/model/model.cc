@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <memory>
 #include <utility>
 
 #include "runtime/files/safetensors.h"
@@ -49,12 +50,13 @@ absl::StatusOr<Model> LoadModel(const std::string& folder) {
   RUNTIME_ASSIGN_OR_RETURN(const Json config, Json::Load(config_path));
   RUNTIME_ASSIGN_OR_RETURN(model.config, ParseFile<ModelConfig>(config_path, config));
 
-  RUNTIME_ASSIGN_OR_RETURN(Safetensors tensors, Safetensors::Open(folder));
-  std::string prefix = TensorPrefix(tensors);
-  model.tensor = [prefix = std::move(prefix), tensors = std::move(tensors)](
-                     const std::string& name, const std::vector<int64_t>& shape) {
-    return tensors.Get(name == kHeadTensor ? name : prefix + name, shape);
+  RUNTIME_ASSIGN_OR_RETURN(Safetensors opened, Safetensors::Open(folder));
+  const auto tensors = std::make_shared<const Safetensors>(std::move(opened));
+  const std::string prefix = TensorPrefix(*tensors);
+  model.tensor = [=](const std::string& name, const std::vector<int64_t>& shape) {
+    return tensors->Get(name == kHeadTensor ? name : prefix + name, shape);
   };
+  model.has_tensor = [=](const std::string& name) { return tensors->Has(prefix + name); };
 
   const std::string tokenizer_path = folder + "/tokenizer.json";
   RUNTIME_ASSIGN_OR_RETURN(const Json tokenizer, Json::Load(tokenizer_path));

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,6 +25,7 @@ struct Model {
 
   ModelConfig config;
   TensorSource tensor;
+  std::function<bool(const std::string& name)> has_tensor;  // Only a checkpoint has this.
   Tokenizer tokenizer;
   std::string chat_template;  // Empty if it has none.
   std::vector<int32_t> stop_tokens;
@@ -32,7 +34,11 @@ struct Model {
 // Reads a Hugging Face folder.
 absl::StatusOr<Model> LoadModel(const std::string& folder);
 
-// A small Qwen3.5 of 40 layers with seeded random weights. It reads bytes and writes gibberish.
+// The model that this config.json describes, with seeded random weights. It reads bytes and writes
+// gibberish.
+absl::StatusOr<Model> RandomModel(std::string_view config_json);
+
+// A random Qwen3.5 of 40 small layers.
 absl::StatusOr<Model> BuiltInModel();
 
 }  // namespace racecheck::runtime
