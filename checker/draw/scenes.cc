@@ -222,17 +222,18 @@ class Painter {
     const OpInfo& op = OpAt(party);
     if (end.process != op.id.process) return std::nullopt;
     if (edge.graph_id != 0) {
-      const bool same =
-          op.graph && op.graph->graph_id == edge.graph_id && op.position_in_graph == end.position;
+      const bool same = op.graph && op.graph->graph_id == edge.graph_id &&
+                        op.position_in_graph == end.path.back();
       return same ? std::optional(party) : std::nullopt;
     }
     if (end.queue != op.queue) return std::nullopt;
-    if (end.position == op.id.position) return party;
+    if (end.path.front() == op.id.position) return party;
     const auto line = surroundings_.lines().find(Line::Key{end.process, end.queue, false});
     if (!end.queue || line == surroundings_.lines().end()) return std::nullopt;
     const auto position = [&](const Sighting& seen) { return OpAt(seen.time).id.position; };
-    const auto found = std::ranges::lower_bound(line->second.kept, end.position, {}, position);
-    if (found == line->second.kept.end() || position(*found) != end.position) return std::nullopt;
+    const auto found = std::ranges::lower_bound(line->second.kept, end.path.front(), {}, position);
+    if (found == line->second.kept.end() || position(*found) != end.path.front())
+      return std::nullopt;
     return found->time;
   }
 

@@ -2,43 +2,59 @@
 
 #include <algorithm>
 
-#include "absl/container/inlined_vector.h"
-
 namespace racecheck::checker {
 namespace {
 
 struct Level {
-  End end;
+  uint64_t position = 0;
+  SiteId site{};
   uint64_t graph_id = 0;
 };
 
+using Levels = absl::InlinedVector<Level, 2>;
+
 // From the top-level op down to the op itself.
-absl::InlinedVector<Level, 2> LevelsOf(const OpInfo& op) {
-  absl::InlinedVector<Level, 2> levels;
-  End end{op.position_in_graph, op.id.process, op.site};
+Levels LevelsOf(const OpInfo& op) {
+  Levels levels;
+  Level level{op.position_in_graph, op.site};
   for (const GraphRun* run = op.graph.get(); run != nullptr; run = run->parent.get()) {
-    levels.push_back({end, run->graph_id});
-    end.position = run->position_in_parent;
-    end.site = run->launch_site;
+    levels.push_back({level.position, level.site, run->graph_id});
+    level = {run->position_in_parent, run->launch_site};
   }
-  levels.push_back({{op.id.position, op.id.process, end.site, op.queue}});
+  levels.push_back({op.id.position, level.site});
   std::ranges::reverse(levels);
   return levels;
 }
 
+End EndAt(const OpInfo& op, const Levels& levels, size_t depth) {
+  End end{{}, op.id.process, levels[depth].site, op.queue};
+  for (size_t i = 0; i <= depth; ++i) end.path.push_back(levels[i].position);
+  return end;
+}
+
 }  // namespace
 
+EdgeIdentity Edge::identity() const {
+  if (graph_id == 0) return {0, from.process, from.path, to.process, to.path};
+  return {graph_id, from.process, Path{from.path.back()}, to.process, Path{to.path.back()}};
+}
+
 std::optional<Edge> EdgeBetween(const OpInfo& from, const OpInfo& to, FindingKey cause) {
-  const auto sources = LevelsOf(from);
-  const auto targets = LevelsOf(to);
+  const Levels sources = LevelsOf(from);
+  const Levels targets = LevelsOf(to);
   for (size_t i = 0; i < std::min(sources.size(), targets.size()); ++i) {
-    const End& source = sources[i].end;
-    const End& target = targets[i].end;
-    if (source.process != target.process || source.position != target.position) {
-      return Edge{source, target, sources[i].graph_id, cause};
+    if (from.id.process != to.id.process || sources[i].position != targets[i].position) {
+      return Edge{EndAt(from, sources, i), EndAt(to, targets, i), sources[i].graph_id, cause};
     }
   }
   return std::nullopt;
+}
+
+Edge ExactEdgeBetween(const OpInfo& from, const OpInfo& to, FindingKey cause) {
+  const Levels sources = LevelsOf(from);
+  const Levels targets = LevelsOf(to);
+  return {EndAt(from, sources, sources.size() - 1), EndAt(to, targets, targets.size() - 1), 0,
+          cause};
 }
 
 }  // namespace racecheck::checker

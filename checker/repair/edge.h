@@ -4,36 +4,42 @@
 #include <cstdint>
 #include <optional>
 #include <tuple>
-#include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "checker/job/finding.h"
 
 namespace racecheck::checker {
 
-// Where an op is written down: in its file's list, or in a graph's.
+// Positions in lists of ops: first in a file's, then in that of each graph on the way down.
+using Path = absl::InlinedVector<uint64_t, 2>;
+
+// One run of an op.
 struct End {
-  uint64_t position = 0;
+  Path path;
   uint32_t process = 0;
   SiteId site{};
   std::optional<QueueId> queue;
 };
 
+using EdgeIdentity = std::tuple<uint64_t, uint32_t, Path, uint32_t, Path>;
+
 struct Edge {
-  auto identity() const {
-    return std::tuple(graph_id, from.process, from.position, to.process, to.position);
-  }
+  EdgeIdentity identity() const;
   Edge Flipped() const { return {to, from, graph_id, cause}; }
 
   End from;
   End to;
-  uint64_t graph_id = 0;  // If not 0, both ends are ops of this graph.
+  // If not 0, both ends are ops of this graph, and the edge is added to it for every launch.
+  uint64_t graph_id = 0;
   FindingKey cause;
 };
 
-using EdgeIdentity = decltype(std::declval<Edge>().identity());
-
-// The edge that puts `from` before `to`: between them if they stand in one list, and otherwise
-// between the launches that do. Nothing if one is a launch that runs the other.
+// The simplest edge that puts `from` before `to`: between them if they stand in one list, and
+// otherwise between the launches that do. Nothing if one is a launch that runs the other.
 std::optional<Edge> EdgeBetween(const OpInfo& from, const OpInfo& to, FindingKey cause);
+
+// An edge between just these two runs, for graphs that meet midway, where neither launch can wait
+// for the whole of the other.
+Edge ExactEdgeBetween(const OpInfo& from, const OpInfo& to, FindingKey cause);
 
 }  // namespace racecheck::checker

@@ -107,8 +107,9 @@ class Planner {
     for (const std::unique_ptr<trace::Input>& input : *rewritten) inputs.push_back(input.get());
     Job job{inputs, job_.options, job_.catalog};
     const auto result = read(job);
-    status_ = result.status();
-    return status_.ok() ? std::optional<T>(*result) : std::nullopt;
+    // The job itself has been read, so edges that take it past a limit are merely of no use.
+    gave_up_ |= !result.ok();
+    return result.ok() ? std::optional<T>(*result) : std::nullopt;
   }
 
   std::optional<Outcome> CheckWith(const std::vector<Edge>& edges) {
@@ -151,7 +152,8 @@ class Planner {
       if (fixes.size() > 1) std::erase_if(fixes, [&](const Fix& fix) { return Accept(fix); });
       std::erase_if(fixes, [&](const Fix& fix) { return Accept(Flipped(fix)); });
       for (const Fix& fix : fixes) {
-        for (size_t i = 0; fix.size() > 1 && i < fix.size() && readings_left_ > 0; ++i) {
+        if (fix.size() == 1 || 4 * fix.size() > readings_left_) continue;
+        for (size_t i = 0; i < fix.size(); ++i) {
           if (!Accept({fix[i]})) Accept({fix[i].Flipped()});
         }
       }

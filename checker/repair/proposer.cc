@@ -31,6 +31,7 @@ class Proposer : public Observer, ConflictListener {
   void OnStep(const Step& step, Order& order) override {
     if (step.task == nullptr) return;
     const Task& task = *step.task;
+    if (task.op.graph) NoteMeeting(task);
     const bool touches = !task.footprints.empty() || task.opaque;
     if (!touches && !task.buffer) return;
     task_ = &task;
@@ -94,8 +95,30 @@ class Proposer : public Observer, ConflictListener {
   }
 
   std::optional<Edge> Allowed(const OpInfo& from, const OpInfo& to, FindingKey cause) const {
-    const std::optional<Edge> edge = EdgeBetween(from, to, cause);
-    return edge && !refused_.contains(edge->identity()) ? edge : std::nullopt;
+    std::optional<Edge> edge = EdgeBetween(from, to, cause);
+    if (!edge) return edge;
+    const auto is_refused = [&] {
+      return !refused_.empty() && refused_.contains(edge->identity());
+    };
+    const bool would_hang = edge->graph_id == 0 && (MeetsMidway(from) || MeetsMidway(to));
+    if (would_hang || is_refused()) edge = ExactEdgeBetween(from, to, cause);
+    return is_refused() ? std::nullopt : edge;
+  }
+
+  void NoteMeeting(const Task& task) {
+    if (task.action != trace::Action::kSignal && task.action != trace::Action::kAwait &&
+        task.action != trace::Action::kCollective) {
+      return;
+    }
+    for (const GraphRun* run = task.op.graph.get(); run != nullptr; run = run->parent.get()) {
+      meeting_launches_.insert(run->launch_site);
+    }
+  }
+
+  bool MeetsMidway(const OpInfo& op) const {
+    const GraphRun* run = op.graph.get();
+    while (run != nullptr && run->parent) run = run->parent.get();
+    return run != nullptr && meeting_launches_.contains(run->launch_site);
   }
 
   void FindHazards(const Task& task, bool touches, Order& order) {
@@ -144,8 +167,8 @@ class Proposer : public Observer, ConflictListener {
       if (!edge) continue;
       order.AlsoFollow(past->point);
       followed = true;
-      if (past->plain && MoveLastWait(*edge, op.time)) continue;
-      if (IsPlain(task) && edge->from.queue) {
+      if (past->plain && edge->to.path.size() == 1 && MoveLastWait(*edge, op.time)) continue;
+      if (IsPlain(task) && edge->from.queue && edge->from.path.size() == 1) {
         last_waits_[{edge->from.queue, edge->to.queue}] = {proposal_.with_reading.size(),
                                                            order.time()};
       }
@@ -163,7 +186,7 @@ class Proposer : public Observer, ConflictListener {
     Edge moved = old;
     moved.from = edge.from;
     if (refused_.contains(moved.identity())) return false;
-    if (old.from.position < edge.from.position) old = moved;
+    if (old.from.path < edge.from.path) old = moved;
     return true;
   }
 
@@ -173,7 +196,7 @@ class Proposer : public Observer, ConflictListener {
         past != nullptr ? Allowed(task_->op, past->op, cause) : std::nullopt;
     if (!edge) return false;
     std::vector<Edge>& edges = proposal_.against_reading;
-    if (edge->from.queue) {
+    if (edge->from.queue && edge->from.path.size() == 1) {
       // A later op of the same queue stands for the earlier ones.
       const auto [last, added] =
           last_against_.try_emplace({edge->from.queue, op.time}, edges.size());
@@ -215,6 +238,8 @@ class Proposer : public Observer, ConflictListener {
       last_waits_;
   absl::flat_hash_map<std::pair<std::optional<QueueId>, Time>, size_t> last_against_;
   absl::flat_hash_map<std::pair<Time, SiteId>, OpId> suppliers_;
+  // The sites of launches whose graphs wait for, or are waited for by, something outside.
+  absl::flat_hash_set<SiteId> meeting_launches_;
   Proposal proposal_;
 };
 

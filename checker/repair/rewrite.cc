@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-#include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 #include <string>
 #include <utility>
 
-#include "absl/container/btree_map.h"
-#include "absl/container/flat_hash_set.h"
-#include "absl/container/inlined_vector.h"
-#include "absl/strings/str_cat.h"
-#include "trace/trace.pb.h"
+#include "checker/repair/edits.h"
 
 namespace racecheck::checker {
 namespace {
@@ -20,96 +15,31 @@ namespace {
 using v1::Op;
 using v1::Trace;
 
-struct OpEdit {
-  uint64_t id = 0;  // Set for a source: its own id, or a new one.
-  bool is_source = false;
-  absl::InlinedVector<uint64_t, 1> after;  // Positions.
-  absl::InlinedVector<uint32_t, 1> posts;  // Indices into Edits::keys.
-  absl::InlinedVector<uint32_t, 1> awaits;
-};
-
-struct Edits {
-  absl::btree_map<uint64_t, OpEdit> ops;  // By position.
-  std::map<uint64_t, std::vector<std::pair<int, int>>> graphs;
-  std::vector<std::string> keys;
-  absl::flat_hash_set<uint64_t> kept_ids;  // Sources' own, which must no longer be released.
-  uint64_t first_await_id = 0;
-};
-
-// The trace has been read once, so its fields are well formed.
-template <class Message>
-Message Parse(std::string_view payload) {
-  Message message;
-  message.ParseFromArray(payload.data(), static_cast<int>(payload.size()));
-  return message;
+Op SignalAfter(uint64_t source, const std::string& key) {
+  Op signal;
+  signal.set_name("fix_signal");
+  signal.add_after(source);
+  signal.set_signal(key);
+  return signal;
 }
 
-struct OpIds {
-  uint64_t own = 0;
-  uint64_t highest_named = 0;
-  bool releases = false;
-};
-
-OpIds ScanIds(std::string_view payload) {
-  OpIds ids;
-  const auto name = [&](uint64_t id) {
-    return ids.highest_named = std::max(ids.highest_named, id), id;
-  };
-  for (protozero::pbf_reader op(payload.data(), payload.size()); op.next();) {
-    const bool varint = op.wire_type() == protozero::pbf_wire_type::varint;
-    if (op.tag() == Op::kIdFieldNumber && varint) {
-      ids.own = name(op.get_uint64());
-    } else if (op.tag() == Op::kAfterFieldNumber && varint) {
-      name(op.get_uint64());
-    } else if (op.tag() == Op::kAfterFieldNumber &&
-               op.wire_type() == protozero::pbf_wire_type::length_delimited) {
-      for (const uint64_t id : op.get_packed_uint64()) name(id);
-    } else if (op.tag() == Op::kReleaseFieldNumber) {
-      ids.releases = true;
-      op.skip();
-    } else {
-      op.skip();
-    }
-  }
-  return ids;
-}
-
-// New ids start above every id in use, or far from the top where there is no room above.
-uint64_t FirstFreeId(uint64_t highest) {
-  constexpr uint64_t kFarFromBothEnds = 0x5d1e'ce00'0000'0000;
-  return highest < UINT64_MAX - UINT32_MAX ? highest + 1 : kFarFromBothEnds;
-}
-
-absl::Status AssignIds(const trace::Input& input, Edits& edits) {
-  if (edits.ops.empty()) return absl::OkStatus();
-  auto source = input.Open();
-  if (!source.ok()) return source.status();
-  uint64_t highest = 0;
-  auto edit = edits.ops.begin();
-  for (trace::Field field; (*source)->Next(field);) {
-    if (field.number != Trace::kOpFieldNumber) continue;
-    const OpIds ids = ScanIds(field.payload);
-    highest = std::max(highest, ids.highest_named);
-    if (ids.releases) {
-      const Op op = Parse<Op>(field.payload);
-      for (const uint64_t id : op.release().op()) highest = std::max(highest, id);
-    }
-    if (edit == edits.ops.end() || edit->first != field.index) continue;
-    if (edit->second.is_source && ids.own != 0) edits.kept_ids.insert(edit->second.id = ids.own);
-    ++edit;
-  }
-  uint64_t next = FirstFreeId(highest);
-  for (auto& [position, op] : edits.ops) {
-    if (op.is_source && op.id == 0) op.id = next++;
-  }
-  edits.first_await_id = next;
-  return (*source)->status();
+Op AwaitWithId(uint64_t id, const std::string& key) {
+  Op await;
+  await.set_name("fix_await");
+  await.set_id(id);
+  await.mutable_await()->set_key(key);
+  await.mutable_await()->set_waiters(1);
+  return await;
 }
 
 class Rewriter : public trace::FieldSource {
  public:
   Rewriter(std::unique_ptr<trace::FieldSource> source, const Edits& edits)
-      : source_(std::move(source)), edits_(edits), next_edit_(edits.ops.begin()) {}
+      : source_(std::move(source)),
+        edits_(edits),
+        next_edit_(edits.ops.begin()),
+        next_op_id_(edits.first_free_op_id),
+        next_graph_id_(edits.first_free_graph_id) {}
 
   bool Next(trace::Field& field) override {
     if (replacements_.empty()) {
@@ -118,10 +48,10 @@ class Rewriter : public trace::FieldSource {
       if (replacements_.empty()) return true;
       replaced_ = field;
     }
-    payload_ = std::move(replacements_.front());
-    replacements_.pop_front();
     field = replaced_;
-    field.payload = payload_;
+    field.number = replacements_.front().first;
+    field.payload = payload_ = std::move(replacements_.front().second);
+    replacements_.pop_front();
     return true;
   }
 
@@ -130,82 +60,106 @@ class Rewriter : public trace::FieldSource {
   std::string Describe(uint64_t place) const override { return source_->Describe(place); }
 
  private:
+  void Emit(uint32_t number, const google::protobuf::MessageLite& message) {
+    replacements_.emplace_back(number, message.SerializeAsString());
+  }
+
   void Rewrite(const trace::Field& field) {
     if (field.number == Trace::kOpFieldNumber) {
       RewriteOp(field);
     } else if (field.number == Trace::kGraphFieldNumber && !edits_.graphs.empty()) {
-      RewriteGraph(Parse<v1::Graph>(field.payload));
-    } else if (field.number == Trace::kHeaderFieldNumber && !edits_.keys.empty()) {
+      Emit(field.number, edits_.graphs.at(ParseField<v1::Graph>(field.payload).id()));
+    } else if (field.number == Trace::kHeaderFieldNumber && edits_.added_ops > 0) {
       // The added ops have no issuer.
-      auto header = Parse<v1::Header>(field.payload);
+      auto header = ParseField<v1::Header>(field.payload);
       header.set_rooted(false);
-      replacements_.push_back(header.SerializeAsString());
+      Emit(field.number, header);
     } else if (field.number == Trace::kFooterFieldNumber) {
-      auto footer = Parse<v1::Footer>(field.payload);
-      footer.set_op_count(footer.op_count() + edits_.keys.size());
+      auto footer = ParseField<v1::Footer>(field.payload);
+      footer.set_op_count(footer.op_count() + edits_.added_ops);
       footer.clear_checksum();
-      replacements_.push_back(footer.SerializeAsString());
+      Emit(field.number, footer);
     }
   }
 
   void RewriteOp(const trace::Field& field) {
     const bool edited = next_edit_ != edits_.ops.end() && next_edit_->first == field.index;
-    const bool releases = !edits_.kept_ids.empty() && ScanIds(field.payload).releases;
+    const bool releases = !edits_.kept_ids.empty() && HasRelease(field.payload);
     if (!edited && !releases) return;
-    std::string op =
-        releases ? WithoutKeptIds(Parse<Op>(field.payload)) : std::string(field.payload);
-    if (!edited) return replacements_.push_back(std::move(op));
+    const OpEdit unedited;
+    const OpEdit& edit = edited ? (next_edit_++)->second : unedited;
+    std::vector<const Handshake*> own;
+    std::vector<const Handshake*> inside;
+    for (const Handshake& each : edit.handshakes)
+      (each.path.size() == 1 ? own : inside).push_back(&each);
+
+    std::string op(field.payload);
+    if (releases || !inside.empty()) {
+      Op parsed = ParseField<Op>(op);
+      v1::Release& release = *parsed.mutable_release();
+      auto& ids = *release.mutable_op();
+      const auto kept = [&](uint64_t id) { return edits_.kept_ids.contains(id); };
+      ids.erase(std::remove_if(ids.begin(), ids.end(), kept), ids.end());
+      if (!inside.empty()) LaunchCopy(parsed, inside, 1, 0, release);
+      op = parsed.SerializeAsString();
+    }
 
     // Fields appended to a message are merged into it.
-    const OpEdit& edit = (next_edit_++)->second;
     protozero::pbf_writer appended(op);
     if (edit.is_source) appended.add_uint64(Op::kIdFieldNumber, edit.id);
     for (const uint64_t position : edit.after) {
       appended.add_uint64(Op::kAfterFieldNumber, edits_.ops.at(position).id);
     }
-    for (const uint32_t key : edit.awaits) {
-      Op await;
-      await.set_name("fix_await");
-      await.set_id(edits_.first_await_id + key);
-      await.mutable_await()->set_key(edits_.keys[key]);
-      replacements_.push_back(await.SerializeAsString());
-      appended.add_uint64(Op::kAfterFieldNumber, await.id());
+    for (const Handshake* handshake : own) {
+      if (handshake->posts) continue;
+      Emit(field.number, AwaitWithId(next_op_id_, handshake->key));
+      appended.add_uint64(Op::kAfterFieldNumber, next_op_id_++);
     }
-    replacements_.push_back(op);
-    for (const uint32_t key : edit.posts) {
-      Op signal;
-      signal.set_name("fix_signal");
-      signal.add_after(edit.id);
-      signal.set_signal(edits_.keys[key]);
-      replacements_.push_back(signal.SerializeAsString());
+    replacements_.emplace_back(field.number, op);
+    for (const Handshake* handshake : own) {
+      if (handshake->posts) Emit(field.number, SignalAfter(edit.id, handshake->key));
     }
   }
 
-  std::string WithoutKeptIds(Op op) const {
-    auto& ids = *op.mutable_release()->mutable_op();
-    const auto kept = [&](uint64_t id) { return edits_.kept_ids.contains(id); };
-    ids.erase(std::remove_if(ids.begin(), ids.end(), kept), ids.end());
-    return op.SerializeAsString();
-  }
-
-  void RewriteGraph(v1::Graph graph) {
-    const auto edges = edits_.graphs.find(graph.id());
-    if (edges == edits_.graphs.end()) return;
-    uint64_t highest = 0;
-    for (const Op& op : graph.op()) highest = std::max(highest, op.id());
-    uint64_t next = FirstFreeId(highest);
-    for (const auto& [from, to] : edges->second) {
-      if (graph.op(from).id() == 0) graph.mutable_op(from)->set_id(next++);
-      graph.mutable_op(to)->add_after(graph.op(from).id());
+  // Declares a copy of the launch's graph with the handshakes, whose paths lead into it at `depth`.
+  void LaunchCopy(Op& launch, const std::vector<const Handshake*>& handshakes, size_t depth,
+                  uint64_t outer_round, v1::Release& release) {
+    v1::Graph graph = edits_.graphs.at(launch.launch());
+    // What this launch replaces may name buffers that are gone by now.
+    for (const v1::Patch& patch : launch.patch()) {
+      std::ranges::find(*graph.mutable_op(), patch.op(), &Op::id)->clear_access();
     }
-    replacements_.push_back(graph.SerializeAsString());
+    const uint64_t round = outer_round + launch.round();
+    std::map<uint64_t, std::vector<const Handshake*>> deeper;
+    for (const Handshake* handshake : handshakes) {
+      const uint64_t position = handshake->path[depth];
+      if (handshake->path.size() > depth + 1) {
+        deeper[position].push_back(handshake);
+        continue;
+      }
+      Op added = handshake->posts ? SignalAfter(IdOfOp(graph, position), handshake->key)
+                                  : AwaitWithId(FreeOpId(graph), handshake->key);
+      // Rounds add up modulo 2^64, and both ends must come to 0.
+      added.set_round(-round);
+      if (!handshake->posts) graph.mutable_op(static_cast<int>(position))->add_after(added.id());
+      *graph.add_op() = std::move(added);
+    }
+    for (const auto& [position, within] : deeper) {
+      LaunchCopy(*graph.mutable_op(static_cast<int>(position)), within, depth + 1, round, release);
+    }
+    graph.set_id(next_graph_id_++);
+    launch.set_launch(graph.id());
+    release.add_graph(graph.id());
+    Emit(Trace::kGraphFieldNumber, graph);
   }
 
   std::unique_ptr<trace::FieldSource> source_;
   const Edits& edits_;
   absl::btree_map<uint64_t, OpEdit>::const_iterator next_edit_;
+  uint64_t next_op_id_;
+  uint64_t next_graph_id_;
   trace::Field replaced_;
-  std::deque<std::string> replacements_;
+  std::deque<std::pair<uint32_t, std::string>> replacements_;  // Field numbers and payloads.
   std::string payload_;
 };
 
@@ -227,38 +181,17 @@ class RewrittenInput : public trace::Input {
   Edits edits_;
 };
 
-uint32_t AddKey(Edits& edits, const std::string& key) {
-  edits.keys.push_back(key);
-  return static_cast<uint32_t>(edits.keys.size() - 1);
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> WithEdges(
     std::span<const trace::Input* const> inputs, std::span<const Process> processes,
     std::span<const Edge> edges) {
-  std::vector<Edits> edits(inputs.size());
-  for (const auto& [from, to, graph_id, cause] : edges) {
-    Edits& source = edits[processes[from.process].input];
-    Edits& target = edits[processes[to.process].input];
-    if (graph_id != 0) {
-      source.graphs[graph_id].emplace_back(from.position, to.position);
-      continue;
-    }
-    source.ops[from.position].is_source = true;
-    if (from.process == to.process) {
-      target.ops[to.position].after.push_back(from.position);
-      continue;
-    }
-    const std::string key = absl::StrCat("fix ", processes[from.process].number, ":", from.position,
-                                         " to ", processes[to.process].number, ":", to.position);
-    source.ops[from.position].posts.push_back(AddKey(source, key));
-    target.ops[to.position].awaits.push_back(AddKey(target, key));
-  }
+  absl::StatusOr<std::vector<Edits>> edits = PlanEdits(inputs, processes, edges);
+  if (!edits.ok()) return edits.status();
   std::vector<std::unique_ptr<trace::Input>> rewritten;
+  rewritten.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (absl::Status status = AssignIds(*inputs[i], edits[i]); !status.ok()) return status;
-    rewritten.push_back(std::make_unique<RewrittenInput>(*inputs[i], std::move(edits[i])));
+    rewritten.push_back(std::make_unique<RewrittenInput>(*inputs[i], std::move((*edits)[i])));
   }
   return rewritten;
 }

@@ -1,8 +1,5 @@
-// A job with edges added, made field by field as it is read.
-//
-// Within a file or a graph an edge is an entry in `after`. Across processes it is a signal and an
-// await, each an op of its own on no queue. Ops keep their Field::index, so that edges found in the
-// rewritten job apply to the original.
+// A job with edges added, made field by field as it is read. Ops keep their Field::index and their
+// place in their graph, so that edges found in the rewritten job apply to the original.
 #pragma once
 
 #include <memory>

@@ -11,8 +11,9 @@
 namespace racecheck::checker {
 namespace {
 
-OpInfo InfoOf(const End& end, const Catalog& catalog) {
-  OpInfo op{.id = {end.process, end.position}, .site = end.site, .queue = end.queue};
+OpInfo InfoOf(const End& end, bool for_every_launch, const Catalog& catalog) {
+  if (for_every_launch) return {.id = {end.process, end.path.back()}, .site = end.site};
+  OpInfo op{.id = {end.process, end.path.front()}, .site = end.site, .queue = end.queue};
   if (end.queue) op.device = catalog.queue(*end.queue).device;
   return op;
 }
@@ -21,7 +22,7 @@ std::string NameOf(const report::Op& op) {
   return op.name().empty() ? absl::StrCat("op ", op.index()) : op.name();
 }
 
-std::string Instruction(const report::Op& from, const report::Op& to, bool in_graph) {
+std::string Instruction(const report::Op& from, const report::Op& to, const Edge& edge) {
   const std::string source = NameOf(from);
   const std::string target = NameOf(to);
   if (from.process() != to.process()) {
@@ -30,13 +31,17 @@ std::string Instruction(const report::Op& from, const report::Op& to, bool in_gr
   }
   if (!from.has_queue() || !to.has_queue()) {
     return absl::StrCat("add an edge from ", source, " to ", target,
-                        in_graph ? " in their graph" : "");
+                        edge.graph_id != 0 ? " in their graph" : "");
   }
   // Each device tends to have a queue of the same name.
   const auto queue = [&](const report::Op& op) {
     const bool is_ambiguous = from.has_device() && to.has_device() && from.device() != to.device();
     return Quoted(op.queue()) + (is_ambiguous ? absl::StrCat(" of device ", op.device()) : "");
   };
+  if (edge.from.path.size() > 1 || edge.to.path.size() > 1) {
+    return absl::StrCat("signal from ", queue(from), " after ", source, ", and wait for it on ",
+                        queue(to), " before ", target);
+  }
   if (!from.has_device()) {
     return absl::StrCat("hold back ", target, " on ", queue(to), " until ", queue(from),
                         " has run ", source);
@@ -62,15 +67,14 @@ std::optional<std::string> Remedy(const Edge& edge, const Catalog& catalog) {
 report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer& describer) {
   const Edge& edge = fix.front();
   report::Fix out;
-  *out.mutable_after() = describer.Describe(InfoOf(edge.from, catalog));
-  *out.mutable_before() = describer.Describe(InfoOf(edge.to, catalog));
+  *out.mutable_after() = describer.Describe(InfoOf(edge.from, edge.graph_id != 0, catalog));
+  *out.mutable_before() = describer.Describe(InfoOf(edge.to, edge.graph_id != 0, catalog));
   if (edge.graph_id != 0) {
     for (report::Op* op : {out.mutable_after(), out.mutable_before()}) {
       op->set_graph(absl::StrCat("#", edge.graph_id));
     }
   }
-  out.set_message(
-      Remedy(edge, catalog).value_or(Instruction(out.after(), out.before(), edge.graph_id != 0)));
+  out.set_message(Remedy(edge, catalog).value_or(Instruction(out.after(), out.before(), edge)));
   out.set_count(fix.size());
   return out;
 }

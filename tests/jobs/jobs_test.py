@@ -109,6 +109,8 @@ class JobsTest(unittest.TestCase):
             [(op["name"], op.get("process", 0), int(op["step"])) for op in finding["ops"]],
             [("ready", 0, FAULTY_STEP), ("ready", 2, FAULTY_STEP)],
         )
+        waiting = {wait["op"]["process"] for wait in while_hung["waits"]}
+        self.assertEqual(waiting, set(range(RANKS)))
 
     def test_ranks_given_one_path_say_so(self) -> None:
         output = self.record("healthy", "trace.pb")

@@ -91,8 +91,7 @@ bool KeepsItsWord(const Job& job, const Flags& flags) {
 }
 
 // A race is past curing where an op cannot wait for another without a hang or a stale read: over
-// tagged bytes, in a collective's or a launch's own accesses, and between graphs that meet midway
-// or never finish.
+// tagged bytes, and in a collective's or a launch's own accesses.
 void RemoveWhatOrderCannotCure(v1::Op& op, const v1::Trace& file) {
   if (op.has_collective() || op.has_launch()) op.clear_access();
   for (v1::Access& access : *op.mutable_access()) access.clear_tag();
@@ -105,14 +104,7 @@ void RemoveWhatOrderCannotCure(v1::Op& op, const v1::Trace& file) {
 void RemoveWhatOrderCannotCure(v1::Trace& file) {
   for (v1::Op& op : *file.mutable_op()) RemoveWhatOrderCannotCure(op, file);
   for (v1::Graph& graph : *file.mutable_graph()) {
-    std::set<uint64_t> earlier;
-    for (v1::Op& op : *graph.mutable_op()) {
-      if (!op.has_launch() && !op.has_alloc() && !op.has_free()) op.clear_action();
-      if (!std::ranges::all_of(op.after(), [&](uint64_t id) { return earlier.contains(id); }))
-        op.clear_after();
-      earlier.insert(op.id());
-      RemoveWhatOrderCannotCure(op, file);
-    }
+    for (v1::Op& op : *graph.mutable_op()) RemoveWhatOrderCannotCure(op, file);
   }
 }
 
