@@ -142,7 +142,7 @@ class CliTest(unittest.TestCase):
 
     def test_why_follows_signals_collectives_and_launches(self) -> None:
         cases = [
-            ("allreduce_flat.ok", "stage_1", "sum_1", "signal"),
+            ("signal_undercounted.ok.txtpb", "write_low", "consume", "signal"),
             ("broadcast_is_no_barrier.bad.txtpb", "write_settings", "read_settings", "collective"),
             ("graph_outlives_workspace.bad.txtpb", "prefill_g", "^free", "join"),
         ]
