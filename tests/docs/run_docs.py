@@ -214,7 +214,9 @@ def is_broken(link: str, path: Path) -> bool:
 def run_page(path: Path, root: Path, bins: list[Path]) -> Counter[str]:
     page = parse(path.read_text(encoding="utf-8"))
     faults = page.faults + [
-        (line, f"the link to {link} is broken") for line, link in page.links if is_broken(link, path)
+        (line, f"the link to {link} is broken")
+        for line, link in page.links
+        if is_broken(link, path)
     ]
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:

@@ -42,6 +42,13 @@ for file; do
 done
 chmod +x "$tree"/share/racecheck/examples/*.sh
 
+# The binaries hold these libraries, whose notices must travel with them.
+for package in libabsl-dev libc6-dev libprotobuf-dev libprotozero-dev libpugixml-dev libre2-dev \
+  libstdc++6 libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev rapidjson-dev zlib1g-dev; do
+  notice=/usr/share/doc/$package/copyright
+  [[ ! -f $notice ]] || put "share/racecheck/notices/${package%-dev}" <"$notice"
+done
+
 man_page() {
   awk -v program="$1" -v version="$version" -v summary="$2" -v other="$3" -f "$here/man_page.awk" |
     put "share/man/man1/$1.1"
