@@ -44,7 +44,8 @@ absl::StatusOr<int> Fix(const Arguments& arguments) {
   const auto output = Output::Open("-");
   if (!output.ok()) return output.status();
   const std::string applied = arguments.Get("format") == "text" ? ListFixes(*left, path) : "";
-  return Conclude(**output, applied + Render(*left, arguments), ExitCodeOf(*left));
+  return Conclude(**output, applied + Render(*left, arguments, ColorFor(**output, arguments)),
+                  ExitCodeOf(*left));
 }
 
 }  // namespace
@@ -63,7 +64,8 @@ Command FixCommand() {
                  .help = "the file to write, or for a job the directory"},
                 FormatFlag(),
                 FailOnFlag(),
-                StrictFlag()},
+                StrictFlag(),
+                ColorFlag()},
       .examples = {{"racecheck fix run.trace --output=fixed.trace", "repair one process"},
                    {"racecheck fix traces/ --output=fixed/", "repair a job"}},
       .run = Fix,

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -50,6 +52,14 @@ std::string Instruction(const report::Op& from, const report::Op& to, const Edge
                       ", and wait for it on ", queue(to), " before ", target);
 }
 
+// Every rank runs the same code, so one change often covers many pairs of queues.
+std::string Elsewhere(const Fix& fix) {
+  std::set<std::pair<std::optional<QueueId>, std::optional<QueueId>>> pairs;
+  for (const Edge& edge : fix) pairs.emplace(edge.from.queue, edge.to.queue);
+  if (pairs.size() == 1) return "";
+  return absl::StrCat("; likewise for ", Count(pairs.size() - 1, "other pair"), " of queues");
+}
+
 // The fix in the words of the file that both sites come from, if that has any for it.
 std::optional<std::string> Remedy(const Edge& edge, const Catalog& catalog) {
   const Terms* from = catalog.terms(edge.from.site);
@@ -74,7 +84,8 @@ report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer&
       op->set_graph(absl::StrCat("#", edge.graph_id));
     }
   }
-  out.set_message(Remedy(edge, catalog).value_or(Instruction(out.after(), out.before(), edge)));
+  out.set_message(Remedy(edge, catalog)
+                      .value_or(Instruction(out.after(), out.before(), edge) + Elsewhere(fix)));
   out.set_count(fix.size());
   return out;
 }

@@ -36,7 +36,8 @@ class Pass : public StepListener {
       : job_(job),
         observer_(observer),
         order_(job.options.tuning),
-        scheduler_(order_, *this, static_cast<uint32_t>(job.inputs.size())),
+        scheduler_(order_, *this, static_cast<uint32_t>(job.inputs.size()),
+                   job.options.tuning.ops_per_turn == 1),
         machinery_{
             job.options, order_, scheduler_, {scheduler_, job.census}, {scheduler_, job.census}},
         retire_at_(job.options.tuning.retire_after_entries) {
@@ -155,6 +156,7 @@ absl::Status Pass::Merge() {
     if (!source.finished && !source.parked) turns.push_back(place);
     Unpark(turns);
   }
+  scheduler_.RunReady();
   return absl::OkStatus();
 }
 

@@ -56,9 +56,15 @@ inline void Scheduler::Run(const Step& step, Node& node) {
 }
 
 Shared<Node> Scheduler::Submit(const Step& step, Node* placeholder) {
-  const bool can_run = std::ranges::all_of(
-      step.dependencies, [](const Dependency& dependency) { return dependency.node->done(); });
-  if (!can_run) {
+  const auto can_run = [&] {
+    return std::ranges::all_of(step.dependencies,
+                               [](const Dependency& d) { return d.node->done(); });
+  };
+  while (!ready_.empty()) {
+    RunWave();
+    if (can_run()) break;
+  }
+  if (!can_run()) {
     Shared<Node> node = placeholder != nullptr ? Shared<Node>(placeholder) : Placeholder();
     Hold(step, *node);
     return node;
@@ -67,7 +73,7 @@ Shared<Node> Scheduler::Submit(const Step& step, Node* placeholder) {
   Run(step, *node);
   if (placeholder != nullptr) {
     LetGo(*node);
-    RunReady();
+    if (!in_step_) RunReady();
   }
   return node;
 }
@@ -104,7 +110,12 @@ void Scheduler::LetGo(Node& node) {
 }
 
 void Scheduler::RunReady() {
-  while (!ready_.empty()) {
+  while (!ready_.empty()) RunWave();
+}
+
+// Runs the steps that are ready now, but not those that they let go.
+void Scheduler::RunWave() {
+  for (size_t left = ready_.size(); left > 0; --left) {
     Node& node = *ready_.front();
     ready_.pop_front();
     const Held& held = *node.held;

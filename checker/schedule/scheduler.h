@@ -97,14 +97,19 @@ class StepListener {
 
 class Scheduler {
  public:
-  Scheduler(Order& order, StepListener& listener, uint32_t processes)
-      : order_(order), listener_(listener), held_by_process_(processes) {}
+  // Steps that are let go normally run at once. `in_step` has them advance by one for each step
+  // that is submitted, so that ranks which leave a barrier together stay abreast.
+  Scheduler(Order& order, StepListener& listener, uint32_t processes, bool in_step)
+      : order_(order), listener_(listener), in_step_(in_step), held_by_process_(processes) {}
   ~Scheduler();
 
   // A node to depend on before its step has been read.
   Shared<Node> Placeholder(Rendezvous* rendezvous = nullptr);
   // Runs or holds the step, as `placeholder` if there is one, and runs whatever that lets go.
   Shared<Node> Submit(const Step& step, Node* placeholder = nullptr);
+
+  // Runs every step that can.
+  void RunReady();
 
   // Stores `node` in `holder`, and keeps the node that was there for reuse if nothing else needs
   // it.
@@ -126,10 +131,11 @@ class Scheduler {
   void Run(const Step& step, Node& node);
   void Hold(const Step& step, Node& node);
   void LetGo(Node& node);
-  void RunReady();
+  void RunWave();
 
   Order& order_;
   StepListener& listener_;
+  bool in_step_;
   std::vector<Shared<Node>> held_;
   std::vector<size_t> held_by_process_;
   std::vector<uint32_t> unblocked_;

@@ -115,6 +115,29 @@ class CliTest(unittest.TestCase):
                 (fix,) = result["fixes"]
                 self.assertEqual((fix["after"]["name"], fix["before"]["name"]), ("first", "waits"))
 
+    def test_a_missing_exit_barrier_holds_back_the_next_call(self) -> None:
+        def rank(number: int) -> list[str]:
+            ops = []
+            for call in range(3):
+                both = "access { mode: READ buffer: 1 size: 128 }"
+                own = f"access {{ mode: WRITE buffer: 1 offset: {64 * number} size: 64 }}"
+                ops.append(f'name: "stage" {own} signal: "full" round: {call}')
+                ops.append(f'name: "sum" {both} await {{ key: "full" count: 2 }} round: {call}')
+            return ops
+
+        # Each rank's calls are listed whole, so file order alone would put a stage before a sum.
+        eager = "".join(f"op {{ queue: {r + 1} {op} }}" for r in (0, 1) for op in rank(r))
+        replayed = ""
+        for r in (0, 1):
+            ops = (f"op {{ id: {i + 1} after: [{i or ''}] {op} }}" for i, op in enumerate(rank(r)))
+            replayed += f"graph {{ id: {r + 1} {' '.join(ops)} }}"
+            replayed += f"op {{ queue: {r + 1} launch: {r + 1} }}"
+        for text in (eager, replayed):
+            result = report("fix", self.save(TWO_STREAMS + text), "--output", self.scratch / "out")
+            self.assertEqual(result["verdict"], "clean")
+            fixes = [(fix["after"]["name"], fix["before"]["name"]) for fix in result["fixes"]]
+            self.assertEqual(fixes, [("sum", "stage")])
+
     def test_fix_writes_a_trace_with_just_the_findings_that_have_no_fix(self) -> None:
         cured = 0
         for case in sorted(CORPUS.glob("*.bad*")):
