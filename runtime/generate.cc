@@ -20,6 +20,12 @@ struct Sequence {
   int64_t drafts = 0;
 };
 
+int32_t Likeliest(std::span<const float> scores) {
+  // Finding the value first spares each comparison a load that waits for the one before.
+  const auto best = std::ranges::find(scores, std::ranges::max(scores));
+  return best == scores.end() ? 0 : static_cast<int32_t>(best - scores.begin());
+}
+
 // Takes a token from each row of logits for as long as the drafts agree. Returns how many did.
 int64_t TakeTokens(Sequence& sequence, std::span<const float> logits,
                    std::span<const int32_t> stop_tokens, uint64_t& digest) {
@@ -27,7 +33,7 @@ int64_t TakeTokens(Sequence& sequence, std::span<const float> logits,
   for (int64_t row = 0;; ++row) {
     const std::span<const float> scores = logits.subspan(row * vocabulary, vocabulary);
     digest = XXH64(scores.data(), scores.size_bytes(), digest);
-    const auto token = static_cast<int32_t>(std::ranges::max_element(scores) - scores.begin());
+    const int32_t token = Likeliest(scores);
     if (std::ranges::count(stop_tokens, token) > 0) {
       sequence.left = 0;
       return row;

@@ -9,12 +9,20 @@
 namespace racecheck::kernels {
 namespace {
 
+constexpr int64_t kRowsAhead = 8;
+
 // The part that concerns one query head.
 Attention OneHead(const Attention& all, int head) {
   const int64_t size = all.queries.cols;
   const int64_t column = head / (all.heads_per_token / (all.keys.cols / size)) * size;
   return {all.queries.EveryNthRow(head, all.heads_per_token), all.keys.Cols(column, size),
           all.values.Cols(column, size), all.out.EveryNthRow(head, all.heads_per_token), 1};
+}
+
+// A head's part of a cached row is too short for the processor to see a stream in.
+void Prefetch(const Matrix& cache, int64_t row) {
+  constexpr int64_t kLineFloats = 16;
+  for (int64_t i = 0; i < cache.cols; i += kLineFloats) __builtin_prefetch(cache.Row(row) + i);
 }
 
 std::vector<Access> AccessesOf(const Attention& attention) {
@@ -60,6 +68,10 @@ void Attention::RunStep(int head, int /*step*/, LocalMemory& weights) const {
     const int64_t visible = keys.rows - own.queries.rows + row + 1;
     weights.resize(visible);
     for (int64_t t = 0; t < visible; ++t) {
+      if (row == 0) {
+        Prefetch(own.keys, std::min(t + kRowsAhead, visible - 1));
+        Prefetch(own.values, t);
+      }
       weights[t] = Dot(own.queries.Row(row), own.keys.Row(t), head_size) * scale;
     }
     Softmax(weights);

@@ -7,7 +7,6 @@
 #include <deque>
 #include <functional>
 #include <mutex>
-#include <new>
 #include <numeric>
 #include <system_error>
 #include <thread>
@@ -15,11 +14,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/executor.h"
+#include "runtime/device/host_memory.h"
 
 namespace racecheck::runtime {
 namespace {
-
-constexpr std::align_val_t kCacheLine{64};
 
 // Only grows. What a thread did before Increment is visible after an Await that counted it.
 class Counter {
@@ -155,14 +153,11 @@ class CpuBackend : public Backend {
   }
 
   absl::StatusOr<std::byte*> Allocate(std::optional<int> /*device*/, int64_t size_bytes) override {
-    void* memory = operator new(size_bytes, kCacheLine, std::nothrow);
-    if (memory != nullptr) return static_cast<std::byte*>(memory);
+    if (std::byte* memory = memory_.Allocate(size_bytes)) return memory;
     return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", size_bytes, " bytes"));
   }
 
-  void Free(std::optional<int> /*device*/, std::byte* memory) override {
-    operator delete(memory, kCacheLine);
-  }
+  void Free(std::optional<int> /*device*/, std::byte* memory) override { memory_.Free(memory); }
 
   absl::StatusOr<std::unique_ptr<BackendStream>> NewStream(int /*device*/) override {
     try {
@@ -179,6 +174,7 @@ class CpuBackend : public Backend {
  private:
   int threads_;
   kernels::Watchdog watchdog_;
+  HostMemory memory_;
 };
 
 }  // namespace

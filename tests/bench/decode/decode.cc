@@ -154,6 +154,7 @@ absl::Status Benchmark(std::span<char*> arguments) {
   RUNTIME_ASSIGN_OR_RETURN(const Model model, LoadModel(arguments[0]));
   RUNTIME_ASSIGN_OR_RETURN(const int64_t bytes, WeightBytes(model));
 
+  RUNTIME_ASSIGN_OR_RETURN(const auto machine, Machine::Open(NewCpuBackend(), 1, ""));
   std::vector<Contender> all;
   RUNTIME_ASSIGN_OR_RETURN(all.emplace_back(), Decoder("plain", model, options));
   RUNTIME_ASSIGN_OR_RETURN(all.emplace_back(), Decoder("plain again (noise)", model, options));
@@ -165,10 +166,15 @@ absl::Status Benchmark(std::span<char*> arguments) {
   RUNTIME_ASSIGN_OR_RETURN(all.emplace_back(), Decoder("--deterministic", model, options));
   const size_t decoders = all.size();
   for (const size_t streams : {1, 4, 8}) {
-    // Each has its own memory, so that none finds another's in the cache.
+    // Each has its own memory, of the weights' kind, so that none finds another's in the cache.
+    RUNTIME_ASSIGN_OR_RETURN(const std::shared_ptr<Buffer> memory,
+                             machine->Allocate({"baseline", 0, 1, bytes / 4}));
+    const std::span words(memory->matrix().Row<uint64_t>(0), bytes / 8);
+    std::ranges::fill(words, 1);
     all.push_back({absl::StrCat("reading ", streams, " streams"),
-                   [words = std::vector<uint64_t>(bytes / 8, 1), threads = options.threads,
-                    streams] { return ReadAll(words, threads, streams); }});
+                   [memory, words, threads = options.threads, streams] {
+                     return ReadAll(words, threads, streams);
+                   }});
   }
 
   std::vector<size_t> order(all.size());
