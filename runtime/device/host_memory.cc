@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 // Smaller ones come from the heap, where a sanitizer can guard each.
-constexpr int64_t kSmallestPacked = 128 << 10;
+constexpr int64_t kSmallestPacked = 32 << 10;
 constexpr int64_t kSlabBytes = 64 << 20;
 
 }  // namespace
