@@ -29,6 +29,28 @@ auto Urgency(const Finding& finding) {
                     std::min(finding.key.kind, Kind::kUseAfterFree), time, finding.key.kind);
 }
 
+// A wait that orders nothing is the likely cause of the races behind it on its queue, so it is
+// named with them and listed before them.
+void LinkRacesToBrokenWaits(google::protobuf::RepeatedPtrField<report::Finding>& findings) {
+  for (int i = 0; i < findings.size(); ++i) {
+    const std::string kind = findings[i].kind();
+    if (kind != Name(Kind::kAmbiguousSignal) && kind != Name(Kind::kUnrecordedEvent)) continue;
+    const report::Op wait = findings[i].ops(0);
+    const auto is_behind = [&](const report::Op& op) {
+      return op.has_queue() && op.queue() == wait.queue() && op.device() == wait.device() &&
+             op.process() == wait.process() && op.index() >= wait.index();
+    };
+    int first = i;
+    for (int j = findings.size() - 1; j >= 0; --j) {
+      report::Finding& race = findings[j];
+      if (race.fixes().empty() || std::ranges::none_of(race.ops(), is_behind)) continue;
+      race.add_details(absl::StrCat("the likely cause is the ", kind, " at ", Quoted(wait.name())));
+      first = std::min(first, j);
+    }
+    for (int j = i; j > first; --j) findings.SwapElements(j, j - 1);
+  }
+}
+
 void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::Finding> explained,
                  const Plan& plan, report::Report& out) {
   const Describer describer(job.catalog, analysis.reading.processes);
@@ -51,6 +73,7 @@ void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::F
       added.set_advice(Advice(finding));
     }
   }
+  LinkRacesToBrokenWaits(*out.mutable_findings());
   // The rest only turn an error into a warning.
   for (size_t fix = 0; fix < plan.fixes.size(); ++fix) list(fix);
   for (const StuckQueue& queue : analysis.reading.stuck_queues) {

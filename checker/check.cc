@@ -1,7 +1,5 @@
 #include "checker/check.h"
 
-#include <algorithm>
-#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -28,74 +26,13 @@ struct Checked {
   Plan plan;
 };
 
-using Keys = absl::flat_hash_set<FindingKey>;
-
-// Whether a wait of its own could remove it. Other kinds go only with the race that causes them.
-bool LacksOrder(const Finding& finding) {
-  const Kind kind = finding.key.kind;
-  if (kind == Kind::kAtomicOrder) return finding.witness.parties.size() == 2;
-  return kind >= Kind::kUseAfterFree && kind != Kind::kUninitializedRead &&
-         kind != Kind::kStaleRead;
-}
-
-// The plan without the fixes that serve only accepted findings.
-Plan Narrowed(const Plan& plan, const Keys& accepted) {
-  Plan narrowed{.gave_up = plan.gave_up};
-  std::map<size_t, size_t> kept;
-  const auto keep = [&](size_t fix) {
-    const auto [entry, added] = kept.try_emplace(fix, narrowed.fixes.size());
-    if (added) narrowed.fixes.push_back(plan.fixes[fix]);
-    return entry->second;
-  };
-  for (const auto& [key, fixes] : plan.removed_by) {
-    if (accepted.contains(key)) continue;
-    for (const size_t fix : fixes) narrowed.removed_by[key].push_back(keep(fix));
-  }
-  for (size_t fix = 0; fix < plan.fixes.size(); ++fix) {
-    if (!accepted.contains(plan.fixes[fix].front().cause)) keep(fix);
-  }
-  return narrowed;
-}
-
-// Whether the job with the plan's edges lacks what the plan removes, and has nothing new.
-absl::StatusOr<bool> Holds(const Plan& plan, const Job& job, const Analysis& original) {
-  const auto rewritten = WithEdges(job.inputs, original.reading.processes, plan.AllEdges());
-  if (!rewritten.ok()) return rewritten.status();
-  std::vector<const trace::Input*> inputs;
-  for (const std::unique_ptr<trace::Input>& input : *rewritten) inputs.push_back(input.get());
-  Job repaired{inputs, job.options, job.catalog};
-  const absl::StatusOr<Analysis> analysis = Analyze(repaired);
-  if (!analysis.ok()) return analysis.status();
-  return std::ranges::all_of(analysis->findings.all(), [&](const Finding& left) {
-    const Finding* known = original.findings.Find(left.key);
-    return known != nullptr && left.severity <= known->severity &&
-           !plan.removed_by.contains(left.key);
-  });
-}
-
-absl::StatusOr<Plan> PlanFixes(const Job& job, const Analysis& analysis,
-                               std::span<const report::Finding> explained, uint64_t op_budget) {
-  Keys accepted;
-  bool worth_a_search = false;
+absl::flat_hash_set<FindingKey> AcceptedKeys(const Analysis& analysis,
+                                             std::span<const report::Finding> explained) {
+  absl::flat_hash_set<FindingKey> accepted;
   for (size_t i = 0; i < explained.size(); ++i) {
-    const Finding& finding = analysis.findings.all()[i];
-    if (explained[i].has_accepted_by()) {
-      accepted.insert(finding.key);
-    } else {
-      worth_a_search |= LacksOrder(finding);
-    }
+    if (explained[i].has_accepted_by()) accepted.insert(analysis.findings.all()[i].key);
   }
-  if (accepted.empty()) return PlanRepair(job, analysis, op_budget);
-  if (!worth_a_search) return Plan();
-  absl::StatusOr<Plan> whole = PlanRepair(job, analysis, op_budget);
-  if (!whole.ok()) return whole;
-  Plan narrowed = Narrowed(*whole, accepted);
-  if (narrowed.fixes.empty() || narrowed.fixes.size() == whole->fixes.size()) return narrowed;
-  // The fixes were proved together, so a part of them needs its own proof.
-  const absl::StatusOr<bool> holds = Holds(narrowed, job, analysis);
-  if (!holds.ok()) return holds.status();
-  if (*holds) return narrowed;
-  return whole;
+  return accepted;
 }
 
 absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const Options& options,
@@ -110,7 +47,9 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
   report::Report report;
   const Triage accepts_nothing;
   (options.triage != nullptr ? *options.triage : accepts_nothing).Apply(*findings, report);
-  absl::StatusOr<Plan> plan = op_budget ? PlanFixes(job, *analysis, *findings, *op_budget) : Plan();
+  absl::StatusOr<Plan> plan =
+      op_budget ? PlanRepair(job, *analysis, AcceptedKeys(*analysis, *findings), *op_budget)
+                : Plan();
   if (!plan.ok()) return plan.status();
   if (options.draw_scenes) {
     absl::Status drawn =

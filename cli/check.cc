@@ -21,6 +21,7 @@
 #include "cli/progress.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "re2/re2.h"
 
 namespace racecheck::cli {
 namespace {
@@ -72,7 +73,8 @@ absl::Status CheckNothingIsLost(const Destination& destination, const Arguments&
     if (!fs::is_regular_file(path, ignored)) return absl::OkStatus();
     const absl::StatusOr<std::string> old = checker::ReadSmallFile(path);
     // A baseline with a bad line, such as a merge conflict, is the very one to write anew.
-    if (old.ok() && (old->empty() || old->find("racecheck baseline") != std::string::npos)) {
+    if (old.ok() &&
+        (old->empty() || RE2::PartialMatch(*old, R"((?m)^\W*racecheck baseline \d+\s*$)"))) {
       return absl::OkStatus();
     }
     return absl::InvalidArgumentError(

@@ -70,13 +70,19 @@ absl::StatusOr<std::unique_ptr<Output>> Output::Open(const std::string& path) {
 absl::StatusOr<std::unique_ptr<Output>> Output::Open(const Arguments& arguments) {
   const std::string path = arguments.Get("output");
   std::error_code ignored;
-  if (path != "-" && fs::is_regular_file(path, ignored)) {
-    for (const std::string& operand : arguments.operands) {
-      if (fs::equivalent(path, operand == "-" ? "/dev/stdin" : operand, ignored) ||
-          (!fs::path(path).filename().string().starts_with('.') &&
-           fs::equivalent(fs::absolute(path, ignored).parent_path(), operand, ignored))) {
-        return absl::InvalidArgumentError(absl::StrCat("--output would replace the input ", path));
-      }
+  if (path.empty() || path == "-") return Open(path);
+  const bool exists = fs::is_regular_file(path, ignored);
+  const bool is_hidden = fs::path(path).filename().string().starts_with('.');
+  for (const std::string& operand : arguments.operands) {
+    const bool in_job =
+        !is_hidden && fs::equivalent(fs::absolute(path, ignored).parent_path(), operand, ignored);
+    if (exists &&
+        (in_job || fs::equivalent(path, operand == "-" ? "/dev/stdin" : operand, ignored))) {
+      return absl::InvalidArgumentError(absl::StrCat("the output would replace the input ", path));
+    }
+    if (in_job) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the output ", path, " would become part of the input ", operand));
     }
   }
   return Open(path);

@@ -56,9 +56,15 @@ absl::Status WriteBinary(const trace::Input& input, trace::Compression compressi
   return (*source)->status();
 }
 
+// A trace under such a name would be taken for something else, such as a repaired plan.
+bool HasForeignEnding(const fs::path& path) {
+  const fs::path ending = path.extension();
+  return ending == ".gz" || ending == ".xml" || ending == ".json" || ending == ".csv";
+}
+
 std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken) {
   fs::path name = fs::path(input.name()).filename();
-  if (name.extension() == ".gz") name.replace_extension();
+  while (HasForeignEnding(name)) name.replace_extension();
   if (name.extension() == ".xml" || name.extension() == ".json") name.replace_extension(".trace");
   std::string unique = name;
   for (int copy = 2; !taken.insert(unique).second; ++copy)
@@ -69,6 +75,10 @@ std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken)
 }  // namespace
 
 absl::Status SaveTrace(const trace::Input& input, const std::string& path) {
+  if (HasForeignEnding(path)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(path, ": what is written is a trace; name it .pb, .pb.zst or .txtpb"));
+  }
   const auto output = Output::Open(path);
   if (!output.ok()) return output.status();
   const absl::Status status =

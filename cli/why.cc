@@ -41,8 +41,7 @@ Command WhyCommand() {
       .summary = "Show what orders two ops, or where the order breaks off.",
       .details =
           "A and B are site names, or else RE2 patterns that match part of one. If the two sites\n"
-          "race, the racing pair is shown. Otherwise each B is paired with the latest A before "
-          "it,\n"
+          "race, the racing pair is shown. Otherwise each B is paired with each queue's latest A,\n"
           "and the first unordered pair is shown, or else the first pair.\n"
           "Exits 0 if the pair shown is ordered, and 1 if not.\n",
       .flags = {{.name = "format", .choices = {"text", "json"}, .help = "how to write the answer"},

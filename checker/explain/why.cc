@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -69,10 +70,11 @@ class PairFinder : public Observer {
     if (step.task == nullptr) return OnLaunchEnd(step, order);
     const OpInfo& op = step.task->op;
     for (size_t side = 0; side < 2; ++side) {
-      const std::optional<Latest>& other = latest_[1 - side];
-      if (!other || !sides_[side].contains(op.site)) continue;
-      pairs_[2 * (1 - side) + (other->step == op.step ? 0 : 1)].Add(
-          {other->op.time, order.time(), order.Covers(other->op)});
+      if (!sides_[side].contains(op.site)) continue;
+      for (const auto& [queue, other] : latest_[1 - side]) {
+        pairs_[2 * (1 - side) + (other.step == op.step ? 0 : 1)].Add(
+            {other.op.time, order.time(), order.Covers(other.op)});
+      }
     }
     if (step.task->action == trace::Action::kLaunch) {
       launches_[order.time()] = op;
@@ -103,12 +105,12 @@ class PairFinder : public Observer {
 
   void Finish(const OpInfo& op, const Order& order) {
     for (size_t side = 0; side < 2; ++side) {
-      if (sides_[side].contains(op.site)) latest_[side] = {order.stamp(), op.step};
+      if (sides_[side].contains(op.site)) latest_[side][op.queue] = {order.stamp(), op.step};
     }
   }
 
   const Sides& sides_;
-  std::array<std::optional<Latest>, 2> latest_;
+  std::array<std::map<std::optional<QueueId>, Latest>, 2> latest_;
   std::array<Pairs, 4> pairs_;
   absl::flat_hash_map<Time, OpInfo> launches_;
 };
@@ -116,8 +118,9 @@ class PairFinder : public Observer {
 const Finding* FindRace(const Findings& findings, const Sides& sides) {
   for (const Finding& finding : findings.all()) {
     const auto [kind, low, high] = finding.key;
-    const bool is_race =
-        kind == Kind::kWriteWrite || kind == Kind::kReadWrite || kind == Kind::kAtomicOrder;
+    const bool is_race = kind == Kind::kWriteWrite || kind == Kind::kReadWrite ||
+                         kind == Kind::kAtomicOrder || kind == Kind::kUseAfterFree ||
+                         kind == Kind::kUseBeforeAlloc;
     if (is_race && ((sides[0].contains(low) && sides[1].contains(high)) ||
                     (sides[0].contains(high) && sides[1].contains(low)))) {
       return &finding;
@@ -169,16 +172,23 @@ absl::StatusOr<report::Explanation> Why(std::span<const trace::Input* const> inp
   report::Explanation out;
   Pair pair;
   if (const Finding* race = FindRace(analysis->findings, sides)) {
-    pair = {race->witness.parties.front().time, race->witness.parties.back().time};
+    // Only a lifetime finding has details, when its ops are ordered the wrong way round.
+    const bool ordered_wrongly = !race->witness.details.empty();
+    const auto [first, second] =
+        std::minmax(race->witness.parties.front().time, race->witness.parties.back().time);
+    pair = {first, second, ordered_wrongly};
     out.add_notes(absl::StrCat("this pair is reported as ", View(Name(race->key.kind))));
   } else {
     const auto finder = ReadWith<PairFinder>(job, sides);
     if (!finder.ok()) return finder.status();
     const Pairs* pairs = finder->observer->best();
     if (pairs == nullptr || !pairs->shown) {
-      return absl::NotFoundError(absl::StrCat(
-          "the trace does not run both ", Quoted(a), " and another op that is ", Quoted(b),
-          analysis->reading.stuck_ops > 0 ? "; some of its ops are stuck" : ""));
+      const char* cause =
+          analysis->reading.stuck_ops > 0
+              ? "; some ops never start, and `racecheck check` says what they wait for"
+              : "";
+      return absl::NotFoundError(absl::StrCat("no op of ", Quoted(a),
+                                              " runs together with another of ", Quoted(b), cause));
     }
     pair = *pairs->shown;
     if (pairs->count > 1) {

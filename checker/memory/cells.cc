@@ -32,6 +32,7 @@ ShadowGroup& ShadowCells::GroupOf(SpaceId space, const Region& region, User user
   group.next_in_cell = std::exchange(*link, &group);
   if (far != nullptr) *far = &group;
   cell.AddLabel(user.bits());
+  if (user.writes()) cell.Mark();
   // A subtree of readers is passed over without being watched, so this cannot stop early.
   for (ShadowCell* above = &cell; above != nullptr && cell.space->has_summaries;
        above = above->above()) {

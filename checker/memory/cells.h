@@ -28,6 +28,7 @@ struct ShadowGroup {
   ShadowGroup* next_in_cell = nullptr;
 };
 
+// Its label is its user, and it is marked if one writes.
 struct ShadowCell : IndexNode {
   struct Neighbour {
     ShadowCell* cell = nullptr;

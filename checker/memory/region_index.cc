@@ -32,20 +32,17 @@ Columns Hull(const Columns& a, const Columns& b) {
   return {a.pitch_bytes, std::min(a.begin, b.begin), std::max(a.end, b.end)};
 }
 
-uint64_t Mix(uint64_t a, uint64_t b) {
-  if (a == IndexNode::kNoLabel || a == b) return b;
-  return b == IndexNode::kNoLabel ? a : IndexNode::kMixedLabels;
-}
-
 void Summarize(IndexNode& node) {
   node.subtree_end = node.end;
+  node.subtree_marked_end = node.marked ? node.end : IndexNode::kNoEnd;
   node.subtree_columns = node.columns;
   node.subtree_label = node.label;
   for (const IndexNode* child : {node.left, node.right}) {
     if (child == nullptr) continue;
     node.subtree_end = std::max(node.subtree_end, child->subtree_end);
     node.subtree_columns = Hull(node.subtree_columns, child->subtree_columns);
-    node.subtree_label = Mix(node.subtree_label, child->subtree_label);
+    node.subtree_marked_end = std::max(node.subtree_marked_end, child->subtree_marked_end);
+    node.subtree_label = IndexNode::Mix(node.subtree_label, child->subtree_label);
   }
 }
 
@@ -73,6 +70,23 @@ void IndexNode::AddLabel(uint64_t added) {
   for (IndexNode* node = this; node != nullptr; node = node->parent) {
     const uint64_t mixed = Mix(node->subtree_label, added);
     if (std::exchange(node->subtree_label, mixed) == mixed) break;
+  }
+}
+
+void IndexNode::SetLabel(uint64_t only) {
+  if (std::exchange(label, only) == only) return;
+  for (IndexNode* node = this; node != nullptr; node = node->parent) {
+    const uint64_t before = node->subtree_label;
+    Summarize(*node);
+    if (node->subtree_label == before) break;
+  }
+}
+
+void IndexNode::Mark() {
+  marked = true;
+  for (IndexNode* node = this; node != nullptr && node->subtree_marked_end < end;
+       node = node->parent) {
+    node->subtree_marked_end = end;
   }
 }
 

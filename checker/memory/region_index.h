@@ -16,6 +16,13 @@
 
 namespace racecheck::checker {
 
+// True only if `outer` has every byte of `inner`, and for the shapes that recur.
+inline bool PlainlyContains(const Region& outer, const Region& inner) {
+  if (inner.start < outer.start) return false;
+  if (outer.axes.empty()) return inner.end() <= outer.start + outer.run_bytes;
+  return outer.axes == inner.axes && inner.start + inner.run_bytes <= outer.start + outer.run_bytes;
+}
+
 // Addresses that, modulo the pitch, lie in [begin, end). `end` may pass the pitch and wrap round.
 struct Columns {
   uint64_t pitch_bytes = 0;  // 0: any address.
@@ -27,12 +34,22 @@ struct IndexNode {
   // A label is whatever the index's owner wants to skip subtrees by.
   static constexpr uint64_t kNoLabel = 0;
   static constexpr uint64_t kMixedLabels = UINT64_MAX;
+  static constexpr Address kNoEnd = -(Address{1} << 100);
+
+  static uint64_t Mix(uint64_t a, uint64_t b) {
+    if (a == kNoLabel || a == b) return b;
+    return b == kNoLabel ? a : kMixedLabels;
+  }
 
   void AddLabel(uint64_t added);
+  void SetLabel(uint64_t only);
+  // Lets a search that wants only marked regions pass over the others.
+  void Mark();
 
   Region region;
   Address end = 0;
   Address subtree_end = 0;
+  Address subtree_marked_end = kNoEnd;
   IndexNode* left = nullptr;
   IndexNode* right = nullptr;
   IndexNode* parent = nullptr;
@@ -41,6 +58,7 @@ struct IndexNode {
   uint64_t label = kNoLabel;
   uint64_t subtree_label = kNoLabel;
   uint32_t priority = 0;
+  bool marked = false;
 };
 
 class RegionQuery {
@@ -49,6 +67,9 @@ class RegionQuery {
 
   bool MayOverlapSubtree(const IndexNode& node) {
     return node.subtree_end > region_.start && MayUse(node.subtree_columns);
+  }
+  bool MayOverlapMarked(const IndexNode& node) const {
+    return node.subtree_marked_end > region_.start;
   }
   // If so, it ends before the node's right subtree too.
   bool EndsBefore(const IndexNode& node) const { return end_ <= node.region.start; }

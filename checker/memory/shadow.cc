@@ -35,10 +35,11 @@ class Checker {
     Cell& cell = static_cast<Cell&>(*node);
     ++work_;
     const bool writes = footprint_.user.writes();
+    if (!writes && !query.MayOverlapMarked(cell))
+      return cell.subtree_marked_end == IndexNode::kNoEnd;
     if (cell.subtree_label != IndexNode::kMixedLabels &&
         cell.subtree_label != IndexNode::kNoLabel) {
       const auto only_user = std::bit_cast<User>(cell.subtree_label);
-      if (!writes && !only_user.writes()) return true;
       if (!Conflicts(footprint_.user, only_user) || listener_.HasEnough(footprint_, only_user)) {
         return false;
       }

@@ -21,15 +21,19 @@ bool IsHazard(Kind kind) {
          kind == Kind::kUseAfterFree || kind == Kind::kUseBeforeAlloc || kind == Kind::kUnchecked;
 }
 
+using Keys = absl::flat_hash_set<FindingKey>;
+
 // What a check of the job with some edges found.
 struct Outcome {
-  explicit Outcome(const Analysis& analysis) : stuck_ops(analysis.reading.stuck_ops) {
+  Outcome(const Analysis& analysis, const Keys& ignored) : stuck_ops(analysis.reading.stuck_ops) {
     for (const Finding& finding : analysis.findings.all()) {
+      if (ignored.contains(finding.key)) continue;
       findings[finding.key] = finding.severity;
       const bool within_one_op =
           finding.key.kind == Kind::kAtomicOrder && finding.witness.parties.size() == 1;
       has_hazard |= IsHazard(finding.key.kind) && !within_one_op;
     }
+    if (ignored.contains(Kind::kLayerOrder)) return;
     for (const BrokenLink& link : analysis.broken_links) {
       if (auto edge = EdgeBetween(link.last_of_earlier, link.first_of_later, Kind::kLayerOrder)) {
         layer_edges.push_back(*edge);
@@ -70,10 +74,11 @@ Fix Flipped(Fix fix) {
 // After an error, which `status_` keeps, nothing more is read or accepted.
 class Planner {
  public:
-  Planner(const Job& job, const Analysis& original, uint64_t op_budget)
+  Planner(const Job& job, const Analysis& original, const Keys& ignored, uint64_t op_budget)
       : job_(job),
         processes_(original.reading.processes),
-        original_(original),
+        ignored_(ignored),
+        original_(original, ignored),
         current_(original_),
         readings_left_(kFreeReadings +
                        op_budget / std::max(original.reading.counts.all, kLeastOpsPerReading)) {}
@@ -84,9 +89,10 @@ class Planner {
       if (proposed.empty()) break;
       Consider(proposed);
     }
+    const bool gave_up = gave_up_;
+    DropEdgesForIgnored();
     // What is left of a large trace's free readings is not worth spending on polish.
     readings_left_ -= std::min(readings_left_, kFreeReadings - 2);
-    const bool gave_up = gave_up_;
     Plan plan = Prune();
     plan.gave_up = gave_up;
     if (!status_.ok()) return status_;
@@ -106,14 +112,18 @@ class Planner {
     std::vector<const trace::Input*> inputs;
     for (const std::unique_ptr<trace::Input>& input : *rewritten) inputs.push_back(input.get());
     Job job{inputs, job_.options, job_.catalog};
-    const auto result = read(job);
+    absl::StatusOr<T> result = read(job);
     // The job itself has been read, so edges that take it past a limit are merely of no use.
     gave_up_ |= !result.ok();
-    return result.ok() ? std::optional<T>(*result) : std::nullopt;
+    return result.ok() ? std::optional<T>(*std::move(result)) : std::nullopt;
   }
 
   std::optional<Outcome> CheckWith(const std::vector<Edge>& edges) {
-    return ReadWithEdges<Outcome>(edges, [](Job& job) { return Analyze(job); });
+    return ReadWithEdges<Outcome>(edges, [&](Job& job) -> absl::StatusOr<Outcome> {
+      const absl::StatusOr<Analysis> analysis = Analyze(job);
+      if (!analysis.ok()) return analysis.status();
+      return Outcome(*analysis, ignored_);
+    });
   }
 
   // Races come first, since their edges usually put the layers in order too.
@@ -162,6 +172,16 @@ class Planner {
     for (const Edge& edge : edges) tried_.insert(edge.identity());
   }
 
+  void DropEdgesForIgnored() {
+    std::vector<Edge> rest = accepted_;
+    if (std::erase_if(rest, [&](const Edge& edge) { return ignored_.contains(edge.cause); }) == 0)
+      return;
+    std::optional<Outcome> outcome = CheckWith(rest);
+    if (!outcome || !outcome->IsNoWorseThan(current_)) return;
+    accepted_ = std::move(rest);
+    current_ = std::move(*outcome);
+  }
+
   // Leaves out each fix in turn. One that is not missed goes, and the findings that come back
   // without the others are theirs.
   Plan Prune() {
@@ -203,6 +223,7 @@ class Planner {
 
   const Job& job_;
   std::span<const Process> processes_;
+  const Keys& ignored_;
   const Outcome original_;
   Outcome current_;
   std::vector<Edge> accepted_;
@@ -220,8 +241,9 @@ std::vector<Edge> Plan::AllEdges() const {
   return edges;
 }
 
-absl::StatusOr<Plan> PlanRepair(const Job& job, const Analysis& original, uint64_t op_budget) {
-  return Planner(job, original, op_budget).Run();
+absl::StatusOr<Plan> PlanRepair(const Job& job, const Analysis& original, const Keys& ignored,
+                                uint64_t op_budget) {
+  return Planner(job, original, ignored, op_budget).Run();
 }
 
 }  // namespace racecheck::checker

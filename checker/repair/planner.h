@@ -7,6 +7,7 @@
 #include <map>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "checker/repair/edge.h"
 #include "checker/rules/analysis.h"
@@ -26,7 +27,8 @@ struct Plan {
 };
 
 // `original` is the analysis of `job`. The search reads the job a few times, and further times for
-// as long as that reads fewer than `op_budget` ops in all.
-absl::StatusOr<Plan> PlanRepair(const Job& job, const Analysis& original, uint64_t op_budget);
+// as long as that reads fewer than `op_budget` ops in all. It takes no account of `ignored`.
+absl::StatusOr<Plan> PlanRepair(const Job& job, const Analysis& original,
+                                const absl::flat_hash_set<FindingKey>& ignored, uint64_t op_budget);
 
 }  // namespace racecheck::checker

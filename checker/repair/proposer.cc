@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "checker/memory/region_index.h"
 #include "checker/memory/shadow.h"
 #include "checker/rules/initialization.h"
 #include "checker/rules/lifetimes.h"
@@ -26,15 +29,21 @@ constexpr size_t kMaxEdges = 4'000'000;
 class Proposer : public Observer, ConflictListener {
  public:
   Proposer(const Tuning& tuning, const absl::flat_hash_set<EdgeIdentity>& refused)
-      : refused_(refused), shadow_(tuning), initialization_(dataflow_), staleness_(dataflow_) {}
+      : refused_(refused),
+        shadow_(tuning),
+        initialization_(dataflow_),
+        staleness_(dataflow_, StalenessRule::Overwritten::kDrop) {}
 
   void OnStep(const Step& step, Order& order) override {
     if (step.task == nullptr) return;
     const Task& task = *step.task;
     if (task.op.graph) NoteMeeting(task);
     const bool touches = !task.footprints.empty() || task.opaque;
-    if (!touches && !task.buffer) return;
+    const bool waits_too_early = task.defect == Task::Defect::kUnrecordedEvent;
     task_ = &task;
+    if (task.action == trace::Action::kRecord && !task.channel.empty()) MendEarlyWaits(task, order);
+    if (waits_too_early) early_waits_[{task.op.id.process, task.channel}].push_back(order.stamp());
+    if (!touches && !task.buffer && !waits_too_early) return;
     do {
       FindHazards(task, touches, order);
     } while (FollowHazards(task, order));
@@ -46,7 +55,8 @@ class Proposer : public Observer, ConflictListener {
       initialization_.Observe(task, order);
       staleness_.Observe(task, order);
     }
-    past_.push_back({order.current(), task.op, IsPlain(task), TagLackedBy(task, order.time())});
+    past_.push_back({order.current(), task.op, IsPlain(task), TagLackedBy(task, order.time()),
+                     AwaitsPeersData(task)});
     proposal_.ran_out_of_room |=
         past_.size() > kMaxPastOps || proposal_.with_reading.size() > kMaxEdges;
   }
@@ -71,6 +81,7 @@ class Proposer : public Observer, ConflictListener {
     bool plain = false;
     // Set if it read stale bytes, to the tag it expected, or unwritten ones, to 0.
     std::optional<uint64_t> lacks_tag;
+    bool awaits_peers_data = false;
   };
   struct Hazard {
     Stamp op;
@@ -145,7 +156,10 @@ class Proposer : public Observer, ConflictListener {
   void OnConflict(const Footprint& footprint, const Conflict& conflict) override {
     const FindingKey cause = RaceKey(footprint.user, conflict.user);
     const Past* reader = conflict.user.writes() || !any_lacks_data_ ? nullptr : Find(conflict.op);
-    if (reader != nullptr && (reader->lacks_tag == 0 || reader->lacks_tag == footprint.tag)) {
+    const bool comes_from_peer = reader != nullptr && reader->awaits_peers_data &&
+                                 reader->op.id.process != task_->op.id.process;
+    if (comes_from_peer ||
+        (reader != nullptr && (reader->lacks_tag == 0 || reader->lacks_tag == footprint.tag))) {
       // The first write from each site is the one that was meant; later ones belong to later steps.
       const auto [first, added] =
           suppliers_.try_emplace({conflict.op.time, footprint.user.site}, task_->op.id);
@@ -209,6 +223,39 @@ class Proposer : public Observer, ConflictListener {
     return true;
   }
 
+  // A wait that came before its event's first record was meant to follow that record.
+  void MendEarlyWaits(const Task& record, Order& order) {
+    const auto waits = early_waits_.extract({record.op.id.process, record.channel});
+    if (!waits) return;
+    for (const Stamp wait : waits.mapped()) {
+      const Past* past = order.Covers(wait) ? nullptr : Find(wait);
+      if (past != nullptr) PutCurrentBefore(wait, {Kind::kUnrecordedEvent, past->op.site});
+    }
+  }
+
+  // Whether it reads shared bytes that nothing has written yet. Across processes the order of
+  // reading says little, and a read is more likely to want the first write than to have to precede
+  // it.
+  bool AwaitsPeersData(const Task& task) {
+    bool awaits = false;
+    for (const Footprint& footprint : task.footprints) {
+      if (footprint.space.owner != SpaceId::kJobWide) continue;
+      RegionIndex<IndexNode>& written = shared_writes_[footprint.space.number];
+      if (footprint.user.writes()) {
+        written.FindOrAdd(footprint.region);
+        continue;
+      }
+      bool is_written = false;
+      written.ForEachOverlap(footprint.region, [&](IndexNode&, const ByteSearch&) {
+        is_written = true;
+        return false;
+      });
+      awaits |= !is_written;
+    }
+    any_lacks_data_ |= awaits;
+    return awaits;
+  }
+
   std::optional<uint64_t> TagLackedBy(const Task& task, Time time) {
     if (dataflow_.all().empty()) return std::nullopt;
     std::optional<uint64_t> tag;
@@ -240,6 +287,8 @@ class Proposer : public Observer, ConflictListener {
   absl::flat_hash_map<std::pair<Time, SiteId>, OpId> suppliers_;
   // The sites of launches whose graphs wait for, or are waited for by, something outside.
   absl::flat_hash_set<SiteId> meeting_launches_;
+  absl::flat_hash_map<std::pair<uint32_t, std::string>, std::vector<Stamp>> early_waits_;
+  std::map<uint64_t, RegionIndex<IndexNode>> shared_writes_;
   Proposal proposal_;
 };
 

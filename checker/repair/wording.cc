@@ -27,6 +27,9 @@ std::string NameOf(const report::Op& op) {
 std::string Instruction(const report::Op& from, const report::Op& to, const Edge& edge) {
   const std::string source = NameOf(from);
   const std::string target = NameOf(to);
+  if (edge.cause.kind == Kind::kUnrecordedEvent && edge.cause.low == edge.to.site) {
+    return absl::StrCat("issue ", source, " before ", target, ", so that the wait takes effect");
+  }
   if (from.process() != to.process()) {
     return absl::StrCat("signal from process ", from.process(), " after ", source,
                         ", and wait for it in process ", to.process(), " before ", target);

@@ -22,11 +22,11 @@ void ForEachLayer(const Task& task, Visit visit) {
 
 class Rules : public Observer {
  public:
-  Rules(const Tuning& tuning, LayerPlans known_plans)
+  Rules(const Tuning& tuning, LayerPlans known_plans, StalenessRule::Overwritten overwritten)
       : plans_(std::move(known_plans)),
         races_(tuning, findings_),
         initialization_(findings_),
-        staleness_(findings_) {
+        staleness_(findings_, overwritten) {
     layer_order_.Plan(plans_.Planned());
   }
 
@@ -89,6 +89,7 @@ class Rules : public Observer {
     opacity_.Retire(order, floors);
   }
 
+  bool tagged_read_raced() const { return races_.tagged_read_raced(); }
   bool planned_too_late() const { return layer_order_.planned_too_late(); }
 
   Analysis Conclude(Reading reading, const Catalog& catalog) {
@@ -99,7 +100,7 @@ class Rules : public Observer {
     for (Finding& finding : reading.findings.all()) {
       *findings_.Add(finding.key, finding.severity, 0, finding.count) = std::move(finding.witness);
     }
-    analysis.work = reading.search_work + races_.shadow().work();
+    analysis.work = reading.search_work + races_.shadow().work() + staleness_.work();
     analysis.peak_entries = std::max(peak_entries_, size());
     analysis.reading = std::move(reading);
     analysis.findings = std::move(findings_);
@@ -132,14 +133,18 @@ bool InvolvesFoldedLaunch(const Analysis& analysis) {
 }  // namespace
 
 absl::StatusOr<Analysis> Analyze(Job& job) {
+  using Overwritten = StalenessRule::Overwritten;
   LayerPlans known_plans;
+  Overwritten overwritten = Overwritten::kDrop;
   while (true) {
-    auto observed = ReadWith<Rules>(job, job.options.tuning, known_plans);
+    auto observed = ReadWith<Rules>(job, job.options.tuning, known_plans, overwritten);
     if (!observed.ok()) return observed.status();
     Rules& rules = *observed->observer;
     Analysis analysis = rules.Conclude(std::move(observed->reading), job.catalog);
     const bool unfold = InvolvesFoldedLaunch(analysis);
-    if (!rules.planned_too_late() && !unfold) return analysis;
+    const bool dropped_too_much = overwritten == Overwritten::kDrop && rules.tagged_read_raced();
+    if (!rules.planned_too_late() && !unfold && !dropped_too_much) return analysis;
+    if (dropped_too_much) overwritten = Overwritten::kKeep;
     known_plans = std::move(analysis.plans);
     if (unfold) job.options.tuning.fold_graphs = false;
   }

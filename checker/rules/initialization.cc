@@ -16,13 +16,6 @@ constexpr size_t kMaxFacts = 64;
 // A read that adds a few rows to a known region looks up just those, not all that it overlaps.
 constexpr int kSingleLookups = 4;
 
-// True only if `outer` has every byte of `inner`, and for the shapes that recur.
-bool PlainlyContains(const Region& outer, const Region& inner) {
-  if (inner.start < outer.start) return false;
-  if (outer.axes.empty()) return inner.end() <= outer.start + outer.run_bytes;
-  return outer.axes == inner.axes && inner.start + inner.run_bytes <= outer.start + outer.run_bytes;
-}
-
 class Written : public Buffer::State {
  public:
   static constexpr Buffer::Topic kTopic = Buffer::Topic::kInitialization;

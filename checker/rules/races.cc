@@ -26,6 +26,9 @@ void RaceRule::Observe(const Task& task, Order& order) {
 }
 
 void RaceRule::OnConflict(const Footprint& footprint, const Conflict& conflict) {
+  // All its footprints count, since HasEnough may pass over the conflicts of some.
+  for (const Footprint& each : task_->footprints)
+    tagged_read_raced_ |= each.tag != 0 && !each.user.writes();
   const bool decided = conflict.shared.outcome == ByteSearch::Outcome::kFound;
   const Doubt doubt = decided ? DoubtOf(footprint.user, conflict.user) : Doubt::kUndecided;
   Witness* witness =

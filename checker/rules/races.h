@@ -15,6 +15,9 @@ class RaceRule : ConflictListener {
 
   void Observe(const Task& task, Order& order);
 
+  // Whether an op that expects a tag has raced with an earlier one.
+  bool tagged_read_raced() const { return tagged_read_raced_; }
+
   Shadow& shadow() { return shadow_; }
   const Shadow& shadow() const { return shadow_; }
 
@@ -26,6 +29,7 @@ class RaceRule : ConflictListener {
   Findings& findings_;
   const Task* task_ = nullptr;
   Time time_ = 0;
+  bool tagged_read_raced_ = false;
 };
 
 }  // namespace racecheck::checker

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -25,8 +26,23 @@ struct Write {
 
 using Chain = std::vector<Write>;
 
-// Its label is its writes' tag.
+constexpr uint64_t kUntagged = IndexNode::kMixedLabels - 1;
+
+uint64_t LabelOf(uint64_t tag) {
+  if (tag >= kUntagged) return IndexNode::kMixedLabels;
+  return tag == 0 ? kUntagged : tag;
+}
+
+// Its label is that of its writes' tag.
 struct Cell : IndexNode {
+  void Relabel() {
+    uint64_t mixed = kNoLabel;
+    for (const Chain& chain : chains) {
+      for (const Write& write : chain) mixed = Mix(mixed, LabelOf(write.tag));
+    }
+    SetLabel(mixed);
+  }
+
   absl::InlinedVector<Chain, 1> chains;
 };
 
@@ -54,7 +70,8 @@ std::vector<Seen> LatestWrites(const Index& index, const Region& region, Skip sk
   return seen;
 }
 
-bool SkipNothing(uint64_t /*label*/) { return false; }
+bool IsEmpty(uint64_t label) { return label == IndexNode::kNoLabel; }
+bool HasNoTag(uint64_t label) { return IsEmpty(label) || label == kUntagged; }
 
 // For the time of each suspect, the regions of the writes that follow it.
 using Overwrites = absl::flat_hash_map<Time, std::vector<Region>>;
@@ -75,6 +92,29 @@ void CollectOverwrites(std::span<const Seen> writes, Overwrites& overwrites) {
   }
 }
 
+// Returns how many were dropped.
+template <class Precedes>
+size_t DropWritesWithin(const Index& index, const Region& region, Precedes precedes) {
+  absl::InlinedVector<Cell*, 4> within;
+  index.ForEachOverlap(region, IsEmpty, [&](Cell& cell, const ByteSearch&) {
+    if (PlainlyContains(region, cell.region)) within.push_back(&cell);
+    return true;
+  });
+  size_t dropped = 0;
+  for (Cell* cell : within) {
+    for (Chain& chain : cell->chains) {
+      const auto end = std::ranges::partition_point(chain, precedes);
+      dropped += end - chain.begin();
+      chain.erase(chain.begin(), end);
+    }
+    auto& chains = cell->chains;
+    chains.erase(std::remove_if(chains.begin(), chains.end(), std::mem_fn(&Chain::empty)),
+                 chains.end());
+    cell->Relabel();
+  }
+  return dropped;
+}
+
 // Of the retired writes, a later op can see only the last of each chain, and only where no other
 // retired write has overwritten it. Returns the times of the tagged writes that are left.
 template <class Retired>
@@ -86,7 +126,7 @@ absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
       if (first != chain.begin()) --first;
       if (first != chain.end() && first->tag != 0 && retired(*first)) {
         Overwrites overwrites = {{first->op.time, {}}};
-        CollectOverwrites(LatestWrites(index, cell->region, SkipNothing, retired), overwrites);
+        CollectOverwrites(LatestWrites(index, cell->region, IsEmpty, retired), overwrites);
         const ByteSearch left = FindUncoveredByte({&cell->region, 1}, overwrites.begin()->second);
         if (left.outcome == ByteSearch::Outcome::kNone) ++first;
       }
@@ -107,7 +147,8 @@ struct StalenessRule::Space {
   Index index;
 };
 
-StalenessRule::StalenessRule(Findings& findings) : findings_(findings) {}
+StalenessRule::StalenessRule(Findings& findings, Overwritten overwritten)
+    : findings_(findings), overwritten_(overwritten) {}
 StalenessRule::~StalenessRule() = default;
 
 void StalenessRule::Observe(const Task& task, Order& order) {
@@ -128,14 +169,26 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
   const auto is_expected = [&](uint64_t tag) { return tag == 0 || tag == read.tag; };
   std::vector<Seen> suspects = LatestWrites(
       index, read.region,
-      [&](uint64_t label) { return label != IndexNode::kMixedLabels && is_expected(label); },
+      [&](uint64_t label) {
+        return HasNoTag(label) || (label != IndexNode::kMixedLabels && label == LabelOf(read.tag));
+      },
       precedes);
   std::erase_if(suspects, [&](const Seen& seen) { return is_expected(seen.write->tag); });
   if (suspects.empty()) return;
 
+  const std::vector<Seen> writes = LatestWrites(index, read.region, IsEmpty, precedes);
+  work_ += writes.size();
+  // Usually the latest write has the whole region, and hides all the others.
+  const Seen& latest =
+      *std::ranges::max_element(writes, {}, [](const Seen& s) { return s.write->op.time; });
+  if (PlainlyContains(*latest.region, read.region)) {
+    std::erase_if(suspects, [&](const Seen& s) {
+      return std::ranges::binary_search(latest.write->follows, s.write->op.time);
+    });
+  }
   Overwrites overwrites;
   for (const Seen& suspect : suspects) overwrites.try_emplace(suspect.write->op.time);
-  CollectOverwrites(LatestWrites(index, read.region, SkipNothing, precedes), overwrites);
+  CollectOverwrites(writes, overwrites);
   for (const auto [write, region] : suspects) {
     const std::array both = {read.region, *region};
     const ByteSearch stale = FindUncoveredByte(both, overwrites[write->op.time]);
@@ -169,10 +222,12 @@ void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   }
   Index& index = space->second->index;
   const auto precedes = [&](const Write& write) { return order.Precedes(write.op); };
-  const auto untagged = [](uint64_t label) { return label == IndexNode::kNoLabel; };
+  if (overwritten_ == Overwritten::kDrop)
+    size_ -= DropWritesWithin(index, footprint.region, precedes);
 
   Write write{order.stamp(), footprint.user, footprint.tag};
-  for (const Seen& seen : LatestWrites(index, footprint.region, untagged, precedes)) {
+  for (const Seen& seen : LatestWrites(index, footprint.region, HasNoTag, precedes)) {
+    ++work_;
     if (seen.write->tag != 0) write.follows.push_back(seen.write->op.time);
   }
   // An untagged write matters only for what it hides.
@@ -181,7 +236,7 @@ void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   write.follows.erase(std::unique(write.follows.begin(), write.follows.end()), write.follows.end());
 
   Cell& cell = index.FindOrAdd(footprint.region);
-  cell.AddLabel(write.tag);
+  cell.AddLabel(LabelOf(write.tag));
   auto* chain =
       std::ranges::find_if(cell.chains, [&](const Chain& c) { return precedes(c.back()); });
   if (chain == cell.chains.end()) {
@@ -214,7 +269,7 @@ void StalenessRule::Retire(const Order& order, const Floors& floors) {
         chain.erase(chain.begin(), std::ranges::find_if_not(chain, hides_nothing));
         if (chain.empty()) continue;
         Cell& kept = left.FindOrAdd(cell->region);
-        for (const Write& write : chain) kept.AddLabel(write.tag);
+        for (const Write& write : chain) kept.AddLabel(LabelOf(write.tag));
         size_ += chain.size();
         kept.chains.push_back(std::move(chain));
       }

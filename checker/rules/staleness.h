@@ -3,6 +3,9 @@
 // The writes of one region form chains, each write preceding the next, so the latest that an op
 // follows is a binary search away even when later ones race with it. A write lists the tagged
 // writes of other regions and chains that it follows, since that cannot be asked afterwards.
+//
+// A write that a later one has wholly overwritten matters only to a read that races with the later
+// one. Where there is no such read it can be dropped, and a region then holds about one write.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +21,9 @@ namespace racecheck::checker {
 
 class StalenessRule {
  public:
-  explicit StalenessRule(Findings& findings);
+  enum class Overwritten : bool { kDrop, kKeep };
+
+  StalenessRule(Findings& findings, Overwritten overwritten);
   ~StalenessRule();
 
   void Observe(const Task& task, Order& order);
@@ -26,6 +31,8 @@ class StalenessRule {
   // Until it is, only tasks with a tag need be observed.
   bool has_seen_tags() const { return !spaces_.empty(); }
   size_t size() const { return size_; }
+  // Writes looked at so far.
+  uint64_t work() const { return work_; }
 
  private:
   struct Space;
@@ -34,8 +41,10 @@ class StalenessRule {
   void AddWrite(const Footprint& footprint, Order& order);
 
   Findings& findings_;
+  Overwritten overwritten_;
   std::map<uint64_t, std::unique_ptr<Space>> spaces_;
   size_t size_ = 0;
+  uint64_t work_ = 0;
 };
 
 }  // namespace racecheck::checker

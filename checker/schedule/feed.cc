@@ -107,7 +107,12 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
       return SubmitLaunch(op, context, placeholder);
     case Action::kWait: {
       const Shared<Node>& recorded = names_.event(op.target);
-      if (!recorded) task_.defect = Task::Defect::kUnrecordedEvent;
+      if (!recorded) {
+        task_.defect = Task::Defect::kUnrecordedEvent;
+        // Such a wait and the record that it misses share a channel, by which a fix pairs them.
+        task_.channel = std::to_string(op.target);
+        awaited_early_.insert(op.target);
+      }
       if (orders) DependOn(recorded, Via::kEvent);
       break;
     }
@@ -132,8 +137,11 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
       task_.buffer = names_.buffers[op.target];
       if (op.action == Action::kAlloc) task_.buffer->info.allocated_at = task_.op.site;
       break;
-    case Action::kNone:
     case Action::kRecord:
+      if (!awaited_early_.empty() && awaited_early_.erase(op.target) > 0)
+        task_.channel = std::to_string(op.target);
+      break;
+    case Action::kNone:
     case Action::kSignal:
       break;
   }

@@ -81,7 +81,8 @@ class Feed {
   OpId id_;
   Task task_;
   std::vector<Dependency> dependencies_;
-  std::vector<QueueId> joined_;  // By the latest join.
+  absl::flat_hash_set<trace::Index> awaited_early_;  // Events waited for and not yet recorded.
+  std::vector<QueueId> joined_;                      // By the latest join.
 };
 
 }  // namespace racecheck::checker

@@ -213,14 +213,14 @@ std::vector<std::string> Pass::WhatIsMissing() const {
           absl::StrCat(who, " has ", times == 1 ? "a gap" : Count(times, "gap"), ": ", reason));
     }
   }
-  if (expected == 0 && present.size() > 1) expected = uint64_t{present.back()} + 1;
+  if (expected == 0 && !present.empty()) expected = uint64_t{present.back()} + 1;
   if (expected > present.size()) {
     constexpr size_t kMaxListed = 1 << 16;
     std::vector<uint32_t> absent;
     for (uint32_t number = 0; number < expected && absent.size() < kMaxListed; ++number) {
       if (!std::ranges::binary_search(present, number)) absent.push_back(number);
     }
-    missing.push_back(absl::StrCat("the job has ", Count(expected, "process"),
+    missing.push_back(absl::StrCat("the job has at least ", Count(expected, "process"),
                                    ", and no trace was given for ", Numbered("process", absent)));
   }
   return missing;

@@ -138,6 +138,51 @@ class CliTest(unittest.TestCase):
             fixes = [(fix["after"]["name"], fix["before"]["name"]) for fix in result["fixes"]]
             self.assertEqual(fixes, [("sum", "stage")])
 
+    def test_a_wait_issued_too_early_leads_and_sets_the_direction(self) -> None:
+        text = (
+            TWO_STREAMS
+            + 'op { name: "wait" queue: 2 wait: 1 }'
+            + op("consume", 2, "READ")
+            + op("produce", 1, "WRITE")
+            + 'op { name: "record" queue: 1 record: 1 }'
+        )
+        result = report(self.save(text))
+        self.assertEqual(
+            [f["kind"] for f in result["findings"]], ["unrecorded-event", "read-write"]
+        )
+        self.assertIn("likely cause", result["findings"][1]["details"][-1])
+        self.assertEqual(
+            [fix["message"] for fix in result["fixes"]],
+            ["issue record before wait, so that the wait takes effect"],
+        )
+
+    def test_a_peers_first_write_goes_before_the_read(self) -> None:
+        names = 'queue { id: 1 } buffer { id: 1 size: 64 shared { key: "inbox" } }'
+        self.save(names + "op { queue: 1 }" * 3 + op("push", 1, "WRITE"), "job/0")
+        last = self.save("header { process: 1 }" + names + op("consume", 1, "READ"), "job/1")
+        (fix,) = report(last.parent)["fixes"]
+        self.assertEqual((fix["after"]["name"], fix["before"]["name"]), ("push", "consume"))
+
+    def test_a_lone_file_of_a_later_process_is_incomplete(self) -> None:
+        self.assertEqual(run(self.save("header { process: 3 } op {}")).returncode, 3)
+
+    def test_why_sees_the_op_on_every_queue(self) -> None:
+        uses = op("use", 2, "READ") + op("use", 1, "READ")
+        for last in ("free: 1", ""):
+            trace = self.save(TWO_STREAMS + uses + f'op {{ name: "end" queue: 1 {last} }}')
+            why = report("why", trace, "use", "end")
+            self.assertEqual((why["ordered"], why["first"]["queue"]), (False, "compute"))
+
+    def test_an_output_that_would_mislead_or_destroy_is_refused(self) -> None:
+        trace = self.save("op {}", "job/0")
+        notes = self.save("how to write a racecheck baseline 1 day", "notes")
+        for words in (
+            ("fix", trace, "--output", self.scratch / "plan.xml"),
+            (trace.parent, "--output", trace.parent / "report.txt"),
+            (trace, "--write-baseline", notes),
+        ):
+            self.assertEqual(run(*words).returncode, 2, words)
+
     def test_fix_writes_a_trace_with_just_the_findings_that_have_no_fix(self) -> None:
         cured = 0
         for case in sorted(CORPUS.glob("*.bad*")):

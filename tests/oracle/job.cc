@@ -102,7 +102,7 @@ bool IsCut(const v1::Trace& file) { return file.header().streamed() && !file.has
 
 bool IsComplete(const Job& job) {
   return std::ranges::none_of(job, [&](const v1::Trace& file) {
-    const bool shows_hole = job.size() > 1 && file.header().process() >= job.size();
+    const bool shows_hole = file.header().process() >= job.size();
     return IsCut(file) || file.gap_size() > 0 || file.header().process_count() > job.size() ||
            shows_hole;
   });

@@ -1,5 +1,6 @@
 // Traces on which a simpler checker would be quadratic, or would keep every op. They count steps of
 // searching and entries held, never seconds.
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -107,6 +108,39 @@ void GrowingCache(TraceBuilder& trace, uint64_t size) {
   }
 }
 
+// Each step writes one row, and reads the latest quarter of the trace's rows.
+void SlidingWindow(TraceBuilder& trace, uint64_t size) {
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t cache = trace.Buffer(size * 64, /*uninitialized=*/true);
+  const uint32_t site = trace.Site("step");
+  for (uint64_t row = 0; row < size; ++row) {
+    trace.Op(site, stream);
+    trace.Touch(Access::WRITE, cache, row * 64, 64);
+    const uint64_t rows = std::min(row + 1, size / 4);
+    trace.Op(site, stream);
+    trace.Touch(Access::READ, cache, (row + 1 - rows) * 64, rows * 64);
+  }
+}
+
+// A second request takes over the first one's rows, and an activation has a new size at each step.
+void ChangingTags(TraceBuilder& trace, uint64_t size) {
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t cache = trace.Buffer(size * 64);
+  const uint64_t hidden = trace.Buffer(size * 64);
+  const uint32_t site = trace.Site("step");
+  for (uint64_t step = 0; step < size; ++step) {
+    const uint64_t request = 1 + step / (size / 2);
+    const uint64_t row = step % (size / 2);
+    const uint64_t batch_bytes = (step * step % 509 + 1) * 8;
+    trace.Op(site, stream);
+    trace.Touch(Access::WRITE, cache, row * 64, 64).set_tag(request);
+    trace.Touch(Access::WRITE, hidden, 0, batch_bytes).set_tag(step + 1);
+    trace.Op(site, stream);
+    trace.Touch(Access::READ, cache, 0, (row + 1) * 64).set_tag(request);
+    trace.Touch(Access::READ, hidden, 0, batch_bytes).set_tag(step + 1);
+  }
+}
+
 void ManyStreams(TraceBuilder& trace, uint64_t size) {
   const uint32_t host = trace.Queue(-1);
   const uint64_t buffer = trace.Buffer(size * 64);
@@ -153,6 +187,8 @@ TEST(Scaling, WorkGrowsWithTheTraceAndNotItsSquare) {
       {"columns", 0, Columns},
       {"deep chain", 0, DeepChain},
       {"growing cache", 0, GrowingCache},
+      {"sliding window", 0, SlidingWindow},
+      {"changing tags", 0, ChangingTags},
       {"many streams", 0, ManyStreams},
       {"tiled graph", 0, [](auto& t, uint64_t n) { bench::WriteTiledGraph(t, n, n / 10); }},
       {"racy streams", 1, [](auto& t, uint64_t n) { bench::WriteStreams(t, n, true); }},
