@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "checker/repair/early_waits.h"
 #include "checker/repair/proposer.h"
 #include "checker/repair/rewrite.h"
 
@@ -84,6 +85,7 @@ class Planner {
                        op_budget / std::max(original.reading.counts.all, kLeastOpsPerReading)) {}
 
   absl::StatusOr<Plan> Run() {
+    MendEarlyWaits();
     while (true) {
       const std::vector<Edge> proposed = NextEdges();
       if (proposed.empty()) break;
@@ -124,6 +126,18 @@ class Planner {
       if (!analysis.ok()) return analysis.status();
       return Outcome(*analysis, ignored_);
     });
+  }
+
+  // Such a wait is harmless on the first pass of a loop, so its edge must be seen to cure
+  // something.
+  void MendEarlyWaits() {
+    const auto is_early = [](const auto& f) { return f.first.kind == Kind::kUnrecordedEvent; };
+    if (!original_.has_hazard || std::ranges::none_of(original_.findings, is_early)) return;
+    const auto edges = ReadWithEdges<std::vector<Edge>>({}, ProposeForEarlyWaits);
+    if (edges && !edges->empty() && Accept(*edges) && current_.findings == original_.findings) {
+      accepted_.clear();
+      current_ = original_;
+    }
   }
 
   // Races come first, since their edges usually put the layers in order too.

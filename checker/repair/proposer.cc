@@ -4,7 +4,6 @@
 #include <deque>
 #include <map>
 #include <optional>
-#include <string>
 #include <tuple>
 #include <utility>
 
@@ -39,11 +38,8 @@ class Proposer : public Observer, ConflictListener {
     const Task& task = *step.task;
     if (task.op.graph) NoteMeeting(task);
     const bool touches = !task.footprints.empty() || task.opaque;
-    const bool waits_too_early = task.defect == Task::Defect::kUnrecordedEvent;
+    if (!touches && !task.buffer) return;
     task_ = &task;
-    if (task.action == trace::Action::kRecord && !task.channel.empty()) MendEarlyWaits(task, order);
-    if (waits_too_early) early_waits_[{task.op.id.process, task.channel}].push_back(order.stamp());
-    if (!touches && !task.buffer && !waits_too_early) return;
     do {
       FindHazards(task, touches, order);
     } while (FollowHazards(task, order));
@@ -223,16 +219,6 @@ class Proposer : public Observer, ConflictListener {
     return true;
   }
 
-  // A wait that came before its event's first record was meant to follow that record.
-  void MendEarlyWaits(const Task& record, Order& order) {
-    const auto waits = early_waits_.extract({record.op.id.process, record.channel});
-    if (!waits) return;
-    for (const Stamp wait : waits.mapped()) {
-      const Past* past = order.Covers(wait) ? nullptr : Find(wait);
-      if (past != nullptr) PutCurrentBefore(wait, {Kind::kUnrecordedEvent, past->op.site});
-    }
-  }
-
   // Whether it reads shared bytes that nothing has written yet. Across processes the order of
   // reading says little, and a read is more likely to want the first write than to have to precede
   // it.
@@ -287,7 +273,6 @@ class Proposer : public Observer, ConflictListener {
   absl::flat_hash_map<std::pair<Time, SiteId>, OpId> suppliers_;
   // The sites of launches whose graphs wait for, or are waited for by, something outside.
   absl::flat_hash_set<SiteId> meeting_launches_;
-  absl::flat_hash_map<std::pair<uint32_t, std::string>, std::vector<Stamp>> early_waits_;
   std::map<uint64_t, RegionIndex<IndexNode>> shared_writes_;
   Proposal proposal_;
 };
