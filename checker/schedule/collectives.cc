@@ -88,7 +88,7 @@ std::vector<std::string> CallsByRank(const std::vector<const Member*>& members) 
         absl::StrCat(DescribeCall(member->call), " among ", Count(member->call.ranks, "rank"));
     if (member->op.step) absl::StrAppend(&call, ", in step ", *member->op.step);
     auto same = std::ranges::find_if(calls, [&](const auto& other) { return other.first == call; });
-    if (same == calls.end()) same = calls.insert(same, {std::move(call), {}});
+    if (same == calls.end()) same = calls.insert(same, {call, {}});
     same->second.push_back(member->call.rank);
   }
   std::vector<std::string> lines;
