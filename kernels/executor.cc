@@ -1,6 +1,7 @@
 #include "kernels/executor.h"
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
@@ -102,8 +103,10 @@ void Work(Job& job, Watchdog& watchdog) {
 // Launches follow each other within microseconds, which is less than it takes to wake a thread.
 template <typename Condition>
 void SpinBriefly(Condition done) {
-  constexpr int kYields = 200;
-  for (int i = 0; i < kYields && !done(); ++i) std::this_thread::yield();
+  // It does not yield, which on a busy machine would give up a whole time slice.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (!done() && std::chrono::steady_clock::now() < deadline) {
+  }
 }
 
 }  // namespace
