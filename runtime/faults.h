@@ -1,4 +1,4 @@
-// Small mistakes that a real engine could make. Each is one branch in model code that changes what
+// Small mistakes that a real engine could make. Each is a branch in model code that changes what
 // is submitted to the devices. The device layer cannot see this header, so no fault can alter the
 // trace without altering the run.
 #pragma once

@@ -1,6 +1,7 @@
 #include "runtime/infer.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <ostream>
 #include <set>
 
@@ -46,8 +47,11 @@ absl::Status Answer(Engine& engine, const Model& model, std::span<const Tokens> 
     held[request] += model.tokenizer.Decode(token);
     if (request == 0) out << std::exchange(held[0], "") << std::flush;
   };
+  // An answer that stopped early might never reach the fault.
+  const auto stops =
+      flags.run.fault == Fault::kNone ? model.stop_tokens : decltype(model.stop_tokens)();
   RUNTIME_ASSIGN_OR_RETURN(const std::vector<Generated> results,
-                           Generate(engine, prompts, flags.tokens, model.stop_tokens, emit));
+                           Generate(engine, prompts, flags.tokens, stops, emit));
   for (const std::string& text : held) out << text << '\n';
   Generated total;
   for (const Generated& result : results) {
@@ -62,7 +66,23 @@ absl::Status Answer(Engine& engine, const Model& model, std::span<const Tokens> 
   return absl::OkStatus();
 }
 
+absl::Status CheckTraceSparesModel(const Flags& flags) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  std::error_code ignored;
+  for (fs::directory_iterator file(flags.model, error); !error && file != fs::directory_iterator();
+       file.increment(error)) {
+    const fs::path ending = file->path().extension();
+    const bool is_models = ending == ".safetensors" || ending == ".json" || ending == ".jinja";
+    if (is_models && fs::equivalent(file->path(), flags.trace, ignored)) {
+      return Invalid("--trace would overwrite the model's ", file->path().filename().string());
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
+  RUNTIME_RETURN_IF_ERROR(CheckTraceSparesModel(flags));
   RUNTIME_ASSIGN_OR_RETURN(const Model model,
                            flags.model.empty() ? BuiltInModel() : LoadModel(flags.model));
   std::set<std::string> warnings;

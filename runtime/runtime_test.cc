@@ -443,6 +443,12 @@ TEST(Command, ARefusalLeavesAnEarlierTraceAlone) {
   EXPECT_EQ(Read(trace), "earlier");
 }
 
+TEST(Command, ATraceNeverReplacesTheModel) {
+  const std::string flag = ModelFlagWithEdit("qwen/config.json", "32768", "32768");
+  const std::string folder = flag.substr(flag.find('=') + 1);
+  ExpectRefusal({flag, "--trace=" + folder + "/./config.json"}, "would overwrite the model's");
+}
+
 TEST(Command, AnswersEachPromptOfABatchAsIfAlone) {
   const auto lines = [](Strings arguments) -> Strings {
     arguments.insert(arguments.end(), {"--deterministic", "--digest", "--tokens=3"});

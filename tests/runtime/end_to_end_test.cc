@@ -64,9 +64,30 @@ std::string Infer(const std::string& flags) {
 Outcome Check() { return Shell("cli/racecheck --format=json --fail-on=warning " + TracePath()); }
 
 // The prompt takes three steps, so each stage reuses a slot while the pipeline is full.
-std::string InferCleanly(const std::string& flags) {
-  std::string digest =
-      Infer(absl::StrCat("--tokens=5 --prompt=", std::string(65, 'x'), " ", flags));
+std::string ShortRequest() { return "--tokens=5 --prompt=" + std::string(65, 'x'); }
+
+// Many tokens stand in this prompt, so a random model's answer finds drafts there.
+std::string DraftingRequest() {
+  const char* symbols = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  return absl::StrCat("--tokens=24 --prompt=", symbols, symbols);
+}
+
+struct Drafts {
+  int accepted = 0;
+  int drafted = 0;
+};
+
+Drafts CountDrafts(const std::string& flags) {
+  const std::string out = Shell(absl::StrCat(kInfer, flags, " 2>&1")).out;
+  Drafts drafts;
+  // NOLINTNEXTLINE(cert-err34-c): a number that is not read stays 0.
+  std::sscanf(out.substr(out.rfind("accepted ")).c_str(), "accepted %d of %d", &drafts.accepted,
+              &drafts.drafted);
+  return drafts;
+}
+
+std::string InferCleanly(const std::string& flags, const std::string& request = ShortRequest()) {
+  std::string digest = Infer(absl::StrCat(request, " ", flags));
   const Outcome check = Check();
   EXPECT_EQ(check.code, 0) << flags << "\n" << check.out;
   const Json report = Json::Parse(check.out).value();
@@ -91,14 +112,15 @@ TEST(Healthy, EveryCombinationIsCleanAndDeterministic) {
     for (const std::string family : {"qwen", "qwen_moe", "llama"}) {
       const std::string fixed = absl::StrCat("--deterministic --model=runtime/testdata/", family,
                                              " --tensor-parallel=", ranks);
-      const std::string digest = InferCleanly(fixed);
+      const std::string digest = InferCleanly(fixed, DraftingRequest());
+      EXPECT_GT(CountDrafts(fixed + " --speculate=15 " + DraftingRequest()).drafted, 15) << fixed;
       for (int devices = 1; devices <= (family == "llama" ? 2 : 3); ++devices) {
         for (const int drafts : {0, 1, 4, 15}) {
           for (const char* level : {"launch", "tile"}) {
             if (++index % 13 != 0 && !Exhaustive()) continue;
             const std::string varied = absl::StrCat(" --devices=", devices, " --speculate=", drafts,
                                                     " --trace-level=", level);
-            EXPECT_EQ(InferCleanly(fixed + varied), digest) << fixed << varied;
+            EXPECT_EQ(InferCleanly(fixed + varied, DraftingRequest()), digest) << fixed << varied;
           }
         }
       }
@@ -108,14 +130,21 @@ TEST(Healthy, EveryCombinationIsCleanAndDeterministic) {
 
 TEST(Healthy, SpeculationKeepsTheBitsWhileItAcceptsAndRejects) {
   const std::string flags = "--deterministic --tokens=64 --prompt=x --prompt=yyyyyyyy ";
-  const std::string out = Shell(absl::StrCat(kInfer, flags, "--speculate=3 2>&1")).out;
-  int accepted = 0;
-  int drafted = 0;
-  // NOLINTNEXTLINE(cert-err34-c): a number that is not read stays 0.
-  std::sscanf(out.substr(out.rfind("accepted ")).c_str(), "accepted %d of %d", &accepted, &drafted);
+  const auto [accepted, drafted] = CountDrafts(flags + "--speculate=3");
   EXPECT_GT(accepted, 0);
   EXPECT_LT(accepted, drafted);
-  EXPECT_EQ(Infer(flags + "--speculate=3"), Infer(flags));
+  EXPECT_EQ(InferCleanly("--speculate=3 --devices=2", flags), Infer(flags));
+}
+
+TEST(Faults, ShowEvenIfTheModelWouldStopAtOnce) {
+  const std::string model = testing::TempDir() + "/stops";
+  ASSERT_EQ(Shell(absl::StrCat("cp -rL runtime/testdata/qwen ", model, " && chmod -R u+w ", model,
+                               R"( && echo "{\"eos_token_id\": [$(seq -s, 0 330)]}" >)", model,
+                               "/generation_config.json"))
+                .code,
+            0);
+  Infer("--fault=gdn-rows-share-state --model=" + model);
+  EXPECT_EQ(Check().code, 1);
 }
 
 std::string Dump() { return Shell("cli/racecheck dump " + TracePath()).out; }
