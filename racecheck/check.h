@@ -68,8 +68,9 @@ struct [[nodiscard]] Report {
 struct Options {
   bool strict = false;
   Severity fail_on = Severity::kError;
-  std::vector<std::string> suppressions;  // Paths.
-  std::vector<std::string> baselines;     // Paths.
+  // Every member has an initialiser, so that naming only some draws no warning.
+  std::vector<std::string> suppressions{};  // Paths.
+  std::vector<std::string> baselines{};     // Paths.
 };
 
 class Trace;

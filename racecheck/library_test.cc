@@ -147,6 +147,8 @@ TEST(Matchers, MatchKindAndNamesInAnyOrder) {
   EXPECT_THAT(race, Not(HasFinding("read-write", "left", "other")));
   EXPECT_THAT(race, Not(HasFinding("read-write", "left", "left")));
   EXPECT_THAT(Trace::FromBytes(kGap), HasFinding("incomplete"));
+  const std::string gap_and_cycle = R"(gap { reason: "lost" } op { id: 1 after: 1 })";
+  EXPECT_THAT(Trace::FromBytes(gap_and_cycle), HasFinding("incomplete"));
 }
 
 TEST(Matchers, PrintTheWholeReport) {

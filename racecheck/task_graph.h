@@ -8,7 +8,7 @@
 //   graph.AddSuccessors(fill, {sum});
 //   const racecheck::Report report = racecheck::Check(graph);
 //
-// No call fails. A mistake, such as an id that the graph never gave out, is kept, and every later
+// No call fails. A mistake, such as a tile outside its tensor, is kept, and every later
 // check has the verdict kInvalid and names it. Const methods may run in several threads at once.
 //
 // Needs C++17.
@@ -24,7 +24,8 @@
 
 namespace racecheck {
 
-// An id holds in the graph that gave it out, and in copies of that. A default one names nothing.
+// An id holds in the graph that gave it out, and in copies of that. A default one names nothing,
+// and one of another graph is caught only if this graph has no such number.
 enum class TensorId : uint32_t {};
 enum class TaskId : uint32_t {};
 enum class TileId : uint32_t {};

@@ -127,7 +127,7 @@ struct Atomic {
 
 // The bytes  offset_bytes + sum(i[d] * dimensions[d].stride_bytes) + j,  for j < size_bytes.
 struct Access {
-  Mode mode = Mode::kRead;
+  Mode mode{};        // Must be set: an access with none makes the trace invalid.
   BufferId buffer{};  // With none, `offset_bytes` is an address.
   uint64_t offset_bytes = 0;
   uint64_t size_bytes = 0;

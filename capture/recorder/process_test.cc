@@ -31,7 +31,8 @@ constexpr uint64_t kManyOps = 100'000;
 
 void RecordOps(Recorder& recorder, uint64_t count) {
   for (uint64_t i = 0; i < count; ++i) {
-    const Access access{.offset_bytes = i * 0x9E3779B97F4A7C15 >> 8, .size_bytes = 4};
+    const Access access{
+        .mode = Mode::kRead, .offset_bytes = i * 0x9E3779B97F4A7C15 >> 8, .size_bytes = 4};
     recorder.Record({.site = "work", .accesses = {&access, 1}});
   }
 }

@@ -293,7 +293,7 @@ TEST_F(RecorderTest, WritesFieldsOfEveryLength) {
   const std::vector<size_t> sizes = {126, 127, 128, 129, 16'383, 16'384, 3'000'000};
   for (const size_t size : sizes) {
     const std::string role(size, 'r');
-    const Access access{.role = role};
+    const Access access{.mode = Mode::kRead, .role = role};
     recorder_.Record({.accesses = {&access, 1}});
   }
   const v1::Trace trace = Finish();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -81,24 +82,27 @@ std::vector<LayerRange> LayerOrderRule::Skipped(const StepState& step) const {
 }
 
 std::vector<BrokenLink> LayerOrderRule::Check(const Catalog& catalog, Findings& findings) const {
-  constexpr size_t kMaxDetails = 100;
   std::vector<BrokenLink> broken;
   std::vector<std::string> details;
   uint64_t faults = 0;
-  const auto add = [&](const auto&... words) {
-    if (faults++ < kMaxDetails) details.push_back(absl::StrCat(words...));
+  // A fault that recurs in every step gets one line, so that it cannot crowd out another.
+  std::set<LayerRange> skips_listed;
+  std::set<uint32_t> links_listed;
+  const auto add = [&](bool is_new, const auto&... words) {
+    ++faults;
+    if (is_new) details.push_back(absl::StrCat(words...));
   };
   for (const auto& [number, step] : steps_) {
     // What a stuck op would have done is not known.
     if (stuck_steps_.contains(number)) continue;
     for (const LayerRange layers : Skipped(step)) {
-      add("step ", number, " never runs ", Describe(layers));
+      add(skips_listed.insert(layers).second, "step ", number, " never runs ", Describe(layers));
     }
     for (const auto& [index, layer] : step.layers) {
       const auto previous = index == 0 ? step.layers.end() : step.layers.find(index - 1);
       if (layer.follows_previous || previous == step.layers.end()) continue;
       broken.push_back({previous->second.last, layer.first});
-      add("in step ", number, ", layer ", index, " (from ",
+      add(links_listed.insert(index).second, "in step ", number, ", layer ", index, " (from ",
           Quoted(catalog.site(layer.first.site).name), ") does not wait for layer ", index - 1);
     }
   }

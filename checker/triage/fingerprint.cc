@@ -62,9 +62,24 @@ std::string Identity(const report::Op& op) {
   return identity;
 }
 
+// The numbers in a line about layers, without its step. Its words may change between versions.
+std::string LayersAndDevices(std::string detail) {
+  static const LazyRE2 kOther = {R"((`[^`]*`|\bstep \d+|\D)+)"};
+  RE2::GlobalReplace(&detail, *kOther, " ");
+  return detail;
+}
+
 std::string Hash(const report::Finding& finding) {
   std::vector<std::string> sites;
   for (const report::Op& op : finding.ops()) sites.push_back(Identity(op));
+  if (finding.ops().empty()) {
+    for (const std::string& detail : finding.details()) sites.push_back(LayersAndDevices(detail));
+  }
+  const auto is_unnamed = [](const report::Op& op) {
+    return op.name().empty() && op.frames().empty();
+  };
+  if (std::ranges::any_of(finding.ops(), is_unnamed))
+    sites.push_back(WithoutAddresses(finding.buffer().name()));
   std::ranges::sort(sites);
   // How many ops are blocked depends on the number of ranks.
   if (finding.kind() == "deadlock")

@@ -3,7 +3,8 @@
 //
 // The hash covers the kind and, for each site, its name and the function and base file name of its
 // innermost frames. It leaves out what a rebuild, an edit elsewhere or another schedule changes:
-// lines, directories, signatures, addresses, ids, the witness and the order of the pair.
+// lines, directories, signatures, addresses, ids, the witness and the order of the pair. Where
+// there is no site to go by, the buffer's name or the layers and devices at fault stand in.
 #pragma once
 
 #include <span>

@@ -29,7 +29,7 @@ void RecordEverythingInC(racecheck_recorder* r) {
   const racecheck_queue_id queue = racecheck_add_queue(r, "stream", 1);
   const racecheck_queue_id thread = racecheck_add_thread(r, "worker");
   const racecheck_buffer buffers[] = {
-      {"x", 64, {true, 0}, nullptr, 0, {true, 1}, {true, 2}, true, {"made", "f", "a.c", 3}},
+      {"x", 64, {0, true}, nullptr, 0, {1, true}, {2, true}, true, {"made", "f", "a.c", 3}},
       {.name = "y", .size_bytes = 32, .shared_key = "ipc", .shared_offset = 16}};
   const racecheck_buffer_id x = racecheck_add_buffer(r, &buffers[0]);
   const racecheck_buffer_id y = racecheck_add_buffer(r, &buffers[1]);
@@ -38,7 +38,7 @@ void RecordEverythingInC(racecheck_recorder* r) {
   const racecheck_dimension dimension = {2, -8};
   const racecheck_access access = {
       RACECHECK_ATOMIC, y,    8, 4, &dimension, 1,      true, RACECHECK_MAX,
-      RACECHECK_I32,    true, 3, 5, {true, 6},  "role", 7,    {true, 9}};
+      RACECHECK_I32,    true, 3, 5, {6, true},  "role", 7,    {9, true}};
   const racecheck_graph_id graph = racecheck_begin_graph(r, "graph");
   const racecheck_op node = {.site = {"node"}};
   const racecheck_patch patch = {racecheck_record_in_graph(r, graph, &node), &access, 1};
@@ -52,8 +52,8 @@ void RecordEverythingInC(racecheck_recorder* r) {
        .access_count = 1,
        .record_event = event,
        .id = id,
-       .layer = {true, 0},
-       .step = {true, 2},
+       .layer = {0, true},
+       .step = {2},
        .config = "tile",
        .opaque = true},
       {.queue = RACECHECK_NO_QUEUE,
@@ -203,7 +203,7 @@ TEST_F(CApi, MisuseIsReportedOnceAndLeavesTheTraceIncomplete) {
   const racecheck_op fine = {};
   const racecheck_op two_actions = {.record_event = 1, .signal_key = "key"};
   const racecheck_op no_array = {.access_count = 1};
-  const racecheck_op wide_layer = {.layer = {true, uint64_t{1} << 32}};
+  const racecheck_op wide_layer = {.layer = {uint64_t{1} << 32, true}};
   const std::pair<const racecheck_op*, const char*> cases[] = {{&two_actions, "two actions"},
                                                                {&no_array, "NULL"},
                                                                {&wide_layer, "32 bits"},

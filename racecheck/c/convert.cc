@@ -29,9 +29,12 @@ std::vector<Id> Ids(const std::underlying_type_t<Id>* ids, size_t count) {
   return Each(ids, count, [](std::underlying_type_t<Id> id) { return Id{id}; });
 }
 
+// C lets a bare number initialise the struct, which leaves `present` false.
+bool IsGiven(racecheck_optional number) { return number.present || number.value != 0; }
+
 template <class Number>
 std::optional<Number> Optional(racecheck_optional given) {
-  if (!given.present) return std::nullopt;
+  if (!IsGiven(given)) return std::nullopt;
   if (given.value > std::numeric_limits<Number>::max()) {
     throw Misuse{"a device or a layer does not fit 32 bits"};
   }
@@ -85,7 +88,7 @@ capture::LayerPlan Convert(const racecheck_layer_plan& plan) {
 }
 
 capture::Buffer Converter::Convert(const racecheck_buffer& buffer) {
-  if (buffer.address.present && buffer.shared_key != nullptr) {
+  if (IsGiven(buffer.address) && buffer.shared_key != nullptr) {
     throw Misuse{"a buffer has both an address and a shared key"};
   }
   capture::Buffer converted{.name = Text(buffer.name),
@@ -94,7 +97,7 @@ capture::Buffer Converter::Convert(const racecheck_buffer& buffer) {
                             .layer = Optional<uint32_t>(buffer.layer),
                             .uninitialized = buffer.uninitialized,
                             .site = SiteOf(buffer.site)};
-  if (buffer.address.present) converted.place = capture::Address{buffer.address.value};
+  if (IsGiven(buffer.address)) converted.place = capture::Address{buffer.address.value};
   if (buffer.shared_key != nullptr) {
     converted.place = capture::Shared{buffer.shared_key, buffer.shared_offset};
   }

@@ -76,10 +76,10 @@ enum {
   RACECHECK_RECV
 };
 
-// A number that may be absent:  .layer = {true, 12}.
+// A number that may be absent:  .layer = {12, true}.  Only 0 needs `present` to count as given.
 typedef struct racecheck_optional {
-  bool present;
   uint64_t value;
+  bool present;
 } racecheck_optional;
 
 typedef struct racecheck_site {

@@ -45,6 +45,9 @@ Answer Ask(const Question& question, const Report& report) {
   if (std::ranges::count(kinds, *question.kind) == 0) {
     return {.doubt = "there is no such kind; use " + absl::StrJoin(kinds, ", ")};
   }
+  if (question.kind == "incomplete" && report.verdict != Verdict::kInvalid) {
+    return {.yes = !report.not_checked.empty()};
+  }
   for (const Finding& finding : report.findings) {
     if (finding.kind == *question.kind && HasOps(finding, question.names)) return {.yes = true};
   }

@@ -34,6 +34,27 @@ class TriageTest(Case):
         self.assertIn("wrote 5 findings to the baseline known", text)
         self.assertEqual(self.read("known"), BASELINE.read_text())
 
+    def test_a_finding_with_no_site_hides_no_other(self) -> None:
+        def steps(skipped: int, first: int) -> str:
+            ops = (
+                f"op {{ queue: 1 step: {step} layer: {layer} }}"
+                for step in range(first, 2 * first)
+                for layer in range(skipped)
+            )
+            return "queue { id: 1 } layer_plan { layer_count: 3 stage { end: 3 } }" + "".join(ops)
+
+        def race(buffer: str) -> str:
+            write = "op { access { mode: WRITE buffer: 1 size: 1 } }"
+            return f'buffer {{ id: 1 name: "{buffer}" size: 1 }} {write} {write}'
+
+        for known, same, other in (
+            (steps(2, 1), steps(2, 7), steps(1, 1)),
+            (race("a"), race("a"), race("b")),
+        ):
+            self.output("--write-baseline=known", self.write("known.txtpb", known), status=0)
+            self.output("--baseline=known", self.write("same.txtpb", same), status=0)
+            self.output("--baseline=known", self.write("other.txtpb", other), status=1)
+
     def test_a_fingerprint_survives(self) -> None:
         first, second = [line for line in ENGINE.read_text().splitlines() if "op {" in line][:2]
         changes = {
