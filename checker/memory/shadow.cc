@@ -20,7 +20,7 @@ class Checker {
 
   // Returns whether the cell's frontier, as far as it matters to the footprint, precedes it.
   // `shared` is null for the footprint's own cell.
-  bool CheckCell(Cell& cell, const ByteSearch* shared) {
+  [[gnu::always_inline]] bool CheckCell(Cell& cell, const ByteSearch* shared) {
     ++work_;
     if (Precedes(cell.writes) && (!footprint_.user.writes() || Precedes(cell.reads))) return true;
     ReportConflicts(cell, shared != nullptr
@@ -100,7 +100,7 @@ class Checker {
 };
 
 // Takes off the frontier the groups that the current op follows.
-void Prune(Group*& frontier, Order& order, bool follows_all) {
+[[gnu::always_inline]] inline void Prune(Group*& frontier, Order& order, bool follows_all) {
   for (Group** link = &frontier; *link != nullptr;) {
     Group& group = **link;
     group.on_frontier = !follows_all && group.ops.FindUnordered(order);

@@ -67,6 +67,8 @@ class Rules : public Observer {
     });
   }
 
+  bool wants_bare_events() const override { return false; }
+
   void OnStuck(const Task& task) override {
     ForEachLayer(task, [&](LayerUse) {
       if (task.op.step) layer_order_.ObserveStuck(*task.op.step);

@@ -35,7 +35,7 @@ struct Life : Buffer::State {
 };
 
 // The footprint has a buffer.
-BufferUses& UsesOf(const Footprint& footprint) {
+[[gnu::always_inline]] inline BufferUses& UsesOf(const Footprint& footprint) {
   if (footprint.buffer_uses == nullptr) {
     Life& life = footprint.buffer->Get<Life>();
     footprint.buffer_uses =
@@ -44,7 +44,7 @@ BufferUses& UsesOf(const Footprint& footprint) {
   return *footprint.buffer_uses;
 }
 
-void Record(BufferUses& uses, Order& order) {
+[[gnu::always_inline]] inline void Record(BufferUses& uses, Order& order) {
   if (uses.latest.empty()) uses.first = order.stamp();
   uses.latest.AddCurrent(order);
 }

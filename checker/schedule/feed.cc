@@ -13,7 +13,44 @@ namespace racecheck::checker {
 using trace::Action;
 using trace::kNoIndex;
 
-void Feed::Add(const trace::Op& op) {
+namespace {
+
+// Copying a whole optional that was just written in parts stalls the processor.
+template <class T>
+void Copy(const std::optional<T>& from, std::optional<T>& to) {
+  if (from) {
+    to = *from;
+  } else {
+    to.reset();
+  }
+}
+
+}  // namespace
+
+bool Feed::AddBareEvent(const trace::Op& op) {
+  const bool records = op.action == Action::kRecord;
+  if ((!records && op.action != Action::kWait) || op.queue == kNoIndex || op.issuer == kNoIndex ||
+      op.id != kNoIndex || !op.after.empty() || op.layer || op.opaque || op.incidental ||
+      op.release != nullptr || !awaited_early_.empty()) {
+    return false;
+  }
+  QueueState& queue = names_.queues[op.queue];
+  QueueState& issuer = names_.queues[op.issuer];
+  Shared<Node>& event = names_.event(op.target);
+  if (!records && !event) return false;
+  Scheduler& scheduler = machinery_.scheduler;
+  if (!scheduler.RunUnobserved(queue.last, queue.lane,
+                               {issuer.last.get(), records ? nullptr : event.get()})) {
+    return false;
+  }
+  if (records) scheduler.Replace(event, queue.last);
+  issuer.is_root = true;
+  ++machinery_.counts.all;
+  task_.action = Action::kNone;  // The last op read is no longer a host's wait.
+  return true;
+}
+
+void Feed::AddAny(const trace::Op& op) {
   dependencies_.clear();
   Context context;
   QueueState* queue = op.queue == kNoIndex ? nullptr : &names_.queues[op.queue];
@@ -77,12 +114,14 @@ void Feed::DependOnLater(Shared<Node>& node, Via via) {
 inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> accesses,
                            const Context& context) {
   OpInfo& info = task_.op;
-  info.id = id_;
+  info.id.process = process_;
+  info.id.position = id_.position;
+  info.id.inner = id_.inner;
   info.site = names_.sites[op.site];
-  info.queue = context.queue;
-  info.device = context.device;
-  info.layer = op.layer;
-  info.step = context.step ? context.step : op.step;
+  Copy(context.queue, info.queue);
+  Copy(context.device, info.device);
+  Copy(op.layer, info.layer);
+  Copy(context.step ? context.step : op.step, info.step);
   if (info.graph.get() != context.graph.get()) info.graph = context.graph;
   info.position_in_graph = static_cast<uint32_t>(op.position);
   task_.action = op.action;

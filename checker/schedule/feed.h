@@ -32,10 +32,15 @@ struct Machinery {
 
 class Feed {
  public:
-  Feed(uint32_t process, Names& names, Machinery& machinery)
-      : process_(process), names_(names), machinery_(machinery) {}
+  Feed(uint32_t process, Names& names, Machinery& machinery, bool shows_bare_events)
+      : process_(process),
+        names_(names),
+        machinery_(machinery),
+        shows_bare_events_(shows_bare_events) {}
 
-  void Add(const trace::Op& op);
+  void Add(const trace::Op& op) {
+    if (shows_bare_events_ || !op.accesses.empty() || !AddBareEvent(op)) AddAny(op);
+  }
 
   // Whether an op has started from no queue and no issuer, so that the next one might too.
   bool has_free_ops() const { return has_free_ops_; }
@@ -53,6 +58,10 @@ class Feed {
     uint64_t round = 0;
     Shared<GraphRun> graph;
   };
+
+  void AddAny(const trace::Op& op);
+  // A shortcut for a stream's record or wait that does nothing else. False if it does not apply.
+  bool AddBareEvent(const trace::Op& op);
 
   // Each of these starts after `dependencies_`, and returns the node at which the op finishes.
   Shared<Node> Submit(const trace::Op& op, std::span<const trace::Access> accesses,
@@ -76,6 +85,7 @@ class Feed {
   uint32_t process_;
   Names& names_;
   Machinery& machinery_;
+  bool shows_bare_events_;
   bool has_free_ops_ = false;
 
   OpId id_;

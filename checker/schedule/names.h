@@ -90,7 +90,8 @@ class Names : public trace::Declarations {
 
   Shared<Node>& event(trace::Index index) { return Grown(events_, index); }
   Shared<Node>& op_with_id(trace::Index index) { return Grown(ids_, index); }
-  void AppendFootprints(std::span<const trace::Access> accesses, SiteId site, Task& task) {
+  [[gnu::always_inline]] void AppendFootprints(std::span<const trace::Access> accesses, SiteId site,
+                                               Task& task) {
     for (const trace::Access& access : accesses) {
       Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
       footprint_maker_.Append(access, site, buffer, task.footprints);

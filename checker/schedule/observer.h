@@ -20,6 +20,8 @@ class Observer {
 
   // The step is `order`'s current op.
   virtual void OnStep(const Step& /*step*/, Order& /*order*/) {}
+  // False spares it the records and waits that do nothing else, which are most ops of many traces.
+  virtual bool wants_bare_events() const { return true; }
   virtual void OnStuck(const Task& /*task*/) {}
   virtual void OnBuffer(const Buffer& /*buffer*/) {}
   virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}

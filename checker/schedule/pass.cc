@@ -128,7 +128,8 @@ absl::Status Pass::Open() {
       named_job = &source;
     }
     source.names->SetProcess(place);
-    source.feed = std::make_unique<Feed>(place, *source.names, machinery_);
+    source.feed =
+        std::make_unique<Feed>(place, *source.names, machinery_, observer_.wants_bare_events());
   }
   return absl::OkStatus();
 }

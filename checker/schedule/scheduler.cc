@@ -9,7 +9,7 @@ Scheduler::~Scheduler() {
   for (const Shared<Node>& node : held_) node->held.reset();
 }
 
-inline Shared<Node> Scheduler::NewNode() {
+Shared<Node> Scheduler::NewNode() {
   if (spare_.empty()) return Shared<Node>(new Node);
   Shared<Node> node = std::move(spare_.back());
   spare_.pop_back();
@@ -25,7 +25,7 @@ Shared<Node> Scheduler::Placeholder(Rendezvous* rendezvous) {
   return node;
 }
 
-inline void Scheduler::Run(const Step& step, Node& node) {
+[[gnu::always_inline]] inline void Scheduler::Run(const Step& step, Node& node) {
   const auto orders = [](const Dependency& dependency) { return dependency.via != Via::kGate; };
   auto dependency = std::ranges::find_if(step.dependencies, orders);
   if (dependency == step.dependencies.end()) {

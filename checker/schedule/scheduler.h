@@ -4,6 +4,7 @@
 // and is not copied. Any other is held until they have. What is still held at the end is stuck.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -108,12 +109,31 @@ class Scheduler {
   // Runs or holds the step, as `placeholder` if there is one, and runs whatever that lets go.
   Shared<Node> Submit(const Step& step, Node* placeholder = nullptr);
 
+  // Runs the next step of the queue that ends in `last`, after `others` too, and tells no listener.
+  // Does nothing and returns false unless all of them have run. Null ones are passed over.
+  bool RunUnobserved(Shared<Node>& last, Lane* lane, std::array<const Node*, 2> others) {
+    const auto is_held = [](const Node* node) { return node != nullptr && !node->done(); };
+    if (!last || !last->done() || is_held(others[0]) || is_held(others[1]) || !ready_.empty())
+      return false;
+    if (last->references > 1) {
+      Shared<Node> next = NewNode();
+      next->point = last->point;
+      last = std::move(next);
+    }
+    order_.Open(last->point);
+    for (const Node* other : others) {
+      if (other != nullptr && other != last.get()) order_.Follow(other->point);
+    }
+    order_.Close(lane);
+    return true;
+  }
+
   // Runs every step that can.
   void RunReady();
 
   // Stores `node` in `holder`, and keeps the node that was there for reuse if nothing else needs
   // it.
-  void Replace(Shared<Node>& holder, Shared<Node> node) {
+  [[gnu::always_inline]] void Replace(Shared<Node>& holder, Shared<Node> node) {
     if (holder && holder->references == 1 && spare_.size() < kMaxSpare)
       spare_.push_back(std::move(holder));
     holder = std::move(node);

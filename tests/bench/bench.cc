@@ -1,5 +1,5 @@
 // Times the whole `racecheck` process beside libprotobuf's generated code merely parsing the same
-// ops, from memory, into one reused message. Each figure is the best of three runs' CPU time.
+// ops, from memory, into one reused message. Each figure is the best of five runs' CPU time.
 //
 //   tools/bazelw run //tests/bench -- [--ops=N] [--keep=DIR] [WORKLOAD]...
 #include <fcntl.h>
@@ -25,7 +25,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kRuns = 3;
+constexpr int kRuns = 5;
 constexpr const char* kChecker = "cli/racecheck";
 
 struct Workload {
