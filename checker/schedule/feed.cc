@@ -19,7 +19,7 @@ namespace {
 template <class T>
 void Copy(const std::optional<T>& from, std::optional<T>& to) {
   if (from) {
-    to = *from;
+    to = *from;  // NOLINT(bugprone-optional-value-conversion): that is the point.
   } else {
     to.reset();
   }
