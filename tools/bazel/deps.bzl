@@ -17,6 +17,7 @@ _LIBRARIES = {
         "gtest_main",
         "gmock",
     ],
+    "lz4": ["liblz4"],
     "protobuf": ["protobuf"],
     "pugixml": ["pugixml"],
     "re2": ["re2"],
