@@ -1,0 +1,61 @@
+// The device code that a program registers or loads in one call.
+//
+// A module borrows its bytes and opens by reading headers only. An entry is decompressed when it is
+// asked for, and never beyond kMaxEntryBytes. Malformed bytes give an error, never a bad read.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "capture/image/kernel.h"
+#include "capture/image/result.h"
+
+namespace racecheck::image {
+
+inline constexpr uint64_t kMaxEntryBytes = uint64_t{1} << 30;
+
+// An architecture is a compute capability, such as 90 for sm_90. This one stands for the newest.
+inline constexpr uint32_t kAnyArchitecture = 0;
+
+// One translation of one unit of the program.
+struct Entry {
+  enum class Format : uint8_t { kPtx, kCubin, kCodeObject, kCompressedBundle, kOther };
+  enum class Compression : uint8_t { kNone, kZstd, kLz4, kZlib };
+
+  Format format = Format::kOther;
+  Compression compression = Compression::kNone;
+  uint32_t architecture = 0;  // 0 for AMD's.
+  uint32_t unit = 0;          // The position of its image in the module.
+  uint64_t size = 0;          // Decompressed.
+  std::string_view stored;
+};
+
+// The bytes of an entry, decompressed. PTX comes without the zeros that pad it.
+Result<std::string> Contents(const Entry& entry, uint64_t max_bytes = kMaxEntryBytes);
+
+class Module {
+ public:
+  // From ImagesAt or ModulesInFile, or from such images joined end to end.
+  static Result<Module> Open(std::span<const std::string_view> images);
+  static Result<Module> Open(std::string_view bytes);
+
+  const std::vector<Entry>& entries() const { return entries_; }
+
+  // For each unit that has PTX, the newest that a device of `architecture` can run, or else the
+  // oldest: compare Entry::architecture to tell. Empty for machine code alone. Only relocatable code
+  // has several units, and a kernel may then call a function of another.
+  std::vector<Entry> BestPtx(uint32_t architecture = kAnyArchitecture) const;
+
+  // All kernels and variables. It decompresses one entry of each unit that it needs, preferring the
+  // machine code for `architecture`, and keeps none. Call it at the first launch from a module and
+  // keep the answer: a large library has many modules, of which a program uses few.
+  Result<Symbols> ReadSymbols(uint32_t architecture = kAnyArchitecture) const;
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+}  // namespace racecheck::image
