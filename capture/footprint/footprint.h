@@ -1,0 +1,140 @@
+// What one kernel launch touches, worked out from its PTX and its actual arguments.
+//
+// The result is never too small: every byte that the launch touches is in an access of its mode,
+// unless the launch is opaque. An exact access touches every byte that it lists. Only launched
+// kernels are parsed, and the cost of a launch does not grow with its number of threads.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/op.h"
+
+namespace racecheck::footprint {
+
+struct Allocation {
+  uint64_t address = 0;
+  uint64_t size = 0;
+};
+
+// What a cuTensorMapEncode* call described: the whole tensor, innermost dimension first.
+struct TensorMap {
+  uint64_t address = 0;
+  uint64_t element_bytes = 0;
+  std::vector<uint64_t> sizes;          // Elements along each dimension.
+  std::vector<uint64_t> strides_bytes;  // Of every dimension but the innermost.
+  // Elements that one copy moves along each dimension. Empty unless the map is tiled, with no
+  // interleaving and element strides of 1.
+  std::vector<uint64_t> box;
+};
+
+inline constexpr size_t kTensorMapBytes = 128;
+
+// The process's memory when the launch runs. This base class knows nothing.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+
+  // The live allocation or device variable that holds the byte at `address`.
+  virtual std::optional<Allocation> AllocationAt(uint64_t /*address*/) const { return {}; }
+
+  // Fills `bytes` if the host copied all of them in and nothing has written to them since.
+  virtual bool Read(uint64_t /*address*/, std::span<char> /*bytes*/) const { return false; }
+
+  // A __device__, __managed__ or __constant__ variable of the launched module, by its PTX name.
+  // Nothing if the host cannot name it; accesses to it are then listed in `unplaced`.
+  virtual std::optional<Allocation> Variable(std::string_view /*name*/) const { return {}; }
+
+  // The tensor map whose kTensorMapBytes encoded bytes are `descriptor`.
+  virtual std::optional<TensorMap> FindTensorMap(std::string_view /*descriptor*/) const {
+    return {};
+  }
+};
+
+using ModuleId = uint32_t;
+
+struct Launch {
+  ModuleId module = 0;
+  std::string_view kernel;  // Mangled.
+  std::array<uint32_t, 3> grid = {1, 1, 1};
+  std::array<uint32_t, 3> block = {1, 1, 1};
+  std::vector<std::string_view> arguments;  // The bytes of each, by ordinal.
+  uint32_t architecture = 0;                // The device's, such as 90. 0: unknown.
+  uint32_t dynamic_shared_bytes = 0;
+};
+
+// Why an access is only an upper bound.
+enum class Doubt : uint8_t {
+  kNone,  // It is exact.
+  kLoadedIndex,
+  kLoadedGuard,
+  kIrregular,   // The arguments decide the bytes, but they form no few strided regions.
+  kTooComplex,  // The analysis ran out of its budget.
+  kDeviceFlag,  // The kernel polls or publishes a flag, so may be synchronised on the device.
+  kTensorMap,
+  kNoPtx,
+  kOtherArchitecture,  // The device runs machine code that was not built from this PTX.
+  kRule,               // A user's rule gave it as a bound.
+};
+
+// A clause for a report, such as "its address depends on a loaded index". Empty for kNone.
+std::string_view Describe(Doubt doubt);
+
+// The bytes  address + sum(i[d] * dimensions[d].stride_bytes) + j,  as in trace.proto.
+struct Access {
+  // A kernel that loads and stores the same bytes has a kRead and a kWrite access. kReadWrite is
+  // for bounds of unknown direction.
+  trace::Mode mode = trace::Mode::kRead;
+  uint64_t address = 0;
+  uint64_t size = 0;
+  std::vector<trace::Dimension> dimensions;
+  Doubt doubt = Doubt::kNone;
+  // kAtomic only. `addends` counts this launch's values for one element, not what it held before.
+  trace::Atomic atomic;
+  // Some thread may make it before `griddepcontrol.wait`. True of all if the kernel never waits.
+  bool before_wait = true;
+
+  // Where its pointer came from: an argument and the pointer's offset in it, or else a variable.
+  // A pointer from a table has the origin of the table.
+  std::optional<uint32_t> argument;
+  uint32_t argument_offset = 0;
+  std::string variable;
+
+  bool exact() const { return doubt == Doubt::kNone; }
+};
+
+struct Footprint {
+  // An exact access may lie inside an approximate one, when only a part is certain.
+  std::vector<Access> accesses;
+  // Accesses to variables that Memory::Variable does not know. `address` is an offset in them.
+  std::vector<Access> unplaced;
+  bool waits = false;  // Some thread may run `griddepcontrol.wait`.
+  // If not empty, why the launch may touch more than is listed: "it calls through a pointer".
+  std::string opaque;
+};
+
+// Holds the modules of one process, with their parsed kernels and the results so far.
+class Analyzer {
+ public:
+  Analyzer();
+  ~Analyzer();
+
+  // Each image is a fatbin, a cubin, PTX text or a HIP bundle, and must outlive this object.
+  // Relocatable code has several. Nothing is read until one of the module's kernels is launched.
+  ModuleId AddModule(std::vector<std::string_view> images);
+
+  // Never fails: a malformed image or an unknown kernel gives an opaque footprint that says so.
+  Footprint Analyze(const Launch& launch, const Memory& memory);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace racecheck::footprint
