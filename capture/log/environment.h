@@ -1,0 +1,37 @@
+// How `racecheck run` starts the probes: its environment variables and their files.
+#pragma once
+
+namespace racecheck::log {
+
+// The directory for raw logs, as an absolute path. Unset: probes write no file.
+inline constexpr char kLogDirectoryVariable[] = "RACECHECK_LOG_DIR";
+// How many devices the virtual runtime has. Unset: 1.
+inline constexpr char kDevicesVariable[] = "RACECHECK_DEVICES";
+// "1": watch the host's accesses to pinned and managed memory.
+inline constexpr char kWatchHostVariable[] = "RACECHECK_WATCH_HOST";
+// "1": copy module images into the log rather than name their files, so that it replays anywhere.
+inline constexpr char kCopyImagesVariable[] = "RACECHECK_COPY_IMAGES";
+
+// Where the probes are, relative to the directory of the `racecheck` binary: first as installed,
+// then as //capture/probe:probes gathers them in bazel-bin.
+inline constexpr const char* kProbeDirectories[] = {"../lib/racecheck",
+                                                    "../capture/probe/racecheck"};
+
+// Always first in LD_PRELOAD: the appender, threads, the host watch, NVTX and the annotations.
+// It is also NVTX_INJECTION64_PATH.
+inline constexpr char kCommonProbe[] = "libracecheck_probe.so";
+// On hardware: CUDA_INJECTION64_PATH.
+inline constexpr char kCuptiProbe[] = "libracecheck_cupti.so";
+// On hardware: in LD_PRELOAD, if present.
+inline constexpr const char* kInterposers[] = {"libracecheck_hip.so", "libracecheck_cuda.so"};
+// With --virtual: this folder goes first in LD_LIBRARY_PATH, and since DT_RPATH beats that, each
+// of its files named `lib*.so.N` is in LD_PRELOAD too, in order of name.
+inline constexpr char kVirtualDirectory[] = "virtual";
+
+// What racecheck/annotate.h looks up with dlsym(RTLD_DEFAULT), and the common probe exports:
+//   void racecheck_probe_block(const void* address, size_t size, const char* name, int layer);
+//   void racecheck_probe_block_end(const void* address);
+//   void racecheck_probe_layer_plan(const char* source, int layer_count,
+//                                   const int* stages, size_t stage_count);  // log::Stage each
+
+}  // namespace racecheck::log

@@ -1,0 +1,147 @@
+// Records about the process, its threads and its annotations. See records.h.
+#pragma once
+
+#include <cstdint>
+
+#include "capture/log/format.h"
+
+namespace racecheck::log {
+
+// The first record. Tail: the host's name, then the program's path.
+struct Process {
+  static constexpr Type kType = Type::kProcess;
+  std::uint32_t pid = 0;
+  std::uint32_t parent_pid = 0;
+};
+
+// A loaded ELF object, before the first address in it is logged. Tail: its path.
+struct Object {
+  static constexpr Type kType = Type::kObject;
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+  std::uint64_t bias = 0;  // dlpi_addr.
+};
+
+// An entry point and a call stack. Tail: `frames` 64-bit return addresses, innermost first, then
+// the entry point's name, such as "cudaMemcpyAsync". Frames in probes and vendors' libraries may
+// be left in; about 16 outside them are enough.
+struct Site {
+  static constexpr Type kType = Type::kSite;
+  std::uint32_t id = 0;
+  std::uint32_t frames = 0;
+};
+
+// Tail: its name. Devices of a job are told apart by `uuid`; without this record, by `ordinal`.
+struct Device {
+  static constexpr Type kType = Type::kDevice;
+  std::uint32_t ordinal = 0;
+  std::uint8_t uuid[16] = {};
+};
+
+// A probe has seen its first GPU call, or cannot work. Tail: why it cannot, as a full message.
+struct Probe {
+  static constexpr Type kType = Type::kProbe;
+  enum Kind : std::uint32_t { kVirtual, kCupti, kHip };
+  Kind kind = kVirtual;
+  std::uint32_t watches_host = 0;
+};
+
+// Something that is not modelled; once for each is enough. Makes the verdict incomplete.
+// Tail: the entry point's name, and optionally what about it, as "cudaMemcpy3D with an array".
+struct Unmodelled {
+  static constexpr Type kType = Type::kUnmodelled;
+};
+
+// The site's call failed. Not for "not ready". Tail: the error's name, if known.
+struct FailedCall {
+  static constexpr Type kType = Type::kFailedCall;
+  std::int32_t code = 0;
+};
+
+struct Thread {
+  static constexpr Type kType = Type::kThread;
+  enum What : std::uint32_t {
+    kCreate,  // By the creator, before `other` can run.
+    kJoin,    // By the joiner, once `other` has ended.
+    kExit,    // By the thread itself. Optional.
+    kName,    // Tail: the name of `other`. Optional.
+    kSpawn,   // Before a fork or spawn. Optional, as is the next.
+    kReap,    // A wait has returned the ended process whose pid is `other`.
+  };
+  What what = kCreate;
+  std::uint32_t other = 0;
+};
+
+// A mutex, condition variable, semaphore, barrier, once-flag or futex. A release is logged before
+// it takes effect and an acquire after. An acquire follows all earlier releases of its object.
+// A release may be left out if the thread has logged nothing since its last release of the object,
+// and an acquire if no other thread has logged a release of it since this thread's last acquire.
+struct HostSync {
+  static constexpr Type kType = Type::kHostSync;
+  enum What : std::uint32_t { kRelease, kAcquire };
+  std::uint64_t object = 0;
+  What what = kRelease;
+  std::uint32_t promised = 0;  // 1: holds in every schedule, as a barrier or an OpenMP join does.
+};
+
+// The host touched pinned or managed memory. It stands for the thread's accesses until its next
+// record of another type, so pages must be protected again by then.
+// Tail: return addresses of its callers, if any; an Object record for them may come later.
+struct HostAccess {
+  static constexpr Type kType = Type::kHostAccess;
+  std::uint64_t address = 0;  // Certainly touched: the faulting byte, or a system call's range.
+  std::uint64_t size = 0;
+  std::uint64_t open_address = 0;  // Perhaps touched: what was unprotected. It may be empty.
+  std::uint64_t open_size = 0;
+  std::uint64_t pc = 0;
+  std::uint32_t write = 0;
+  std::uint32_t unused = 0;
+};
+
+// Brackets one run of a HostFunction, on the thread that runs it. That thread's HostAccess and
+// HostSync records in between are the function's. It may come before or after the call's record.
+struct HostFunctionRun {
+  static constexpr Type kType = Type::kHostFunctionRun;
+  std::uint64_t id = 0;
+  std::uint32_t ended = 0;
+  std::uint32_t unused = 0;
+};
+
+// An NVTX or ROCTX range. Tail: its text, on kPush and kStart.
+struct Range {
+  static constexpr Type kType = Type::kRange;
+  enum What : std::uint32_t { kPush, kPop, kStart, kEnd };
+  std::uint64_t id = 0;  // The domain on kPush and kPop; the range on kStart and kEnd.
+  What what = kPush;
+  std::uint32_t unused = 0;
+};
+
+// cudaProfilerStart and cudaProfilerStop. Probes log everything regardless.
+struct Profiler {
+  static constexpr Type kType = Type::kProfiler;
+  std::uint32_t on = 0;
+};
+
+// A block of the program's own pool. Tail: its name.
+struct Block {
+  static constexpr Type kType = Type::kBlock;
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  std::int32_t layer = -1;  // Negative: none.
+  std::uint32_t ended = 0;  // Then only `address` is set.
+};
+
+struct Stage {
+  std::int32_t device = 0;  // Negative: the host.
+  std::int32_t begin = 0;
+  std::int32_t end = 0;
+};
+
+// Tail: `stages` of Stage, then the plan's source.
+struct LayerPlan {
+  static constexpr Type kType = Type::kLayerPlan;
+  std::uint32_t layer_count = 0;
+  std::uint32_t stages = 0;
+};
+
+}  // namespace racecheck::log
