@@ -27,6 +27,7 @@ struct Entry {
 
   Format format = Format::kOther;
   Compression compression = Compression::kNone;
+  bool specific = false;      // Uses what later architectures may lack, as sm_90a does.
   uint32_t architecture = 0;  // 0 for AMD's.
   uint32_t unit = 0;          // The position of its image in the module.
   uint64_t size = 0;          // Decompressed.
@@ -45,11 +46,11 @@ class Module {
   const std::vector<Entry>& entries() const { return entries_; }
 
   // For each unit that has PTX, the newest that a device of `architecture` can run, or else the
-  // oldest: compare Entry::architecture to tell. Empty for machine code alone. Only relocatable code
-  // has several units, and a kernel may then call a function of another.
+  // oldest: compare Entry::architecture to tell. Empty for machine code alone. Only relocatable
+  // code has several units, and a kernel may then call a function of another.
   std::vector<Entry> BestPtx(uint32_t architecture = kAnyArchitecture) const;
 
-  // All kernels and variables. It decompresses one entry of each unit that it needs, preferring the
+  // All kernels and variables. It decompresses one entry of each unit, preferring the
   // machine code for `architecture`, and keeps none. Call it at the first launch from a module and
   // keep the answer: a large library has many modules, of which a program uses few.
   Result<Symbols> ReadSymbols(uint32_t architecture = kAnyArchitecture) const;

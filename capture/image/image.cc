@@ -1,0 +1,144 @@
+#include "capture/image/image.h"
+
+#include <ar.h>
+
+#include <charconv>
+#include <string>
+
+#include "capture/image/bytes.h"
+#include "capture/image/containers.h"
+#include "capture/image/elf_file.h"
+#include "capture/image/symbols.h"
+
+namespace racecheck::image {
+namespace {
+
+using Images = std::vector<std::string_view>;
+using Modules = std::vector<Images>;
+
+constexpr std::string_view kCudaWrapperMagic = "\xB1\x43\x62\x46";
+constexpr std::string_view kHipWrapperMagic = "FPIH";
+
+// What the compiler registers. CUDA's fatbinary_section.h declares it, and HIP's is alike.
+struct Wrapper {
+  static constexpr uint32_t kLinked = 2;
+
+  uint32_t magic;
+  uint32_t version;
+  const void* image;
+  const void* const* units;  // If linked, the fatbins that went in, up to a null.
+};
+
+std::string_view Endless(const void* pointer) {
+  constexpr size_t kBeyondAnyImage = size_t{1} << 36;
+  return {static_cast<const char*>(pointer), pointer == nullptr ? 0 : kBeyondAnyImage};
+}
+
+std::optional<Wrapper> WrapperAt(const void* pointer) {
+  const std::string_view bytes = Endless(pointer);
+  if (!HasMagic(bytes, kCudaWrapperMagic) && !HasMagic(bytes, kHipWrapperMagic))
+    return std::nullopt;
+  return Load<Wrapper>(bytes);
+}
+
+std::optional<Error> AddFromHostFile(std::string_view contents, Modules& modules) {
+  const Result<ElfFile> file = ElfFile::Open(contents);
+  if (!file.ok()) return file.error();
+  for (const ElfFile::Section& section : file->sections) {
+    const bool relocatable = section.name == "__nv_relfatbin";
+    if (!relocatable && section.name != ".nv_fatbin" && section.name != ".hip_fatbin") continue;
+    const Result<std::string_view> data = file->Data(section);
+    if (!data.ok()) return data.error();
+    const Result<Images> images = SplitImages(*data);
+    if (!images.ok()) return Error{std::string(section.name) + ": " + images.error().message};
+    if (relocatable) {
+      if (!images->empty()) modules.push_back(*images);
+    } else {
+      for (const std::string_view image : *images) modules.push_back({image});
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> AddFromArchive(std::string_view contents, Modules& modules) {
+  for (uint64_t at = SARMAG; at < contents.size();) {
+    const auto header = Load<ar_hdr>(contents, at);
+    uint64_t size = 0;
+    if (header) std::from_chars(header->ar_size, std::end(header->ar_size), size);
+    const auto member = Slice(contents, at + sizeof(ar_hdr), size);
+    if (!member) return Error{"the static library is cut short"};
+    if (HasMagic(*member, kElfMagic)) {
+      if (std::optional<Error> error = AddFromHostFile(*member, modules)) return error;
+    }
+    at += sizeof(ar_hdr) + size + size % 2;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Kind> KindOf(std::string_view bytes) {
+  if (HasMagic(bytes, kFatbinMagic)) return Kind::kFatbin;
+  if (HasMagic(bytes, kBundleMagic)) return Kind::kOffloadBundle;
+  if (HasMagic(bytes, kCompressedBundleMagic)) return Kind::kCompressedBundle;
+  if (HasMagic(bytes, kElfMagic)) {
+    const auto machine = Load<Elf64_Half>(bytes, offsetof(Elf64_Ehdr, e_machine));
+    if (machine == EM_CUDA) return Kind::kCubin;
+    if (machine == EM_AMDGPU) return Kind::kCodeObject;
+  }
+  if (StartsAsPtx(bytes)) return Kind::kPtx;
+  return std::nullopt;
+}
+
+Result<Images> ImagesAt(const void* pointer) {
+  std::vector<const void*> starts = {pointer};
+  if (const std::optional<Wrapper> wrapper = WrapperAt(pointer)) {
+    starts = {wrapper->image};
+    if (wrapper->version == Wrapper::kLinked && wrapper->units != nullptr) {
+      for (const void* const* unit = wrapper->units; *unit != nullptr; ++unit) {
+        starts.push_back(*unit);
+      }
+    }
+  }
+  Images images;
+  for (const void* start : starts) {
+    const Result<Container> image = ReadImage(Endless(start));
+    if (!image.ok()) return image.error();
+    images.push_back(Endless(start).substr(0, image->size));
+  }
+  return images;
+}
+
+Result<Images> SplitImages(std::string_view bytes) {
+  Images images;
+  for (size_t at = bytes.find_first_not_of('\0'); at != std::string_view::npos;) {
+    const Result<Container> image = ReadImage(bytes.substr(at));
+    if (!image.ok()) {
+      if (at == 0) return image.error();
+      return Error{"at byte " + std::to_string(at) + ", " + image.error().message};
+    }
+    images.push_back(bytes.substr(at, image->size));
+    at = bytes.find_first_not_of('\0', at + image->size);
+  }
+  return images;
+}
+
+Result<Modules> ModulesInFile(std::string_view contents) {
+  Modules modules;
+  std::optional<Error> error;
+  if (KindOf(contents)) {
+    const Result<Images> images = SplitImages(contents);
+    if (!images.ok()) return images.error();
+    modules.push_back(*images);
+  } else if (HasMagic(contents, kElfMagic)) {
+    error = AddFromHostFile(contents, modules);
+  } else if (HasMagic(contents, ARMAG)) {
+    error = AddFromArchive(contents, modules);
+  } else {
+    error = Error{"not a program, library, object file, fatbin, cubin, PTX or offload bundle"};
+  }
+  if (error) return *error;
+  return modules;
+}
+
+}  // namespace racecheck::image
