@@ -4,7 +4,6 @@
 
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "cli/command.h"
@@ -13,8 +12,5 @@ namespace racecheck::cli {
 
 absl::StatusOr<Arguments> ParseArguments(const Command& command,
                                          std::span<const std::string> words);
-
-// The candidate that `typed` most likely stands for, or "" if none is close.
-std::string Closest(std::string_view typed, std::span<const std::string> candidates);
 
 }  // namespace racecheck::cli

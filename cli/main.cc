@@ -18,12 +18,13 @@
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/traces.h"
+#include "common/spelling.h"
+#include "common/version.h"
 #include "trace/limits.h"
 
 namespace racecheck::cli {
 namespace {
 
-constexpr const char* kVersion = "0.1.0";
 constexpr std::string_view kDefaultCommand = "check";
 
 absl::StatusOr<int> Print(const std::string& text) {
