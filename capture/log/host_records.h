@@ -82,6 +82,8 @@ struct HostSync {
   std::uint64_t object = 0;
   What what = kRelease;
   std::uint32_t promised = 0;  // 1: holds in every schedule, as a barrier or an OpenMP join does.
+  std::uint32_t shared = 0;    // 1: `object` is the same in every process, as a pipe's inode is.
+  std::uint32_t unused = 0;
 };
 
 // The host touched pinned or managed memory. It stands for the thread's accesses until its next
