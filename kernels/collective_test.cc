@@ -1,8 +1,11 @@
 #include <gtest/gtest.h>
+#include <poll.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <csignal>
 #include <functional>
 #include <string>
 #include <thread>
@@ -170,7 +173,7 @@ TEST(Dispatch, EveryBlockMeetsAtEveryBarrier) {
       std::string names;
       for (const Step& step : steps) names += std::string(step.then ? step.then->name : "") + " ";
       EXPECT_EQ(names, barriers);
-      busy += steps.back().accesses.empty() ? 0 : 1;
+      busy += steps.back().accesses.front().mode == Access::Mode::kFlag ? 0 : 1;
     }
     EXPECT_EQ(busy, with_data);
   }
@@ -187,8 +190,9 @@ class Collectives : public testing::Test, public TestMemory {
     if (kind == kAllGather) count *= group.ranks;
     if (kind == kReduceScatter) count /= group.ranks;
     std::vector<Matrix> outputs;
-    Watchdog watchdog;
-    watchdog.BeginWork();
+    // With no time of grace, a thread that was miscounted as idle could set it off.
+    Watchdog watchdog(std::chrono::milliseconds(0));
+    watchdog.BeginWork(group.ranks);
     std::vector<std::jthread> ranks;
     for (int rank = 0; rank < group.ranks; ++rank) {
       const Matrix out = outputs.emplace_back(Make(1, count, {}, inputs[0].type));
@@ -200,9 +204,9 @@ class Collectives : public testing::Test, public TestMemory {
       ranks.emplace_back([&watchdog, launches = stream.launches] {
         Executor executor(2, watchdog);
         for (const Launch& launch : launches) EXPECT_TRUE(executor.Run(launch));
+        watchdog.EndWork();
       });
     }
-    watchdog.EndWork();
     ranks.clear();
     for (const Matrix& mailbox : group.mailboxes) {
       const int32_t* flags = mailbox.Row<int32_t>(0);
@@ -303,13 +307,31 @@ TEST_F(Collectives, TheWatchdogEndsAHangButOutwaitsABusyPartner) {
     return Launch(Collective{{kAllReduce, &group, rank, data.Rows(rank, 1), data.Rows(rank, 1)}});
   };
   Watchdog watchdog(std::chrono::milliseconds(20));
-  watchdog.BeginWork();
+  watchdog.BeginWork(2);
   std::thread early([&] { EXPECT_TRUE(Executor(1, watchdog).Run(launch(0))); });
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
   EXPECT_TRUE(Executor(1, watchdog).Run(launch(1)));
   early.join();
   watchdog.EndWork();
   EXPECT_FALSE(Executor(1, watchdog).Run(launch(0)));
+}
+
+// A signal handler that sleeps stands for a system that gives the thread no processor.
+TEST(Watchdog, OutwaitsAThreadThatWasWokenButDoesNotRun) {
+  const auto before = std::signal(SIGUSR1, [](int) { poll(nullptr, 0, 300); });
+  Watchdog watchdog(std::chrono::milliseconds(20));
+  watchdog.BeginWork(2);
+  std::thread starved([&] {
+    EXPECT_TRUE(watchdog.Wait(0));
+    watchdog.Post();
+  });
+  std::this_thread::sleep_for(std::chrono::milliseconds(25));
+  pthread_kill(starved.native_handle(), SIGUSR1);
+  std::this_thread::sleep_for(std::chrono::milliseconds(25));
+  watchdog.Post();
+  EXPECT_TRUE(watchdog.Wait(1));
+  starved.join();
+  std::signal(SIGUSR1, before);
 }
 
 }  // namespace

@@ -1,99 +1,60 @@
-// Proves what kernels declare. Each launch, phase and workgroup step runs twice, with every bit
-// flipped that it does not declare as read. GEMM has the same proof beside its own code.
+// Proves what kernels declare. GEMM takes the same proof beside its own code.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <functional>
-#include <string>
+#include <vector>
 
 #include "kernels/attention/attention.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/gdn/gdn.h"
 #include "kernels/moe/moe.h"
+#include "kernels/proof.h"
 #include "kernels/testing.h"
 
 namespace racecheck::kernels {
 namespace {
 
+using Accesses = std::vector<Access>;
+using testing::HasSubstr;
+
 class Declarations : public testing::Test, public TestMemory {
  protected:
-  // What is wrong with the declaration; empty if nothing is.
-  std::string Disprove(const std::vector<Access>& accesses, const std::function<void()>& run) {
-    constexpr uint8_t kRead = 1;
-    constexpr uint8_t kWritten = 2;
-    const size_t size = used().size();
-    auto* const memory = reinterpret_cast<uint8_t*>(used().data());
-    std::vector<uint8_t> marks(size);
-    uint8_t* const use = marks.data();
-    for (const Access& access : accesses) {
-      const Matrix& at = access.region;
-      const int mark = (access.mode != Access::Mode::kWrite ? kRead : 0) |
-                       (access.mode != Access::Mode::kRead ? kWritten : 0);
-      for (int64_t i = 0, width = at.row_bytes(); i < at.rows * width; ++i) {
-        marks.at(at.offset_bytes + i / width * at.stride_bytes + i % width) |= mark;
-      }
-    }
-    const std::vector<uint8_t> valid(memory, memory + size);
-    std::vector<std::vector<uint8_t>> results;
-    std::string fault;
-    for (const int flip : {0, 0xFF}) {
-      uint32_t noise = 1;
-      std::ranges::copy(valid, memory);
-      for (size_t i = 0; i < size; ++i) {
-        noise = noise * 1664525 + 1013904223;
-        if ((use[i] & kRead) == 0) memory[i] = (noise >> 24) ^ flip;
-      }
-      const std::vector<uint8_t> copy(memory, memory + size);
-      const uint8_t* const before = copy.data();
-      run();
-      for (size_t i = 0; i < size; ++i) {
-        if ((use[i] & kWritten) == 0 && memory[i] != before[i]) fault = "undeclared write";
-      }
-      results.emplace_back(memory, memory + size);
-    }
-    for (size_t i = 0; i < size; ++i) {
-      if ((use[i] & kWritten) != 0 && results[0][i] != results[1][i]) {
-        fault = "undeclared read, or missing write";
-      }
-    }
-    std::ranges::copy(valid, memory);
-    return fault;
-  }
+  void Prove(const Launch& launch) { EXPECT_EQ(Disprove(launch, {used()}), ""); }
+};
 
-  // In these kernels, phase i is step i of every workgroup, and no step leaves anything local.
-  void Prove(const Launch& launch) {
-    const int workgroups = launch.workgroups().value_or(0);
-    int index = 0;
-    for (const Phase& phase : launch.declaration().phases) {
-      const auto run_step = [&](int workgroup) {
-        LocalMemory local;
-        launch.RunStep(workgroup, index, local);
-      };
-      const auto run_phase = [&] {
-        if (!launch.workgroups()) launch.RunOnCpu();
-        for (int workgroup = 0; workgroup < workgroups; ++workgroup) run_step(workgroup);
-      };
-      EXPECT_EQ(Disprove(phase.accesses, run_phase), "") << phase.name;
-      for (int workgroup = 0; workgroup < workgroups; ++workgroup) {
-        const std::vector<Step> steps = launch.DeclareWorkgroup(workgroup);
-        ASSERT_EQ(steps.size(), launch.declaration().phases.size());
-        EXPECT_EQ(Disprove(steps[index].accesses, [&] { run_step(workgroup); }), "")
-            << phase.name << ", workgroup " << workgroup;
-      }
-      ++index;
-    }
+// A copy that sets one flag and awaits another, with whatever declaration it is given.
+struct Liar {
+  Declaration Declare() const { return OnePhase("liar", whole); }
+  int Workgroups() const { return 1; }
+  std::vector<Step> DeclareWorkgroup(int /*workgroup*/) const {
+    return {{"step", FlagWait{flags.Cols(0, 1)}, step, flags.Cols(1, 1)}};
   }
+  void RunStep(int /*workgroup*/, int /*step*/, LocalMemory& /*local*/) const { copy.RunOnCpu(); }
+
+  Copy copy;
+  Matrix flags;
+  Accesses whole, step;
 };
 
 TEST_F(Declarations, TheProofCatchesEachKindOfLie) {
   const Copy copy{Random(2, 3), Random(2, 3)};
-  const auto run = [&] { copy.RunOnCpu(); };
-  const Access read = Access::Read("", copy.from);
-  const Access write = Access::Write("", copy.to);
-  EXPECT_EQ(Disprove({read, write}, run), "");
-  EXPECT_NE(Disprove({Access::Read("", copy.from.Cols(0, 2)), write}, run), "");
-  EXPECT_NE(Disprove({read, Access::Write("", copy.to.Rows(0, 1))}, run), "");
-  EXPECT_NE(Disprove({read, Access::Write("", copy.to.Cols(0, 4))}, run), "");
+  const Matrix flags = Make(1, 3, {}, DType::kI32);
+  const auto read = [&](int cols) { return Access::Read("", copy.from.Cols(0, cols)); };
+  const auto write = [&](int cols) { return Access::Write("", copy.to.Cols(0, cols)); };
+  const auto flag = [&](int first, int cols) { return Access::Flag("", flags.Cols(first, cols)); };
+  const Accesses truth = {read(3), write(3), flag(0, 2)};
+  Prove(Launch(Liar{copy, flags, truth, truth}));
+  for (const auto& [lie, fault] : std::initializer_list<std::pair<Accesses, const char*>>{
+           {{read(2), write(3), flag(0, 2)}, "reads undeclared"},
+           {{read(3), write(2), flag(0, 2)}, "writes undeclared"},
+           {{read(3), write(4), flag(0, 2)}, "unwritten"},
+           {{read(3), write(3), flag(0, 1)}, "writes undeclared"},
+           {{read(3), write(3), flag(1, 1)}, "awaits an undeclared flag"},
+           {{read(3), write(3), flag(0, 3)}, "declares"},
+           {{read(9999), write(3), flag(0, 2)}, "outside its memory"}}) {
+    EXPECT_THAT(Disprove(Launch(Liar{copy, flags, lie, truth}), {used()}), HasSubstr(fault));
+    EXPECT_THAT(Disprove(Launch(Liar{copy, flags, truth, lie}), {used()}), HasSubstr(fault));
+  }
 }
 
 TEST_F(Declarations, SmallKernels) {

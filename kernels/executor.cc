@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -80,7 +79,6 @@ struct Job {
 
 // One thread's share of a job.
 void Work(Job& job, Watchdog& watchdog) {
-  watchdog.BeginWork();
   std::vector<Resident> waiting;
   for (int index = 0;
        (index = job.next.fetch_add(1, std::memory_order_relaxed)) < job.workgroups;) {
@@ -97,7 +95,6 @@ void Work(Job& job, Watchdog& watchdog) {
       break;
     }
   }
-  watchdog.EndWork();
 }
 
 // Launches follow each other within microseconds, which is less than it takes to wake a thread.
@@ -116,8 +113,15 @@ class Executor::Pool {
  public:
   Pool(int helpers, Watchdog& watchdog) : watchdog_(watchdog) {
     try {
-      while (std::ssize(helpers_) < helpers) helpers_.emplace_back([this] { Help(); });
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+      while (std::ssize(helpers_) < helpers) {
+        watchdog_.BeginWork();
+        helpers_.emplace_back([this] {
+          Help();
+          watchdog_.EndWork();
+        });
+      }
+    } catch (const std::system_error&) {
+      watchdog_.EndWork();  // Fewer threads will do.
     }
   }
 
@@ -126,8 +130,8 @@ class Executor::Pool {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
       ++generation_;
+      offered_.WakeAll();
     }
-    offered_.notify_all();
     for (std::thread& helper : helpers_) helper.join();
   }
 
@@ -135,13 +139,13 @@ class Executor::Pool {
     std::unique_lock lock(mutex_);
     job_ = &job;
     ++generation_;
+    offered_.WakeAll();
     lock.unlock();
-    offered_.notify_all();
     Work(job, watchdog_);
     SpinBriefly([this] { return working_ == 0; });
     lock.lock();
     job_ = nullptr;
-    left_.wait(lock, [this] { return working_ == 0; });
+    while (working_ > 0) left_.Sleep(lock);
   }
 
  private:
@@ -150,7 +154,7 @@ class Executor::Pool {
       const auto is_new = [&] { return generation_ != seen; };
       SpinBriefly(is_new);
       std::unique_lock lock(mutex_);
-      offered_.wait(lock, is_new);
+      while (!is_new()) offered_.Sleep(lock);
       if (stopping_) return;
       seen = generation_;
       if (job_ == nullptr) continue;
@@ -159,7 +163,7 @@ class Executor::Pool {
       lock.unlock();
       Work(job, watchdog_);
       lock.lock();
-      if (--working_ == 0) left_.notify_one();
+      if (--working_ == 0) left_.WakeAll();
     }
   }
 
@@ -169,8 +173,8 @@ class Executor::Pool {
   bool stopping_ = false;
   std::atomic<uint64_t> generation_ = 0;
   std::atomic<int> working_ = 0;
-  std::condition_variable offered_;
-  std::condition_variable left_;
+  Watchdog::Condition offered_{watchdog_};
+  Watchdog::Condition left_{watchdog_};
   std::vector<std::thread> helpers_;
 };
 
@@ -181,9 +185,7 @@ Executor::~Executor() = default;
 bool Executor::Run(const Launch& launch) {
   const std::optional<int> workgroups = launch.workgroups();
   if (!workgroups) {
-    watchdog_.BeginWork();
     launch.RunOnCpu();
-    watchdog_.EndWork();
     return true;
   }
   Job job{launch, *workgroups};
@@ -198,6 +200,7 @@ bool Executor::Run(const Launch& launch) {
 
 bool RunAlone(const Launch& launch, int threads) {
   Watchdog watchdog;
+  watchdog.BeginWork();
   return Executor(threads, watchdog).Run(launch);
 }
 

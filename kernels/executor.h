@@ -19,7 +19,8 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
-  // One launch at a time. False if the watchdog ended a wait, which leaves the outputs undefined.
+  // One launch at a time, on a thread that the watchdog counts. False if it ended a wait, which
+  // leaves the outputs undefined.
   [[nodiscard]] bool Run(const Launch& launch);
 
  private:

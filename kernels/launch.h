@@ -5,11 +5,12 @@
 // A kernel whose workgroups wait for each other has three methods in place of RunOnCpu:
 // Workgroups() counts them, DeclareWorkgroup(w) lists one's steps, and RunStep(w, step, local)
 // computes a step. The kernel itself never touches a flag: the executor sets and awaits the ones
-// that it declares.
+// that it declares. Their bytes are among its accesses, like all others that a launch touches.
 #pragma once
 
 #include <any>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,7 +22,7 @@
 namespace racecheck::kernels {
 
 struct Access {
-  enum class Mode : uint8_t { kRead, kWrite, kReadWrite, kAtomicAdd };
+  enum class Mode : uint8_t { kRead, kWrite, kReadWrite, kAtomicAdd, kFlag };
 
   static Access Read(const char* role, const Matrix& at) { return {Mode::kRead, role, at}; }
   static Access Write(const char* role, const Matrix& at) { return {Mode::kWrite, role, at}; }
@@ -32,6 +33,8 @@ struct Access {
   static Access AtomicAdd(const char* role, const Matrix& at, int addends) {
     return {Mode::kAtomicAdd, role, at, false, addends};
   }
+  // Sets, polls or clears these flags, atomically. Others may do so at the same time.
+  static Access Flag(const char* role, const Matrix& at) { return {Mode::kFlag, role, at}; }
 
   bool operator==(const Access&) const = default;
   Access Tagged(uint64_t version) const {
@@ -51,6 +54,15 @@ struct Access {
 // Holds workgroup w of each party's launch until workgroup w of all of them has arrived. Barriers
 // pair up by their order alone, whatever their names.
 struct Barrier {
+  // Adds the flags that these workgroups of this rank touch.
+  void AppendAccesses(int first_workgroup, int workgroups, std::vector<Access>& accesses) const {
+    for (int peer = 0; peer < parties; ++peer) {
+      const Matrix rows = mailboxes[peer].Rows(first_workgroup, workgroups);
+      accesses.push_back(
+          Access::Flag("mailbox", peer == rank ? rows.Cols(0, parties) : rows.Cols(rank, 1)));
+    }
+  }
+
   const char* name;
   std::string_view group;   // Names the parties.
   const Matrix* mailboxes;  // Each party's: a row of `parties` flags for each workgroup.
@@ -130,33 +142,40 @@ concept WorkgroupKernel = requires(const T& kernel, LocalMemory& local) {
 template <typename T>
 concept Kernel = PlainKernel<T> || WorkgroupKernel<T>;
 
+// Never changes, and its copies share one declaration.
 class Launch {
  public:
   template <Kernel K>
   explicit Launch(const K& kernel)
-      : declaration_(kernel.Declare()), arguments_(kernel), methods_(&kMethods<K>) {
+      : shared_(std::make_shared<const Shared>(Shared{kernel.Declare(), kernel})),
+        methods_(&kMethods<K>) {
     if constexpr (WorkgroupKernel<K>) workgroups_ = static_cast<int>(kernel.Workgroups());
   }
 
-  const Declaration& declaration() const { return declaration_; }
+  const Declaration& declaration() const { return shared_->declaration; }
 
   // None for a plain kernel, which has only RunOnCpu.
   std::optional<int> workgroups() const { return workgroups_; }
   std::vector<Step> DeclareWorkgroup(int workgroup) const {
-    return methods_->declare_workgroup(arguments_, workgroup);
+    return methods_->declare_workgroup(shared_->arguments, workgroup);
   }
   void RunStep(int workgroup, int step, LocalMemory& local) const {
-    methods_->run_step(arguments_, workgroup, step, local);
+    methods_->run_step(shared_->arguments, workgroup, step, local);
   }
-  void RunOnCpu() const { methods_->run_on_cpu(arguments_); }
+  void RunOnCpu() const { methods_->run_on_cpu(shared_->arguments); }
 
   // The arguments if this launches a K, else null: how a GPU back end picks its own code.
   template <Kernel K>
   const K* As() const {
-    return std::any_cast<K>(&arguments_);
+    return std::any_cast<K>(&shared_->arguments);
   }
 
  private:
+  struct Shared {
+    Declaration declaration;
+    std::any arguments;
+  };
+
   struct Methods {
     void (*run_on_cpu)(const std::any&);
     std::vector<Step> (*declare_workgroup)(const std::any&, int);
@@ -179,8 +198,7 @@ class Launch {
     return methods;
   }();
 
-  Declaration declaration_;
-  std::any arguments_;
+  std::shared_ptr<const Shared> shared_;
   const Methods* methods_;
   std::optional<int> workgroups_;
 };

@@ -44,6 +44,11 @@ std::vector<float> Widen(const Matrix& matrix) {
   return values;
 }
 
+bool AllFinite(std::span<const float> values) {
+  // A loop with no early exit is vectorised.
+  return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
+}
+
 float Dot(const float* a, const float* b, int64_t count) {
   // Separate lanes let the compiler vectorise without reordering a sum.
   constexpr int kLanes = 8;

@@ -33,6 +33,8 @@ void WidenRow(const Matrix& matrix, int64_t row, float* out);
 // A whole floating-point matrix as fp32, row after row.
 std::vector<float> Widen(const Matrix& matrix);
 
+bool AllFinite(std::span<const float> values);
+
 float Dot(const float* a, const float* b, int64_t count);
 
 void Softmax(std::span<float> scores);

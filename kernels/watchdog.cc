@@ -1,11 +1,6 @@
 #include "kernels/watchdog.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <climits>
-#include <ctime>
+#include <utility>
 
 namespace racecheck::kernels {
 namespace {
@@ -15,28 +10,48 @@ constexpr std::chrono::milliseconds kNap(10);
 
 }  // namespace
 
+uint64_t Watchdog::Condition::GoIdle() {
+  ++sleepers_;
+  watchdog_.EndWork();
+  return wake_ups_;
+}
+
+void Watchdog::Condition::Sleep(std::unique_lock<std::mutex>& lock) {
+  woken_.wait(lock, [this, seen = GoIdle()] { return wake_ups_ != seen; });
+}
+
+void Watchdog::Condition::WakeAll() {
+  if (sleepers_ == 0) return;
+  watchdog_.BeginWork(std::exchange(sleepers_, 0));
+  ++wake_ups_;
+  woken_.notify_all();
+}
+
 void Watchdog::Post() {
-  posts_.fetch_add(1, std::memory_order_release);
-  // A wake-up that is missed here costs the sleeper one nap.
-  if (sleepers_.load(std::memory_order_relaxed) == 0) return;
-  syscall(SYS_futex, &posts_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+  // Sequential consistency: either this sees the waiter, or the waiter sees this post.
+  ++posts_;
+  if (waiters_ == 0) return;
+  const std::lock_guard lock(mutex_);
+  posted_.WakeAll();
 }
 
 bool Watchdog::Wait(uint32_t posts_seen) {
-  constexpr timespec kNapTime{.tv_nsec = std::chrono::nanoseconds(kNap).count()};
-  EndWork();
-  sleepers_.fetch_add(1, std::memory_order_relaxed);
-  for (std::chrono::milliseconds quiet(0); posts() == posts_seen && !fired();) {
-    if (quiet >= timeout_) {
-      fired_.store(true, std::memory_order_relaxed);
-      break;
-    }
-    syscall(SYS_futex, &posts_, FUTEX_WAIT_PRIVATE, posts_seen, &kNapTime, nullptr, 0);
-    quiet = busy_.load(std::memory_order_relaxed) > 0 ? std::chrono::milliseconds(0) : quiet + kNap;
-  }
-  sleepers_.fetch_sub(1, std::memory_order_relaxed);
-  BeginWork();
+  std::unique_lock lock(mutex_);
+  ++waiters_;
+  if (posts() == posts_seen && !fired()) SleepOrFire(lock);
+  --waiters_;
   return !fired();
+}
+
+void Watchdog::SleepOrFire(std::unique_lock<std::mutex>& lock) {
+  const auto woken = [this, seen = posted_.GoIdle()] { return posted_.wake_ups_ != seen; };
+  for (std::chrono::milliseconds quiet(0); !posted_.woken_.wait_for(lock, kNap, woken);) {
+    quiet = busy_.load(std::memory_order_relaxed) > 0 ? std::chrono::milliseconds(0) : quiet + kNap;
+    if (quiet > timeout_) {
+      fired_.store(true, std::memory_order_relaxed);
+      return posted_.WakeAll();
+    }
+  }
 }
 
 }  // namespace racecheck::kernels

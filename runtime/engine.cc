@@ -11,6 +11,9 @@ namespace {
 using kernels::Copy;
 using kernels::Matrix;
 
+// Queued launches take host memory, so the host waits for the pipeline after this many steps.
+constexpr size_t kStepsBetweenWaits = 8;
+
 // A split left over from when there were at most two devices.
 std::vector<Stage> CutAtHalf(std::vector<Stage> stages, int layers) {
   for (Stage& stage : stages) stage.begin = stage.end = layers;
@@ -24,7 +27,7 @@ std::vector<Stage> CutAtHalf(std::vector<Stage> stages, int layers) {
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Machine& machine, const Model& model,
                                                        Plan plan) {
   machine.DeclarePlan("admission", model.config.layer_count(), plan.stages);
-  RUNTIME_RETURN_IF_ERROR(machine.Admit(plan.bytes_by_device));
+  RUNTIME_RETURN_IF_ERROR(machine.Admit(plan.bytes_by_device, plan.host_bytes));
   std::unique_ptr<Engine> engine(new Engine(machine, model, std::move(plan)));
   RUNTIME_RETURN_IF_ERROR(engine->OpenDevices());
   RUNTIME_RETURN_IF_ERROR(engine->Upload());
@@ -120,11 +123,14 @@ absl::StatusOr<std::vector<Logits>> Engine::Feed(std::span<const Input> inputs) 
   machine_.set_label({.step = steps.front().number});
   machine_.RunOnHost(Copy{fed, layout_.host_tokens.Rows(next_token_, fed.rows)}, "write_tokens");
   next_token_ += fed.rows;
-  for (const Step& step : steps) {
-    for (const Stage& stage : plan_.stages) RunStage(stage, step);
+  absl::Status ran;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    // An input arrives once its slot is free, and each stage still has two steps to work on.
+    if (i > 0 && i % kStepsBetweenWaits == 0) ran.Update(devices_.front().copy->Synchronize());
+    Submit(steps[i]);
   }
 
-  const absl::Status ran = devices_[plan_.stages.back().devices[0]].rank.compute->Synchronize();
+  ran.Update(devices_[plan_.stages.back().devices[0]].rank.compute->Synchronize());
   absl::Status status;
   for (const Device& device : devices_) status.Update(device.rank.refusal);
   status.Update(ran);
@@ -141,6 +147,16 @@ absl::StatusOr<std::vector<Logits>> Engine::Feed(std::span<const Input> inputs) 
   machine_.set_label({});
   RUNTIME_RETURN_IF_ERROR(status);
   return logits;
+}
+
+void Engine::Submit(const Step& step) {
+  if (step.decodes && step.rows != decoding_.rows) {
+    for (Device& device : devices_) {
+      for (const std::unique_ptr<Graph>& graph : device.decode) graph->Reset();
+    }
+  }
+  if (step.decodes) decoding_ = step;
+  for (const Stage& stage : plan_.stages) RunStage(stage, step.decodes ? decoding_ : step);
 }
 
 void Engine::RunStage(const Stage& stage, const Step& step) {

@@ -1,6 +1,6 @@
 // Runs a batch of requests through a pipeline of devices. Each stage takes its input on a copy
 // stream, into the slot that it is not computing on, and each rank takes it from the same rank of
-// the stage before. The host waits only for logits, so the steps of a long prompt overlap across
+// the stage before. The host runs several steps ahead, so those of a long prompt overlap across
 // stages. Hand-overs are exact copies, so the logits' bits do not depend on the split of the
 // layers. A step that only decodes is launched on each device as one graph.
 #pragma once
@@ -57,6 +57,7 @@ class Engine : private Placer {
   absl::StatusOr<kernels::Matrix> Place(const BufferSpec& spec, const Contents& contents,
                                         Where where) override;
 
+  void Submit(const Step& step);
   void Receive(int device, const Step& step);
   void RunStage(const Stage& stage, const Step& step);
   void RunLayers(const Stage& stage, const Step& step, std::span<const int> devices);
@@ -65,6 +66,7 @@ class Engine : private Placer {
   const Model& model_;
   const Plan plan_;
   Batch batch_;
+  Step decoding_;           // The latest step that only decodes. The graphs refer to it.
   int64_t next_token_ = 0;  // In the host's tokens.
   Layout layout_;
   std::vector<std::unique_ptr<Buffer>> buffers_;

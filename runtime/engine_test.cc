@@ -33,22 +33,46 @@ TEST(Allocator, ReusesTheLowestStretchThatFits) {
   EXPECT_EQ(offset(allocator.Allocate("all", 1, 64).value()), 0);
 }
 
-TEST(Graph, RunsOnlyOnceCapturedAndWithEachLaunchsArguments) {
+TEST(Graph, IsCapturedOnceAndRenewsOnlyItsVaryingParts) {
   const auto machine = Machine::Open(NewCpuBackend(), 1, "").value();
   std::vector<float> values = {0, 1, 10, 100};
   const Matrix cells = Matrix::Dense({}, values.data(), kernels::DType::kF32, 4, 1);
   const auto stream = machine->NewStream(0, "stream").value();
   const auto graph = machine->NewGraph("graph");
-  float sum = 0;
-  for (const int row : {1, 2, 3}) {
+  std::vector<int> rows;
+  int captures = 0;
+  const auto sum_of_one_and = [&](const std::vector<int>& varying) {
+    rows = varying;
+    values[0] = 0;
     stream->Replay(*graph, [&] {
-      stream->Launch(kernels::Add{cells.Rows(0, 1), cells.Rows(row, 1)});
-      EXPECT_EQ(values[0], sum);
+      ++captures;
+      stream->Launch(kernels::Add{cells.Rows(0, 1), cells.Rows(1, 1)});
+      stream->Varying([&] {
+        for (const int row : rows)
+          stream->Launch(kernels::Add{cells.Rows(0, 1), cells.Rows(row, 1)});
+      });
+      EXPECT_EQ(values[0], 0);
     });
-    ASSERT_TRUE(stream->Synchronize().ok());
-    sum += values[row];
-  }
-  EXPECT_EQ(values[0], 111);
+    EXPECT_TRUE(stream->Synchronize().ok());
+    return std::pair<int, int>(values[0], captures);
+  };
+  EXPECT_EQ(sum_of_one_and({2}), std::pair(11, 1));
+  EXPECT_EQ(sum_of_one_and({3}), std::pair(101, 1));
+  EXPECT_EQ(sum_of_one_and({2, 3}), std::pair(111, 2));
+  graph->Reset();
+  EXPECT_EQ(sum_of_one_and({2, 2}), std::pair(21, 3));
+}
+
+TEST(Rank, RefusesAGemmThatWouldDeadlockOnItsTargetsSlots) {
+  const PlanningTarget target = PlanningTarget::For({.threads = 2}).value();
+  const auto shaped = [](int rows, int cols, kernels::DType type = {}) {
+    return Matrix::Dense({}, nullptr, type, rows, cols);
+  };
+  const DeviceMemory memory{.scratch = {shaped(1, 8), shaped(1, 8, kernels::DType::kI32)}};
+  Rank rank{.target = &target, .memory = &memory};
+  rank.selected[{4, 1, 2, 4}] = {{1, 1, 1}, 8, kernels::gemm::Reduction::kFixup, {2, 2, 1}};
+  rank.Multiply({shaped(4, 2), shaped(1, 2), shaped(4, 1)}, "product");
+  EXPECT_NE(rank.refusal.ToString().find("deadlocks on 2 slots"), std::string::npos);
 }
 
 TEST(Shard, GivesEachHeadToOneRankWithItsKeyHead) {
@@ -148,6 +172,18 @@ TEST(Deterministic, WithoutItABatchCanChangeTheBits) {
   EXPECT_TRUE(batch_matters(wide, {.prefill_chunk = 128, .plan_for = "gfx942"}));
   EXPECT_FALSE(
       batch_matters(wide, {.prefill_chunk = 128, .deterministic = true, .plan_for = "gfx942"}));
+}
+
+TEST(Engine, AGraphServesWhicheverRequestsDecode) {
+  const Model model = LoadModel(Folder("qwen")).value();
+  const Session alone(model, {.context = 8});
+  const Session taking_turns(model, {.context = 8, .requests = 2});
+  for (int32_t token = 0; token < 8; ++token) {
+    // Uneven turns, so that the graph of each slot meets both requests.
+    const Input other{1, {&token, 1}};
+    if (token % 2 == 0) taking_turns.engine->Feed({&other, 1}).value();
+    EXPECT_EQ(taking_turns.Feed({&token, 1}).value(), alone.Feed({&token, 1}).value());
+  }
 }
 
 TEST(Engine, ARefusedInputChangesNothing) {

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "common/spelling.h"
 #include "runtime/status.h"
 
 namespace racecheck::runtime {
@@ -37,16 +38,29 @@ std::vector<Flag> FlagsOf(Flags& flags) {
       {"--prefill-chunk", "=N", &run.prefill_chunk, "put up to N tokens in a step (default: 32)"},
       {"--speculate", "=K", &run.speculate, "draft up to K tokens from the context, 0 to 15"},
       {"--deterministic", "", &run.deterministic, "make a request's bits depend on it alone"},
-      {"--plan-for", "=NAME", &run.plan_for,
-       "plan kernels for cpu (default), gfx942, gfx950 or h100"},
+      {"--plan-for", "=NAME", &flags.plan_for,
+       "plan kernels for cpu (default), gfx942, gfx950, h100 or mini"},
       {"--trace", "=FILE", &flags.trace, "record a trace (default: $RACECHECK_TRACE, if set)"},
       {"--trace-level", "=LEVEL", &flags.trace_level, "an op for each launch (default) or tile"},
       {"--digest", "", &flags.digest, "end with a hash of each request's logits"},
       {"--fault", "=NAME", &run.fault, "make a mistake on purpose"},
       {"--list-faults", "", &flags.list_faults, "print each fault and the finding that it causes"},
       {"--explain-gemm", "=M,N,K", &flags.explain_gemm, "print how GEMM configs rank for a shape"},
+      {"--version", "", &flags.version, "print the version"},
       {"--help", "", &flags.help, "print this"},
   };
+}
+
+absl::Status UnknownArgument(const std::string& argument, std::span<const Flag> known) {
+  if (!argument.starts_with('-')) {
+    return Invalid("unknown argument '", argument, "'; text to answer goes in --prompt=TEXT");
+  }
+  std::vector<std::string> names;
+  for (const Flag& flag : known) names.emplace_back(flag.name + 2);  // Without "--".
+  const size_t start = std::min(argument.find_first_not_of('-'), argument.size());
+  const std::string guess = Closest(argument.substr(start, argument.find('=') - start), names);
+  return Invalid("unknown argument '", argument, "'; ",
+                 guess.empty() ? "see --help" : "did you mean --" + guess + "?");
 }
 
 absl::Status Assign(const std::string& /*text*/, bool* /*target*/) {
@@ -83,12 +97,15 @@ absl::Status Assign(const std::string& text, TraceLevel* target) {
 }
 
 absl::Status Assign(const std::string& text, Fault* target) {
+  std::vector<std::string> names;
   for (const FaultInfo& info : kFaults) {
-    if (info.name != text) continue;
+    if (names.emplace_back(info.name) != text) continue;
     *target = info.fault;
     return absl::OkStatus();
   }
-  return Invalid("there is no fault '", text, "'; see --list-faults");
+  const std::string guess = Closest(text, names);
+  return Invalid("there is no fault '", text, "'; ",
+                 guess.empty() ? "see --list-faults" : "did you mean " + guess + "?");
 }
 
 // A count that is out of range is left for the planner to refuse.
@@ -115,7 +132,7 @@ absl::StatusOr<Flags> ParseFlags(std::span<const std::string> arguments) {
     const std::string name = arguments[i] == "-h" ? "--help" : arguments[i].substr(0, equals);
     const auto flag = std::find_if(known.begin(), known.end(),
                                    [&](const Flag& candidate) { return name == candidate.name; });
-    if (flag == known.end()) return Invalid("unknown argument '", arguments[i], "'; see --help");
+    if (flag == known.end()) return UnknownArgument(arguments[i], known);
     std::string value;
     if (equals != std::string::npos) {
       value = arguments[i].substr(equals + 1);
@@ -133,6 +150,7 @@ absl::StatusOr<Flags> ParseFlags(std::span<const std::string> arguments) {
   }
   if (flags.tokens < 1) return Invalid("--tokens: must be at least 1");
   if (flags.prompts.empty()) flags.prompts.emplace_back("Hello");
+  if (!flags.plan_for.empty()) flags.run.plan_for = flags.plan_for;
   flags.run.requests = static_cast<int>(flags.prompts.size());
   MeetNeedsOfFault(flags);
   return flags;

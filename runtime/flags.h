@@ -16,11 +16,13 @@ struct Flags {
   std::string trace;
   TraceLevel trace_level = TraceLevel::kLaunch;
   std::string explain_gemm;
+  std::string plan_for;  // Empty unless it was given.
   int tokens = 32;
   RunOptions run;  // All but the context, and raised to what the fault needs.
   bool raw = false;
   bool digest = false;
   bool list_faults = false;
+  bool version = false;
   bool help = false;
 };
 

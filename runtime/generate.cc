@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/numeric.h"
 #include "runtime/status.h"
 
 namespace racecheck::runtime {
@@ -89,6 +90,10 @@ absl::StatusOr<std::vector<Generated>> Generate(
     RUNTIME_ASSIGN_OR_RETURN(const std::vector<Logits> logits, engine.Feed(inputs));
     for (size_t i = 0; i < running.size(); ++i) {
       Sequence& sequence = running[i];
+      // A fault may compute anything, and its run must go on to leave a whole trace.
+      if (engine.options().fault == Fault::kNone && !kernels::AllFinite(logits[i])) {
+        return absl::OutOfRangeError("the model's logits are NaN or infinite");
+      }
       Generated& result = results[sequence.request];
       const size_t known = sequence.text.size();
       const int64_t accepted = TakeTokens(sequence, logits[i], stop_tokens, result.digest);

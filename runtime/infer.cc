@@ -1,12 +1,17 @@
 #include "runtime/infer.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <ostream>
 #include <set>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "common/version.h"
+#include "kernels/elementwise/elementwise.h"
 #include "kernels/gemm/explain.h"
+#include "kernels/numeric.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/engine.h"
 #include "runtime/flags.h"
@@ -66,26 +71,69 @@ absl::Status Answer(Engine& engine, const Model& model, std::span<const Tokens> 
   return absl::OkStatus();
 }
 
-absl::Status CheckTraceSparesModel(const Flags& flags) {
+absl::Status CheckTracePath(const Flags& flags) {
   namespace fs = std::filesystem;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
+  const char* const inherited = std::getenv("RACECHECK_TRACE");
+  const bool inherits = flags.trace.empty() && inherited != nullptr;
+  const char* const source = inherits ? "RACECHECK_TRACE" : "--trace";
+  const fs::path trace = inherits ? inherited : flags.trace;
   std::error_code error;
   std::error_code ignored;
   for (fs::directory_iterator file(flags.model, error); !error && file != fs::directory_iterator();
        file.increment(error)) {
     const fs::path ending = file->path().extension();
     const bool is_models = ending == ".safetensors" || ending == ".json" || ending == ".jinja";
-    if (is_models && fs::equivalent(file->path(), flags.trace, ignored)) {
-      return Invalid("--trace would overwrite the model's ", file->path().filename().string());
+    if (is_models && fs::equivalent(file->path(), trace, ignored)) {
+      return Invalid(source, " would overwrite the model's ", file->path().filename().string());
     }
+  }
+  const std::string ending = absl::AsciiStrToLower(
+      (trace.extension() == ".zst" ? trace.stem() : trace).extension().string());
+  for (const char* text : {".txtpb", ".textpb", ".textproto", ".pbtxt", ".txt", ".json"}) {
+    if (ending != text) continue;
+    return Invalid(source, ": a recorded trace is binary, so name it .pb, not ", ending,
+                   "; `racecheck dump` prints it as text");
   }
   return absl::OkStatus();
 }
 
+// Adds the weight that is to blame for logits that are not finite, if one is. Only a run that has
+// already failed pays for reading them all.
+absl::Status BlameWeight(const absl::Status& failure, Model model, const RunOptions& options) {
+  model.tensor = [source = model.tensor](
+                     const std::string& name,
+                     const std::vector<int64_t>& shape) -> absl::StatusOr<kernels::Matrix> {
+    RUNTIME_ASSIGN_OR_RETURN(const kernels::Matrix tensor, source(name, shape));
+    // A checkpoint's tensors may be unaligned.
+    std::vector<float> row(tensor.cols);
+    const auto aligned = kernels::Matrix::Dense({}, row.data(), tensor.type, 1, tensor.cols);
+    for (int64_t index = 0; index < tensor.rows; ++index) {
+      kernels::Copy{tensor.Rows(index, 1), aligned}.RunOnCpu();
+      if (!kernels::AllFinite(kernels::Widen(aligned))) return Invalid("so is a value of ", name);
+    }
+    return tensor;
+  };
+  const absl::Status blame = MakePlan(model, options).status();
+  return blame.ok() ? failure : Invalid(failure.message(), ", and ", blame.message());
+}
+
+absl::StatusOr<std::string> ExplainGemm(const Flags& flags) {
+  namespace gemm = kernels::gemm;
+  RUNTIME_ASSIGN_OR_RETURN(const PlanningTarget target, MakeTarget(flags.run));
+  const gemm::Policy policy{.batch_invariant = flags.run.deterministic};
+  const absl::StatusOr<std::string> text =
+      flags.plan_for.empty()
+          ? gemm::ExplainEverywhere(flags.explain_gemm, flags.run.threads, policy)
+          : gemm::ExplainAsLaunched(flags.explain_gemm, target.gemm, policy);
+  return text.ok() ? text : At("--explain-gemm", text.status());
+}
+
 absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
-  RUNTIME_RETURN_IF_ERROR(CheckTraceSparesModel(flags));
+  RUNTIME_RETURN_IF_ERROR(CheckTracePath(flags));
   RUNTIME_ASSIGN_OR_RETURN(const Model model,
                            flags.model.empty() ? BuiltInModel() : LoadModel(flags.model));
-  std::set<std::string> warnings;
+  std::set<std::string> warnings(model.warnings.begin(), model.warnings.end());
   std::vector<Tokens> prompts;
   for (const std::string& prompt : flags.prompts) {
     RUNTIME_ASSIGN_OR_RETURN(prompts.emplace_back(),
@@ -96,7 +144,7 @@ absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
   RUNTIME_ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, flags.run));
   if (!plan.warning.empty()) warnings.insert(plan.warning);
   std::unique_ptr<Backend> backend = NewCpuBackend(flags.run.threads);
-  RUNTIME_RETURN_IF_ERROR(backend->Admit(plan.bytes_by_device));
+  RUNTIME_RETURN_IF_ERROR(backend->Admit(plan.bytes_by_device, plan.host_bytes));
 
   // The trace is opened last, so that a refusal leaves an earlier one alone.
   RUNTIME_ASSIGN_OR_RETURN(
@@ -108,20 +156,20 @@ absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
   // After a hang too: only a complete trace shows that a signal never comes.
   engine.reset();
   status.Update(machine->Close());
-  return status;
+  return absl::IsOutOfRange(status) ? BlameWeight(status, model, flags.run) : status;
 }
 
 absl::Status Run(std::span<const std::string> arguments, std::ostream& out, std::ostream& err) {
   RUNTIME_ASSIGN_OR_RETURN(const Flags flags, ParseFlags(arguments));
   if (flags.help) {
     out << Usage();
+  } else if (flags.version) {
+    out << "racecheck-infer " << kVersion << '\n';
   } else if (flags.list_faults) {
     for (const FaultInfo& info : kFaults) out << info.name << ' ' << info.finding << '\n';
   } else if (!flags.explain_gemm.empty()) {
-    const absl::StatusOr<std::string> text = kernels::gemm::ExplainEverywhere(
-        flags.explain_gemm, flags.run.threads, {.batch_invariant = flags.run.deterministic});
-    if (!text.ok()) return At("--explain-gemm", text.status());
-    out << *text;
+    RUNTIME_ASSIGN_OR_RETURN(const std::string text, ExplainGemm(flags));
+    out << text;
   } else {
     RUNTIME_RETURN_IF_ERROR(RunModel(flags, out, err));
   }

@@ -15,21 +15,19 @@ constexpr int kMaxThreads = 256;
 
 class Budget : public Placer {
  public:
-  explicit Budget(std::vector<int64_t>& bytes_by_device) : bytes_by_device_(bytes_by_device) {}
+  explicit Budget(Plan& plan) : plan_(plan) {}
 
   absl::StatusOr<kernels::Matrix> Place(const BufferSpec& spec, const Contents& /*contents*/,
                                         Where /*where*/) override {
     // Far past any machine, and low enough that the sum over all devices cannot overflow.
     constexpr int64_t kCeiling = int64_t{1} << 55;
-    if (spec.device) {
-      int64_t& bytes = bytes_by_device_[*spec.device];
-      bytes = std::min(kCeiling, bytes + spec.size_bytes());
-    }
+    int64_t& bytes = spec.device ? plan_.bytes_by_device[*spec.device] : plan_.host_bytes;
+    bytes = std::min(kCeiling, bytes + spec.size_bytes());
     return kernels::Matrix::Dense({}, nullptr, spec.type, spec.rows, spec.cols);
   }
 
  private:
-  std::vector<int64_t>& bytes_by_device_;
+  Plan& plan_;
 };
 
 absl::Status CheckRange(const char* what, int64_t value, int64_t least, int64_t most) {
@@ -45,7 +43,6 @@ absl::Status CheckOptions(const ModelConfig& config, const RunOptions& options) 
   RUNTIME_RETURN_IF_ERROR(CheckRange("prompts", options.requests, 1, kMaxRequests));
   RUNTIME_RETURN_IF_ERROR(CheckRange("rows in a chunk", options.prefill_chunk, 1, kMaxStepRows));
   RUNTIME_RETURN_IF_ERROR(CheckRange("drafts", options.speculate, 0, kernels::gdn::kMaxRows - 1));
-  RUNTIME_RETURN_IF_ERROR(CheckRange("threads", options.threads, 1, kMaxThreads));
   if (options.context > config.max_positions) {
     return Invalid("the prompt and its continuation need ", options.context,
                    " positions, and the model has ", config.max_positions);
@@ -60,13 +57,18 @@ absl::Status CheckOptions(const ModelConfig& config, const RunOptions& options) 
 
 }  // namespace
 
+absl::StatusOr<PlanningTarget> MakeTarget(const RunOptions& options) {
+  RUNTIME_RETURN_IF_ERROR(CheckRange("threads", options.threads, 1, kMaxThreads));
+  return PlanningTarget::For(options);
+}
+
 absl::StatusOr<Plan> MakePlan(const Model& model, const RunOptions& options) {
   const ModelConfig& config = model.config;
   RUNTIME_RETURN_IF_ERROR(CheckOptions(config, options));
   RUNTIME_ASSIGN_OR_RETURN(const LayerSplit split,
                            SplitLayers(config.layer_count(), options.stages, options.split));
   Plan plan{.options = options, .warning = split.warning};
-  RUNTIME_ASSIGN_OR_RETURN(plan.target, PlanningTarget::For(options));
+  RUNTIME_ASSIGN_OR_RETURN(plan.target, MakeTarget(options));
   for (const LayerRange& layers : split.dies) {
     Stage& stage = plan.stages.emplace_back(Stage{.begin = layers.begin, .end = layers.end});
     for (int rank = 0; rank < options.tensor_parallel; ++rank) {
@@ -74,7 +76,9 @@ absl::StatusOr<Plan> MakePlan(const Model& model, const RunOptions& options) {
       plan.bytes_by_device.push_back(0);
     }
   }
-  Budget budget(plan.bytes_by_device);
+  // The caller's copy of the logits, beside the one that the devices write.
+  plan.host_bytes = options.logit_rows() * config.vocabulary * int64_t{sizeof(float)};
+  Budget budget(plan);
   RUNTIME_RETURN_IF_ERROR(LayOut(model, plan.stages, options, budget).status());
   return plan;
 }

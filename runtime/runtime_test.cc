@@ -15,6 +15,7 @@
 
 #include "absl/strings/str_split.h"
 #include "runtime/device/cpu_backend.h"
+#include "runtime/device/memory_limit.h"
 #include "runtime/engine.h"
 #include "runtime/files/mapped_file.h"
 #include "runtime/generate.h"
@@ -129,6 +130,23 @@ TEST(CpuDevice, StreamsOverlapAndAWaitHoldsForTheRecordBeforeIt) {
   ASSERT_TRUE(consumer->Synchronize().ok());
   finish.count_down();
   EXPECT_THAT(order, ElementsAre("overlap", "produce", "consume"));
+}
+
+TEST(MemoryLimit, IsTheLeastOfTheGroupsAbove) {
+  namespace fs = std::filesystem;
+  const std::string root = testing::TempDir() + "/root";
+  const auto write = [&](const std::string& file, const char* text) {
+    fs::create_directories(fs::path(root + file).parent_path());
+    std::ofstream(root + file) << text;
+  };
+  EXPECT_GT(MemoryLimit(root), 1 << 20);
+  write("/proc/self/cgroup", "0::/pod/job\n");
+  write("/sys/fs/cgroup/pod/job/memory.max", "max\n");
+  write("/sys/fs/cgroup/pod/memory.max", "5000\n");
+  EXPECT_EQ(MemoryLimit(root), 5000);
+  write("/proc/self/cgroup", "5:cpu:/pod\n4:memory:/docker/unseen\n0::/\n");
+  write("/sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
+  EXPECT_EQ(MemoryLimit(root), 7000);
 }
 
 // ---- Text ----
@@ -270,6 +288,14 @@ TEST(Plan, BudgetsWhatEachDeviceWillHold) {
   EXPECT_EQ(bytes(12)[1] - bytes(20)[1], moved);
 }
 
+TEST(Plan, BudgetsTheHostsLogits) {
+  const Model model = BuiltInModel().value();
+  const Plan plan = MakePlan(model, {.context = 1, .requests = 100, .speculate = 9}).value();
+  EXPECT_GE(plan.host_bytes, 2 * 1000 * model.config.vocabulary * 4);
+  EXPECT_TRUE(NewCpuBackend()->Admit(plan.bytes_by_device, plan.host_bytes).ok());
+  EXPECT_FALSE(NewCpuBackend()->Admit(plan.bytes_by_device, MemoryLimit()).ok());
+}
+
 // How many tensors the plan asks for, how many values they hold, and how many layers are GDN.
 std::array<int64_t, 3> SizeOfModel(const std::string& fields) {
   const Json config = Json::Parse("{" + fields + R"(, "vocab_size": 248320, "head_dim": 256,
@@ -350,7 +376,15 @@ std::string ModelFlagWithEdit(const std::string& file, const std::string& from,
 
 TEST(Command, RefusesBadFlags) {
   for (const auto& [line, cause] : std::initializer_list<std::pair<const char*, const char*>>{
-           {"--device=2", "unknown argument '--device=2'"},
+           {"--device=2", "unknown argument '--device=2'; did you mean --devices?"},
+           {"-tokesn=2", "did you mean --tokens?"},
+           {"--", "see --help"},
+           {"Hello", "goes in --prompt"},
+           {"--fault=skiped-layer", "did you mean skipped-layer?"},
+           {"--trace=absent/run.txtpb", "is binary"},
+           {"--trace=absent/run.TEXTPROTO.zst", "is binary"},
+           {"--explain-gemm=1,2,3 --plan-for=tpu", "unknown hardware 'tpu'"},
+           {"--explain-gemm=1,2,3 --threads=-1", "use 1 to 256"},
            {"two\nlines", "unknown argument"},
            {"--devices=two", "--devices: 'two' is not a whole number"},
            {"--devices", "--devices needs a value"},
@@ -415,6 +449,8 @@ TEST(Command, RefusesWhatItWouldComputeWrongly) {
            {config, R"("default")", R"("yarn")", "rope_type 'yarn'"},
            {"llama/config.json", R"(layers":2)", R"(layers":3)",
             "layers.2.input_layernorm.weight is missing"},
+           {"llama/config.json", R"(layers":2)", R"(layers":1)",
+            "num_hidden_layers is 1, but the checkpoint holds model.layers.1."},
            {"qwen/model.safetensors.index.json", "weight_map", "map", "weight_map is missing"},
            {weights, "F16", "I16", "has type 'I16'"},
            {weights, "F16", "F32", "does not fit its shape"},
@@ -428,6 +464,42 @@ TEST(Command, RefusesWhatItWouldComputeWrongly) {
        }) {
     ExpectRefusal({ModelFlagWithEdit(edit.file, edit.from, edit.to)}, edit.cause);
   }
+}
+
+TEST(Command, NamesAWeightThatIsNotFinite) {
+  // The last two bytes are an f16 of the last tensor.
+  for (const char* bits : {"\xFF\x7F", "\x01\xFC"}) {
+    std::string weights = Read(Folder("llama/model.safetensors"));
+    weights.replace(weights.size() - 2, 2, bits);
+    ExpectRefusal({ModelFlagWith("llama/model.safetensors", weights)},
+                  "logits are NaN or infinite, and so is a value of norm.weight");
+  }
+}
+
+TEST(Command, WarnsOfAStopTokenThatCannotBeProduced) {
+  for (const std::string id : {"331", "-1", "[2, 4294967298]", R"("</s>")"}) {
+    const Outcome outcome =
+        RunInfer({ModelFlagWith("qwen/generation_config.json", R"({"eos_token_id":)" + id + "}")});
+    EXPECT_EQ(outcome.code, 0);
+    EXPECT_THAT(outcome.err, HasSubstr("generation_config.json: ignoring an eos_token_id")) << id;
+  }
+}
+
+TEST(Command, ABatchChangesTheBuiltInModelsBitsOnASmallDevice) {
+  const auto first_digest = [](Strings arguments) {
+    arguments.insert(arguments.end(), {"--plan-for=mini", "--digest", "--tokens=2"});
+    const std::string out = RunInfer(arguments).out;
+    return out.substr(out.find("digest "), 23);
+  };
+  for (const std::string first : {"--prompt=a", "--prompt=Hello", "--prompt=Sixteen symbols."}) {
+    EXPECT_NE(first_digest({first}), first_digest({first, "--prompt=b"}));
+    EXPECT_EQ(first_digest({"--deterministic", first}),
+              first_digest({"--deterministic", first, "--prompt=b"}));
+  }
+}
+
+TEST(Command, PrintsItsVersion) {
+  EXPECT_THAT(RunInfer({"--version"}).out, testing::MatchesRegex("racecheck-infer [0-9.]+\n"));
 }
 
 TEST(Command, ARefusalLeavesAnEarlierTraceAlone) {
@@ -462,6 +534,9 @@ TEST(Command, AnswersEachPromptOfABatchAsIfAlone) {
 
 TEST(Command, ExplainsAGemm) {
   EXPECT_THAT(RunInfer({"--explain-gemm=64,4096,4096"}).out, HasSubstr("gfx942"));
+  const std::string planned = RunInfer({"--explain-gemm=64,4096,4096", "--plan-for=h100"}).out;
+  EXPECT_THAT(planned, testing::StartsWith("h100, 8 compute units: 64x4096x4096, 4-byte A"));
+  EXPECT_THAT(planned, testing::Not(HasSubstr("gfx942")));
 }
 
 TEST(Command, ReadsAConfigThatStartsWithAByteOrderMark) {

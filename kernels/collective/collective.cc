@@ -274,8 +274,9 @@ Declaration Collective::Declare() const {
   declaration.config += " ranks=" + std::to_string(group->ranks);
   for (int index = 0; index < StageCount(*this); ++index) {
     const Stage stage = StageAt(*this, index);
-    declaration.phases.push_back(
-        {stage.name, AccessesOf(stage, {}, 0), BarrierAfter(*this, stage)});
+    Phase phase{stage.name, AccessesOf(stage, {}, 0), BarrierAfter(*this, stage)};
+    if (phase.then) phase.then->AppendAccesses(0, geometry.blocks, phase.accesses);
+    declaration.phases.push_back(std::move(phase));
   }
   return declaration;
 }
@@ -284,9 +285,11 @@ std::vector<Step> Collective::DeclareWorkgroup(int block) const {
   std::vector<Step> steps;
   for (int index = 0; index < StageCount(*this); ++index) {
     const Stage stage = StageAt(*this, index);
-    steps.push_back({.name = stage.name,
-                     .accesses = AccessesOf(stage, geometry, block),
-                     .then = BarrierAfter(*this, stage)});
+    Step step{.name = stage.name,
+              .accesses = AccessesOf(stage, geometry, block),
+              .then = BarrierAfter(*this, stage)};
+    if (step.then) step.then->AppendAccesses(block, 1, step.accesses);
+    steps.push_back(std::move(step));
   }
   return steps;
 }

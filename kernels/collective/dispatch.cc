@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "kernels/integers.h"
+
 namespace racecheck::kernels {
 namespace {
-
-int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 bool IsAmdWithIpc(Architecture architecture) {
   return architecture == Architecture::kGfx942 || architecture == Architecture::kGfx950;

@@ -8,10 +8,9 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "kernels/integers.h"
 
 namespace racecheck::kernels::gemm {
-
-constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // C[m, n] = A[m, k] * B[n, k]', `batch` times over.
 struct Problem {

@@ -12,6 +12,7 @@ namespace racecheck::kernels::gemm {
 namespace {
 
 constexpr size_t kRowsShown = 5;
+constexpr const char* kCaveat = "These figures come from a model. Nothing was run.\n";
 
 void AppendTable(const Target& target, const Problem& problem, const Policy& policy,
                  const std::vector<Candidate>& ranking, std::string& text) {
@@ -75,6 +76,15 @@ absl::StatusOr<std::string> Explain(const Target& target, const Problem& problem
   return text;
 }
 
+absl::StatusOr<std::string> ExplainAsLaunched(std::string_view shape, const Target& target,
+                                              const Policy& policy) {
+  absl::StatusOr<Problem> problem = ParseProblem(shape);
+  if (!problem.ok()) return problem.status();
+  problem->a_bytes = 4;
+  const absl::StatusOr<std::string> table = Explain(target, *problem, policy);
+  return table.ok() ? *table + "\n" + kCaveat : table;
+}
+
 absl::StatusOr<std::string> ExplainEverywhere(std::string_view shape, int threads,
                                               const Policy& policy) {
   absl::StatusOr<Problem> problem = ParseProblem(shape);
@@ -86,7 +96,7 @@ absl::StatusOr<std::string> ExplainEverywhere(std::string_view shape, int thread
     if (!table.ok()) return table.status();
     text += *table + "\n";
   }
-  return text + "These figures come from a model. Nothing was run.\n";
+  return text + kCaveat;
 }
 
 }  // namespace racecheck::kernels::gemm

@@ -58,6 +58,20 @@ Hardware H100() {
           .flag_cycles = 1000};
 }
 
+Hardware Mini() {
+  const Instruction one_row = {1, 16, 1, 4};
+  return {.name = "mini",
+          .compute_units = 8,
+          .on_chip_bytes = kKiB,
+          .smallest_tile = {1, 16, 4},
+          .half = one_row,
+          .single = one_row,
+          .l2 = {0, 1},  // No cache, and so no stagger.
+          .launch_cycles = 100,
+          .iteration_cycles = 2,
+          .flag_cycles = 20};
+}
+
 Hardware HostCpu(int threads) {
   const Instruction vector_fma = {1, 1, 16, 1};
   return {.name = "cpu",
@@ -77,11 +91,11 @@ Hardware HostCpu(int threads) {
 }
 
 absl::StatusOr<Hardware> HardwareNamed(std::string_view name, int threads) {
-  for (const Hardware& hardware : {HostCpu(threads), Gfx942(), Gfx950(), H100()}) {
+  for (const Hardware& hardware : {HostCpu(threads), Gfx942(), Gfx950(), H100(), Mini()}) {
     if (hardware.name == name) return hardware;
   }
   return absl::InvalidArgumentError("unknown hardware '" + std::string(name) +
-                                    "': choose cpu, gfx942, gfx950 or h100");
+                                    "': choose cpu, gfx942, gfx950, h100 or mini");
 }
 
 int UsableUnits(const Hardware& hardware, int budget) {

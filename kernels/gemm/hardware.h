@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "kernels/gemm/config.h"
 
 namespace racecheck::kernels::gemm {
 
@@ -33,6 +34,8 @@ struct Hardware {
   int chiplets = 1;           // Workgroup p runs on chiplet p mod this.
   int64_t on_chip_bytes = 0;  // What one workgroup can hold of A and B.
   double clock_ghz = 1;
+  // A GPU's kernels take this tile with m and n doubled up to four times, and k up to three.
+  Tile smallest_tile = {16, 16, 32};
 
   int matrix_units = 1;  // In each compute unit.
   Instruction half;      // For inputs of up to two bytes.
@@ -52,11 +55,13 @@ struct Hardware {
 Hardware Gfx942();
 Hardware Gfx950();
 Hardware H100();
+// No real device: one so small that it splits K in a toy model as a GPU does in a real one.
+Hardware Mini();
 // A compute unit is a thread. The figures are those of a typical x86 server core and are not
 // probed, so that a choice, and the rounding that follows from it, is the same on every machine.
 Hardware HostCpu(int threads);
 
-// "gfx942", "gfx950", "h100" or "cpu", which has `threads` compute units.
+// "gfx942", "gfx950", "h100", "mini" or "cpu", which has `threads` compute units.
 absl::StatusOr<Hardware> HardwareNamed(std::string_view name, int threads);
 
 // How many compute units a launch gets under a budget. Zero or less asks for all.

@@ -60,6 +60,7 @@ class Gemm {
   Pass pass() const { return pass_; }
   const Operands& operands() const { return operands_; }
   const Config& config() const { return config_; }
+  const LaunchOptions& options() const { return options_; }
 
   Declaration Declare() const;
   int Workgroups() const;
@@ -86,6 +87,7 @@ class Gemm {
   Matrix Slices() const;
   // Where workgroup `id` leaves its share of a tile.
   Matrix PartialOf(int64_t id, int64_t tile) const;
+  Matrix FlagOf(int64_t id) const { return operands_.flags.Rows(0, 1).Cols(id, 1); }
   Access OutputAccess(const Matrix& region, int64_t atomic_slices) const;
 
   Pass pass_;

@@ -13,6 +13,7 @@
 #include "kernels/executor.h"
 #include "kernels/gemm/selector.h"
 #include "kernels/numeric.h"
+#include "kernels/proof.h"
 
 namespace racecheck::kernels::gemm {
 namespace {
@@ -115,63 +116,6 @@ class LauncherTest : public ::testing::Test {
       ASSERT_NEAR(out[i], sum, 1e-4) << ToString(isa) << " " << ToString(config) << " at " << i;
     }
     EXPECT_THAT(FlagsOf(op), Each(0));
-  }
-
-  // For each byte of memory, which of the bits below the accesses give it.
-  static constexpr uint8_t kRead = 1;
-  static constexpr uint8_t kWritten = 2;
-  std::vector<Bytes> Marks(const std::vector<Access>& accesses) const {
-    std::vector<Bytes> marks;
-    marks.reserve(memory_.size());
-    for (const Bytes& bytes : memory_) marks.emplace_back(bytes.size());
-    for (const Access& access : accesses) {
-      const Matrix& at = access.region;
-      EXPECT_FALSE(access.approximate);
-      const uint8_t mark = (access.mode != Access::Mode::kWrite ? kRead : 0) |
-                           (access.mode != Access::Mode::kRead ? kWritten : 0);
-      Bytes& bytes = marks[static_cast<size_t>(at.buffer) - 1];
-      for (int64_t row = 0; row < at.rows; ++row) {
-        for (int64_t i = 0; i < at.row_bytes(); ++i) {
-          bytes.at(at.offset_bytes + row * at.stride_bytes + i) |= mark;
-        }
-      }
-    }
-    return marks;
-  }
-
-  template <typename Visit>
-  void ForEachByte(Visit visit) {
-    for (size_t buffer = 0; buffer < memory_.size(); ++buffer) {
-      for (size_t i = 0; i < memory_[buffer].size(); ++i) visit(buffer, i);
-    }
-  }
-
-  // Runs it twice, the second time with every byte flipped that it does not say it reads. Then
-  // what it says it writes must be the same, and all else untouched. Leaves the first result.
-  template <typename Run>
-  void Prove(const std::vector<Access>& accesses, const Matrix& flags, Run run) {
-    const std::vector<Bytes> marks = Marks(accesses);
-    const std::vector<Bytes> before = memory_;
-    const auto flipped = [&](size_t buffer, size_t i) -> uint8_t {
-      const bool kept =
-          (marks[buffer][i] & kRead) != 0 || buffer + 1 == static_cast<size_t>(flags.buffer);
-      return before[buffer][i] ^ (kept ? 0 : 0xFF);
-    };
-    run();
-    const std::vector<Bytes> first = memory_;
-    ForEachByte([&](size_t buffer, size_t i) { memory_[buffer][i] = flipped(buffer, i); });
-    run();
-    int64_t wrong = 0;
-    ForEachByte([&](size_t buffer, size_t i) {
-      uint8_t& second = memory_[buffer][i];
-      const bool right =
-          (marks[buffer][i] & kWritten) != 0
-              ? second == first[buffer][i]
-              : second == flipped(buffer, i) && first[buffer][i] == before[buffer][i];
-      wrong += right ? 0 : 1;
-      second = first[buffer][i];
-    });
-    EXPECT_EQ(wrong, 0);
   }
 
   std::mt19937 random_;
@@ -295,31 +239,9 @@ TEST_F(LauncherTest, EachLaunchAndEachStepTouchesJustWhatItDeclares) {
       memory_.clear();
       const Operands op = RandomOperands({11, 29, 150}, config, accumulate,
                                          accumulate ? DType::kBF16 : DType::kF32);
-      for (const Gemm& gemm : Launches(op, config)) {
-        const std::vector<Access> whole = gemm.Declare().phases[0].accesses;
-        Prove(whole, op.flags, [&] { EXPECT_TRUE(RunAlone(Launch(gemm))); });
-        std::vector<Access> by_steps;
-        for (int workgroup = 0; workgroup < gemm.Workgroups(); ++workgroup) {
-          const std::vector<Step> steps = gemm.DeclareWorkgroup(workgroup);
-          LocalMemory local;
-          for (int step = 0; step < std::ssize(steps); ++step) {
-            const LocalMemory start = local;
-            std::vector<LocalMemory> ends;
-            Prove(steps[step].accesses, op.flags, [&] {
-              local = start;
-              gemm.RunStep(workgroup, step, local);
-              ends.push_back(local);
-            });
-            // What a step carries to the next is an output too.
-            EXPECT_EQ(ends[0], ends[1]);
-            for (const Access& access : steps[step].accesses) {
-              if (!steps[step].wait || access.mode != Access::Mode::kRead)
-                by_steps.push_back(access);
-            }
-          }
-        }
-        EXPECT_TRUE(Marks(by_steps) == Marks(whole));
-      }
+      std::vector<std::span<std::byte>> memory;
+      for (Bytes& bytes : memory_) memory.push_back(std::as_writable_bytes(std::span(bytes)));
+      for (const Gemm& gemm : Launches(op, config)) EXPECT_EQ(Disprove(Launch(gemm), memory), "");
     }
   }
 }
@@ -366,6 +288,7 @@ TEST_F(LauncherTest, AFlagThatIsNeverSetEndsByTheWatchdog) {
       Launches(RandomOperands({2, 8, 32}, config), config, {.mistake = Mistake::kFlagsNeverSet})
           .at(0);
   Watchdog watchdog(std::chrono::milliseconds(20));
+  watchdog.BeginWork();
   EXPECT_FALSE(Executor(2, watchdog).Run(Launch(gemm)));
   EXPECT_TRUE(watchdog.fired());
 }

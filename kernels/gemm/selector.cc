@@ -20,11 +20,13 @@ constexpr int64_t kCpuTileColumns = 2048;
 constexpr int kCpuTileDepth = 64;
 constexpr int64_t kCpuColumnStep = 12;  // Every instruction set's register tile divides it.
 
-std::vector<Tile> GpuTiles() {
+std::vector<Tile> GpuTiles(const Tile& smallest) {
   std::vector<Tile> tiles;
-  for (const int m : {16, 32, 64, 128, 256}) {
-    for (const int n : {16, 32, 64, 128, 256}) {
-      for (const int k : {32, 64, 128, 256}) tiles.push_back({m, n, k});
+  for (const int m : {1, 2, 4, 8, 16}) {
+    for (const int n : {1, 2, 4, 8, 16}) {
+      for (const int k : {1, 2, 4, 8}) {
+        tiles.push_back({m * smallest.m, n * smallest.n, k * smallest.k});
+      }
     }
   }
   return tiles;
@@ -104,7 +106,7 @@ std::span<Candidate> LeadingRun(std::span<Candidate> candidates, Predicate belon
 
 std::vector<Tile> CandidateTiles(const Hardware& hardware, const Problem& problem) {
   return hardware.kind == Hardware::Kind::kCpu ? CpuTiles(problem, hardware.compute_units)
-                                               : GpuTiles();
+                                               : GpuTiles(hardware.smallest_tile);
 }
 
 double EffectiveTieVariance(double setting) { return setting >= 0 ? setting : kDefaultTieVariance; }

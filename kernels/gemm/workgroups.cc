@@ -2,7 +2,6 @@
 // its execution are two readings of that one value.
 #include <algorithm>
 #include <atomic>
-#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/gemm/launcher.h"
@@ -38,6 +37,16 @@ void AddAtomically(const Matrix& from, const Matrix& to) {
   ForEachElement(from, to, [](float value, float& sum) {
     std::atomic_ref(sum).fetch_add(value, std::memory_order_relaxed);
   });
+}
+
+// Joins a row onto the last access if it starts where that one ends.
+void AppendRow(const Access& access, std::vector<Access>& accesses) {
+  Matrix* const last = accesses.empty() ? nullptr : &accesses.back().region;
+  if (last != nullptr && last->offset_bytes + last->row_bytes() == access.region.offset_bytes) {
+    last->cols += access.region.cols;
+  } else {
+    accesses.push_back(access);
+  }
 }
 
 // Where each element is summed in one piece from k = 0, tiles and workgroups do not affect it.
@@ -163,13 +172,12 @@ Access Gemm::OutputAccess(const Matrix& region, int64_t atomic_slices) const {
 }
 
 Step Gemm::DeclareTask(const Task& task) const {
-  const auto flag_of = [&](int64_t id) { return operands_.flags.Rows(0, 1).Cols(id, 1); };
   const bool streamed = config_.reduction == Reduction::kFixup;
   Step step{.name = task.name};
   if (streamed && task.partials > 0) {
-    step.wait = {flag_of(task.first_partial), options_.mistake != Mistake::kStaleFlags};
+    step.wait = {FlagOf(task.first_partial), options_.mistake != Mistake::kStaleFlags};
   }
-  step.accesses.reserve(3 + task.partials);
+  step.accesses.reserve(4 + task.partials);
   if (!task.in.empty()) {
     step.accesses.push_back(Access::Read("input", task.in));
     step.accesses.push_back(Access::Read("weight", task.weight));
@@ -182,8 +190,10 @@ Step Gemm::DeclareTask(const Task& task) const {
     step.accesses.push_back(OutputAccess(TileOf(operands_.out, task.tile), 1));
   } else if (task.delivery == Task::Delivery::kPartial) {
     step.accesses.push_back(Access::Write("workspace", PartialOf(task.id, task.tile)));
-    if (streamed && options_.mistake != Mistake::kFlagsNeverSet) step.post = flag_of(task.id);
+    if (streamed && options_.mistake != Mistake::kFlagsNeverSet) step.post = FlagOf(task.id);
   }
+  if (step.wait) step.accesses.push_back(Access::Flag("flag", step.wait->flag));
+  if (step.post) step.accesses.push_back(Access::Flag("flag", *step.post));
   return step;
 }
 
@@ -221,22 +231,18 @@ void Gemm::RunStep(int position, int step, LocalMemory& local) const {
   }
 }
 
-// The launch reads back only what it wrote, so to any other op these are plain writes.
+// The launch reads back only what it wrote, so to any other op partials are plain writes.
 void Gemm::AppendStreamedPartials(std::vector<Access>& accesses) const {
-  std::optional<Matrix> run;
+  std::vector<Access> partials;
+  std::vector<Access> flags;
   for (int64_t id = 1; id < config_.workgroups; ++id) {
     const Piece first = schedule_.PieceAt(id, 0);
     if (first.begin == 0) continue;
-    const Matrix partial = PartialOf(id, first.tile);
-    const int64_t floats = partial.rows * partial.cols;
-    if (run && run->offset_bytes + run->row_bytes() == partial.offset_bytes) {
-      run = run->Cols(0, run->cols + floats);
-    } else {
-      if (run) accesses.push_back(Access::Write("workspace", *run));
-      run = partial.Reshaped(floats);
-    }
+    AppendRow(Access::Write("workspace", PartialOf(id, first.tile).Flat()), partials);
+    AppendRow(Access::Flag("flag", FlagOf(id)), flags);
   }
-  if (run) accesses.push_back(Access::Write("workspace", *run));
+  accesses.insert(accesses.end(), partials.begin(), partials.end());
+  accesses.insert(accesses.end(), flags.begin(), flags.end());
 }
 
 Declaration Gemm::Declare() const {

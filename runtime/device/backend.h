@@ -54,8 +54,9 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string DeviceName(int device) const = 0;
-  // Whether the devices can hold this many bytes each, all at once.
-  virtual absl::Status Admit(std::span<const int64_t> bytes_by_device) const = 0;
+  // Whether the devices and the host can hold this many bytes each, all at once.
+  virtual absl::Status Admit(std::span<const int64_t> bytes_by_device,
+                             int64_t host_bytes) const = 0;
   // With no device, host memory that streams may copy from and to. The contents are undefined.
   virtual absl::StatusOr<std::byte*> Allocate(std::optional<int> device, int64_t size_bytes) = 0;
   virtual void Free(std::optional<int> device, std::byte* memory) = 0;

@@ -1,9 +1,6 @@
 #include "runtime/device/cpu_backend.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -15,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/executor.h"
 #include "runtime/device/host_memory.h"
+#include "runtime/device/memory_limit.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -22,24 +20,26 @@ namespace {
 // Only grows. What a thread did before Increment is visible after an Await that counted it.
 class Counter {
  public:
+  explicit Counter(kernels::Watchdog& watchdog) : reached_(watchdog) {}
+
   void Increment() {
     const std::lock_guard lock(mutex_);
     if (++value_ < lowest_awaited_) return;
     lowest_awaited_ = UINT64_MAX;
-    reached_.notify_all();
+    reached_.WakeAll();
   }
 
   void Await(uint64_t target) {
     std::unique_lock lock(mutex_);
     while (value_ < target) {
       lowest_awaited_ = std::min(lowest_awaited_, target);
-      reached_.wait(lock);
+      reached_.Sleep(lock);
     }
   }
 
  private:
   std::mutex mutex_;
-  std::condition_variable reached_;
+  kernels::Watchdog::Condition reached_;
   uint64_t value_ = 0;
   uint64_t lowest_awaited_ = UINT64_MAX;  // Spares sleepers a wake-up per increment.
 };
@@ -83,9 +83,7 @@ class CpuStream : public BackendStream {
   }
 
   absl::Status Synchronize() override {
-    watchdog_.EndWork();
     finished_->Await(enqueued_);
-    watchdog_.BeginWork();
     if (hang_ != nullptr) {
       return absl::DeadlineExceededError(
           absl::StrCat("the watchdog ended a hang: ", hang_,
@@ -107,12 +105,12 @@ class CpuStream : public BackendStream {
     ++enqueued_;
     const std::lock_guard lock(mutex_);
     tasks_.push_back(std::move(task));
-    has_task_.notify_one();
+    has_task_.WakeAll();
   }
 
   Task Dequeue() {
     std::unique_lock lock(mutex_);
-    has_task_.wait(lock, [this] { return !tasks_.empty(); });
+    while (tasks_.empty()) has_task_.Sleep(lock);
     Task task = std::move(tasks_.front());
     tasks_.pop_front();
     return task;
@@ -123,15 +121,16 @@ class CpuStream : public BackendStream {
       task();
       finished_->Increment();
     }
+    watchdog_.EndWork();
   }
 
   kernels::Watchdog& watchdog_;
   kernels::Executor executor_;
   const char* hang_ = nullptr;  // The kernel that hung. The host reads it only when idle.
   uint64_t enqueued_ = 0;       // The host thread's alone.
-  const std::shared_ptr<Counter> finished_ = std::make_shared<Counter>();
+  const std::shared_ptr<Counter> finished_ = std::make_shared<Counter>(watchdog_);
   std::mutex mutex_;
-  std::condition_variable has_task_;
+  kernels::Watchdog::Condition has_task_{watchdog_};
   std::deque<Task> tasks_;
   std::thread worker_;  // Last, so that it starts after the rest exists.
 };
@@ -143,13 +142,13 @@ class CpuBackend : public Backend {
 
   std::string DeviceName(int device) const override { return absl::StrCat("cpu:", device); }
 
-  absl::Status Admit(std::span<const int64_t> bytes_by_device) const override {
+  absl::Status Admit(std::span<const int64_t> bytes_by_device, int64_t host_bytes) const override {
     // All CPU devices draw on the same memory.
-    const int64_t needed = std::reduce(bytes_by_device.begin(), bytes_by_device.end());
-    const int64_t present = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    if (needed <= present) return absl::OkStatus();
+    const int64_t needed = std::reduce(bytes_by_device.begin(), bytes_by_device.end(), host_bytes);
+    const int64_t limit = MemoryLimit();
+    if (needed <= limit) return absl::OkStatus();
     return absl::ResourceExhaustedError(absl::StrCat(
-        "the devices need ", needed >> 20, " MiB, and this machine has ", present >> 20, " MiB"));
+        "the devices need ", needed >> 20, " MiB, and this process may use ", limit >> 20, " MiB"));
   }
 
   absl::StatusOr<std::byte*> Allocate(std::optional<int> /*device*/, int64_t size_bytes) override {
@@ -160,9 +159,11 @@ class CpuBackend : public Backend {
   void Free(std::optional<int> /*device*/, std::byte* memory) override { memory_.Free(memory); }
 
   absl::StatusOr<std::unique_ptr<BackendStream>> NewStream(int /*device*/) override {
+    watchdog_.BeginWork();  // For the stream's thread.
     try {
       return std::make_unique<CpuStream>(threads_, watchdog_);
     } catch (const std::system_error& error) {
+      watchdog_.EndWork();
       return absl::ResourceExhaustedError(absl::StrCat("cannot start a stream: ", error.what()));
     }
   }

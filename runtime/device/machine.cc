@@ -19,9 +19,17 @@ void RecordLabelled(capture::Recorder& recorder, const Machine::Label& label, ca
 
 }  // namespace
 
-struct Machine::Capture {
+struct Capture {
+  // Consecutive nodes, and what makes them.
+  struct VaryingPart {
+    std::function<void()> launches;
+    size_t first = 0;
+    size_t count = 0;
+  };
+
   std::vector<GraphNode> nodes;
   std::vector<Origin> origins;
+  std::vector<VaryingPart> varying;
   std::map<const Stream*, Predecessors> frontiers;
 };
 
@@ -51,6 +59,8 @@ Graph::~Graph() {
   machine_.recorder_->Record({.site = "destroy_graph", .release = {.graphs = {&traced_->id, 1}}});
 }
 
+void Graph::Reset() { captured_.reset(); }
+
 Stream::~Stream() {
   machine_.stream_failure_.Update(Synchronize());
   machine_.recorder_->Record({.site = "destroy_stream", .release = {.queues = {&queue_, 1}}});
@@ -60,7 +70,7 @@ Predecessors& Stream::Frontier() { return machine_.capture_->frontiers[this]; }
 
 void Stream::Submit(kernels::Launch launch, const char* name, Where where) {
   const Origin origin{name, where, machine_.label_.layer};
-  if (Machine::Capture* capture = machine_.capture_) {
+  if (Capture* capture = machine_.capture_) {
     const auto index = static_cast<uint32_t>(capture->nodes.size());
     capture->nodes.push_back({std::move(launch), std::exchange(Frontier(), Predecessors{index})});
     capture->origins.push_back(origin);
@@ -72,14 +82,38 @@ void Stream::Submit(kernels::Launch launch, const char* name, Where where) {
   stream_->Launch(std::move(launch));
 }
 
+void Stream::Varying(std::function<void()> launches) {
+  Capture* const capture = machine_.capture_;
+  const size_t first = capture != nullptr ? capture->nodes.size() : 0;
+  launches();
+  if (capture == nullptr) return;
+  capture->varying.push_back({std::move(launches), first, capture->nodes.size() - first});
+}
+
+bool Stream::Refresh(Capture& graph) {
+  Capture fresh;
+  for (const Capture::VaryingPart& part : graph.varying) {
+    fresh.nodes.clear();
+    machine_.capture_ = &fresh;
+    part.launches();
+    machine_.capture_ = nullptr;
+    if (fresh.nodes.size() != part.count) return false;
+    for (size_t i = 0; i < part.count; ++i) {
+      graph.nodes[part.first + i].launch = std::move(fresh.nodes[i].launch);
+    }
+  }
+  return true;
+}
+
 void Stream::Replay(Graph& graph, const std::function<void()>& submit, Where where) {
-  Machine::Capture capture;
-  capture.nodes.reserve(graph.size_);
-  machine_.capture_ = &capture;
-  submit();
-  machine_.capture_ = nullptr;
-  graph.size_ = capture.nodes.size();
-  const auto nodes = std::make_shared<const std::vector<GraphNode>>(std::move(capture.nodes));
+  if (graph.captured_ == nullptr || !Refresh(*graph.captured_)) {
+    graph.captured_ = std::make_unique<Capture>();
+    machine_.capture_ = graph.captured_.get();
+    submit();
+    machine_.capture_ = nullptr;
+  }
+  const Capture& capture = *graph.captured_;
+  const auto nodes = std::make_shared<const std::vector<GraphNode>>(capture.nodes);
   if (machine_.recorder_->enabled()) {
     machine_.tracer_->RecordGraph(*graph.traced_, nodes, capture.origins,
                                   {queue_, device_, machine_.label_.step}, where);

@@ -30,6 +30,7 @@ using Where = std::source_location;
 
 class Machine;
 class Tracer;
+struct Capture;
 struct TracedGraph;
 
 enum class TraceLevel : uint8_t {
@@ -96,6 +97,9 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   ~Graph();
 
+  // Makes the next Replay capture everything again.
+  void Reset();
+
  private:
   friend class Machine;
   friend class Stream;
@@ -103,7 +107,7 @@ class Graph {
 
   Machine& machine_;
   std::unique_ptr<TracedGraph> traced_;
-  size_t size_ = 0;  // In nodes.
+  std::unique_ptr<Capture> captured_;  // Null while the graph is empty.
 };
 
 // Runs its work in order, and asynchronously. Destroying it waits for that work.
@@ -123,10 +127,13 @@ class Stream {
   void Wait(const Event& event, Where where = Where::current());
   absl::Status Synchronize(Where where = Where::current());
 
-  // Captures what `submit` puts on any stream, without running it, and launches all of it here as
-  // one graph. If it has the shape of the graph's last launch, that graph is replayed with the new
-  // arguments; otherwise it is built anew. `submit` may wait only for events that it records.
+  // Launches a graph here. An empty one is first filled with what `submit` puts on any stream,
+  // which is captured and not run; `submit` may wait only for events that it records. Otherwise
+  // `submit` is not called, and only the graph's varying parts are captured again.
   void Replay(Graph& graph, const std::function<void()>& submit, Where where = Where::current());
+  // Calls `launches`, which launches on this stream alone. During a capture the graph keeps it, and
+  // calls it again at each later Replay for their new arguments.
+  void Varying(std::function<void()> launches);
 
  private:
   friend class Allocator;
@@ -136,6 +143,8 @@ class Stream {
       : machine_(machine), device_(device), queue_(queue), stream_(std::move(stream)) {}
 
   void Submit(kernels::Launch launch, const char* name, Where where);
+  // Renews a graph's varying parts. False if one of them has changed in length.
+  bool Refresh(Capture& graph);
   // The nodes that this stream's next one follows, during a capture.
   Predecessors& Frontier();
   // Make part of a buffer an allocation of its own, in stream order. Captured work has none: it
@@ -174,8 +183,8 @@ class Machine {
   // a stream had failed.
   absl::Status Close();
 
-  absl::Status Admit(std::span<const int64_t> bytes_by_device) const {
-    return backend_->Admit(bytes_by_device);
+  absl::Status Admit(std::span<const int64_t> bytes_by_device, int64_t host_bytes) const {
+    return backend_->Admit(bytes_by_device, host_bytes);
   }
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(const BufferSpec& spec,
                                                    Where where = Where::current());
@@ -199,7 +208,6 @@ class Machine {
   friend class Event;
   friend class Graph;
   friend class Stream;
-  struct Capture;
 
   Machine(std::unique_ptr<Backend> backend, std::string trace_path, TraceLevel level);
 

@@ -38,6 +38,11 @@ capture::Access Traced(const kernels::Access& access) {
                        .type = capture::DataType::kF32,
                        .addends = static_cast<uint32_t>(access.addends)};
       break;
+    case kernels::Access::Mode::kFlag:
+      // Setting and clearing each flip a flag. The signals say whether they take turns rightly.
+      traced.mode = capture::Mode::kAtomic;
+      traced.atomic = {.op = capture::Operator::kXor, .type = capture::DataType::kI32};
+      break;
   }
   return traced;
 }
@@ -265,8 +270,10 @@ void Tracer::RecordGraph(TracedGraph& graph, GraphNodes nodes, std::span<const O
   const capture::GraphId previous = graph.id;
   if (shift) {
     for (size_t i = 0; i < list.tasks.size(); ++i) {
-      if (std::ranges::equal(list.tasks[i].accesses, graph.list.tasks[i].accesses)) continue;
-      patches.push_back({graph.ops[i], patched.emplace_back(Traced(list.tasks[i].accesses))});
+      const std::span<const kernels::Access> now = list.tasks[i].accesses;
+      const std::span<const kernels::Access> built = graph.list.tasks[i].accesses;
+      if (now.data() == built.data() || std::ranges::equal(now, built)) continue;
+      patches.push_back({graph.ops[i], patched.emplace_back(Traced(now))});
     }
   } else {
     if (graph.nodes != nullptr) op.release.graphs = {&previous, 1};

@@ -100,6 +100,15 @@ absl::Status Safetensors::AddFile(const std::string& path) {
   return absl::OkStatus();
 }
 
+std::vector<std::string> Safetensors::NamesStartingWith(const std::string& prefix) const {
+  std::vector<std::string> names;
+  for (auto entry = entries_.lower_bound(prefix);
+       entry != entries_.end() && entry->first.starts_with(prefix); ++entry) {
+    names.push_back(entry->first);
+  }
+  return names;
+}
+
 absl::StatusOr<kernels::Matrix> Safetensors::Get(const std::string& name,
                                                  const std::vector<int64_t>& shape) const {
   const auto found = entries_.find(name);

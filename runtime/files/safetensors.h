@@ -21,6 +21,7 @@ class Safetensors {
   static absl::StatusOr<Safetensors> Open(const std::string& folder);
 
   bool Has(const std::string& name) const { return entries_.contains(name); }
+  std::vector<std::string> NamesStartingWith(const std::string& prefix) const;
 
   // The tensor, which must have this shape, with its last dimension as columns. The view is
   // read-only, may be unaligned, and lasts as long as this object.

@@ -89,22 +89,23 @@ void Forward::Mix(const AttentionLayer& layer, const Matrix& normed) {
   }
 
   const Block attended = Temporary("attended", step_.rows * heads, shape.head_size);
-  const Matrix& frequencies = memory_.rope_frequencies;
-  for (const Segment& segment : step_.segments) {
+  ForEachSegment([=, &layer, &stream = stream_, frequencies = memory_.rope_frequencies,
+                  all_keys = Matrix(new_keys), all_values = Matrix(new_values),
+                  out = Matrix(attended)](const Segment& segment) {
     const Matrix own_queries = RowsOf(segment, queries, heads);
     const int64_t position = segment.position;
-    stream_.Launch(kernels::Rope{own_queries, frequencies, heads, position});
-    stream_.Launch(
+    stream.Launch(kernels::Rope{own_queries, frequencies, heads, position});
+    stream.Launch(
         kernels::Rope{RowsOf(segment, keys, key_heads), frequencies, key_heads, position});
     const Matrix cached_keys = layer.keys[segment.request].Rows(0, position + segment.rows);
     const Matrix cached_values = layer.values[segment.request].Rows(0, position + segment.rows);
-    stream_.Launch(Copy{RowsOf(segment, new_keys), cached_keys.Rows(position, segment.rows)},
-                   "cache_keys");
-    stream_.Launch(Copy{RowsOf(segment, new_values), cached_values.Rows(position, segment.rows)},
-                   "cache_values");
-    stream_.Launch(kernels::Attention{own_queries, cached_keys, cached_values,
-                                      RowsOf(segment, attended, heads), heads});
-  }
+    stream.Launch(Copy{RowsOf(segment, all_keys), cached_keys.Rows(position, segment.rows)},
+                  "cache_keys");
+    stream.Launch(Copy{RowsOf(segment, all_values), cached_values.Rows(position, segment.rows)},
+                  "cache_values");
+    stream.Launch(kernels::Attention{own_queries, cached_keys, cached_values,
+                                     RowsOf(segment, out, heads), heads});
+  });
   if (shape.gated) {
     const Matrix gates = by_head.Cols(shape.head_size, shape.head_size);
     stream_.Launch(Gate{attended, gates, Gate::Activation::kSigmoid});
@@ -124,18 +125,19 @@ void Forward::Mix(const GdnLayer& layer, const Matrix& normed) {
 
   const Block convolved = Temporary("gdn_convolved", step_.rows, shape.channels());
   const Block recalled = Temporary("gdn_recalled", step_.rows, shape.value_width());
-  for (const Segment& segment : step_.segments) {
+  ForEachSegment([&shape, &layer, &stream = stream_, in = Matrix(qkv), decays = Matrix(gates),
+                  between = Matrix(convolved), out = Matrix(recalled)](const Segment& segment) {
     const kernels::GdnRun run{segment.first_row, segment.rows, segment.position, segment.state,
                               segment.destinations};
     for (const kernels::GdnConv& conv :
-         PlanGdnConv(shape, run, qkv, layer.conv, layer.windows[segment.request], convolved)) {
-      stream_.Launch(conv);
+         PlanGdnConv(shape, run, in, layer.conv, layer.windows[segment.request], between)) {
+      stream.Launch(conv);
     }
     for (const kernels::GdnDelta& delta :
-         PlanGdnDelta(shape, run, convolved, gates, layer.states[segment.request], recalled)) {
-      stream_.Launch(delta);
+         PlanGdnDelta(shape, run, between, decays, layer.states[segment.request], out)) {
+      stream.Launch(delta);
     }
-  }
+  });
 
   // Unlike every other norm of the model, this one's weight is not centred on zero.
   const Matrix heads = recalled.Reshaped(shape.value_size);
@@ -232,6 +234,12 @@ void Forward::ProjectOntoHidden(const Matrix& in, const Matrix& weight, const ch
 void Forward::AddToHidden(const Matrix& partial, Where where) {
   if (sharded()) rank_.AllReduce(partial, where);
   stream_.Launch(kernels::Add{Hidden(), partial}, "add_residual", where);
+}
+
+void Forward::ForEachSegment(std::function<void(const Segment&)> launches) {
+  stream_.Varying([&step = step_, launches = std::move(launches)] {
+    for (const Segment& segment : step.segments) launches(segment);
+  });
 }
 
 Block Forward::Temporary(const char* name, int64_t rows, int64_t cols, kernels::DType type,

@@ -1,9 +1,11 @@
 // The forward pass, as launches on one device's streams. Nothing here blocks. When a method
 // returns, all that it submitted precedes whatever is next put on the compute stream, and it holds
-// no block of the allocator.
+// no block of the allocator. A graph that captures a layer serves any later step of as many rows,
+// once that step has been assigned to the same Step object.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "runtime/device/allocator.h"
@@ -65,6 +67,9 @@ class Forward {
   void ProjectOntoHidden(const kernels::Matrix& in, const kernels::Matrix& weight, const char* name,
                          Where where = Where::current());
   void AddToHidden(const kernels::Matrix& partial, Where where = Where::current());
+  // Launches that depend on where each request stands. A graph keeps `launches` after this object
+  // and its blocks have gone, so it must refer to neither.
+  void ForEachSegment(std::function<void(const Segment&)> launches);
 
   bool sharded() const { return rank_.reduce_group->ranks > 1; }
   kernels::Matrix Hidden() const { return memory_.hidden[step_.slot()].Rows(0, step_.rows); }

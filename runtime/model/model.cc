@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "runtime/files/safetensors.h"
 #include "runtime/status.h"
 #include "runtime/text/chat.h"
@@ -20,13 +21,32 @@ std::string TensorPrefix(const Safetensors& tensors) {
   return "model.";
 }
 
-// The field holds one id or a list of them.
-void AddStopTokens(const Json& settings, std::vector<int32_t>& tokens) {
+// Leaving layers out would give fluent nonsense.
+absl::Status CheckNoLayerIsLeftOut(const Safetensors& tensors, const std::string& prefix,
+                                   int layers) {
+  const std::string start = prefix + "layers.";
+  for (const std::string& name : tensors.NamesStartingWith(start)) {
+    const std::string number =
+        name.substr(start.size(), name.find('.', start.size()) - start.size());
+    if (int layer = 0; absl::SimpleAtoi(number, &layer) && layer >= layers) {
+      return Invalid("num_hidden_layers is ", layers, ", but the checkpoint holds ", name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The field holds one id or a list of them. A model with a wrong one still computes rightly.
+void AddStopTokens(const char* file, const Json& settings, Model& model) {
   std::vector<Json> ids = settings["eos_token_id"].Items();
-  ids.push_back(settings["eos_token_id"]);
+  if (ids.empty() && !settings["eos_token_id"].is_null()) ids.push_back(settings["eos_token_id"]);
   for (const Json& id : ids) {
-    if (const std::optional<int64_t> value = id.Int()) {
-      tokens.push_back(static_cast<int32_t>(*value));
+    if (const int64_t value = id.Int().value_or(-1);
+        value >= 0 && value < model.config.vocabulary) {
+      model.stop_tokens.push_back(static_cast<int32_t>(value));
+    } else {
+      model.warnings.push_back(
+          absl::StrCat(file, ": ignoring an eos_token_id that is not from 0 to ",
+                       model.config.vocabulary - 1, ", so an answer may not stop"));
     }
   }
 }
@@ -53,6 +73,8 @@ absl::StatusOr<Model> LoadModel(const std::string& folder) {
   RUNTIME_ASSIGN_OR_RETURN(Safetensors opened, Safetensors::Open(folder));
   const auto tensors = std::make_shared<const Safetensors>(std::move(opened));
   const std::string prefix = TensorPrefix(*tensors);
+  RUNTIME_RETURN_IF_ERROR(
+      At(config_path, CheckNoLayerIsLeftOut(*tensors, prefix, model.config.layer_count())));
   model.tensor = [=](const std::string& name, const std::vector<int64_t>& shape) {
     return tensors->Get(name == kHeadTensor ? name : prefix + name, shape);
   };
@@ -65,9 +87,9 @@ absl::StatusOr<Model> LoadModel(const std::string& folder) {
 
   RUNTIME_ASSIGN_OR_RETURN(const Json generation,
                            Json::LoadIfPresent(folder + "/generation_config.json"));
-  for (const Json& settings : {generation, config, config["text_config"]}) {
-    AddStopTokens(settings, model.stop_tokens);
-  }
+  AddStopTokens("generation_config.json", generation, model);
+  AddStopTokens("config.json", config, model);
+  AddStopTokens("config.json", config["text_config"], model);
   if (const std::optional<int32_t> end = model.tokenizer.FindAddedToken(kEndOfTurn)) {
     model.stop_tokens.push_back(*end);
   }

@@ -29,6 +29,7 @@ struct Model {
   Tokenizer tokenizer;
   std::string chat_template;  // Empty if it has none.
   std::vector<int32_t> stop_tokens;
+  std::vector<std::string> warnings;
 };
 
 // Reads a Hugging Face folder.

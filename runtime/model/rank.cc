@@ -1,5 +1,7 @@
 #include "runtime/model/rank.h"
 
+#include <algorithm>
+
 #include "kernels/collective/dispatch.h"
 #include "kernels/gemm/selector.h"
 #include "runtime/status.h"
@@ -89,7 +91,10 @@ absl::StatusOr<std::vector<gemm::Gemm>> Prepare(Rank& rank, const Product& produ
   RUNTIME_ASSIGN_OR_RETURN(const gemm::Config config,
                            product.split ? gemm::SplitConfig(problem, *product.split, kForcedSplit)
                                          : Choose(rank, problem));
-  return gemm::Prepare(operands, config, {.mistake = product.mistake});
+  // A forced split stands for a device that has room for it. The CPU executor does.
+  const int64_t slots =
+      std::max<int64_t>(rank.target->gemm.slots(), product.split ? kForcedSplit : 1);
+  return gemm::Prepare(operands, config, {.slots = slots, .mistake = product.mistake});
 }
 
 }  // namespace

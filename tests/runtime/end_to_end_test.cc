@@ -161,6 +161,23 @@ TEST(Healthy, DecodingReplaysOneGraphForEachSlot) {
   EXPECT_GT(Count(dump, "patch {"), 0);
 }
 
+TEST(Healthy, TheHostWaitsForThePipelineDuringALongPrompt) {
+  const auto host_waits = [](const char* chunk) {
+    InferCleanly(absl::StrCat(kQwen, "--devices=3 --prefill-chunk=", chunk));
+    return Count(Dump(), "join {");
+  };
+  EXPECT_EQ(host_waits("1") - host_waits("32"), 8);
+}
+
+TEST(Healthy, FlagsAndMailboxesAreAccessesThatDoNotRace) {
+  for (const char* level : {"launch", "tile"}) {
+    InferCleanly(absl::StrCat("--plan-for=mini --threads=2 --trace-level=", level), "--tokens=3");
+    EXPECT_GT(Count(Dump(), R"(role: "flag")"), 0) << level;
+    InferCleanly(absl::StrCat(kQwen, "--tensor-parallel=3 --trace-level=", level), "--tokens=3");
+    EXPECT_GT(Count(Dump(), R"(role: "mailbox")"), 0) << level;
+  }
+}
+
 TEST(Healthy, StreamKIsCleanTileByTile) {
   const runtime::Model model = runtime::WideModel();
   for (const char* device : {"gfx942", "gfx950", "h100"}) {
@@ -284,6 +301,12 @@ TEST(Faults, EachGivesItsListedFindingInEveryRun) {
                          "use-before-alloc", "out-of-bounds", "uninitialized-read", "stale-read",
                          "ambiguous-signal", "collective-mismatch", "deadlock", "layer-plan",
                          "layer-placement", "layer-order"));
+}
+
+TEST(Faults, ABlockReusedTooEarlyInAGraphIsARace) {
+  Infer(absl::StrCat(kQwen, "--tokens=2 --fault=early-block-reuse"));
+  EXPECT_THAT(Shell("cli/racecheck " + TracePath()).out,
+              HasSubstr("from up_proj to zero in their graph"));
 }
 
 TEST(Faults, AReportPointsAtModelCode) {
