@@ -43,6 +43,7 @@ std::string_view Meaning(std::string_view rule) {
       {"layer-order", "A step does not run each layer after the one before"},
       {"unrecorded-event", "A wait is for an event that was not recorded"},
       {"unchecked", "An op with an unknown footprint runs beside other work"},
+      {"divergence", "Two runs part at this op"},
       {kIncomplete, "Not all of the run could be checked"},
   });
   const auto found = std::ranges::find(kRules, rule, &Rule::first);

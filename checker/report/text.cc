@@ -228,6 +228,7 @@ void PrintChain(const google::protobuf::RepeatedPtrField<Link>& chain, bool with
 }  // namespace
 
 std::string Conclusion(const Report& report) {
+  if (report.has_determinism()) return report.determinism().conclusion();
   const Summary& summary = report.summary();
   std::string text = Tally(summary);
   if (summary.suppressed() > 0)
@@ -256,6 +257,8 @@ std::string ToText(const Report& report, Color color) {
   page.More(report.not_checked_size());
   if (report.verdict() == "findings") {
     page.Line(Styled{kBold, Conclusion(report)});
+  } else if (report.has_determinism()) {
+    page.Line(Styled{report.verdict() == "clean" ? kGreen : kYellow, Conclusion(report)});
   } else {
     page.Line(Styled{report.verdict() == "clean" ? kGreen : kYellow, report.verdict() + ":"}, " ",
               Conclusion(report));
