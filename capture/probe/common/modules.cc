@@ -1,0 +1,249 @@
+#include "capture/probe/common/modules.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "capture/image/image.h"
+#include "capture/image/module.h"
+#include "capture/probe/common/log_file.h"
+#include "capture/probe/common/process.h"
+
+namespace racecheck::probe {
+
+struct Kernel {
+  std::uint64_t id = NewId();
+  Module* module = nullptr;
+  std::string name;
+  bool was_looked_up = false;
+  const image::Parameters* parameters = nullptr;
+  std::uint32_t logged_in = 0;  // A generation.
+};
+
+struct Module {
+  std::uint64_t id = NewId();
+  std::uint32_t architecture = 0;
+  std::vector<std::string_view> images;
+  std::string copy;  // What `images` points into, unless that is a loaded object.
+  std::optional<image::Symbols> symbols;
+  std::map<std::string_view, Kernel*> kernels;
+  std::uint32_t logged_in = 0;
+};
+
+namespace {
+
+std::mutex mutex;
+
+class Guard {
+  Hidden hidden_;
+  std::lock_guard<std::mutex> lock_{mutex};
+};
+
+struct Place {
+  const char* path;
+  std::uint64_t offset;
+};
+
+// Where a loaded object's file has these bytes. A writable segment may no longer match the file.
+std::optional<Place> PlaceOf(std::string_view bytes) {
+  dl_find_object object;
+  if (_dl_find_object(const_cast<char*>(bytes.data()), &object) != 0) return std::nullopt;
+  const auto* start = static_cast<const char*>(object.dlfo_map_start);
+  if (std::string_view(start, SELFMAG) != ELFMAG) return std::nullopt;
+  const auto& header = *reinterpret_cast<const ElfW(Ehdr)*>(start);
+  // Tools that patch a file move its table of segments to where we cannot find it.
+  if (header.e_phoff != sizeof header) return std::nullopt;
+  const std::uint64_t address = Word(bytes.data()) - object.dlfo_link_map->l_addr;
+  for (const ElfW(Phdr) & segment :
+       std::span(reinterpret_cast<const ElfW(Phdr)*>(start + header.e_phoff), header.e_phnum)) {
+    if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) == 0 && address >= segment.p_vaddr &&
+        address + bytes.size() <= segment.p_vaddr + segment.p_filesz) {
+      const char* name = object.dlfo_link_map->l_name;
+      return Place{name[0] == '\0' ? "/proc/self/exe" : name,
+                   address - segment.p_vaddr + segment.p_offset};
+    }
+  }
+  return std::nullopt;
+}
+
+Module* NewModule(std::vector<std::string_view> images, std::uint32_t architecture) {
+  auto* module = new Module{.architecture = architecture, .images = std::move(images)};
+  bool lasts = true;
+  for (const std::string_view bytes : module->images) lasts &= PlaceOf(bytes).has_value();
+  if (lasts) return module;
+  // Each stays aligned, for readers that take its headers in place.
+  std::size_t size = 0;
+  for (const std::string_view bytes : module->images) size += log::Padded(bytes.size());
+  module->copy.resize(size);
+  char* out = module->copy.data();
+  for (std::string_view& bytes : module->images) {
+    bytes = {out, bytes.copy(out, bytes.size())};
+    out += log::Padded(bytes.size());
+  }
+  return module;
+}
+
+const image::Symbols& SymbolsOf(Module& module) {
+  if (module.symbols) return *module.symbols;
+  module.symbols.emplace();
+  if (const auto opened = image::Module::Open(module.images); opened.ok()) {
+    if (auto symbols = opened->ReadSymbols(module.architecture); symbols.ok()) {
+      module.symbols = std::move(*symbols);
+    }
+  }
+  return *module.symbols;
+}
+
+const image::Parameters* LookUp(Kernel& kernel) {
+  if (!std::exchange(kernel.was_looked_up, true) && kernel.module != nullptr) {
+    const auto& kernels = SymbolsOf(*kernel.module).kernels;
+    if (const auto found = kernels.find(kernel.name); found != kernels.end()) {
+      kernel.parameters = &found->second;
+    }
+  }
+  return kernel.parameters;
+}
+
+void LogModule(Call& call, Module& module) {
+  if (std::exchange(module.logged_in, Generation()) == Generation()) return;
+  for (const std::string_view bytes : module.images) {
+    log::Module record{.id = module.id, .size = bytes.size(), .arch = module.architecture};
+    const std::optional<Place> place = CopiesImages() ? std::nullopt : PlaceOf(bytes);
+    char* path = place ? realpath(place->path, nullptr) : nullptr;
+    record.in_file = path != nullptr;
+    if (path != nullptr) record.file_offset = place->offset;
+    call.Log(record, {path != nullptr ? path : bytes});
+    std::free(path);
+  }
+}
+
+// Returns its parameters, if they are known.
+const image::Parameters* LogKernel(Call& call, Kernel& kernel) {
+  const Guard guard;
+  if (std::exchange(kernel.logged_in, Generation()) != Generation()) {
+    Module* module = kernel.module;
+    const bool has_image =
+        module != nullptr && (!module->images.empty() || module->logged_in == Generation());
+    if (has_image) LogModule(call, *module);
+    call.Log(log::Kernel{kernel.id, has_image ? module->id : 0}, {kernel.name});
+  }
+  return LookUp(kernel);
+}
+
+// CUDA and HIP agree on these keys, except for the one that ends the list.
+std::optional<std::string_view> BufferIn(void* const* extra) {
+  constexpr std::uint64_t kPointerKey = 1, kSizeKey = 2;
+  const char* bytes = nullptr;
+  const std::size_t* size = nullptr;
+  for (; extra != nullptr && (Word(*extra) == kPointerKey || Word(*extra) == kSizeKey);
+       extra += 2) {
+    if (Word(*extra) == kPointerKey) bytes = static_cast<const char*>(extra[1]);
+    if (Word(*extra) == kSizeKey) size = static_cast<const std::size_t*>(extra[1]);
+  }
+  if (bytes == nullptr || size == nullptr) return std::nullopt;
+  return std::string_view(bytes, *size);
+}
+
+}  // namespace
+
+Module* AddModule(const void* image, std::uint32_t architecture) {
+  const Hidden hidden;
+  if (image == nullptr) return NewModule({}, architecture);
+  auto images = image::ImagesAt(image);
+  return images.ok() ? NewModule(std::move(*images), architecture) : NewModule({}, architecture);
+}
+
+Module* AddModuleBytes(std::string_view bytes, std::uint32_t architecture) {
+  const Hidden hidden;
+  auto images = image::SplitImages(bytes);
+  return images.ok() ? NewModule(std::move(*images), architecture) : NewModule({}, architecture);
+}
+
+void RemoveModule(Module* module) {
+  const Guard guard;
+  module->images.clear();
+  std::string().swap(module->copy);
+}
+
+std::uint64_t IdOf(const Module* module) { return module->id; }
+
+bool IsReadable(const Module* module) {
+  const Guard guard;
+  return !module->images.empty();
+}
+
+bool HasKernel(Module* module, std::string_view mangled_name) {
+  const Guard guard;
+  return SymbolsOf(*module).kernels.contains(mangled_name);
+}
+
+std::optional<std::uint64_t> VariableBytes(Module* module, std::string_view mangled_name) {
+  const Guard guard;
+  const auto& variables = SymbolsOf(*module).variable_bytes;
+  const auto found = variables.find(mangled_name);
+  return found == variables.end() ? std::nullopt : std::optional(found->second);
+}
+
+Kernel* KernelOf(Module* module, std::string_view mangled_name) {
+  const Guard guard;
+  static auto& strays = *new std::map<std::string_view, Kernel*>;
+  auto& kernels = module == nullptr ? strays : module->kernels;
+  if (const auto found = kernels.find(mangled_name); found != kernels.end()) return found->second;
+  auto* kernel = new Kernel{.module = module, .name = std::string(mangled_name)};
+  return kernels[kernel->name] = kernel;
+}
+
+const char* NameOf(const Kernel* kernel) { return kernel->name.c_str(); }
+
+std::optional<std::span<const image::Parameter>> ParametersOf(Kernel* kernel) {
+  const Guard guard;
+  const image::Parameters* parameters = LookUp(*kernel);
+  if (parameters == nullptr) return std::nullopt;
+  return *parameters;
+}
+
+void LogPackedLaunch(Call& call, log::Launch launch, Kernel* kernel, std::string_view packed) {
+  if (!call.outermost() || !LogIsWanted()) return;
+  LogKernel(call, *kernel);
+  launch.kernel = kernel->id;
+  launch.flags |= log::Launch::kPacked;
+  call.Log(launch, {packed});
+}
+
+void LogLaunch(Call& call, log::Launch launch, Kernel* kernel, void* const* arguments,
+               void* const* extra) {
+  if (!call.outermost() || !LogIsWanted()) return;
+  if (const auto packed = arguments == nullptr ? BufferIn(extra) : std::nullopt) {
+    return LogPackedLaunch(call, launch, kernel, *packed);
+  }
+  const image::Parameters* parameters = LogKernel(call, *kernel);
+  launch.kernel = kernel->id;
+  if (parameters == nullptr || (arguments == nullptr && !parameters->empty())) {
+    launch.flags |= log::Launch::kUnknownArguments;
+    return call.Log(launch);
+  }
+  launch.arguments = parameters->size();
+  std::size_t size = 0;
+  for (const image::Parameter& parameter : *parameters)
+    size += sizeof parameter.size + parameter.size;
+  char small[1024];
+  std::vector<char> large(size > sizeof small ? size : 0);
+  char* const tail = large.empty() ? small : large.data();
+  char* out = tail;
+  for (const image::Parameter& parameter : *parameters) {
+    out = std::copy_n(reinterpret_cast<const char*>(&parameter.size), sizeof parameter.size, out);
+  }
+  for (const image::Parameter& parameter : *parameters) {
+    out = std::copy_n(static_cast<const char*>(*arguments++), parameter.size, out);
+  }
+  call.Log(launch, {{tail, size}});
+}
+
+}  // namespace racecheck::probe

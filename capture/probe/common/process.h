@@ -1,0 +1,92 @@
+// The state that the files of libracecheck_probe.so share: settings, threads and the one lock.
+//
+// Nothing calls malloc, the loader or the program while it holds the lock, so the lock can be taken
+// inside an allocator and in a signal handler. The hooks are compiled without exceptions: a frame
+// of theirs has no clean-up, and the program's own unwinder passes through it untroubled.
+#pragma once
+
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+
+namespace racecheck::probe {
+
+struct ThreadState {
+  std::uint32_t id;            // 0 until ThisThreadId gives it one.
+  std::uint32_t hidden;        // Live Hidden objects.
+  std::uint32_t calls;         // Live Call objects.
+  std::uint32_t locks;         // Live Locked objects.
+  std::uint32_t in_function;   // Live HostFunctionScope objects.
+  std::uint32_t opened_pages;  // Whether it has faulted since it was last not hidden.
+  std::uint32_t clock;         // For host_order.cc, as are the next two and the last.
+  std::uint32_t slot;
+  std::uint32_t futures_seen;
+  std::uint32_t unwatched_seen;  // For watch.cc.
+  std::uint64_t last_released;   // 1 + the shared object, if that was its last record.
+};
+
+// Initial-exec, because other models can call malloc at first use.
+extern constinit thread_local ThreadState self __attribute__((tls_model("initial-exec")));
+
+std::uint32_t NewThreadId();
+std::uint32_t ThisThreadId();
+
+// Reads the environment and prepares for forks. Hooks can run before any constructor, so those that
+// need a setting call it.
+void Start();
+bool WatchIsOn();
+bool CopiesImages();
+// False in the child of vfork, which shares our memory but not our signal handlers.
+bool IsOwnProcess();
+
+// Holds the lock, which is recursive, and leaves errno as it found it.
+class Locked {
+ public:
+  Locked();
+  ~Locked();
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+
+ private:
+  int errno_;
+};
+
+// Each forgets the parent's state, in the child of a fork.
+void ResetLog();
+void ResetSites();
+void ResetOrder();
+void ResetWatch();
+
+// The definition that ours hides, from a library that is always in the global scope.
+void* NextInLibc(const char* name);
+
+template <typename Function>
+Function* CachedNext(std::atomic<void*>& cache, const char* name) {
+  void* next = cache.load(std::memory_order_relaxed);
+  if (next == nullptr) {
+    next = NextInLibc(name);
+    cache.store(next, std::memory_order_relaxed);
+  }
+  return reinterpret_cast<Function*>(next);
+}
+
+// The real `name`, as a function of the given type.
+#define RACECHECK_NEXT(name, ...)                                     \
+  ([] {                                                               \
+    static constinit std::atomic<void*> cache{nullptr};               \
+    return ::racecheck::probe::CachedNext<__VA_ARGS__>(cache, #name); \
+  }())
+
+// Starts the definition of the exported function `name`, in whose body `next` is the real one.
+// It goes by another name in C++, which keeps it apart from libc's declarations and macros.
+#define RACECHECK_HOOK(Result, name, ...)                                                   \
+  struct Hook##name {                                                                       \
+    __attribute__((visibility("default"), used)) static Result Run(__VA_ARGS__) asm(#name); \
+    template <typename... Arguments>                                                        \
+    static Result next(Arguments... arguments) {                                            \
+      return RACECHECK_NEXT(name, Result(__VA_ARGS__))(arguments...);                       \
+    }                                                                                       \
+  };                                                                                        \
+  Result Hook##name::Run(__VA_ARGS__)
+
+}  // namespace racecheck::probe
