@@ -1,0 +1,85 @@
+// RACECHECK_SEEDS sets the number of kernels, and RACECHECK_FIRST_SEED where they start.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "tests/footprint/device.h"
+#include "tests/footprint/random_kernel.h"
+
+namespace racecheck::footprint {
+namespace {
+
+constexpr uint64_t kKernelsPerFile = 200;
+constexpr uint64_t kLaunchesPerKernel = 6;
+
+uint64_t Setting(const char* name, uint64_t usual) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? usual : std::stoull(value);
+}
+
+// The analysis takes a loaded index to stay inside its allocation.
+bool StaysInBounds(const reference::Touched& touched) {
+  return std::ranges::all_of(touched.all, [](const reference::ByteSet& bytes) {
+    uint64_t inside = 0;
+    for (const int64_t middle : {kA, kB, kC, kD, kIota}) {
+      inside += bytes.Count(middle - kAllocationBytes / 2, kAllocationBytes);
+    }
+    return inside == bytes.Count();
+  });
+}
+
+struct Tally {
+  uint64_t launches = 0;
+  uint64_t judged = 0;
+  uint64_t exact = 0;
+  uint64_t opaque = 0;
+};
+
+void Judge(Device& device, uint64_t seed, Tally& tally) {
+  for (uint64_t launch = 0; launch < kLaunchesPerKernel; ++launch) {
+    const Call call = RandomCall(seed, launch);
+    const auto [footprint, touched] = device.Run(call, {.seed = launch, .max_steps = 1'000'000});
+    ++tally.launches;
+    if (absl::IsOutOfRange(touched.status())) continue;
+    ASSERT_TRUE(touched.ok()) << touched.status() << "\n" << RandomKernel(seed);
+    if (!StaysInBounds(*touched)) continue;
+    ++tally.judged;
+    if (!footprint.opaque.empty()) {
+      ++tally.opaque;
+    } else if (std::ranges::all_of(footprint.accesses, &Access::exact)) {
+      ++tally.exact;
+    }
+    ASSERT_EQ(reference::Disagreement(footprint, *touched), "")
+        << call.Text() << "\n"
+        << reference::Show(footprint) << RandomKernel(seed);
+  }
+}
+
+TEST(RandomKernelsTest, MissNoByteAndInventNone) {
+  const uint64_t first = Setting("RACECHECK_FIRST_SEED", 0);
+  const uint64_t end = first + Setting("RACECHECK_SEEDS", kKernelsPerFile);
+  const std::string stem = ::testing::TempDir() + "/random" + std::to_string(first);
+  Tally tally;
+  for (uint64_t start = first; start < end; start += kKernelsPerFile) {
+    const uint64_t stop = std::min(end, start + kKernelsPerFile);
+    std::string source = RandomKernelPrelude();
+    for (uint64_t seed = start; seed < stop; ++seed) source += RandomKernel(seed);
+    std::ofstream(stem + ".cu") << source;
+    const std::string compile = NVCC " -w -arch=sm_90 -ptx " + stem + ".cu -o " + stem + ".ptx";
+    ASSERT_EQ(std::system(compile.c_str()), 0);
+    Device device(stem + ".ptx");
+    for (uint64_t seed = start; seed < stop; ++seed) Judge(device, seed, tally);
+  }
+  std::printf("%lu launches, %lu judged: %lu exact, %lu opaque\n", tally.launches, tally.judged,
+              tally.exact, tally.opaque);
+  // Saying nothing would be sound too.
+  if (end - first < kKernelsPerFile) return;
+  EXPECT_GT(tally.judged, tally.launches * 8 / 10);
+  EXPECT_GT(tally.exact, tally.judged / 2);
+  EXPECT_LT(tally.opaque, tally.judged / 20);
+}
+
+}  // namespace
+}  // namespace racecheck::footprint
