@@ -30,6 +30,7 @@ std::vector<Flag> FlagsOf(Flags& flags) {
        "what to answer (default: Hello); repeat it for a batch"},
       {"--raw", "", &flags.raw, "do not wrap the prompt in the model's chat template"},
       {"--tokens", "=N", &flags.tokens, "generate up to N tokens (default: 32)"},
+      {"--backend", "=NAME", &flags.backend, "run on cpu (default), cuda or hip devices"},
       {"--devices", "=N", &run.stages, "split the layers into N pipeline stages, 1 to 16"},
       {"--tensor-parallel", "=N", &run.tensor_parallel, "give each stage N devices, 1 to 8"},
       {"--boundary", "=N", &run.split.boundary, "start the second of two stages at layer N"},
@@ -39,7 +40,7 @@ std::vector<Flag> FlagsOf(Flags& flags) {
       {"--speculate", "=K", &run.speculate, "draft up to K tokens from the context, 0 to 15"},
       {"--deterministic", "", &run.deterministic, "make a request's bits depend on it alone"},
       {"--plan-for", "=NAME", &flags.plan_for,
-       "plan kernels for cpu (default), gfx942, gfx950, h100 or mini"},
+       "plan kernels for cpu, gfx942, gfx950, h100 or mini"},
       {"--trace", "=FILE", &flags.trace, "record a trace (default: $RACECHECK_TRACE, if set)"},
       {"--trace-level", "=LEVEL", &flags.trace_level, "an op for each launch (default) or tile"},
       {"--digest", "", &flags.digest, "end with a hash of each request's logits"},
@@ -149,7 +150,11 @@ absl::StatusOr<Flags> ParseFlags(std::span<const std::string> arguments) {
         At(name, std::visit([&](auto* target) { return Assign(value, target); }, flag->target)));
   }
   if (flags.tokens < 1) return Invalid("--tokens: must be at least 1");
+  if (flags.backend != "cpu" && flags.backend != "cuda" && flags.backend != "hip") {
+    return Invalid("--backend: '", flags.backend, "' is not cpu, cuda or hip");
+  }
   if (flags.prompts.empty()) flags.prompts.emplace_back("Hello");
+  if (flags.backend != "cpu") flags.run.plan_for = flags.backend == "cuda" ? "h100" : "gfx942";
   if (!flags.plan_for.empty()) flags.run.plan_for = flags.plan_for;
   flags.run.requests = static_cast<int>(flags.prompts.size());
   MeetNeedsOfFault(flags);

@@ -13,6 +13,7 @@ namespace racecheck::runtime {
 struct Flags {
   std::string model;  // Empty for the built-in one.
   std::vector<std::string> prompts;
+  std::string backend = "cpu";
   std::string trace;
   TraceLevel trace_level = TraceLevel::kLaunch;
   std::string explain_gemm;

@@ -13,6 +13,8 @@
 #include "kernels/gemm/explain.h"
 #include "kernels/numeric.h"
 #include "runtime/device/cpu_backend.h"
+#include "runtime/device/gpu/gpu_backend.h"
+#include "runtime/device/gpu/plug_in.h"
 #include "runtime/engine.h"
 #include "runtime/flags.h"
 #include "runtime/generate.h"
@@ -129,6 +131,21 @@ absl::StatusOr<std::string> ExplainGemm(const Flags& flags) {
   return text.ok() ? text : At("--explain-gemm", text.status());
 }
 
+// A GPU's back end says how much of it a launch may use, so the plan is made again for that.
+absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const std::string& name, const Model& model,
+                                                     Plan& plan) {
+  RunOptions options = plan.options;
+  if (name == "cpu") return NewCpuBackend(options.threads);
+  absl::StatusOr<std::unique_ptr<gpu::Driver>> driver = gpu::LoadDriver(name);
+  if (!driver.ok()) return At("--backend=" + name, driver.status());
+  absl::StatusOr<std::unique_ptr<GpuBackend>> backend =
+      NewGpuBackend(name, *std::move(driver), {plan.device_count(), options.tensor_parallel});
+  if (!backend.ok()) return At("--backend=" + name, backend.status());
+  options.unit_budget = (*backend)->unit_budget();
+  RUNTIME_ASSIGN_OR_RETURN(plan, MakePlan(model, options));
+  return *std::move(backend);
+}
+
 absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
   RUNTIME_RETURN_IF_ERROR(CheckTracePath(flags));
   RUNTIME_ASSIGN_OR_RETURN(const Model model,
@@ -141,9 +158,10 @@ absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
     // The last token is never fed.
     flags.run.context = std::max(flags.run.context, std::ssize(prompts.back()) + flags.tokens - 1);
   }
-  RUNTIME_ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, flags.run));
+  RUNTIME_ASSIGN_OR_RETURN(Plan plan, MakePlan(model, flags.run));
   if (!plan.warning.empty()) warnings.insert(plan.warning);
-  std::unique_ptr<Backend> backend = NewCpuBackend(flags.run.threads);
+  RUNTIME_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
+                           OpenBackend(flags.backend, model, plan));
   RUNTIME_RETURN_IF_ERROR(backend->Admit(plan.bytes_by_device, plan.host_bytes));
 
   // The trace is opened last, so that a refusal leaves an earlier one alone.

@@ -22,6 +22,9 @@ struct RunOptions {
   int threads = 1;         // For the workgroups of one launch.
   bool deterministic = false;
   std::string plan_for = "cpu";  // Whose GEMM configs and collective gates to use.
+  // The compute units of a plan for a GPU. A CPU has to run every workgroup that is planned, and a
+  // few show all that many would.
+  int unit_budget = 8;
 
   int64_t step_rows() const { return std::min<int64_t>(prefill_chunk, requests * context); }
   // The most rows whose logits one Feed returns, and the most of them in one step.

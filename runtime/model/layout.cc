@@ -315,7 +315,7 @@ class Builder {
 
 int64_t GemmWorkspaceFloats(const RunOptions& options) {
   // A partial tile for each thread, or for each compute unit that a plan for a GPU may use.
-  return int64_t{std::max(options.threads, 8)} * (68 << 10);
+  return int64_t{std::max(options.threads, options.unit_budget)} * (68 << 10);
 }
 
 absl::StatusOr<Layout> LayOut(const Model& model, std::span<const Stage> stages,

@@ -15,8 +15,6 @@ using kernels::BarrierKind;
 using kernels::LaunchResult;
 
 constexpr int kForcedSplit = 4;
-// A CPU has to run every workgroup that is planned, and a few show all that many would.
-constexpr int kGpuUnitBudget = 8;
 
 // The kernel that a fault needs whatever the message's size, and the barrier that it leaves out.
 struct CollectiveFault {
@@ -106,7 +104,7 @@ absl::StatusOr<PlanningTarget> PlanningTarget::For(const RunOptions& options) {
                            gemm::HardwareNamed(options.plan_for, options.threads));
   target.gemm.workspace_bytes = GemmWorkspaceFloats(options) * 4;
   if (target.gemm.hardware.kind == gemm::Hardware::Kind::kCpu) return target;
-  target.gemm.unit_budget = kGpuUnitBudget;
+  target.gemm.unit_budget = options.unit_budget;
   target.architecture = Architecture::kH100;
   if (target.gemm.hardware.name == gemm::Gfx942().name) target.architecture = Architecture::kGfx942;
   if (target.gemm.hardware.name == gemm::Gfx950().name) target.architecture = Architecture::kGfx950;
