@@ -1,0 +1,36 @@
+// Compares runs by what their ops mean, and names the op at which they part. Each run after the
+// first is compared with the first, and gives at most one finding. The verdict is "clean" only if
+// values were compared and all are equal.
+//
+// Two runs that are the same are each read three times, and runs that differ a few times more.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checker/report/report.pb.h"
+#include "trace/input.h"
+
+namespace racecheck::checker {
+
+struct NamedRun {
+  std::string name;
+  std::vector<const trace::Input*> inputs;  // One for each process.
+};
+
+struct DiffOptions {
+  bool strict = false;
+  // Ids of one request in the first run and in the others. With none, requests pair by id.
+  std::vector<std::pair<uint64_t, uint64_t>> requests;
+  // How many accesses may wait for their counterparts. It trades time for memory.
+  size_t budget = 1'500'000;
+};
+
+absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOptions& options);
+
+}  // namespace racecheck::checker

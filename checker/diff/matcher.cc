@@ -1,0 +1,277 @@
+#include "checker/diff/matcher.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+
+namespace racecheck::checker::diff {
+namespace {
+
+constexpr uint64_t kMaxShares = 256;
+constexpr size_t kWeightOfUnit = 6;  // What holding one costs, counted in operands.
+
+uint64_t Mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+  return hash ^ hash >> 29;
+}
+
+// Absent numbers are all ones.
+struct Key {
+  uint64_t step, layer, site, request, position;
+
+  // Unlike Abseil's, the same in every process.
+  uint64_t Hash() const { return Mix(Mix(Mix(Mix(Mix(1, step), layer), site), request), position); }
+  friend bool operator==(const Key&, const Key&) = default;
+  template <class H>
+  friend H AbslHashValue(H state, const Key& key) {
+    return H::combine(std::move(state), key.Hash());
+  }
+};
+
+struct Held {
+  Unit unit;  // Its work is null once it is paired.
+  uint64_t arrival = 0;
+};
+
+struct Group {
+  std::vector<Held> held[2];
+  size_t first[2] = {};  // Those before it are gone.
+
+  bool empty(int side) const { return first[side] == held[side].size(); }
+  void Compact(int side) {
+    std::erase_if(held[side], [](const Held& one) { return one.unit.work == nullptr; });
+    first[side] = 0;
+  }
+};
+
+size_t WeightOf(const Unit& unit) {
+  return kWeightOfUnit + unit.own.size() + unit.work->shared.size();
+}
+
+bool OnOneLane(std::span<const Held> held) {
+  return std::ranges::all_of(held, [&](const Held& one) {
+    return one.unit.lane() != nullptr && one.unit.lane() == held[0].unit.lane();
+  });
+}
+
+// From the best reason to pair two units to the worst.
+enum class Likeness : uint8_t { kIdentical, kSameInputs, kSameOutputShape, kNone };
+
+class Matcher {
+ public:
+  Matcher(Runs& runs, size_t budget, MatchListener& listener)
+      : runs_(runs), alignment_(runs.alignment), budget_(budget), listener_(listener) {}
+
+  absl::StatusOr<bool> Run(uint64_t share, uint64_t shares) {
+    OpStream streams[] = {{runs_.survey[0]->files, runs_.words},
+                          {runs_.survey[1]->files, runs_.words}};
+    UnitMaker makers[] = {{0, *runs_.survey[0], *runs_.survey[1], alignment_, runs_.words},
+                          {1, *runs_.survey[1], *runs_.survey[0], alignment_, runs_.words}};
+    int side = 0;
+    const UnitMaker::Excused excused = [&](const Work& work, Excuse excuse) {
+      listener_.OnExcused(side, work, excuse);
+    };
+    std::vector<Unit> units;
+    while (!ended_[0] || !ended_[1]) {
+      side = ended_[0] || (!ended_[1] && weight_[1] < weight_[0]) ? 1 : 0;
+      const StreamedOp* op = streams[side].Next();
+      if (op == nullptr && !streams[side].status().ok()) return streams[side].status();
+      ended_[side] = op == nullptr;
+      if (op == nullptr || !DoesWork(*op)) continue;
+      units.clear();
+      makers[side].Split(*op, streams[side], excused, units);
+      for (Unit& unit : units) {
+        const Key key = KeyOf(unit);
+        if ((key.Hash() >> 32) % shares == share) Add(side, key, std::move(unit));
+      }
+      if (weight_[0] + weight_[1] <= budget_) continue;
+      Settle();
+      if (weight_[0] + weight_[1] > budget_ - budget_ / 8) return false;
+    }
+    Settle();
+    return true;
+  }
+
+ private:
+  Key KeyOf(const Unit& unit) const {
+    const Work& work = *unit.work;
+    const bool by_step = alignment_.by_step && !alignment_.batched_otherwise;
+    return {by_step ? work.step.value_or(UINT64_MAX) : 0,
+            alignment_.by_layer ? work.layer.value_or(UINT32_MAX) : 0, work.site, unit.row.first,
+            unit.row.second.value_or(UINT64_MAX)};
+  }
+
+  void Add(int side, const Key& key, Unit unit) {
+    const int other = 1 - side;
+    if (runs_.survey[other]->CountOf(unit.work->site).all == 0) {
+      return listener_.OnLone(side, unit, false);
+    }
+    const auto entry = groups_.try_emplace(key).first;
+    Group& group = entry->second;
+    if (group.empty(side) && !group.empty(other)) {
+      Held& head = group.held[other][group.first[other]];
+      const Unit& a = side == 0 ? unit : head.unit;
+      const Unit& b = side == 0 ? head.unit : unit;
+      if (const Judgement judgement = Judge(a, b, alignment_); judgement.identical()) {
+        listener_.OnPair(a, b, judgement);
+        Drop(other, head);
+        if (2 * ++group.first[other] > group.held[other].size()) group.Compact(other);
+        if (group.empty(other)) groups_.erase(entry);
+        return;
+      }
+    }
+    weight_[side] += WeightOf(unit);
+    group.held[side].push_back({std::move(unit), ++arrivals_});
+  }
+
+  void Drop(int side, Held& held) {
+    weight_[side] -= WeightOf(held.unit);
+    held.unit.work = nullptr;
+  }
+
+  // Resolves what it can, in an order that does not depend on the hash table's.
+  void Settle() {
+    std::vector<std::pair<uint64_t, Group*>> groups;
+    std::vector<uint64_t> arrivals;
+    for (auto& [key, group] : groups_) {
+      for (const int side : {0, 1}) {
+        group.Compact(side);
+        for (const Held& held : group.held[side]) arrivals.push_back(held.arrival);
+      }
+      groups.emplace_back(group.held[group.empty(0) ? 1 : 0][0].arrival, &group);
+    }
+    if (groups.empty()) return;
+    std::ranges::sort(groups);
+    // A recent unit's true counterpart may be just ahead, so only the older half gives up on one.
+    const auto middle = arrivals.begin() + std::ssize(arrivals) / 2;
+    std::ranges::nth_element(arrivals, middle);
+    old_ = ended_[0] && ended_[1] ? UINT64_MAX : *middle;
+    for (const auto& [arrival, group] : groups) Resolve(*group);
+    for (auto entry = groups_.begin(); entry != groups_.end();) {
+      const auto current = entry++;
+      if (current->second.empty(0) && current->second.empty(1)) groups_.erase(current);
+    }
+  }
+
+  void Resolve(Group& group) {
+    auto& [a, b] = group.held;
+    bool reconfigured = false;
+    if (!a.empty() && !b.empty()) {
+      const auto configs = [](const std::vector<Held>& all) {
+        absl::flat_hash_set<absl::string_view> set;
+        for (const Held& held : all) set.insert(held.unit.work->config);
+        return set;
+      };
+      reconfigured = configs(a) != configs(b);
+      PairUp(a, b);
+    }
+    for (const int side : {0, 1}) group.Compact(side);
+    for (const int side : {0, 1}) {
+      if (!group.empty(1 - side)) continue;
+      for (Held& held : group.held[side]) {
+        if (!ended_[1 - side] && !(reconfigured && held.arrival <= old_)) continue;
+        listener_.OnLone(side, held.unit, reconfigured);
+        Drop(side, held);
+      }
+      group.Compact(side);
+    }
+  }
+
+  void PairUp(std::vector<Held>& a, std::vector<Held>& b) {
+    const Word site = a[0].unit.work->site;
+    const bool in_step = a.size() == b.size() ||
+                         (old_ != UINT64_MAX &&
+                          runs_.survey[0]->CountOf(site).all == runs_.survey[1]->CountOf(site).all);
+    const bool ordered = in_step && OnOneLane(a) && OnOneLane(b);
+    for (size_t i = 0; in_step && i < a.size() && i < b.size(); ++i) {
+      if (ordered ? a[i].arrival <= old_ || b[i].arrival <= old_
+                  : Judge(a[i].unit, b[i].unit, alignment_).identical()) {
+        Pair(a[i], b[i]);
+      }
+    }
+    if (ordered) return;
+    for (const Likeness likeness : {Likeness::kIdentical, Likeness::kSameInputs,
+                                    Likeness::kSameOutputShape, Likeness::kNone}) {
+      PairAlike(a, b, likeness);
+    }
+  }
+
+  void PairAlike(std::vector<Held>& a, std::vector<Held>& b, Likeness likeness) {
+    absl::flat_hash_map<uint64_t, std::vector<size_t>> alike;  // Indices in `b`, last first.
+    for (size_t i = b.size(); i-- > 0;) {
+      if (b[i].unit.work != nullptr) alike[Signature(b[i].unit, likeness)].push_back(i);
+    }
+    // Two queues that do the same work in opposite orders do not do the same.
+    absl::flat_hash_map<std::pair<const void*, const void*>, size_t> reached;
+    for (Held& held : a) {
+      if (held.unit.work == nullptr) continue;
+      const auto found = alike.find(Signature(held.unit, likeness));
+      if (found == alike.end() || found->second.empty()) continue;
+      const size_t index = found->second.back();
+      if (likeness != Likeness::kIdentical && held.arrival > old_ && b[index].arrival > old_)
+        continue;
+      const std::pair lanes(held.unit.lane(), b[index].unit.lane());
+      if (likeness == Likeness::kIdentical && lanes.first != nullptr && lanes.second != nullptr) {
+        if (index < reached[lanes]) continue;
+        reached[lanes] = index;
+      }
+      found->second.pop_back();
+      Pair(held, b[index]);
+    }
+  }
+
+  // Only a guide: a pair is always judged in full.
+  uint64_t Signature(const Unit& unit, Likeness likeness) const {
+    if (likeness == Likeness::kNone) return 0;
+    uint64_t hash =
+        likeness == Likeness::kIdentical ? std::hash<std::string>()(unit.work->config) : 0;
+    const bool own_only = alignment_.batched_otherwise && !unit.own.empty();
+    for (const auto operands : {unit.own, own_only ? unit.own.first(0) : unit.work->shared}) {
+      for (const Operand& operand : operands) {
+        if (likeness == Likeness::kSameOutputShape && !operand.writes) continue;
+        hash = Mix(Mix(Mix(hash, operand.role), operand.bytes), operand.writes);
+        if (alignment_.has_digests && (likeness == Likeness::kIdentical || !operand.writes)) {
+          hash = Mix(hash, operand.digest.value_or(0));
+        }
+      }
+    }
+    return hash;
+  }
+
+  void Pair(Held& a, Held& b) {
+    listener_.OnPair(a.unit, b.unit, Judge(a.unit, b.unit, alignment_));
+    Drop(0, a);
+    Drop(1, b);
+  }
+
+  Runs& runs_;
+  const Alignment& alignment_;
+  size_t budget_;
+  MatchListener& listener_;
+  absl::flat_hash_map<Key, Group> groups_;
+  size_t weight_[2] = {};
+  bool ended_[2] = {};
+  uint64_t arrivals_ = 0;
+  uint64_t old_ = 0;  // Units that arrived by then may pair with ones that differ.
+};
+
+}  // namespace
+
+absl::StatusOr<bool> Match(Runs& runs, size_t budget, MatchListener& listener) {
+  for (uint64_t shares = 1; shares <= kMaxShares; shares *= 4) {
+    listener.Reset();
+    absl::StatusOr<bool> fits = true;
+    for (uint64_t share = 0; share < shares && fits.ok() && *fits; ++share) {
+      fits = Matcher(runs, budget, listener).Run(share, shares);
+    }
+    if (!fits.ok() || *fits) return fits;
+  }
+  listener.Reset();
+  return false;
+}
+
+}  // namespace racecheck::checker::diff

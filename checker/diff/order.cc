@@ -1,0 +1,263 @@
+#include "checker/diff/order.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "checker/explain/describer.h"
+#include "checker/geometry/coverage.h"
+#include "checker/geometry/overlap.h"
+#include "checker/rules/races.h"
+
+namespace racecheck::checker::diff {
+namespace {
+
+constexpr size_t kMaxOrderEntries = 1'000'000;
+constexpr size_t kMaxEarliest = 64;
+constexpr size_t kMaxTouches = 256;
+
+class Bounded : public Observer {
+ public:
+  void OnStep(const Step& step, Order& order) final {
+    overflowed |= order.size() > kMaxOrderEntries;
+    if (step.task != nullptr && !satisfied()) OnTask(*step.task, order);
+  }
+  bool satisfied() const final { return done || overflowed; }
+
+  bool done = false;
+  bool overflowed = false;
+
+ private:
+  virtual void OnTask(const Task& task, Order& order) = 0;
+};
+
+class EarliestFinder : public Bounded {
+ public:
+  EarliestFinder(const Survey* survey, const OpSet* ops) : survey_(*survey), ops_(*ops) {}
+
+  std::set<uint64_t> numbers;
+
+ private:
+  void OnTask(const Task& task, Order& order) override {
+    const uint64_t number = survey_.NumberOf(task.op.id);
+    if (!ops_.Contains(number)) return;
+    if (std::ranges::none_of(stamps_, [&](Stamp stamp) { return order.Covers(stamp); })) {
+      stamps_.push_back(order.stamp());
+      numbers.insert(number);
+    }
+    done = ++seen_ == ops_.size() || numbers.size() == kMaxEarliest;
+  }
+
+  const Survey& survey_;
+  const OpSet& ops_;
+  std::vector<Stamp> stamps_;
+  uint64_t seen_ = 0;
+};
+
+Bytes BytesOf(const Footprint& footprint) {
+  return {footprint.space.number,
+          footprint.region,
+          footprint.user,
+          footprint.buffer ? std::optional(footprint.buffer->info) : std::nullopt,
+          footprint.float_addends,
+          footprint.tag != 0};
+}
+
+// One run of an op, with all its bytes.
+struct Seen {
+  Seen(const Task& task, Stamp stamp) : op(task.op), stamp(stamp), footprints(task.footprints) {}
+
+  Suspect AsSuspect(report::Op described) const {
+    Suspect suspect{std::move(described), op.id, stamp.time};
+    for (const Footprint& footprint : footprints) suspect.bytes.push_back(BytesOf(footprint));
+    return suspect;
+  }
+
+  OpInfo op;
+  Stamp stamp;
+  Footprints footprints;
+};
+
+class Locator : public Bounded {
+ public:
+  explicit Locator(OpId id) : id_(id) {}
+
+  std::optional<Seen> found;
+
+ private:
+  void OnTask(const Task& task, Order& order) override {
+    done = task.op.id == id_;
+    if (done) found.emplace(task, order.stamp());
+  }
+
+  OpId id_;
+};
+
+bool Conflict(User a, User b) {
+  return (a.writes() || b.writes()) && (a.commutes_as == 0 || a.commutes_as != b.commutes_as);
+}
+
+bool Share(const Region& a, const Region& b) {
+  return a.start < b.end() && b.start < a.end() &&
+         FindSharedByte(a, b).outcome != ByteSearch::Outcome::kNone;
+}
+
+class Historian : public Bounded {
+ public:
+  struct Touch {
+    std::shared_ptr<const Seen> by;
+    const Footprint* footprint = nullptr;  // One of `by`'s.
+  };
+  struct Clash {
+    Touch first;
+    Touch second;
+  };
+
+  explicit Historian(std::span<const Suspect> suspects) {
+    for (const Suspect& suspect : suspects) {
+      for (const Bytes& bytes : suspect.bytes) watches_.push_back({suspect.id, &bytes});
+    }
+  }
+
+  std::optional<Clash> clash;
+  std::vector<std::shared_ptr<const Seen>> writers;
+
+ private:
+  struct Write {
+    Touch touch;
+    std::optional<Touch> races_with;
+  };
+  struct Watch {
+    OpId id;
+    const Bytes* bytes;
+    std::optional<Touch> own;  // Once the suspect has run.
+    // Until then: conflicting ops that no other follows, and writes that nothing has replaced.
+    std::vector<Touch> latest;
+    std::vector<Write> writes;
+  };
+
+  void OnTask(const Task& task, Order& order) override {
+    std::shared_ptr<const Seen> seen;
+    for (Watch& watch : watches_) {
+      const Bytes& bytes = *watch.bytes;
+      const bool is_suspect = task.op.id == watch.id;
+      for (const Footprint& footprint : task.footprints) {
+        if (footprint.space.number != bytes.space) continue;
+        if (is_suspect
+                ? footprint.region != bytes.region || footprint.user != bytes.user
+                : !Conflict(footprint.user, bytes.user) || !Share(footprint.region, bytes.region)) {
+          continue;
+        }
+        if (!seen) seen = std::make_shared<Seen>(task, order.stamp());
+        const Touch touch{seen, &footprint};
+        if (is_suspect) {
+          Arrive(watch, touch, order);
+        } else if (!watch.own) {
+          Remember(watch, touch, order);
+        } else if (!order.Covers(watch.own->by->stamp)) {
+          Report({*watch.own, touch});
+        }
+      }
+    }
+  }
+
+  static void Remember(Watch& watch, const Touch& touch, Order& order) {
+    // If the suspect follows this one, it follows those too.
+    std::erase_if(watch.latest, [&](const Touch& old) { return order.Covers(old.by->stamp); });
+    if (watch.latest.size() < kMaxTouches) watch.latest.push_back(touch);
+    const Footprint& footprint = *touch.footprint;
+    if (!footprint.user.writes() || watch.bytes->user.mode == trace::Mode::kWrite) return;
+
+    Write write{touch};
+    std::erase_if(watch.writes, [&](const Write& old) {
+      const Footprint& before = *old.touch.footprint;
+      if (!Share(before.region, footprint.region)) return false;
+      if (!order.Covers(old.touch.by->stamp)) {
+        if (Conflict(before.user, footprint.user)) write.races_with = old.touch;
+        return false;
+      }
+      const Region within[] = {before.region, watch.bytes->region};
+      return FindUncoveredByte(within, {&footprint.region, 1}).outcome ==
+             ByteSearch::Outcome::kNone;
+    });
+    if (watch.writes.size() == kMaxTouches) watch.writes.erase(watch.writes.begin());
+    watch.writes.push_back(std::move(write));
+  }
+
+  void Arrive(Watch& watch, const Touch& own, Order& order) {
+    watch.own = own;
+    for (const Touch& touch : watch.latest) {
+      if (!order.Covers(touch.by->stamp)) Report({touch, own});
+    }
+    for (const Write& write : watch.writes) {
+      if (write.races_with) Report({*write.races_with, write.touch});
+      if (std::ranges::count(writers, write.touch.by) == 0) writers.push_back(write.touch.by);
+    }
+  }
+
+  void Report(Clash found) {
+    if (!std::exchange(done, true)) clash = std::move(found);
+  }
+
+  std::vector<Watch> watches_;
+};
+
+}  // namespace
+
+RunOrder::RunOrder(const Survey& survey, bool strict)
+    : survey_(survey), job_{{}, {.strict = strict}, catalog_} {
+  for (const File& file : survey.files) inputs_.push_back(file.input);
+  job_.inputs = inputs_;
+  job_.options.tuning.fold_graphs = false;
+}
+
+template <class T, class... Arguments>
+absl::StatusOr<std::unique_ptr<T>> RunOrder::Observe(const Arguments&... arguments) {
+  absl::StatusOr<Observed<T>> observed = ReadWith<T>(job_, arguments...);
+  if (!observed.ok()) return observed.status();
+  processes_ = observed->reading.processes;
+  gave_up_ |= observed->observer->overflowed;
+  is_broken_ |= !observed->reading.findings.all().empty();
+  return std::move(observed->observer);
+}
+
+report::Op RunOrder::Describe(const OpInfo& op) const {
+  return Describer(catalog_, processes_).Describe(op);
+}
+
+absl::StatusOr<std::set<uint64_t>> RunOrder::Earliest(const OpSet& ops) {
+  const auto finder = Observe<EarliestFinder>(&survey_, &ops);
+  if (!finder.ok()) return finder.status();
+  return (*finder)->numbers;
+}
+
+absl::StatusOr<std::optional<Suspect>> RunOrder::Locate(OpId id) {
+  const auto locator = Observe<Locator>(id);
+  if (!locator.ok()) return locator.status();
+  const std::optional<Seen>& found = (*locator)->found;
+  if (!found) return std::nullopt;
+  return found->AsSuspect(Describe(found->op));
+}
+
+absl::StatusOr<History> RunOrder::Trace(std::span<const Suspect> suspects) {
+  const auto historian = Observe<Historian>(suspects);
+  if (!historian.ok()) return historian.status();
+  History history;
+  for (const std::shared_ptr<const Seen>& writer : (*historian)->writers) {
+    history.writers.push_back(writer->AsSuspect(Describe(writer->op)));
+  }
+  if (const std::optional<Historian::Clash>& clash = (*historian)->clash) {
+    const User a = clash->first.footprint->user;
+    const User b = clash->second.footprint->user;
+    Race& race =
+        history.race.emplace(Race{std::string(Name(RaceKey(a, b).kind)),
+                                  {Describe(clash->first.by->op), Describe(clash->second.by->op)},
+                                  BytesOf(*clash->second.footprint),
+                                  !a.approximate && !b.approximate});
+    race.ops[0].set_role(std::string(Role(a.mode)));
+    race.ops[1].set_role(std::string(Role(b.mode)));
+  }
+  return history;
+}
+
+}  // namespace racecheck::checker::diff

@@ -1,0 +1,85 @@
+// The questions that `diff` asks of one run's order, each at the cost of one reading by the
+// checker.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checker/diff/survey.h"
+#include "checker/diff/tally.h"
+#include "checker/job/task.h"
+#include "checker/report/report.pb.h"
+#include "checker/schedule/pass.h"
+
+namespace racecheck::checker::diff {
+
+// Some bytes that an op touches.
+struct Bytes {
+  uint64_t space = 0;
+  Region region;
+  User user;
+  std::optional<BufferInfo> buffer;
+  uint32_t float_addends = 0;
+  bool tagged = false;
+
+  uint64_t offset() const {
+    return static_cast<uint64_t>(region.start - (buffer ? buffer->base : 0));
+  }
+};
+
+// An op, and the bytes of it that are in question.
+struct Suspect {
+  report::Op op;
+  OpId id;
+  Time time = 0;
+  std::vector<Bytes> bytes;
+};
+
+struct Race {
+  std::string kind;  // As `check` calls it.
+  report::Op ops[2];
+  Bytes bytes;
+  bool certain = true;
+};
+
+struct History {
+  // One on those bytes: with a suspect, or between the ops that last wrote what a suspect reads.
+  std::optional<Race> race;
+  std::vector<Suspect> writers;  // Those ops, with all their bytes. Whole only if there is no race.
+};
+
+class RunOrder {
+ public:
+  RunOrder(const Survey& survey, bool strict);
+
+  // The numbers of the first few of `ops` that none of `ops` precedes.
+  absl::StatusOr<std::set<uint64_t>> Earliest(const OpSet& ops);
+  // Nothing if the op never starts.
+  absl::StatusOr<std::optional<Suspect>> Locate(OpId id);
+  absl::StatusOr<History> Trace(std::span<const Suspect> suspects);
+
+  std::span<const trace::Input* const> inputs() const { return inputs_; }
+  // Whether a reading was given up, because the order of too many queue-less ops had to be held.
+  bool gave_up() const { return gave_up_; }
+  // Whether a reading came upon mismatched collectives or a deadlock.
+  bool is_broken() const { return is_broken_; }
+
+ private:
+  template <class T, class... Arguments>
+  absl::StatusOr<std::unique_ptr<T>> Observe(const Arguments&... arguments);
+  report::Op Describe(const OpInfo& op) const;
+
+  const Survey& survey_;
+  std::vector<const trace::Input*> inputs_;
+  Catalog catalog_;
+  Job job_;
+  std::vector<Process> processes_;
+  bool gave_up_ = false;
+  bool is_broken_ = false;
+};
+
+}  // namespace racecheck::checker::diff

@@ -1,0 +1,94 @@
+// What one reading tells about a run, and from two such surveys, the rules by which their ops line
+// up. Memory follows the sites, the graph launches and each request's steps, not the ops.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "checker/diff/op_stream.h"
+
+namespace racecheck::checker::diff {
+
+// Whether an op computes or touches anything, as opposed to only ordering others.
+bool DoesWork(const StreamedOp& op);
+
+struct Request {
+  // A step that it takes part in, and the positions that the step writes.
+  struct Pass {
+    uint64_t step = 0;
+    uint64_t first = UINT64_MAX;
+    uint64_t last = 0;
+    uint64_t redone_from = UINT64_MAX;  // The lowest position that a later step writes.
+
+    friend bool operator==(const Pass&, const Pass&) = default;
+  };
+
+  // Whether a later step computes this position again, as it does after a rejected draft.
+  bool IsRedone(uint64_t step, uint64_t position) const;
+
+  uint64_t arrival = 0;  // How many requests appear before it in the trace.
+  uint64_t seat = 0;     // The most that come before it in one op.
+  std::vector<Pass> passes;
+};
+
+struct SiteCount {
+  uint64_t all = 0;
+  uint64_t set_up = 0;  // With neither a step nor a layer.
+};
+
+struct Survey {
+  // Numbers the run's ops from 0 to `ops`.
+  uint64_t NumberOf(OpId id) const;
+  SiteCount CountOf(Word site) const;
+
+  std::vector<File> files;
+  std::vector<std::string> missing;  // Why the trace is not complete.
+  uint64_t ops = 0;
+  bool has_steps = false;
+  bool has_layers = false;
+  bool has_roles = false;
+  bool has_positions = false;
+  bool has_digests = false;
+  absl::flat_hash_map<Word, SiteCount> sites;  // Of the ops that do work.
+  absl::flat_hash_map<uint64_t, Request> requests;
+  std::set<uint32_t> devices;
+  std::set<std::string> plans;  // In words.
+
+  std::vector<uint64_t> first_numbers;  // By process.
+  // By process: each launch's position, and how many ops graphs have added once it has run.
+  std::vector<std::vector<std::pair<uint64_t, uint64_t>>> launches;
+};
+
+// Fails on an invalid trace.
+absl::StatusOr<Survey> TakeSurvey(std::span<const trace::Input* const> inputs, Words& words);
+
+using RequestPairs = std::vector<std::pair<uint64_t, uint64_t>>;
+
+struct Alignment {
+  // `given` pairs requests of `a` with those of `b`; with none, they pair by id.
+  Alignment(const Survey& a, const Survey& b, const RequestPairs& given);
+
+  // A label counts only if both runs have it.
+  bool by_step;
+  bool by_layer;
+  bool by_role;
+  bool by_request;
+  bool by_position;
+  bool has_digests;
+  // The layers are on other devices, so the runs hand different bytes over.
+  bool placed_otherwise;
+  // Steps hold other requests or tokens, so only a request's own rows mean the same in both.
+  bool batched_otherwise = false;
+  bool requests_paired_in_order = false;
+  // For each run, its paired requests, with their ids in the first.
+  absl::flat_hash_map<uint64_t, uint64_t> requests[2];
+};
+
+}  // namespace racecheck::checker::diff

@@ -1,0 +1,123 @@
+#include "checker/diff/tally.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace racecheck::checker::diff {
+namespace {
+
+constexpr size_t kMaxKept = 2048;
+
+template <class Map>
+void KeepIfEarly(Map& kept, const typename Map::key_type& key, const Difference& difference) {
+  if (kept.size() == kMaxKept) {
+    if (kept.rbegin()->first < key) return;
+    kept.erase(std::prev(kept.end()));
+  }
+  kept.emplace(key, difference);
+}
+
+}  // namespace
+
+void Heap::Add(int side, const Work& work) {
+  if (ops[side].Insert(work.number)) sites.insert(work.site);
+}
+
+void Tally::OnExcused(int side, const Work& work, Excuse excuse) {
+  excused[static_cast<size_t>(excuse)].Add(side, work);
+}
+
+// Buffers are sized for the run, and what matters of them shows where they are read.
+bool Tally::IsMereSetUp(const Work& work) const {
+  const Alignment& alignment = runs_.alignment;
+  return work.sets_up &&
+         (alignment.has_digests || alignment.placed_otherwise || alignment.batched_otherwise);
+}
+
+void Tally::OnPair(const Unit& a, const Unit& b, const Judgement& judgement) {
+  const Alignment& alignment = runs_.alignment;
+  const Work& work = *a.work;
+  offered[0].Insert(work.number);
+  offered[1].Insert(b.work->number);
+  matched.Insert(work.number);
+  // The n-th hand-over of two splits carries the output of different layers.
+  if (alignment.placed_otherwise && work.only_moves && b.work->only_moves && !work.layer &&
+      !judgement.identical()) {
+    OnExcused(0, work, Excuse::kHandOver);
+    return OnExcused(1, *b.work, Excuse::kHandOver);
+  }
+  if (judgement.inputs_compared || judgement.outputs_compared) compared.Insert(work.number);
+  if (judgement.outputs_compared && !judgement.unhashed) {
+    vouched[0].Insert(work.number);
+    vouched[1].Insert(b.work->number);
+  }
+  if (judgement.shape_differs) misshapen.Insert(work.number);
+  if (judgement.unhashed) unhashed.Add(0, work);
+  if (work.graph != b.work->graph) regraphed.Add(0, work);
+
+  if (judgement.values_differ()) {
+    AddValues({{a, b}, judgement});
+  } else if (!judgement.work_differs()) {
+    if (judgement.config_differs) reconfigured.Add(0, work);
+  } else if (!judgement.config_differs && IsMereSetUp(work)) {
+    OnExcused(0, work, Excuse::kSetUp);
+  } else if (!judgement.config_differs && alignment.batched_otherwise) {
+    incomparable.Add(0, work);
+  } else {
+    AddStructure({{a, b}, judgement});
+  }
+}
+
+void Tally::OnLone(int side, const Unit& unit, bool is_reconfigured) {
+  const Alignment& alignment = runs_.alignment;
+  const Work& work = *unit.work;
+  const Survey& other = *runs_.survey[1 - side];
+  const bool is_foreign = other.CountOf(work.site).all == 0;
+  offered[side].Insert(work.number);
+  if (is_reconfigured) {
+    reconfigured.Add(side, work);
+  } else if (IsMereSetUp(work)) {
+    OnExcused(side, work, Excuse::kSetUp);
+  } else if (alignment.placed_otherwise ? work.only_moves || is_foreign
+                                        : work.only_moves && is_foreign) {
+    OnExcused(side, work, Excuse::kHandOver);
+  } else if (alignment.batched_otherwise || !other.missing.empty()) {
+    incomparable.Add(side, work);
+  } else {
+    Difference difference;
+    difference.units[side] = unit;
+    AddStructure(difference);
+  }
+}
+
+void Tally::AddValues(const Difference& difference) {
+  const Unit& unit = difference.units[0];
+  const Work& work = *unit.work;
+  differing.Insert(work.number);
+  if (wanted_.empty() || wanted_.contains(work.number)) {
+    const auto same_op = of_values.lower_bound({work.number, {}});
+    const bool is_known = same_op != of_values.end() && same_op->first.first == work.number;
+    if (!is_known || unit.row < same_op->first.second) {
+      if (is_known) of_values.erase(same_op);
+      KeepIfEarly(of_values, {work.number, unit.row}, difference);
+    }
+  }
+  if (work.layer) layers.insert(*work.layer);
+  if (unit.row.first != 0) requests.insert(unit.row.first);
+  if (const std::optional<uint64_t> step = work.step) {
+    const auto [low, high] = steps.value_or(std::pair(*step, *step));
+    steps = {std::min(low, *step), std::max(high, *step)};
+  }
+  if (!last || std::tie(last->step, last->number) < std::tie(work.step, work.number)) {
+    last = unit.work;
+  }
+}
+
+void Tally::AddStructure(const Difference& difference) {
+  const Unit& unit = difference.any();
+  const int side = &unit == &difference.units[0] ? 0 : 1;
+  unlike[side].Insert(unit.work->number);
+  KeepIfEarly(of_structure, {unit.work->number, side, unit.row}, difference);
+}
+
+}  // namespace racecheck::checker::diff

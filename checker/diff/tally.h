@@ -1,0 +1,98 @@
+// Sums up a matching: which ops differ, which were found equal, and which were not compared. It
+// takes a few bits for each op, and keeps only the earliest differences whole.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <vector>
+
+#include "checker/diff/matcher.h"
+
+namespace racecheck::checker::diff {
+
+// Of the ops of one run, by number.
+class OpSet {
+ public:
+  // True if it is new.
+  bool Insert(uint64_t number) {
+    if (number >= bits_.size()) bits_.resize(number + number / 4 + 64);
+    if (bits_[number]) return false;
+    bits_[number] = true;
+    ++size_;
+    return true;
+  }
+  bool Contains(uint64_t number) const { return number < bits_.size() && bits_[number]; }
+  uint64_t size() const { return size_; }
+
+ private:
+  std::vector<bool> bits_;
+  uint64_t size_ = 0;
+};
+
+// Some ops, for a sentence about them.
+struct Heap {
+  void Add(int side, const Work& work);
+  uint64_t size() const { return ops[0].size() + ops[1].size(); }
+
+  OpSet ops[2];
+  std::set<Word> sites;
+};
+
+struct Difference {
+  const Unit& any() const { return units[units[0].work != nullptr ? 0 : 1]; }
+
+  std::array<Unit, 2> units;  // One has no work if its run lacks the op.
+  Judgement judgement;
+};
+
+struct Counts {
+  OpSet offered[2];  // To the matching.
+  OpSet matched;     // This and the next three are of the first run.
+  OpSet compared;
+  OpSet differing;
+  OpSet misshapen;
+  OpSet vouched[2];  // Their results were compared, whatever the outcome.
+  OpSet unlike[2];   // They differ in structure or config.
+
+  Heap excused[static_cast<size_t>(Excuse::kCount)];
+  Heap unhashed;
+  Heap incomparable;  // Rows that the other run lacks, or cuts otherwise.
+  Heap reconfigured;  // With equal results.
+  Heap regraphed;
+
+  // By op number and row. Pairs with different values, and differences of any other kind.
+  std::map<std::pair<uint64_t, Row>, Difference> of_values;
+  std::map<std::tuple<uint64_t, int, Row>, Difference> of_structure;
+
+  // How far the different values reach.
+  std::set<uint32_t> layers;
+  std::set<uint64_t> requests;
+  std::optional<std::pair<uint64_t, uint64_t>> steps;
+  std::shared_ptr<const Work> last;
+};
+
+class Tally : public MatchListener, public Counts {
+ public:
+  // With `wanted`, only the values of those ops of the first run are kept whole.
+  explicit Tally(const Runs& runs, std::set<uint64_t> wanted = {})
+      : runs_(runs), wanted_(std::move(wanted)) {}
+
+  void Reset() override { static_cast<Counts&>(*this) = {}; }
+  void OnPair(const Unit& a, const Unit& b, const Judgement& judgement) override;
+  void OnLone(int side, const Unit& unit, bool reconfigured) override;
+  void OnExcused(int side, const Work& work, Excuse excuse) override;
+
+ private:
+  void AddValues(const Difference& difference);
+  void AddStructure(const Difference& difference);
+  bool IsMereSetUp(const Work& work) const;
+
+  const Runs& runs_;
+  std::set<uint64_t> wanted_;
+};
+
+}  // namespace racecheck::checker::diff

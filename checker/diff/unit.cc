@@ -1,0 +1,216 @@
+#include "checker/diff/unit.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace racecheck::checker::diff {
+namespace {
+
+// The request of rows that are left out. They have a position unless they are redone.
+constexpr uint64_t kUnpaired = UINT64_MAX;
+
+// A flag or an arrival counter, which has no one value that the op could be said to leave.
+bool OnlySynchronizes(const v1::Access& access) {
+  const v1::Atomic& atomic = access.atomic();
+  return access.mode() == v1::Access::ATOMIC && !access.has_digest() && !atomic.returns() &&
+         atomic.type() >= v1::I8 && atomic.type() <= v1::U64;
+}
+
+bool OnlyMoves(const v1::Op& op, std::span<const Operand> operands, const OpStream& stream) {
+  if (op.has_collective()) {
+    return std::ranges::all_of(op.collective().call(), [](const v1::Collective& call) {
+      return call.kind() == v1::Collective::SEND || call.kind() == v1::Collective::RECV;
+    });
+  }
+  std::vector<const Operand*> parts[2];
+  if (operands.size() % 2 != 0 || operands.empty() || op.opaque()) return false;
+  for (const Operand& operand : operands) parts[operand.writes].push_back(&operand);
+  return std::ranges::equal(parts[0], parts[1], [&](const Operand* from, const Operand* to) {
+    if (from->bytes != to->bytes) return false;
+    if (from->digest && to->digest) return from->digest == to->digest;
+    return stream.DeviceOf(from->buffer) != stream.DeviceOf(to->buffer);
+  });
+}
+
+// An op's rows are those that it writes, or for a request that it only reads, those that it reads.
+void MarkOwn(std::vector<Operand>& operands) {
+  std::vector<Row> written;
+  for (const Operand& operand : operands) {
+    if (operand.writes && operand.row.first != 0) written.push_back(operand.row);
+  }
+  std::ranges::sort(written);
+  for (Operand& operand : operands) {
+    operand.shared = operand.row.first == 0 ||
+                     (!std::ranges::binary_search(written, operand.row) &&
+                      std::ranges::binary_search(written, operand.row.first, {}, &Row::first));
+  }
+}
+
+// Operands of one meaning pair in order, provided that both sides have as many, of the same sizes.
+template <class Visit>
+void Merge(std::span<const Operand> a, std::span<const Operand> b, const Visit& visit) {
+  while (!a.empty() || !b.empty()) {
+    const auto meaning =
+        (b.empty() || (!a.empty() && a[0].meaning() < b[0].meaning()) ? a : b)[0].meaning();
+    const auto take = [&](std::span<const Operand>& from) {
+      size_t count = 0;
+      while (count < from.size() && from[count].meaning() == meaning) ++count;
+      return std::exchange(from, from.subspan(count)).first(count);
+    };
+    const std::span<const Operand> left = take(a);
+    const std::span<const Operand> right = take(b);
+    if (left.size() != right.size()) {
+      for (const Operand& operand : left) visit(&operand, nullptr);
+      for (const Operand& operand : right) visit(nullptr, &operand);
+      continue;
+    }
+    for (size_t i = 0; i < left.size(); ++i) {
+      const bool fits = left[i].bytes == right[i].bytes;
+      visit(&left[i], fits ? &right[i] : nullptr);
+      if (!fits) visit(nullptr, &right[i]);
+    }
+  }
+}
+
+}  // namespace
+
+std::string ConfigOf(const v1::Op& op) {
+  std::string config = op.config();
+  for (const v1::Collective& call : op.collective().call()) {
+    std::string words = v1::Collective::Kind_Name(call.kind());
+    if (call.type() != 0) absl::StrAppend(&words, " ", v1::DataType_Name(call.type()));
+    if (call.reduce() != 0) absl::StrAppend(&words, " ", v1::Operator_Name(call.reduce()));
+    absl::StrAppend(&config, config.empty() ? "" : ", ", absl::AsciiStrToLower(words), " of ",
+                    call.ranks(), " ranks");
+  }
+  return config;
+}
+
+void UnitMaker::AddOperands(const StreamedOp& op, Work& work) {
+  work.operands.reserve(op.accesses->size());
+  for (const v1::Access& access : *op.accesses) {
+    Operand operand{.bytes = access.size(),
+                    .offset = access.offset(),
+                    .buffer = access.buffer(),
+                    .writes = access.mode() != v1::Access::READ,
+                    .approximate = access.approximate()};
+    for (int d = 0; d < access.count_size() && d < access.stride_size(); ++d) {
+      operand.bytes *= access.count(d);
+      if (access.stride(d) < 0) operand.offset += (access.count(d) - 1) * access.stride(d);
+    }
+    if (operand.bytes == 0 || OnlySynchronizes(access)) continue;
+    if (access.has_digest()) operand.digest = access.digest();
+    if (alignment_.by_role) operand.role = words_.Intern(access.role());
+    if (alignment_.by_request && access.request() != 0) {
+      const auto& paired = alignment_.requests[side_];
+      const auto found = paired.find(access.request());
+      operand.row.first = found == paired.end() ? kUnpaired : found->second;
+      if (alignment_.by_position && access.has_position()) {
+        operand.row.second = access.position();
+        if (alignment_.batched_otherwise && op.step && found != paired.end() &&
+            own_.requests.at(access.request()).IsRedone(*op.step, access.position())) {
+          operand.row = {kUnpaired, std::nullopt};
+        }
+      }
+      if (found == paired.end()) operand.row.second = 0;
+    }
+    work.operands.push_back(operand);
+  }
+}
+
+void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Excused& excused,
+                      std::vector<Unit>& units) {
+  const auto work =
+      std::make_shared<Work>(Work{.id = op.id,
+                                  .number = own_.first_numbers[op.id.process] + op.ordinal,
+                                  .site = op.site,
+                                  .graph = op.graph,
+                                  .declared_site = op.declared_site,
+                                  .queue = op.queue,
+                                  .step = op.step,
+                                  .layer = op.layer,
+                                  .config = ConfigOf(*op.op),
+                                  .collective = op.op->has_collective(),
+                                  .opaque = op.op->opaque()});
+  for (const v1::Collective& call : op.op->collective().call()) work->elements += call.count();
+  std::vector<Operand>& operands = work->operands;
+  AddOperands(op, *work);
+  work->only_moves = OnlyMoves(*op.op, operands, stream);
+  if (alignment_.by_request) MarkOwn(operands);
+  if (!std::ranges::is_sorted(operands, {}, &Operand::meaning)) {
+    std::ranges::stable_sort(operands, {}, &Operand::meaning);
+  }
+  const auto shared = std::ranges::find(operands, true, &Operand::shared);
+  work->shared = {shared, operands.end()};
+
+  if (shared == operands.begin()) {
+    work->sets_up = alignment_.by_step && !op.step && !op.layer;
+    const bool rearranged = alignment_.placed_otherwise || alignment_.batched_otherwise;
+    if (alignment_.batched_otherwise && op.step) return excused(*work, Excuse::kNoRequest);
+    // With more uploads in one run, nothing says which is which. Their readers are compared.
+    if (work->sets_up && rearranged &&
+        own_.CountOf(op.site).set_up != other_.CountOf(op.site).set_up) {
+      return excused(*work, Excuse::kSetUp);
+    }
+    units.push_back({work});
+  }
+  for (auto first = operands.begin(); first != shared;) {
+    const Row row = first->row;
+    const auto end = std::find_if(first, shared, [&](const Operand& o) { return o.row != row; });
+    if (row.first != kUnpaired) {
+      units.push_back({work, row, {first, end}});
+    } else {
+      excused(*work, row.second ? Excuse::kOtherRequest : Excuse::kRedone);
+    }
+    first = end;
+  }
+}
+
+Judgement Judge(const Unit& a, const Unit& b, const Alignment& alignment,
+                const OperandVisitor& visit) {
+  Judgement result{.config_differs = a.work->config != b.work->config,
+                   .unhashed = a.work->opaque || b.work->opaque};
+  bool writes = false;
+  bool lone_output = false;
+  bool unhashed_input = false;
+  bool context_differs = false;
+  const auto compare = [&](const Operand* left, const Operand* right) {
+    const Operand& either = left != nullptr ? *left : *right;
+    const bool paired = left != nullptr && right != nullptr;
+    const bool hashed = paired && left->digest && right->digest;
+    const bool differs = hashed && left->digest != right->digest;
+    // What a whole batch shares may explain a difference in one row, but is not one.
+    const bool is_context = alignment.batched_otherwise && either.shared && a.row.first != 0;
+    if (visit && (!is_context || (paired && !either.writes))) visit(left, right);
+    if (is_context) {
+      context_differs |= differs && !either.writes;
+      return;
+    }
+    result.shape_differs |= !paired;
+    if (either.writes) {
+      writes = true;
+      lone_output |= !paired;
+      result.unhashed |= paired && !hashed;
+      result.outputs_compared |= hashed;
+      result.outputs_differ |= differs;
+    } else {
+      unhashed_input |= !hashed;
+      result.inputs_compared |= hashed;
+      // It need not have read the bytes that differ.
+      (either.approximate ? context_differs : result.inputs_differ) |= differs;
+    }
+  };
+  Merge(a.own, b.own, compare);
+  Merge(a.work->shared, b.work->shared, compare);
+  if (!alignment.batched_otherwise) result.shape_differs |= a.work->elements != b.work->elements;
+  result.inputs_differ |= context_differs && result.outputs_differ;
+  // Another config may bring its own workspace.
+  const bool covered = writes ? result.outputs_compared && (!lone_output || result.config_differs)
+                              : result.inputs_compared && !unhashed_input && !context_differs;
+  result.verified = covered && !result.unhashed && !result.values_differ();
+  return result;
+}
+
+}  // namespace racecheck::checker::diff

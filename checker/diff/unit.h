@@ -1,0 +1,112 @@
+// What is compared. A unit is one op's work for one token of one request, or the whole op where it
+// names no request. Its operands are sorted by meaning, so two units compare in one merge.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "checker/diff/op_stream.h"
+#include "checker/diff/survey.h"
+
+namespace racecheck::checker::diff {
+
+using Row = std::pair<uint64_t, std::optional<uint64_t>>;  // A request, or 0, and a position.
+
+struct Operand {
+  auto meaning() const { return std::tie(shared, row, writes, role); }
+
+  Row row;
+  std::optional<uint64_t> digest;
+  uint64_t bytes = 0;
+  uint64_t offset = 0;  // Of its lowest byte.
+  uint64_t buffer = 0;
+  Word role = 0;
+  bool shared = true;  // It is no unit's own: a weight, a workspace, a cache.
+  bool writes = false;
+  bool approximate = false;
+};
+
+struct Work {
+  OpId id;
+  uint64_t number = 0;
+  Word site = 0;
+  Word graph = 0;
+  const v1::Site* declared_site = nullptr;
+  const v1::Queue* queue = nullptr;
+  std::optional<uint64_t> step;
+  std::optional<uint32_t> layer;
+  std::string config;     // With what it says of its collective calls.
+  uint64_t elements = 0;  // Of those calls.
+  bool collective = false;
+  bool opaque = false;
+  bool only_moves = false;  // It is a copy, a send or a receive.
+  bool sets_up = false;     // It belongs to no step, in runs that have steps.
+  std::vector<Operand> operands;
+  std::span<const Operand> shared;
+};
+
+struct Unit {
+  // The queue that orders it among others of its site, if any does.
+  const void* lane() const { return work->graph == 0 ? work->queue : nullptr; }
+
+  std::shared_ptr<const Work> work;
+  Row row;
+  std::span<const Operand> own;
+};
+
+// Why an op, or a row of one, is not compared.
+enum class Excuse : uint8_t { kOtherRequest, kNoRequest, kRedone, kSetUp, kHandOver, kCount };
+
+// Splits the ops of one run (`side` is 0 or 1) into the units that can have counterparts.
+class UnitMaker {
+ public:
+  using Excused = std::function<void(const Work&, Excuse)>;
+
+  UnitMaker(int side, const Survey& own, const Survey& other, const Alignment& alignment,
+            Words& words)
+      : side_(side), own_(own), other_(other), alignment_(alignment), words_(words) {}
+
+  void Split(const StreamedOp& op, const OpStream& stream, const Excused& excused,
+             std::vector<Unit>& units);
+
+ private:
+  void AddOperands(const StreamedOp& op, Work& work);
+
+  int side_;
+  const Survey& own_;
+  const Survey& other_;
+  const Alignment& alignment_;
+  Words& words_;
+};
+
+// The op's config, and what it says of its collective calls.
+std::string ConfigOf(const v1::Op& op);
+
+struct Judgement {
+  bool values_differ() const { return inputs_differ || outputs_differ; }
+  // Unless its results are known to be equal, another config or shape is a difference.
+  bool work_differs() const { return (config_differs || shape_differs) && !verified; }
+  bool identical() const { return !values_differ() && !config_differs && !shape_differs; }
+
+  bool inputs_differ = false;
+  bool outputs_differ = false;
+  bool config_differs = false;
+  bool shape_differs = false;
+  bool inputs_compared = false;
+  bool outputs_compared = false;
+  bool unhashed = false;  // It may write bytes that have no digest.
+  bool verified = false;  // All its results were compared, and are equal.
+};
+
+// `visit` hears of each operand, with its counterpart or null.
+using OperandVisitor = std::function<void(const Operand* a, const Operand* b)>;
+Judgement Judge(const Unit& a, const Unit& b, const Alignment& alignment,
+                const OperandVisitor& visit = nullptr);
+
+}  // namespace racecheck::checker::diff
