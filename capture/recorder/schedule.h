@@ -1,0 +1,27 @@
+// The schedule file, version 1. docs/determinism.md gives its meaning.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace racecheck::capture {
+
+// An op's index in its trace, and for an op of a graph its place in that launch, from 1.
+using OpNumber = std::pair<uint64_t, uint64_t>;
+
+struct Schedule {
+  struct Entry {
+    OpNumber number;
+    std::string site;  // Empty if the file does not say.
+    int line = 0;
+  };
+
+  std::vector<Entry> entries;
+  std::string error;  // One line, which names the file. With one, there are no entries.
+};
+
+Schedule ReadSchedule(const std::string& path);
+
+}  // namespace racecheck::capture
