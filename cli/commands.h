@@ -8,17 +8,22 @@
 namespace racecheck::cli {
 
 Command CheckCommand();
+Command ConfirmCommand();
+Command DiffCommand();
 Command DumpCommand();
 Command ExportCommand();
 Command FixCommand();
 Command ImportCommand();
 Command StatsCommand();
+Command VerifyCommand();
 Command WhyCommand();
+Command WitnessCommand();
 
 // In the order that --help lists them.
 inline std::vector<Command> AllCommands() {
-  return {CheckCommand(),  FixCommand(),  WhyCommand(),  ImportCommand(),
-          ExportCommand(), DumpCommand(), StatsCommand()};
+  return {CheckCommand(),  FixCommand(),     WhyCommand(),     DiffCommand(),
+          VerifyCommand(), WitnessCommand(), ConfirmCommand(), ImportCommand(),
+          ExportCommand(), DumpCommand(),    StatsCommand()};
 }
 
 }  // namespace racecheck::cli

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "capture/recorder/recorder.h"
 #include "checker/check.h"
+#include "checker/diff/diff.h"
 #include "checker/report/json.h"
 #include "checker/report/printable.h"
 #include "checker/report/text.h"
@@ -49,7 +50,8 @@ Finding Convert(const report::Finding& found, const report::Report& report) {
                   .message = found.message(),
                   .count = found.count(),
                   .buffer = found.buffer().name(),
-                  .fingerprint = found.fingerprint()};
+                  .fingerprint = found.fingerprint(),
+                  .cause = found.divergence().cause()};
   for (const report::Op& op : found.ops()) {
     const report::Frame& frame =
         op.frames().empty() ? report::Frame::default_instance() : op.frames(0);
@@ -150,6 +152,28 @@ Report Check(const Trace& trace, const Options& options) {
   try {
     const auto inputs = trace.impl_->Open();
     return inputs.ok() ? CheckInputs(*inputs, options) : Refusal(inputs.status());
+  } catch (const std::bad_alloc&) {
+    return Refusal(absl::ResourceExhaustedError("out of memory"));
+  }
+}
+
+Report Diff(const std::vector<Trace>& runs, const DiffOptions& options) {
+  try {
+    std::vector<std::unique_ptr<trace::Input>> open;
+    std::vector<checker::NamedRun> named;
+    for (const Trace& run : runs) {
+      auto inputs = run.impl_->Open();
+      if (!inputs.ok()) return Refusal(inputs.status());
+      const size_t index = named.size();
+      named.push_back({index < 26 ? std::string(1, static_cast<char>('A' + index))
+                                  : absl::StrCat("run ", index + 1)});
+      for (std::unique_ptr<trace::Input>& input : *inputs) {
+        named.back().inputs.push_back(open.emplace_back(std::move(input)).get());
+      }
+    }
+    const absl::StatusOr<report::Report> report =
+        checker::Diff(named, {.strict = options.strict, .requests = options.requests});
+    return report.ok() ? Convert(*report) : Refusal(report.status());
   } catch (const std::bad_alloc&) {
     return Refusal(absl::ResourceExhaustedError("out of memory"));
   }

@@ -14,6 +14,7 @@
 #include <iosfwd>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace racecheck {
@@ -51,6 +52,7 @@ struct Finding {
   std::string buffer;              // The name of the buffer or tensor, if it concerns one.
   std::vector<std::string> fixes;  // Waits that together remove it.
   std::string fingerprint;         // Names it across runs.
+  std::string cause{};             // Of a "divergence": "race", "config", "kernel", ...
 };
 
 struct [[nodiscard]] Report {
@@ -73,8 +75,19 @@ struct Options {
   std::vector<std::string> baselines{};     // Paths.
 };
 
+struct DiffOptions {
+  bool strict = false;
+  // Ids of one request in the first run and in the others. With none, requests pair by id.
+  std::vector<std::pair<uint64_t, uint64_t>> requests{};
+};
+
 class Trace;
 Report Check(const Trace& trace, const Options& options = {});
+
+// As `racecheck diff`: compares each later run with the first. kClean means that their bits are the
+// same, and kIncomplete that it could not tell. Each run that differs gives a "divergence", whose
+// ops are the one at which the runs part. Reports call the runs A, B, C and so on.
+Report Diff(const std::vector<Trace>& runs, const DiffOptions& options = {});
 
 // What one process did, or all those of a job. It never changes, and a copy is cheap.
 class [[nodiscard]] Trace {
@@ -96,6 +109,7 @@ class [[nodiscard]] Trace {
   struct Impl;
   friend class TaskGraph;
   friend Report Check(const Trace& trace, const Options& options);
+  friend Report Diff(const std::vector<Trace>& runs, const DiffOptions& options);
 
   explicit Trace(Impl impl);
   static Trace Invalid(std::string cause);

@@ -14,7 +14,7 @@ expect_none() {
 
 libraries='absl|google::protobuf|re2::|pugi::|ZSTD_|inflate|utf8proc|racecheck'
 method='~?[A-Za-z]+=?[[(]'
-recorder="^racecheck::capture::Recorder::$method"
+recorder="^racecheck::capture::(Recorder|Gate)::$method"
 
 # check ARCHIVE INTERFACE INSIDE...: the interface is a pattern, and INSIDE are parts of names.
 check() {
@@ -32,7 +32,7 @@ check() {
   expect_none "COMDAT groups" "$(readelf --section-groups "$archive" | grep COMDAT)"
 }
 
-functions='Check|operator<<|internal::Ask|internal::Describe|pypto::Read'
+functions='Check|Diff|operator<<|internal::Ask|internal::Describe|pypto::Read'
 check "$1" "^racecheck_[a-z_]+$|^racecheck::(($functions)[[(]|(Trace|TaskGraph)::$method)" \
   absl google::protobuf::DescriptorPool ZSTD_ racecheck::Check racecheck_check_files
 check "$2" "^racecheck_[a-z_]+$|$recorder" ZSTD_ Recorder::Append racecheck_record

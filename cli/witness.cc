@@ -1,0 +1,92 @@
+#include "checker/witness/witness.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "checker/check.h"
+#include "checker/report/phrases.h"
+#include "checker/report/printable.h"
+#include "checker/report/words.h"
+#include "cli/commands.h"
+#include "cli/traces.h"
+#include "cli/verdict.h"
+
+namespace racecheck::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status Save(const fs::path& path, const std::string& text, const Arguments& arguments) {
+  const auto output = Output::Open(Arguments{{{"output", {path}}}, arguments.operands});
+  return output.ok() ? Conclude(**output, text, kExitClean).status() : output.status();
+}
+
+absl::StatusOr<int> Witness(const Arguments& arguments) {
+  const auto inputs = OpenTraces(arguments.operands);
+  if (!inputs.ok()) return inputs.status();
+  const auto out = Output::Open("-");
+  if (!out.ok()) return out.status();
+  absl::StatusOr<report::Report> report =
+      checker::Check(Pointers(*inputs), {.propose_fixes = false});
+  if (!report.ok()) return report.status();
+  const auto swaps = checker::FindSwaps(Pointers(*inputs), *report);
+  if (!swaps.ok()) return swaps.status();
+
+  const fs::path folder = arguments.Get("output");
+  std::string text;
+  const auto say = [&](const auto&... words) {
+    text += report::Printable(absl::StrCat(words...)) + "\n";
+  };
+  int races = 0;
+  for (int i = 0; i < report->findings_size(); ++i) {
+    if ((*swaps)[i].empty()) continue;
+    std::error_code error;
+    if (!folder.empty()) fs::create_directories(folder, error);
+    if (error)
+      return absl::UnavailableError(
+          absl::StrCat("cannot make ", folder.string(), ": ", error.message()));
+    const checker::Swap& swap = (*swaps)[i].front();
+    say(report->findings(i).message());
+    ++races;
+    for (const int first : {0, 1}) {
+      const fs::path path =
+          folder / absl::StrCat("race", races, first == 0 ? "a" : "b", ".schedule");
+      if (absl::Status status = Save(path, swap.schedules[first], arguments); !status.ok())
+        return status;
+      say("  ", path.string(), " runs ", report::Mention(swap.ops[first]), " before ",
+          report::Mention(swap.ops[1 - first]));
+    }
+  }
+  for (const std::string& reason : report->not_checked()) say("not checked: ", reason);
+  if (const int others = report->findings_size() - races; others > 0) {
+    say("note: ", Count(others, "finding"), " of other kinds, which no order of two ops can show");
+  }
+  say(races > 0 ? absl::StrCat("wrote 2 schedules for each of ", Count(races, "race"))
+                : "no race was found, so no schedule was written");
+  return Conclude(**out, text,
+                  races > 0 || report->not_checked().empty() ? kExitClean : kExitIncomplete);
+}
+
+}  // namespace
+
+Command WitnessCommand() {
+  return {
+      .name = "witness",
+      .operands = "TRACE...",
+      .summary = "Write two schedules for each race, which run its ops in opposite orders.",
+      .details =
+          "Both obey all the trace's waits, and differ only in that one swap. They are named\n"
+          "race1a.schedule, race1b.schedule, race2a.schedule and so on.\n"
+          "Exits 0, or 3 if no race was found but not all could be checked.\n",
+      .flags = {{.name = "output",
+                 .value = "DIR",
+                 .help = "write them there, not in this directory"}},
+      .examples = {{"racecheck witness bad.pb", "then racecheck-infer --schedule=race1a.schedule"}},
+      .run = Witness,
+  };
+}
+
+}  // namespace racecheck::cli
