@@ -1,0 +1,250 @@
+// The kernels and variables that a program registers as it starts, or loads later.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "capture/probe/virtual/cuda/work.h"
+
+namespace racecheck::virtual_cuda {
+
+struct Variable {
+  std::string name;
+  std::size_t size = 0;
+  std::uint64_t managed_address = 0;  // One for all devices.
+  bool managed_logged = false;
+  std::map<const Context*, std::uint64_t> addresses;
+};
+
+struct Module {
+  std::uint64_t handle = 0;
+  probe::Module* image = nullptr;
+  std::map<std::string, std::uint64_t, std::less<>> functions;
+  std::map<std::string, Variable, std::less<>> variables;
+  std::vector<const void*> host_names;
+  std::vector<const Context*> loaded_in;
+};
+
+namespace {
+
+using Kind = Allocation::Kind;
+
+// What a host stub or a variable's host shadow stands for. All<HostName> is keyed by its address.
+struct HostName {
+  Module* module = nullptr;
+  Function* function = nullptr;
+  Variable* variable = nullptr;
+};
+
+Module& CreateModule(probe::Module* image) {
+  auto& module = Create<Module>();
+  module.image = image;
+  return module;
+}
+
+Function& FunctionOf(Module& module, std::string_view name) {
+  std::uint64_t& handle = module.functions[std::string(name)];
+  if (handle == 0) {
+    auto& function = Create<Function>();
+    function.module = &module;
+    function.kernel = probe::KernelOf(module.image, name);
+    handle = function.handle;
+  }
+  return All<Function>().at(handle);
+}
+
+// Several objects may register one inline function or template. The first stands.
+void Name(const void* address, const HostName& name) {
+  if (All<HostName>().emplace(Word(address), name).second)
+    name.module->host_names.push_back(address);
+}
+
+// Gives it memory in the current context, if it has none. That starts as zeros.
+std::uint64_t AddressOf(const Module& module, Variable& variable) {
+  log::Variable record{probe::IdOf(module.image), variable.managed_address, variable.size, 1};
+  if (variable.managed_address != 0) {
+    if (std::exchange(variable.managed_logged, true)) return record.address;
+    probe::WatchHost(At(record.address), variable.size, probe::Pages::kOwned);
+  } else {
+    std::uint64_t& address = variable.addresses[&CurrentContext()];
+    if (address != 0) return address;
+    record.address = address = Allocate(Kind::kVariable, variable.size, &CurrentContext()).address;
+    record.managed = 0;
+  }
+  Log(record, {variable.name});
+  return record.address;
+}
+
+void Load(Module& module) {
+  if (std::ranges::count(module.loaded_in, &CurrentContext()) != 0) return;
+  for (auto& [name, variable] : module.variables) AddressOf(module, variable);
+  module.loaded_in.push_back(&CurrentContext());
+}
+
+void Unload(Module& module) {
+  probe::RemoveModule(module.image);
+  for (const void* address : module.host_names) All<HostName>().erase(Word(address));
+  for (const auto& [name, function] : module.functions) All<Function>().erase(function);
+  // Its variables keep their memory: the log has no end for them, and destructors may yet use them.
+  All<Module>().erase(std::uint64_t{module.handle});
+}
+
+Variable& AddVariable(Module& module, std::string_view name, std::size_t size) {
+  module.loaded_in.clear();
+  return module.variables
+      .try_emplace(std::string(name), Variable{std::string(name), std::max<std::size_t>(size, 1)})
+      .first->second;
+}
+
+// nvcc's start-up code calls these six. It keeps a pointer to a word, and never looks inside.
+
+std::uint64_t* RegisterFatBinary(const void* image) {
+  std::uint64_t* handle = nullptr;
+  Locked([&] { handle = &CreateModule(probe::AddModule(image, Architecture())).handle; });
+  return handle;
+}
+
+void RegisterFatBinaryEnd(std::uint64_t*) {}
+
+void UnregisterFatBinary(const std::uint64_t* handle) {
+  Locked([&] { Unload(All<Module>().at(*handle)); });
+}
+
+void RegisterFunction(const std::uint64_t* handle, const void* stub, const char*,
+                      const char* name) {
+  Locked([&] {
+    Module& module = All<Module>().at(*handle);
+    Name(stub, {.module = &module, .function = &FunctionOf(module, name)});
+  });
+}
+
+void RegisterVar(const std::uint64_t* handle, const void* shadow, const char*, const char* name,
+                 int, std::size_t size) {
+  Locked([&] {
+    Module& module = All<Module>().at(*handle);
+    Name(shadow, {.module = &module, .variable = &AddVariable(module, name, size)});
+  });
+}
+
+void RegisterManagedVar(const std::uint64_t* handle, void** pointer, const char*, const char* name,
+                        int, std::size_t size) {
+  Locked([&] {
+    Module& module = All<Module>().at(*handle);
+    Variable& variable = AddVariable(module, name, size);
+    if (variable.managed_address == 0) {
+      variable.managed_address = Allocate(Kind::kManagedVariable, variable.size, nullptr).address;
+    }
+    *pointer = At(variable.managed_address);
+    Name(*pointer, {.module = &module, .variable = &variable});
+  });
+}
+
+void InitModule(const std::uint64_t* handle) { Load(All<Module>().at(*handle)); }
+
+// Called before the host first uses a managed variable.
+char InitModuleOrFalse(const std::uint64_t* handle) {
+  return Guarded<&InitModule>::Call(handle) == 0 ? 1 : 0;
+}
+
+void GetKernel(cudaKernel_t* kernel, const void* stub) {
+  Given(kernel) = As<cudaKernel_t>(FindFunction(stub).handle);
+}
+
+void GetSymbolAddress(void** address, const void* symbol) {
+  Given(address) = At(FindVariable(symbol).address);
+}
+
+void GetSymbolSize(std::size_t* size, const void* symbol) {
+  Given(size) = FindVariable(symbol).size;
+}
+
+void Publish(void** handle, probe::Module* image) {
+  Require(probe::IsReadable(image), cudaErrorInvalidKernelImage);
+  *handle = At(CreateModule(image).handle);
+}
+
+// A library and a module are alike here. Their options steer only the compiler.
+void LoadData(void** handle, const void* image) {
+  Require(handle != nullptr && image != nullptr);
+  Publish(handle, probe::AddModule(image, Architecture()));
+}
+
+void LoadFile(void** handle, const char* path) {
+  Require(handle != nullptr && path != nullptr);
+  std::string bytes;
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  Require(file >= 0, cudaErrorFileNotFound);
+  char part[16384];
+  for (ssize_t size = 0; (size = read(file, part, sizeof(part))) > 0;) bytes.append(part, size);
+  close(file);
+  Publish(handle, probe::AddModuleBytes(bytes, Architecture()));
+}
+
+Module& FindModule(const void* handle) {
+  return Find<Module>(handle, cudaErrorInvalidResourceHandle);
+}
+
+void UnloadHandle(const void* module) { Unload(FindModule(module)); }
+
+void GetFunction(void** function, const void* handle, const char* name) {
+  Module& module = FindModule(handle);
+  Require(probe::HasKernel(module.image, &Given(name)), cudaErrorSymbolNotFound);
+  Given(function) = At(FunctionOf(module, name).handle);
+}
+
+void GetGlobal(void** address, std::size_t* size, const void* handle, const char* name) {
+  Module& module = FindModule(handle);
+  const auto bytes = probe::VariableBytes(module.image, &Given(name));
+  if (!bytes) Fail(cudaErrorSymbolNotFound);
+  const std::uint64_t first = AddressOf(module, AddVariable(module, name, *bytes));
+  if (address != nullptr) *address = At(first);
+  if (size != nullptr) *size = *bytes;
+}
+
+}  // namespace
+
+Function& FindFunction(const void* name) {
+  const auto stub = All<HostName>().find(Word(name));
+  Function& function = stub != All<HostName>().end() && stub->second.function != nullptr
+                           ? *stub->second.function
+                           : Find<Function>(name, cudaErrorInvalidDeviceFunction);
+  Load(*function.module);
+  return function;
+}
+
+const Allocation& FindVariable(const void* symbol) {
+  const HostName& name = Find<HostName>(symbol, cudaErrorInvalidSymbol);
+  Require(name.variable != nullptr, cudaErrorInvalidSymbol);
+  return *AllocationAt(AddressOf(*name.module, *name.variable));
+}
+
+void ForgetVariables(const Context& context) {
+  for (auto& [handle, module] : All<Module>()) {
+    std::erase(module.loaded_in, &context);
+    for (auto& [name, variable] : module.variables) variable.addresses.erase(&context);
+  }
+}
+
+void DefineModules() {
+  DefinePlain("__cudaRegisterFatBinary", RegisterFatBinary);
+  DefinePlain("__cudaRegisterFatBinaryEnd", RegisterFatBinaryEnd);
+  DefinePlain("__cudaUnregisterFatBinary", UnregisterFatBinary);
+  DefinePlain("__cudaRegisterFunction", RegisterFunction);
+  DefinePlain("__cudaRegisterVar", RegisterVar);
+  DefinePlain("__cudaRegisterManagedVar", RegisterManagedVar);
+  DefinePlain("__cudaInitModule", InitModuleOrFalse);
+  RACECHECK_RUNTIME(GetKernel, "__cudaGetKernel cudaGetFuncBySymbol cuKernelGetFunction");
+  RACECHECK_RUNTIME(GetSymbolAddress);
+  RACECHECK_RUNTIME(GetSymbolSize);
+  Define<&LoadData>(
+      "cudaLibraryLoadData cuLibraryLoadData cuModuleLoadData cuModuleLoadDataEx "
+      "cuModuleLoadFatBinary");
+  Define<&LoadFile>("cudaLibraryLoadFromFile cuLibraryLoadFromFile cuModuleLoad");
+  Define<&UnloadHandle>("cudaLibraryUnload cuLibraryUnload cuModuleUnload");
+  Define<&GetFunction>("cudaLibraryGetKernel cuLibraryGetKernel cuModuleGetFunction");
+  Define<&GetGlobal>("cudaLibraryGetGlobal cuLibraryGetGlobal cuModuleGetGlobal_v2");
+}
+
+}  // namespace racecheck::virtual_cuda
