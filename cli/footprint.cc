@@ -1,0 +1,265 @@
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <deque>
+#include <set>
+#include <system_error>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "capture/footprint/example/example.h"
+#include "capture/footprint/rules/kernel_name.h"
+#include "capture/image/image.h"
+#include "capture/image/module.h"
+#include "checker/report/printable.h"
+#include "checker/report/words.h"
+#include "cli/commands.h"
+#include "cli/footprint_view.h"
+#include "cli/output.h"
+#include "cli/rules.h"
+
+namespace racecheck::cli {
+namespace {
+
+namespace ptx = footprint::ptx;
+using Images = std::vector<std::string_view>;
+
+struct Request {
+  std::optional<footprint::KernelPattern> kernels;
+  footprint::Launch launch = {.grid = {2, 1, 1}, .block = {128, 1, 1}};
+  std::vector<footprint::Setting> settings;
+};
+
+absl::Status About(const std::string& subject, const std::string& cause) {
+  return absl::InvalidArgumentError(absl::StrCat(subject, ": ", cause));
+}
+
+absl::Status About(const std::string& subject, const absl::Status& status) {
+  return status.ok() ? status : About(subject, std::string(status.message()));
+}
+
+absl::Status ParseSides(const Arguments& arguments, const std::string& flag,
+                        std::array<uint32_t, 3>& sides) {
+  if (!arguments.Has(flag)) return absl::OkStatus();
+  const std::vector<std::string> words = absl::StrSplit(arguments.Get(flag), absl::ByAnyChar(",x"));
+  sides = {1, 1, 1};
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (i == sides.size() || !absl::SimpleAtoi(words[i], &sides[i]) || sides[i] == 0 ||
+        sides[i] > INT32_MAX) {
+      return About("--" + flag, "expected one to three positive numbers, as in 32,4");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Request> ParseRequest(const Arguments& arguments) {
+  Request request;
+  absl::Status status = ParseSides(arguments, "grid", request.launch.grid);
+  status.Update(ParseSides(arguments, "block", request.launch.block));
+  if (!status.ok()) return status;
+  if (arguments.Has("architecture") &&
+      !absl::SimpleAtoi(absl::StripPrefix(arguments.Get("architecture"), "sm_"),
+                        &request.launch.architecture)) {
+    return About("--architecture", "expected a compute capability, as in 90 or sm_90");
+  }
+  if (arguments.Has("kernel")) {
+    const auto pattern = footprint::KernelPattern::Parse(arguments.Get("kernel"));
+    if (!pattern.ok()) return About("--kernel", pattern.status());
+    request.kernels = *pattern;
+  }
+  for (const std::string& text : arguments.GetAll("set")) {
+    const auto setting = footprint::Setting::Parse(text);
+    if (!setting.ok()) return About("--set", setting.status());
+    request.settings.push_back(*setting);
+  }
+  return request;
+}
+
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  struct stat about = {};
+  if (!file || fstat(fileno(file.get()), &about) != 0) {
+    return About(path, std::generic_category().message(errno));
+  }
+  if (!S_ISREG(about.st_mode)) return About(path, "not a regular file");
+  std::string contents(about.st_size, '\0');
+  contents.resize(std::fread(contents.data(), 1, contents.size(), file.get()));
+  if (std::ferror(file.get()) != 0) return About(path, std::generic_category().message(errno));
+  return contents;
+}
+
+// The PTX of a module, for guessing at arguments. The analysis reports any fault in it.
+class Code {
+ public:
+  explicit Code(const std::vector<image::Entry>& entries) {
+    for (const image::Entry& entry : entries) {
+      image::Result<std::string> text = image::Contents(entry);
+      if (!text.ok()) continue;
+      auto unit = ptx::Module::Index(texts_.emplace_back(std::move(*text)));
+      if (unit.ok()) units_.push_back(*std::move(unit));
+    }
+  }
+
+  absl::StatusOr<ptx::Function> Parse(std::string_view kernel) const {
+    const auto unit = std::ranges::find_if(units_, [&](auto& u) { return u.Defines(kernel); });
+    return unit == units_.end() ? absl::NotFoundError("") : unit->Parse(kernel);
+  }
+
+ private:
+  std::deque<std::string> texts_;
+  std::vector<ptx::Module> units_;
+};
+
+class Listing {
+ public:
+  Listing(Request request, footprint::Rules& rules, Output& output)
+      : request_(std::move(request)), rules_(rules), output_(output) {}
+
+  absl::Status AddModule(const Images& images) {
+    const image::Result<image::Module> module = image::Module::Open(images);
+    if (!module.ok()) return absl::InvalidArgumentError(module.error().message);
+    const auto symbols = module->ReadSymbols(request_.launch.architecture);
+    if (!symbols.ok()) return absl::InvalidArgumentError(symbols.error().message);
+    const std::vector<image::Entry> entries = module->BestPtx(request_.launch.architecture);
+
+    footprint::Analyzer analyzer;
+    footprint::Launch launch = request_.launch;
+    launch.module = analyzer.AddModule(images);
+    std::optional<Code> code;
+    for (const auto& [mangled, parameters] : symbols->kernels) {
+      // The linked image of relocatable code repeats the kernels of its units, without their PTX.
+      if (!seen_.insert(mangled).second && entries.empty()) continue;
+      const footprint::KernelName name(mangled);
+      if (request_.kernels && !request_.kernels->Matches(name)) continue;
+      if (!code) code.emplace(entries);
+      const absl::StatusOr<ptx::Function> function = code->Parse(mangled);
+      footprint::Example example(
+          GuessMembers(name.signature, parameters, function.ok() ? &*function : nullptr), *symbols);
+      for (const footprint::Setting& setting : request_.settings) {
+        if (absl::Status status = example.Set(setting); !status.ok()) {
+          return About("--set, for " + name.instance, status);
+        }
+      }
+      launch.kernel = mangled;
+      launch.arguments = example.arguments();
+      footprint::Footprint found = analyzer.Analyze(launch, example);
+      rules_.Apply(launch, example, found);
+      Count(found);
+      is_read_ = output_.Write(
+          absl::StrCat(report::Printable(name.signature), "\n", DescribeFootprint(example, found)));
+      if (!is_read_) break;
+    }
+    return absl::OkStatus();
+  }
+
+  bool is_read() const { return is_read_; }
+  uint64_t listed() const { return exact_ + approximate_ + opaque_; }
+  uint64_t seen() const { return seen_.size(); }
+
+  std::string Summary() const {
+    return absl::StrCat("\n", WithCommas(listed()), listed() == 1 ? " kernel" : " kernels",
+                        " with grid ", absl::StrJoin(request_.launch.grid, ","), " and block ",
+                        absl::StrJoin(request_.launch.block, ","), ": ", WithCommas(exact_),
+                        " exact, ", WithCommas(approximate_), " approximate, ", WithCommas(opaque_),
+                        " opaque\n");
+  }
+
+ private:
+  void Count(const footprint::Footprint& found) {
+    if (!found.opaque.empty()) {
+      ++opaque_;
+    } else if (std::ranges::all_of(found.accesses, &footprint::Access::exact) &&
+               std::ranges::all_of(found.unplaced, &footprint::Access::exact)) {
+      ++exact_;
+    } else {
+      ++approximate_;
+    }
+  }
+
+  const Request request_;
+  footprint::Rules& rules_;
+  Output& output_;
+  std::set<std::string> seen_;
+  bool is_read_ = true;
+  uint64_t exact_ = 0;
+  uint64_t approximate_ = 0;
+  uint64_t opaque_ = 0;
+};
+
+bool HasPtx(const Images& images) {
+  const image::Result<image::Module> module = image::Module::Open(images);
+  return module.ok() && !module->BestPtx().empty();
+}
+
+absl::StatusOr<int> Footprint(const Arguments& arguments) {
+  if (arguments.operands.size() != 1) {
+    return absl::InvalidArgumentError("name one program, library or file of device code");
+  }
+  const std::string& path = arguments.operands[0];
+  absl::StatusOr<Request> request = ParseRequest(arguments);
+  if (!request.ok()) return request.status();
+  absl::StatusOr<footprint::Rules> rules = LoadRules(arguments);
+  if (!rules.ok()) return rules.status();
+  const auto output = Output::Open(arguments);
+  if (!output.ok()) return output.status();
+  const absl::StatusOr<std::string> contents = ReadFile(path);
+  if (!contents.ok()) return contents.status();
+  auto modules = image::ModulesInFile(*contents);
+  if (!modules.ok()) return About(path, modules.error().message);
+  std::ranges::stable_partition(*modules, HasPtx);
+
+  // One bad module does not hide the kernels of the others.
+  Listing listing(*std::move(request), *rules, **output);
+  absl::Status fault;
+  for (const Images& images : *modules) {
+    if (listing.is_read()) fault.Update(About(path, listing.AddModule(images)));
+  }
+  if (listing.listed() == 0) {
+    if (!fault.ok()) return fault;
+    if (listing.seen() == 0)
+      return About(path, "it has no kernels; are they in one of its libraries?");
+    return About(path, absl::StrCat("--kernel matches the whole name of none of its ",
+                                    WithCommas(listing.seen()), " kernels; any text is `.*`"));
+  }
+  (*output)->Write(listing.Summary());
+  if (absl::Status status = (*output)->Commit(); !status.ok()) return status;
+  if (!fault.ok()) return fault;
+  if (!arguments.Has("kernel")) WarnOfUnused(*rules);
+  return kExitClean;
+}
+
+}  // namespace
+
+Command FootprintCommand() {
+  return {
+      .name = "footprint",
+      .operands = "BINARY",
+      .summary = "List what each kernel in a program touches, and why that is not exact.",
+      .details =
+          "BINARY is a program, library, object file, fatbin, cubin, PTX or HIP bundle. Nothing\n"
+          "is run: each kernel is analysed for one made-up launch, in which every pointer has an\n"
+          "allocation of its own. Sizes and offsets are in bytes.\n",
+      .flags =
+          {{.name = "kernel", .value = "REGEX", .help = "List only the kernels of this name."},
+           {.name = "grid", .value = "X,Y,Z", .help = "Launch this many blocks; by default 2."},
+           {.name = "block", .value = "X,Y,Z", .help = "Of this many threads; by default 128."},
+           {.name = "set",
+            .value = "ARG=VALUE",
+            .help = "Give an argument a number, `null` or `pointer`, as in arg3=100."},
+           {.name = "architecture",
+            .value = "SM",
+            .help = "Use the PTX for this device, as in 90; by default the newest."},
+           RulesFlag(),
+           OutputFlag()},
+      .examples = {{"racecheck footprint libengine.so", "list every kernel"},
+                   {"racecheck footprint app --kernel=scatter --set=arg3=100 --rules=app.rules",
+                    "try a rule"}},
+      .run = Footprint,
+  };
+}
+
+}  // namespace racecheck::cli

@@ -1,0 +1,114 @@
+#include "cli/footprint_view.h"
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "capture/footprint/rules/kernel_name.h"
+#include "checker/report/printable.h"
+
+namespace racecheck::cli {
+namespace {
+
+using footprint::Access;
+using footprint::Example;
+using Accesses = std::vector<const Access*>;
+
+constexpr size_t kAccessesShown = 8;
+constexpr size_t kValuesShown = 40;
+
+std::string Row(const std::string& label, const std::string& text) {
+  return absl::StrFormat("  %-11s %s\n", report::Printable(label), report::Printable(text));
+}
+
+const char* Name(trace::Mode mode) {
+  switch (mode) {
+    case trace::Mode::kRead:
+      return "read";
+    case trace::Mode::kWrite:
+      return "write";
+    case trace::Mode::kAtomic:
+      return "atomic";
+    case trace::Mode::kReadWrite:
+      break;
+  }
+  return "read-write";
+}
+
+std::string Extent(const Access& access, uint64_t pointer, const Example& example) {
+  const auto allocation = example.AllocationAt(pointer);
+  if (!access.exact() && allocation && access.size >= allocation->size) return "anywhere";
+  std::string text = absl::StrCat(access.exact() ? "" : "up to ", access.size);
+  if (access.address != pointer) {
+    absl::StrAppend(&text, " at ", static_cast<int64_t>(access.address - pointer));
+  }
+  for (const auto& [count, stride_bytes] : access.dimensions) {
+    absl::StrAppend(&text, " repeat ", count, " stride ", stride_bytes);
+  }
+  return text;
+}
+
+std::string Rows(const std::string& name, uint64_t pointer, const Accesses& accesses, bool waits,
+                 const Example& example) {
+  std::string text;
+  for (size_t i = 0; i < std::min(accesses.size(), kAccessesShown); ++i) {
+    const Access& access = *accesses[i];
+    std::string remark = access.exact() ? "exact" : std::string(Describe(access.doubt));
+    if (waits && access.before_wait) remark += "; before the dependency wait";
+    const std::string what = absl::StrCat(Name(access.mode), " ", Extent(access, pointer, example));
+    text += Row(name, absl::StrFormat("%-20s # %s", what, remark));
+  }
+  if (accesses.size() > kAccessesShown) {
+    text += Row(name, absl::StrCat("and ", accesses.size() - kAccessesShown, " more"));
+  }
+  return text;
+}
+
+std::string Values(const Example& example) {
+  std::vector<std::string> values;
+  for (const Example::Value& value : example.values()) {
+    if (!value.text.empty()) values.push_back(value.name + "=" + value.text);
+  }
+  if (values.size() > kValuesShown) {
+    values.resize(kValuesShown);
+    values.emplace_back("...");
+  }
+  return values.empty() ? "" : Row("given", absl::StrJoin(values, " "));
+}
+
+}  // namespace
+
+std::string DescribeFootprint(const Example& example, const footprint::Footprint& found) {
+  std::map<uint64_t, Accesses> by_allocation;
+  std::map<std::string, Accesses> by_variable;
+  for (const Access& access : found.accesses) {
+    if (access.variable.empty()) {
+      const auto allocation = example.AllocationAt(access.address);
+      by_allocation[allocation ? allocation->address : 0].push_back(&access);
+    } else {
+      by_variable[access.variable].push_back(&access);
+    }
+  }
+  for (const Access& access : found.unplaced) by_variable[access.variable].push_back(&access);
+
+  std::string text = Values(example);
+  for (const Example::Value& value : example.values()) {
+    const auto allocation = example.AllocationAt(value.address);
+    if (!allocation) continue;
+    const Accesses& accesses = by_allocation[allocation->address];
+    text += Rows(value.name, value.address, accesses, found.waits, example);
+    if (accesses.empty() && found.opaque.empty()) text += Row(value.name, "unused");
+  }
+  for (const auto& [name, accesses] : by_variable) {
+    const uint64_t address = example.Variable(name).value_or(footprint::Allocation()).address;
+    text += Rows(footprint::KernelName(name).signature, address, accesses, found.waits, example);
+  }
+  text += Rows("address 0", 0, by_allocation[0], found.waits, example);
+  if (!found.opaque.empty()) text += Row("opaque", found.opaque);
+  return text;
+}
+
+}  // namespace racecheck::cli
