@@ -13,6 +13,7 @@ Command DiffCommand();
 Command DumpCommand();
 Command ExportCommand();
 Command FixCommand();
+Command FootprintCommand();
 Command ImportCommand();
 Command StatsCommand();
 Command VerifyCommand();
@@ -23,7 +24,7 @@ Command WitnessCommand();
 inline std::vector<Command> AllCommands() {
   return {CheckCommand(),  FixCommand(),     WhyCommand(),     DiffCommand(),
           VerifyCommand(), WitnessCommand(), ConfirmCommand(), ImportCommand(),
-          ExportCommand(), DumpCommand(),    StatsCommand()};
+          ExportCommand(), DumpCommand(),    StatsCommand(),   FootprintCommand()};
 }
 
 }  // namespace racecheck::cli

@@ -138,7 +138,8 @@ class Listing {
       if (!code) code.emplace(entries);
       const absl::StatusOr<ptx::Function> function = code->Parse(mangled);
       footprint::Example example(
-          GuessMembers(name.signature, parameters, function.ok() ? &*function : nullptr), *symbols);
+          footprint::GuessMembers(name.signature, parameters, function.ok() ? &*function : nullptr),
+          *symbols);
       for (const footprint::Setting& setting : request_.settings) {
         if (absl::Status status = example.Set(setting); !status.ok()) {
           return About("--set, for " + name.instance, status);
