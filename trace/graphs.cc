@@ -220,6 +220,10 @@ uint64_t Graphs::Epoch() const {
 
 void Graphs::Drop() { released_.clear(); }
 
+std::shared_ptr<const void> Graphs::TakeReleased() {
+  return std::make_shared<decltype(released_)>(std::exchange(released_, {}));
+}
+
 Graphs::State* Graphs::Find(uint64_t id) {
   if (const Index index = ids_.Find(id); index != kNoIndex) return live_[index].get();
   const auto found = unaudited_.find(id);

@@ -34,11 +34,12 @@ class Graphs {
   // frees, and adds the graph's releases to the draft's.
   void Launch(Draft& draft);
 
-  // The graph's ops last until DropReleased.
+  // The graph's ops last until DropReleased, unless they are taken first.
   Index Release(uint64_t id);
   void DropReleased() {
     if (!released_.empty()) Drop();
   }
+  std::shared_ptr<const void> TakeReleased();
 
   // A cut file may lack declarations that its graphs name.
   void AuditUnlaunched(const FieldSource& source, bool cut);

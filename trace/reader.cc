@@ -104,6 +104,7 @@ class Reader::Impl {
     return nullptr;
   }
 
+  std::shared_ptr<const void> KeepReleasedGraphs() { return graphs_.TakeReleased(); }
   const Header& header() const { return header_; }
   const absl::Status& status() const { return status_; }
   bool cut() const { return cut_; }
@@ -314,6 +315,8 @@ Reader::~Reader() = default;
 const Header& Reader::header() const { return impl_->header(); }
 
 const Op* Reader::Next() { return impl_->Next(); }
+
+std::shared_ptr<const void> Reader::KeepReleasedGraphs() { return impl_->KeepReleasedGraphs(); }
 
 absl::Status Reader::status() const { return impl_->status(); }
 

@@ -85,6 +85,9 @@ class Reader {
   // The next op, valid until the next call. Null at the end, or after an error.
   const Op* Next();
 
+  // Keeps the graphs that the last op released for as long as the result is kept.
+  std::shared_ptr<const void> KeepReleasedGraphs();
+
   // Once Next is null: why the trace is unreadable or invalid, as "file: place: cause".
   absl::Status status() const;
 
