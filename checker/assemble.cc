@@ -57,7 +57,10 @@ void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::F
   std::map<size_t, uint32_t> listed;
   const auto list = [&](size_t fix) {
     const auto [entry, added] = listed.try_emplace(fix, out.fixes_size());
-    if (added) *out.add_fixes() = DescribeFix(plan.fixes[fix], job.catalog, describer);
+    if (!added) return entry->second;
+    report::Fix& described = *out.add_fixes() =
+        DescribeFix(plan.fixes[fix], job.catalog, describer);
+    if (!plan.counts.empty()) described.set_count(plan.counts[fix]);
     return entry->second;
   };
   for (const size_t i : ReadingOrder(analysis.findings.all(), plan)) {

@@ -10,6 +10,7 @@
 #include "checker/explain/findings.h"
 #include "checker/repair/planner.h"
 #include "checker/repair/rewrite.h"
+#include "checker/repair/sample.h"
 #include "checker/rules/analysis.h"
 #include "checker/triage/triage.h"
 
@@ -35,12 +36,28 @@ absl::flat_hash_set<FindingKey> AcceptedKeys(const Analysis& analysis,
   return accepted;
 }
 
+// What the fixes are for.
+enum class Fixes : uint8_t { kNone, kToReport, kToApply };
+
+absl::StatusOr<Plan> PlanFixes(const Job& job, const Analysis& analysis, const Keys& accepted,
+                               Fixes fixes) {
+  if (fixes == Fixes::kNone) return Plan();
+  if (fixes == Fixes::kToApply) return PlanRepair(job, analysis, accepted, kOpBudgetOfRepair);
+  if (std::optional<Plan> plan = PlanFromSample(job, analysis, accepted, kOpBudgetOfCheck)) {
+    return *std::move(plan);
+  }
+  return PlanRepair(job, analysis, accepted, kOpBudgetOfCheck);
+}
+
 absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const Options& options,
-                            std::optional<uint64_t> op_budget) {
+                            Fixes fixes) {
   Catalog catalog;
   Job job{inputs, options, catalog};
   const absl::StatusOr<Analysis> analysis = Analyze(job);
   if (!analysis.ok()) return analysis.status();
+  const Job to_mend = job;
+  // What has been found is worth the little memory that explaining it takes.
+  job.options.memory_is_short = nullptr;
   auto findings = ExplainFindings(job, *analysis);
   if (!findings.ok()) return findings.status();
 
@@ -48,8 +65,7 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
   const Triage accepts_nothing;
   (options.triage != nullptr ? *options.triage : accepts_nothing).Apply(*findings, report);
   absl::StatusOr<Plan> plan =
-      op_budget ? PlanRepair(job, *analysis, AcceptedKeys(*analysis, *findings), *op_budget)
-                : Plan();
+      PlanFixes(to_mend, *analysis, AcceptedKeys(*analysis, *findings), fixes);
   if (!plan.ok()) return plan.status();
   if (options.draw_scenes) {
     absl::Status drawn =
@@ -65,14 +81,14 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
 absl::StatusOr<report::Report> Check(std::span<const trace::Input* const> inputs,
                                      const Options& options) {
   absl::StatusOr<Checked> checked =
-      Run(inputs, options, options.propose_fixes ? std::optional(kOpBudgetOfCheck) : std::nullopt);
+      Run(inputs, options, options.propose_fixes ? Fixes::kToReport : Fixes::kNone);
   if (!checked.ok()) return checked.status();
   return std::move(checked->report);
 }
 
 absl::StatusOr<Repaired> Repair(std::span<const trace::Input* const> inputs,
                                 const Options& options) {
-  absl::StatusOr<Checked> checked = Run(inputs, options, kOpBudgetOfRepair);
+  absl::StatusOr<Checked> checked = Run(inputs, options, Fixes::kToApply);
   if (!checked.ok()) return checked.status();
   auto repaired = WithEdges(inputs, checked->processes, checked->plan.AllEdges());
   if (!repaired.ok()) return repaired.status();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -24,6 +25,12 @@ struct Tuning {
   uint32_t ops_per_turn = 64;
   // Whether a graph whose inside has been checked may run as one op.
   bool fold_graphs = true;
+  // After this many ops, a file is decoded on a thread of its own, if there is a core for each.
+  uint64_t read_ahead_after_ops = 20'000;
+  // With this many entries of state, which no longer fit the cache, the next ops' are prefetched.
+  size_t prefetch_after_entries = size_t{1} << 15;
+  // A check seeks its fixes in this many ops first, if the job has eight times as many.
+  uint64_t fix_sample_ops = 20'000;
 };
 
 struct Options {
@@ -38,6 +45,8 @@ struct Options {
   const Triage* triage = nullptr;
   // Give findings the scenes that the HTML page draws, at the cost of one more reading.
   bool draw_scenes = false;
+  // Once this is true, the check reads no further and reports what it has, as incomplete.
+  const std::atomic<bool>* memory_is_short = nullptr;
 };
 
 }  // namespace racecheck::checker

@@ -33,8 +33,10 @@ bool Commutes(const trace::Atomic& atomic) {
   }
 }
 
-Footprint Describe(const trace::Access& access, SiteId site, Buffer* buffer, Region region) {
-  Footprint footprint;
+Shared<Footprint> Describe(const trace::Access& access, SiteId site, Buffer* buffer,
+                           Region&& region) {
+  Shared<Footprint> made(new Footprint);
+  Footprint& footprint = *made;
   footprint.user = {site, access.mode, access.approximate};
   footprint.tag = access.tag;
   footprint.region = std::move(region);
@@ -43,14 +45,14 @@ Footprint Describe(const trace::Access& access, SiteId site, Buffer* buffer, Reg
     if (Commutes(atomic)) footprint.user.commutes_as = atomic.op << 8 | atomic.type;
     if (atomic.op == v1::ADD && IsFloat(atomic.type)) footprint.float_addends = atomic.addends;
   }
-  if (buffer == nullptr) return footprint;
+  if (buffer == nullptr) return made;
   const BufferInfo& info = buffer->info;
   footprint.buffer = Shared<Buffer>(buffer);
   footprint.space = buffer->space;
   footprint.may_be_uninitialized = buffer->uninitialized;
   footprint.leaves_buffer =
       footprint.region.start < info.base || footprint.region.end() > info.base + info.size;
-  return footprint;
+  return made;
 }
 
 }  // namespace
@@ -63,33 +65,45 @@ bool FootprintMaker::HasDimensions(const Recent& recent, const trace::Access& ac
                     same);
 }
 
+bool FootprintMaker::MissedBefore(const Key& key, const trace::Access& access) {
+  if (++misses_ < kFewestRecent && missed_.empty()) return true;
+  missed_.resize(kMostRecent);
+  const size_t hash = Hash(key);
+  const uint64_t rows = access.dimensions.empty() ? 0 : access.dimensions.back().count;
+  const auto trace = static_cast<uint16_t>(hash + key.tag + rows);
+  const bool again = std::exchange(missed_[hash >> 16 & (kMostRecent - 1)], trace) == trace;
+  second_misses_ += again ? 1 : 0;
+  return again;
+}
+
 void FootprintMaker::Make(const trace::Access& access, SiteId site, const Key& key, Recent& recent,
                           Footprints& footprints) {
   const Address base = key.buffer != nullptr ? key.buffer->info.base : 0;
   std::optional<Region> region = Region::Of(base + access.offset, access.size, access.dimensions);
   if (!region) return;
-  Footprint whole = Describe(access, site, key.buffer, std::move(*region));
+  Shared<Footprint> whole = Describe(access, site, key.buffer, std::move(*region));
   if (key.buffer == nullptr) {
-    whole.space = addresses_;
-  } else if (access.approximate && whole.leaves_buffer) {
-    for (Region& piece : Clip(whole.region, base, base + key.buffer->info.size)) {
-      footprints.list.emplace_back(
-          new Footprint(Describe(access, site, key.buffer, std::move(piece))));
+    whole->space = addresses_;
+  } else if (access.approximate && whole->leaves_buffer) {
+    for (Region& piece : Clip(whole->region, base, base + key.buffer->info.size)) {
+      footprints.list.push_back(Describe(access, site, key.buffer, std::move(piece)));
     }
     return;
   }
-  footprints.list.emplace_back(new Footprint(std::move(whole)));
+  footprints.list.push_back(std::move(whole));
 
   // The key tells neither atomics nor further dimensions apart.
   if (access.mode == trace::Mode::kAtomic || access.dimensions.size() > recent.dimensions.size())
     return;
+  if (recent.footprint && !MissedBefore(key, access)) return;
   recent.key = key;
   recent.footprint = footprints.list.back();
   std::ranges::copy(access.dimensions, recent.dimensions.begin());
-  if (++misses_ > 2 * recent_.size() && recent_.size() < kMostRecent) {
+  if (second_misses_ <= recent_.size()) return;
+  if (4 * second_misses_ > misses_ && recent_.size() < kMostRecent) {
     recent_ = std::vector<Recent>(4 * recent_.size());
-    misses_ = 0;
   }
+  misses_ = second_misses_ = 0;
 }
 
 }  // namespace racecheck::checker

@@ -12,6 +12,7 @@
 
 #include "checker/job/buffer.h"
 #include "checker/job/catalog.h"
+#include "checker/order/clock.h"
 #include "trace/op.h"
 
 namespace racecheck::checker {
@@ -45,6 +46,8 @@ struct Footprint : Counted {
   mutable ShadowGroup* shadow_group = nullptr;
   mutable uint64_t shadow_generation = 0;  // In which `shadow_group` holds.
   mutable BufferUses* buffer_uses = nullptr;
+  mutable Stamp
+      initialized_by;  // If set, whatever follows this op follows writes of all the bytes.
 
   SpaceId space;
   Region region;
@@ -76,11 +79,12 @@ class FootprintMaker {
   // `addresses` is the space of an access with no buffer.
   explicit FootprintMaker(SpaceId addresses = {}) : addresses_(addresses), recent_(kFewestRecent) {}
 
-  void Append(const trace::Access& access, SiteId site, Buffer* buffer, Footprints& footprints) {
+  [[gnu::flatten]] void Append(const trace::Access& access, SiteId site, Buffer* buffer,
+                               Footprints& footprints) {
     const Key key{buffer, access.offset, access.size, access.tag,
                   uint64_t{static_cast<uint32_t>(site)} << 32 | access.dimensions.size() << 16 |
                       uint64_t{access.approximate} << 8 | static_cast<uint8_t>(access.mode)};
-    Recent& recent = recent_[Hash(key) & (recent_.size() - 1)];
+    Recent& recent = recent_[PlaceOf(key)];
     if (recent.key == key && (access.dimensions.empty() || HasDimensions(recent, access))) {
       footprints.list.push_back(recent.footprint);
     } else {
@@ -109,15 +113,21 @@ class FootprintMaker {
 
   static size_t Hash(const Key& key) {
     const uint64_t place = reinterpret_cast<uintptr_t>(key.buffer) + key.offset * 0x9e3779b1;
-    return (place + (key.rest ^ key.rest >> 29) + (key.size << 20)) * 0x9e3779b97f4a7c15 >> 40;
+    return (place + (key.rest ^ key.rest >> 29) + (key.size << 20)) * 0x9e3779b97f4a7c15 >> 32;
   }
+  size_t PlaceOf(const Key& key) const { return Hash(key) >> 16 & (recent_.size() - 1); }
   static bool HasDimensions(const Recent& recent, const trace::Access& access);
-  void Make(const trace::Access& access, SiteId site, const Key& key, Recent& recent,
-            Footprints& footprints);
+  bool MissedBefore(const Key& key, const trace::Access& access);
+  [[gnu::noinline]] void Make(const trace::Access& access, SiteId site, const Key& key,
+                              Recent& recent, Footprints& footprints);
 
   SpaceId addresses_;
   std::vector<Recent> recent_;
+  // Traces of the keys that missed. A key pushes another out only at its second miss, and the table
+  // grows only if such keys are common, so accesses that never recur cost it nothing.
+  std::vector<uint16_t> missed_;
   size_t misses_ = 0;
+  size_t second_misses_ = 0;
 };
 
 }  // namespace racecheck::checker

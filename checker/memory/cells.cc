@@ -3,17 +3,15 @@
 #include <span>
 
 #include "absl/hash/hash.h"
+#include "checker/order/prefetch.h"
 
 namespace racecheck::checker {
 namespace {
 
 constexpr int kNearGroups = 4;
 
-uint64_t Hash(SpaceId space, const Region& region) {
-  uint64_t hash = absl::HashOf(space.number, static_cast<uint64_t>(region.start),
-                               static_cast<uint64_t>(region.run_bytes));
-  for (const Axis& axis : region.axes) hash = absl::HashOf(hash, axis.count, axis.stride_bytes);
-  return hash;
+uint64_t Hash(SpaceId space, Address start, Address run_bytes) {
+  return absl::HashOf(space.number, static_cast<uint64_t>(start), static_cast<uint64_t>(run_bytes));
 }
 
 }  // namespace
@@ -28,7 +26,9 @@ ShadowGroup& ShadowCells::GroupOf(SpaceId space, const Region& region, User user
   ShadowGroup** far = near == kNearGroups ? &far_groups_[{&cell, user.bits()}] : nullptr;
   if (far != nullptr && *far != nullptr) return **far;
 
-  ShadowGroup& group = groups_.emplace_back(ShadowGroup{&cell, user});
+  ShadowGroup& group = groups_.emplace_back();
+  group.cell = &cell;
+  group.user = user;
   group.next_in_cell = std::exchange(*link, &group);
   if (far != nullptr) *far = &group;
   cell.AddLabel(user.bits());
@@ -41,8 +41,37 @@ ShadowGroup& ShadowCells::GroupOf(SpaceId space, const Region& region, User user
   return group;
 }
 
+inline size_t ShadowCells::PlaceOf(uint64_t hash) const {
+  const size_t mask = shortcuts_.size() - 1;
+  size_t place = hash & mask;
+  while (shortcuts_[place].cell != nullptr && shortcuts_[place].hash != hash) {
+    place = (place + 1) & mask;
+  }
+  return place;
+}
+
+void ShadowCells::GrowShortcuts() {
+  for (const Shortcut& shortcut :
+       std::exchange(shortcuts_, std::vector<Shortcut>(2 * shortcuts_.size()))) {
+    if (shortcut.cell != nullptr) shortcuts_[PlaceOf(shortcut.hash)] = shortcut;
+  }
+}
+
+void ShadowCells::Prefetch(SpaceId space, Address start, uint64_t size, int link) const {
+  const uint64_t hash = Hash(space, start, size);
+  if (link == 0) return PrefetchWhole(&shortcuts_[hash & (shortcuts_.size() - 1)]);
+  const ShadowCell* cell = shortcuts_[PlaceOf(hash)].cell;
+  if (link == 1 || cell == nullptr) return PrefetchWhole(cell);
+  PrefetchWhole(cell->groups);
+  PrefetchWhole(cell->reads);
+  if (cell->parent != nullptr) PrefetchWhole(&cell->parent->subtree_label);
+}
+
 ShadowCell& ShadowCells::CellOf(SpaceId id, const Region& region) {
-  ShadowCell*& known = by_hash_[Hash(id, region)];
+  if (2 * shortcut_count_ >= shortcuts_.size()) GrowShortcuts();
+  const uint64_t hash = Hash(id, region.start, region.run_bytes);
+  Shortcut& shortcut = shortcuts_[PlaceOf(hash)];
+  ShadowCell* const known = shortcut.cell;
   if (known != nullptr && known->space->id.number == id.number && known->region == region)
     return *known;
 
@@ -50,7 +79,8 @@ ShadowCell& ShadowCells::CellOf(SpaceId id, const Region& region) {
   space.id = id;
   const auto [cell, added] =
       space.index.FindOrAdd(region, [](ShadowCell& above) { above.Unwatch(); });
-  if (known == nullptr) known = cell;
+  if (known == nullptr) ++shortcut_count_;
+  shortcut = {hash, cell};
   if (!added) return *cell;
   cell->space = &space;
   FindNeighbours(*cell);

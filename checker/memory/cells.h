@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "checker/job/footprint.h"
 #include "checker/memory/region_index.h"
 #include "checker/order/stamp_sets.h"
+#include "checker/order/window.h"
 
 namespace racecheck::checker {
 
@@ -75,10 +75,12 @@ class ShadowCells {
   explicit ShadowCells(uint32_t max_neighbours) : max_neighbours_(max_neighbours) {}
 
   // In order of creation.
-  std::deque<ShadowGroup>& groups() { return groups_; }
+  ShadowGroup& group(size_t i) { return groups_[i]; }
   size_t size() const { return groups_.size(); }
 
   ShadowGroup& GroupOf(SpaceId space, const Region& region, User user);
+
+  void Prefetch(SpaceId space, Address start, uint64_t size, int link) const;
 
   // Brings the cell's neighbours up to date.
   void CatchUp(ShadowCell& cell) const {
@@ -86,6 +88,14 @@ class ShadowCells {
   }
 
  private:
+  struct Shortcut {
+    uint64_t hash = 0;
+    ShadowCell* cell = nullptr;
+  };
+
+  // The shortcut with this hash, or the empty one where it belongs.
+  size_t PlaceOf(uint64_t hash) const;
+  void GrowShortcuts();
   ShadowCell& CellOf(SpaceId id, const Region& region);
   void FindNeighbours(ShadowCell& cell) const;
   void AddNeighbour(ShadowCell& cell, const ShadowCell::Neighbour& neighbour) const;
@@ -93,9 +103,11 @@ class ShadowCells {
 
   uint32_t max_neighbours_;
   absl::node_hash_map<uint64_t, ShadowSpace> spaces_;
-  std::deque<ShadowGroup> groups_;
-  // A shortcut past the index, by a hash of space and region. A cell that collides is left out.
-  absl::flat_hash_map<uint64_t, ShadowCell*> by_hash_;
+  Window<ShadowGroup> groups_;
+  // A shortcut past the index, by a hash of space and first run, with linear probing. Of cells with
+  // one hash it has the latest.
+  std::vector<Shortcut> shortcuts_ = std::vector<Shortcut>(16);
+  size_t shortcut_count_ = 0;
   // The groups that are too far down their cell's list to look for there.
   absl::flat_hash_map<std::pair<const ShadowCell*, uint64_t>, ShadowGroup*> far_groups_;
 };

@@ -158,10 +158,15 @@ void Shadow::Record(const Footprints& footprints, Order& order) {
   }
 }
 
+void Shadow::Prefetch(SpaceId space, Address start, uint64_t size, int link) const {
+  cells_->Prefetch(space, start, size, link);
+}
+
 // Builds the cells anew from what is left.
 void Shadow::Retire(const Order& order, const Floors& floors) {
   auto left = std::make_unique<ShadowCells>(max_neighbours_);
-  for (Group& group : cells_->groups()) {
+  for (size_t i = 0; i < cells_->size(); ++i) {
+    Group& group = cells_->group(i);
     const SpaceId space = group.cell->space->id;
     group.ops.Retire(order, floors.Of(space));
     if (group.ops.empty()) continue;

@@ -56,6 +56,9 @@ class Shadow {
   void Check(const Footprints& footprints, Order& order, ConflictListener& listener);
   void Record(const Footprints& footprints, Order& order);
 
+  // See Observer::Prefetch.
+  void Prefetch(SpaceId space, Address start, uint64_t size, int link) const;
+
   void Retire(const Order& order, const Floors& floors);
   size_t size() const;
   // Cells looked at so far.

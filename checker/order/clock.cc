@@ -5,6 +5,22 @@
 
 namespace racecheck::checker {
 
+namespace {
+
+constexpr Slot kWide = 32;
+
+// Times stay below 2^63, so a difference's top bit compares them. That vectorises on any processor.
+Time IsNegative(Time difference) { return difference >> 63; }
+Time Later(Time a, Time b) { return a - ((a - b) & -IsNegative(a - b)); }
+
+bool IsAtMost(const Time* a, const Time* b, Slot count) {
+  Time differences = 0;
+  for (Slot slot = 0; slot < count; ++slot) differences |= b[slot] - a[slot];
+  return IsNegative(differences) == 0;
+}
+
+}  // namespace
+
 Time* Clock::Own(Slot min_size) {
   const Slot old_size = size();
   if (entries_ && old_size >= min_size && entries_->references == 1) return entries_->times();
@@ -29,8 +45,14 @@ void Clock::Join(const Clock& other) {
   }
   const Slot count = other.size();
   const Time* theirs = other.entries_->times();
+  // Ranks that leave a collective then share one wide clock, where each would have a copy.
+  if (count >= kWide && entries_->references > 1 && size() <= count &&
+      IsAtMost(entries_->times(), theirs, size())) {
+    entries_ = other.entries_;
+    return;
+  }
   Time* mine = Own(count);
-  for (Slot slot = 0; slot < count; ++slot) mine[slot] = std::max(mine[slot], theirs[slot]);
+  for (Slot slot = 0; slot < count; ++slot) mine[slot] = Later(mine[slot], theirs[slot]);
 }
 
 void Clock::Meet(const Clock& other) {

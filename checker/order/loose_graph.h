@@ -9,12 +9,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "checker/order/clock.h"
+#include "checker/order/prefetch.h"
+#include "checker/order/window.h"
 
 namespace racecheck::checker {
 
@@ -39,6 +40,8 @@ class LooseGraph {
   bool KnownToReach(Stamp from, Stamp to) const { return At(from.node).reaches == to.time; }
   // Whether a loose path leads from `from` to the newest node `to`.
   bool Reaches(Stamp from, Stamp to);
+
+  [[gnu::always_inline]] void Prefetch(Stamp op) const { PrefetchWhole(&At(op.node)); }
 
   size_t size() const { return nodes_.size(); }
   // Edges followed so far.
@@ -73,7 +76,7 @@ class LooseGraph {
   void Start(Frontier& frontier, NodeId id);
   size_t CostAfterStep(const Frontier& frontier) const;
 
-  std::deque<Node> nodes_;
+  Window<Node> nodes_;
   NodeId first_node_ = 0;
   Time first_time_ = 0;
   uint64_t visits_ = 0;

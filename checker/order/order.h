@@ -85,6 +85,10 @@ class Order {
   // Forgets loose ops within the job's floor.
   void Retire(const Floor& floor) { loose_.Retire(floor.point); }
 
+  [[gnu::always_inline]] void Prefetch(Stamp op) const {
+    if (op.loose() && !loose_.Retired(op)) loose_.Prefetch(op);
+  }
+
   size_t size() const { return loose_.size(); }
   uint64_t work() const { return loose_.work(); }
 

@@ -9,6 +9,7 @@ namespace {
 
 // Below this size, testing each member is as quick as testing a cover.
 constexpr size_t kWorthACover = 8;
+constexpr size_t kLongList = 1024;
 // How far back AddCurrent looks for a member that makes the new one redundant.
 constexpr size_t kRecentMembers = 4;
 
@@ -32,9 +33,12 @@ void LatestOps::KeepOlder(Order& order) {
   std::vector<Stamp>& ops = older_->ops;
   older_->cover.reset();
   if (ops.size() >= older_->compact_at) {
+    const size_t before = ops.size();
     std::erase_if(ops, [&](Stamp op) { return order.PlainlyCovers(op); });
-    KeepOnePerSlot(ops, std::greater<>());
-    older_->compact_at = 2 * ops.size() + 4;
+    if (std::ranges::any_of(ops, &Stamp::slotted)) KeepOnePerSlot(ops, std::greater<>());
+    // In a wide graph next to nothing goes, so it waits longer to look again.
+    const bool was_in_vain = before >= kLongList && 8 * ops.size() > 7 * before;
+    older_->compact_at = (was_in_vain ? 8 : 2) * ops.size() + 4;
   }
   ops.push_back(newest_);
 }

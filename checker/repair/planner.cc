@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "checker/repair/early_waits.h"
+#include "checker/repair/outcome.h"
 #include "checker/repair/proposer.h"
 #include "checker/repair/rewrite.h"
 
@@ -16,44 +17,6 @@ namespace {
 // Readings allowed whatever their size, and the least that one counts for against the budget.
 constexpr uint64_t kFreeReadings = 6;
 constexpr uint64_t kLeastOpsPerReading = 2000;
-
-bool IsHazard(Kind kind) {
-  return kind == Kind::kWriteWrite || kind == Kind::kReadWrite || kind == Kind::kAtomicOrder ||
-         kind == Kind::kUseAfterFree || kind == Kind::kUseBeforeAlloc || kind == Kind::kUnchecked;
-}
-
-using Keys = absl::flat_hash_set<FindingKey>;
-
-// What a check of the job with some edges found.
-struct Outcome {
-  Outcome(const Analysis& analysis, const Keys& ignored) : stuck_ops(analysis.reading.stuck_ops) {
-    for (const Finding& finding : analysis.findings.all()) {
-      if (ignored.contains(finding.key)) continue;
-      findings[finding.key] = finding.severity;
-      const bool within_one_op =
-          finding.key.kind == Kind::kAtomicOrder && finding.witness.parties.size() == 1;
-      has_hazard |= IsHazard(finding.key.kind) && !within_one_op;
-    }
-    if (ignored.contains(Kind::kLayerOrder)) return;
-    for (const BrokenLink& link : analysis.broken_links) {
-      if (auto edge = EdgeBetween(link.last_of_earlier, link.first_of_later, Kind::kLayerOrder)) {
-        layer_edges.push_back(*edge);
-      }
-    }
-  }
-
-  bool IsNoWorseThan(const Outcome& other) const {
-    return stuck_ops <= other.stuck_ops && std::ranges::all_of(findings, [&](const auto& finding) {
-             const auto known = other.findings.find(finding.first);
-             return known != other.findings.end() && finding.second <= known->second;
-           });
-  }
-
-  std::map<FindingKey, Severity> findings;
-  uint64_t stuck_ops = 0;
-  bool has_hazard = false;
-  std::vector<Edge> layer_edges;
-};
 
 std::vector<Fix> BySites(const std::vector<Edge>& edges) {
   std::vector<Fix> fixes;
@@ -116,6 +79,8 @@ class Planner {
     Job job{inputs, job_.options, job_.catalog};
     absl::StatusOr<T> result = read(job);
     // The job itself has been read, so edges that take it past a limit are merely of no use.
+    const std::atomic<bool>* memory_is_short = job.options.memory_is_short;
+    if (memory_is_short != nullptr && *memory_is_short) result = absl::CancelledError();
     gave_up_ |= !result.ok();
     return result.ok() ? std::optional<T>(*std::move(result)) : std::nullopt;
   }
@@ -182,7 +147,7 @@ class Planner {
         }
       }
     }
-    if (!current_.has_hazard && current_.layer_edges.empty()) return;
+    if (!current_.needs_edges()) return;
     for (const Edge& edge : edges) tried_.insert(edge.identity());
   }
 

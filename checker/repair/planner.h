@@ -21,6 +21,8 @@ struct Plan {
   std::vector<Edge> AllEdges() const;
 
   std::vector<Fix> fixes;
+  // If the fixes hold only their first edges: how many each has in the whole job.
+  std::vector<uint64_t> counts;
   // The findings that are gone, and the indices of the fixes that each needs.
   std::map<FindingKey, std::vector<size_t>> removed_by;
   bool gave_up = false;  // A limit ended the search while some of the rest might still be cured.

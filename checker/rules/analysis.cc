@@ -84,6 +84,10 @@ class Rules : public Observer {
 
   size_t size() const override { return races_.shadow().size() + staleness_.size(); }
 
+  void Prefetch(SpaceId space, Address start, uint64_t size, int link) const override {
+    races_.shadow().Prefetch(space, start, size, link);
+  }
+
   void Retire(const Order& order, const Floors& floors) override {
     peak_entries_ = std::max(peak_entries_, size() + order.size());
     races_.shadow().Retire(order, floors);
@@ -143,6 +147,7 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
     if (!observed.ok()) return observed.status();
     Rules& rules = *observed->observer;
     Analysis analysis = rules.Conclude(std::move(observed->reading), job.catalog);
+    if (analysis.reading.stopped_short) return analysis;
     const bool unfold = InvolvesFoldedLaunch(analysis);
     const bool dropped_too_much = overwritten == Overwritten::kDrop && rules.tagged_read_raced();
     if (!rules.planned_too_late() && !unfold && !dropped_too_much) return analysis;

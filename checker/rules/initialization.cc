@@ -20,16 +20,21 @@ class Written : public Buffer::State {
  public:
   static constexpr Buffer::Topic kTopic = Buffer::Topic::kInitialization;
 
-  bool IsKnown(const Region& region, Order& order) const {
-    return std::any_of(facts_.rbegin(), facts_.rend(), [&](const Fact& fact) {
-      return PlainlyContains(fact.region, region) && order.Covers(fact.cover);
+  // Leaves a note in the footprint, so that its next use needs no search.
+  bool IsKnown(const Footprint& footprint, Order& order) const {
+    const auto fact = std::find_if(facts_.rbegin(), facts_.rend(), [&](const Fact& each) {
+      return PlainlyContains(each.region, footprint.region) && order.Covers(each.cover);
     });
+    if (fact == facts_.rend()) return false;
+    footprint.initialized_by = fact->cover.size() == 1 ? fact->cover.front() : order.stamp();
+    return true;
   }
 
-  void AddWrite(const Region& region, Order& order) {
-    if (IsKnown(region, order)) return;
-    writes_.FindOrAdd(region).ops.AddCurrent(order);
-    if (facts_.empty()) facts_.push_back({region, {order.stamp()}});
+  void AddWrite(const Footprint& write, Order& order) {
+    if (IsKnown(write, order)) return;
+    writes_.FindOrAdd(write.region).ops.AddCurrent(order);
+    if (facts_.empty()) facts_.push_back({write.region, {order.stamp()}});
+    write.initialized_by = order.stamp();
   }
 
   // A byte of `read` that nothing before the current op wrote. If that takes many lookups, `quick`
@@ -96,6 +101,11 @@ class Written : public Buffer::State {
   RegionIndex<Write> writes_;
 };
 
+bool NeedsNoLook(const Footprint& footprint, const Order& order) {
+  const Stamp op = footprint.initialized_by;
+  return !footprint.may_be_uninitialized || (op.time != 0 && order.PlainlyCovers(op));
+}
+
 }  // namespace
 
 void InitializationRule::Observe(const Task& task, Order& order) {
@@ -103,12 +113,12 @@ void InitializationRule::Observe(const Task& task, Order& order) {
   if (task.folded) return;
   // Reads come first, since an op's own writes do not precede them.
   for (const Footprint& read : task.footprints) {
-    if (read.may_be_uninitialized && !read.user.writes() && !read.user.approximate)
+    if (!read.user.writes() && !read.user.approximate && !NeedsNoLook(read, order))
       CheckRead(task, read, order);
   }
   for (const Footprint& write : task.footprints) {
-    if (write.may_be_uninitialized && write.user.writes()) {
-      write.buffer->Get<Written>().AddWrite(write.region, order);
+    if (write.user.writes() && !NeedsNoLook(write, order)) {
+      write.buffer->Get<Written>().AddWrite(write, order);
     }
   }
   if (task.opaque) opaque_ops_.AddCurrent(order);
@@ -116,7 +126,7 @@ void InitializationRule::Observe(const Task& task, Order& order) {
 
 void InitializationRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
   auto& written = read.buffer->Get<Written>();
-  if (written.IsKnown(read.region, order)) return;
+  if (written.IsKnown(read, order)) return;
   const FindingKey key(Kind::kUninitializedRead, read.user.site);
   const Finding* known = findings_.Find(key);
   const bool only_counting = known != nullptr && known->severity == Severity::kError;

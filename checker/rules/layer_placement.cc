@@ -23,9 +23,8 @@ void PlacementRule::Observe(const Task& task, LayerUse use, Time time) {
   if (!task.op.device) return;
   Uses& uses = ops_[{use.layer, *task.op.device, use.site}];
   if (uses.count++ > 0) return;
-  uses.first = task.op;
-  uses.first.site = use.site;
-  uses.time = time;
+  uses.first = std::make_unique<First>(First{task.op, time});
+  uses.first->op.site = use.site;
 }
 
 void PlacementRule::Observe(const Buffer& buffer) {
@@ -55,14 +54,14 @@ void PlacementRule::Check(const LayerPlans& plans, Findings& findings) const {
   for (const auto& [place, uses] : ops_) {
     const auto [layer, device, site] = place;
     if (auto text = Misplacement(plans, layer, device)) {
-      misplaced[{uses.time, layer, site}] = {&uses, std::move(*text)};
+      misplaced[{uses.first->time, layer, site}] = {&uses, std::move(*text)};
     }
   }
   for (const auto& [order, fault] : misplaced) {
     const auto& [uses, text] = fault;
-    const FindingKey key(Kind::kLayerPlacement, uses->first.site);
+    const FindingKey key(Kind::kLayerPlacement, uses->first->op.site);
     if (Witness* witness = findings.Add(key, Severity::kError, 0, uses->count)) {
-      witness->parties = {Party{.op = uses->first, .time = uses->time, .role = "op"}};
+      witness->parties = {Party{.op = uses->first->op, .time = uses->first->time, .role = "op"}};
       witness->subject = text;
     }
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -21,17 +22,20 @@ class PlacementRule {
   void Check(const LayerPlans& plans, Findings& findings) const;
 
  private:
-  struct Uses {
-    OpInfo first;
+  struct First {
+    OpInfo op;
     Time time = 0;
+  };
+  struct Uses {
     uint64_t count = 0;
+    std::unique_ptr<First> first;
   };
   struct Buffers {
     std::string first;
     uint64_t count = 0;
   };
 
-  // By layer and device.
+  // By layer and device. The large part of an entry is kept apart, since every op looks here.
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, SiteId>, Uses> ops_;
   std::map<std::pair<uint32_t, uint32_t>, Buffers> buffers_;
 };

@@ -5,6 +5,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "checker/order/prefetch.h"
 #include "checker/report/words.h"
 #include "checker/schedule/folding.h"
 
@@ -71,12 +72,40 @@ void Feed::AddAny(const trace::Op& op) {
   }
   for (const trace::Index id : op.after) DependOnLater(names_.op_with_id(id), Via::kAfter);
 
+  StandingWaits& standing = machinery_.standing_waits;
+  const bool may_stand = standing.Involves(names_.sites[op.site]) && queue != nullptr;
+  if (may_stand) standing.Wait({names_.sites[op.site], queue->id}, dependencies_);
+
   id_ = {process_, op.position};
   Node* placeholder = op.id == kNoIndex ? nullptr : names_.op_with_id(op.id).get();
   Shared<Node> finish = Submit(op, op.accesses, context, placeholder);
   if (op.id != kNoIndex) names_.op_with_id(op.id) = finish;
+  if (may_stand) standing.Pass({names_.sites[op.site], queue->id}, finish);
   if (queue != nullptr) machinery_.scheduler.Replace(queue->last, std::move(finish));
   if (op.release != nullptr) names_.Release(*op.release, machinery_.order);
+}
+
+void Feed::Prefetch(std::span<const trace::Op> upcoming, const Observer& observer) {
+  constexpr size_t kOpsPerLink = 2;
+  for (int link = 0; link < Observer::kLinks; ++link) {
+    const size_t distance = (Observer::kLinks - link) * kOpsPerLink;
+    if (distance >= upcoming.size()) continue;
+    const trace::Op& op = upcoming[distance];
+    for (const trace::Index id : op.after) {
+      const Shared<Node>& node = names_.op_with_id(id);
+      if (link == 0) {
+        __builtin_prefetch(&node);
+      } else if (link == 1) {
+        PrefetchWhole(node.get());
+      } else if (node) {
+        machinery_.order.Prefetch(node->point.stamp);
+      }
+    }
+    for (const trace::Access& access : op.accesses) {
+      const auto [space, base] = names_.OriginOf(access);
+      observer.Prefetch(space, base + access.offset, access.size, link);
+    }
+  }
 }
 
 std::optional<StuckQueue> Feed::LastHostWait(const Catalog& catalog) const {
@@ -130,7 +159,12 @@ inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> a
   if (task_.buffer) task_.buffer = {};
   if (!task_.channel.empty()) task_.channel.clear();
   task_.footprints.list.clear();
-  names_.AppendFootprints(accesses, info.site, task_);
+  if (context.footprints != nullptr && !context.footprints->empty()) {
+    task_.footprints = *context.footprints;
+  } else {
+    names_.AppendFootprints(accesses, info.site, task_);
+    if (context.footprints != nullptr) *context.footprints = task_.footprints;
+  }
   machinery_.counts.Add(accesses, op.opaque);
 }
 
@@ -236,6 +270,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
   }
 
   std::vector<Shared<Node>> finishes(graph.ops.size());
+  graph.footprints.resize(graph.ops.size());
   auto patch = op.patches.begin();
   for (const trace::Op& inner : graph.ops) {
     dependencies_.clear();
@@ -243,6 +278,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
     if (inner.after.empty()) DependOn(start, Via::kLaunch);
     const bool patched = patch != op.patches.end() && patch->position == inner.position;
     ++id_.inner;
+    inside.footprints = patched ? nullptr : &graph.footprints[inner.position];
     finishes[inner.position] = Submit(inner, patched ? patch++->accesses : inner.accesses, inside,
                                       finishes[inner.position].get());
   }

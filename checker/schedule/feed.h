@@ -26,6 +26,7 @@ struct Machinery {
   Scheduler& scheduler;
   Signals signals;
   Collectives collectives;
+  StandingWaits standing_waits;
   OpCounts counts;
   absl::flat_hash_set<SiteId> folded_sites;
 };
@@ -42,6 +43,9 @@ class Feed {
     if (shows_bare_events_ || !op.accesses.empty() || !AddBareEvent(op)) AddAny(op);
   }
 
+  // Fetches what the ops after the current one will need, a link of each chain at a time.
+  void Prefetch(std::span<const trace::Op> upcoming, const Observer& observer);
+
   // Whether an op has started from no queue and no issuer, so that the next one might too.
   bool has_free_ops() const { return has_free_ops_; }
 
@@ -57,6 +61,7 @@ class Feed {
     std::optional<uint64_t> step;
     uint64_t round = 0;
     Shared<GraphRun> graph;
+    Footprints* footprints = nullptr;  // Where the op's are kept from launch to launch.
   };
 
   void AddAny(const trace::Op& op);

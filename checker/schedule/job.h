@@ -6,6 +6,7 @@
 #include "checker/job/catalog.h"
 #include "checker/options.h"
 #include "checker/schedule/census.h"
+#include "checker/schedule/standing_waits.h"
 #include "trace/input.h"
 
 namespace racecheck::checker {
@@ -18,6 +19,7 @@ struct Job {
   Census census;
   // False once an op has turned up that does not follow what had been forgotten.
   bool may_retire = true;
+  std::span<const StandingWait> standing_waits;
 };
 
 }  // namespace racecheck::checker

@@ -64,6 +64,7 @@ struct GraphState {
   std::span<const trace::Op> ops;
   std::vector<trace::Index> ends;  // The launch finishes when these ops have.
   bool can_fold = false;
+  std::vector<Footprints> footprints;  // By op, once a launch has run it unpatched.
 
   // The latest launch that ran each op, unpatched.
   Shared<Node> checked_by;
@@ -96,6 +97,13 @@ class Names : public trace::Declarations {
       Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
       footprint_maker_.Append(access, site, buffer, task.footprints);
     }
+  }
+  // The space of an access, and the address that its offset counts from.
+  std::pair<SpaceId, Address> OriginOf(const trace::Access& access) const {
+    const Buffer* buffer =
+        access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
+    if (buffer == nullptr) return {addresses_, 0};
+    return {buffer->space, buffer->info.base};
   }
   void Release(const trace::Release& release, Order& order);
 

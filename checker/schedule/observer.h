@@ -30,6 +30,12 @@ class Observer {
   virtual size_t size() const { return 0; }
   virtual void Retire(const Order& /*order*/, const Floors& /*floors*/) {}
 
+  // A hint that an op will soon touch a run of bytes. It is given for each link from 0, since the
+  // state for them lies at the end of a chain of pointers.
+  static constexpr int kLinks = 3;
+  virtual void Prefetch(SpaceId /*space*/, Address /*start*/, uint64_t /*size*/,
+                        int /*link*/) const {}
+
   // True ends the reading early.
   virtual bool satisfied() const { return false; }
 };

@@ -4,12 +4,13 @@
 #include <deque>
 #include <memory>
 #include <set>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "checker/report/words.h"
 #include "checker/schedule/feed.h"
 #include "checker/schedule/floor_finder.h"
-#include "trace/reader.h"
+#include "trace/read_ahead.h"
 
 namespace racecheck::checker {
 namespace {
@@ -17,9 +18,10 @@ namespace {
 struct Source {
   size_t input = 0;
   std::unique_ptr<Names> names;
-  std::unique_ptr<trace::Reader> reader;
+  std::unique_ptr<trace::ReadAhead> reader;
   std::unique_ptr<Feed> feed;
   uint32_t process = 0;
+  uint64_t ops = 0;
   bool finished = false;
   bool parked = false;
 };
@@ -38,8 +40,12 @@ class Pass : public StepListener {
         order_(job.options.tuning),
         scheduler_(order_, *this, static_cast<uint32_t>(job.inputs.size()),
                    job.options.tuning.ops_per_turn == 1),
-        machinery_{
-            job.options, order_, scheduler_, {scheduler_, job.census}, {scheduler_, job.census}},
+        machinery_{job.options,
+                   order_,
+                   scheduler_,
+                   {scheduler_, job.census},
+                   {scheduler_, job.census},
+                   StandingWaits(job.standing_waits)},
         retire_at_(job.options.tuning.retire_after_entries) {
     floors_.by_process.resize(job.inputs.size());
   }
@@ -77,6 +83,7 @@ class Pass : public StepListener {
   Floors floors_;
   size_t retire_at_;
   bool fell_below_floor_ = false;
+  bool stopped_short_ = false;
 };
 
 // A process that died before it wrote its header takes a number that no other has.
@@ -99,9 +106,12 @@ void Pass::NumberProcesses() {
 }
 
 absl::Status Pass::Open() {
+  static const unsigned cores = std::thread::hardware_concurrency();
+  const uint64_t direct_ops = job_.inputs.size() < cores ? job_.options.tuning.read_ahead_after_ops
+                                                         : trace::ReadAhead::kNever;
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     auto names = std::make_unique<Names>(job_.catalog, spaces_, observer_);
-    auto reader = trace::Reader::Open(*job_.inputs[i], *names);
+    auto reader = trace::ReadAhead::Open(*job_.inputs[i], *names, direct_ops);
     if (!reader.ok()) return reader.status();
     sources_.push_back({i, std::move(names), std::move(*reader)});
   }
@@ -138,10 +148,15 @@ absl::Status Pass::Open() {
 absl::Status Pass::Merge() {
   std::deque<uint32_t> turns(sources_.size());
   for (uint32_t place = 0; place < turns.size(); ++place) turns[place] = place;
+  const std::atomic<bool>* memory_is_short = job_.options.memory_is_short;
+  size_t entries = 0;
   while (!turns.empty() && !ShouldStop()) {
+    stopped_short_ = memory_is_short != nullptr && memory_is_short->load(std::memory_order_relaxed);
+    if (stopped_short_) break;
     const uint32_t place = turns.front();
     turns.pop_front();
     Source& source = sources_[place];
+    const bool prefetches = entries >= job_.options.tuning.prefetch_after_entries;
     for (uint32_t ops = 0; ops < job_.options.tuning.ops_per_turn; ++ops) {
       const trace::Op* op = source.reader->Next();
       if (op == nullptr) {
@@ -149,10 +164,13 @@ absl::Status Pass::Merge() {
         source.finished = true;
         break;
       }
+      if (prefetches) source.feed->Prefetch(source.reader->upcoming(), observer_);
       source.feed->Add(*op);
+      ++source.ops;
       if (scheduler_.held_by(place) > 0) break;
     }
-    if (job_.may_retire && observer_.size() + order_.size() >= retire_at_) Retire();
+    entries = observer_.size() + order_.size();
+    if (job_.may_retire && entries >= retire_at_) Retire();
     source.parked = !source.finished && scheduler_.held_by(place) > 0;
     if (!source.finished && !source.parked) turns.push_back(place);
     Unpark(turns);
@@ -206,7 +224,7 @@ std::vector<std::string> Pass::WhatIsMissing() const {
     present.push_back(source.process);
     const std::string who =
         sources_.size() == 1 ? "the trace" : absl::StrCat("the trace of process ", source.process);
-    if (source.reader->cut()) {
+    if (source.finished && source.reader->cut()) {
       missing.push_back(absl::StrCat(who, " is cut short: its producer hung, died or is running"));
     }
     for (const auto& [reason, times] : source.names->gaps) {
@@ -234,7 +252,7 @@ std::vector<StuckQueue> Pass::Waits() const {
   absl::flat_hash_set<std::optional<QueueId>> listed;
   for (const StuckQueue& wait : waits) listed.insert(wait.op.queue);
   for (const Source& source : sources_) {
-    if (!source.reader->cut()) continue;
+    if (!source.finished || !source.reader->cut()) continue;
     std::optional<StuckQueue> last = source.feed->LastHostWait(job_.catalog);
     if (last && !listed.contains(last->op.queue)) waits.push_back(std::move(*last));
   }
@@ -245,11 +263,16 @@ std::vector<StuckQueue> Pass::Waits() const {
 Reading Pass::Conclude() {
   Reading reading;
   for (const Source& source : sources_) {
-    reading.processes.push_back({source.process, source.input});
+    reading.processes.push_back({source.process, source.input, source.ops});
   }
   if (observer_.satisfied()) return reading;
 
   reading.missing = WhatIsMissing();
+  reading.stopped_short = stopped_short_;
+  if (stopped_short_) {
+    reading.missing.push_back(absl::StrCat("the memory budget was reached, so only the first ",
+                                           Count(machinery_.counts.all, "op"), " were read"));
+  }
   machinery_.collectives.ReportMismatches(reading.findings);
   ReportDeadlocks(scheduler_, job_.catalog, reading.missing.empty(), reading.findings);
   for (const auto& [communicator, rank, first, second] : machinery_.collectives.shared_ranks()) {
@@ -258,15 +281,17 @@ Reading Pass::Conclude() {
                                            " of ", Quoted(communicator),
                                            ", so its calls cannot be paired with certainty"));
   }
-  reading.stuck_queues = Waits();
+  if (!stopped_short_) reading.stuck_queues = Waits();
   for (const Shared<Node>& node : scheduler_.held()) {
     if (!node->held->task) continue;
     ++reading.stuck_ops;
     observer_.OnStuck(*node->held->task);
   }
   reading.counts = machinery_.counts;
+  reading.steps = order_.time();
   reading.folded_sites = std::move(machinery_.folded_sites);
   reading.search_work = order_.work();
+  reading.standing_wait_counts = machinery_.standing_waits.counts();
   return reading;
 }
 

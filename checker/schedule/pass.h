@@ -21,7 +21,8 @@ namespace racecheck::checker {
 
 struct Process {
   uint32_t number = 0;
-  size_t input = 0;  // In Job::inputs.
+  size_t input = 0;         // In Job::inputs.
+  uint64_t listed_ops = 0;  // Read from its file, so without those of graphs.
 };
 
 // What a reading learns without any observer. Only `processes` is set if the observer ended it.
@@ -31,9 +32,12 @@ struct Reading {
   std::vector<std::string> missing;  // Why the trace is not complete.
   std::vector<StuckQueue> stuck_queues;
   OpCounts counts;
+  Time steps = 0;
   uint64_t stuck_ops = 0;
   absl::flat_hash_set<SiteId> folded_sites;
   uint64_t search_work = 0;
+  std::vector<uint64_t> standing_wait_counts;
+  bool stopped_short = false;  // For lack of memory.
 };
 
 // Reads the job to its end. When a reading has to start again, it asks for a new observer.

@@ -17,6 +17,7 @@
 #include "tests/oracle/job.h"
 #include "tests/oracle/oracle.h"
 #include "tests/oracle/rewrite.h"
+#include "tests/oracle/shrink.h"
 
 namespace racecheck::oracle {
 namespace {

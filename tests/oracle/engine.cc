@@ -54,16 +54,19 @@ Settings::Settings(const Flags& flags, uint64_t seed) : flags(flags) {
   tuning.retire_after_entries = random.OneOf<size_t>({0, 1, 8, tuning.retire_after_entries});
   tuning.ops_per_turn = random.OneOf({1U, 1U, 5U, tuning.ops_per_turn});
   tuning.fold_graphs = random.Percent(80);
+  if (random.Percent(20)) tuning.read_ahead_after_ops = random.OneOf({0, 5});
+  tuning.prefetch_after_entries = 0;
 }
 
 std::string Settings::Describe() const {
   const checker::Tuning& t = options.tuning;
   return absl::StrFormat(
       "# flags:%s%s\n# max_slots=%d max_landmarks=%d landmark_fan_in=%d landmark_depth=%d "
-      "max_neighbours=%d retire_after_entries=%d ops_per_turn=%d fold_graphs=%d\n",
+      "max_neighbours=%d retire_after_entries=%d ops_per_turn=%d fold_graphs=%d "
+      "read_ahead_after_ops=%d\n",
       flags.strict ? " --strict" : "", flags.fail_on_warning ? " --fail-on=warning" : "",
       t.max_slots, t.max_landmarks, t.landmark_fan_in, t.landmark_depth, t.max_neighbours,
-      t.retire_after_entries, t.ops_per_turn, t.fold_graphs);
+      t.retire_after_entries, t.ops_per_turn, t.fold_graphs, t.read_ahead_after_ops);
 }
 
 Judgement RunEngine(const Job& job, const Settings& settings) {

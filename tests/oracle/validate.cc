@@ -95,7 +95,8 @@ class Validator {
       CheckAccesses(file, op.access());
       CheckPatches(file, op);
       for (const v1::Collective& call : op.collective().call()) {
-        Require(call.kind() != v1::Collective::KIND_UNSPECIFIED, "an unspecified collective");
+        Require(call.kind() != 0 && v1::Collective::Kind_IsValid(call.kind()),
+                "an unknown collective");
         const bool has_peer = call.kind() >= v1::Collective::BROADCAST;
         Require(call.rank() < call.ranks() && (!has_peer || call.peer() < call.ranks()),
                 "a rank out of range");
@@ -125,7 +126,7 @@ class Validator {
     for (const v1::Access& access : accesses) {
       const v1::Buffer* buffer = Find(file.buffer(), access.buffer());
       Require(access.buffer() == 0 || buffer, "an unknown buffer");
-      Require(access.mode() != v1::Access::MODE_UNSPECIFIED, "an unspecified mode");
+      Require(access.mode() != 0 && v1::Access::Mode_IsValid(access.mode()), "an unknown mode");
       Require(access.count_size() == access.stride_size(), "counts without strides");
       if (!status_.ok() || access.size() == 0 || std::ranges::count(access.count(), 0) > 0)
         continue;

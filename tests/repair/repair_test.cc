@@ -1,16 +1,20 @@
 // Repairs random jobs, and has the oracle judge the result.
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "checker/check.h"
+#include "checker/repair/sample.h"
 #include "gtest/gtest.h"
 #include "tests/oracle/encode.h"
 #include "tests/oracle/generate.h"
 #include "tests/oracle/oracle.h"
+#include "tests/oracle/random.h"
 #include "tests/oracle/shrink.h"
 #include "trace/open.h"
 #include "trace/write/writer.h"
@@ -128,6 +132,86 @@ TEST(Repair, LeavesNoRace) {
     EXPECT_FALSE(fails(sample.job)) << "seed " << seed << "\n" << Show(Shrink(sample.job, fails));
   }
   EXPECT_GT(racy, kSeeds / 10);
+}
+
+constexpr int kLoopBody = 4;
+
+// A few tasks on three streams, over and over. Each has a site of its own.
+v1::Trace RandomLoop(uint64_t seed) {
+  Random random(seed);
+  v1::Trace file;
+  for (uint32_t id = 1; id <= 4; ++id) file.add_queue()->set_id(id);
+  for (int i = 0; i < 40 * kLoopBody; ++i) {
+    v1::Op& op = *file.add_op();
+    if (i >= kLoopBody) {
+      op = file.op(i - kLoopBody);
+    } else {
+      op.set_name("task" + std::to_string(i));
+      op.set_queue(random.Between(1, 3));
+      v1::Access& access = *op.add_access();
+      access.set_mode(random.OneOf({v1::Access::READ, v1::Access::WRITE}));
+      access.set_offset(random.Below(2));
+      access.set_size(1);
+    }
+    op.set_id(i + 1);
+  }
+  return file;
+}
+
+struct Sampled {
+  std::set<std::pair<std::string, std::string>> waits;  // By the names of their sites.
+  uint64_t count = 0;
+};
+
+std::optional<Sampled> FixFromSample(const v1::Trace& file) {
+  const auto input = trace::MemoryInput("file", ToBinary(file, Layout::kDeclarationsFirst));
+  const std::vector<const trace::Input*> inputs = {input.get()};
+  checker::Catalog catalog;
+  checker::Job job{inputs, {.tuning = {.fix_sample_ops = 4 * kLoopBody}}, catalog};
+  const auto plan = checker::PlanFromSample(job, checker::Analyze(job).value(), {}, 1'000'000);
+  if (!plan) return std::nullopt;
+  Sampled sampled;
+  for (size_t i = 0; i < plan->fixes.size(); ++i) {
+    const checker::Edge& edge = plan->fixes[i].front();
+    sampled.waits.emplace(catalog.site(edge.from.site).name, catalog.site(edge.to.site).name);
+    sampled.count += plan->counts[i];
+  }
+  return sampled;
+}
+
+TEST(Repair, WaitsFoundInTheBeginningCureTheWhole) {
+  int sampled_jobs = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    v1::Trace file = RandomLoop(seed);
+    const std::optional<Sampled> sampled = FixFromSample(file);
+    if (!sampled) continue;
+    ++sampled_jobs;
+    std::map<std::string, uint64_t> latest;
+    uint64_t edges = 0;
+    for (v1::Op& op : *file.mutable_op()) {
+      for (const auto& [from, to] : sampled->waits) {
+        if (to == op.name() && latest.contains(from)) op.add_after(latest[from]);
+      }
+      edges += op.after_size();
+      latest[op.name()] = op.id();
+    }
+    EXPECT_FALSE(HasRace(Judge({file}, {}).value())) << "seed " << seed;
+    EXPECT_LE(sampled->count, edges) << "seed " << seed;
+    EXPECT_GE(sampled->count, 39) << "seed " << seed;
+  }
+  EXPECT_GT(sampled_jobs, 40);
+}
+
+TEST(Repair, WaitsThatFailLaterAreNotOffered) {
+  int sampled_jobs = 0;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    v1::Trace file = RandomLoop(seed);
+    if (!FixFromSample(file)) continue;
+    ++sampled_jobs;
+    for (int i = 1; i <= kLoopBody; ++i) file.mutable_op(file.op_size() - i)->set_queue(4);
+    EXPECT_FALSE(FixFromSample(file)) << "seed " << seed;
+  }
+  EXPECT_GT(sampled_jobs, 5);
 }
 
 }  // namespace

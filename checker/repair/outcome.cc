@@ -1,0 +1,39 @@
+#include "checker/repair/outcome.h"
+
+#include <algorithm>
+
+namespace racecheck::checker {
+namespace {
+
+bool IsHazard(Kind kind) {
+  return kind == Kind::kWriteWrite || kind == Kind::kReadWrite || kind == Kind::kAtomicOrder ||
+         kind == Kind::kUseAfterFree || kind == Kind::kUseBeforeAlloc || kind == Kind::kUnchecked;
+}
+
+}  // namespace
+
+Outcome::Outcome(const Analysis& analysis, const Keys& ignored)
+    : stuck_ops(analysis.reading.stuck_ops) {
+  for (const Finding& finding : analysis.findings.all()) {
+    if (ignored.contains(finding.key)) continue;
+    findings[finding.key] = finding.severity;
+    const bool within_one_op =
+        finding.key.kind == Kind::kAtomicOrder && finding.witness.parties.size() == 1;
+    has_hazard |= IsHazard(finding.key.kind) && !within_one_op;
+  }
+  if (ignored.contains(Kind::kLayerOrder)) return;
+  for (const BrokenLink& link : analysis.broken_links) {
+    if (auto edge = EdgeBetween(link.last_of_earlier, link.first_of_later, Kind::kLayerOrder)) {
+      layer_edges.push_back(*edge);
+    }
+  }
+}
+
+bool Outcome::IsNoWorseThan(const Outcome& other) const {
+  return stuck_ops <= other.stuck_ops && std::ranges::all_of(findings, [&](const auto& finding) {
+           const auto known = other.findings.find(finding.first);
+           return known != other.findings.end() && finding.second <= known->second;
+         });
+}
+
+}  // namespace racecheck::checker

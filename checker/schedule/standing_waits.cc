@@ -1,0 +1,44 @@
+#include "checker/schedule/standing_waits.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace racecheck::checker {
+namespace {
+
+bool PlainlyFollows(const Node& later, const Node& earlier) {
+  return later.done() && earlier.done() && earlier.point.stamp.slotted() &&
+         later.point.Reached(earlier.point.stamp);
+}
+
+}  // namespace
+
+StandingWaits::StandingWaits(std::span<const StandingWait> waits)
+    : waits_(waits), unawaited_(waits.size()), counts_(waits.size()) {
+  for (size_t i = 0; i < waits.size(); ++i) {
+    for (const SiteId site : {waits[i].from.site, waits[i].to.site}) {
+      by_site_.resize(std::max(by_site_.size(), static_cast<size_t>(site) + 1));
+      by_site_[static_cast<size_t>(site)].push_back(i);
+    }
+  }
+}
+
+void StandingWaits::Wait(Place place, std::vector<Dependency>& dependencies) {
+  awaited_.clear();
+  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
+    if (!unawaited_[i] || waits_[i].to != place) continue;
+    Node& source = *awaited_.emplace_back(std::move(unawaited_[i]));
+    const auto follows = [&](const Dependency& d) { return PlainlyFollows(*d.node, source); };
+    if (std::ranges::any_of(dependencies, follows)) continue;
+    dependencies.push_back({&source, Via::kAfter});
+    ++counts_[i];
+  }
+}
+
+void StandingWaits::Pass(Place place, const Shared<Node>& finish) {
+  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
+    if (waits_[i].from == place) unawaited_[i] = finish;
+  }
+}
+
+}  // namespace racecheck::checker
