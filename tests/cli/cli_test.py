@@ -163,6 +163,29 @@ class CliTest(unittest.TestCase):
         (fix,) = report(last.parent)["fixes"]
         self.assertEqual((fix["after"]["name"], fix["before"]["name"]), ("push", "consume"))
 
+    def test_a_memory_budget_ends_in_a_verdict(self) -> None:
+        # Each launch holds its ops for a signal that never comes.
+        held = 'graph { id: 1 op { id: 1 await { key: "never" } }' + " op { after: 1 }" * 200 + "}\n"
+        launches = held + "op { launch: 1 }\n" * 50_000
+        race = TWO_STREAMS + op("a", 1, "WRITE") + op("b", 2, "WRITE")
+        nested = "".join(
+            f"graph {{ id: {i + 1} " + f"op {{ launch: {i} }} " * 200 + "}\n" for i in (1, 2)
+        )
+        for text, verdict, words in [
+            (launches, "incomplete", "only the first"),
+            (race + launches, "findings", "only the first"),
+            (held + nested + "op { launch: 3 }", "incomplete", "no room"),
+        ]:
+            with self.subTest(verdict=verdict, words=words):
+                result = report("--max-memory=128M", self.save(text))
+                self.assertEqual(result["verdict"], verdict)
+                self.assertIn(words, result["not_checked"][0])
+        self.assertEqual(run("--max-memory=0.25GiB", self.save(race)).returncode, 1)
+        for size in ("1M", "lots", "-1G", "4X"):
+            result = run(f"--max-memory={size}", self.save(race))
+            self.assertEqual(result.returncode, 2)
+            self.assertIn(size, result.stderr)
+
     def test_a_lone_file_of_a_later_process_is_incomplete(self) -> None:
         self.assertEqual(run(self.save("header { process: 3 } op {}")).returncode, 3)
 

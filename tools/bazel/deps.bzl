@@ -17,6 +17,7 @@ _LIBRARIES = {
         "gtest_main",
         "gmock",
     ],
+    "jemalloc": ["jemalloc"],
     "lz4": ["liblz4"],
     "protobuf": ["protobuf"],
     "pugixml": ["pugixml"],
