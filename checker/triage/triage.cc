@@ -15,8 +15,11 @@ absl::Status Triage::AddSuppressions(const std::string& name, std::string_view t
 }
 
 absl::Status Triage::AddBaseline(const std::string& name, std::string_view text) {
-  if (!baseline_) baseline_.emplace();
-  return baseline_->Add(name, text);
+  // A refused file must accept nothing, not even by its first lines.
+  Baseline extended = baseline_.value_or(Baseline());
+  absl::Status status = extended.Add(name, text);
+  if (status.ok()) baseline_ = std::move(extended);
+  return status;
 }
 
 absl::Status Triage::ReadSuppressions(const std::string& path) {
