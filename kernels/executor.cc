@@ -97,14 +97,38 @@ void Work(Job& job, Watchdog& watchdog) {
   }
 }
 
-// Launches follow each other within microseconds, which is less than it takes to wake a thread.
-template <typename Condition>
-void SpinBriefly(Condition done) {
-  // It does not yield, which on a busy machine would give up a whole time slice.
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-  while (!done() && std::chrono::steady_clock::now() < deadline) {
+// Lets threads wait for a change in sequentially consistent atomics. Launches follow each other
+// within microseconds, which is less than it takes to wake a thread, so a waiter spins first and a
+// change costs no lock unless one has gone to sleep.
+class Doorbell {
+ public:
+  explicit Doorbell(Watchdog& watchdog) : rung_(watchdog) {}
+
+  template <typename Condition>
+  void Await(Condition done) {
+    // It does not yield, which on a busy machine would give up a whole time slice.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+    while (std::chrono::steady_clock::now() < deadline) {
+      if (done()) return;
+    }
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    while (!done()) rung_.Sleep(lock);
+    --sleepers_;
   }
-}
+
+  // Call it after the change.
+  void Ring() {
+    if (sleepers_ == 0) return;
+    const std::lock_guard lock(mutex_);
+    rung_.WakeAll();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::atomic<int> sleepers_ = 0;
+  Watchdog::Condition rung_;
+};
 
 }  // namespace
 
@@ -126,55 +150,40 @@ class Executor::Pool {
   }
 
   ~Pool() {
-    {
-      const std::lock_guard lock(mutex_);
-      stopping_ = true;
-      ++generation_;
-      offered_.WakeAll();
-    }
+    stopping_ = true;
+    offered_.Ring();
     for (std::thread& helper : helpers_) helper.join();
   }
 
   void Share(Job& job) {
-    std::unique_lock lock(mutex_);
     job_ = &job;
-    ++generation_;
-    offered_.WakeAll();
-    lock.unlock();
+    ++offers_;
+    offered_.Ring();
     Work(job, watchdog_);
-    SpinBriefly([this] { return working_ == 0; });
-    lock.lock();
     job_ = nullptr;
-    while (working_ > 0) left_.Sleep(lock);
+    left_.Await([this] { return working_ == 0; });
   }
 
  private:
   void Help() {
     for (uint64_t seen = 0;;) {
-      const auto is_new = [&] { return generation_ != seen; };
-      SpinBriefly(is_new);
-      std::unique_lock lock(mutex_);
-      while (!is_new()) offered_.Sleep(lock);
+      offered_.Await([&] { return offers_ != seen || stopping_; });
       if (stopping_) return;
-      seen = generation_;
-      if (job_ == nullptr) continue;
-      Job& job = *job_;
+      seen = offers_;
+      // Counted first, so that a job that it finds cannot end without it.
       ++working_;
-      lock.unlock();
-      Work(job, watchdog_);
-      lock.lock();
-      if (--working_ == 0) left_.WakeAll();
+      if (Job* const job = job_) Work(*job, watchdog_);
+      if (--working_ == 0) left_.Ring();
     }
   }
 
   Watchdog& watchdog_;
-  std::mutex mutex_;  // Guards every change to the four below.
-  Job* job_ = nullptr;
-  bool stopping_ = false;
-  std::atomic<uint64_t> generation_ = 0;
+  std::atomic<Job*> job_ = nullptr;
+  std::atomic<uint64_t> offers_ = 0;
   std::atomic<int> working_ = 0;
-  Watchdog::Condition offered_{watchdog_};
-  Watchdog::Condition left_{watchdog_};
+  std::atomic<bool> stopping_ = false;
+  Doorbell offered_{watchdog_};
+  Doorbell left_{watchdog_};
   std::vector<std::thread> helpers_;
 };
 

@@ -50,6 +50,28 @@ TEST_F(KernelTest, HalfPrecisionRoundsToNearestEven) {
   EXPECT_TRUE(std::isnan(Bf16ToFloat(FloatToBf16(NAN))) && std::isnan(F16ToFloat(FloatToF16(NAN))));
 }
 
+TEST_F(KernelTest, ExpIsWithinTwoUlp) {
+  for (int step = -110'000; step <= 90'000; ++step) {
+    const float x = static_cast<float>(step) * 0.001F;
+    const auto expected = static_cast<float>(std::exp(double{x}));
+    ASSERT_LE(std::abs(std::bit_cast<int32_t>(Exp(x)) - std::bit_cast<int32_t>(expected)), 2) << x;
+  }
+  EXPECT_EQ(Exp(0), 1);
+  EXPECT_EQ(Exp(-INFINITY), 0);
+  EXPECT_EQ(Exp(INFINITY), INFINITY);
+  EXPECT_TRUE(std::isnan(Exp(NAN)));
+}
+
+// One row takes the vectorised loop, and one column the scalar one.
+TEST_F(KernelTest, AGatesBitsDoNotDependOnItsShape) {
+  const Matrix gate = Dense(1, 100);
+  const Matrix row = Make(1, 100, Floats(100, 1));
+  const Matrix column = Make(100, 1, Floats(100, 1));
+  Gate{row, gate}.RunOnCpu();
+  Gate{column, gate.Reshaped(1)}.RunOnCpu();
+  EXPECT_EQ(Widen(row), Widen(column));
+}
+
 TEST_F(KernelTest, ZeroCentredNorm) {
   const Matrix out = Make(1, 2);
   RmsNorm{Make(1, 2, {3, 4}), Make(1, 2), out, 1e-6F, 1}.RunOnCpu();

@@ -1,8 +1,9 @@
 #include "kernels/numeric.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
+
+#include "kernels/vectorized.h"
 
 namespace racecheck::kernels {
 
@@ -44,31 +45,15 @@ std::vector<float> Widen(const Matrix& matrix) {
   return values;
 }
 
-bool AllFinite(std::span<const float> values) {
+RACECHECK_VECTORIZED bool AllFinite(std::span<const float> values) {
   // A loop with no early exit is vectorised.
   return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
 }
 
-float Dot(const float* a, const float* b, int64_t count) {
-  // Separate lanes let the compiler vectorise without reordering a sum.
-  constexpr int kLanes = 8;
-  std::array<float, kLanes> lanes{};
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += a[i + lane] * b[i + lane];
-  }
-  float sum = std::accumulate(lanes.begin(), lanes.end(), 0.0F);
-  for (; i < count; ++i) sum += a[i] * b[i];
-  return sum;
-}
-
-void Softmax(std::span<float> scores) {
+RACECHECK_VECTORIZED void Softmax(std::span<float> scores) {
   const float largest = *std::max_element(scores.begin(), scores.end());
-  float total = 0;
-  for (float& score : scores) {
-    score = std::exp(score - largest);
-    total += score;
-  }
+  for (float& score : scores) score = Exp(score - largest);
+  const float total = std::accumulate(scores.begin(), scores.end(), 0.0F);
   for (float& score : scores) score /= total;
 }
 

@@ -1,15 +1,18 @@
 #include "kernels/attention/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <span>
 #include <vector>
 
 #include "kernels/numeric.h"
+#include "kernels/vectorized.h"
 
 namespace racecheck::kernels {
 namespace {
 
-constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kRowsAhead = 12;
 
 // The part that concerns one query head.
 Attention OneHead(const Attention& all, int head) {
@@ -19,10 +22,44 @@ Attention OneHead(const Attention& all, int head) {
           all.values.Cols(column, size), all.out.EveryNthRow(head, all.heads_per_token), 1};
 }
 
-// A head's part of a cached row is too short for the processor to see a stream in.
-void Prefetch(const Matrix& cache, int64_t row) {
+// A head's part of a cached row is too short for the processor to see a stream in. It goes to L2,
+// which keeps more misses in flight than L1 does.
+void Prefetch(const Attention& head, int64_t position) {
   constexpr int64_t kLineFloats = 16;
-  for (int64_t i = 0; i < cache.cols; i += kLineFloats) __builtin_prefetch(cache.Row(row) + i);
+  for (int64_t i = 0; position < head.keys.rows && i < head.keys.cols; i += kLineFloats) {
+    __builtin_prefetch(head.keys.Row(position) + i, 0, 2);
+    __builtin_prefetch(head.values.Row(position) + i, 0, 2);
+  }
+}
+
+RACECHECK_VECTORIZED void Score(const Attention& head, int64_t row, std::span<float> scores) {
+  const int64_t size = head.queries.cols;
+  const float scale = 1 / std::sqrt(static_cast<float>(size));
+  for (int64_t t = 0; row == 0 && t < kRowsAhead; ++t) Prefetch(head, t);
+  for (int64_t t = 0; t < std::ssize(scores); ++t) {
+    if (row == 0) Prefetch(head, t + kRowsAhead);
+    scores[t] = Dot(head.queries.Row(row), head.keys.Row(t), size) * scale;
+  }
+}
+
+// Sets `kWidth` outputs, from `first` on, whose sums stay in registers.
+template <int kWidth>
+void AverageColumns(const Matrix& values, std::span<const float> weights, int64_t first,
+                    float* out) {
+  std::array<float, kWidth> sums{};
+  for (int64_t t = 0; t < std::ssize(weights); ++t) {
+    const float* value = values.Row(t) + first;
+    for (int i = 0; i < kWidth; ++i) sums[i] += weights[t] * value[i];
+  }
+  std::ranges::copy(sums, out + first);
+}
+
+RACECHECK_VECTORIZED void Average(const Matrix& values, std::span<const float> weights,
+                                  float* out) {
+  int64_t i = 0;
+  for (; i + 32 <= values.cols; i += 32) AverageColumns<32>(values, weights, i, out);
+  for (; i + 4 <= values.cols; i += 4) AverageColumns<4>(values, weights, i, out);
+  for (; i < values.cols; ++i) AverageColumns<1>(values, weights, i, out);
 }
 
 std::vector<Access> AccessesOf(const Attention& attention) {
@@ -62,26 +99,11 @@ std::vector<Step> Attention::DeclareWorkgroup(int head) const {
 
 void Attention::RunStep(int head, int /*step*/, LocalMemory& weights) const {
   const Attention own = OneHead(*this, head);
-  const int64_t head_size = queries.cols;
-  const float scale = 1 / std::sqrt(static_cast<float>(head_size));
   for (int64_t row = 0; row < own.queries.rows; ++row) {
-    const int64_t visible = keys.rows - own.queries.rows + row + 1;
-    weights.resize(visible);
-    for (int64_t t = 0; t < visible; ++t) {
-      if (row == 0) {
-        Prefetch(own.keys, std::min(t + kRowsAhead, visible - 1));
-        Prefetch(own.values, t);
-      }
-      weights[t] = Dot(own.queries.Row(row), own.keys.Row(t), head_size) * scale;
-    }
+    weights.resize(keys.rows - own.queries.rows + row + 1);
+    Score(own, row, weights);
     Softmax(weights);
-    float* y = own.out.Row(row);
-    std::fill_n(y, head_size, 0.0F);
-    for (int64_t t = 0; t < visible; ++t) {
-      const float* value = own.values.Row(t);
-      const float weight = weights[t];
-      for (int64_t i = 0; i < head_size; ++i) y[i] += weight * value[i];
-    }
+    Average(own.values, weights, own.out.Row(row));
   }
 }
 

@@ -4,8 +4,20 @@
 #include <cstring>
 
 #include "kernels/numeric.h"
+#include "kernels/vectorized.h"
 
 namespace racecheck::kernels {
+namespace {
+
+RACECHECK_VECTORIZED void MultiplyBySilu(const float* z, float* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) y[i] *= Silu(z[i]);
+}
+
+RACECHECK_VECTORIZED void MultiplyBySigmoid(const float* z, float* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) y[i] *= Sigmoid(z[i]);
+}
+
+}  // namespace
 
 Declaration Copy::Declare() const {
   return OnePhase("copy", {Access::Read("source", from), Access::Write("destination", to)});
@@ -53,13 +65,8 @@ Declaration Gate::Declare() const {
 }
 
 void Gate::RunOnCpu() const {
-  for (int64_t r = 0; r < values.rows; ++r) {
-    const float* z = gate.Row(r);
-    float* y = values.Row(r);
-    for (int64_t i = 0; i < values.cols; ++i) {
-      y[i] *= activation == Activation::kSilu ? Silu(z[i]) : Sigmoid(z[i]);
-    }
-  }
+  const auto multiply = activation == Activation::kSilu ? MultiplyBySilu : MultiplyBySigmoid;
+  for (int64_t r = 0; r < values.rows; ++r) multiply(gate.Row(r), values.Row(r), values.cols);
 }
 
 Declaration Add::Declare() const {

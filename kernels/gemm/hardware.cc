@@ -85,7 +85,7 @@ Hardware HostCpu(int threads) {
           .dram_terabytes_per_second = 0.16,
           .bandwidth_share = 0.125,
           .launch_cycles = 1000,
-          .dispatch_cycles = 15000,
+          .dispatch_cycles = 6000,
           .iteration_cycles = 20,
           .flag_cycles = 3000};
 }

@@ -39,6 +39,7 @@ struct LaunchOptions {
   int64_t slots = std::numeric_limits<int64_t>::max();
   Isa isa = BestIsa();
   Mistake mistake = Mistake::kNone;
+  const char* device = nullptr;  // Names the arithmetic in a trace, if it is not that of `isa`.
 };
 
 class Gemm;

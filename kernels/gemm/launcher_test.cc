@@ -240,6 +240,7 @@ TEST_F(LauncherTest, EachLaunchAndEachStepTouchesJustWhatItDeclares) {
       const Operands op = RandomOperands({11, 29, 150}, config, accumulate,
                                          accumulate ? DType::kBF16 : DType::kF32);
       std::vector<std::span<std::byte>> memory;
+      memory.reserve(memory_.size());
       for (Bytes& bytes : memory_) memory.push_back(std::as_writable_bytes(std::span(bytes)));
       for (const Gemm& gemm : Launches(op, config)) EXPECT_EQ(Disprove(Launch(gemm), memory), "");
     }

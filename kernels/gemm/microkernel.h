@@ -21,9 +21,10 @@ struct MicroArguments {
   int64_t steps;  // Vectors in each row.
   float* sums;
   int64_t sums_stride;
-  // For weights in place, the distance from each to the one to prefetch. For copied weights, the
-  // address of a run to prefetch.
+  // What to prefetch, and how far that moves with each step. For weights in place it is a distance
+  // from each row's start, and for copied weights an address.
   uintptr_t ahead;
+  uintptr_t ahead_step;
 };
 
 using Microkernel = void (*)(const MicroArguments&);

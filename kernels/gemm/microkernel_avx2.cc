@@ -12,6 +12,7 @@ namespace {
 struct Avx2 {
   using Vector = __m256;
   static constexpr int kLanes = 8;
+  static constexpr int kRegisters = 16;
   static constexpr int kRows = 3;
   static constexpr int kColumns = 4;
 

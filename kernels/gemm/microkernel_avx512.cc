@@ -9,7 +9,7 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#define RACECHECK_GEMM_TARGET __attribute__((target("avx512f,avx512dq,avx512vl,fma")))
+#define RACECHECK_GEMM_TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma")))
 #include "kernels/gemm/microkernel_template.h"
 
 namespace racecheck::kernels::gemm {
@@ -19,6 +19,7 @@ namespace {
 struct Avx512 {
   using Vector = __m512;
   static constexpr int kLanes = 16;
+  static constexpr int kRegisters = 32;
   static constexpr int kRows = 4;
   static constexpr int kColumns = 6;
 
@@ -29,7 +30,11 @@ struct Avx512 {
     } else {
       const __m256i bits = _mm256_loadu_si256(static_cast<const __m256i*>(from));
       if constexpr (kType == DType::kF16) return _mm512_cvtph_ps(bits);
-      return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16));
+      // One permutation puts element i in the upper half of lane i, and 0 in the lower.
+      const __m512i sources = _mm512_slli_epi32(
+          _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15), 16);
+      return _mm512_castsi512_ps(
+          _mm512_maskz_permutexvar_epi16(0xAAAAAAAA, sources, _mm512_castsi256_si512(bits)));
     }
   }
 

@@ -10,6 +10,7 @@ namespace {
 struct Portable {
   using Vector = float __attribute__((vector_size(16)));
   static constexpr int kLanes = 4;
+  static constexpr int kRegisters = 16;
   static constexpr int kRows = 3;
   static constexpr int kColumns = 3;
 

@@ -1,10 +1,13 @@
 #include "kernels/gemm/product.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <memory>
 #include <vector>
 
 #include "kernels/gemm/microkernel.h"
+#include "kernels/integers.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -32,7 +35,7 @@ Isa DetectIsa() {
                     __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
   if (!avx2) return Isa::kPortable;
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl");
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
   return avx512 ? Isa::kAvx512 : Isa::kAvx2;
 }
 
@@ -59,6 +62,12 @@ float* Scratch(int64_t floats) {
       std::align(kLineFloats * sizeof(float), floats * sizeof(float), start, room));
 }
 
+// How far ahead of their use weights in place are prefetched. These distances measured best.
+int64_t LeadBytes(int64_t rows, const Matrix& weight) {
+  if (!weight.contiguous()) return weight.stride_bytes;
+  return rows == 1 ? 1024 : kBlockDepth * SizeOf(weight.type) + 512;
+}
+
 // Multiplies a stretch of K that is short enough for its inputs to stay in L2. It takes the weights
 // a panel of rows at a time, and reads each from memory once.
 class Stretch {
@@ -67,9 +76,12 @@ class Stretch {
       : kernels_(MicrokernelsOf(isa, weight.type)),
         weight_(weight),
         rows_(in.rows),
-        steps_((in.cols + kernels_.lanes - 1) / kernels_.lanes),
+        steps_(CeilDiv(in.cols, kernels_.lanes)),
         panel_(Scratch(kMostColumns * kPanelStride + rows_ * steps_ * kernels_.lanes)),
-        packed_(panel_ + kMostColumns * kPanelStride) {
+        packed_(panel_ + kMostColumns * kPanelStride),
+        lead_bytes_(LeadBytes(rows_, weight)),
+        lead_step_bytes_(
+            CeilDiv(kernels_.lanes * SizeOf(weight.type), CeilDiv(rows_, kernels_.rows))) {
     const auto copy = MicrokernelsOf(isa, DType::kF32).widen;
     for (int64_t row = 0; row < rows_; ++row) {
       const int64_t group = row / kernels_.rows * kernels_.rows;
@@ -79,14 +91,19 @@ class Stretch {
   }
 
   void AddTo(float* sums, int64_t stride) const {
+    // A copy pays when many rows reuse it.
+    if (rows_ < kernels_.rows * kernels_.columns) return AddInPlace(sums, stride);
     for (int64_t column = 0; column < weight_.rows; column += kernels_.columns) {
+      const Panel panel = PanelAt(column, 1);
       for (int64_t k = 0; k < weight_.cols; k += kBlockDepth) {
-        AddBlock(column, k, sums + column, stride);
+        AddCopiedBlock(panel, k, sums + column, stride);
       }
     }
   }
 
  private:
+  using Panel = std::array<const std::byte*, kMostColumns>;
+
   int64_t GroupRows(int64_t first_row) const {
     return std::min<int64_t>(kernels_.rows, rows_ - first_row);
   }
@@ -94,33 +111,87 @@ class Stretch {
     return packed_ + first_row * steps_ * kernels_.lanes + k * GroupRows(first_row);
   }
 
-  void AddBlock(int64_t column, int64_t k, float* sums, int64_t stride) const {
-    const int64_t depth = std::min(kBlockDepth, weight_.cols - k);
-    MicroArguments arguments{.steps = (depth + kernels_.lanes - 1) / kernels_.lanes,
-                             .sums_stride = stride};
-    // A ragged panel repeats its last row, and those totals land in the padding.
+  // A ragged panel repeats the last row, and those totals land in the padding.
+  Panel PanelAt(int64_t first, int64_t spacing) const {
+    Panel panel{};
     for (int j = 0; j < kernels_.columns; ++j) {
-      const int64_t row = std::min(column + j, weight_.rows - 1);
-      arguments.weight[j] = weight_.Row<std::byte>(row) + k * SizeOf(weight_.type);
+      panel[j] = weight_.Row<std::byte>(std::min(first + j * spacing, weight_.rows - 1));
     }
-    const uintptr_t to_next_panel = kernels_.columns * weight_.stride_bytes;
-    const uintptr_t next_panel = reinterpret_cast<uintptr_t>(arguments.weight[0]) + to_next_panel;
-    // A copy pays when many rows reuse it. It also pads a ragged last vector.
-    const bool copied =
-        rows_ >= kernels_.rows * kernels_.columns || depth != arguments.steps * kernels_.lanes;
-    for (int j = 0; copied && j < kernels_.columns; ++j) {
-      kernels_.widen(arguments.weight[j], depth, panel_ + j * kPanelStride, kernels_.lanes);
+    return panel;
+  }
+
+  // With few inputs, memory sets the pace. A panel takes one row from each of several equal parts
+  // of the weights, which makes each part one long ascending stream. Neighbouring rows would be
+  // many short ones, which the processor's prefetcher follows a quarter more slowly.
+  void AddInPlace(float* sums, int64_t stride) const {
+    constexpr int64_t kStride = kMostColumns + kSumsPadding;
+    const int64_t part = CeilDiv(weight_.rows, kernels_.columns);
+    std::array<float, kMostRows * kMostColumns * kStride> totals{};
+    StartStreams(PanelAt(0, part));
+    for (int64_t first = 0; first < part; ++first) {
+      const auto for_each_sum = [&](auto visit) {
+        for (int64_t row = 0; row < rows_; ++row) {
+          float* total = &totals[row * kStride];
+          for (int64_t column = first; column < weight_.rows; column += part) {
+            visit(sums[row * stride + column], *total++);
+          }
+        }
+      };
+      for_each_sum([](float sum, float& total) { total = sum; });
+      const Panel panel = PanelAt(first, part);
+      for (int64_t k = 0; k < weight_.cols; k += kBlockDepth) {
+        AddBlockInPlace(panel, k, totals.data(), kStride);
+      }
+      for_each_sum([](float& sum, float total) { sum = total; });
+    }
+  }
+
+  // Fetches what the microkernels' own prefetching starts beyond.
+  void StartStreams(const Panel& first) const {
+    const int64_t bytes = std::min<int64_t>(lead_bytes_, weight_.row_bytes());
+    for (int64_t at = 0; at < bytes; at += kLineFloats * int64_t{sizeof(float)}) {
+      for (int j = 0; j < kernels_.columns; ++j) __builtin_prefetch(first[j] + at, 0, 2);
+    }
+  }
+
+  void AddBlockInPlace(const Panel& panel, int64_t k, float* sums, int64_t stride) const {
+    const int64_t depth = std::min(kBlockDepth, weight_.cols - k);
+    // Only a copy can pad a ragged last vector.
+    if ((depth & (kernels_.lanes - 1)) != 0) return AddCopiedBlock(panel, k, sums, stride);
+    MicroArguments arguments{.steps = depth >> std::countr_zero<unsigned>(kernels_.lanes),
+                             .sums_stride = stride,
+                             .ahead = lead_bytes_,
+                             .ahead_step = lead_step_bytes_};
+    for (int j = 0; j < kernels_.columns; ++j) {
+      arguments.weight[j] = panel[j] + k * SizeOf(weight_.type);
+    }
+    for (int64_t row = 0; row < rows_; row += kernels_.rows) {
+      arguments.in = PackedAt(row, k);
+      arguments.sums = sums + row * stride;
+      kernels_.in_place[GroupRows(row) - 1](arguments);
+      arguments.ahead += arguments.steps * arguments.ahead_step;
+    }
+  }
+
+  void AddCopiedBlock(const Panel& panel, int64_t k, float* sums, int64_t stride) const {
+    const int64_t depth = std::min(kBlockDepth, weight_.cols - k);
+    const int64_t offset_bytes = k * SizeOf(weight_.type);
+    MicroArguments arguments{.steps = CeilDiv(depth, kernels_.lanes),
+                             .sums_stride = stride,
+                             .ahead_step = kernels_.lanes * sizeof(float)};
+    for (int j = 0; j < kernels_.columns; ++j) {
+      kernels_.widen(panel[j] + offset_bytes, depth, panel_ + j * kPanelStride, kernels_.lanes);
       arguments.weight[j] = reinterpret_cast<const std::byte*>(panel_ + j * kPanelStride);
     }
-    const Microkernels::ByRows& by_rows = copied ? kernels_.on_copied : kernels_.in_place;
-    int64_t prefetched = 0;
+    int prefetched = 0;
     for (int64_t row = 0; row < rows_; row += kernels_.rows) {
       arguments.in = PackedAt(row, k);
       arguments.sums = sums + row * stride;
       // Each group of inputs fetches one row of the next panel, which spreads the loads out.
-      arguments.ahead = copied ? next_panel + prefetched * weight_.stride_bytes : to_next_panel;
-      prefetched = std::min<int64_t>(prefetched + 1, kernels_.columns - 1);
-      by_rows[GroupRows(row) - 1](arguments);
+      arguments.ahead = reinterpret_cast<uintptr_t>(panel[prefetched]) + offset_bytes +
+                        kernels_.columns * weight_.stride_bytes;
+      prefetched = std::min(prefetched + 1, kernels_.columns - 1);
+      kernels_.on_copied[GroupRows(row) - 1](arguments);
     }
   }
 
@@ -130,6 +201,9 @@ class Stretch {
   int64_t steps_;
   float* panel_;
   float* packed_;
+  uintptr_t lead_bytes_;
+  // The groups of inputs share out the prefetching of a block, so that memory never idles.
+  uintptr_t lead_step_bytes_;
 };
 
 }  // namespace

@@ -50,9 +50,9 @@ void AppendRow(const Access& access, std::vector<Access>& accesses) {
 }
 
 // Where each element is summed in one piece from k = 0, tiles and workgroups do not affect it.
-std::string RoundingChoices(Isa isa, const Config& config) {
+std::string RoundingChoices(const LaunchOptions& options, const Config& config) {
   const bool in_one_piece = config.reduction == Reduction::kNone && config.stagger.count == 0;
-  return absl::StrCat(ToString(isa), " ",
+  return absl::StrCat(options.device != nullptr ? options.device : ToString(options.isa), " ",
                       in_one_piece ? ToString(config.reduction) : ToString(config));
 }
 
@@ -248,7 +248,7 @@ void Gemm::AppendStreamedPartials(std::vector<Access>& accesses) const {
 Declaration Gemm::Declare() const {
   const Access output = OutputAccess(operands_.out, Split());
   if (pass_ == Pass::kZero) return OnePhase("gemm_zero", {output});
-  std::string choices = RoundingChoices(options_.isa, config_);
+  std::string choices = RoundingChoices(options_, config_);
   if (pass_ == Pass::kReduce) {
     return OnePhase("gemm_reduce", {Access::Read("workspace", Slices()), output},
                     std::move(choices));
