@@ -131,7 +131,7 @@ absl::StatusOr<std::string> ExplainGemm(const Flags& flags) {
   return text.ok() ? text : At("--explain-gemm", text.status());
 }
 
-// A GPU's back end says how much of it a launch may use, so the plan is made again for that.
+// Only a GPU's back end knows its compute units, so the plan is made again for those.
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const std::string& name, const Model& model,
                                                      Plan& plan) {
   RunOptions options = plan.options;

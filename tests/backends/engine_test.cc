@@ -112,6 +112,13 @@ TEST(GpuEngine, KeepsThePromiseOfDeterminism) {
   EXPECT_TRUE(OnGpu(model, {.deterministic = true, .plan_for = "mini"}).value() == alone);
 }
 
+// Sharing a GPU leaves each launch fewer blocks, but must not change how K is split.
+TEST(GpuEngine, TheLayerSplitChangesNoBitEvenByDefault) {
+  const Model model = AlignedModel();
+  const Logits whole = OnGpu(model, {.plan_for = "mini"}).value();
+  EXPECT_TRUE(OnGpu(model, {.stages = 2, .plan_for = "mini"}).value() == whole);
+}
+
 class EmulatedEngine : public testing::Test {
  protected:
   void SetUp() override {

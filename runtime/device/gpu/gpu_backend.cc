@@ -36,7 +36,7 @@ class Devices : public GpuBackend {
 
   absl::Status Open();
 
-  int unit_budget() const override { return unit_budget_; }
+  int unit_budget() const override { return gpus_.front().compute_units; }
   std::string DeviceName(int device) const override {
     return absl::StrCat(vendor_, ":", GpuOf(device));
   }
@@ -100,7 +100,7 @@ class Devices : public GpuBackend {
   std::unique_ptr<Driver> driver_;
   GpuOptions options_;
   std::vector<gpu::GpuFacts> gpus_;  // Those in use.
-  int unit_budget_ = 0;
+  int resident_blocks_ = 0;
   int32_t* alarms_ = nullptr;
   std::map<int, std::map<const std::byte*, size_t>> alarm_numbers_;  // By device and flags.
   std::map<const std::byte*, Allocation> allocations_;               // Of device memory.
@@ -262,16 +262,17 @@ absl::Status Devices::Open() {
   gpus_.resize(std::min(present, options_.devices));
   const int count = static_cast<int>(gpus_.size());
   const int sharers = (options_.devices + count - 1) / count;
-  unit_budget_ = INT32_MAX;
+  resident_blocks_ = INT32_MAX;
   for (int number = 0; number < count; ++number) {
     const gpu::GpuFacts& facts = gpus_[number] = On(number).Prepare();
     RUNTIME_RETURN_IF_ERROR(TakeDriverFailure());
     // Kernels of different kinds may be unable to share a compute unit, so only a device that is
     // alone, whose two streams both run GEMMs, counts on that.
     const bool two_fit = sharers == 1 && facts.blocks_per_unit >= 2;
-    unit_budget_ = std::min(unit_budget_, facts.compute_units / (two_fit ? 1 : 2 * sharers));
+    resident_blocks_ =
+        std::min(resident_blocks_, facts.compute_units / (two_fit ? 1 : 2 * sharers));
   }
-  if (unit_budget_ < 1 || (options_.ranks > 1 && sharers > kMostSharingRanks)) {
+  if (resident_blocks_ < 1 || (options_.ranks > 1 && sharers > kMostSharingRanks)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         sharers, " devices would share a GPU, which cannot keep all their kernels resident"));
   }
@@ -351,7 +352,7 @@ int32_t* Devices::AlarmOf(int device, const kernels::Launch& launch) {
 std::optional<Call> Devices::Plan(int device, const kernels::Launch& launch) {
   const absl::StatusOr<Call> call =
       kernels::gpu::Plan(launch, {.matrix_instructions = gpus_[GpuOf(device)].matrix_instructions,
-                                  .resident_blocks = unit_budget_,
+                                  .resident_blocks = resident_blocks_,
                                   .alarm = AlarmOf(device, launch)});
   if (call.ok()) return *call;
   failure_.Update(call.status());

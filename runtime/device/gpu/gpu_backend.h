@@ -21,7 +21,8 @@ struct GpuOptions {
 
 class GpuBackend : public Backend {
  public:
-  // The compute units that one launch can count on.
+  // The compute units to plan for: the first GPU's, however many devices share it, so that the
+  // split of the layers changes no rounding.
   virtual int unit_budget() const = 0;
 };
 
