@@ -1,6 +1,5 @@
 #include "capture/footprint/argument_scan.h"
 
-#include <algorithm>
 #include <cstring>
 
 namespace racecheck::footprint {
@@ -18,7 +17,6 @@ std::vector<Access> ScanArguments(const Launch& launch, const Memory& memory, Do
   std::vector<Access> accesses;
   for (uint32_t ordinal = 0; ordinal < launch.arguments.size(); ++ordinal) {
     const ArgumentUse use = ordinal < uses.size() ? uses[ordinal] : ArgumentUse::kUnknown;
-    if (use == ArgumentUse::kNotPointer) continue;
     const std::string_view bytes = launch.arguments[ordinal];
     for (uint32_t offset = 0; offset + sizeof(uint64_t) <= bytes.size();
          offset += sizeof(uint64_t)) {
@@ -30,10 +28,6 @@ std::vector<Access> ScanArguments(const Launch& launch, const Memory& memory, Do
       }
       const std::optional<Allocation> allocation = memory.AllocationAt(pointer);
       if (!allocation) continue;
-      const bool listed = std::ranges::any_of(accesses, [&](const Access& access) {
-        return access.address == allocation->address && access.mode == ModeOf(use);
-      });
-      if (listed) continue;
       accesses.push_back({.mode = ModeOf(use),
                           .address = allocation->address,
                           .size = allocation->size,

@@ -9,7 +9,7 @@
 namespace racecheck::footprint {
 
 // What a kernel's metadata promises of one argument.
-enum class ArgumentUse : uint8_t { kUnknown, kReadOnly, kWriteOnly, kNotPointer };
+enum class ArgumentUse : uint8_t { kUnknown, kReadOnly, kWriteOnly };
 
 // `uses` is by ordinal, and may be short.
 std::vector<Access> ScanArguments(const Launch& launch, const Memory& memory, Doubt doubt,

@@ -13,7 +13,7 @@ std::string_view Describe(Doubt doubt) {
     case Doubt::kIrregular:
       return "its bytes form no strided pattern, so they are bounded";
     case Doubt::kTooComplex:
-      return "the kernel is too complex to follow, so its bytes are bounded";
+      return "the kernel could not be followed, so a pointer argument stands for its allocation";
     case Doubt::kDeviceFlag:
       return "the kernel uses a flag in memory, so it is possibly synchronised on the device";
     case Doubt::kTensorMap:

@@ -75,7 +75,7 @@ enum class Doubt : uint8_t {
   kLoadedIndex,
   kLoadedGuard,
   kIrregular,   // The arguments decide the bytes, but they form no few strided regions.
-  kTooComplex,  // The analysis ran out of its budget.
+  kTooComplex,  // The kernel is opaque, and this is an argument that it may use.
   kDeviceFlag,  // The kernel polls or publishes a flag, so may be synchronised on the device.
   kTensorMap,
   kNoPtx,
@@ -115,6 +115,8 @@ struct Footprint {
   // Accesses to variables that Memory::Variable does not know. `address` is an offset in them.
   std::vector<Access> unplaced;
   bool waits = false;  // Some thread may run `griddepcontrol.wait`.
+  // Some thread may run `griddepcontrol.launch_dependents` before its wait.
+  bool triggers_before_wait = false;
   // If not empty, why the launch may touch more than is listed: "it calls through a pointer".
   std::string opaque;
 };
@@ -131,6 +133,12 @@ class Analyzer {
 
   // Never fails: a malformed image or an unknown kernel gives an opaque footprint that says so.
   Footprint Analyze(const Launch& launch, const Memory& memory);
+
+  struct Statistics {
+    uint64_t evaluations = 0;  // Launches that no earlier result served.
+    uint64_t steps = 0;        // A measure of their work.
+  };
+  const Statistics& statistics() const;
 
  private:
   class Impl;

@@ -217,7 +217,8 @@ class FunctionParser {
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
       const std::optional<Scope::Name> found = Find(*scope, stem);
       if (!found) continue;
-      if (found->kind == Kind::kRegister) name.remove_prefix(std::min(stem.size() + 1, name.size()));
+      if (found->kind == Kind::kRegister)
+        name.remove_prefix(std::min(stem.size() + 1, name.size()));
       return {.kind = found->kind, .index = found->index, .name = name};
     }
     return {.kind = Kind::kSymbol, .name = name};

@@ -1,0 +1,156 @@
+// From the touches of a kernel to shapes.
+#include <cmath>
+#include <map>
+#include <tuple>
+
+#include "capture/footprint/outline.h"
+#include "capture/footprint/solver.h"
+
+namespace racecheck::footprint {
+namespace {
+
+// In steps of the algebra, of which a core takes some ten million a second.
+constexpr uint64_t kStepsToEvaluate = 4'000'000;
+constexpr uint64_t kStepsToSolve = 6'000'000;
+constexpr uint64_t kStepsPerTouch = 600'000;
+
+constexpr size_t kMaxAddendsCompared = 512;
+constexpr int32_t kAdd = 1;  // As in trace.proto.
+constexpr int32_t kCompareExchange = 9;
+
+auto KindOf(const Touch& touch) {
+  return std::tuple(touch.mode, touch.before_wait, touch.atomic.op, touch.atomic.type,
+                    touch.atomic.returns);
+}
+
+// Both sides of a branch on loaded data may touch the same bytes, which is then certain.
+void JoinBranches(Algebra& algebra, std::vector<Touch>& touches) {
+  std::map<std::tuple<decltype(KindOf(Touch())), Expr, Expr, uint32_t, Doubt>, size_t> firsts;
+  std::vector<Touch> joined;
+  for (const Touch& touch : touches) {
+    if (touch.condition->Has(kUnknown) && touch.mode != trace::Mode::kAtomic) {
+      const auto [first, is_new] = firsts.try_emplace(
+          {KindOf(touch), touch.address, touch.counter, touch.bytes, touch.doubt}, joined.size());
+      if (!is_new) {
+        algebra.Allow(kStepsPerTouch / 100);
+        const Expr either = algebra.Or(joined[first->second].condition, touch.condition);
+        if (!algebra.exhausted()) {
+          joined[first->second].condition = either;
+          continue;
+        }
+      }
+    }
+    joined.push_back(touch);
+  }
+  touches = std::move(joined);
+}
+
+// A plain load that only seeds a compare-and-swap loop may be stale without harm.
+void ExcuseSeeds(std::vector<Touch>& touches) {
+  for (const Touch& swap : touches) {
+    if (swap.atomic.op != kCompareExchange) continue;
+    for (Touch& seed : touches) {
+      if (seed.mode == trace::Mode::kRead && seed.address == swap.address)
+        seed.doubt = Doubt::kDeviceFlag;
+    }
+  }
+}
+
+// Gives each group of atomics the most values that meet in one element. Elements are sampled where
+// a shape begins, which finds every overlap of plain ranges.
+void CountAddends(Outline::Group& group, const std::vector<double>& values) {
+  double most = 1;
+  const size_t count = group.shapes.size();
+  for (size_t i = 0; i < count; ++i) {
+    double total = values[i];
+    for (size_t j = 0; j < count && i < kMaxAddendsCompared; ++j) {
+      if (j != i && group.shapes[j].Contains(group.shapes[i].start)) total += values[j];
+    }
+    most = std::max(most, total);
+  }
+  group.kind.atomic.addends = std::min<double>(std::round(most), UINT32_MAX);
+}
+
+void Solve(Algebra& algebra, const std::vector<Touch>& touches, const Memory& memory,
+           Outline& outline) {
+  // Unrolled code has many touches that differ by a constant, and are solved as one.
+  struct Problem {
+    Expr address = nullptr;
+    Expr condition = nullptr;
+    std::vector<std::pair<const Touch*, Int>> members;
+  };
+  std::vector<Problem> problems;
+  std::map<std::pair<Expr, Expr>, size_t> problem_of;
+  algebra.Allow(UINT32_MAX);
+  for (const Touch& touch : touches) {
+    const Int shift = Sum(touch.address).constant;
+    const auto [entry, is_new] = problem_of.try_emplace(
+        {algebra.Add(touch.address, -shift), touch.condition}, problems.size());
+    if (is_new) problems.push_back({touch.address, touch.condition});
+    Problem& problem = problems[entry->second];
+    problem.members.emplace_back(&touch, shift - Sum(problem.address).constant);
+  }
+
+  Solver solver(algebra, memory);
+  std::map<std::tuple<decltype(KindOf(Touch())), std::optional<size_t>, Doubt>, size_t> group_of;
+  std::vector<std::vector<double>> values;  // By group and shape, for each element.
+  const uint64_t deadline = algebra.work() + kStepsToSolve;
+  for (size_t i = 0; i < problems.size(); ++i) {
+    const uint64_t left = deadline - std::min(deadline, algebra.work());
+    const uint64_t budget = std::min({kStepsPerTouch, left, 4 * left / (problems.size() - i)});
+    for (const Piece& piece : solver.Solve(problems[i].address, problems[i].condition, budget)) {
+      for (const auto& [touch, shift] : problems[i].members) {
+        const Doubt doubt = piece.doubt == Doubt::kNone ? touch->doubt : piece.doubt;
+        const auto [entry, is_new] =
+            group_of.try_emplace({KindOf(*touch), piece.pointer, doubt}, outline.groups.size());
+        if (is_new) {
+          outline.groups.push_back({piece.pointer,
+                                    {.mode = touch->mode,
+                                     .doubt = doubt,
+                                     .atomic = touch->atomic,
+                                     .before_wait = touch->before_wait}});
+          values.emplace_back();
+        }
+        Shape& shape = outline.groups[entry->second].shapes.emplace_back(piece.shape);
+        shape.start += shift;
+        shape.run += touch->bytes - 1;
+        shape.Normalize();
+        values[entry->second].push_back(touch->points * piece.share);
+        algebra.Charge(4);
+      }
+    }
+  }
+  for (size_t i = 0; i < outline.groups.size(); ++i) {
+    Outline::Group& group = outline.groups[i];
+    if (group.kind.atomic.op == kAdd) CountAddends(group, values[i]);
+    Coalesce(group.shapes);
+  }
+  outline.table_entries = solver.table_entries();
+  outline.missed_table_entry = solver.missed_entry();
+  outline.read_memory |= !outline.table_entries.empty();
+}
+
+}  // namespace
+
+Outline Sketch(Library& library, Library::Code kernel, const Launch& launch,
+               const PointerWords& pointers, const Memory& memory) {
+  for (const bool unrolls : {true, false}) {
+    Algebra algebra;
+    std::optional<Evaluation> evaluation = Evaluator(algebra, library, launch, memory, unrolls)
+                                               .Run(kernel, pointers, kStepsToEvaluate);
+    if (!evaluation) continue;
+    Outline outline = {.waits = evaluation->waits,
+                       .triggers_before_wait = evaluation->triggers_before_wait,
+                       .read_memory = evaluation->read_memory,
+                       .opaque = std::move(evaluation->opaque)};
+    JoinBranches(algebra, evaluation->touches);
+    ExcuseSeeds(evaluation->touches);
+    Solve(algebra, evaluation->touches, memory, outline);
+    outline.pointers = algebra.pointers();
+    outline.steps = algebra.work();
+    return outline;
+  }
+  return {.triggers_before_wait = true, .opaque = "it is too complex to follow"};
+}
+
+}  // namespace racecheck::footprint
