@@ -149,7 +149,7 @@ class Listing {
       launch.arguments = example.arguments();
       footprint::Footprint found = analyzer.Analyze(launch, example);
       rules_.Apply(launch, example, found);
-      Count(found);
+      Count(found, function.ok());
       is_read_ = output_.Write(
           absl::StrCat(report::Printable(name.signature), "\n", DescribeFootprint(example, found)));
       if (!is_read_) break;
@@ -170,10 +170,11 @@ class Listing {
   }
 
  private:
-  void Count(const footprint::Footprint& found) {
+  void Count(const footprint::Footprint& found, bool has_ptx) {
     if (!found.opaque.empty()) {
       ++opaque_;
-    } else if (std::ranges::all_of(found.accesses, &footprint::Access::exact) &&
+    } else if ((has_ptx || !found.accesses.empty()) &&
+               std::ranges::all_of(found.accesses, &footprint::Access::exact) &&
                std::ranges::all_of(found.unplaced, &footprint::Access::exact)) {
       ++exact_;
     } else {

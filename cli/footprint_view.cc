@@ -18,6 +18,7 @@ using footprint::Example;
 using Accesses = std::vector<const Access*>;
 
 constexpr size_t kAccessesShown = 8;
+constexpr size_t kPointersShown = 16;  // Of one argument.
 constexpr size_t kValuesShown = 40;
 
 std::string Row(const std::string& label, const std::string& text) {
@@ -95,9 +96,15 @@ std::string DescribeFootprint(const Example& example, const footprint::Footprint
   for (const Access& access : found.unplaced) by_variable[access.variable].push_back(&access);
 
   std::string text = Values(example);
+  std::map<uint32_t, size_t> pointers_by_argument;
   for (const Example::Value& value : example.values()) {
     const auto allocation = example.AllocationAt(value.address);
     if (!allocation) continue;
+    if (const size_t place = pointers_by_argument[value.member.argument]++;
+        place >= kPointersShown) {
+      if (place == kPointersShown) text += Row(value.name, "and the later members are not listed");
+      continue;
+    }
     const Accesses& accesses = by_allocation[allocation->address];
     text += Rows(value.name, value.address, accesses, found.waits, example);
     if (accesses.empty() && found.opaque.empty()) text += Row(value.name, "unused");
