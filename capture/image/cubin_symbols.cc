@@ -74,6 +74,7 @@ Result<Symbols> CubinSymbols(std::string_view cubin) {
   }
 
   Symbols symbols;
+  auto initial_room = static_cast<int64_t>(cubin.size());
   for (const auto& [name, entry] : *defined) {
     if (ELF64_ST_TYPE(entry.st_info) == STT_FUNC) {
       const auto info = infos.find(name);
@@ -87,6 +88,13 @@ Result<Symbols> CubinSymbols(std::string_view cubin) {
     } else if (entry.st_size != 0 && entry.st_shndx < file->sections.size() &&
                HoldsVariables(file->sections[entry.st_shndx].name)) {
       symbols.variable_bytes.emplace(name, entry.st_size);
+      const ElfFile::Section& section = file->sections[entry.st_shndx];
+      const Result<std::string_view> data = file->Data(section);
+      if (section.name == ".nv.global" || !data.ok()) continue;
+      const auto initial = Slice(*data, entry.st_value, entry.st_size);
+      // Symbols do not overlap, so a file that claims more than it holds is false.
+      initial_room -= initial ? static_cast<int64_t>(initial->size()) : 0;
+      if (initial && initial_room >= 0) symbols.initial_bytes.emplace(name, *initial);
     }
   }
   return symbols;

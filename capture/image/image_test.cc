@@ -17,6 +17,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Key;
 using ::testing::Pair;
+using ::testing::StartsWith;
 using Use = Parameter::Use;
 
 constexpr const char* kCudaSamples[] = {"sample.ptx", "sample.cubin", "plain.fatbin", "lz4.fatbin",
@@ -42,7 +43,7 @@ std::string Fault(const Result<T>& result) {
 
 template <typename T>
 std::string Bytes(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
+  return {reinterpret_cast<const char*>(&value), sizeof(T)};
 }
 
 std::string CompressedBundle(const std::string& bundle, uint16_t version, uint16_t method = 1) {
@@ -54,8 +55,13 @@ std::string CompressedBundle(const std::string& bundle, uint16_t version, uint16
 }
 
 void ExpectSampleSymbols(const Symbols& symbols, const Parameters& mixed) {
+  if (mixed[0].use == Use::kUnknown) {
+    EXPECT_THAT(symbols.initial_bytes, ElementsAre(Pair("factors", StartsWith("\xFE\xFF\7")),
+                                                   Pair("gain", Bytes(1.5F))));
+  }
   ASSERT_THAT(symbols.kernels, ElementsAre(Key("large"), Key("mixed"), Key("nothing")));
-  EXPECT_THAT(symbols.variable_bytes, ElementsAre(Pair("factors", 14), Pair("table", 60)));
+  EXPECT_THAT(symbols.variable_bytes,
+              ElementsAre(Pair("factors", 14), Pair("gain", 4), Pair("table", 60)));
   EXPECT_EQ(symbols.kernels.at("nothing"), Parameters());
   EXPECT_EQ(symbols.kernels.at("mixed"), mixed);
   EXPECT_EQ(symbols.kernels.at("large").at(1).offset, 8);
@@ -148,13 +154,17 @@ TEST(ImageTest, ReadsPtxFromOtherCompilers) {
     .extern .global .b32 elsewhere[9];
     .extern .entry declared(.param .u32 n);
     .global .attribute(.managed) .align 4 .v2 .f32 grid[0x10][2] = {{0}};
+    .global .u64 p = generic(grid);
+    .const .s16 s[2] = {-2, 0x10};
     .func (.param .b32 result) helper(.param .u64 .ptr .global p) { ld.global.u8 %r, [p]; // }
     }
     .entry k(.param .u8 a, .param .u64 .ptr.global.align 1 p, .param .align 64 .b8 map[128])
     .reqntid 128 { { } })"))
                                    .ReadSymbols());
   EXPECT_THAT(symbols.kernels, ElementsAre(Pair("k", Parameters{{0, 1}, {8, 8}, {64, 128}})));
-  EXPECT_THAT(symbols.variable_bytes, ElementsAre(Pair("grid", 256)));
+  EXPECT_THAT(symbols.variable_bytes, ElementsAre(Pair("grid", 256), Pair("p", 8), Pair("s", 4)));
+  EXPECT_THAT(symbols.initial_bytes,
+              ElementsAre(Pair("s", Bytes<int16_t>(-2) + Bytes<int16_t>(16))));
 }
 
 // The first error on the way from a file to its symbols and PTX.

@@ -29,6 +29,8 @@ using Parameters = std::vector<Parameter>;
 struct Symbols {
   std::map<std::string, Parameters, std::less<>> kernels;
   std::map<std::string, uint64_t, std::less<>> variable_bytes;  // In global or constant memory.
+  // What NVIDIA's variables start as, where that is a plain list of numbers. Zeros follow.
+  std::map<std::string, std::string, std::less<>> initial_bytes;
 };
 
 }  // namespace racecheck::image

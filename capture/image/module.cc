@@ -145,6 +145,7 @@ Result<Symbols> Module::ReadSymbols(uint32_t architecture) const {
     if (!symbols.ok()) return symbols;
     all.kernels.merge(symbols->kernels);
     all.variable_bytes.merge(symbols->variable_bytes);
+    all.initial_bytes.merge(symbols->initial_bytes);
   }
   return all;
 }

@@ -98,7 +98,8 @@ class Tokens {
 
 // Of the digits that `text` starts with; 0 if there are none.
 uint64_t Number(std::string_view text) {
-  const bool hex = text.starts_with("0x") || text.starts_with("0X");
+  // 0f and 0d start the bits of a float and of a double.
+  const bool hex = text.size() > 2 && text[0] == '0' && text.find_first_of("xXfFdD") == 1;
   uint64_t value = 0;
   std::from_chars(text.data() + (hex ? 2 : 0), text.data() + text.size(), value, hex ? 16 : 10);
   return value;
@@ -119,6 +120,7 @@ struct Declaration {
   std::string_view name;
   uint64_t size = 0;
   uint64_t alignment = 0;
+  uint64_t element_bytes = 0;
 };
 
 // What follows the state space, as in `.align 8 .b8 name[16]`.
@@ -141,6 +143,7 @@ std::optional<Declaration> ReadDeclaration(Tokens& tokens) {
       declared.size = bytes;
     }
   }
+  declared.element_bytes = declared.size;
   declared.size *= lanes;
   declared.name = tokens.Next();
   if (declared.size == 0 || declared.name.empty()) return std::nullopt;
@@ -153,6 +156,22 @@ std::optional<Declaration> ReadDeclaration(Tokens& tokens) {
     declared.size *= count;
   }
   return declared;
+}
+
+// Of a number, or a flat list of them, each written as its bits. Moves nothing on.
+std::optional<std::string> InitialBytes(Tokens tokens, const Declaration& declared) {
+  if (!tokens.Take("=") || declared.element_bytes > sizeof(uint64_t)) return std::nullopt;
+  tokens.Take("{");
+  std::string bytes;
+  do {
+    const bool negative = tokens.Take("-");
+    const std::string_view word = tokens.Next();
+    if (word.empty() || word[0] < '0' || word[0] > '9') return std::nullopt;
+    const uint64_t bits = negative ? -Number(word) : Number(word);
+    bytes.append(reinterpret_cast<const char*>(&bits), declared.element_bytes);
+  } while (tokens.Take(","));
+  if (bytes.size() > declared.size || (!tokens.Take("}") && !tokens.Take(";"))) return std::nullopt;
+  return bytes;
 }
 
 std::optional<Parameters> ReadParameters(Tokens& tokens) {
@@ -205,6 +224,9 @@ Result<Symbols> PtxSymbols(std::string_view text) {
       const std::optional<Declaration> declared = ReadDeclaration(tokens);
       if (!declared) return Error{"the PTX has a malformed variable"};
       if (declared->size != 0) symbols.variable_bytes.emplace(declared->name, declared->size);
+      if (auto bytes = InitialBytes(tokens, *declared)) {
+        symbols.initial_bytes.emplace(declared->name, std::move(*bytes));
+      }
     }
   }
   return symbols;

@@ -86,7 +86,7 @@ Members LoadedMembers(const ptx::Function& code) {
 // For bytes that no instruction names: the widest that fits, and a pointer if it can be one.
 Member Filler(uint32_t argument, uint32_t offset, uint32_t room, uint64_t alignment) {
   uint32_t size = alignment >= 8 ? 8 : 4;
-  while (size > room || offset % size != 0) size /= 2;
+  while (size > 1 && (size > room || offset % size != 0)) size /= 2;
   return {argument, offset, size, size == 8 ? Kind::kPointer : Kind::kInteger};
 }
 

@@ -39,8 +39,9 @@ std::optional<trace::Mode> TakeMode(RuleText& text) {
 
 absl::Status ParseInto(RuleText& text, Expression& expression) {
   absl::StatusOr<Expression> parsed = Expression::Parse(text);
-  if (parsed.ok()) expression = *std::move(parsed);
-  return parsed.status();
+  if (!parsed.ok()) return parsed.status();
+  expression = *std::move(parsed);
+  return absl::OkStatus();
 }
 
 absl::Status ParseExtent(RuleText& text, Rule& rule) {

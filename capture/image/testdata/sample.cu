@@ -15,13 +15,14 @@ struct Large {
 };
 
 __device__ float table[3][5];
-__constant__ short factors[7];
+__constant__ short factors[7] = {-2, 7};
+__device__ float gain = 1.5;
 
 extern "C" __global__ void nothing() {}
 
 extern "C" __global__ void mixed(char a, const float* __restrict__ in, short b, Pair pair, int n,
                                  float* out) {
-  out[n] = in[a] * factors[b] + table[1][n] + pair.values[pair.tag];
+  out[n] = in[a] * factors[b] + gain * table[1][n] + pair.values[pair.tag];
 }
 
 extern "C" __global__ void large(int* out, Large large) { *out = large.words[1499]; }
