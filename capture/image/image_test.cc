@@ -56,8 +56,8 @@ std::string CompressedBundle(const std::string& bundle, uint16_t version, uint16
 
 void ExpectSampleSymbols(const Symbols& symbols, const Parameters& mixed) {
   if (mixed[0].use == Use::kUnknown) {
-    EXPECT_THAT(symbols.initial_bytes, ElementsAre(Pair("factors", StartsWith("\xFE\xFF\7")),
-                                                   Pair("gain", Bytes(1.5F))));
+    EXPECT_THAT(symbols.initial_bytes,
+                ElementsAre(Pair("factors", StartsWith("\xFE\xFF\7")), Pair("gain", Bytes(1.5F))));
   }
   ASSERT_THAT(symbols.kernels, ElementsAre(Key("large"), Key("mixed"), Key("nothing")));
   EXPECT_THAT(symbols.variable_bytes,

@@ -19,6 +19,11 @@ uint64_t Setting(const char* name, uint64_t usual) {
   return value == nullptr ? usual : std::stoull(value);
 }
 
+std::string Nvcc() {
+  const char* path = std::getenv("NVCC");
+  return path == nullptr ? "/usr/local/cuda/bin/nvcc" : path;
+}
+
 // The analysis takes a loaded index to stay inside its allocation.
 bool StaysInBounds(const reference::Touched& touched) {
   return std::ranges::all_of(touched.all, [](const reference::ByteSet& bytes) {
@@ -67,7 +72,7 @@ TEST(RandomKernelsTest, MissNoByteAndInventNone) {
     std::string source = RandomKernelPrelude();
     for (uint64_t seed = start; seed < stop; ++seed) source += RandomKernel(seed);
     std::ofstream(stem + ".cu") << source;
-    const std::string compile = NVCC " -w -arch=sm_90 -ptx " + stem + ".cu -o " + stem + ".ptx";
+    const std::string compile = Nvcc() + " -w -arch=sm_90 -ptx " + stem + ".cu -o " + stem + ".ptx";
     ASSERT_EQ(std::system(compile.c_str()), 0);
     Device device(stem + ".ptx");
     for (uint64_t seed = start; seed < stop; ++seed) Judge(device, seed, tally);
