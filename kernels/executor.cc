@@ -70,6 +70,17 @@ class Resident {
   int exchanges_ = 0;
 };
 
+// False if `done` is still false after about as long as it would take to sleep and be woken.
+template <typename Condition>
+bool SpinUntil(Condition done) {
+  // It does not yield, which on a busy machine would give up a whole time slice.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (!done()) {
+    if (std::chrono::steady_clock::now() >= deadline) return false;
+  }
+  return true;
+}
+
 struct Job {
   const Launch& launch;
   const int workgroups;
@@ -90,7 +101,11 @@ void Work(Job& job, Watchdog& watchdog) {
     for (auto resident = waiting.begin(); resident != waiting.end();) {
       resident = resident->Advance(watchdog) ? waiting.erase(resident) : resident + 1;
     }
-    if (!waiting.empty() && !watchdog.Wait(posts)) {
+    if (waiting.empty()) break;
+    // A launch's own workgroups are running now, whereas another rank may be far behind.
+    const bool among_ranks = job.launch.declaration().collective.has_value();
+    if (!among_ranks && SpinUntil([&] { return watchdog.posts() != posts; })) continue;
+    if (!watchdog.Wait(posts)) {
       job.hung.store(true, std::memory_order_relaxed);
       break;
     }
@@ -106,11 +121,7 @@ class Doorbell {
 
   template <typename Condition>
   void Await(Condition done) {
-    // It does not yield, which on a busy machine would give up a whole time slice.
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-    while (std::chrono::steady_clock::now() < deadline) {
-      if (done()) return;
-    }
+    if (SpinUntil(done)) return;
     std::unique_lock lock(mutex_);
     ++sleepers_;
     while (!done()) rung_.Sleep(lock);

@@ -64,7 +64,8 @@ float* Scratch(int64_t floats) {
 
 // How far ahead of their use weights in place are prefetched. These distances measured best.
 int64_t LeadBytes(int64_t rows, const Matrix& weight) {
-  if (!weight.contiguous()) return weight.stride_bytes;
+  // Beyond a short slice of a row lies another workgroup's, so take this one's in the next row.
+  if (!weight.contiguous() && weight.row_bytes() <= 4096) return weight.stride_bytes;
   return rows == 1 ? 1024 : kBlockDepth * SizeOf(weight.type) + 512;
 }
 

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <ctime>
 #include <filesystem>
@@ -51,18 +50,25 @@ absl::Status ReadAll(std::span<const uint64_t> words, int threads, size_t stream
   return std::ranges::count(sums, 0) == 0 ? absl::OkStatus() : Invalid("nothing was read");
 }
 
+// The process's CPU time, the wall, and the host thread's CPU time.
+constexpr std::array kClocks = {CLOCK_PROCESS_CPUTIME_ID, CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID};
+
+double Now(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9;
+}
+
 struct Contender {
   std::string name;
   std::function<absl::Status()> pass;
-  std::array<std::vector<double>, 2> seconds;  // Of the process's CPU time, and on the wall.
+  std::array<std::vector<double>, kClocks.size()> seconds;  // By each clock.
 
   absl::Status Time() {
-    const std::clock_t cpu = std::clock();
-    const auto wall = std::chrono::steady_clock::now();
+    std::array<double, kClocks.size()> start{};
+    std::ranges::transform(kClocks, start.begin(), Now);
     RUNTIME_RETURN_IF_ERROR(pass());
-    seconds[0].push_back(static_cast<double>(std::clock() - cpu) / CLOCKS_PER_SEC);
-    seconds[1].push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - wall).count());
+    for (size_t i = 0; i < kClocks.size(); ++i) seconds[i].push_back(Now(kClocks[i]) - start[i]);
     return absl::OkStatus();
   }
 };
@@ -137,6 +143,15 @@ void Report(std::span<const Contender> decoders, std::span<const Contender> read
     for (const Contender& other : decoders.subspan(1)) {
       std::printf("  %-22s %+6.1f%%\n", other.name.c_str(), 100 * (Ratio(other, plain, clock) - 1));
     }
+  }
+  // Where an engine's weights lie in memory moves its time by more than tracing does.
+  const Contender& plain = decoders.front();
+  std::printf(
+      "The host thread, which does all the recording, takes %.2f ms. As a share of a pass:\n",
+      Median(plain.seconds[2]) * 1e3);
+  for (const Contender& other : decoders.subspan(1)) {
+    const double added = Median(other.seconds[2]) - Median(plain.seconds[2]);
+    std::printf("  %-22s %+6.1f%%\n", other.name.c_str(), 100 * added / Median(plain.seconds[0]));
   }
 }
 

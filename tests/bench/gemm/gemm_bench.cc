@@ -12,6 +12,7 @@
 #include <functional>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -39,6 +40,14 @@ constexpr Shape kShapes[] = {{"gdn qkv", 6144, 1024},  {"attention q", 4096, 102
                              {"k, v", 512, 1024},      {"out", 1024, 2048},
                              {"down", 1024, 3584}};
 constexpr Shape kHead = {"head", 248320, 1024};
+
+// Rows, and a shape that the selector splits for two threads: the dense model's, then the
+// mixture's.
+constexpr std::pair<int64_t, Shape> kSplitShapes[] = {{32, {"down", 1024, 3584}},
+                                                      {32, {"gdn a, b", 16, 1024}},
+                                                      {32, {"router", 256, 2048}},
+                                                      {32, {"shared gate", 1, 2048}},
+                                                      {1, {"long, thin", 12, 16384}}};
 
 [[noreturn]] void Fail(const std::string& why) {
   std::fprintf(stderr, "gemm: %s\n", why.c_str());
@@ -106,6 +115,7 @@ class Bench {
         weights_(kWeightBytes / sizeof(uint16_t)),
         workspace_(threads << 17),
         flags_(threads) {
+    watchdog_.BeginWork();
     // Near 1 in size whether they are read as bf16 or as fp32, and with no byte 0xFF.
     for (uint16_t& bits : weights_) bits = 0x3F00 | (random_() & 0x80FE);
   }
@@ -127,18 +137,42 @@ class Bench {
     return lowest_ >= kTarget;
   }
 
+  // What batch invariance costs where it takes a split away.
+  void RunSplits() {
+    std::printf("%d thread(s), bf16 weights, median microseconds of single launches\n", threads_);
+    std::printf("%-12s %5s %7s %5s %12s %8s %14s\n", "", "M", "N", "K", "by default", "time",
+                "deterministic");
+    for (const auto& [m, shape] : kSplitShapes) {
+      const Operands operands = NewOperands(m, shape, DType::kBF16);
+      const Config configs[] = {Choose(operands, {}), Choose(operands, {.batch_invariant = true})};
+      std::vector<double> times[2];
+      for (int launch = 0; launch < 400; ++launch) {
+        const double start = Seconds();
+        Multiply(WithColdWeights(operands), configs[launch % 2]);
+        times[launch % 2].push_back((Seconds() - start) * 1e6);
+      }
+      std::printf("%-12s %5ld %7ld %5ld %12s %8.1f %14.1f\n", shape.name, m, shape.n, shape.k,
+                  ToString(configs[0].reduction), Median(times[0]), Median(times[1]));
+    }
+  }
+
  private:
+  // They last until the next call.
+  Operands NewOperands(int64_t m, const Shape& shape, DType type) {
+    in_.resize(m * shape.k);
+    for (float& value : in_) value = std::uniform_real_distribution<float>(-1, 1)(random_);
+    out_.resize(m * shape.n);
+    return {.in = View(in_.data(), DType::kF32, m, shape.k),
+            .weight = View(weights_.data(), type, shape.n, shape.k),
+            .out = View(out_.data(), DType::kF32, m, shape.n),
+            .workspace = View(workspace_.data(), DType::kF32, 1, workspace_.size()),
+            .flags = View(flags_.data(), DType::kI32, 1, flags_.size())};
+  }
+
   void Compare(int64_t m, const Shape& shape, DType type) {
-    std::vector<float> in(m * shape.k);
-    for (float& value : in) value = std::uniform_real_distribution<float>(-1, 1)(random_);
-    std::vector<float> out(m * shape.n);
-    const Operands operands{.in = View(in.data(), DType::kF32, m, shape.k),
-                            .weight = View(weights_.data(), type, shape.n, shape.k),
-                            .out = View(out.data(), DType::kF32, m, shape.n),
-                            .workspace = View(workspace_.data(), DType::kF32, 1, workspace_.size()),
-                            .flags = View(flags_.data(), DType::kI32, 1, flags_.size())};
+    const Operands operands = NewOperands(m, shape, type);
     const bool prefill = type == DType::kF32;
-    if (prefill) CheckAgreement(operands, out);
+    if (prefill) CheckAgreement(operands);
     const int64_t bytes = shape.n * operands.weight.row_bytes();
     const double work = prefill ? 2.0 * m * shape.n * shape.k : bytes;
     const int repeats = std::max(1.0, (prefill ? kFlopsInARound : kWeightBytes / 2.0) / work);
@@ -150,9 +184,9 @@ class Bench {
       return work * repeats / (Seconds() - start) / 1e9;
     };
     for (int round = 0; round < kRounds; ++round) {
-      ours.push_back(rate([&](const Operands& op) { Multiply(op, {}); }));
+      ours.push_back(rate([&](const Operands& op) { Multiply(op, Choose(op, {})); }));
       const double invariant =
-          rate([&](const Operands& op) { Multiply(op, {.batch_invariant = true}); });
+          rate([&](const Operands& op) { Multiply(op, Choose(op, {.batch_invariant = true})); });
       baseline.push_back(rate([&](const Operands& op) {
         prefill ? blas_.Multiply(op) : Execute(Scan{op.weight.Row<std::byte>(0), bytes, threads_});
       }));
@@ -165,13 +199,13 @@ class Bench {
     std::fflush(stdout);
   }
 
-  void CheckAgreement(const Operands& operands, const std::vector<float>& out) {
+  void CheckAgreement(const Operands& operands) {
     blas_.Multiply(operands);
-    const std::vector<float> expected(out.begin(), out.end());
-    std::fill_n(operands.out.Row(0), out.size(), NAN);
-    Multiply(operands, {});
+    const std::vector<float> expected = out_;
+    std::ranges::fill(out_, NAN);
+    Multiply(operands, Choose(operands, {}));
     const auto near = [](float a, float b) { return std::abs(a - b) < 1e-3F; };
-    if (!std::ranges::equal(out, expected, near)) Fail("the result differs from OpenBLAS's");
+    if (!std::ranges::equal(out_, expected, near)) Fail("the result differs from OpenBLAS's");
   }
 
   Operands WithColdWeights(Operands operands) {
@@ -182,12 +216,16 @@ class Bench {
     return operands;
   }
 
-  void Multiply(const Operands& operands, const Policy& policy) {
+  Config Choose(const Operands& operands, const Policy& policy) const {
     const Target target{.hardware = HostCpu(threads_),
                         .workspace_bytes = operands.workspace.row_bytes()};
     const absl::StatusOr<Config> config = Select(target, ProblemOf(operands), policy);
     if (!config.ok()) Fail(config.status().ToString());
-    const absl::StatusOr<std::vector<Gemm>> launches = Prepare(operands, *config, {.isa = isa_});
+    return *config;
+  }
+
+  void Multiply(const Operands& operands, const Config& config) {
+    const absl::StatusOr<std::vector<Gemm>> launches = Prepare(operands, config, {.isa = isa_});
     if (!launches.ok()) Fail(launches.status().ToString());
     for (const Gemm& gemm : *launches) Execute(gemm);
   }
@@ -219,6 +257,8 @@ class Bench {
   Executor executor_;
   std::mt19937 random_;
   std::vector<uint16_t> weights_;
+  std::vector<float> in_;
+  std::vector<float> out_;
   std::vector<float> workspace_;
   std::vector<int32_t> flags_;
   int64_t next_weights_ = 0;
@@ -228,16 +268,21 @@ class Bench {
 int Main(const std::vector<std::string>& arguments) {
   int threads = 1;
   Isa isa = BestIsa();
+  bool splits = false;
   for (const std::string& argument : arguments) {
     if (argument == "--avx2") {
       isa = Isa::kAvx2;
+    } else if (argument == "--splits") {
+      splits = true;
     } else if (!argument.starts_with("--threads=") ||
                !absl::SimpleAtoi(argument.substr(std::strlen("--threads=")), &threads) ||
                threads < 1 || threads > 1024) {
-      Fail("bad argument '" + argument + "'; usage: gemm [--threads=1..1024] [--avx2]");
+      Fail("bad argument '" + argument + "'; usage: gemm [--threads=1..1024] [--avx2] [--splits]");
     }
   }
-  return Bench(threads, isa).Run() ? 0 : 1;
+  Bench bench(threads, isa);
+  if (splits) bench.RunSplits();
+  return splits || bench.Run() ? 0 : 1;
 }
 
 }  // namespace
