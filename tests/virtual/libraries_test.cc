@@ -1,0 +1,272 @@
+// The stand-ins for the driver, cuBLAS and NCCL, and what passes between processes.
+#include <cublasLt.h>
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <dlfcn.h>
+#include <google/protobuf/stubs/common.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#endif
+
+#include "absl/strings/escaping.h"
+#include "tests/virtual/fixture.h"
+
+namespace racecheck::virtual_cuda {
+namespace {
+
+using Ints = std::vector<int>;
+
+// Runs a disabled test in a new process, and hands it a value.
+template <typename Message>
+pid_t Spawn(const char* test, const Message& message) {
+  const absl::string_view bytes(reinterpret_cast<const char*>(&message), sizeof(message));
+  setenv("MESSAGE", absl::BytesToHexString(bytes).c_str(), 1);
+  unsetenv("XML_OUTPUT_FILE");
+  std::string words[] = {"child", "--gtest_also_run_disabled_tests",
+                         std::string("--gtest_filter=*.DISABLED_") + test};
+  char* arguments[] = {words[0].data(), words[1].data(), words[2].data(), nullptr};
+  pid_t child = 0;
+  posix_spawn(&child, "/proc/self/exe", nullptr, nullptr, arguments, environ);
+  return child;
+}
+
+template <typename Message>
+Message Received() {
+  Message message;
+  const char* text = std::getenv("MESSAGE");
+  const std::string bytes = absl::HexStringToBytes(text == nullptr ? "" : text);
+  std::memcpy(&message, bytes.data(), std::min(bytes.size(), sizeof(message)));
+  return message;
+}
+
+int StatusOf(pid_t child) {
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+std::vector<log::Operand> OperandsOf(const Logged<log::LibraryCall>& call) {
+  std::string_view tail = call.tail;
+  return log::Take<log::Operand>(tail);
+}
+
+// As rows, columns, leading dimension, batch, bytes of an element and mode.
+Ints Shape(const log::Operand& o) {
+  return {static_cast<int>(o.rows),  static_cast<int>(o.columns),       static_cast<int>(o.leading),
+          static_cast<int>(o.batch), static_cast<int>(o.element_bytes), o.mode};
+}
+
+// This program exports all its symbols, so a stand-in that wanted either library would get these.
+TEST_F(VirtualCuda, WorksBesideTheProgramsOwnProtobufAndAbseil) {
+  const std::string version = google::protobuf::internal::VersionString(GOOGLE_PROTOBUF_VERSION);
+  const std::string text = absl::BytesToHexString(version);
+  char* memory = OnDevice<char>(text.size());
+  OK(cudaMemcpy(memory, text.data(), text.size(), cudaMemcpyDefault));
+  EXPECT_EQ(absl::HexStringToBytes(Last<log::Copy>().tail), version);
+}
+
+struct Handles {
+  cudaIpcMemHandle_t memory;
+  cudaIpcEventHandle_t event;
+};
+
+TEST_F(VirtualCuda, DISABLED_Importer) {
+  int* memory = nullptr;
+  OK(cudaIpcOpenMemHandle(reinterpret_cast<void**>(&memory), Received<Handles>().memory, 1));
+  OK(cudaIpcOpenEventHandle(&event_, Received<Handles>().event));
+  OK(cudaStreamWaitEvent(stream_, event_));
+  OK(cudaMemcpyAsync(memory + 1, memory, 4, cudaMemcpyDefault, stream_));
+  OK(cudaIpcCloseMemHandle(memory));
+  EXPECT_EQ(Last<log::Share>().tail.substr(0, 32),
+            std::string(Received<Handles>().event.reserved, 32));
+}
+
+TEST_F(VirtualCuda, AnotherProcessSharesExportedMemory) {
+  int* memory = Upload({6, 0});
+  Handles handles;
+  void* own = nullptr;
+  FAILS(cudaIpcGetEventHandle(&handles.event, event_), cudaErrorInvalidResourceHandle);
+  OK(cudaEventCreateWithFlags(&event_, cudaEventInterprocess | cudaEventDisableTiming));
+  OK(cudaIpcGetMemHandle(&handles.memory, memory));
+  OK(cudaIpcGetEventHandle(&handles.event, event_));
+  FAILS(cudaIpcOpenMemHandle(&own, handles.memory, 1), cudaErrorDeviceUninitialized);
+  EXPECT_EQ(StatusOf(Spawn("Importer", handles)), 0);
+  EXPECT_EQ(Download(memory, 2), (Ints{6, 6}));
+}
+
+TEST_F(VirtualCuda, TwoMappingsOfOneHandleAreOneMemory) {
+  const CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                          {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+  const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  std::size_t size = 0;
+  CUdeviceptr base = 0;
+  CUmemGenericAllocationHandle made = 0;
+  CUmemGenericAllocationHandle imported = 0;
+  std::intptr_t file = 0;
+  OK(cuMemGetAllocationGranularity(&size, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  OK(cuMemAddressReserve(&base, 4 * size, 0, 0, 0));
+  OK(cuMemCreate(&made, size, &properties, 0));
+  OK(cuMemExportToShareableHandle(&file, made, properties.requestedHandleTypes, 0));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  OK(cuMemImportFromShareableHandle(&imported, reinterpret_cast<void*>(file),
+                                    properties.requestedHandleTypes));
+  OK(cuMemMap(base, size, 0, made, 0));
+  OK(cuMemMap(base + size, size, 0, made, 0));
+  OK(cuMemMap(base + 2 * size, size, 0, imported, 0));
+  FAILS(cuMemMap(base, size, 0, made, 0), CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemRelease(made));
+  FAILS(cuMemsetD32(base, 9, 1), CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemSetAccess(base, 3 * size, &access, 1));
+  OK(cuMemsetD32(base, 9, 1));
+  Ints across(2, -1);
+  OK(cuMemcpyDtoH(across.data(), base + 2 * size - 4, 8));
+  EXPECT_EQ(across, (Ints{0, 9}));
+  FAILS(cuMemcpyDtoH(across.data(), base + 3 * size - 4, 8), CUDA_ERROR_INVALID_VALUE);
+  FAILS(cuMemAddressFree(base, 4 * size), CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemUnmap(base, 3 * size));
+  OK(cuMemAddressFree(base, 4 * size));
+  EXPECT_EQ(All<log::Share>().at(0).tail, All<log::Share>().at(1).tail);
+  OK(cudaGetLastError());  // The driver's errors are not the runtime's.
+}
+
+TEST_F(VirtualCuda, LookUpPicksTheVariantForAVersionAndAStream) {
+  const auto found = [](const char* name, int version, int flags = cudaEnableDefault) {
+    void* function = nullptr;
+    OK(cudaGetDriverEntryPointByVersion(name, &function, version, flags));
+    Dl_info symbol = {};
+    return std::string(dladdr(function, &symbol) != 0 ? symbol.dli_sname : "nothing");
+  };
+  EXPECT_EQ(found("cuCtxSynchronize", 12000), "cuCtxSynchronize");
+  EXPECT_EQ(found("cuCtxSynchronize", 13000), "cuCtxSynchronize_v2");
+  EXPECT_EQ(found("cuMemsetD8", 12000, cudaEnablePerThreadDefaultStream), "cuMemsetD8_v2_ptds");
+  EXPECT_EQ(found("cuNoSuchThing", 13000), "nothing");
+}
+
+TEST_F(VirtualCuda, ATensorMapIsLoggedWithItsBytes) {
+  CUtensorMap map;
+  const cuuint64_t extents[] = {64, 8};
+  const cuuint64_t stride = 512;
+  const cuuint32_t box[] = {16, 4};
+  const cuuint32_t steps[] = {1, 1};
+  int* memory = OnDevice(1024);
+  OK(cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, memory, extents, &stride, box,
+                            steps, {}, {}, {}, {}));
+  const auto first = Last<log::TensorMap>();
+  EXPECT_EQ(std::memcmp(first.bytes, &map, sizeof(map)), 0);
+  EXPECT_EQ(first.stride_bytes[0] + first.stride_bytes[1], 2U + 512U);
+  OK(cuTensorMapReplaceAddress(&map, memory + 4));
+  EXPECT_NE(std::memcmp(first.bytes, &map, sizeof(map)), 0);
+  EXPECT_EQ(std::memcmp(first.bytes, Last<log::TensorMap>().replaced, sizeof(map)), 0);
+}
+
+TEST_F(VirtualCuda, EveryFormOfGemmGivesItsOperands) {
+  cublasHandle_t blas = nullptr;
+  auto* x = OnDevice<float>(4096);
+  auto* table = OnDevice<float*>(3);
+  const float one = 1;
+  const float zero = -0.0F;
+  const std::uint16_t halves[] = {0x3c00, 0, 0x3c00};
+  OK(cublasCreate(&blas));
+  OK(cublasSetWorkspace(blas, x, 256));
+  OK(cublasSetStream(blas, stream_));
+  FAILS(cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, 4, 5, 6, &one, x, 3, x, 6, &zero, x, 4),
+        CUBLAS_STATUS_INVALID_VALUE);
+  OK(cublasSgemm(blas, CUBLAS_OP_T, CUBLAS_OP_N, 4, 5, 6, &one, x, 8, x, 6, &zero, x, 7));
+  OK(cublasSgemm_64(blas, CUBLAS_OP_N, CUBLAS_OP_N, 4, 5, 6, &one, x, 4, x, 6, &one, x, 7));
+  OK(cublasSgemmBatched(blas, CUBLAS_OP_N, CUBLAS_OP_N, 4, 5, 6, &one, table, 4, table, 6, &one,
+                        table, 7, 3));
+  OK(cublasGemmStridedBatchedEx(blas, CUBLAS_OP_N, CUBLAS_OP_N, 4, 5, 6, halves, x, CUDA_R_16F, 4,
+                                24, x, CUDA_R_16F, 6, 30, halves + 1, x, CUDA_R_16F, 7, 40, 2,
+                                CUBLAS_COMPUTE_16F, CUBLAS_GEMM_DEFAULT));
+  const auto calls = All<log::LibraryCall>();
+  EXPECT_EQ(calls.at(0).target.handle, Word(stream_));
+  EXPECT_EQ(calls.at(0).workspace, 0U);
+  EXPECT_EQ(Shape(OperandsOf(calls.at(0)).at(0)), (Ints{6, 4, 8, 1, 4, log::Operand::kRead}));
+  const Ints results[] = {{4, 5, 7, 1, 4, log::Operand::kWrite},
+                          {4, 5, 7, 1, 4, log::Operand::kReadWrite},
+                          {4, 5, 7, 3, 4, log::Operand::kReadWrite},
+                          {4, 5, 7, 2, 2, log::Operand::kWrite}};
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(Shape(OperandsOf(calls.at(i)).back()), results[i]) << i;
+
+  float sum = 1;
+  OK(cublasSdot(blas, 5, x, -2, x, 1, &sum));
+  EXPECT_EQ(Last<log::LibraryCall>().flags, log::LibraryCall::kHostResult);
+  EXPECT_EQ(Shape(OperandsOf(Last<log::LibraryCall>()).at(0)),
+            (Ints{1, 5, 2, 1, 4, log::Operand::kRead}));
+  FAILS(cublasSrot(blas, 5, x, 1, x, 1, &one, &one), CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_EQ(Last<log::Unmodelled>().tail, "cublasSrot");
+}
+
+TEST_F(VirtualCuda, ALtMatmulReadsItsBias) {
+  cublasLtHandle_t blas = nullptr;
+  cublasLtMatmulDesc_t matmul = nullptr;
+  cublasLtMatrixLayoutOpaque_t square;
+  auto* x = OnDevice<float>(64);
+  const float factors[] = {1, 0};
+  const cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_RELU_BIAS;
+  OK(cublasLtCreate(&blas));
+  OK(cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  OK(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
+                                    sizeof(epilogue)));
+  OK(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &x, sizeof(void*)));
+  OK(cublasLtMatrixLayoutInit(&square, CUDA_R_16BF, 3, 3, 8));
+  OK(cublasLtMatmul(blas, matmul, factors, x, &square, x, &square, factors + 1, x, &square, x,
+                    &square, nullptr, nullptr, 0, stream_));
+  const auto operands = OperandsOf(Last<log::LibraryCall>());
+  ASSERT_EQ(operands.size(), 4U);
+  EXPECT_EQ(Shape(operands[2]), (Ints{3, 3, 8, 1, 2, log::Operand::kWrite}));
+  EXPECT_EQ(Shape(operands[3]), (Ints{3, 1, 3, 1, 2, log::Operand::kRead}));
+}
+
+#if __has_include(<nccl.h>)
+
+// Joins as one of two ranks, and returns its rank in a split that reverses them.
+int Reversed(ncclUniqueId id, int rank) {
+  ncclComm_t both = nullptr;
+  ncclComm_t split = nullptr;
+  int reversed = -1;
+  cudaSetDevice(rank);
+  ncclCommInitRank(&both, 2, id, rank);
+  ncclCommSplit(both, 5, -rank, &split, nullptr);
+  ncclCommUserRank(split, &reversed);
+  return reversed;
+}
+
+TEST_F(VirtualCuda, DISABLED_SecondRank) { EXPECT_EQ(Reversed(Received<ncclUniqueId>(), 1), 0); }
+
+TEST_F(VirtualCuda, RanksInTwoProcessesAgreeOnASplit) {
+  ncclUniqueId id;
+  OK(ncclGetUniqueId(&id));
+  const pid_t child = Spawn("SecondRank", id);
+  EXPECT_EQ(Reversed(id, 0), 1);
+  EXPECT_EQ(StatusOf(child), 0);
+}
+
+TEST_F(VirtualCuda, ACollectiveGoesToItsCommunicatorsDevice) {
+  ncclComm_t ranks[2];
+  int* memory = OnDevice(4);
+  OK(ncclCommInitAll(ranks, 2, nullptr));
+  FAILS(ncclGroupEnd(), ncclInvalidUsage);
+  FAILS(ncclSend(memory, 4, ncclInt, 2, ranks[0], stream_), ncclInvalidArgument);
+  FAILS(ncclRecv(memory, 4, ncclInt, 0, ranks[1], stream_), ncclUnhandledCudaError);
+  OK(ncclReduce(memory, memory + 1, 3, ncclHalf, ncclMax, 1, ranks[1], nullptr));
+  const auto call = Last<log::Collective>();
+  EXPECT_EQ((std::vector<std::uint64_t>{call.header.device, call.target.handle, call.receive,
+                                        call.count, call.peer, call.data_type, call.reduce}),
+            (std::vector<std::uint64_t>{1, log::kLegacyStream, Word(memory + 1), 3, 1, ncclHalf,
+                                        ncclMax}));
+  EXPECT_EQ(All<log::Communicator>().at(0).tail, All<log::Communicator>().at(1).tail);
+}
+
+#endif
+
+}  // namespace
+}  // namespace racecheck::virtual_cuda
