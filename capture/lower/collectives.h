@@ -1,0 +1,80 @@
+// NCCL's and RCCL's communicators, groups and calls. What a call orders across ranks is the trace's
+// business; here are its buffers, and which calls make one op.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/lower/memory.h"
+#include "capture/lower/op.h"
+#include "capture/lower/remarks.h"
+#include "capture/lower/sites.h"
+#include "capture/lower/streams.h"
+#include "capture/lower/work.h"
+
+namespace racecheck::lower {
+
+struct CommunicatorName {
+  std::string name;
+  uint32_t ranks_seen = 0;
+};
+
+// A job's, by what their ranks have in common.
+using CommunicatorNames = std::map<std::string, CommunicatorName>;
+
+class Collectives {
+ public:
+  Collectives(CommunicatorNames& names, TraceOut& out, Streams& streams, Sites& sites,
+              Remarks& remarks, Memory& memory)
+      : names_(names),
+        out_(out),
+        streams_(streams),
+        sites_(sites),
+        remarks_(remarks),
+        memory_(memory) {}
+
+  // Takes a Communicator, Group or Collective, and returns what is enqueued now. Calls of a group
+  // that share a stream or a communicator are one piece of work.
+  std::vector<Work> Apply(const log::Record& record);
+
+  Task Lower(const Work& work);
+
+  // Adds the work to `stream`, which stands for the `others` that its calls name.
+  void Enqueue(const Caller& caller, const Work& work, Task task, Stream& stream,
+               const std::vector<Stream*>& others);
+
+  void Finish();
+
+ private:
+  struct Communicator {
+    const CommunicatorName* job = nullptr;
+    log::Communicator facts;
+    uint32_t splits = 0;
+    std::vector<log::Record> unready;
+    QueueId last_queue{};
+    EventId last_call{};
+  };
+  struct Group {
+    uint32_t depth = 0;
+    std::vector<log::Record> calls;
+  };
+
+  std::vector<Work> ApplyCommunicator(const log::Record& record);
+  std::vector<Work> Submit(const std::vector<log::Record>& calls);
+  void AddBuffers(Op& op, const log::Collective& call, const log::Communicator& facts);
+
+  CommunicatorNames& names_;
+  TraceOut& out_;
+  Streams& streams_;
+  Sites& sites_;
+  Remarks& remarks_;
+  Memory& memory_;
+  std::map<uint64_t, Communicator> communicators_;
+  std::map<uint32_t, Group> groups_;  // By thread.
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,83 @@
+#include "capture/lower/contents.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+namespace racecheck::lower {
+
+void Contents::ForgetValues(Range range) {
+  known_.Erase(range);
+  if (journal_ != nullptr) journal_->written.Assign(range, true);
+}
+
+void Contents::Forget(Range range) {
+  ForgetValues(range);
+  computed_.Erase(range);
+}
+
+void Contents::Set(uint64_t address, std::string_view bytes) {
+  const Range range = Range::Sized(address, bytes.size());
+  Forget(range);
+  known_.Assign(range, {address, bytes.data()});
+}
+
+void Contents::SetZero(Range range) {
+  Forget(range);
+  known_.Assign(range, {});
+}
+
+void Contents::Compute(Range range, SiteId writer) {
+  ForgetValues(range);
+  computed_.Assign(range, writer);
+}
+
+void Contents::Copy(uint64_t to, Range from) {
+  if (to > UINT64_MAX - from.size()) return;
+  const uint64_t shift = to - from.begin;
+  std::vector<std::pair<Range, Run>> known;
+  std::vector<std::pair<Range, SiteId>> computed;
+  known_.ForEach(from, [&](Range part, Run run) { known.emplace_back(part, run); });
+  computed_.ForEach(from, [&](Range part, SiteId site) { computed.emplace_back(part, site); });
+  Forget(Range::Sized(to, from.size()));
+  for (const auto& [part, run] : known) {
+    known_.Assign({part.begin + shift, part.end + shift}, {run.address + shift, run.bytes});
+    if (journal_ != nullptr) journal_->used_known_bytes = true;
+  }
+  for (const auto& [part, site] : computed) {
+    computed_.Assign({part.begin + shift, part.end + shift}, site);
+  }
+}
+
+bool Contents::Read(uint64_t address, std::span<char> bytes) const {
+  uint64_t found = 0;
+  known_.ForEach(Range::Sized(address, bytes.size()), [&](Range part, Run run) {
+    char* const to = bytes.data() + (part.begin - address);
+    if (run.bytes == nullptr) std::memset(to, 0, part.size());
+    if (run.bytes != nullptr) std::memcpy(to, run.bytes + (part.begin - run.address), part.size());
+    found += part.size();
+  });
+  if (found == bytes.size() && journal_ != nullptr) journal_->used_known_bytes = true;
+  return found == bytes.size();
+}
+
+bool Contents::IsZero(Range range) const {
+  uint64_t zeros = 0;
+  known_.ForEach(range, [&](Range part, Run run) {
+    const char* const begin = run.bytes ? run.bytes + (part.begin - run.address) : nullptr;
+    if (!begin || std::all_of(begin, begin + part.size(), [](char c) { return c == 0; })) {
+      zeros += part.size();
+    }
+  });
+  if (zeros == range.size() && journal_ != nullptr) journal_->used_known_bytes = true;
+  return zeros == range.size();
+}
+
+std::optional<SiteId> Contents::ComputedBy(Range range) const {
+  std::optional<SiteId> writer;
+  computed_.ForEach(range, [&](Range, SiteId site) { writer = writer.value_or(site); });
+  return writer;
+}
+
+}  // namespace racecheck::lower

@@ -1,0 +1,33 @@
+// What the processes of a run have in common. Their logs are lowered together, in order of time.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "capture/lower/collectives.h"
+#include "capture/lower/events.h"
+#include "capture/lower/keys.h"
+#include "capture/lower/lifetimes.h"
+#include "capture/lower/threads.h"
+#include "capture/lower/values.h"
+
+namespace racecheck::lower {
+
+struct Job {
+  Keys keys;
+  std::map<uint32_t, std::string> device_uuids;  // By the job's number.
+  Exports memory;
+  std::map<std::string, SharedEvent> events;
+  CommunicatorNames communicators;
+  Words words;
+  std::map<uint64_t, History> channels;
+  std::map<uint32_t, History> spawns;  // By the parent's pid.
+
+  // Set if processes share memory but signal each other in ways that no probe sees. A call is then
+  // taken to follow whatever the other processes had waited for by its time.
+  bool assumes_observed_order = false;
+  History observed;
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,40 @@
+// What a cuBLAS or rocBLAS routine touches, from its operands.
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "capture/log/reader.h"
+#include "capture/log/records.h"
+#include "capture/lower/memory.h"
+#include "capture/lower/op.h"
+#include "capture/lower/remarks.h"
+#include "capture/lower/sites.h"
+#include "capture/lower/trace_out.h"
+
+namespace racecheck::lower {
+
+class LibraryCalls {
+ public:
+  LibraryCalls(TraceOut& out, Sites& sites, Remarks& remarks, Memory& memory)
+      : out_(out), sites_(sites), remarks_(remarks), memory_(memory) {}
+
+  Task Lower(const log::Record& record);
+
+ private:
+  struct Handle {
+    uint64_t stream = 0;
+    BufferId workspace{};
+  };
+
+  void AddOperand(Op& op, const log::Operand& operand);
+  void AddWorkspace(Op& op, const log::Record& record);
+
+  TraceOut& out_;
+  Sites& sites_;
+  Remarks& remarks_;
+  Memory& memory_;
+  std::map<uint64_t, Handle> handles_;
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,120 @@
+#include "capture/lower/lower.h"
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <queue>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "capture/lower/job.h"
+#include "capture/lower/process.h"
+#include "capture/lower/survey.h"
+
+namespace racecheck::lower {
+namespace {
+
+struct Member {
+  Member(const RawLog& log, Keys& keys) : survey(log.bytes, keys), reader(log.bytes) {}
+
+  Survey survey;
+  log::Reader reader;
+  std::optional<log::Record> next;
+  std::unique_ptr<Process> process;
+};
+
+// Whether every sign is that the processes signal each other only in ways that probes see.
+bool SeesTheirSignals(const std::deque<Member>& members) {
+  bool seen = false;
+  for (const Member& writer : members) {
+    if (writer.survey.uses_mpi) return false;
+    for (const Member& reader : members) {
+      seen |= &reader != &writer &&
+              std::ranges::any_of(writer.survey.channels_written, [&](uint64_t channel) {
+                return reader.survey.channels_read.contains(channel);
+              });
+    }
+  }
+  return seen;
+}
+
+void ApplyInOrderOfTime(std::deque<Member>& members, bool share) {
+  std::map<uint32_t, Process*> by_pid;
+  using Turn = std::pair<uint64_t, size_t>;
+  std::priority_queue<Turn, std::vector<Turn>, std::greater<>> turns;
+  const auto advance = [&](size_t i) {
+    members[i].next = members[i].reader.Next();
+    if (members[i].next) turns.emplace(members[i].next->header.time_ns, i);
+  };
+  for (size_t i = 0; i < members.size(); ++i) advance(i);
+  while (!turns.empty()) {
+    const size_t i = turns.top().second;
+    turns.pop();
+    Process& process = *members[i].process;
+    const log::Record& record = *members[i].next;
+    if (record.header.type == log::Type::kProcess) by_pid[members[i].survey.process.pid] = &process;
+    if (share && record.header.type == log::Type::kThread) {
+      const auto call = record.As<log::Thread>();
+      if (call.what == log::Thread::kReap && by_pid.contains(call.other)) {
+        process.Reap(record.header.thread, *by_pid[call.other]);
+      }
+    }
+    process.Apply(record);
+    advance(i);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Lowered> Lower(std::span<const RawLog> logs, const Options& options,
+                              const SinkFor& sink_for) {
+  Job job;
+  std::deque<Member> members;
+  std::vector<std::string> gaps = options.gaps;
+  for (const RawLog& log : logs) {
+    // A process that was killed while it made its log had made no call.
+    if (log.bytes.find_first_not_of('\0') == std::string_view::npos) continue;
+    const std::optional<log::FileHeader> header = log::ReadFileHeader(log.bytes);
+    if (!header) return absl::InvalidArgumentError(absl::StrCat(log.name, ": not a raw log"));
+    if (header->version != log::kVersion) {
+      return absl::InvalidArgumentError(absl::StrCat(log.name, ": a raw log of version ",
+                                                     header->version, ", and this racecheck reads ",
+                                                     log::kVersion, "; record it again"));
+    }
+    const Survey& survey = members.emplace_back(log, job.keys).survey;
+    if (header->lost) gaps.push_back(log.name + " lacks calls that could not be written");
+    if (survey.damaged_at) {
+      gaps.push_back(absl::StrCat(log.name, " is cut or damaged at byte ", *survey.damaged_at));
+    }
+    if (!survey.has_gpu_calls) members.pop_back();
+  }
+
+  Lowered lowered;
+  if (members.empty()) {
+    members.emplace_back(RawLog(), job.keys);
+    gaps.push_back(options.no_calls_gap);
+  }
+  const bool share =
+      std::ranges::count_if(members, [](const Member& m) { return m.survey.shares; }) > 1;
+  job.assumes_observed_order = share && !SeesTheirSignals(members);
+  if (job.assumes_observed_order) {
+    lowered.notes.emplace_back(
+        "how the processes signal each other was not seen, so their host calls were taken in the "
+        "order in which they ran; --strict does not assume that");
+  }
+  for (Member& member : members) member.process = Process::Make(job, member.survey, options);
+  ApplyInOrderOfTime(members, share);
+
+  const auto count = static_cast<uint32_t>(members.size());
+  for (uint32_t i = 0; i < count; ++i) {
+    const std::error_code error = members[i].process->Finish(i, count, std::exchange(gaps, {}),
+                                                             sink_for(i, count), lowered.notes);
+    if (error) return absl::UnavailableError("cannot write the trace: " + error.message());
+  }
+  return lowered;
+}
+
+}  // namespace racecheck::lower

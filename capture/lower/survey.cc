@@ -1,0 +1,103 @@
+#include "capture/lower/survey.h"
+
+#include <tuple>
+#include <utility>
+
+namespace racecheck::lower {
+namespace {
+
+using log::Type;
+
+bool IsGpuCall(Type type) {
+  return type == Type::kProbe || type == Type::kUnmodelled || type == Type::kFailedCall ||
+         type >= Type::kAllocate;
+}
+
+// Gives each run that signals a round. The functions of one stream run in order, so share a key.
+void NumberRuns(const std::vector<std::pair<uint64_t, FunctionRun*>>& signalling,
+                const std::map<uint64_t, log::Record>& calls, Keys& keys) {
+  std::map<std::tuple<uint64_t, uint64_t, uint32_t, uint16_t>, FunctionRun> last;
+  for (const auto& [id, run] : signalling) {
+    const auto call = calls.find(id);
+    if (call == calls.end()) continue;
+    const log::RecordHeader& header = call->second.header;
+    const log::Target target = call->second.As<log::Target>();
+    FunctionRun& before = last[{target.handle, target.node, header.thread, header.device}];
+    if (before.key.empty()) before.key = keys.New("host function");
+    run->key = before.key;
+    run->round = ++before.round;
+  }
+}
+
+}  // namespace
+
+Survey::Survey(std::string_view log, Keys& keys) {
+  std::map<uint32_t, std::pair<uint64_t, FunctionRun*>> running;  // By thread.
+  std::vector<std::pair<uint64_t, FunctionRun*>> signalling;
+  std::map<uint64_t, log::Record> function_calls;
+  bool saw_profiler = false;
+  log::Reader reader(log);
+  while (const std::optional<log::Record> record = reader.Next()) {
+    const Type type = record->header.type;
+    const uint32_t thread = record->header.thread;
+    const auto run = running.find(thread);
+    has_gpu_calls |= IsGpuCall(type);
+    if (type >= Type::kAllocate || (type == Type::kHostAccess && run == running.end())) {
+      active_threads.insert(thread);
+    }
+    switch (type) {
+      case Type::kProcess:
+        process = record->As<log::Process>();
+        host = record->tail.substr(0, record->tail.find('\0'));
+        break;
+      case Type::kObject:
+        uses_mpi |= record->tail.find("/libmpi") != std::string_view::npos;
+        break;
+      case Type::kHostFunction:
+        function_calls[record->As<log::HostFunction>().id] = *record;
+        break;
+      case Type::kHostFunctionRun: {
+        const auto bracket = record->As<log::HostFunctionRun>();
+        if (bracket.ended) running.erase(thread);
+        if (!bracket.ended) running[thread] = {bracket.id, &runs[bracket.id].emplace_back()};
+        break;
+      }
+      case Type::kHostAccess:
+        if (run != running.end()) run->second.second->accesses.push_back(*record);
+        break;
+      case Type::kHostSync: {
+        const auto sync = record->As<log::HostSync>();
+        const bool releases = sync.what == log::HostSync::kRelease;
+        if (sync.shared) (releases ? channels_written : channels_read).insert(sync.object);
+        if (releases && run != running.end() && run->second.second->round == 0) {
+          run->second.second->round = 1;
+          signalling.push_back(run->second);
+        }
+        break;
+      }
+      case Type::kLaunch: {
+        const auto launch = record->As<log::Launch>();
+        has_early_starts |=
+            (launch.flags & (log::Launch::kProgrammatic | log::Launch::kAnyOrder)) ||
+            launch.programmatic_event != 0 || launch.launch_completion_event != 0;
+        break;
+      }
+      case Type::kShare:
+        shares = true;
+        exports_pool_memory |= record->As<log::Share>().what == log::Share::kPoolMemory;
+        break;
+      case Type::kLayerPlan:
+        has_plan = true;
+        break;
+      case Type::kProfiler:
+        if (!std::exchange(saw_profiler, true)) starts_in_window = !record->As<log::Profiler>().on;
+        break;
+      default:
+        break;
+    }
+  }
+  if (reader.damaged()) damaged_at = reader.offset();
+  NumberRuns(signalling, function_calls, keys);
+}
+
+}  // namespace racecheck::lower

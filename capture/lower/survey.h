@@ -1,0 +1,46 @@
+// What the lowering must know of a log before it starts, from one reading.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/log/records.h"
+#include "capture/lower/keys.h"
+
+namespace racecheck::lower {
+
+// One run of a host function. On hardware it is logged long after the call that enqueued it.
+struct FunctionRun {
+  std::vector<log::Record> accesses;
+  // Set if it unlocks or signals something (F3): the signal that stands for that.
+  std::string_view key;
+  uint64_t round = 0;
+};
+
+struct Survey {
+  Survey(std::string_view log, Keys& keys);
+
+  log::Process process;
+  std::string_view host;
+  bool has_gpu_calls = false;
+  std::set<uint32_t> active_threads;  // Those that get ops.
+  bool has_early_starts = false;
+  bool shares = false;
+  bool exports_pool_memory = false;
+  bool has_plan = false;
+  bool starts_in_window = true;
+  bool uses_mpi = false;
+  // Pipes, sockets and the like that it passes messages through.
+  std::set<uint64_t> channels_written;
+  std::set<uint64_t> channels_read;
+  std::map<uint64_t, std::deque<FunctionRun>> runs;  // By function.
+  std::optional<size_t> damaged_at;
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,96 @@
+// Orders host threads: by creation and joins, which is promised, and by locks, which is incidental.
+//
+// A thread's queue holds its waits and its accesses. It passes them on by posting a signal, but
+// only if it has new ones, and vector clocks carry such posts through locks and through threads
+// that make no GPU call. A thread awaits what it has learnt just before its next op. So a lock
+// costs no op unless it carries news.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string_view>
+
+#include "capture/log/reader.h"
+#include "capture/lower/keys.h"
+#include "capture/lower/op.h"
+#include "capture/lower/range_map.h"
+#include "capture/lower/trace_out.h"
+
+namespace racecheck::lower {
+
+// How far a thread had got, under the key of its signals.
+struct Progress {
+  uint64_t releases = 0;
+  uint64_t round = 0;  // Of its last signal.
+};
+
+// What a thread, or the last threads to release an object, are known to follow.
+struct History {
+  void Merge(const History& other, Order order);
+
+  std::map<std::string_view, Progress> any;
+  std::map<std::string_view, Progress> promised;
+};
+
+class Threads {
+ public:
+  // A moment in a thread's life.
+  struct Moment {
+    std::string_view key;
+    uint64_t releases = 0;
+  };
+
+  // `active` are the threads that will have ops.
+  Threads(TraceOut& out, Keys& keys, std::set<uint32_t> active)
+      : out_(out), keys_(keys), active_(std::move(active)) {}
+
+  // The thread's queue, once it has awaited all that it has learnt.
+  Caller Enter(uint32_t thread, SiteId site);
+  void Add(const Caller& caller, Op op);
+
+  // The host's own race conditions are not ours to report, and its atomics are not seen. So an
+  // access first waits for the other threads' earlier ones that it conflicts with.
+  void AddAccess(const Caller& caller, Op op, Range range, Mode mode);
+
+  void Create(uint32_t creator, uint32_t child, SiteId site);
+  void Join(uint32_t joiner, uint32_t ended, SiteId site);
+  void Rename(uint32_t thread, std::string_view name);
+
+  void Release(uint32_t thread, SiteId site, History& object);
+  void ReleaseAll(SiteId site, History& object);
+  void Acquire(uint32_t thread, const History& object, Order order);
+  // Leaves out what the object knows of this process's own threads.
+  void AcquireForeign(uint32_t thread, History object);
+
+  Moment Now(uint32_t thread);
+  // Whether the moment comes before the thread's present in every schedule.
+  bool Follows(uint32_t thread, Moment moment);
+
+ private:
+  struct Thread {
+    std::string_view key;
+    std::string name;
+    QueueId queue{};
+    bool was_created = false;
+    bool has_news = false;
+    bool has_learnt = false;
+    Progress progress;
+    History knows;
+    History awaited;
+    RangeMap<uint64_t> read;  // The round that follows each access.
+    RangeMap<uint64_t> written;
+  };
+
+  Thread& Get(uint32_t thread);
+  void Open(uint32_t number, Thread& thread);
+  void Post(Thread& thread, SiteId site);
+
+  TraceOut& out_;
+  Keys& keys_;
+  const std::set<uint32_t> active_;
+  std::map<uint32_t, Thread> threads_;
+  QueueId root_{};
+};
+
+}  // namespace racecheck::lower
