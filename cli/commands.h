@@ -15,6 +15,7 @@ Command ExportCommand();
 Command FixCommand();
 Command FootprintCommand();
 Command ImportCommand();
+Command RunCommand();
 Command StatsCommand();
 Command VerifyCommand();
 Command WhyCommand();
@@ -22,9 +23,9 @@ Command WitnessCommand();
 
 // In the order that --help lists them.
 inline std::vector<Command> AllCommands() {
-  return {CheckCommand(),  FixCommand(),     WhyCommand(),     DiffCommand(),
-          VerifyCommand(), WitnessCommand(), ConfirmCommand(), ImportCommand(),
-          ExportCommand(), DumpCommand(),    StatsCommand(),   FootprintCommand()};
+  return {CheckCommand(),  RunCommand(),     FixCommand(),      WhyCommand(),    DiffCommand(),
+          VerifyCommand(), WitnessCommand(), ConfirmCommand(),  ImportCommand(), ExportCommand(),
+          DumpCommand(),   StatsCommand(),   FootprintCommand()};
 }
 
 }  // namespace racecheck::cli

@@ -62,6 +62,14 @@ bool HasForeignEnding(const fs::path& path) {
   return ending == ".gz" || ending == ".xml" || ending == ".json" || ending == ".csv";
 }
 
+absl::StatusOr<std::unique_ptr<Output>> OpenTraceOutput(const std::string& path) {
+  if (HasForeignEnding(path)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(path, ": what is written is a trace; name it .pb, .pb.zst or .txtpb"));
+  }
+  return Output::Open(path);
+}
+
 std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken) {
   fs::path name = fs::path(input.name()).filename();
   while (HasForeignEnding(name)) name.replace_extension();
@@ -74,12 +82,14 @@ std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken)
 
 }  // namespace
 
+absl::Status CanSaveTrace(const std::string& path) {
+  // Opening a pipe and closing it again would end its reader.
+  std::error_code ignored;
+  return fs::is_fifo(path, ignored) ? absl::OkStatus() : OpenTraceOutput(path).status();
+}
+
 absl::Status SaveTrace(const trace::Input& input, const std::string& path) {
-  if (HasForeignEnding(path)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path, ": what is written is a trace; name it .pb, .pb.zst or .txtpb"));
-  }
-  const auto output = Output::Open(path);
+  const auto output = OpenTraceOutput(path);
   if (!output.ok()) return output.status();
   const absl::Status status =
       path.ends_with(".txtpb")

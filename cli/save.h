@@ -13,6 +13,9 @@ namespace racecheck::cli {
 
 absl::Status SaveTrace(const trace::Input& input, const std::string& path);
 
+// Fails as SaveTrace would for the path alone, and writes nothing.
+absl::Status CanSaveTrace(const std::string& path);
+
 // Into a directory, under the inputs' own file names. It is made if need be, and must hold nothing
 // else, since that would become part of the job.
 absl::Status SaveJob(std::span<const trace::Input* const> inputs, const std::string& directory);

@@ -1,0 +1,26 @@
+// Gets the probes into a program, through its environment. See capture/log/environment.h.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cli/program.h"
+
+namespace racecheck::cli {
+
+struct ProbeOptions {
+  std::optional<uint32_t> virtual_devices;  // None on hardware.
+  bool watch_host = false;
+  bool copy_images = false;
+  std::string log_directory;
+  std::string scratch_directory;
+};
+
+absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options);
+
+// Whether the file has NVIDIA's runtime linked in, where no stand-in can replace it.
+bool HasStaticCudart(const std::string& path);
+
+}  // namespace racecheck::cli

@@ -1,0 +1,320 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "capture/log/format.h"
+#include "capture/lower/lower.h"
+#include "capture/lower/mapped_file.h"
+#include "checker/report/printable.h"
+#include "cli/checking.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/probes.h"
+#include "cli/program.h"
+#include "cli/rules.h"
+#include "cli/save.h"
+#include "cli/traces.h"
+
+namespace racecheck::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint32_t kMaxDevices = 64;
+// Beside the logs: how the run fell short, if it did.
+constexpr char kShortfallFile[] = "shortfall.txt";
+constexpr char kTracePrefix[] = "process-";
+
+absl::Status Usage(const std::string& message) { return absl::InvalidArgumentError(message); }
+
+class ScratchDirectory {
+ public:
+  ScratchDirectory() {
+    const char* base = std::getenv("TMPDIR");
+    std::error_code ignored;
+    const fs::path parent = fs::absolute(base != nullptr && *base != 0 ? base : "/tmp", ignored);
+    std::string path = parent / "racecheck-XXXXXX";
+    if (mkdtemp(path.data()) != nullptr) path_ = path;
+    if (path_.empty()) {
+      status_ = Usage(
+          absl::StrCat("cannot make a folder in ", parent.string(), ": ", std::strerror(errno)));
+    }
+  }
+  ScratchDirectory(const ScratchDirectory&) = delete;
+  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
+  ~ScratchDirectory() {
+    std::error_code ignored;
+    if (!path_.empty()) fs::remove_all(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+  const absl::Status& status() const { return status_; }
+
+ private:
+  fs::path path_;
+  absl::Status status_;
+};
+
+std::vector<fs::path> FilesIn(const fs::path& directory, std::error_code& error) {
+  std::vector<fs::path> files;
+  for (fs::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {
+    files.push_back(entry->path());
+  }
+  // Shorter names first, so that processes are numbered by pid.
+  std::ranges::sort(files, {},
+                    [](const fs::path& p) { return std::pair(p.native().size(), p.native()); });
+  return files;
+}
+
+absl::Status CheckUsage(const Arguments& arguments) {
+  if (!arguments.Has("replay")) {
+    if (arguments.operands.empty()) return Usage("no program was given: racecheck run -- COMMAND");
+    if (arguments.Has("devices") && !arguments.Has("virtual"))
+      return Usage("--devices needs --virtual");
+    return absl::OkStatus();
+  }
+  if (!arguments.operands.empty()) return Usage("--replay runs no program");
+  for (const char* flag : {"virtual", "devices", "timeout", "keep-logs"}) {
+    if (arguments.Has(flag))
+      return Usage(absl::StrCat("--replay runs no program, so it takes no --", flag));
+  }
+  return absl::OkStatus();
+}
+
+bool IsOwnTrace(const fs::path& file) {
+  return file.filename().string().starts_with(kTracePrefix) && file.extension() == ".pb";
+}
+
+// A long run must not end in finding that its trace has nowhere to go.
+absl::Status CheckTracePath(const Arguments& arguments) {
+  if (!arguments.Has("trace")) return absl::OkStatus();
+  const std::string path = arguments.Get("trace");
+  std::error_code error;
+  std::vector<std::string> others = arguments.operands;
+  for (const char* flag :
+       {"output", "suppressions", "baseline", "write-baseline", "rules", "keep-logs"}) {
+    std::ranges::copy(arguments.GetAll(flag), std::back_inserter(others));
+  }
+  if (path == "-")
+    return Usage("--trace needs a file or a folder; standard output is the program's");
+  for (const std::string& other : others) {
+    if (other == path || fs::equivalent(other, path, error))
+      return Usage("--trace would replace " + other);
+  }
+  if (path.ends_with('/')) fs::create_directories(path, error);
+  if (!path.ends_with('/') && !fs::is_directory(path, error)) return CanSaveTrace(path);
+  for (const fs::path& file : FilesIn(path, error)) {
+    if (IsOwnTrace(file) || file.filename().string().starts_with('.')) continue;
+    return Usage(absl::StrCat(path, ": it holds ", file.filename().string(),
+                              ", which is not of this job; name a new directory"));
+  }
+  return error ? Usage(absl::StrCat(path, ": ", error.message())) : absl::OkStatus();
+}
+
+absl::Status KeepTrace(const std::string& path, const std::vector<std::string>& traces) {
+  const auto opened = OpenTraces(traces);
+  if (!opened.ok()) return opened.status();
+  const std::vector<const trace::Input*> inputs = Pointers(*opened);
+  std::error_code ignored;
+  if (inputs.size() == 1 && !fs::is_directory(path, ignored)) return SaveTrace(*inputs[0], path);
+  if (fs::is_regular_file(path, ignored)) fs::remove(path, ignored);
+  for (const fs::path& file : FilesIn(path, ignored)) {
+    if (IsOwnTrace(file)) fs::remove(file, ignored);
+  }
+  return SaveJob(inputs, path);
+}
+
+absl::Status PrepareLogDirectory(const fs::path& directory) {
+  std::error_code error;
+  fs::create_directories(directory, error);
+  if (!error && !FilesIn(directory, error).empty()) {
+    return Usage(absl::StrCat("--keep-logs needs a new or empty folder, and ", directory.string(),
+                              " is not"));
+  }
+  if (!error && access(directory.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  return error ? Usage(absl::StrCat(directory.string(), ": ", error.message())) : absl::OkStatus();
+}
+
+// Runs the program. Returns how the run fell short, or "".
+absl::StatusOr<std::string> Capture(const Arguments& arguments, const fs::path& logs,
+                                    const fs::path& scratch) {
+  const bool is_virtual = arguments.Has("virtual");
+  uint32_t devices = 1;
+  if (arguments.Has("devices") && (!absl::SimpleAtoi(arguments.Get("devices"), &devices) ||
+                                   devices < 1 || devices > kMaxDevices)) {
+    return Usage(absl::StrCat("--devices takes a number from 1 to ", kMaxDevices, ", not \"",
+                              arguments.Get("devices"), "\""));
+  }
+  std::optional<std::chrono::duration<double>> limit;
+  if (double seconds = 0; arguments.Has("timeout")) {
+    if (!absl::SimpleAtod(arguments.Get("timeout"), &seconds) || !(seconds > 0)) {
+      return Usage("--timeout takes a positive number of seconds, not \"" +
+                   arguments.Get("timeout") + "\"");
+    }
+    limit.emplace(seconds);
+  }
+  const absl::StatusOr<std::string> program = FindProgram(arguments.operands.front());
+  if (!program.ok()) return program.status();
+  const std::string watch = arguments.Get("watch-host");
+  const absl::StatusOr<Variables> variables =
+      ProbeVariables({.virtual_devices = is_virtual ? std::optional(devices) : std::nullopt,
+                      .watch_host = watch == "on" || (watch == "auto" && is_virtual),
+                      .copy_images = arguments.Has("keep-logs"),
+                      .log_directory = logs,
+                      .scratch_directory = scratch});
+  if (!variables.ok()) return variables.status();
+  if (absl::Status status = PrepareLogDirectory(logs); !status.ok()) return status;
+
+  absl::StatusOr<std::string> shortfall =
+      RunProgram(*program, arguments.operands, *variables, limit);
+  if (shortfall.ok() && is_virtual && HasStaticCudart(*program)) {
+    shortfall = absl::StrCat(
+        *program,
+        " links the CUDA runtime statically, so --virtual cannot stand in for it; "
+        "relink with `nvcc -cudart shared`, or in CMake with CUDA_RUNTIME_LIBRARY Shared");
+  }
+  if (shortfall.ok() && !shortfall->empty()) {
+    if (const auto output = Output::Open(logs / kShortfallFile); output.ok()) {
+      (*output)->Write(*shortfall);
+      (*output)->Commit().IgnoreError();  // Only a replay would miss it.
+    }
+  }
+  return shortfall;
+}
+
+struct Logs {
+  std::vector<std::unique_ptr<lower::MappedFile>> files;
+  std::vector<lower::RawLog> logs;
+  std::string shortfall;
+};
+
+// `path` is a folder of logs, or one log.
+absl::StatusOr<Logs> OpenLogs(const fs::path& path) {
+  std::error_code error;
+  const bool is_folder = fs::is_directory(path, error);
+  Logs opened;
+  for (const fs::path& file : is_folder ? FilesIn(path, error) : std::vector{path}) {
+    const bool is_log = !is_folder || file.extension() == log::kExtension;
+    if (!is_log && file.filename() != kShortfallFile) continue;
+    const auto& mapped = opened.files.emplace_back(lower::MappedFile::Open(file));
+    if (!mapped) return Usage(absl::StrCat(file.string(), ": ", std::strerror(errno)));
+    if (is_log) opened.logs.push_back({file.filename(), mapped->bytes()});
+    if (!is_log) opened.shortfall = mapped->bytes();
+  }
+  if (error) return Usage(absl::StrCat(path.string(), ": ", error.message()));
+  return opened;
+}
+
+// Writes a trace for each process into `directory`, and adds their paths to `traces`.
+absl::StatusOr<lower::Lowered> LowerInto(const fs::path& directory, const Logs& logs,
+                                         const lower::Options& options,
+                                         std::vector<std::string>& traces) {
+  int file = -1;
+  auto lowered = lower::Lower(logs.logs, options, [&](uint32_t process, uint32_t /*count*/) {
+    if (file >= 0) close(file);
+    traces.push_back(directory / absl::StrCat(kTracePrefix, process, ".pb"));
+    file = open(traces.back().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return trace::DescriptorSink(file);
+  });
+  if (file >= 0) close(file);
+  return lowered;
+}
+
+const char* WhyNoCalls(const Arguments& arguments, const Logs& logs) {
+  if (logs.logs.empty()) return "the program made no GPU call that a probe could see";
+  return arguments.Has("virtual") || arguments.Has("replay")
+             ? "the program made no GPU call"
+             : "the program made no GPU call that reached a driver; without a GPU, use --virtual";
+}
+
+absl::StatusOr<int> Run(const Arguments& arguments) {
+  if (absl::Status status = CheckUsage(arguments); !status.ok()) return status;
+  absl::StatusOr<footprint::Rules> rules = LoadRules(arguments);
+  if (!rules.ok()) return rules.status();
+  const bool replays = arguments.Has("replay");
+  const absl::StatusOr<Checking> checking =
+      Checking::Open(arguments, {replays ? arguments.Get("replay") : arguments.operands[0]});
+  if (!checking.ok()) return checking.status();
+  if (absl::Status status = CheckTracePath(arguments); !status.ok()) return status;
+  const ScratchDirectory scratch;
+  if (!scratch.status().ok()) return scratch.status();
+
+  std::error_code ignored;
+  fs::path log_path = scratch.path() / "logs";
+  if (arguments.Has("keep-logs")) log_path = fs::absolute(arguments.Get("keep-logs"), ignored);
+  if (replays) log_path = arguments.Get("replay");
+  const absl::StatusOr<std::string> shortfall =
+      replays ? "" : Capture(arguments, log_path, scratch.path());
+  if (!shortfall.ok()) return shortfall.status();
+  absl::StatusOr<Logs> logs = OpenLogs(log_path);
+  if (!logs.ok()) return logs.status();
+  if (replays && logs->logs.empty()) return Usage(log_path.string() + ": it holds no raw log");
+  // Open files outlive their names, and an interruption from here on leaves little behind.
+  fs::remove_all(scratch.path() / "logs", ignored);
+
+  lower::Options options = {.rules = &*rules, .no_calls_gap = WhyNoCalls(arguments, *logs)};
+  if (!replays) logs->shortfall = *shortfall;
+  if (!logs->shortfall.empty()) options.gaps = {logs->shortfall};
+  std::vector<std::string> traces;
+  const absl::StatusOr<lower::Lowered> lowered = LowerInto(scratch.path(), *logs, options, traces);
+  if (!lowered.ok()) return lowered.status();
+  logs = Logs();
+  WarnOfUnused(*rules);
+
+  const absl::Status kept =
+      arguments.Has("trace") ? KeepTrace(arguments.Get("trace"), traces) : absl::OkStatus();
+  absl::StatusOr<report::Report> report = checking->Check(traces);
+  if (!report.ok()) return report.status();
+  for (const std::string& note : lowered->notes) report->add_notes(report::Printable(note));
+  const absl::StatusOr<int> exit_code = checking->Deliver(*report);
+  return kept.ok() ? exit_code : kept;
+}
+
+}  // namespace
+
+Command RunCommand() {
+  std::vector<Flag> flags = {
+      {.name = "virtual", .help = "use stand-ins for the GPU libraries, which run no kernels"},
+      {.name = "devices", .value = "N", .help = "how many virtual devices there are (default 1)"},
+      {.name = "trace",
+       .value = "PATH",
+       .help = "keep the trace: a file, or a folder for several processes"},
+      {.name = "timeout", .value = "S", .help = "stop the program after S seconds, and report"},
+      {.name = "watch-host",
+       .choices = {"auto", "on", "off"},
+       .help = "see the host touch pinned and managed memory; auto is on if virtual"},
+      RulesFlag(),
+      {.name = "keep-logs", .value = "FOLDER", .help = "keep the raw logs there"},
+      {.name = "replay", .value = "FOLDER", .help = "check kept logs in place of a program"}};
+  return {
+      .name = "run",
+      .operands = "-- COMMAND...",
+      .summary = "Run an unmodified CUDA or HIP program, and check what it asked the GPU to do.",
+      .details =
+          "It follows the program's threads and child processes, and still reports after a crash,\n"
+          "a timeout or Ctrl-C. The exit code is that of `check`, not the program's: if the "
+          "program\n"
+          "fails or makes no GPU call, and nothing is found, it is 3.\n",
+      .flags = WithCheckFlags(std::move(flags)),
+      .examples = {{"racecheck run -- ./engine", "check a run on the GPU"},
+                   {"racecheck run --virtual --devices=2 -- ./engine", "check it without one"},
+                   {"racecheck run --trace=run.pb --timeout=60 -- ./engine", "keep the trace"}},
+      .run = Run,
+  };
+}
+
+}  // namespace racecheck::cli
