@@ -142,6 +142,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const std::string& name, co
       NewGpuBackend(name, *std::move(driver), {plan.device_count(), options.tensor_parallel});
   if (!backend.ok()) return At("--backend=" + name, backend.status());
   options.unit_budget = (*backend)->unit_budget();
+  options.gpu = name == "cuda" ? "cuda" : "hip";
   RUNTIME_ASSIGN_OR_RETURN(plan, MakePlan(model, options));
   return *std::move(backend);
 }

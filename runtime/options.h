@@ -25,6 +25,7 @@ struct RunOptions {
   // The compute units of a plan for a GPU. A CPU has to run every workgroup that is planned, and a
   // few show all that many would.
   int unit_budget = 8;
+  const char* gpu = nullptr;  // The back end, as a trace names its arithmetic. Null on the CPU.
 
   int64_t step_rows() const { return std::min<int64_t>(prefill_chunk, requests * context); }
   // The most rows whose logits one Feed returns, and the most of them in one step.

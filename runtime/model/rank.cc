@@ -92,7 +92,8 @@ absl::StatusOr<std::vector<gemm::Gemm>> Prepare(Rank& rank, const Product& produ
   // A forced split stands for a device that has room for it. The CPU executor does.
   const int64_t slots =
       std::max<int64_t>(rank.target->gemm.slots(), product.split ? kForcedSplit : 1);
-  return gemm::Prepare(operands, config, {.slots = slots, .mistake = product.mistake});
+  return gemm::Prepare(operands, config,
+                       {.slots = slots, .mistake = product.mistake, .device = rank.options->gpu});
 }
 
 }  // namespace
