@@ -89,10 +89,12 @@ Expr Evaluator::Integer(const Step& step) {
     case Op::kCvt:
       return Conversion(step);
     case Op::kCvta:
-      if (step.space != StateSpace::kShared && step.instruction->opcode() != "mapa")
-        return Bits(step, 1);
-      return step.Has("to") || type.bits == 32 ? nullptr
-                                               : m.Add(on_chip_, UnknownOf(16, kUnmodelled));
+      if (step.instruction->opcode() == "mapa") {
+        return step.space == StateSpace::kShared ? nullptr
+                                                 : m.Add(on_chip_, UnknownOf(32, kUnmodelled));
+      }
+      if (step.space != StateSpace::kShared) return Bits(step, 1);
+      return m.Add(Bits(step, 1), on_chip_, step.Has("to") ? -1 : 1);
     case Op::kShfl:
       return Shuffle(step);
     default:

@@ -48,6 +48,8 @@ void Evaluator::Copy(const Step& step) {
   if (step.Has("tensor")) return CopyTensor(step, global, touch);
 
   Expr size = Value(step, 2, kU32);
+  if (step.follows_shared)
+    WriteShared(step, AddressOf(OperandAt(step, 0)), {static_cast<uint32_t>(size->range.hi)});
   const auto& operands = step.instruction->operands;
   const size_t hints = step.Has("L2::cache_hint") ? 1 : 0;
   if (!step.Has("bulk") && operands.size() > 3 + hints) {  // The rest is filled with zeros.

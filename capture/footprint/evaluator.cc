@@ -13,6 +13,7 @@ constexpr uint64_t kStepsToRefute = 60'000;
 
 // Spaces other than global are given addresses that no allocation has.
 constexpr uint64_t kOnChipAddress = uint64_t{1} << 60;
+constexpr Int kHeapOffset = Pow2(31);  // On chip, past all shared memory.
 constexpr uint64_t kArgumentsAddress = uint64_t{3} << 59;
 
 }  // namespace
@@ -57,6 +58,11 @@ std::optional<Evaluation> Evaluator::Run(Library::Code kernel, const PointerWord
   frame_ = &frame;
   RunFunction({.path = algebra_.True(), .waited = algebra_.False()});
   frame_ = nullptr;
+  if (Stopped()) return std::nullopt;
+  std::vector<Expr*> roots;
+  for (Touch& touch : result_.touches)
+    roots.insert(roots.end(), {&touch.address, &touch.condition});
+  shared_.Forward(roots, block_);
   if (Stopped()) return std::nullopt;
   for (size_t i = first_after_poll_.value_or(SIZE_MAX); i < result_.touches.size(); ++i) {
     result_.touches[i].doubt = Doubt::kDeviceFlag;
@@ -259,11 +265,10 @@ bool Evaluator::CallRuntime(const Step& step, std::string_view name) {
   if (name != "vprintf" && name != "malloc" && name != "free") return false;
   if (!step.has_result) return true;
   for (const ptx::Operand& result : OperandAt(step, 0).elements) {
-    const Expr value =
-        name == "malloc"
-            ? algebra_.Select(algebra_.UnknownCondition(kUnmodelled),
-                              algebra_.Add(on_chip_, UnknownOf(8, 0), 16), algebra_.False())
-            : UnknownOf(32, kUnmodelled);
+    const Expr value = name == "malloc"
+                           ? algebra_.Select(algebra_.UnknownCondition(kUnmodelled),
+                                             algebra_.Add(on_chip_, kHeapOffset), algebra_.False())
+                           : UnknownOf(32, kUnmodelled);
     if (result.kind != OperandKind::kVariable) {
       Assign(result, value);
     } else {

@@ -17,6 +17,7 @@
 #include "capture/footprint/expr.h"
 #include "capture/footprint/footprint.h"
 #include "capture/footprint/library.h"
+#include "capture/footprint/shared_memory.h"
 #include "capture/footprint/solver.h"
 #include "capture/footprint/trip_count.h"
 
@@ -52,6 +53,7 @@ class Evaluator {
             bool unrolls)
       : algebra_(algebra),
         solver_(algebra, memory),
+        shared_(algebra, solver_),
         library_(library),
         launch_(launch),
         memory_(memory),
@@ -128,6 +130,7 @@ class Evaluator {
   Expr SpecialRegister(std::string_view name);
   Expr Lane();
   Expr AddressOfVariable(uint32_t index);
+  Expr OffsetOfShared(const ptx::Variable& variable);
   Expr AddressOf(const ptx::Operand& operand);
   void Assign(const ptx::Operand& target, Expr value);
   void AssignCondition(const ptx::Operand& target, Expr condition);
@@ -158,6 +161,8 @@ class Evaluator {
   Expr ReadPrivate(Expr address, uint32_t bytes);
   void WritePrivate(Expr address, Cell cell);
   void Record(Touch touch, Expr condition);
+  Expr SharedOffset(StateSpace space, Expr address);
+  void WriteShared(const Step& step, Expr address, Cell cell);
 
   // bulk.cc
   void Copy(const Step& step);
@@ -167,6 +172,7 @@ class Evaluator {
 
   Algebra& algebra_;
   Solver solver_;
+  SharedMemory shared_;
   Library& library_;
   const Launch& launch_;
   const Memory& memory_;
@@ -179,6 +185,7 @@ class Evaluator {
   Expr on_chip_ = nullptr;
   Cells arguments_;
   std::map<std::string_view, Expr> globals_;
+  std::map<const ptx::Variable*, Int> shared_offsets_;
   std::map<std::tuple<const Program*, int, uint32_t>, Expr> locals_;  // Also by depth of call.
 
   Frame* frame_ = nullptr;

@@ -201,8 +201,8 @@ Expr Algebra::Unknown(Range range, Traits traits) {
   return Variable(range, traits | kAlwaysUnknown | (traits & kLoaded ? 0 : kUnmodelled));
 }
 
-Expr Algebra::Load(Expr address, Traits traits) {
-  return Leaf({.kind = Kind::kLoad, .a = address, .value = size_}, Range::OfType(64, true),
+Expr Algebra::Load(Expr address, Range range, Traits traits) {
+  return Leaf({.kind = Kind::kLoad, .a = address, .value = size_}, range,
               traits | kLoaded | kAlwaysUnknown);
 }
 

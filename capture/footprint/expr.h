@@ -26,7 +26,7 @@ enum class Kind : uint8_t {
   kSum,       // `value` + the terms. With no terms it is a constant, or true or false.
   kVariable,  // Anything in its range.
   kPointer,   // Algebra::pointer(value).
-  kLoad,      // The 64 bits that one load found at the address a.
+  kLoad,      // What one load found at the address a.
   kDivide,    // a / `value`, rounded down.
   kWrap,      // a, brought into the range of `value` bits; signed if `value` is negative.
   kMultiply,
@@ -138,7 +138,7 @@ class Algebra {
   Expr Constant(Int value);
   Expr Variable(Range range, Traits traits = 0);
   Expr Unknown(Range range, Traits traits);
-  Expr Load(Expr address, Traits traits);
+  Expr Load(Expr address, Range range, Traits traits);
   Expr NewPointer(Pointer pointer);
   const Pointer& pointer(size_t index) const { return pointers_[index]; }
   const std::vector<Pointer>& pointers() const { return pointers_; }

@@ -161,12 +161,28 @@ Step Decode(const ptx::Instruction& instruction) {
   return step;
 }
 
+bool HidesSharedStores(const Step& step) {
+  const ptx::Instruction& instruction = *step.instruction;
+  if (step.op == Op::kCall) return !Prints(step);
+  if (step.op == Op::kMatrix) return step.Has("store") && step.space != StateSpace::kGlobal;
+  if (instruction.mnemonic.find("cluster") != std::string_view::npos || step.Has("bulk"))
+    return true;
+  const std::string_view opcode = instruction.opcode();
+  return step.op == Op::kUnknown || opcode == "stmatrix" || opcode == "mapa" ||
+         opcode == "mbarrier" || opcode == "tcgen05";
+}
+
+bool Prints(const Step& step) {
+  const auto& operands = step.instruction->operands;
+  return step.op == Op::kCall && operands.size() > 1 && operands[1].name == "vprintf";
+}
+
 bool HasEffect(const Step& step) {
   if (step.op == Op::kLoad) {
     return step.space == StateSpace::kGeneric || step.space == StateSpace::kGlobal;
   }
   if (step.op == Op::kStore || step.op == Op::kAtomic || step.op == Op::kMatrix) {
-    return step.space != StateSpace::kShared;
+    return step.space != StateSpace::kShared || step.follows_shared;
   }
   return step.op > Op::kIgnore;
 }
@@ -185,16 +201,20 @@ void AddInputs(const Step& step, std::vector<uint32_t>& registers) {
   if (instruction.guard >= 0) registers.push_back(instruction.guard);
   const bool moves_data = step.op >= Op::kLoad && step.op <= Op::kMatrix && step.op != Op::kCopy;
   if (step.op == Op::kCalculate || step.op == Op::kBarrier || step.op == Op::kUnknown ||
-      step.op == Op::kTrap || (moves_data && step.space == StateSpace::kShared)) {
+      step.op == Op::kTrap ||
+      (moves_data && step.space == StateSpace::kShared && !step.follows_shared)) {
     return;
   }
   for (size_t i = step.has_result; i < instruction.operands.size(); ++i) {
     const ptx::Operand& operand = instruction.operands[i];
     const bool is_address = operand.kind == Kind::kAddress;
-    if (step.op == Op::kCopy && is_address && (i == 0) == (step.space == StateSpace::kShared)) {
+    if (step.op == Op::kCopy && is_address && !step.follows_shared &&
+        (i == 0) == (step.space == StateSpace::kShared)) {
       continue;  // The end that is in shared memory.
     }
-    if (step.op == Op::kStore && !is_address && step.space == StateSpace::kGlobal) continue;
+    const bool keeps_no_value = step.space == StateSpace::kGlobal ||
+                                (step.space == StateSpace::kShared && !step.type.is_integer());
+    if (step.op == Op::kStore && !is_address && keeps_no_value) continue;
     if (step.op == Op::kAtomic && !is_address && !step.type.is_integer()) continue;
     if (step.op == Op::kMatrix && operand.kind == Kind::kVector) continue;
     AddRegisters(operand, registers);

@@ -88,7 +88,8 @@ struct Step {
   Type source_type;                         // The last.
   StateSpace space = StateSpace::kGeneric;  // The first. Constant memory counts as global.
   uint32_t lanes = 1;
-  bool has_result = false;  // In the first operand.
+  bool has_result = false;      // In the first operand.
+  bool follows_shared = false;  // What it does in shared memory is followed.
 
   bool Has(std::string_view modifier) const { return instruction->Has(modifier); }
 };
@@ -97,6 +98,11 @@ Step Decode(const ptx::Instruction& instruction);
 
 // Whether it may touch global memory, order accesses or change the flow of control.
 bool HasEffect(const Step& step);
+
+// Whether it may write to shared memory in a way that is not followed.
+bool HidesSharedStores(const Step& step);
+
+bool Prints(const Step& step);
 
 // Appends the registers in an operand.
 void AddRegisters(const ptx::Operand& operand, std::vector<uint32_t>& registers);

@@ -117,12 +117,31 @@ void Evaluator::WritePrivate(Expr address, Cell cell) {
   }
 }
 
+// Null if the address is not known to be in shared memory.
+Expr Evaluator::SharedOffset(StateSpace space, Expr address) {
+  if (space == StateSpace::kGeneric && BaseOf(address) == on_chip_) {
+    address = algebra_.Subtract(address, on_chip_);
+  } else if (space != StateSpace::kShared) {
+    return nullptr;
+  }
+  return algebra_.Wrap(address, 32, /*is_signed=*/false);
+}
+
+void Evaluator::WriteShared(const Step& step, Expr address, Cell cell) {
+  if (!step.follows_shared || scope_.is_trial) return;
+  if (const Expr offset = SharedOffset(step.space, address)) {
+    shared_.Add({offset, Active(), cell.bytes, cell.value});
+  } else if (step.space == StateSpace::kGeneric && address->Has(kAddress) &&
+             BaseOf(address) == nullptr) {
+    shared_.Add({algebra_.Unknown(Range::OfType(32, false), kLoaded), Active(), cell.bytes});
+  }
+}
+
 void Evaluator::Load(const Step& step) {
   const ptx::Operand& target = OperandAt(step, 0);
   const uint32_t bytes = step.type.bits / 8;
-  if (step.space == StateSpace::kShared && step.type.bits >= 32)
-    return AssignUnknown(target, kLoaded);
-  const Expr address = step.space == StateSpace::kShared ? on_chip_ : AddressOf(OperandAt(step, 1));
+  const bool is_hidden = step.space == StateSpace::kShared && !step.follows_shared;
+  const Expr address = is_hidden ? on_chip_ : AddressOf(OperandAt(step, 1));
   const bool is_global = step.space == StateSpace::kGlobal || step.space == StateSpace::kGeneric;
   if (is_global) {
     Record({.address = address,
@@ -146,9 +165,13 @@ void Evaluator::Load(const Step& step) {
     if (!program.matters[result.index]) continue;
     const Expr place = algebra_.Add(address, lane * bytes);
     Expr value = ReadPrivate(place, bytes);
-    if (value == nullptr) {
+    const Expr shared_offset = step.follows_shared ? SharedOffset(step.space, place) : nullptr;
+    if (shared_offset != nullptr) {
+      value = shared_.Load(shared_offset, bytes);
+    } else if (value == nullptr) {
       const bool may_be_table = bytes == 8 && is_global && base != on_chip_;
-      value = may_be_table ? algebra_.Load(place, traits) : UnknownOf(step.type.bits, traits);
+      value = may_be_table ? algebra_.Load(place, Range::OfType(64, true), traits)
+                           : UnknownOf(step.type.bits, traits);
     }
     const bool extends = ptx::BitsOf(program.function.registers[result.index]) > step.type.bits;
     Assign(result, extends ? algebra_.Wrap(value, step.type.bits, step.type.is_signed()) : value);
@@ -159,26 +182,30 @@ void Evaluator::Store(const Step& step) {
   const Expr address = AddressOf(OperandAt(step, 0));
   const uint32_t bytes = step.type.bits / 8;
   const bool is_private = step.space == StateSpace::kLocal || step.space == StateSpace::kParameter;
-  if (!is_private) {
+  if (!is_private && step.space != StateSpace::kShared) {
     Record({.mode = trace::Mode::kWrite,
             .address = address,
             .bytes = step.lanes * bytes,
             .doubt = IsOrdered(step) ? Doubt::kDeviceFlag : Doubt::kNone},
            algebra_.True());
   }
-  if (bytes == 0 || step.space == StateSpace::kGlobal ||
-      (!is_private && !address->Has(kLocalAddress)))
-    return;
+  if (bytes == 0 || step.space == StateSpace::kGlobal) return;
   const ptx::Operand& source = OperandAt(step, 1);
   for (uint32_t lane = 0; lane < step.lanes; ++lane) {
-    const bool matches = std::max<size_t>(source.elements.size(), 1) == step.lanes;
-    WritePrivate(algebra_.Add(address, lane * bytes),
-                 {bytes, matches ? Bits(LaneOf(source, lane), step.type) : nullptr});
+    const bool is_kept = std::max<size_t>(source.elements.size(), 1) == step.lanes &&
+                         (step.space != StateSpace::kShared || step.type.is_integer());
+    const Cell cell = {bytes, is_kept ? Bits(LaneOf(source, lane), step.type) : nullptr};
+    const Expr place = algebra_.Add(address, lane * bytes);
+    if (is_private || address->Has(kLocalAddress)) WritePrivate(place, cell);
+    WriteShared(step, place, cell);
   }
 }
 
 void Evaluator::Atomic(const Step& step) {
   Traits traits = kLoaded;
+  if (step.follows_shared)
+    WriteShared(step, AddressOf(OperandAt(step, step.has_result)),
+                {step.lanes * step.type.bits / 8});
   if (step.space != StateSpace::kShared) {
     Touch touch = {.mode = trace::Mode::kAtomic,
                    .address = AddressOf(OperandAt(step, step.has_result)),

@@ -14,6 +14,8 @@ constexpr Int kWarpSize = 32;
 constexpr uint64_t kUnplacedAddress = uint64_t{1} << 58;
 constexpr uint64_t kLocalAddressSpace = uint64_t{1} << 59;
 constexpr uint32_t kVariableSpacingBits = 36;
+constexpr Int kSharedSpacingBytes = 1 << 20;
+constexpr Int kMaxSharedVariables = 2000;
 
 }  // namespace
 
@@ -103,11 +105,19 @@ Expr Evaluator::SpecialRegister(std::string_view name) {
   return UnknownOf(64, kUnmodelled);
 }
 
+// The real offset is not known, and nothing in global memory depends on it. Arrays of unstated
+// length all begin at one place.
+Expr Evaluator::OffsetOfShared(const ptx::Variable& variable) {
+  const auto place =
+      shared_offsets_.try_emplace(variable.size == 0 ? nullptr : &variable, shared_offsets_.size());
+  return algebra_.Constant((1 + place.first->second % kMaxSharedVariables) * kSharedSpacingBytes);
+}
+
 Expr Evaluator::Symbol(std::string_view name) {
   const ptx::Variable* variable = frame_->code.unit->module->FindVariable(name);
   if (variable == nullptr) return SpecialRegister(name);
   if (variable->space != ptx::Space::kGlobal && variable->space != ptx::Space::kConst) {
-    return algebra_.Add(on_chip_, UnknownOf(16, kUnmodelled));
+    return OffsetOfShared(*variable);
   }
   Expr& address = globals_[name];
   if (address == nullptr) {
@@ -125,8 +135,7 @@ Expr Evaluator::AddressOfVariable(uint32_t index) {
   Expr& address = frame_->variables[index];
   if (address != nullptr) return address;
   const ptx::Variable& variable = frame_->code.program->function.variables[index];
-  if (variable.space == ptx::Space::kShared)
-    return algebra_.Add(on_chip_, UnknownOf(16, kUnmodelled));
+  if (variable.space == ptx::Space::kShared) return OffsetOfShared(variable);
   if (variable.space == ptx::Space::kGlobal || variable.space == ptx::Space::kConst) {
     return address = algebra_.NewPointer({.address = kUnplacedAddress,
                                           .size = variable.size,

@@ -125,10 +125,7 @@ absl::Status FindLoops(std::vector<Block>& blocks) {
 void FindAborts(std::vector<Block>& blocks) {
   for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {
     const auto harmless = [](const Step& step) {
-      const auto& operands = step.instruction->operands;
-      const bool prints =
-          step.op == Op::kCall && operands.size() > 1 && operands[1].name == "vprintf";
-      return !HasEffect(step) || prints || step.op == Op::kBranch || step.op == Op::kTrap ||
+      return !HasEffect(step) || Prints(step) || step.op == Op::kBranch || step.op == Op::kTrap ||
              step.space == StateSpace::kLocal || step.space == StateSpace::kParameter;
     };
     const std::vector<uint32_t> successors = Successors(*block);
@@ -141,10 +138,10 @@ void FindAborts(std::vector<Block>& blocks) {
   }
 }
 
-// Drops the instructions that no effect depends on.
-void Slice(Program& program) {
+// Finds the registers that some effect depends on.
+void FindWhatMatters(Program& program) {
   const size_t register_count = program.function.registers.size();
-  program.matters.resize(register_count);
+  program.matters.assign(register_count, false);
   program.read.resize(register_count);
   std::vector<std::vector<const Step*>> writers(register_count);
   std::vector<uint32_t> open;
@@ -174,14 +171,40 @@ void Slice(Program& program) {
     program.matters[index] = true;
     for (const Step* writer : writers[index]) AddInputs(*writer, open);
   }
+}
+
+// Drops the instructions that no effect depends on. Shared memory mostly holds data, so it is
+// followed only if an integer from it matters.
+void Slice(Program& program) {
+  FindWhatMatters(program);
+  std::vector<uint32_t> results;
+  const auto matters = [&](const Step& step) {
+    results.clear();
+    AddResults(step, results);
+    return std::ranges::any_of(results, [&](uint32_t index) { return program.matters[index]; });
+  };
+  bool is_needed = false;
+  bool is_possible = program.function.is_kernel;
+  for (const Block& block : program.blocks) {
+    for (const Step& step : block.steps) {
+      is_needed |= step.op == Op::kLoad && step.space == StateSpace::kShared &&
+                   step.type.is_integer() && matters(step);
+    }
+  }
+  for (const Block& block : program.blocks) {
+    is_possible = is_possible && is_needed && std::ranges::none_of(block.steps, HidesSharedStores);
+  }
+  if (is_possible) {
+    for (Block& block : program.blocks) {
+      for (Step& step : block.steps)
+        step.follows_shared =
+            step.op != Op::kMatrix && (step.op != Op::kLoad || step.type.is_integer());
+    }
+    FindWhatMatters(program);
+  }
   for (Block& block : program.blocks) {
-    std::erase_if(block.steps, [&](const Step& step) {
-      registers.clear();
-      AddResults(step, registers);
-      return !HasEffect(step) && std::ranges::none_of(registers, [&](uint32_t index) {
-        return program.matters[index];
-      });
-    });
+    std::erase_if(block.steps,
+                  [&](const Step& step) { return !HasEffect(step) && !matters(step); });
   }
 }
 

@@ -10,6 +10,7 @@ namespace racecheck::footprint {
 namespace {
 
 // In steps of the algebra, of which a core takes some ten million a second.
+constexpr uint64_t kStepsToUnroll = 600'000;
 constexpr uint64_t kStepsToEvaluate = 4'000'000;
 constexpr uint64_t kStepsToSolve = 6'000'000;
 constexpr uint64_t kStepsPerTouch = 600'000;
@@ -136,8 +137,9 @@ Outline Sketch(Library& library, Library::Code kernel, const Launch& launch,
                const PointerWords& pointers, const Memory& memory) {
   for (const bool unrolls : {true, false}) {
     Algebra algebra;
-    std::optional<Evaluation> evaluation = Evaluator(algebra, library, launch, memory, unrolls)
-                                               .Run(kernel, pointers, kStepsToEvaluate);
+    std::optional<Evaluation> evaluation =
+        Evaluator(algebra, library, launch, memory, unrolls)
+            .Run(kernel, pointers, unrolls ? kStepsToUnroll : kStepsToEvaluate);
     if (!evaluation) continue;
     Outline outline = {.waits = evaluation->waits,
                        .triggers_before_wait = evaluation->triggers_before_wait,

@@ -191,7 +191,7 @@ Solver::Cases Solver::FollowTable(const Part& part) {
     if (entries.empty() || entries.count() > kMaxTableEntries) return Abstract(load);
     const Expr entry =
         algebra_.Add(algebra_.Add(table, sum.constant), algebra_.Variable(entries), stride);
-    return {{.replacements = {{load, algebra_.Load(entry, 0)}},
+    return {{.replacements = {{load, algebra_.Load(entry, load->range, 0)}},
              .doubt = Doubt::kLoadedIndex,
              .same_values = false}};
   }
@@ -246,7 +246,7 @@ Solver::Cases Solver::Decide(const Sum& sum) {
 Solver::Cases Solver::Unfold(Expr quotient) {
   const Int divisor = quotient->value;
   Sum rest(quotient->a);
-  for (Term& term : rest.terms) term.factor = CenteredMod(term.factor, divisor);
+  for (Term& term : rest.terms) term.factor = -CenteredMod(-term.factor, divisor);
   const Range carries = rest.Bounds().Divided(divisor);
   if (!carries.bounded() || rest.terms.empty()) return Abstract(quotient);
 

@@ -94,7 +94,7 @@ const Case kCases[] = {
     {kExact, {"calls", X(2), X(32), {kA, kB}}},
     {kExact, {"changed_by_callee", X(2), X(32), {kA}}},
     {kSound, {"recursive", X(1), X(4), {kA, 3}}},
-    {kSound, {"through_shared", X(2), X(32), {kA}}},
+    {kExact, {"through_shared", X(2), X(32), {kA}}},
     {kTight, {"through_shuffle", X(1), X(96), {kA}}},
     {kExact, {"aligned_down", X(1), X(32), {kA + 7}}},
     {kExact, {"aligned_down", X(1), X(32), {kA + 16}}},
