@@ -29,6 +29,8 @@ for file; do
   name=${file##*/}
   case $file in
     examples/*) put "share/racecheck/$file" <"$file" ;;
+    */capture/probe/racecheck/*) install -D --strip "$file" "$tree/lib/${file#*/capture/probe/}" ;;
+    *.so) install -D --strip "$file" "$tree/lib/racecheck/$name" ;;
     *.a) put "lib/$name" <"$file" ;;
     *.proto) put "share/racecheck/$name" <"$file" ;;
     *.pc.in) sed "s/@VERSION@/$version/" "$file" | put "lib/pkgconfig/${name%.in}" ;;
@@ -43,8 +45,9 @@ done
 chmod +x "$tree"/share/racecheck/examples/*.sh
 
 # The binaries hold these libraries, whose notices must travel with them.
-for package in libabsl-dev libc6-dev libprotobuf-dev libprotozero-dev libpugixml-dev libre2-dev \
-  libstdc++6 libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev rapidjson-dev zlib1g-dev; do
+for package in libabsl-dev libc6-dev libjemalloc-dev liblz4-dev \
+  libprotobuf-dev libprotozero-dev libpugixml-dev libre2-dev libstdc++6 \
+  libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev rapidjson-dev zlib1g-dev; do
   notice=/usr/share/doc/$package/copyright
   [[ ! -f $notice ]] || put "share/racecheck/notices/${package%-dev}" <"$notice"
 done

@@ -4,7 +4,7 @@
     extern "C++" { racecheck::probe::*; };
     racecheck_probe_*; InitializeInjectionNvtx2; ompt_start_tool; GOMP_*; omp_*;
     pthread_*; sem_*; wait*; sleep; usleep; nanosleep; clock_nanosleep;
-    sig*; __sysv_signal; syscall; aio_*; getrandom;
+    dlsym; sig*; __sysv_signal; syscall; aio_*; getrandom;
     read; readv; pread*; recv*; fread*; write; writev; pwrite*; send*; fwrite*;
     __read_chk; __pread*_chk; __recv_chk; __fread*_chk;
   local: *;

@@ -191,6 +191,19 @@ std::optional<std::uint64_t> VariableBytes(Module* module, std::string_view mang
   return found == variables.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::string_view InitialBytes(Module* module, std::string_view mangled_name) {
+  const Guard guard;
+  const auto& variables = SymbolsOf(*module).initial_bytes;
+  const auto found = variables.find(mangled_name);
+  return found == variables.end() ? std::string_view() : found->second;
+}
+
+const char* VariableName(Module* module, std::size_t index) {
+  const Guard guard;
+  const auto& variables = SymbolsOf(*module).variable_bytes;
+  return index < variables.size() ? std::next(variables.begin(), index)->first.c_str() : nullptr;
+}
+
 Kernel* KernelOf(Module* module, std::string_view mangled_name) {
   const Guard guard;
   static auto& strays = *new std::map<std::string_view, Kernel*>;

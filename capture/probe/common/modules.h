@@ -33,9 +33,13 @@ void RemoveModule(Module* module);
 // For log::Variable.
 std::uint64_t IdOf(const Module* module);
 bool IsReadable(const Module* module);
-// These two read the module's symbols.
+// These read the module's symbols.
 bool HasKernel(Module* module, std::string_view mangled_name);
 std::optional<std::uint64_t> VariableBytes(Module* module, std::string_view mangled_name);
+// What the variable starts with; zeros follow. The view lasts.
+std::string_view InitialBytes(Module* module, std::string_view mangled_name);
+// Null past the last.
+const char* VariableName(Module* module, std::size_t index);
 
 // The same pointer for the same module and name. Never null, and it reads nothing. `module` is null
 // if the image is unknown.

@@ -1,14 +1,11 @@
 // The order that OpenMP promises. Its runtimes use atomics and raw futexes, which no other hook
 // sees. GCC's is interposed, and LLVM's and Intel's report through the tools interface, OMPT.
-#include <dlfcn.h>
-
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 
 #include "capture/probe/common/host_order.h"
 #include "capture/probe/common/log_file.h"
-#include "capture/probe/common/mapped.h"
 #include "capture/probe/common/process.h"
 
 namespace racecheck::probe {
@@ -31,23 +28,11 @@ constinit thread_local Member* member __attribute__((tls_model("initial-exec")))
 // From the copy of the runtime that the code at `caller` was linked with.
 template <typename Function>
 Function* Real(const char* name, const void* caller) {
-  static constinit MappedTable known;
-  if (member != nullptr) caller = member->body;
-  dl_find_object object{};
-  _dl_find_object(const_cast<void*>(caller), &object);
-  const std::uint64_t key = Mix(Word(name), Word(object.dlfo_link_map));
-  {
-    const Locked locked;
-    if (const std::uint64_t real = known.Get(key)) return reinterpret_cast<Function*>(real);
-  }
-  void* real = dlsym(RTLD_NEXT, name);
-  if (real == nullptr) real = NextDefinition(name, &known, caller);
+  void* real = NextDefinition(name, member == nullptr ? caller : member->body);
   if (real == nullptr) {
     std::fprintf(stderr, "racecheck: the program calls %s, but has no OpenMP runtime\n", name);
     std::abort();
   }
-  const Locked locked;
-  known.At(key) = Word(real);
   return reinterpret_cast<Function*>(real);
 }
 

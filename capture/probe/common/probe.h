@@ -106,9 +106,10 @@ void CannotWork(log::Probe::Kind kind, std::string_view why);
 // a suffix for the per-thread stream.
 int InjectedFailure(const char* entry_point);
 
-// The definition of `name` that the code at `caller` would have got without the probe that holds
-// `own`. It is found even if its library was opened with RTLD_LOCAL. Null if there is none.
-void* NextDefinition(const char* name, const void* own, const void* caller = nullptr);
+// The definition of `name`, a literal, that the code at `caller` would have got without the probes.
+// It is found even if its library was opened with RTLD_LOCAL, and is then remembered. Null if there
+// is none.
+void* NextDefinition(const char* name, const void* caller);
 
 // The watch on the host's accesses to pinned and managed memory. Unless RACECHECK_WATCH_HOST is 1
 // and libracecheck_probe.so comes before libc, all these do nothing.

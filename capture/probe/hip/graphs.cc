@@ -1,0 +1,279 @@
+// Stream capture, graphs and their nodes.
+//
+// Most kinds of node have three entry points: one adds it, one changes it, and one changes it in an
+// exec. They differ only in their first parameters, so one decoder of the rest serves all three.
+#include <vector>
+
+#include "capture/probe/hip/runtime.h"
+
+namespace racecheck::hip {
+namespace {
+
+using log::Capture;
+using log::Graph;
+using log::Target;
+
+std::span<const Handle> Nodes(const Handle* nodes, Size count) {
+  if (nodes == nullptr && count != 0) Refuse();
+  return {nodes, count};
+}
+
+Destination Adding(Handle* node, Handle graph, const Handle* dependencies, Size count) {
+  return {{.handle = graph, .how = Target::kAddNode}, &Given(node), Nodes(dependencies, count)};
+}
+
+template <typename Decoder, typename = decltype(&Decoder::operator())>
+struct NodeEntries;
+
+template <typename Decoder, typename... Rest>
+struct NodeEntries<Decoder, Work (Decoder::*)(Rest...) const> {
+  static void Define(std::string_view add, std::string_view set, std::string_view set_in_exec) {
+    hip::Define(add, [](Handle* node, Handle graph, const Handle* after, Size count, Rest... rest) {
+      Submit(Adding(node, graph, after, count), Decoder()(rest...));
+    });
+    hip::Define(set, [](Handle node, Rest... rest) {
+      Submit({{0, node, Target::kSetNode}}, Decoder()(rest...));
+    });
+    hip::Define(set_in_exec, [](Handle exec, Handle node, Rest... rest) {
+      Submit({{exec, node, Target::kSetExecNode}}, Decoder()(rest...));
+    });
+  }
+};
+
+template <typename Decoder>
+void DefineNode(std::string_view add, std::string_view set, std::string_view set_in_exec, Decoder) {
+  NodeEntries<Decoder>::Define(add, set, set_in_exec);
+}
+
+HostWork HostWorkOf(HostParameters& host) {
+  const log::HostFunction record = InsertThunk(host.function, host.data);
+  return {record, host.function, nullptr, host.data};
+}
+
+// Points `parameters` at a copy that the handler may change. It lasts until the thread's next one.
+template <typename Parameters>
+Parameters& Substitute(Parameters*& parameters) {
+  static thread_local Parameters copy;
+  copy = Given(parameters);
+  return *(parameters = &copy);
+}
+
+Work AllocationOf(AllocationParameters& allocation) {
+  return AllocateWork{{.size = allocation.size}, &allocation.address};
+}
+
+Work AnyWorkOf(NodeParameters*& node) {
+  switch (Given(node).type) {
+    case kKernelNode:
+      return KernelOf(node->kernel);
+    case kCopyNode:
+      return CopyOf(node->copy.parameters);
+    case kFillNode:
+      return FillOf(node->fill);
+    case kHostNode:
+      return HostWorkOf(Substitute(node).host);
+    case kChildNode:
+      return log::GraphLaunch{{}, node->handle};
+    case kEmptyNode:
+      return log::Empty{};
+    case kWaitNode:
+      return log::EventWait{{}, node->handle};
+    case kRecordNode:
+      return log::EventRecord{{}, node->handle};
+    case kAllocateNode:
+      return AllocationOf(node->allocation);
+    case kFreeNode:
+      return log::FreeAsync{{}, node->handle};
+  }
+  if (runtime::IsVirtual()) Unmodelled("of this type");
+  CurrentCall().Unmodelled("of this type");
+  return log::Empty{};  // Which keeps its edges.
+}
+
+void DefineNodes() {
+  DefineNode("hipGraphAddKernelNode", "hipGraphKernelNodeSetParams",
+             "hipGraphExecKernelNodeSetParams",
+             [](const KernelParameters* kernel) -> Work { return KernelOf(Given(kernel)); });
+  DefineNode("hipGraphAddMemcpyNode", "hipGraphMemcpyNodeSetParams",
+             "hipGraphExecMemcpyNodeSetParams",
+             [](const Copy3D* copy) -> Work { return CopyOf(Given(copy)); });
+  DefineNode("hipDrvGraphAddMemcpyNode", "hipDrvGraphMemcpyNodeSetParams",
+             "hipDrvGraphExecMemcpyNodeSetParams",
+             [](const void* copy, Handle /*context*/) -> Work { return DriverCopyOf(copy); });
+  DefineNode("hipGraphAddMemcpyNode1D", "hipGraphMemcpyNodeSetParams1D",
+             "hipGraphExecMemcpyNodeSetParams1D",
+             [](Address to, Address from, Size size, CopyKind kind) -> Work {
+               return CopyOf(to, from, size, kind);
+             });
+  DefineNode("hipGraphAddMemcpyNodeToSymbol", "hipGraphMemcpyNodeSetParamsToSymbol",
+             "hipGraphExecMemcpyNodeSetParamsToSymbol",
+             [](const void* symbol, Address from, Size size, Size offset, CopyKind kind) -> Work {
+               return CopyOf(AddressOf(symbol, offset, size), from, size, kind);
+             });
+  DefineNode("hipGraphAddMemcpyNodeFromSymbol", "hipGraphMemcpyNodeSetParamsFromSymbol",
+             "hipGraphExecMemcpyNodeSetParamsFromSymbol",
+             [](Address to, const void* symbol, Size size, Size offset, CopyKind kind) -> Work {
+               return CopyOf(to, AddressOf(symbol, offset, size), size, kind);
+             });
+  DefineNode(
+      "hipGraphAddMemsetNode hipDrvGraphAddMemsetNode", "hipGraphMemsetNodeSetParams",
+      "hipGraphExecMemsetNodeSetParams hipDrvGraphExecMemsetNodeSetParams",
+      [](const FillParameters* fill, Handle /*context*/) -> Work { return FillOf(Given(fill)); });
+  DefineNode("hipGraphAddHostNode", "hipGraphHostNodeSetParams", "hipGraphExecHostNodeSetParams",
+             [](HostParameters*& host) -> Work { return HostWorkOf(Substitute(host)); });
+  DefineNode("hipGraphAddChildGraphNode", "", "hipGraphExecChildGraphNodeSetParams",
+             [](Handle graph) -> Work { return log::GraphLaunch{{}, graph}; });
+  DefineNode("hipGraphAddEventRecordNode", "hipGraphEventRecordNodeSetEvent",
+             "hipGraphExecEventRecordNodeSetEvent",
+             [](Handle event) -> Work { return log::EventRecord{{}, event}; });
+  DefineNode("hipGraphAddEventWaitNode", "hipGraphEventWaitNodeSetEvent",
+             "hipGraphExecEventWaitNodeSetEvent",
+             [](Handle event) -> Work { return log::EventWait{{}, event}; });
+  DefineNode("hipGraphAddNode", "hipGraphNodeSetParams", "hipGraphExecNodeSetParams",
+             [](NodeParameters*& node) { return AnyWorkOf(node); });
+
+  Define("hipGraphAddEmptyNode", [](Handle* node, Handle graph, const Handle* after, Size count) {
+    Submit(Adding(node, graph, after, count), log::Empty{});
+  });
+  Define("hipGraphAddMemAllocNode", [](Handle* node, Handle graph, const Handle* after, Size count,
+                                       AllocationParameters* allocation) {
+    Submit(Adding(node, graph, after, count), AllocationOf(Given(allocation)));
+  });
+  Define("hipGraphAddMemFreeNode hipDrvGraphAddMemFreeNode",
+         [](Handle* node, Handle graph, const Handle* after, Size count, Address address) {
+           Submit(Adding(node, graph, after, count), log::FreeAsync{{}, address});
+         });
+  Define(
+      "hipGraphAddBatchMemOpNode hipGraphAddExternalSemaphoresSignalNode "
+      "hipGraphAddExternalSemaphoresWaitNode",
+      [](Handle* node, Handle graph, const Handle* after, Size count, const void*) {
+        if (runtime::IsVirtual()) Unmodelled();
+        CurrentCall().Unmodelled();
+        Submit(Adding(node, graph, after, count), log::Empty{});
+      });
+  Define("hipGraphHostNodeGetParams", [](Handle, HostParameters* host) {
+    Forward();
+    if (CurrentCall().outermost()) probe::HostThunk::Remove(host->function, host->data);
+  });
+}
+
+void BeginCapture(Handle stream, Handle graph, std::span<const Handle> after) {
+  Forward();
+  CountCaptures(1);
+  int status = 0;
+  std::uint64_t id = 0;
+  const Handle* nodes = nullptr;
+  Size count = 0;
+  if (graph == 0) {
+    RACECHECK_HIP_QUERY(hipStreamGetCaptureInfo_v2, stream, &status, &id, &graph, &nodes, &count);
+  }
+  Log(Capture{stream, graph, Capture::kBegin}, {probe::BytesOf(after)});
+}
+
+void DefineCapture() {
+  Define("hipStreamBeginCapture",
+         [](Handle stream, int) { BeginCapture(StreamOf(stream), 0, {}); });
+  Define("hipStreamBeginCaptureToGraph",
+         [](Handle stream, Handle graph, const Handle* after, const void*, Size count, int) {
+           BeginCapture(StreamOf(stream), graph, Nodes(after, count));
+         });
+  Define("hipStreamEndCapture", [](Handle stream, Handle* graph) {
+    Given(graph);
+    try {
+      Forward();
+    } catch (const Failure& failure) {
+      if (failure.error == kStreamCaptureInvalidated || failure.error == kStreamCaptureUnjoined) {
+        CountCaptures(-1);
+        Log(Capture{StreamOf(stream), 0, Capture::kEnd});
+      }
+      throw;
+    }
+    CountCaptures(-1);
+    Log(Capture{StreamOf(stream), *graph, Capture::kEnd});
+  });
+  Define("hipStreamUpdateCaptureDependencies",
+         [](Handle stream, const Handle* nodes, Size count, unsigned replace) {
+           // They may be the runtime's own list, which this call changes.
+           const std::span<const Handle> given = Nodes(nodes, count);
+           const std::vector<Handle> copy(given.begin(), given.end());
+           Forward();
+           const auto what = replace != 0 ? Capture::kSetDependencies : Capture::kAddDependencies;
+           Log(Capture{StreamOf(stream), 0, what}, {probe::BytesOf(copy)});
+         });
+}
+
+void Instantiate(Handle* exec, Handle graph, std::uint64_t flags) {
+  Forward();
+  Log(Graph{*exec, graph, 0, Graph::kInstantiate,
+            static_cast<std::uint32_t>(flags & Graph::kAutoFree)});
+}
+
+// The program can come by a clone's nodes without asking which they are copies of.
+void NameClonedNodes(Handle clone, Handle original) {
+  Size count = 0;
+  RACECHECK_HIP_QUERY(hipGraphGetNodes, original, static_cast<Handle*>(nullptr), &count);
+  std::vector<Handle> nodes(count);
+  if (count != 0) RACECHECK_HIP_QUERY(hipGraphGetNodes, original, nodes.data(), &count);
+  for (const Handle node : nodes) {
+    Handle copy = 0;
+    RACECHECK_HIP_QUERY(hipGraphNodeFindInClone, &copy, node, clone);
+    if (copy != 0) Log(Graph{clone, node, copy, Graph::kNameNode});
+  }
+}
+
+template <bool kRemoved>
+void DefineEdges(std::string_view name) {
+  Define(name, [](Handle, const Handle* from, const Handle* to, Size count) {
+    Forward();
+    for (Size i = 0; i < count; ++i) Log(log::GraphEdge{from[i], to[i], {}, kRemoved});
+  });
+}
+
+}  // namespace
+
+void DefineGraphs() {
+  DefineNodes();
+  DefineCapture();
+  Define("hipGraphCreate", [](Handle* graph, unsigned) { Forward(), Log(Graph{*graph}); });
+  Define("hipGraphDestroy",
+         [](Handle graph) { Log(Graph{graph, 0, 0, Graph::kDestroy}), Forward(); });
+  Define("hipGraphExecDestroy",
+         [](Handle exec) { Log(Graph{exec, 0, 0, Graph::kDestroyExec}), Forward(); });
+  Define("hipGraphDestroyNode",
+         [](Handle node) { Forward(), Log(Graph{0, 0, node, Graph::kRemoveNode}); });
+  DefineEdges<false>("hipGraphAddDependencies");
+  DefineEdges<true>("hipGraphRemoveDependencies");
+  Define("hipGraphClone", [](Handle* clone, Handle original) {
+    Forward();
+    Log(Graph{*clone, original, 0, Graph::kClone});
+    NameClonedNodes(*clone, original);
+  });
+  Define("hipGraphNodeFindInClone", [](Handle* copy, Handle node, Handle clone) {
+    Forward();
+    Log(Graph{clone, node, *copy, Graph::kNameNode});
+  });
+  Define("hipGraphChildGraphNodeGetGraph", [](Handle node, Handle* graph) {
+    Forward();
+    Log(Graph{*graph, 0, node, Graph::kNameChild});
+  });
+  Define("hipGraphInstantiate",
+         [](Handle* exec, Handle graph, Handle*, char*, Size) { Instantiate(exec, graph, 0); });
+  Define("hipGraphInstantiateWithFlags",
+         [](Handle* exec, Handle graph, std::uint64_t flags) { Instantiate(exec, graph, flags); });
+  Define("hipGraphInstantiateWithParams",
+         [](Handle* exec, Handle graph, InstantiateParameters* how) {
+           Instantiate(exec, graph, Given(how).flags);
+         });
+  Define("hipGraphExecUpdate", [](Handle exec, Handle graph, Handle*, int*) {
+    Forward();
+    Log(Graph{exec, graph, 0, Graph::kUpdate});
+  });
+  Define("hipGraphNodeSetEnabled", [](Handle exec, Handle node, unsigned enabled) {
+    Forward();
+    Log(Graph{exec, 0, node, enabled != 0 ? Graph::kEnableNode : Graph::kDisableNode});
+  });
+  Define("hipGraphLaunch",
+         [](Handle exec, Handle stream) { Submit(On(stream), log::GraphLaunch{{}, exec}); });
+}
+
+}  // namespace racecheck::hip

@@ -1,0 +1,303 @@
+// Modules, kernels, launches and device variables.
+#include "capture/probe/hip/kernels.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "capture/probe/hip/runtime.h"
+
+namespace racecheck::hip {
+namespace {
+
+struct Managed {
+  Variable variable;
+  void** pointer;
+};
+
+// A real runtime's handles are its own. A virtual one's are the modules and kernels themselves.
+struct Registry {
+  std::mutex mutex;
+  std::map<Handle, probe::Module*> modules;
+  std::map<const void*, probe::Kernel*> kernels;  // By host stub and by hipFunction_t.
+  std::map<const void*, Variable> variables;
+  std::vector<Managed> unlogged;
+  std::atomic<bool> has_unlogged{false};
+  std::set<std::pair<std::uint32_t, Address>> logged;  // By generation.
+};
+
+// Holds the registry's lock.
+class TheRegistry {
+ public:
+  static Registry& Unlocked() {
+    static auto& registry = *new Registry;
+    return registry;
+  }
+  Registry* operator->() const { return &Unlocked(); }
+
+ private:
+  probe::Hidden hidden_;
+  std::lock_guard<std::mutex> lock_{Unlocked().mutex};
+};
+
+template <typename Map>
+typename Map::mapped_type Get(const Map& map, const typename Map::key_type& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? typename Map::mapped_type() : found->second;
+}
+
+void Unload(Handle handle) {
+  const TheRegistry registry;
+  if (auto node = registry->modules.extract(handle)) {
+    std::erase_if(registry->unlogged,
+                  [&](const Managed& managed) { return managed.variable.module == node.mapped(); });
+    probe::RemoveModule(node.mapped());
+  }
+}
+
+void LogVariable(const Variable& variable, Address address, bool managed = false) {
+  if (!CurrentCall().outermost()) return;
+  if (!TheRegistry()->logged.emplace(probe::Generation(), address).second) return;
+  const std::uint64_t module = variable.module == nullptr ? 0 : probe::IdOf(variable.module);
+  Log(log::Variable{module, address, variable.size, managed}, {variable.name});
+}
+
+// These run before main, and must not start the runtime.
+Handle RegisterFatBinary(const void* image) {
+  const auto real = reinterpret_cast<decltype(&RegisterFatBinary)>(PlainTarget());
+  const probe::Hidden hidden;
+  probe::Module* module = probe::AddModule(image);
+  const Handle handle = runtime::IsVirtual() ? Word(module) : real(image);
+  TheRegistry()->modules[handle] = module;
+  return handle;
+}
+
+void UnregisterFatBinary(Handle module) {
+  const auto real = reinterpret_cast<decltype(&UnregisterFatBinary)>(PlainTarget());
+  const probe::Hidden hidden;
+  Unload(module);
+  if (!runtime::IsVirtual()) real(module);
+}
+
+template <typename... Rest>
+void RegisterFunction(Handle module, const void* stub, char* name, const char* device_name,
+                      Rest... rest) {
+  const auto real = reinterpret_cast<decltype(&RegisterFunction<Rest...>)>(PlainTarget());
+  probe::Kernel* kernel = probe::KernelOf(FindModule(module), device_name);
+  TheRegistry()->kernels[stub] = kernel;
+  if (!runtime::IsVirtual()) real(module, stub, name, device_name, rest...);
+}
+
+void RegisterVariable(Handle module, const void* symbol, char* name, char* device_name,
+                      int external, Size size, int constant, int global) {
+  const auto real = reinterpret_cast<decltype(&RegisterVariable)>(PlainTarget());
+  const Variable variable{FindModule(module), name, size};
+  TheRegistry()->variables[symbol] = variable;
+  if (!runtime::IsVirtual())
+    real(module, symbol, name, device_name, external, size, constant, global);
+}
+
+// Both runtimes allocate it now, and set `*pointer`.
+void RegisterManaged(Handle module, void** pointer, void* value, const char* name, Size size,
+                     unsigned alignment) {
+  const auto real = reinterpret_cast<decltype(&RegisterManaged)>(PlainTarget());
+  const probe::Hidden hidden;
+  real(module, pointer, value, name, size, alignment);
+  const Variable variable{FindModule(module), name, size};
+  const TheRegistry registry;
+  registry->unlogged.push_back({variable, pointer});
+  registry->has_unlogged = true;
+}
+
+void Load(Handle* handle, probe::Module* module) {
+  if (runtime::IsVirtual()) {
+    Require(probe::IsReadable(module), kInvalidImage);
+    Given(handle) = Word(module);
+  }
+  TheRegistry()->modules[*handle] = module;
+}
+
+void LoadImage(Handle* handle, const void* image) {
+  ForwardIfReal();
+  Load(handle, probe::AddModule(image));
+}
+
+void LoadFile(Handle* handle, const char* path) {
+  ForwardIfReal();
+  const std::string bytes = probe::ContentsOfFile(&Given(path));
+  Require(!bytes.empty() || !runtime::IsVirtual(), kFileNotFound);
+  Load(handle, probe::AddModuleBytes(bytes));
+}
+
+void DefineModules() {
+  using Unused = void*;
+  DefinePlain("__hipRegisterFatBinary", reinterpret_cast<void*>(RegisterFatBinary));
+  DefinePlain("__hipUnregisterFatBinary", reinterpret_cast<void*>(UnregisterFatBinary));
+  DefinePlain(
+      "__hipRegisterFunction",
+      reinterpret_cast<void*>(RegisterFunction<unsigned, Unused, Unused, Unused, Unused, Unused>));
+  DefinePlain("__hipRegisterVar", reinterpret_cast<void*>(RegisterVariable));
+  DefinePlain("__hipRegisterManagedVar", reinterpret_cast<void*>(RegisterManaged));
+
+  Define("hipModuleLoadData hipModuleLoadDataEx hipModuleLoadFatBinary hipLibraryLoadData",
+         [](Handle* module, const void* image, Unused, Unused, Unused, Unused, Unused, Unused) {
+           LoadImage(module, image);
+         });
+  Define("hipModuleLoad hipLibraryLoadFromFile",
+         [](Handle* module, const char* path, Unused, Unused, Unused, Unused, Unused, Unused) {
+           LoadFile(module, path);
+         });
+  Define("hipModuleUnload hipLibraryUnload",
+         [](Handle module) { Unload(module), ForwardIfReal(); });
+  Define("hipModuleGetFunction hipLibraryGetKernel",
+         [](const void** function, Handle handle, const char* name) {
+           ForwardIfReal();
+           probe::Module* module = FindModule(handle);
+           probe::Kernel* kernel = probe::KernelOf(module, &Given(name));
+           if (runtime::IsVirtual()) {
+             Require(module != nullptr && probe::HasKernel(module, name), kNotFound);
+             Given(function) = kernel;
+           }
+           TheRegistry()->kernels[*function] = kernel;
+         });
+  Define("hipGetFuncBySymbol", [](const void** function, const void* stub) {
+    ForwardIfReal();
+    if (runtime::IsVirtual()) Given(function) = stub;
+    probe::Kernel* kernel = FindKernel(stub);
+    TheRegistry()->kernels[*function] = kernel;
+  });
+  Define("hipModuleGetGlobal", [](Address*, Size*, Handle module, const char* name) {
+    Forward();
+    Address address = 0;
+    Variable variable{FindModule(module), name};
+    RACECHECK_HIP_QUERY(hipModuleGetGlobal, &address, &variable.size, module, name);
+    LogVariable(variable, address);
+  });
+  Define("hipGetSymbolAddress", [](Address* address, const void* symbol) {
+    Forward();
+    LogVariable(FindVariable(symbol), *address);
+  });
+}
+
+void Launch(const KernelParameters& parameters, Handle stream, Handle start = 0, Handle stop = 0,
+            unsigned flags = 0) {
+  KernelWork work = KernelOf(parameters);
+  if ((flags & kAnyOrderLaunch) != 0) work.record.flags |= log::Launch::kAnyOrder;
+  if (std::string_view(CurrentCall().name()).find("Cooperative") != std::string_view::npos) {
+    work.record.flags |= log::Launch::kCooperative;
+  }
+  ForwardIfReal();
+  if (start != 0) SubmitPart(On(stream), log::EventRecord{{}, start});
+  SubmitPart(On(stream), work);
+  if (stop != 0) SubmitPart(On(stream), log::EventRecord{{}, stop});
+}
+
+// These take the grid in threads.
+void LaunchThreads(const void* function, Dim3 threads, Dim3 block, unsigned shared_bytes,
+                   Handle stream, void** arguments, void** extra, Handle start, Handle stop,
+                   unsigned flags) {
+  const auto blocks = [](std::uint64_t count, std::uint32_t size) -> std::uint32_t {
+    return size == 0 ? 0 : (count + size - 1) / size;
+  };
+  const Dim3 grid{blocks(threads.x, block.x), blocks(threads.y, block.y),
+                  blocks(threads.z, block.z)};
+  Launch({block, extra, function, grid, arguments, shared_bytes}, stream, start, stop, flags);
+}
+
+void DefineLaunches() {
+  using U32 = std::uint32_t;
+  Define("hipLaunchKernel hipLaunchCooperativeKernel",
+         [](const void* function, Dim3 grid, Dim3 block, void** arguments, Size shared,
+            Handle stream) {
+           Launch({block, nullptr, function, grid, arguments, static_cast<U32>(shared)}, stream);
+         });
+  Define("hipExtLaunchKernel",
+         [](const void* function, Dim3 grid, Dim3 block, void** arguments, Size shared,
+            Handle stream, Handle start, Handle stop, int flags) {
+           Launch({block, nullptr, function, grid, arguments, static_cast<U32>(shared)}, stream,
+                  start, stop, flags);
+         });
+  Define("hipLaunchKernelExC",
+         [](const LaunchConfiguration* how, const void* function, void** arguments) {
+           const auto [grid, block, shared, stream] = Given(how);
+           Launch({block, nullptr, function, grid, arguments, static_cast<U32>(shared)}, stream);
+         });
+  Define("hipDrvLaunchKernelEx", [](const DriverLaunchConfiguration* how, const void* function,
+                                    void** arguments, void** extra) {
+    const auto [grid, block, shared, stream] = Given(how);
+    Launch({block, extra, function, grid, arguments, shared}, stream);
+  });
+  Define("hipModuleLaunchKernel hipModuleLaunchCooperativeKernel",
+         [](const void* function, U32 x, U32 y, U32 z, U32 block_x, U32 block_y, U32 block_z,
+            U32 shared, Handle stream, void** arguments, void** extra) {
+           const bool has_extra = CurrentCall().name() == std::string_view("hipModuleLaunchKernel");
+           Launch({{block_x, block_y, block_z},
+                   has_extra ? extra : nullptr,
+                   function,
+                   {x, y, z},
+                   arguments,
+                   shared},
+                  stream);
+         });
+  Define(
+      "hipExtModuleLaunchKernel hipHccModuleLaunchKernel "
+      "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_"
+      "tS6_j "
+      "_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_"
+      "tS6_",
+      [](const void* function, U32 x, U32 y, U32 z, U32 block_x, U32 block_y, U32 block_z,
+         Size shared, Handle stream, void** arguments, void** extra, Handle start, Handle stop,
+         U32 flags) {
+        const bool has_flags =
+            std::string_view(CurrentCall().name()).find("Ext") != std::string_view::npos;
+        LaunchThreads(function, {x, y, z}, {block_x, block_y, block_z}, shared, stream, arguments,
+                      extra, start, stop, has_flags ? flags : 0);
+      });
+}
+
+}  // namespace
+
+probe::Kernel* FindKernel(const void* function) { return Get(TheRegistry()->kernels, function); }
+Variable FindVariable(const void* symbol) { return Get(TheRegistry()->variables, symbol); }
+probe::Module* FindModule(Handle handle) { return Get(TheRegistry()->modules, handle); }
+
+KernelWork KernelOf(const KernelParameters& parameters) {
+  const auto& [block, extra, function, grid, arguments, shared_bytes] = parameters;
+  return {{.grid = {grid.x, grid.y, grid.z},
+           .block = {block.x, block.y, block.z},
+           .shared_bytes = shared_bytes},
+          FindKernel(function),
+          parameters};
+}
+
+Address AddressOf(const void* symbol, Size offset, Size size) {
+  Address address = 0;
+  const Error error = RACECHECK_HIP_QUERY(hipGetSymbolAddress, &address, symbol);
+  Require(error == kSuccess, error);
+  const Variable variable = FindVariable(symbol);
+  if (variable.size != 0 && (offset > variable.size || size > variable.size - offset)) Refuse();
+  if (variable.size != 0) LogVariable(variable, address);
+  return address + offset;
+}
+
+void LogManagedVariables() {
+  if (!TheRegistry::Unlocked().has_unlogged.exchange(false)) return;
+  const std::vector<Managed> unlogged = std::exchange(TheRegistry()->unlogged, {});
+  for (const auto& [variable, pointer] : unlogged) {
+    if (*pointer == nullptr) continue;
+    LogVariable(variable, Word(*pointer), true);
+    probe::WatchHost(*pointer, variable.size,
+                     runtime::IsVirtual() ? probe::Pages::kOwned : probe::Pages::kShared);
+  }
+}
+
+void DefineKernels() {
+  DefineModules();
+  DefineLaunches();
+}
+
+}  // namespace racecheck::hip

@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Checks twins.hip on the virtual device, and under the HIP probe with that device as its runtime."""
+
+import unittest
+
+from harness import CLEAN, HERE, INCOMPLETE, PROBES, TwinsTest, run
+
+READ_WRITE = "error read-write"
+WRITE_WRITE = "error write-write"
+# HIP's code objects do not say which bytes a kernel touches.
+POSSIBLE = "warning read-write"
+
+TWINS = {
+    "event": READ_WRITE,
+    "null_stream": READ_WRITE,
+    "per_thread_stream": READ_WRITE,
+    "proc_address": READ_WRITE,
+    "query": READ_WRITE,
+    "kernel": POSSIBLE,
+    "any_order_launch": "warning write-write",
+    "module_launch": POSSIBLE,
+    "columns": WRITE_WRITE,
+    "volumes": WRITE_WRITE,
+    "driver_copy": READ_WRITE,
+    "symbol": READ_WRITE,
+    "peer": READ_WRITE,
+    "pool": "error use-after-free",
+    "aliases": READ_WRITE,
+    "pinned": READ_WRITE,
+    "managed": READ_WRITE,
+    "registered": READ_WRITE,
+    "thread": READ_WRITE,
+    "callback": READ_WRITE,
+    "callback_signals": READ_WRITE,
+    "capture": READ_WRITE,
+    "captured_node_changed": READ_WRITE,
+    "graph": READ_WRITE,
+    "graph_update": POSSIBLE,
+    "processes": READ_WRITE,
+}
+
+PROGRAM = HERE / "hip_twins"
+CODE_OBJECT = str(HERE / "twins.co")
+VIRTUAL = ["--virtual", "--devices=2"]
+# The stand-in is called inside the probe's own call, so it logs nothing.
+AS_REAL = {"LD_LIBRARY_PATH": str(PROBES / "virtual"), "RACECHECK_DEVICES": "2"}
+
+
+class HipTest(TwinsTest):
+    def test_virtual_device(self) -> None:
+        self.expect_twins(TWINS, VIRTUAL, PROGRAM, CODE_OBJECT=CODE_OBJECT)
+
+    def test_probe(self) -> None:
+        self.expect_twins(TWINS, ["--watch-host=on"], PROGRAM, CODE_OBJECT=CODE_OBJECT, **AS_REAL)
+
+    def test_device_answers_and_refuses_as_hip_does(self) -> None:
+        outcome = run(VIRTUAL, [str(PROGRAM), "answers"])
+        self.assertEqual((outcome.status, outcome.findings), (CLEAN, set()), outcome.text)
+
+    def test_unmodelled_call_is_named(self) -> None:
+        for flags, variables in ((VIRTUAL, {}), ([], AS_REAL)):
+            outcome = run(flags, [str(PROGRAM), "unmodelled"], **variables)
+            self.assertEqual(outcome.status, INCOMPLETE, outcome.text)
+            self.assertIn("hipMallocArray", outcome.text)
+            self.assertNotRegex(outcome.text, r"line \d+: ")
+
+
+if __name__ == "__main__":
+    unittest.main()

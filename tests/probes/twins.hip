@@ -1,0 +1,418 @@
+// HIP programs in twins. Usage: twins NAME [ok]. Each has one bug, which `ok` mends, and checks
+// that its copies moved the right bytes. Built with the real headers and linked as any program is.
+#include <dlfcn.h>
+#include <hip/hip_ext.h>
+#include <hip/hip_runtime.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <string_view>
+#include <thread>
+
+#define EXPECT(condition) \
+  if (!(condition)) std::fprintf(stderr, "line %d: %s\n", __LINE__, #condition), std::exit(9)
+#define CHECK(call) EXPECT((call) == hipSuccess)
+
+__device__ char table[4096];
+
+extern "C" __global__ void Scale(float* values, float factor) { values[threadIdx.x] *= factor; }
+
+namespace {
+
+constexpr size_t kSize = 16384;
+bool ok = false;
+hipStream_t one, two;
+hipEvent_t event;
+char *x, *y, *pinned;
+
+void SetUp() {
+  CHECK(hipStreamCreateWithFlags(&one, hipStreamNonBlocking));
+  CHECK(hipStreamCreateWithFlags(&two, hipStreamNonBlocking));
+  CHECK(hipEventCreate(&event));
+  CHECK(hipMalloc(&x, kSize));
+  CHECK(hipMalloc(&y, kSize));
+  CHECK(hipHostMalloc(&pinned, kSize));
+}
+
+void Order(hipStream_t first, hipStream_t second) {
+  CHECK(hipEventRecord(event, first));
+  CHECK(hipStreamWaitEvent(second, event, 0));
+}
+
+void Fill(void* to, int value, hipStream_t stream) {
+  CHECK(hipMemsetAsync(to, value, kSize, stream));
+}
+
+void Copy(void* to, const void* from, hipStream_t stream) {
+  CHECK(hipMemcpyAsync(to, from, kSize, hipMemcpyDefault, stream));
+}
+
+char LastOf(const char* memory) {
+  char value = 0;
+  CHECK(hipDeviceSynchronize());
+  CHECK(hipMemcpy(&value, memory + kSize - 1, 1, hipMemcpyDeviceToHost));
+  return value;
+}
+
+// Reads `memory` on the second stream, which in the mended twin follows the first.
+void Consume(const void* memory) {
+  if (ok) Order(one, two);
+  Copy(y, memory, two);
+}
+
+// One that version 5.2 lacks, or that the program gets by name.
+template <typename... Arguments>
+hipError_t CallByName(const char* name, Arguments... arguments) {
+  void* library = dlopen(HIP_VERSION_MAJOR == 5   ? "libamdhip64.so.5"
+                         : HIP_VERSION_MAJOR == 6 ? "libamdhip64.so.6"
+                                                  : "libamdhip64.so.7",
+                         RTLD_LAZY);
+  return reinterpret_cast<hipError_t (*)(Arguments...)>(dlsym(library, name))(arguments...);
+}
+
+hipGraphExec_t Instantiate(hipGraph_t graph) {
+  hipGraphExec_t exec;
+  CHECK(hipGraphInstantiate(&exec, graph, nullptr, nullptr, 0));
+  return exec;
+}
+
+hipMemsetParams FillOf(void* to, unsigned value) { return {to, 1, 1, 0, value, kSize}; }
+
+void InterProcess() {
+  int channel[2];
+  EXPECT(pipe(channel) == 0);
+  hipIpcMemHandle_t handle;
+  if (fork() == 0) {
+    EXPECT(read(channel[0], &handle, sizeof handle) == sizeof handle);
+    SetUp();
+    CHECK(hipIpcOpenMemHandle(reinterpret_cast<void**>(&x), handle, hipIpcMemLazyEnablePeerAccess));
+    Copy(y, x, two);
+    EXPECT(LastOf(y) == 5);
+    CHECK(hipIpcCloseMemHandle(x));
+    std::exit(0);
+  }
+  SetUp();
+  CHECK(hipIpcGetMemHandle(&handle, x));
+  Fill(x, 5, one);
+  if (ok) CHECK(hipStreamSynchronize(one));
+  EXPECT(write(channel[1], &handle, sizeof handle) == sizeof handle);
+  int status = 1;
+  EXPECT(wait(&status) > 0 && status == 0);
+  CHECK(hipDeviceSynchronize());
+}
+
+struct Twin {
+  std::string_view name;
+  void (*run)();
+};
+
+const Twin kTwins[] = {
+    {"event",
+     [] {
+       Fill(x, 1, one), Consume(x);
+       EXPECT(LastOf(y) == 1);
+     }},
+    {"null_stream",
+     [] {
+       if (ok) CHECK(hipStreamCreate(&two));
+       CHECK(hipMemset(x, 1, kSize));
+       Copy(y, x, two);
+     }},
+    {"per_thread_stream",
+     [] {
+       CHECK(hipStreamCreate(&two));
+       CHECK(CallByName(ok ? "hipMemsetAsync" : "hipMemsetAsync_spt", x, 1, kSize, nullptr));
+       Copy(y, x, two);
+     }},
+    {"proc_address",
+     [] {
+       hipError_t (*fill)(void*, int, size_t, hipStream_t) = nullptr;
+       CHECK(CallByName("hipGetProcAddress", "hipMemsetAsync", &fill, 600, 0L, nullptr));
+       CHECK(fill(x, 1, kSize, one));
+       Consume(x);
+     }},
+    {"query",
+     [] {
+       Fill(x, 1, one);
+       while (hipStreamQuery(one) == hipErrorNotReady && ok) {
+       }
+       Copy(y, x, two);
+     }},
+    {"kernel",
+     [] {
+       Scale<<<1, 64, 0, one>>>(reinterpret_cast<float*>(x), 2);
+       CHECK(hipGetLastError());
+       Consume(x);
+     }},
+    {"any_order_launch",
+     [] {
+       Fill(x, 1, one);
+       hipExtLaunchKernelGGL(Scale, 1, 64, 0, one, nullptr, event, ok ? 0 : hipExtAnyOrderLaunch,
+                             reinterpret_cast<float*>(x), 2.0f);
+       CHECK(hipEventSynchronize(event));
+     }},
+    {"module_launch",
+     [] {
+       hipModule_t module;
+       hipFunction_t function;
+       CHECK(hipModuleLoad(&module, std::getenv("CODE_OBJECT")));
+       EXPECT(hipModuleGetFunction(&function, module, "Absent") == hipErrorNotFound);
+       CHECK(hipModuleGetFunction(&function, module, "Scale"));
+       struct {
+         char* values;
+         float factor;
+       } packed = {x, 2};
+       size_t size = sizeof packed;
+       void* extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, &packed, HIP_LAUNCH_PARAM_BUFFER_SIZE,
+                        &size, HIP_LAUNCH_PARAM_END};
+       CHECK(hipModuleLaunchKernel(function, 1, 1, 1, 64, 1, 1, 0, one, nullptr, extra));
+       Consume(x);
+     }},
+    {"columns",
+     [] {
+       CHECK(hipMemset2DAsync(x, 256, 1, ok ? 128 : 129, 64, one));
+       CHECK(hipMemcpy2DAsync(x + 128, 256, y, 128, 128, 64, hipMemcpyDeviceToDevice, two));
+     }},
+    {"volumes",
+     [] {
+       CHECK(hipMemset3DAsync({x, 64, 64, 16}, 3, {64, 16, ok ? 8u : 9u}, one));
+       hipMemcpy3DParms copy = {
+           nullptr,         {},          {y, 64, 64, 16},        nullptr, {0, 0, 8},
+           {x, 64, 64, 16}, {64, 16, 8}, hipMemcpyDeviceToDevice};
+       CHECK(hipMemcpy3DAsync(&copy, two));
+     }},
+    {"driver_copy",
+     [] {
+       Fill(x, 4, one);
+       if (ok) Order(one, two);
+       HIP_MEMCPY3D copy = {};
+       copy.srcMemoryType = hipMemoryTypeDevice, copy.srcDevice = x;
+       copy.dstMemoryType = hipMemoryTypeHost, copy.dstHost = pinned, copy.dstY = 1;
+       copy.srcPitch = copy.dstPitch = copy.WidthInBytes = 64;
+       copy.srcHeight = copy.dstHeight = 2, copy.Height = copy.Depth = 1;
+       CHECK(hipDrvMemcpy3DAsync(&copy, two));
+       CHECK(hipStreamSynchronize(two));
+       EXPECT(pinned[63] == 0 && pinned[64] == 4);
+     }},
+    {"symbol",
+     [] {
+       CHECK(hipMemcpyToSymbolAsync(HIP_SYMBOL(table), x, 64, 64, hipMemcpyDeviceToDevice, one));
+       CHECK(hipMemcpyFromSymbolAsync(y, HIP_SYMBOL(table), 64, ok ? 0 : 1, hipMemcpyDeviceToDevice,
+                                      two));
+     }},
+    {"peer",
+     [] {
+       CHECK(hipSetDevice(1));
+       CHECK(hipMalloc(&y, kSize));
+       CHECK(hipStreamCreate(&two));
+       CHECK(hipDeviceEnablePeerAccess(0, 0));
+       Fill(x, 6, one);
+       if (ok) Order(one, two);
+       CHECK(hipMemcpyPeerAsync(y, 1, x, 0, kSize, two));
+       EXPECT(LastOf(y) == 6);
+     }},
+    {"pool",
+     [] {
+       hipMemPool_t pool;
+       CHECK(hipDeviceGetDefaultMemPool(&pool, 0));
+       CHECK(hipMallocFromPoolAsync(reinterpret_cast<void**>(&x), kSize, pool, one));
+       Order(one, two);
+       Fill(x, 1, two);
+       if (ok) Order(two, one);
+       CHECK(hipFreeAsync(x, one));
+     }},
+    {"aliases",
+     [] {
+       hipMemAllocationProp properties = {};
+       properties.type = hipMemAllocationTypePinned;
+       properties.location = {hipMemLocationTypeDevice, 0};
+       hipMemGenericAllocationHandle_t handle;
+       CHECK(hipMemCreate(&handle, kSize, &properties, 0));
+       CHECK(hipMemAddressReserve(reinterpret_cast<void**>(&x), 2 * kSize, 0, nullptr, 0));
+       for (char* alias : {x, x + kSize}) CHECK(hipMemMap(alias, kSize, 0, handle, 0));
+       Fill(x, 7, one), Consume(x + kSize);
+       EXPECT(LastOf(y) == 7);
+     }},
+    {"pinned",
+     [] {
+       Fill(x, 2, one), Copy(pinned, x, one);
+       if (ok) CHECK(hipStreamSynchronize(one));
+       EXPECT(pinned[5000] == 2);
+     }},
+    {"managed",
+     [] {
+       CHECK(hipMallocManaged(&x, kSize));
+       CHECK(hipMemPrefetchAsync(x, kSize, 0, one));
+       Copy(y, x, one);
+       if (ok) CHECK(hipDeviceSynchronize());
+       x[1] = 1;
+     }},
+    {"registered",
+     [] {
+       char* memory = new char[kSize]();
+       CHECK(hipHostRegister(memory, kSize, 0));
+       Copy(x, memory, one);
+       if (ok) CHECK(hipStreamSynchronize(one));
+       *static_cast<volatile char*>(memory + kSize / 2) = 1;
+     }},
+    {"thread",
+     [] {
+       std::thread loader([] {
+         Fill(x, 1, one);
+         CHECK(hipStreamSynchronize(one));
+       });
+       if (ok) loader.join();
+       Copy(y, x, two);
+       if (!ok) loader.join();
+     }},
+    {"callback",
+     [] {
+       static std::atomic<bool> may_end{false};
+       const auto produce = [](hipStream_t, hipError_t, void*) {
+         while (!may_end) usleep(100);
+         std::memset(pinned, 8, kSize);
+       };
+       CHECK(hipStreamAddCallback(one, produce, nullptr, 0));
+       Consume(pinned);
+       may_end = true;
+       EXPECT(LastOf(y) == 8 || !ok);
+     }},
+    {"callback_signals",
+     [] {
+       static std::mutex mutex;
+       static std::condition_variable changed;
+       static bool done = false;
+       const hipHostFn_t signal = [](void*) {
+         const std::lock_guard lock(mutex);
+         done = true;
+         changed.notify_one();
+       };
+       Copy(pinned, x, one);
+       CHECK(CallByName("hipLaunchHostFunc", ok ? one : two, signal, nullptr));
+       std::unique_lock lock(mutex);
+       changed.wait(lock, [] { return done; });
+       EXPECT(pinned[0] == 0);
+     }},
+    {"capture",
+     [] {
+       hipGraph_t graph;
+       CHECK(hipStreamBeginCapture(one, hipStreamCaptureModeGlobal));
+       Order(one, two);
+       Fill(x, 3, one), Consume(x);
+       Order(two, one);
+       CHECK(hipStreamEndCapture(one, &graph));
+       EXPECT(LastOf(y) == 0);
+       CHECK(hipGraphLaunch(Instantiate(graph), one));
+       EXPECT(LastOf(y) == 3);
+     }},
+    {"captured_node_changed",
+     [] {
+       hipGraph_t graph;
+       hipGraphNode_t node;
+       size_t count = 1;
+       CHECK(hipStreamBeginCapture(one, hipStreamCaptureModeGlobal));
+       Fill(ok ? x : pinned, 1, one);
+       CHECK(hipStreamEndCapture(one, &graph));
+       hipGraphExec_t exec = Instantiate(graph);
+       CHECK(hipGraphGetNodes(graph, &node, &count));
+       const hipMemsetParams fill = FillOf(ok ? pinned : x, 1);
+       CHECK(hipGraphExecMemsetNodeSetParams(exec, node, &fill));
+       CHECK(hipGraphLaunch(exec, one));
+       Copy(y, x, two);
+     }},
+    {"graph",
+     [] {
+       hipGraph_t inner, outer, clone;
+       hipGraphNode_t fill, copy, child, host;
+       const hipMemsetParams filling = FillOf(x, 2);
+       const hipHostNodeParams reading = {
+           [](void* memory) { EXPECT(*static_cast<char*>(memory) == 2); }, pinned};
+       CHECK(hipGraphCreate(&inner, 0));
+       CHECK(hipGraphCreate(&outer, 0));
+       CHECK(hipGraphAddMemsetNode(&fill, inner, nullptr, 0, &filling));
+       CHECK(hipGraphAddChildGraphNode(&child, outer, nullptr, 0, inner));
+       CHECK(hipGraphAddMemcpyNode1D(&copy, outer, nullptr, 0, pinned, x, kSize, hipMemcpyDefault));
+       CHECK(hipGraphAddHostNode(&host, outer, &copy, 1, &reading));
+       if (ok) CHECK(hipGraphAddDependencies(outer, &child, &copy, 1));
+       hipHostNodeParams read_back;
+       CHECK(hipGraphHostNodeGetParams(host, &read_back));
+       EXPECT(read_back.fn == reading.fn && read_back.userData == pinned);
+       CHECK(hipGraphClone(&clone, outer));
+       CHECK(hipGraphLaunch(Instantiate(clone), one));
+     }},
+    {"graph_update",
+     [] {
+       hipGraph_t graph;
+       hipGraphNode_t node;
+       hipGraphExecUpdateResult result;
+       float factor = 2;
+       char* values = ok ? x : pinned;
+       void* arguments[] = {&values, &factor};
+       const hipKernelNodeParams kernel = {64, nullptr,   reinterpret_cast<void*>(Scale),
+                                           1,  arguments, 0};
+       CHECK(hipGraphCreate(&graph, 0));
+       CHECK(hipGraphAddKernelNode(&node, graph, nullptr, 0, &kernel));
+       hipGraphExec_t exec = Instantiate(graph);
+       values = ok ? pinned : x;
+       CHECK(hipGraphKernelNodeSetParams(node, &kernel));
+       CHECK(hipGraphExecUpdate(exec, graph, &node, &result));
+       CHECK(hipGraphLaunch(exec, one));
+       Copy(y, x, two);
+     }},
+    {"unmodelled",
+     [] {
+       hipArray* array;
+       const hipChannelFormatDesc format =
+           hipCreateChannelDesc(8, 0, 0, 0, hipChannelFormatKindSigned);
+       EXPECT(format.x == 8);
+       if (!ok) EXPECT(hipMallocArray(&array, &format, 16) == hipErrorNotSupported);
+     }},
+    {"answers",
+     [] {
+       hipDeviceProp_t device;
+       int value = 0;
+       CHECK(hipGetDeviceProperties(&device, 1));
+       EXPECT(device.warpSize == 64 && device.major == 9 && device.maxThreadsDim[2] == 1024);
+       EXPECT(std::string_view(device.gcnArchName).starts_with("gfx90a") && device.pciBusID == 2);
+       CHECK(hipDeviceGetAttribute(&value, hipDeviceAttributeMultiprocessorCount, 0));
+       EXPECT(value == device.multiProcessorCount && value > 1);
+       hipPointerAttribute_t pointer;
+       CHECK(hipPointerGetAttributes(&pointer, x + 1));
+       EXPECT(std::memcmp(&pointer, &(value = hipMemoryTypeDevice), sizeof value) == 0);
+       CHECK(hipMalloc(&x, size_t{70} << 30));
+       CHECK(hipMemset(x, 0, size_t{70} << 30));
+       EXPECT(hipMalloc(&x, device.totalGlobalMem) == hipErrorOutOfMemory);
+       EXPECT(hipMemset(y, 0, kSize + 1) == hipErrorInvalidValue);
+       Scale<<<1, 2048>>>(nullptr, 1);
+       EXPECT(hipGetLastError() == hipErrorInvalidConfiguration && hipGetLastError() == hipSuccess);
+       EXPECT(hipSetDevice(2) == hipErrorInvalidDevice);
+       hipGraph_t graph;
+       CHECK(hipStreamBeginCapture(one, hipStreamCaptureModeGlobal));
+       Order(one, two), Fill(y, 1, two);
+       EXPECT(hipStreamEndCapture(one, &graph) == hipErrorStreamCaptureUnjoined);
+       Fill(y, 2, two);
+       EXPECT(LastOf(y) == 2);
+     }},
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  EXPECT(argc > 1);
+  ok = argc > 2;
+  if (argv[1] == std::string_view("processes")) return InterProcess(), 0;
+  for (const auto& [name, run] : kTwins) {
+    if (name != argv[1]) continue;
+    SetUp();
+    run();
+    CHECK(hipDeviceSynchronize());
+    return 0;
+  }
+  return 9;
+}
