@@ -65,7 +65,7 @@ class Writer {
       case 'L':
         return Leaf();
       case 'D':
-        return dice_.Pick({"p", "q", "2", "3", "4", "7", "32", "int(blockDim.x)"});
+        return dice_.Pick({"p", "q", "2", "3", "4", "7", "32", "(int)(blockDim.x)"});
       case 'N':
         return dice_.Pick({"n", "n", "m", "p", "q", "5", "n - 1", "p * q"});
       case 'K':
@@ -76,7 +76,7 @@ class Writer {
         return Expand(Choose({"$E < $N", "$E < $N", "$L < $N", "$E >= $N", "$L % $D == 0",
                               "$L == $K - 1", "p > q", "$L < $N && $L < $N"},
                              {"$E != $E", "$E <= $E", "data[$L] > 20", "($C) || ($C)", "$E & $K",
-                              "unsigned($E - $N) < unsigned($N)", "__any_sync(~0U, $L == $K)"}),
+                              "(unsigned)($E - $N) < (unsigned)($N)", "__any_sync(~0U, $L == $K)"}),
                       depth);
       default:
         return Expand(
@@ -84,7 +84,7 @@ class Writer {
                     "out[$E] += 1;", "atomicAdd(sums + ($E), 1.0f);", "((char*)out)[$E] = sum;",
                     "((int4*)out)[$E] = make_int4(sum, 0, 0, 0);", "Put(out + ($E), $L);"},
                    {"(($C) ? out : in)[$E] = sum;", "sum += atomicMax(out + ($E), 3);",
-                    "if ($C) return;", "spill[unsigned($L) % 4] = $E;", "cursor += $E;",
+                    "if ($C) return;", "spill[(unsigned)($L) % 4] = $E;", "cursor += $E;",
                     "*cursor++ = sum;", "carried += $E;", "carried = $E;", "out[carried] = sum;",
                     "cudaGridDependencySynchronize();", "if ($C) cursor = in;"}),
             depth);
@@ -95,8 +95,8 @@ class Writer {
     if (!variables_.empty() && dice_.Below(2) == 0) {
       return variables_[dice_.Below(variables_.size())];
     }
-    return Expand(Choose({"x", "x", "x", "y", "int(threadIdx.x)", "int(blockIdx.x)", "threadIdx.y",
-                          "blockIdx.z", "m", "$K"},
+    return Expand(Choose({"x", "x", "x", "y", "(int)(threadIdx.x)", "(int)(blockIdx.x)",
+                          "threadIdx.y", "blockIdx.z", "m", "$K"},
                          {"data[x]", "carried", "spill[x & 3]", "wide", "-x", "threadIdx.x",
                           "__shfl_down_sync(~0U, x, $K)", "((unsigned char*)data)[y]"}),
                   0);
@@ -107,11 +107,11 @@ class Writer {
     if (size == 0) return Leaf();
     const std::string pattern = Expand(
         Choose({"@ + @", "@ * $N + @", "@ * $D + $L", "@ * $K", "@ + $N", "$N - @", "@ / $D",
-                "@ % $D", "$T(@)", "@ >> $K", "@ & 7", "min(long(@), long($N))"},
-               {"@ * @", "@ - @", "@ ^ @", "@ | $K", "@ & ~3", "@ << $K", "short(@ * 5000)",
-                "(unsigned char)(@ * 9)", "abs(int(@))", "max(int(@), int(@))", "@ < $N ? @ : @",
-                "@ / (1 + unsigned(@) % 5)", "__popc(@)", "int(0.7f * int(@))", "Triple(@)",
-                "__umulhi(@, 0x55555556)", "1 << (@ & 7)"}),
+                "@ % $D", "($T)(@)", "@ >> $K", "@ & 7", "min((long)(@), (long)($N))"},
+               {"@ * @", "@ - @", "@ ^ @", "@ | $K", "@ & ~3", "@ << $K", "(short)(@ * 5000)",
+                "(unsigned char)(@ * 9)", "abs((int)(@))", "max((int)(@), (int)(@))",
+                "@ < $N ? @ : @", "@ / (1 + (unsigned)(@) % 5)", "__popc(@)",
+                "(int)(0.7f * (int)(@))", "Triple(@)", "__umulhi(@, 0x55555556)", "1 << (@ & 7)"}),
         0);
     std::string text = "(";
     for (const char c : pattern) text += c == '@' ? Index(dice_.Below(size)) : std::string(1, c);
@@ -129,7 +129,7 @@ class Writer {
                            "for ($T $V = x; $V < n; $V += gridDim.x * blockDim.x) $B",
                            "for (int $V = threadIdx.x; $V < $N; $V += $D) $B",
                            "for (int $V = $N; $V > 0; $V -= $D) $B"},
-                          {"for (int $V = 0; $V < int($L) % 9; ++$V) $B",
+                          {"for (int $V = 0; $V < (int)($L) % 9; ++$V) $B",
                            "for (int $V = 1; $V < $N; $V *= 2) $B",
                            "for (int $V = 0; $V != $D; ++$V) { if ($C) break; $B }",
                            "for (int $V = 0; $V < $D; ++$V) { if ($C) continue; $B }",
