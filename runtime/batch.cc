@@ -72,6 +72,12 @@ void Batch::Append(const Input& input, int64_t rows, bool last, Step& step) {
       segment.destinations[0] = segment.destinations[1];
     }
   }
+  const uint64_t id =
+      options_.request_ids.empty() ? input.request + 1 : options_.request_ids[input.request];
+  for (int64_t row = 0; row < rows; ++row) {
+    step.tokens.push_back({id, static_cast<uint64_t>(request.position + row)});
+    if (row >= rows - segment.logit_rows) step.logit_tokens.push_back(step.tokens.back());
+  }
   request.position += rows;
   step.rows += rows;
   step.logit_rows += segment.logit_rows;

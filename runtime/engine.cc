@@ -120,8 +120,15 @@ absl::StatusOr<std::vector<Logits>> Engine::Feed(std::span<const Input> inputs) 
   const Matrix fed = Matrix::Dense({}, tokens.data(), kernels::DType::kI32, std::ssize(tokens), 1);
   // Each Feed moves a request on by at least one position, so the host's tokens have room.
   RUNTIME_ASSIGN_OR_RETURN(const std::vector<Step> steps, batch_.Advance(inputs, next_token_));
-  machine_.set_label({.step = steps.front().number});
-  machine_.RunOnHost(Copy{fed, layout_.host_tokens.Rows(next_token_, fed.rows)}, "write_tokens");
+  for (const Step& step : steps) {
+    const Matrix own = layout_.host_tokens.Rows(step.first_token, step.rows);
+    machine_.set_label({.step = step.number});
+    machine_.NameRows(own, step.tokens);
+    machine_.NameRows(layout_.host_logits.Rows(step.first_logit, step.logit_rows),
+                      step.logit_tokens);
+    machine_.RunOnHost(Copy{fed.Rows(step.first_token - next_token_, step.rows), own},
+                       "write_tokens");
+  }
   next_token_ += fed.rows;
   absl::Status ran;
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -202,6 +209,9 @@ void Engine::Receive(int device, const Step& step) {
   const int downstream = device + plan_.options.tensor_parallel;
   const DeviceMemory& memory = layout_.devices[device];
   Stream& copy = *devices_[device].copy;
+
+  machine_.NameRows(memory.hidden[step.slot()].Rows(0, step.rows), step.tokens);
+  if (upstream < 0) machine_.NameRows(memory.tokens[step.slot()].Rows(0, step.rows), step.tokens);
 
   // The slot is free once the output of the step that last used it has been taken.
   const Event& vacated = downstream < plan_.device_count()

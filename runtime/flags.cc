@@ -17,7 +17,7 @@ struct Flag {
   const char* name;
   const char* placeholder;
   std::variant<bool*, int*, std::string*, std::vector<int>*, std::vector<std::string>*, Fault*,
-               TraceLevel*>
+               TraceLevel*, std::optional<uint64_t>*>
       target;
   const char* help;
 };
@@ -43,6 +43,12 @@ std::vector<Flag> FlagsOf(Flags& flags) {
        "plan kernels for cpu, gfx942, gfx950, h100 or mini"},
       {"--trace", "=FILE", &flags.trace, "record a trace (default: $RACECHECK_TRACE, if set)"},
       {"--trace-level", "=LEVEL", &flags.trace_level, "an op for each launch (default) or tile"},
+      {"--trace-digests", "", &flags.replay.digests,
+       "record a hash of each access, for `racecheck diff`"},
+      {"--schedule", "=FILE", &flags.replay.schedule,
+       "run the ops as a file of `racecheck witness` says"},
+      {"--schedule-seed", "=N", &flags.replay.seed,
+       "run them in a random order that their waits allow"},
       {"--digest", "", &flags.digest, "end with a hash of each request's logits"},
       {"--fault", "=NAME", &run.fault, "make a mistake on purpose"},
       {"--list-faults", "", &flags.list_faults, "print each fault and the finding that it causes"},
@@ -71,6 +77,11 @@ absl::Status Assign(const std::string& /*text*/, bool* /*target*/) {
 absl::Status Assign(const std::string& text, int* target) {
   if (absl::SimpleAtoi(text, target)) return absl::OkStatus();
   return Invalid("'", text, "' is not a whole number that fits 32 bits");
+}
+
+absl::Status Assign(const std::string& text, std::optional<uint64_t>* target) {
+  if (absl::SimpleAtoi(text, &target->emplace())) return absl::OkStatus();
+  return Invalid("'", text, "' is not a whole number from 0 to 2^64 - 1");
 }
 
 absl::Status Assign(const std::string& text, std::string* target) {

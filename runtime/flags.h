@@ -16,6 +16,7 @@ struct Flags {
   std::string backend = "cpu";
   std::string trace;
   TraceLevel trace_level = TraceLevel::kLaunch;
+  ReplayOptions replay;
   std::string explain_gemm;
   std::string plan_for;  // Empty unless it was given.
   int tokens = 32;

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "capture/recorder/schedule.h"
 #include "common/version.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/gemm/explain.h"
@@ -73,11 +74,51 @@ absl::Status Answer(Engine& engine, const Model& model, std::span<const Tokens> 
   return absl::OkStatus();
 }
 
+std::string Environment(const char* name) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// Adds what `racecheck verify` and `confirm` ask for, and refuses what cannot be done.
+absl::Status SettleReplay(Flags& flags, std::set<std::string>& warnings) {
+  namespace fs = std::filesystem;
+  ReplayOptions& replay = flags.replay;
+  const std::string trace = flags.trace.empty() ? Environment("RACECHECK_TRACE") : flags.trace;
+  const bool wants_digests = Environment("RACECHECK_DIGESTS") == "1" && !trace.empty();
+  if (flags.backend != "cpu") {
+    if (replay.digests || replay.scheduled()) {
+      return Invalid("--trace-digests and schedules need --backend=cpu");
+    }
+    if (wants_digests) warnings.emplace("only --backend=cpu records digests and follows schedules");
+    return absl::OkStatus();
+  }
+  if (replay.digests && trace.empty()) return Invalid("--trace-digests needs --trace=FILE");
+  replay.digests |= wants_digests;
+  if (replay.schedule.empty()) replay.schedule = Environment("RACECHECK_SCHEDULE");
+  std::error_code ignored;
+  // A pipe can be read only once, by the gate.
+  if (replay.schedule.empty() || fs::is_fifo(replay.schedule, ignored)) return absl::OkStatus();
+  if (fs::equivalent(replay.schedule, trace, ignored))
+    return Invalid("the trace would overwrite the schedule ", replay.schedule);
+  const std::string error = capture::ReadSchedule(replay.schedule).error;
+  return error.empty() ? absl::OkStatus() : Invalid(error);
+}
+
+// Made from the prompt alone, so that a request has one id in whatever batch.
+uint64_t NewRequestId(const Tokens& prompt, std::span<const uint64_t> taken) {
+  constexpr uint64_t kLowest = 100'000;
+  constexpr uint64_t kPrime = 899'981;
+  uint64_t hash = 0;
+  for (const int32_t token : prompt) hash = (hash * 151'687 + token + 1) % kPrime;
+  while (std::ranges::count(taken, kLowest + hash) > 0) ++hash;
+  return kLowest + hash;
+}
+
 absl::Status CheckTracePath(const Flags& flags) {
   namespace fs = std::filesystem;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here changes the environment.
-  const char* const inherited = std::getenv("RACECHECK_TRACE");
-  const bool inherits = flags.trace.empty() && inherited != nullptr;
+  const std::string inherited = Environment("RACECHECK_TRACE");
+  const bool inherits = flags.trace.empty() && !inherited.empty();
   const char* const source = inherits ? "RACECHECK_TRACE" : "--trace";
   const fs::path trace = inherits ? inherited : flags.trace;
   std::error_code error;
@@ -152,10 +193,12 @@ absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
   RUNTIME_ASSIGN_OR_RETURN(const Model model,
                            flags.model.empty() ? BuiltInModel() : LoadModel(flags.model));
   std::set<std::string> warnings(model.warnings.begin(), model.warnings.end());
+  RUNTIME_RETURN_IF_ERROR(SettleReplay(flags, warnings));
   std::vector<Tokens> prompts;
   for (const std::string& prompt : flags.prompts) {
     RUNTIME_ASSIGN_OR_RETURN(prompts.emplace_back(),
                              EncodePrompt(model, prompt, flags.raw, warnings));
+    flags.run.request_ids.push_back(NewRequestId(prompts.back(), flags.run.request_ids));
     // The last token is never fed.
     flags.run.context = std::max(flags.run.context, std::ssize(prompts.back()) + flags.tokens - 1);
   }
@@ -166,9 +209,9 @@ absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
   RUNTIME_RETURN_IF_ERROR(backend->Admit(plan.bytes_by_device, plan.host_bytes));
 
   // The trace is opened last, so that a refusal leaves an earlier one alone.
-  RUNTIME_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Machine> machine,
-      Machine::Open(std::move(backend), plan.device_count(), flags.trace, flags.trace_level));
+  RUNTIME_ASSIGN_OR_RETURN(const std::unique_ptr<Machine> machine,
+                           Machine::Open(std::move(backend), plan.device_count(), flags.trace,
+                                         flags.trace_level, flags.replay));
   RUNTIME_ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(*machine, model, plan));
   for (const std::string& warning : warnings) Say(err, "warning: " + warning);
   absl::Status status = Answer(*engine, model, prompts, flags, out, err);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "runtime/faults.h"
 #include "runtime/layer_split.h"
@@ -17,9 +18,10 @@ struct RunOptions {
   int64_t context = 0;  // The most tokens that one request will be fed.
   Fault fault = Fault::kNone;
   int requests = 1;
-  int prefill_chunk = 32;  // The most rows in a step.
-  int speculate = 0;       // The most drafted tokens in a verifying pass.
-  int threads = 1;         // For the workgroups of one launch.
+  std::vector<uint64_t> request_ids;  // What a trace calls each. With none, they count from 1.
+  int prefill_chunk = 32;             // The most rows in a step.
+  int speculate = 0;                  // The most drafted tokens in a verifying pass.
+  int threads = 1;                    // For the workgroups of one launch.
   bool deterministic = false;
   std::string plan_for = "cpu";  // Whose GEMM configs and collective gates to use.
   // The compute units of a plan for a GPU. A CPU has to run every workgroup that is planned, and a

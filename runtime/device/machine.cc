@@ -1,20 +1,27 @@
 #include "runtime/device/machine.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <map>
 #include <utility>
 
 #include "capture/recorder/recorder.h"
+#include "runtime/device/journal.h"
+#include "runtime/device/row_names.h"
 #include "runtime/device/tracer.h"
 #include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
 
-void RecordLabelled(capture::Recorder& recorder, const Machine::Label& label, capture::Op op) {
+// As a float of any width it is small and not zero, so reading it by mistake shows.
+constexpr int kFillByte = 0x3c;
+
+void RecordLabelled(Journal& journal, const Machine::Label& label, capture::Op op) {
   op.step = label.step;
   op.layer = label.layer;
-  recorder.Record(op);
+  journal.Record(op);
 }
 
 }  // namespace
@@ -35,7 +42,7 @@ struct Capture {
 
 Buffer::~Buffer() {
   const capture::BufferId id = TracedId(matrix_);
-  machine_.recorder_->Record(
+  machine_.journal_->Record(
       {.site = "free", .action = capture::Free{id}, .release = {.buffers = {&id, 1}}});
   machine_.backend_->Free(device_, matrix_.base);
 }
@@ -48,7 +55,7 @@ Event::Event(Machine& machine, int device, std::string name)
 
 Event::~Event() {
   if (!recorded_) return;
-  machine_.recorder_->Record({.site = "destroy_event", .release = {.events = {&id_, 1}}});
+  machine_.journal_->Record({.site = "destroy_event", .release = {.events = {&id_, 1}}});
 }
 
 Graph::Graph(Machine& machine, std::string name)
@@ -56,20 +63,22 @@ Graph::Graph(Machine& machine, std::string name)
 
 Graph::~Graph() {
   if (traced_->nodes == nullptr) return;
-  machine_.recorder_->Record({.site = "destroy_graph", .release = {.graphs = {&traced_->id, 1}}});
+  machine_.journal_->Record({.site = "destroy_graph", .release = {.graphs = {&traced_->id, 1}}});
 }
 
 void Graph::Reset() { captured_.reset(); }
 
 Stream::~Stream() {
   machine_.stream_failure_.Update(Synchronize());
-  machine_.recorder_->Record({.site = "destroy_stream", .release = {.queues = {&queue_, 1}}});
+  machine_.journal_->Record({.site = "destroy_stream", .release = {.queues = {&queue_, 1}}});
 }
 
 Predecessors& Stream::Frontier() { return machine_.capture_->frontiers[this]; }
 
 void Stream::Submit(kernels::Launch launch, const char* name, Where where) {
-  const Origin origin{name, where, machine_.label_.layer};
+  const Origin origin{
+      name, where, machine_.label_.layer,
+      machine_.row_names_ ? machine_.row_names_->For(launch.declaration()) : nullptr};
   if (Capture* capture = machine_.capture_) {
     const auto index = static_cast<uint32_t>(capture->nodes.size());
     capture->nodes.push_back({std::move(launch), std::exchange(Frontier(), Predecessors{index})});
@@ -77,9 +86,16 @@ void Stream::Submit(kernels::Launch launch, const char* name, Where where) {
     return;
   }
   if (machine_.recorder_->enabled()) {
-    machine_.tracer_->RecordLaunch(launch, origin, {queue_, device_, machine_.label_.step});
+    const std::shared_ptr<Execution> execution =
+        machine_.tracer_->RecordLaunch(launch, origin, {queue_, device_, machine_.label_.step});
+    if (machine_.journal_->scheduled()) return;
+    if (execution != nullptr) return stream_->LaunchGraph(execution->ForStream());
   }
   stream_->Launch(std::move(launch));
+}
+
+void Stream::NameRows(const kernels::Matrix& tensor, std::span<const Token> tokens) {
+  machine_.NameRows(tensor, tokens);
 }
 
 void Stream::Varying(std::function<void()> launches) {
@@ -106,7 +122,8 @@ bool Stream::Refresh(Capture& graph) {
 }
 
 void Stream::Replay(Graph& graph, const std::function<void()>& submit, Where where) {
-  if (graph.captured_ == nullptr || !Refresh(*graph.captured_)) {
+  // Every node's rows are of other tokens than last time.
+  if (graph.captured_ == nullptr || machine_.row_names_ != nullptr || !Refresh(*graph.captured_)) {
     graph.captured_ = std::make_unique<Capture>();
     machine_.capture_ = graph.captured_.get();
     submit();
@@ -115,8 +132,10 @@ void Stream::Replay(Graph& graph, const std::function<void()>& submit, Where whe
   const Capture& capture = *graph.captured_;
   const auto nodes = std::make_shared<const std::vector<GraphNode>>(capture.nodes);
   if (machine_.recorder_->enabled()) {
-    machine_.tracer_->RecordGraph(*graph.traced_, nodes, capture.origins,
-                                  {queue_, device_, machine_.label_.step}, where);
+    const std::shared_ptr<Execution> execution = machine_.tracer_->RecordGraph(
+        *graph.traced_, nodes, capture.origins, {queue_, device_, machine_.label_.step}, where);
+    if (machine_.journal_->scheduled()) return;
+    if (execution != nullptr) return stream_->LaunchGraph(execution->ForStream());
   }
   stream_->LaunchGraph(nodes);
 }
@@ -126,7 +145,7 @@ void Stream::Record(Event& event, Where where) {
     event.captured_ = Frontier();
     return;
   }
-  RecordLabelled(*machine_.recorder_, machine_.label_,
+  RecordLabelled(*machine_.journal_, machine_.label_,
                  {.site = {std::string_view(event.name_), where},
                   .queue = queue_,
                   .action = capture::RecordEvent{event.id_}});
@@ -143,15 +162,17 @@ void Stream::Wait(const Event& event, Where where) {
     return;
   }
   RecordLabelled(
-      *machine_.recorder_, machine_.label_,
+      *machine_.journal_, machine_.label_,
       {.site = {"wait", where}, .queue = queue_, .action = capture::WaitEvent{event.id_}});
   stream_->Wait(*event.event_);
 }
 
 absl::Status Stream::Synchronize(Where where) {
-  RecordLabelled(*machine_.recorder_, machine_.label_,
+  RecordLabelled(*machine_.journal_, machine_.label_,
                  {.site = {"synchronize", where}, .action = capture::Join{{&queue_, 1}}});
-  return stream_->Synchronize();
+  absl::Status status = stream_->Synchronize();
+  status.Update(machine_.journal_->CatchUp());
+  return status;
 }
 
 kernels::Matrix Stream::BeginLife(const char* name, const kernels::Matrix& part, Where where) {
@@ -162,7 +183,7 @@ kernels::Matrix Stream::BeginLife(const char* name, const kernels::Matrix& part,
        .place = capture::Address{reinterpret_cast<uintptr_t>(part.Row<std::byte>(0))},
        .device = device_,
        .uninitialized = true});
-  machine_.recorder_->Record(
+  machine_.journal_->Record(
       {.site = {"allocate_block", where}, .queue = queue_, .action = capture::Alloc{id}});
   return kernels::Matrix::Dense(static_cast<kernels::BufferId>(id), part.Row<std::byte>(0),
                                 part.type, part.rows, part.cols);
@@ -171,13 +192,14 @@ kernels::Matrix Stream::BeginLife(const char* name, const kernels::Matrix& part,
 void Stream::EndLife(const kernels::Matrix& block, Where where) {
   if (machine_.capture_ != nullptr) return;
   const capture::BufferId id = TracedId(block);
-  machine_.recorder_->Record({.site = {"free_block", where},
-                              .queue = queue_,
-                              .action = capture::Free{id},
-                              .release = {.buffers = {&id, 1}}});
+  machine_.journal_->Record({.site = {"free_block", where},
+                             .queue = queue_,
+                             .action = capture::Free{id},
+                             .release = {.buffers = {&id, 1}}});
 }
 
-Machine::Machine(std::unique_ptr<Backend> backend, std::string trace_path, TraceLevel level)
+Machine::Machine(std::unique_ptr<Backend> backend, std::string trace_path, TraceLevel level,
+                 const ReplayOptions& replay)
     : backend_(std::move(backend)),
       recorder_(std::make_unique<capture::Recorder>(capture::RecorderOptions{
           .path = std::move(trace_path),
@@ -185,15 +207,25 @@ Machine::Machine(std::unique_ptr<Backend> backend, std::string trace_path, Trace
           // All the devices are in this process, whichever launcher started it.
           .place = capture::JobPlace{.process_count = 1},
           .on_error = [this](std::string_view message) { trace_failure_ = message; }})),
-      tracer_(std::make_unique<Tracer>(*recorder_, level)) {}
+      journal_(std::make_unique<Journal>(*recorder_, replay)),
+      tracer_(std::make_unique<Tracer>(*journal_, level)),
+      row_names_(journal_->digests() ? std::make_unique<RowNames>() : nullptr) {}
 
 Machine::~Machine() = default;
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::unique_ptr<Backend> backend,
                                                        int device_count, std::string trace_path,
-                                                       TraceLevel level) {
-  std::unique_ptr<Machine> machine(new Machine(std::move(backend), std::move(trace_path), level));
+                                                       TraceLevel level,
+                                                       const ReplayOptions& replay) {
+  // The gate goes by the recorder's ids, even if no trace is wanted.
+  const char* const inherited = std::getenv("RACECHECK_TRACE");  // NOLINT(concurrency-mt-unsafe)
+  if (replay.scheduled() && trace_path.empty() && (inherited == nullptr || *inherited == '\0')) {
+    trace_path = "/dev/null";
+  }
+  std::unique_ptr<Machine> machine(
+      new Machine(std::move(backend), std::move(trace_path), level, replay));
   if (!machine->recorder_->ok()) return absl::UnavailableError(machine->trace_failure_);
+  RUNTIME_RETURN_IF_ERROR(machine->journal_->CatchUp());
   for (int device = 0; device < device_count; ++device) {
     machine->recorder_->AddDevice(
         {.number = static_cast<uint32_t>(device), .name = machine->backend_->DeviceName(device)});
@@ -202,12 +234,16 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::unique_ptr<Backend> 
 }
 
 absl::Status Machine::Close() {
+  stream_failure_.Update(journal_->Finish());
   return recorder_->Finish() ? stream_failure_ : absl::DataLossError(trace_failure_);
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> Machine::Allocate(const BufferSpec& spec, Where where) {
   RUNTIME_ASSIGN_OR_RETURN(std::byte* const memory,
                            backend_->Allocate(spec.device, spec.size_bytes() + spec.slack_bytes));
+  if (journal_->digests() || journal_->scheduled()) {
+    std::memset(memory, kFillByte, spec.size_bytes() + spec.slack_bytes);
+  }
   const capture::BufferId id =
       recorder_->AddBuffer({.name = spec.name,
                             .size_bytes = static_cast<uint64_t>(spec.size_bytes()),
@@ -215,7 +251,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> Machine::Allocate(const BufferSpec& spec
                             .device = spec.device,
                             .layer = spec.layer,
                             .uninitialized = true});
-  recorder_->Record({.site = {"allocate", where}, .action = capture::Alloc{id}});
+  journal_->Record({.site = {"allocate", where}, .action = capture::Alloc{id}});
   return std::unique_ptr<Buffer>(
       new Buffer(*this, spec.device,
                  kernels::Matrix::Dense(static_cast<kernels::BufferId>(id), memory, spec.type,
@@ -246,9 +282,20 @@ void Machine::DeclarePlan(const char* source, int layer_count, std::span<const S
   recorder_->AddLayerPlan(plan);
 }
 
-void Machine::RecordOnHost(const kernels::Declaration& declaration, const char* name, Where where) {
-  const std::vector<capture::Access> accesses = Traced(declaration.phases.front().accesses);
-  RecordLabelled(*recorder_, label_, {.site = {name, where}, .accesses = accesses});
+void Machine::NameRows(const kernels::Matrix& tensor, std::span<const Token> tokens) {
+  if (row_names_ != nullptr) row_names_->Set(tensor, tokens);
+}
+
+void Machine::SubmitOnHost(const kernels::Launch& launch, const char* name, Where where) {
+  if (!recorder_->enabled()) return launch.RunOnCpu();
+  const Origin origin{name, where, label_.layer,
+                      row_names_ ? row_names_->For(launch.declaration()) : nullptr};
+  const std::shared_ptr<Execution> execution =
+      tracer_->RecordLaunch(launch, origin, {.queue = capture::kThisThread, .step = label_.step});
+  if (journal_->scheduled()) return;
+  if (execution == nullptr) return launch.RunOnCpu();
+  const GraphNodes nodes = execution->ForStream();
+  for (const GraphNode& node : *nodes) node.launch.RunOnCpu();
 }
 
 }  // namespace racecheck::runtime

@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/launch.h"
 #include "runtime/device/backend.h"
+#include "runtime/device/token.h"
 
 namespace racecheck::capture {
 class Recorder;
@@ -28,7 +29,9 @@ namespace racecheck::runtime {
 
 using Where = std::source_location;
 
+class Journal;
 class Machine;
+class RowNames;
 class Tracer;
 struct Capture;
 struct TracedGraph;
@@ -36,6 +39,17 @@ struct TracedGraph;
 enum class TraceLevel : uint8_t {
   kLaunch,  // An op for each launch, or for each phase of one with barriers across ranks.
   kTile,    // An op for each step of each workgroup.
+};
+
+// For comparing and replaying runs. Any of these needs devices whose memory the CPU can touch, and
+// fills new memory with a fixed pattern, so that a faulty run repeats too.
+struct ReplayOptions {
+  bool digests = false;
+  // With either of these, the host thread does all the work, one op at a time.
+  std::string schedule;  // A file.
+  std::optional<uint64_t> seed;
+
+  bool scheduled() const { return !schedule.empty() || seed; }
 };
 
 struct BufferSpec {
@@ -126,6 +140,8 @@ class Stream {
   // Later work waits for the event's latest Record so far.
   void Wait(const Event& event, Where where = Where::current());
   absl::Status Synchronize(Where where = Where::current());
+  // As the Machine's.
+  void NameRows(const kernels::Matrix& tensor, std::span<const Token> tokens);
 
   // Launches a graph here. An empty one is first filled with what `submit` puts on any stream,
   // which is captured and not run; `submit` may wait only for events that it records. Otherwise
@@ -176,7 +192,8 @@ class Machine {
   // Records to `trace_path`, or else to $RACECHECK_TRACE, or else not at all.
   static absl::StatusOr<std::unique_ptr<Machine>> Open(std::unique_ptr<Backend> backend,
                                                        int device_count, std::string trace_path,
-                                                       TraceLevel level = TraceLevel::kLaunch);
+                                                       TraceLevel level = TraceLevel::kLaunch,
+                                                       const ReplayOptions& replay = {});
   ~Machine();
 
   // Completes the trace, once all that was handed out is gone. Fails if any of it was lost, or if
@@ -195,11 +212,13 @@ class Machine {
   // Runs a one-phase kernel now, on this thread: how the host reads and writes what streams share.
   template <kernels::PlainKernel K>
   void RunOnHost(const K& kernel, const char* name, Where where = Where::current()) {
-    RecordOnHost(kernel.Declare(), name, where);
-    kernel.RunOnCpu();
+    SubmitOnHost(kernels::Launch(kernel), name, where);
   }
 
   void set_label(const Label& label) { label_ = label; }
+  // Says, for digests, that these tokens share the tensor's rows from now on; with none, nobody
+  // does.
+  void NameRows(const kernels::Matrix& tensor, std::span<const Token> tokens);
   // Says which split of the layers the component `source` is acting on.
   void DeclarePlan(const char* source, int layer_count, std::span<const Stage> stages);
 
@@ -209,14 +228,17 @@ class Machine {
   friend class Graph;
   friend class Stream;
 
-  Machine(std::unique_ptr<Backend> backend, std::string trace_path, TraceLevel level);
+  Machine(std::unique_ptr<Backend> backend, std::string trace_path, TraceLevel level,
+          const ReplayOptions& replay);
 
-  void RecordOnHost(const kernels::Declaration& declaration, const char* name, Where where);
+  void SubmitOnHost(const kernels::Launch& launch, const char* name, Where where);
 
   std::unique_ptr<Backend> backend_;
   std::string trace_failure_;
   std::unique_ptr<capture::Recorder> recorder_;
+  std::unique_ptr<Journal> journal_;
   std::unique_ptr<Tracer> tracer_;
+  std::unique_ptr<RowNames> row_names_;  // Null without digests.
   Label label_;
   Capture* capture_ = nullptr;
   absl::Status stream_failure_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,8 +10,7 @@
 namespace racecheck::runtime {
 namespace {
 
-capture::Access Traced(const kernels::Access& access) {
-  const kernels::Matrix& at = access.region;
+capture::Access Traced(const kernels::Access& access, const kernels::Matrix& at) {
   capture::Access traced{.buffer = TracedId(at),
                          .offset_bytes = static_cast<uint64_t>(at.offset_bytes),
                          .size_bytes = static_cast<uint64_t>(at.row_bytes()),
@@ -45,6 +45,34 @@ capture::Access Traced(const kernels::Access& access) {
       break;
   }
   return traced;
+}
+
+// Leaves out memory that cannot race. With digests, it cuts each access by token, and tells `piece`
+// what to hash.
+std::vector<capture::Access> Traced(const Task& task, Execution::Piece* piece = nullptr) {
+  std::vector<capture::Access> traced;
+  traced.reserve(task.accesses.size());
+  for (const kernels::Access& access : task.accesses) {
+    if (access.region.buffer == kernels::BufferId::kUnshared) continue;
+    if (piece == nullptr || task.origin.rows == nullptr) {
+      traced.push_back(Traced(access, access.region));
+      continue;
+    }
+    for (const auto& [region, token] : task.origin.rows->Split(access.region)) {
+      capture::Access& part = traced.emplace_back(Traced(access, region));
+      piece->buffers.push_back(access.mode == kernels::Access::Mode::kFlag ? nullptr : region.base);
+      if (!token) continue;
+      part.request = token->request;
+      part.position = token->position;
+    }
+  }
+  return traced;
+}
+
+void Hold(Execution::Piece& piece, const std::shared_ptr<capture::KeptOp>& op) {
+  if (op == nullptr) return;
+  op->Hold();
+  piece.op = op;
 }
 
 capture::Call Traced(const kernels::CollectiveCall& call) {
@@ -132,9 +160,9 @@ std::optional<uint64_t> RoundShift(std::span<const Task> built, std::span<const 
 // A task as the recorder takes it, with all that the op points into.
 class Written {
  public:
-  explicit Written(const Task& task)
+  explicit Written(const Task& task, Execution::Piece* piece = nullptr)
       : name_(task.origin.name != nullptr ? task.origin.name : task.part),
-        accesses_(runtime::Traced(task.accesses)) {
+        accesses_(Traced(task, piece)) {
     if (task.origin.name != nullptr && task.in_workgroup) absl::StrAppend(&name_, "/", task.part);
     op_ = {.site = {std::string_view(name_), task.origin.where},
            .accesses = accesses_,
@@ -169,17 +197,8 @@ class Written {
 
 }  // namespace
 
-std::vector<capture::Access> Traced(std::span<const kernels::Access> accesses) {
-  std::vector<capture::Access> traced;
-  traced.reserve(accesses.size());
-  for (const kernels::Access& access : accesses) {
-    if (access.region.buffer != kernels::BufferId::kUnshared) traced.push_back(Traced(access));
-  }
-  return traced;
-}
-
-Predecessors Tracer::Expand(const kernels::Launch& launch, const Origin& origin, Predecessors after,
-                            TaskList& list) {
+Predecessors Tracer::Expand(const kernels::Launch& launch, uint32_t node, const Origin& origin,
+                            Predecessors after, TaskList& list) {
   const kernels::Declaration& declaration = launch.declaration();
   if (declaration.collective) {
     constexpr std::array kNames = {"all_reduce", "all_gather", "reduce_scatter"};
@@ -190,8 +209,8 @@ Predecessors Tracer::Expand(const kernels::Launch& launch, const Origin& origin,
   Task model{.origin = origin, .config = declaration.config, .after = std::move(after)};
   Chain chain(list.tasks, model);
   if (level_ == TraceLevel::kLaunch || !launch.workgroups()) {
-    for (const kernels::Phase& phase : declaration.phases) {
-      chain.Add(phase.name, phase.accesses);
+    for (int index = 0; const kernels::Phase& phase : declaration.phases) {
+      chain.Add(phase.name, phase.accesses).portion = {node, Portion::kAll, index++};
       if (phase.then) chain.Meet(*phase.then, 0, arrivals_);
     }
     return chain.last();
@@ -200,20 +219,22 @@ Predecessors Tracer::Expand(const kernels::Launch& launch, const Origin& origin,
   chain.Add("launch");
   model.after = chain.last();
   model.in_workgroup = true;
-  const Predecessors ends = ExpandWorkgroups(launch, model, list);
+  const Predecessors ends = ExpandWorkgroups(launch, node, model, list);
   Task& end = chain.Add("finish");
   end.after.insert(end.after.end(), ends.begin(), ends.end());
   return chain.last();
 }
 
-Predecessors Tracer::ExpandWorkgroups(const kernels::Launch& launch, const Task& model,
-                                      TaskList& list) {
+Predecessors Tracer::ExpandWorkgroups(const kernels::Launch& launch, uint32_t node,
+                                      const Task& model, TaskList& list) {
   Predecessors ends;
   std::vector<std::string> cleared;
   for (int workgroup = 0; workgroup < launch.workgroups(); ++workgroup) {
     Chain chain(list.tasks, model);
+    int index = 0;
     for (const kernels::Step& step : list.steps.emplace_back(launch.DeclareWorkgroup(workgroup))) {
       Task& task = chain.Add(step.name, step.accesses);
+      task.portion = {node, workgroup, index++};
       if (step.wait) {
         const std::string key = KeyOf(step.wait->flag);
         task.sync = Task::Sync{key, 1, step.wait->clear ? 1U : 0U};
@@ -230,13 +251,21 @@ Predecessors Tracer::ExpandWorkgroups(const kernels::Launch& launch, const Task&
   return ends;
 }
 
-void Tracer::RecordLaunch(const kernels::Launch& launch, const Origin& origin, const Place& place) {
+std::shared_ptr<Execution> Tracer::RecordLaunch(const kernels::Launch& launch, const Origin& origin,
+                                                const Place& place) {
   TaskList list;
-  Expand(launch, origin, {}, list);
+  Expand(launch, 0, origin, {}, list);
+  std::shared_ptr<Execution> execution;
+  if (executes()) {
+    execution = std::make_shared<Execution>(
+        std::make_shared<const std::vector<GraphNode>>(1, GraphNode{launch}));
+  }
   const bool by_workgroup = !list.steps.empty();
   std::vector<capture::OpId> ids;
   for (const Task& task : list.tasks) {
-    Written written(task);
+    const bool runs = execution != nullptr && task.portion;
+    Execution::Piece piece{task.portion.value_or(Portion{})};
+    Written written(task, runs ? &piece : nullptr);
     capture::Op& op = written.op();
     op.step = place.step;
     op.queue = task.in_workgroup ? capture::kNoQueue : place.queue;
@@ -246,19 +275,31 @@ void Tracer::RecordLaunch(const kernels::Launch& launch, const Origin& origin, c
       op.id = ids.emplace_back(recorder_.NewOpId());
       if (&task == &list.tasks.back()) op.release.ops = ids;
     }
-    recorder_.Record(op);
+    if (!runs) {
+      journal_.Record(op);
+      continue;
+    }
+    const size_t index = execution->Add(std::move(piece));
+    Hold(
+        execution->pieces()[index],
+        journal_.Record(op, [execution, index](capture::OpId, std::span<capture::Access> accesses) {
+          execution->Run(index, accesses);
+        }));
   }
+  return execution;
 }
 
-void Tracer::RecordGraph(TracedGraph& graph, GraphNodes nodes, std::span<const Origin> origins,
-                         const Place& place, Where where) {
+std::shared_ptr<Execution> Tracer::RecordGraph(TracedGraph& graph, GraphNodes nodes,
+                                               std::span<const Origin> origins, const Place& place,
+                                               Where where) {
   TaskList list;
   list.tasks.reserve(std::max(nodes->size(), graph.list.tasks.size()));
   std::vector<uint32_t> ends;
   for (const GraphNode& node : *nodes) {
     Predecessors after = node.after;
     for (uint32_t& earlier : after) earlier = ends[earlier];
-    ends.push_back(Expand(node.launch, origins[ends.size()], std::move(after), list).front());
+    const auto index = static_cast<uint32_t>(ends.size());
+    ends.push_back(Expand(node.launch, index, origins[index], std::move(after), list).front());
   }
 
   capture::Op op{
@@ -268,21 +309,39 @@ void Tracer::RecordGraph(TracedGraph& graph, GraphNodes nodes, std::span<const O
   std::deque<std::vector<capture::Access>> patched;
   std::vector<capture::Patch> patches;
   const capture::GraphId previous = graph.id;
-  if (shift) {
-    for (size_t i = 0; i < list.tasks.size(); ++i) {
-      const std::span<const kernels::Access> now = list.tasks[i].accesses;
-      const std::span<const kernels::Access> built = graph.list.tasks[i].accesses;
-      if (now.data() == built.data() || std::ranges::equal(now, built)) continue;
-      patches.push_back({graph.ops[i], patched.emplace_back(Traced(now))});
-    }
-  } else {
+  const std::shared_ptr<Execution> execution =
+      executes() ? std::make_shared<Execution>(nodes) : nullptr;
+  if (!shift) {
     if (graph.nodes != nullptr) op.release.graphs = {&previous, 1};
     graph.nodes = std::move(nodes);
     graph.list = std::move(list);
     Define(graph);
   }
+  const std::vector<Task>& tasks =
+      (shift ? list : graph.list).tasks;  // NOLINT(bugprone-use-after-move)
+  std::unordered_map<capture::OpId, size_t> pieces;
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    const std::optional<Portion>& portion = tasks[i].portion;
+    if (!portion) continue;
+    Execution::Piece piece{.portion = *portion, .in_graph = graph.ops[i]};
+    const std::span<const kernels::Access> now = tasks[i].accesses;
+    const std::span<const kernels::Access> built = graph.list.tasks[i].accesses;
+    // Only a patch has room for one launch's digests.
+    if (journal_.digests() || (now.data() != built.data() && !std::ranges::equal(now, built))) {
+      patches.push_back({graph.ops[i], patched.emplace_back(Traced(tasks[i], &piece))});
+    }
+    if (execution != nullptr) pieces[graph.ops[i]] = execution->Add(std::move(piece));
+  }
   op.action = capture::Launch{graph.id, shift.value_or(0), patches};
-  recorder_.Record(op);
+  const std::shared_ptr<capture::KeptOp> kept =
+      journal_.Record(op, [execution, pieces = std::move(pieces)](
+                              capture::OpId id, std::span<capture::Access> accesses) {
+        if (const auto piece = pieces.find(id); piece != pieces.end())
+          execution->Run(piece->second, accesses);
+      });
+  if (execution == nullptr) return nullptr;
+  for (Execution::Piece& piece : execution->pieces()) Hold(piece, kept);
+  return execution;
 }
 
 void Tracer::Define(TracedGraph& graph) {
@@ -291,7 +350,7 @@ void Tracer::Define(TracedGraph& graph) {
   for (const Task& task : graph.list.tasks) {
     Written written(task);
     written.Follow(task.after, graph.ops);
-    graph.ops.push_back(recorder_.RecordInGraph(graph.id, written.op()));
+    graph.ops.push_back(journal_.RecordInGraph(graph.id, written.op()));
   }
   recorder_.EndGraph(graph.id);
 }

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,7 +19,10 @@
 
 #include "capture/recorder/recorder.h"
 #include "kernels/launch.h"
+#include "runtime/device/execution.h"
+#include "runtime/device/journal.h"
 #include "runtime/device/machine.h"
+#include "runtime/device/row_names.h"
 
 namespace racecheck::runtime {
 
@@ -26,14 +30,12 @@ inline capture::BufferId TracedId(const kernels::Matrix& matrix) {
   return static_cast<capture::BufferId>(matrix.buffer);
 }
 
-// Leaves out memory that cannot race.
-std::vector<capture::Access> Traced(std::span<const kernels::Access> accesses);
-
 // Who asked for a launch.
 struct Origin {
   const char* name = nullptr;  // With none, the kernel names itself.
   Where where;
   std::optional<uint32_t> layer;
+  std::shared_ptr<const RowNames> rows;  // Set if it is to have digests.
 };
 
 // An op to be. It points into its launch.
@@ -55,6 +57,7 @@ struct Task {
   const kernels::CollectiveCall* call = nullptr;
   Predecessors after;
   bool in_workgroup = false;
+  std::optional<Portion> portion;  // None if it only orders others.
 };
 
 struct TaskList {
@@ -77,28 +80,37 @@ class Tracer {
 
   struct Place {
     capture::QueueId queue;
-    int device;
+    int device = 0;
     std::optional<uint64_t> step;
   };
 
-  Tracer(capture::Recorder& recorder, TraceLevel level) : recorder_(recorder), level_(level) {}
+  Tracer(Journal& journal, TraceLevel level)
+      : journal_(journal), recorder_(journal.recorder()), level_(level) {}
 
-  void RecordLaunch(const kernels::Launch& launch, const Origin& origin, const Place& place);
+  // These two return null unless there are digests or a schedule. With digests alone, the caller
+  // has a stream run the result in place of the launches.
+  std::shared_ptr<Execution> RecordLaunch(const kernels::Launch& launch, const Origin& origin,
+                                          const Place& place);
   // Records one launch, with a patch for each op whose accesses have changed. If more than that has
   // changed, it defines the graph again first.
-  void RecordGraph(TracedGraph& graph, GraphNodes nodes, std::span<const Origin> origins,
-                   const Place& place, Where where);
+  std::shared_ptr<Execution> RecordGraph(TracedGraph& graph, GraphNodes nodes,
+                                         std::span<const Origin> origins, const Place& place,
+                                         Where where);
 
  private:
   // These two return the tasks that end what they added.
-  Predecessors Expand(const kernels::Launch& launch, const Origin& origin, Predecessors after,
-                      TaskList& list);
-  Predecessors ExpandWorkgroups(const kernels::Launch& launch, const Task& model, TaskList& list);
+  Predecessors Expand(const kernels::Launch& launch, uint32_t node, const Origin& origin,
+                      Predecessors after, TaskList& list);
+  Predecessors ExpandWorkgroups(const kernels::Launch& launch, uint32_t node, const Task& model,
+                                TaskList& list);
   void Define(TracedGraph& graph);
   // In a trace a collective call orders its ranks, which would hide a kernel's missing barrier. So
   // calls stand apart from the work, where they are still compared but order none of it.
   capture::QueueId CallQueue(int device);
 
+  bool executes() const { return journal_.digests() || journal_.scheduled(); }
+
+  Journal& journal_;
   capture::Recorder& recorder_;
   TraceLevel level_;
   Arrivals arrivals_;

@@ -44,6 +44,7 @@ void Forward::RunLayer(const Layer& layer) {
 
 void Forward::RunHead(const Matrix& host_logits) {
   const int64_t rows = step_.logit_rows;
+  tokens_ = step_.logit_tokens;
   const Block normed = Temporary("normed", rows, config_.hidden_size);
   int64_t done = 0;
   for (const Segment& segment : step_.segments) {
@@ -62,6 +63,8 @@ void Forward::RunHead(const Matrix& host_logits) {
 
   if (own < width) stream_.Launch(kernels::Zero{logits.Cols(own, width - own)}, "pad_logits");
   const Block gathered = Temporary("gathered_logits", rank_.gather_group->ranks * rows, width);
+  stream_.NameRows(logits, {});
+  stream_.NameRows(gathered, {});
   rank_.AllGather(logits, gathered);
   if (rank_.index > 0) return;
   for (int64_t first = 0; first < host.cols; first += width) {
@@ -232,7 +235,12 @@ void Forward::ProjectOntoHidden(const Matrix& in, const Matrix& weight, const ch
 }
 
 void Forward::AddToHidden(const Matrix& partial, Where where) {
-  if (sharded()) rank_.AllReduce(partial, where);
+  if (sharded()) {
+    // A collective cuts its data by rank, not by token.
+    stream_.NameRows(partial, {});
+    rank_.AllReduce(partial, where);
+    stream_.NameRows(partial, tokens_);
+  }
   stream_.Launch(kernels::Add{Hidden(), partial}, "add_residual", where);
 }
 
@@ -245,7 +253,9 @@ void Forward::ForEachSegment(std::function<void(const Segment&)> launches) {
 Block Forward::Temporary(const char* name, int64_t rows, int64_t cols, kernels::DType type,
                          Where where) {
   // The layout reserves room for all of a layer's temporaries at once.
-  return rank_.allocator->Allocate(name, rows, cols, type, where).value();
+  Block block = rank_.allocator->Allocate(name, rows, cols, type, where).value();
+  stream_.NameRows(block, tokens_);
+  return block;
 }
 
 Block Forward::Project(const Matrix& in, const Matrix& weight, const char* name, Where where) {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "runtime/device/allocator.h"
@@ -31,6 +32,8 @@ struct Segment {
 struct Step {
   uint64_t number = 0;
   std::vector<Segment> segments;
+  std::vector<Token> tokens;        // One for each row.
+  std::vector<Token> logit_tokens;  // One for each row that needs logits.
   int64_t rows = 0;
   int64_t logit_rows = 0;
   int64_t first_token = 0;  // Its row in the host's tokens.
@@ -49,7 +52,8 @@ class Forward {
         stream_(*rank.compute),
         memory_(*rank.memory),
         shard_(memory_.shard),
-        step_(step) {}
+        step_(step),
+        tokens_(step.tokens) {}
 
   void Embed();
   void RunLayer(const Layer& layer);
@@ -87,6 +91,7 @@ class Forward {
   const DeviceMemory& memory_;
   const Shard& shard_;
   const Step& step_;
+  std::span<const Token> tokens_;  // Whose rows a temporary holds.
 };
 
 }  // namespace racecheck::runtime
