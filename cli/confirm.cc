@@ -46,7 +46,7 @@ class Replayer {
       *finding.mutable_replay() = replay;
       words = *said;
     }
-    finding.set_message(absl::StrCat(finding.message(), ": ", finding.replay().outcome()));
+    finding.set_message(absl::StrCat(finding.message(), " [", finding.replay().outcome(), "]"));
     finding.add_details(words);
     return absl::OkStatus();
   }
@@ -157,7 +157,7 @@ absl::StatusOr<int> Confirm(const Arguments& arguments) {
       continue;
     }
     finding.mutable_replay()->set_outcome(kNotReplayed);
-    finding.set_message(absl::StrCat(finding.message(), ": ", kNotReplayed));
+    finding.set_message(absl::StrCat(finding.message(), " [", kNotReplayed, "]"));
     finding.add_details("the command did not follow the schedule that $RACECHECK_SCHEDULE names");
   }
   Summarize(*report);

@@ -329,6 +329,22 @@ TEST(TaskGraph, AgreesWithANaiveModel) {
   }
 }
 
+TEST(Diff, NamesTheOpAndTheCause) {
+  const auto run = [](int digest, const std::string& config) {
+    return Trace::FromBytes("op { name: 'gemm' config: '" + config +
+                            "' access { mode: WRITE size: 8 digest: " + std::to_string(digest) +
+                            " } }");
+  };
+  EXPECT_EQ(Diff({run(1, "a"), run(1, "a")}).verdict, Verdict::kClean);
+  const Report report = Diff({run(1, "a"), run(2, "b")});
+  EXPECT_THAT(report, HasFinding("divergence", "gemm"));
+  EXPECT_EQ(report.findings.at(0).cause, "config");
+  EXPECT_EQ(Diff({Trace::FromBytes(kClean), Trace::FromBytes(kClean)}).verdict,
+            Verdict::kIncomplete);
+  EXPECT_EQ(Diff({run(1, "a"), Trace::FromBytes(kInvalid)}).verdict, Verdict::kInvalid);
+  EXPECT_EQ(Diff({run(1, "a")}).verdict, Verdict::kInvalid);
+}
+
 TEST(Reachability, NearAndRepeatedQuestionsAreCheap) {
   constexpr uint32_t kLength = 10'000;
   std::vector<std::vector<uint32_t>> chain(kLength);

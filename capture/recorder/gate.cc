@@ -45,7 +45,6 @@ class Gate::Impl {
 
   bool scheduled() const { return !path_.empty() || seed_; }
   const std::string& error() const { return error_; }
-  bool hung() const { return hung_; }
 
   void Record(Op op, Work work) {
     if (finished_) return;
@@ -197,7 +196,6 @@ Gate::~Gate() = default;
 
 bool Gate::scheduled() const { return impl_->scheduled(); }
 const std::string& Gate::error() const { return impl_->error(); }
-bool Gate::hung() const { return impl_->hung(); }
 void Gate::Record(const Op& op, Work work) { impl_->Record(op, std::move(work)); }
 OpId Gate::RecordInGraph(GraphId graph, const Op& op) { return impl_->RecordInGraph(graph, op); }
 bool Gate::Finish() { return impl_->Finish(); }

@@ -49,7 +49,6 @@ class Gate {
   // The first failure, as one line, or "". After a schedule that is unreadable or does not fit, ops
   // run as if there were none. After a hang, no more work runs.
   const std::string& error() const;
-  bool hung() const;
 
   void Record(const Op& op, Work work = nullptr);
   // The graph may not launch another.

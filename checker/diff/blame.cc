@@ -82,7 +82,8 @@ struct Evidence {
 
 bool Lists(std::span<const Operand> operands, const Bytes& bytes) {
   return std::ranges::any_of(operands, [&](const Operand& operand) {
-    return operand.writes == bytes.user.writes() && operand.offset == bytes.offset();
+    return operand.writes == bytes.user.writes() && operand.offset == bytes.offset() &&
+           bytes.index.value_or(operand.index) == operand.index;
   });
 }
 
@@ -187,7 +188,18 @@ class Inquiry {
     RunOrder& order = *case_.orders[side];
     const auto located = order.Locate(work(side).id);
     if (!located.ok() || !*located) return located.status();
-    evidence.op = evidence.op_with_equal = **located;
+    evidence.op = **located;
+    // Footprints follow the accesses one for one, unless an approximate one was clipped.
+    if (evidence.op.bytes.size() == work(side).accesses) {
+      for (uint32_t i = 0; Bytes & bytes : evidence.op.bytes) bytes.index = i++;
+    }
+    std::vector<Operand> other_rows;
+    for (const Operand& operand : work(side).operands) {
+      if (!operand.shared && operand.row != units_[side].row) other_rows.push_back(operand);
+    }
+    std::erase_if(evidence.op.bytes,
+                  [&](const Bytes& bytes) { return bytes.index && Lists(other_rows, bytes); });
+    evidence.op_with_equal = evidence.op;
     std::erase_if(evidence.op.bytes, [&](const Bytes& bytes) {
       const bool is_result = judgement_.inputs_differ && bytes.user.mode == trace::Mode::kWrite;
       return is_result || (Lists(evidence.equal, bytes) && !Lists(evidence.different, bytes));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -46,6 +47,13 @@ struct Group {
     std::erase_if(held[side], [](const Held& one) { return one.unit.work == nullptr; });
     first[side] = 0;
   }
+};
+
+// A group's units on one queue, and their hashes with and without their order.
+struct Lane {
+  std::vector<Held*> units;
+  uint64_t sequence = 0;
+  uint64_t contents = 0;
 };
 
 size_t WeightOf(const Unit& unit) {
@@ -187,7 +195,9 @@ class Matcher {
                          (old_ != UINT64_MAX &&
                           runs_.survey[0]->CountOf(site).all == runs_.survey[1]->CountOf(site).all);
     const bool ordered = in_step && OnOneLane(a) && OnOneLane(b);
+    if (!ordered && old_ == UINT64_MAX) PairLanes(a, b);
     for (size_t i = 0; in_step && i < a.size() && i < b.size(); ++i) {
+      if (a[i].unit.work == nullptr || b[i].unit.work == nullptr) continue;
       if (ordered ? a[i].arrival <= old_ || b[i].arrival <= old_
                   : Judge(a[i].unit, b[i].unit, alignment_).identical()) {
         Pair(a[i], b[i]);
@@ -200,13 +210,47 @@ class Matcher {
     }
   }
 
+  // Two queues that hold the same units are counterparts, so a change of order between them shows.
+  void PairLanes(std::vector<Held>& a, std::vector<Held>& b) {
+    std::vector<Lane> lanes[] = {LanesOf(a), LanesOf(b)};
+    for (const auto hash : {&Lane::sequence, &Lane::contents}) {
+      std::multimap<uint64_t, Lane*> others;
+      for (Lane& lane : lanes[1]) {
+        if (!lane.units.empty()) others.emplace(lane.*hash, &lane);
+      }
+      for (Lane& lane : lanes[0]) {
+        const auto other = others.lower_bound(lane.*hash);
+        if (other == others.end() || other->first != lane.*hash ||
+            other->second->units.size() != lane.units.size())
+          continue;
+        for (size_t i = 0; i < lane.units.size(); ++i)
+          Pair(*lane.units[i], *other->second->units[i]);
+        lane.units.clear();
+        others.extract(other).mapped()->units.clear();
+      }
+    }
+  }
+
+  std::vector<Lane> LanesOf(std::vector<Held>& all) const {
+    std::vector<Lane> lanes;
+    absl::flat_hash_map<const void*, size_t> indices;
+    for (Held& held : all) {
+      if (held.unit.lane() == nullptr) continue;
+      const size_t index = indices.try_emplace(held.unit.lane(), lanes.size()).first->second;
+      Lane& lane = index < lanes.size() ? lanes[index] : lanes.emplace_back();
+      const uint64_t signature = Signature(held.unit, Likeness::kIdentical);
+      lane.units.push_back(&held);
+      lane.sequence = Mix(lane.sequence, signature);
+      lane.contents += signature;
+    }
+    return lanes;
+  }
+
   void PairAlike(std::vector<Held>& a, std::vector<Held>& b, Likeness likeness) {
     absl::flat_hash_map<uint64_t, std::vector<size_t>> alike;  // Indices in `b`, last first.
     for (size_t i = b.size(); i-- > 0;) {
       if (b[i].unit.work != nullptr) alike[Signature(b[i].unit, likeness)].push_back(i);
     }
-    // Two queues that do the same work in opposite orders do not do the same.
-    absl::flat_hash_map<std::pair<const void*, const void*>, size_t> reached;
     for (Held& held : a) {
       if (held.unit.work == nullptr) continue;
       const auto found = alike.find(Signature(held.unit, likeness));
@@ -214,11 +258,6 @@ class Matcher {
       const size_t index = found->second.back();
       if (likeness != Likeness::kIdentical && held.arrival > old_ && b[index].arrival > old_)
         continue;
-      const std::pair lanes(held.unit.lane(), b[index].unit.lane());
-      if (likeness == Likeness::kIdentical && lanes.first != nullptr && lanes.second != nullptr) {
-        if (index < reached[lanes]) continue;
-        reached[lanes] = index;
-      }
       found->second.pop_back();
       Pair(held, b[index]);
     }

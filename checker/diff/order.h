@@ -25,6 +25,7 @@ struct Bytes {
   std::optional<BufferInfo> buffer;
   uint32_t float_addends = 0;
   bool tagged = false;
+  std::optional<uint32_t> index;  // Of its access, where that is known.
 
   uint64_t offset() const {
     return static_cast<uint64_t>(region.start - (buffer ? buffer->base : 0));

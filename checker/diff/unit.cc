@@ -100,7 +100,9 @@ void UnitMaker::AddOperands(const StreamedOp& op, Work& work) {
       operand.bytes *= access.count(d);
       if (access.stride(d) < 0) operand.offset += (access.count(d) - 1) * access.stride(d);
     }
-    if (operand.bytes == 0 || OnlySynchronizes(access)) continue;
+    if (operand.bytes == 0) continue;
+    operand.index = work.accesses++;
+    if (OnlySynchronizes(access)) continue;
     if (access.has_digest()) operand.digest = access.digest();
     if (alignment_.by_role) operand.role = words_.Intern(access.role());
     if (alignment_.by_request && access.request() != 0) {

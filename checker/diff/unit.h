@@ -27,6 +27,7 @@ struct Operand {
   uint64_t offset = 0;  // Of its lowest byte.
   uint64_t buffer = 0;
   Word role = 0;
+  uint32_t index = 0;  // Among the op's accesses that are not empty.
   bool shared = true;  // It is no unit's own: a weight, a workspace, a cache.
   bool writes = false;
   bool approximate = false;
@@ -47,6 +48,7 @@ struct Work {
   bool opaque = false;
   bool only_moves = false;  // It is a copy, a send or a receive.
   bool sets_up = false;     // It belongs to no step, in runs that have steps.
+  uint32_t accesses = 0;    // That are not empty.
   std::vector<Operand> operands;
   std::span<const Operand> shared;
 };

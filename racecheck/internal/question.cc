@@ -15,7 +15,7 @@ std::vector<std::string> Kinds() {
   for (uint8_t i = 0; !Name(checker::Kind{i}).empty(); ++i) {
     kinds.emplace_back(Name(checker::Kind{i}));
   }
-  kinds.insert(kinds.end(), {"incomplete", "invalid"});
+  kinds.insert(kinds.end(), {"divergence", "incomplete", "invalid"});
   return kinds;
 }
 
