@@ -45,14 +45,18 @@ std::vector<float> Widen(const Matrix& matrix) {
   return values;
 }
 
-RACECHECK_VECTORIZED bool AllFinite(std::span<const float> values) {
+bool AllFinite(std::span<const float> values) {
   // A loop with no early exit is vectorised.
-  return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
+  return Vectorized([values] {
+    return std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) == 0;
+  });
 }
 
-RACECHECK_VECTORIZED void Softmax(std::span<float> scores) {
+void Softmax(std::span<float> scores) {
   const float largest = *std::max_element(scores.begin(), scores.end());
-  for (float& score : scores) score = Exp(score - largest);
+  Vectorized([=] {
+    for (float& score : scores) score = Exp(score - largest);
+  });
   const float total = std::accumulate(scores.begin(), scores.end(), 0.0F);
   for (float& score : scores) score /= total;
 }

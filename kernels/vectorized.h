@@ -1,11 +1,30 @@
-// RACECHECK_VECTORIZED compiles a function, with all that it calls, a second time for wider
-// vectors, and the loader picks one. Contraction is off and no sum is reordered, so both give the
-// same bits.
+// Vectorized(loop) runs a lambda, which is compiled a second time, with all that it calls, for
+// wider vectors. Contraction is off and no sum is reordered, so both versions give the same bits.
+// The choice costs a branch. target_clones would leave it to the loader, which runs before
+// ThreadSanitizer is ready and crashes it.
 #pragma once
 
-// The loader chooses before ThreadSanitizer has started, and clang cannot both clone and flatten.
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
-#define RACECHECK_VECTORIZED __attribute__((target_clones("avx2", "default"), flatten))
+namespace racecheck::kernels {
+
+#ifdef __x86_64__
+
+template <typename Loop>
+__attribute__((target("avx2"), flatten)) auto WithAvx2(Loop loop) {
+  return loop();
+}
+
+template <typename Loop>
+auto Vectorized(Loop loop) {
+  return __builtin_cpu_supports("avx2") ? WithAvx2(loop) : loop();
+}
+
 #else
-#define RACECHECK_VECTORIZED
+
+template <typename Loop>
+auto Vectorized(Loop loop) {
+  return loop();
+}
+
 #endif
+
+}  // namespace racecheck::kernels

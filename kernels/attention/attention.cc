@@ -32,7 +32,7 @@ void Prefetch(const Attention& head, int64_t position) {
   }
 }
 
-RACECHECK_VECTORIZED void Score(const Attention& head, int64_t row, std::span<float> scores) {
+void Score(const Attention& head, int64_t row, std::span<float> scores) {
   const int64_t size = head.queries.cols;
   const float scale = 1 / std::sqrt(static_cast<float>(size));
   for (int64_t t = 0; row == 0 && t < kRowsAhead; ++t) Prefetch(head, t);
@@ -54,8 +54,7 @@ void AverageColumns(const Matrix& values, std::span<const float> weights, int64_
   std::ranges::copy(sums, out + first);
 }
 
-RACECHECK_VECTORIZED void Average(const Matrix& values, std::span<const float> weights,
-                                  float* out) {
+void Average(const Matrix& values, std::span<const float> weights, float* out) {
   int64_t i = 0;
   for (; i + 32 <= values.cols; i += 32) AverageColumns<32>(values, weights, i, out);
   for (; i + 4 <= values.cols; i += 4) AverageColumns<4>(values, weights, i, out);
@@ -101,9 +100,9 @@ void Attention::RunStep(int head, int /*step*/, LocalMemory& weights) const {
   const Attention own = OneHead(*this, head);
   for (int64_t row = 0; row < own.queries.rows; ++row) {
     weights.resize(keys.rows - own.queries.rows + row + 1);
-    Score(own, row, weights);
+    Vectorized([&] { Score(own, row, weights); });
     Softmax(weights);
-    Average(own.values, weights, own.out.Row(row));
+    Vectorized([&] { Average(own.values, weights, own.out.Row(row)); });
   }
 }
 

@@ -9,12 +9,16 @@
 namespace racecheck::kernels {
 namespace {
 
-RACECHECK_VECTORIZED void MultiplyBySilu(const float* z, float* y, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) y[i] *= Silu(z[i]);
+void MultiplyBySilu(const float* z, float* y, int64_t count) {
+  Vectorized([=] {
+    for (int64_t i = 0; i < count; ++i) y[i] *= Silu(z[i]);
+  });
 }
 
-RACECHECK_VECTORIZED void MultiplyBySigmoid(const float* z, float* y, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) y[i] *= Sigmoid(z[i]);
+void MultiplyBySigmoid(const float* z, float* y, int64_t count) {
+  Vectorized([=] {
+    for (int64_t i = 0; i < count; ++i) y[i] *= Sigmoid(z[i]);
+  });
 }
 
 }  // namespace
