@@ -1,6 +1,7 @@
 #include "cli/footprint_view.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <vector>
 
@@ -39,9 +40,19 @@ const char* Name(trace::Mode mode) {
   return "read-write";
 }
 
+// The reach of a 32-bit index would be cut to any real allocation.
+bool IsUnbounded(const Access& access, const std::optional<footprint::Allocation>& allocation) {
+  constexpr uint64_t kIndexReach = uint64_t{1} << 32;
+  if (access.exact() || !allocation) return false;
+  uint64_t span = access.size;
+  for (const auto& [count, stride_bytes] : access.dimensions) {
+    span += (count - 1) * std::abs(stride_bytes);
+  }
+  return span >= std::min(allocation->size, kIndexReach);
+}
+
 std::string Extent(const Access& access, uint64_t pointer, const Example& example) {
-  const auto allocation = example.AllocationAt(pointer);
-  if (!access.exact() && allocation && access.size >= allocation->size) return "anywhere";
+  if (IsUnbounded(access, example.AllocationAt(pointer))) return "anywhere";
   std::string text = absl::StrCat(access.exact() ? "" : "up to ", access.size);
   if (access.address != pointer) {
     absl::StrAppend(&text, " at ", static_cast<int64_t>(access.address - pointer));

@@ -69,7 +69,7 @@ mixed
 1 kernel with grid 2,1,1 and block 128,1,1: 0 exact, 1 approximate, 0 opaque
 END
 done
-says 0 "version_1.rules:8: the rule matched no kernel" "$kernels" --rules="$rules"
+says 0 "version_1.rules:9: the rule matched no kernel" "$kernels" --rules="$rules"
 says 0 "does not fit it: its size is -4" "$samples/sample.cubin" --kernel=mixed --rules="$rules" \
   --set=arg4=-1
 

@@ -15,7 +15,7 @@ using Kind = Member::Kind;
 // The address space is cut into slots. A pointer is in the middle of its own, so that indices
 // below zero stay inside too.
 constexpr uint64_t kSlotBytes = uint64_t{1} << 40;
-constexpr uint64_t kFirstPointerSlot = 1;
+constexpr uint64_t kFirstPointerSlot = 33;  // Two likely integers side by side stay below it.
 constexpr uint64_t kFirstVariableSlot = uint64_t{1} << 20;
 
 std::optional<uint64_t> IntegerBits(const std::string& text, uint32_t size) {

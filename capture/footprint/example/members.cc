@@ -39,20 +39,29 @@ std::optional<Kind> KindOfType(std::string_view type) {
   return std::nullopt;
 }
 
-// The registers that are multiplied, divided, shifted or converted, and never made an address.
+bool IsOneOf(std::string_view opcode, std::initializer_list<std::string_view> opcodes) {
+  return std::ranges::count(opcodes, opcode) != 0;
+}
+
+// The registers that are never made an address, and go into a product, quotient, shift or ordering.
 std::set<uint32_t> Numbers(const ptx::Function& code) {
   std::set<uint32_t> numbers;
   std::set<uint32_t> addresses;
-  for (const ptx::Instruction& instruction : code.instructions) {
-    const std::string_view op = instruction.opcode();
-    const bool arithmetic = op == "mul" || op == "mad" || op == "div" || op == "rem" ||
-                            op == "shl" || op == "shr" || op == "cvt" ||
-                            (op == "setp" && !instruction.Has("eq") && !instruction.Has("ne"));
-    for (size_t i = 1; i < std::min<size_t>(3, instruction.operands.size()); ++i) {
-      const Operand& operand = instruction.operands[i];
-      if (operand.kind != Operand::Kind::kRegister) continue;
-      if (op == "cvta") addresses.insert(operand.index);
-      if (arithmetic) numbers.insert(operand.index);
+  // Backwards, so that a sum's use is known before its terms are met.
+  for (auto step = code.instructions.rbegin(); step != code.instructions.rend(); ++step) {
+    const std::string_view opcode = step->opcode();
+    const std::vector<Operand>& operands = step->operands;
+    if (operands.size() < 2) continue;
+    const bool arithmetic =
+        IsOneOf(opcode, {"mul", "mad", "div", "rem", "shl", "shr", "cvt", "neg", "min", "max"}) ||
+        (opcode == "setp" && !step->Has("eq") && !step->Has("ne"));
+    const bool passes_on = IsOneOf(opcode, {"add", "sub", "mov", "selp", "mad"}) &&
+                           numbers.contains(operands[0].index) &&
+                           !addresses.contains(operands[0].index);
+    for (size_t i = 1; i < operands.size(); ++i) {
+      if (operands[i].kind != Operand::Kind::kRegister) continue;
+      if (opcode == "cvta") addresses.insert(operands[i].index);
+      if (passes_on || (arithmetic && i < 3)) numbers.insert(operands[i].index);
     }
   }
   std::erase_if(numbers, [&](uint32_t index) { return addresses.contains(index); });
