@@ -24,7 +24,8 @@ class Dice {
 
 // Expands patterns in which $ and a letter stand for something random:
 //   E an index, L a leaf, D a positive divisor, N a bound, K a small constant, C a condition,
-//   A an access, B a block, T an integer type, V the variable being declared.
+//   A an access, B a block, T an integer type, V the variable being declared,
+//   S the barrier after which the shared table may be read.
 // `plain` kernels keep to what is mostly exact; the others also have what is hard to follow.
 class Writer {
  public:
@@ -70,6 +71,9 @@ class Writer {
         return dice_.Pick({"n", "n", "m", "p", "q", "5", "n - 1", "p * q"});
       case 'K':
         return std::to_string(1 + dice_.Below(5));
+      case 'S':
+        has_table_ = true;
+        return "__syncthreads();";
       case 'T':
         return dice_.Pick({"int", "int", "unsigned", "long", "size_t"});
       case 'C':
@@ -92,6 +96,9 @@ class Writer {
   }
 
   std::string Leaf() {
+    if (has_table_ && !plain_ && dice_.Below(8) == 0) {
+      return dice_.Pick({"table[t]", "table[0]", "table[threads - 1 - t]", "table[x % threads]"});
+    }
     if (!variables_.empty() && dice_.Below(2) == 0) {
       return variables_[dice_.Below(variables_.size())];
     }
@@ -141,6 +148,7 @@ class Writer {
 
   Dice dice_;
   bool plain_;
+  bool has_table_ = false;
   std::vector<std::string> variables_;
   int names_ = 0;
 };
@@ -161,6 +169,11 @@ std::string RandomKernel(uint64_t seed) {
     int* in, int* out, float* sums, const int* data, int n, int m, int p, int q, long wide) {
 const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
 int sum = 0, carried = 0, spill[4] = {0, 1, 2, 3}, *cursor = out;
+const int t = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
+__shared__ int table[192];
+table[t] = $E;
+if (m > 15) { __syncthreads(); if ($C) table[threads - 1 - t] = $E; }
+$S
 $B
 sums[-1] = sum;
 }
