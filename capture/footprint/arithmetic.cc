@@ -190,19 +190,21 @@ Expr Evaluator::Product(const Step& step) {
     }
     return algebra_.Truncate(algebra_.Multiply(a, b), type.bits);
   }
-  const Expr product = algebra_.Multiply(Value(step, 1, type), Value(step, 2, type));
+  const Expr a = Value(step, 1, type);
+  const Expr b = Value(step, 2, type);
+  if (step.Has("hi") && type.bits == 64 && a->is_constant() && b->is_constant()) {
+    // The whole product may not fit, so it is taken in halves.
+    const Int low = a->value * FloorMod(b->value, Pow2(32));
+    return algebra_.Constant((a->value * (b->value >> 32) + (low >> 32)) >> 32);
+  }
+  const Expr product = algebra_.Multiply(a, b);
   return step.Has("hi") ? algebra_.Divide(product, Pow2(type.bits)) : product;
 }
 
 // Rounds toward zero, as C does.
 Expr Evaluator::Division(const Step& step) {
   Algebra& m = algebra_;
-  const Expr a =
-      m.Concrete(step.op == Op::kRem && Bits(step, 1)->Has(kAddress) &&
-                         Bits(step, 2)->is_constant() && !step.type.is_signed() &&
-                         std::has_single_bit(static_cast<uint64_t>(Bits(step, 2)->value))
-                     ? m.Modulo(Bits(step, 1), static_cast<uint64_t>(Bits(step, 2)->value))
-                     : Value(step, 1, step.type));
+  const Expr a = m.Concrete(Value(step, 1, step.type));
   const Expr b = m.Concrete(Value(step, 2, step.type));
   if (b == m.False()) return nullptr;
   const Expr b_is_positive = m.NotNegative(b);

@@ -29,6 +29,7 @@ std::optional<Evaluation> Evaluator::Run(Library::Code kernel, const PointerWord
   }
   for (size_t axis = 0; axis < 3; ++axis)
     block_[axis] = algebra_.Variable({0, launch_.grid[axis] - 1});
+  result_.newest_coordinate = algebra_.size() - 1;
   on_chip_ = algebra_.NewPointer({.space = Pointer::Space::kOnChip, .address = kOnChipAddress});
 
   const Program& program = *kernel.program;

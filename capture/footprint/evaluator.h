@@ -37,6 +37,7 @@ struct Touch {
 
 struct Evaluation {
   std::vector<Touch> touches;
+  uint32_t newest_coordinate = 0;  // The id after which variables are not those of a thread.
   bool waits = false;
   bool triggers_before_wait = false;
   bool read_memory = false;  // So the result holds for this launch only.

@@ -73,9 +73,9 @@ Expr Algebra::CompareByCases(const Sum& sum, Kind kind) {
 }
 
 Expr Algebra::NotNegative(Expr a) {
-  Sum sum(a);
+  const Sum sum(a);
   if (a->Has(kAddress)) {
-    if (IsPositive(sum)) return true_;
+    if (IsPositive(sum) || exhausted()) return true_;
     const Expr by_cases = CompareByCases(sum, Kind::kNotNegative);
     return by_cases != nullptr ? by_cases : NotNegative(Concrete(a));
   }
@@ -108,12 +108,13 @@ Expr Algebra::NotNegative(Expr a) {
 Expr Algebra::Zero(Expr a) {
   const Sum sum(a);
   if (a->Has(kAddress)) {
-    if (IsPositive(sum) || IsPositive(Sum().Add(sum, -1))) return false_;
+    if (IsPositive(sum) || IsPositive(Sum().Add(sum, -1)) || exhausted()) return false_;
     const Expr by_cases = CompareByCases(sum, Kind::kZero);
     return by_cases != nullptr ? by_cases : Zero(Concrete(a));
   }
   if (a->range.lo >= 0) return NotNegative(Scale(a, -1));
   if (a->range.hi <= 0) return NotNegative(a);
+  if (exhausted()) return false_;
   if (const Expr by_cases = CompareByCases(sum, Kind::kZero)) return by_cases;
   const Int common = sum.CommonFactor();
   if (sum.constant % common != 0) return false_;

@@ -43,11 +43,6 @@ bool Confine(Shape shape, bool exact, std::optional<Range> window, std::vector<S
   const Range extent = shape.extent();
   if (!exact && window) {
     Clip(shape, *window, shapes);
-    // An offset that is negative as a signed word may have been worked out as an unsigned one.
-    if (extent.count() < Pow2(63) && extent.Meet(*window).empty()) {
-      shape.start = FloorMod(shape.start, Pow2(64));
-      Clip(shape, *window, shapes);
-    }
     return true;
   }
   if (extent.count() > (exact ? Pow2(62) : kMaxLooseBytes) || !extent.bounded()) return false;

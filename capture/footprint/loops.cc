@@ -101,7 +101,7 @@ Evaluator::Trial Evaluator::Try(uint32_t header, const State& entry) {
   displace(0, 1);
   for (size_t i = 0; i < block.live.size(); ++i) {
     const uint32_t bits = ptx::BitsOf(frame_->code.program->function.registers[block.live[i]]);
-    if (block.assigned[i]) displace(1 + i, std::clamp(bits, 1 + uint32_t{bits == 0} * 63, 64u));
+    if (block.assigned[i]) displace(1 + i, bits == 0 ? 64 : std::min(bits, 64u));
   }
   size_t position = 1 + block.live.size();
   for (const auto& [place, cell] : entry.cells) displace(position++, 8 * cell.bytes);
@@ -143,9 +143,7 @@ Expr Evaluator::GuessLoosely(const Carried& carried, Expr counter) {
   if (carried.next != nullptr) {
     if (const Expr base = BaseOf(carried.next)) {
       later = algebra_.Add(base, later);
-    } else if (carried.next->Has(kAddress)) {
-      // One of several, as when buffers are swapped. Which is not known, so it is not traced.
-    } else if (carried.next->range.count() < later->range.count()) {
+    } else if (!carried.next->Has(kAddress) && carried.next->range.count() < later->range.count()) {
       later = algebra_.Unknown(carried.next->range, traits);
     }
   }
@@ -244,10 +242,12 @@ Evaluator::Arrivals Evaluator::Summarize(uint32_t header, State entry, const Tri
       algebra_.And(algebra_.And(outer.condition, path), Reaches(trips, counter, doubt));
   scope_.counter = counter;
   scope_.points *= static_cast<double>(iterations.count());
-  if (trial.goes_on->Has(kPolled) && !outer.is_trial) {
-    first_after_poll_ = std::min(first_after_poll_.value_or(SIZE_MAX), result_.touches.size());
-  }
+  const size_t first_touch = result_.touches.size();
   Arrivals exits = RunBlocks(header, header, std::move(entry));
+  // From the second iteration on, all of the body follows a poll anywhere in it.
+  if (!outer.is_trial && (trial.goes_on->Has(kPolled) || first_after_poll_)) {
+    first_after_poll_ = std::min(first_after_poll_.value_or(SIZE_MAX), first_touch);
+  }
   scope_ = outer;
 
   const auto again = exits.extract(header);

@@ -18,6 +18,7 @@ struct Places {
 Places PlacesOf(Expr offset, uint64_t variable_bytes, uint32_t bytes) {
   const Sum sum(offset);
   const Range inside = offset->range.Meet({0, Int{variable_bytes} - bytes});
+  if (sum.terms.empty()) return {sum.constant, 1, inside.empty() ? 0 : 1};
   // An access is aligned to its size.
   const bool has_stride = sum.CommonFactor() >= bytes;
   const Int stride = has_stride ? sum.CommonFactor() : bytes;
@@ -220,9 +221,8 @@ void Evaluator::Atomic(const Step& step) {
     // A lock or a flag, and not a counter of tickets or a retried update.
     const Expr operand = step.type.is_integer() ? Bits(step, step.has_result + 1) : nullptr;
     const bool tests =
-        operand != nullptr &&
-        (step.Has("cas") ? !operand->Has(kUnknown) && operand->newest_leaf <= block_[2]->id
-                         : step.Has("exch") || operand == algebra_.False());
+        operand != nullptr && (step.Has("cas") ? operand->is_constant()
+                                               : step.Has("exch") || operand == algebra_.False());
     if ((tests || IsOrdered(step)) && BaseOf(touch.address) != on_chip_) traits |= kPolled;
   }
   if (step.has_result) AssignUnknown(OperandAt(step, 0), traits);

@@ -13,6 +13,8 @@ constexpr Int kWarpSize = 32;
 // Where variables with no real address are taken to be.
 constexpr uint64_t kUnplacedAddress = uint64_t{1} << 58;
 constexpr uint64_t kLocalAddressSpace = uint64_t{1} << 59;
+// The driver's own memory for grid-wide barriers, whose address it passes in two registers.
+constexpr Int kGridBarrierAddress = Int{5} << 58;
 constexpr uint32_t kVariableSpacingBits = 36;
 constexpr Int kSharedSpacingBytes = 1 << 20;
 constexpr Int kMaxSharedVariables = 2000;
@@ -97,6 +99,8 @@ Expr Evaluator::SpecialRegister(std::string_view name) {
     if (stem == "%ntid") return algebra_.Constant(launch_.block[axis]);
     if (stem == "%nctaid") return algebra_.Constant(launch_.grid[axis]);
   }
+  if (name == "%envreg1") return algebra_.Constant(kGridBarrierAddress >> 32);
+  if (name == "%envreg2") return algebra_.False();
   if (name == "%laneid") return Lane();
   if (name == "WARP_SZ") return algebra_.Constant(kWarpSize);
   if (name == "%dynamic_smem_size") return algebra_.Constant(launch_.dynamic_shared_bytes);
@@ -154,7 +158,10 @@ Expr Evaluator::AddressOfVariable(uint32_t index) {
 Expr Evaluator::AddressOf(const ptx::Operand& operand) {
   if (operand.kind != OperandKind::kAddress) return UnknownOf(64, kUnmodelled);
   const Expr base = Bits(operand.elements[0], {Type::Class::kUnsigned, 64});
-  return algebra_.Truncate(algebra_.Add(base, operand.value), 64);
+  const bool is_grid_barrier =
+      base->is_constant() && base->value >> 32 == kGridBarrierAddress >> 32;
+  return is_grid_barrier ? algebra_.Add(on_chip_, Pow2(31))
+                         : algebra_.Truncate(algebra_.Add(base, operand.value), 64);
 }
 
 // `value` is of the register's sort: a condition or a number.

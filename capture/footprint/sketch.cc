@@ -14,8 +14,9 @@ constexpr uint64_t kStepsToUnroll = 600'000;
 constexpr uint64_t kStepsToEvaluate = 4'000'000;
 constexpr uint64_t kStepsToSolve = 6'000'000;
 constexpr uint64_t kStepsPerTouch = 600'000;
+constexpr uint64_t kStepsToCountThreads = 10'000;
 
-constexpr size_t kMaxAddendsCompared = 512;
+constexpr size_t kMaxShapesCompared = 512;
 constexpr int32_t kAdd = 1;  // As in trace.proto.
 constexpr int32_t kCompareExchange = 9;
 
@@ -57,6 +58,62 @@ void ExcuseSeeds(std::vector<Touch>& touches) {
   }
 }
 
+// One thread's additions come in a fixed order. Where no other adds to its element, they count as
+// one.
+void CountLoneThreadsOnce(Algebra& algebra, Evaluation& evaluation, double threads,
+                          const Memory& memory) {
+  std::vector<Touch>& touches = evaluation.touches;
+  std::map<std::pair<decltype(KindOf(Touch())), uint32_t>, std::vector<size_t>> by_address;
+  for (size_t i = 0; i < touches.size(); ++i) {
+    const Touch& touch = touches[i];
+    if (touch.atomic.op == kAdd && touch.address->newest_leaf <= evaluation.newest_coordinate) {
+      by_address[{KindOf(touch), touch.address->id}].push_back(i);
+    }
+  }
+  for (const auto& [key, members] : by_address) {
+    Touch once = touches[members[0]];
+    if (members.size() == 1 && once.points == threads) continue;
+    algebra.Allow(kStepsToCountThreads);
+    for (const size_t i : members)
+      once.condition = algebra.Or(once.condition, touches[i].condition);
+    Replacements first_iteration;
+    for (const Expr node : NodesOf({once.condition})) {
+      if (node->kind == Kind::kVariable && !node->Has(kUnknown) &&
+          node->id > evaluation.newest_coordinate) {
+        first_iteration.push_back({node, algebra.False()});
+      }
+    }
+    once.condition = algebra.Replaced(once.condition, first_iteration);
+    once.points = threads;
+    if (algebra.exhausted()) continue;
+    const std::vector<Piece> pieces =
+        Solver(algebra, memory).Solve(once.address, once.condition, kStepsToCountThreads);
+    const auto is_alone = [&](const Piece& piece) { return piece.share * threads < 1.5; };
+    if (pieces.empty() || !std::ranges::all_of(pieces, is_alone)) continue;
+    for (const size_t i : members) touches[i].points = 0;
+    touches.push_back(once);
+  }
+}
+
+// A bound says nothing more where the same access is certain.
+void DropCoveredBounds(std::vector<Outline::Group>& groups) {
+  for (Outline::Group& bounds : groups) {
+    if (bounds.kind.exact() || bounds.kind.mode == trace::Mode::kAtomic) continue;
+    for (const Outline::Group& certain : groups) {
+      if (!certain.kind.exact() || certain.pointer != bounds.pointer ||
+          certain.kind.mode != bounds.kind.mode ||
+          certain.kind.before_wait != bounds.kind.before_wait ||
+          certain.shapes.size() > kMaxShapesCompared) {
+        continue;
+      }
+      std::erase_if(bounds.shapes, [&](const Shape& bound) {
+        return std::ranges::any_of(certain.shapes,
+                                   [&](const Shape& shape) { return shape.Contains(bound); });
+      });
+    }
+  }
+}
+
 // Gives each group of atomics the most values that meet in one element. Elements are sampled where
 // a shape begins, which finds every overlap of plain ranges.
 void CountAddends(Outline::Group& group, const std::vector<double>& values) {
@@ -64,7 +121,7 @@ void CountAddends(Outline::Group& group, const std::vector<double>& values) {
   const size_t count = group.shapes.size();
   for (size_t i = 0; i < count; ++i) {
     double total = values[i];
-    for (size_t j = 0; j < count && i < kMaxAddendsCompared; ++j) {
+    for (size_t j = 0; j < count && i < kMaxShapesCompared; ++j) {
       if (j != i && group.shapes[j].Contains(group.shapes[i].start)) total += values[j];
     }
     most = std::max(most, total);
@@ -126,6 +183,7 @@ void Solve(Algebra& algebra, const std::vector<Touch>& touches, const Memory& me
     if (group.kind.atomic.op == kAdd) CountAddends(group, values[i]);
     Coalesce(group.shapes);
   }
+  DropCoveredBounds(outline.groups);
   outline.table_entries = solver.table_entries();
   outline.missed_table_entry = solver.missed_entry();
   outline.read_memory |= !outline.table_entries.empty();
@@ -147,6 +205,10 @@ Outline Sketch(Library& library, Library::Code kernel, const Launch& launch,
                        .opaque = std::move(evaluation->opaque)};
     JoinBranches(algebra, evaluation->touches);
     ExcuseSeeds(evaluation->touches);
+    double threads = 1;
+    for (size_t axis = 0; axis < 3; ++axis)
+      threads *= static_cast<double>(launch.block[axis]) * launch.grid[axis];
+    CountLoneThreadsOnce(algebra, *evaluation, threads, memory);
     Solve(algebra, evaluation->touches, memory, outline);
     outline.pointers = algebra.pointers();
     outline.steps = algebra.work();

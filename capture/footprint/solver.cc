@@ -4,15 +4,40 @@
 namespace racecheck::footprint {
 namespace {
 
-constexpr int kMaxDepth = 1500;
+constexpr int kMaxDepth = 4200;  // Enough for a triangle of 2,048 rows.
 constexpr int kMaxPointerChoices = 256;
 constexpr uint64_t kStepsPerCut = 200'000;
+constexpr Int kWidestTerm = Pow2(56);
 
 bool IsLeaf(Expr e) { return e->kind == Kind::kVariable || e->kind == Kind::kPointer; }
 
 bool IsLinear(Expr e) {
   if (e->kind != Kind::kSum) return IsLeaf(e);
   return std::ranges::all_of(e->terms, [](const Term& term) { return IsLeaf(term.atom); });
+}
+
+// The values of a sum as signed 64-bit offsets, with an axis for each term. Returns whether some
+// term is so wide that it may wrap around. Of its stride, only the power of two survives that.
+bool ShapeOf(const Sum& sum, Shape& shape) {
+  auto start = static_cast<uint64_t>(sum.constant);
+  Int wide_stride = 0;
+  for (const auto [atom, factor] : sum.terms) {
+    const Range range = atom->range;
+    if (!range.bounded() || Times(range.count(), Abs(factor)) > kWidestTerm) {
+      wide_stride = Gcd(wide_stride, Gcd(factor, Pow2(64)));
+      continue;
+    }
+    start +=
+        static_cast<uint64_t>(factor > 0 ? range.lo : range.hi) * static_cast<uint64_t>(factor);
+    shape.axes.push_back({Abs(factor), range.count()});
+  }
+  shape.start = static_cast<int64_t>(start);
+  if (wide_stride != 0) {
+    shape.start = FloorMod(shape.start, wide_stride) - Pow2(64);
+    shape.axes.push_back({wide_stride, Pow2(65) / wide_stride});
+  }
+  shape.Normalize();
+  return wide_stride != 0;
 }
 
 }  // namespace
@@ -88,20 +113,14 @@ void Solver::Emit(const Part& part, Expr address, int& choices) {
   if (offset->Has(kUnknown)) {
     piece.doubt = offset->Has(kLoaded) ? Doubt::kLoadedIndex : Doubt::kIrregular;
   }
-  const Sum sum(offset);
+  Sum sum(offset);
+  const bool may_wrap = ShapeOf(sum, piece.shape);
+  if (may_wrap && piece.doubt == Doubt::kNone) piece.doubt = Doubt::kIrregular;
+  sum.terms.erase(std::remove_if(sum.terms.begin(), sum.terms.end(),
+                                 [](const Term& term) { return term.atom->Has(kUnknown); }),
+                  sum.terms.end());
   Shape known;
-  piece.shape.start = sum.constant;
-  for (const auto [atom, factor] : sum.terms) {
-    Range range = atom->range;
-    // As an address, the upper half of an unsigned word is negative.
-    if (range.hi >= Pow2(63)) range.lo = std::min(range.lo, -Pow2(63));
-    range = range.Meet(Range::OfType(66, true));
-    piece.shape.start = Saturate(piece.shape.start + Times(range.lo, factor));
-    piece.shape.axes.push_back({factor, range.count()});
-    if (!atom->Has(kUnknown)) known.axes.push_back(piece.shape.axes.back());
-  }
-  piece.shape.Normalize();
-  known.Normalize();
+  ShapeOf(sum, known);
   piece.share /= known.bytes();
 
   const bool wraps = !part.offsets.Within(Range::OfType(63, true));

@@ -1,4 +1,5 @@
 // The ways to cut a part of the box, or to make it simpler.
+#include <array>
 #include <cstring>
 
 #include "capture/footprint/solver.h"
@@ -78,15 +79,16 @@ Solver::Cases Solver::Abstract(Expr node) {
 Solver::Cases Solver::MergeVariables(const Part& part, const std::vector<Expr>& nodes) {
   std::vector<Expr> sums;
   std::vector<Expr> alone = {part.address};
+  uint64_t in_loads = 0;
   for (const Expr node : nodes) {
-    if (node->kind == Kind::kLoad) return {};  // Its address is not among the nodes.
+    if (node->kind == Kind::kLoad) in_loads |= node->a->leaves;  // Those sums are not listed.
     if (node->kind == Kind::kSum) sums.push_back(node);
     for (const Expr operand : {node->a, node->b, node->c}) {
       if (operand != nullptr && operand->kind == Kind::kVariable) alone.push_back(operand);
     }
   }
   const auto is_free = [&](Expr e) {
-    return IsKnownVariable(e) && std::ranges::count(alone, e) == 0;
+    return IsKnownVariable(e) && (e->leaves & in_loads) == 0 && std::ranges::count(alone, e) == 0;
   };
   for (const Expr fine : nodes) {
     if (!is_free(fine)) continue;
