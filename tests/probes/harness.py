@@ -12,6 +12,8 @@ HERE = Path("tests/probes").absolute()
 RACECHECK = Path("cli/racecheck").absolute()
 PROBES = Path("capture/probe/racecheck").absolute()
 CLEAN, FINDINGS, INCOMPLETE = 0, 1, 3
+READ_WRITE = "error read-write"
+WRITE_WRITE = "error write-write"
 
 
 @dataclass

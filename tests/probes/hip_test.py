@@ -1,12 +1,12 @@
 #!/usr/bin/env python3
 """Checks twins.hip on the virtual device, and under the HIP probe with that device as its runtime."""
 
+import subprocess
+import sys
 import unittest
 
-from harness import CLEAN, HERE, INCOMPLETE, PROBES, TwinsTest, run
+from harness import CLEAN, HERE, INCOMPLETE, PROBES, READ_WRITE, WRITE_WRITE, TwinsTest, run
 
-READ_WRITE = "error read-write"
-WRITE_WRITE = "error write-write"
 # HIP's code objects do not say which bytes a kernel touches.
 POSSIBLE = "warning read-write"
 
@@ -28,6 +28,7 @@ TWINS = {
     "aliases": READ_WRITE,
     "pinned": READ_WRITE,
     "managed": READ_WRITE,
+    "managed_variable": READ_WRITE,
     "registered": READ_WRITE,
     "thread": READ_WRITE,
     "callback": READ_WRITE,
@@ -52,6 +53,20 @@ class HipTest(TwinsTest):
 
     def test_probe(self) -> None:
         self.expect_twins(TWINS, ["--watch-host=on"], PROGRAM, CODE_OBJECT=CODE_OBJECT, **AS_REAL)
+
+    def test_probe_of_rocblas_and_rccl(self) -> None:
+        twins = {"rocblas": READ_WRITE, "rccl": READ_WRITE}
+        self.expect_twins(twins, [], PROGRAM, FAKE_ROCM=str(HERE / "librocblas_fake.so"), **AS_REAL)
+
+    def test_probe_passes_on_the_real_runtimes_answer(self) -> None:
+        script = (
+            "import ctypes, ctypes.util; hip = ctypes.CDLL(ctypes.util.find_library('amdhip64')); "
+            "print('answer', hip.hipGetDeviceCount(ctypes.byref(ctypes.c_int())))"
+        )
+        answer = subprocess.check_output([sys.executable, "-c", script], text=True)
+        outcome = run([], [sys.executable, "-c", script])
+        self.assertIn(answer, outcome.text)
+        self.assertNotIn("made no GPU call", outcome.text)
 
     def test_device_answers_and_refuses_as_hip_does(self) -> None:
         outcome = run(VIRTUAL, [str(PROGRAM), "answers"])

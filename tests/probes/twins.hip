@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <thread>
 
@@ -20,6 +21,7 @@
 #define CHECK(call) EXPECT((call) == hipSuccess)
 
 __device__ char table[4096];
+__managed__ int counter = 5;
 
 extern "C" __global__ void Scale(float* values, float factor) { values[threadIdx.x] *= factor; }
 
@@ -66,14 +68,18 @@ void Consume(const void* memory) {
   Copy(y, memory, two);
 }
 
-// One that version 5.2 lacks, or that the program gets by name.
+// As Python's ctypes and Triton call a library.
+template <typename... Arguments>
+hipError_t CallIn(const char* library, const char* name, Arguments... arguments) {
+  void* function = dlsym(dlopen(library, RTLD_LAZY), name);
+  return reinterpret_cast<hipError_t (*)(Arguments...)>(function)(arguments...);
+}
+
+// For what version 5.2 lacks.
 template <typename... Arguments>
 hipError_t CallByName(const char* name, Arguments... arguments) {
-  void* library = dlopen(HIP_VERSION_MAJOR == 5   ? "libamdhip64.so.5"
-                         : HIP_VERSION_MAJOR == 6 ? "libamdhip64.so.6"
-                                                  : "libamdhip64.so.7",
-                         RTLD_LAZY);
-  return reinterpret_cast<hipError_t (*)(Arguments...)>(dlsym(library, name))(arguments...);
+  return CallIn(("libamdhip64.so." + std::to_string(HIP_VERSION_MAJOR)).c_str(), name,
+                arguments...);
 }
 
 hipGraphExec_t Instantiate(hipGraph_t graph) {
@@ -152,7 +158,7 @@ const Twin kTwins[] = {
      }},
     {"any_order_launch",
      [] {
-       Fill(x, 1, one);
+       Scale<<<1, 64, 0, one>>>(reinterpret_cast<float*>(x), 2);
        hipExtLaunchKernelGGL(Scale, 1, 64, 0, one, nullptr, event, ok ? 0 : hipExtAnyOrderLaunch,
                              reinterpret_cast<float*>(x), 2.0f);
        CHECK(hipEventSynchronize(event));
@@ -252,6 +258,13 @@ const Twin kTwins[] = {
        Copy(y, x, one);
        if (ok) CHECK(hipDeviceSynchronize());
        x[1] = 1;
+     }},
+    {"managed_variable",
+     [] {
+       EXPECT(counter == 5);
+       CHECK(hipMemsetAsync(&counter, 0, sizeof counter, one));
+       if (ok) CHECK(hipStreamSynchronize(one));
+       EXPECT(counter == 0);
      }},
     {"registered",
      [] {
@@ -364,6 +377,26 @@ const Twin kTwins[] = {
        CHECK(hipGraphExecUpdate(exec, graph, &node, &result));
        CHECK(hipGraphLaunch(exec, one));
        Copy(y, x, two);
+     }},
+    {"rocblas",
+     [] {
+       // D is 8 by 8 halves, with 16 to a column, so it ends at byte 240. With beta 0, C is not
+       // read.
+       const float alpha = 1, beta = 0;
+       const int none = 111, half = 150, single = 151;
+       EXPECT(CallIn(std::getenv("FAKE_ROCM"), "rocblas_gemm_ex", one, none, none, 8, 8, 8, &alpha,
+                     pinned, half, 8, pinned, half, 8, &beta, y, half, 8, x, half, 16, single, 0, 0,
+                     0) == 0);
+       CHECK(hipMemcpyAsync(y, x + (ok ? 240 : 239), 1, hipMemcpyDefault, two));
+     }},
+    {"rccl",
+     [] {
+       const char* library = std::getenv("FAKE_ROCM");
+       const int single = 7, sum = 0;
+       void* rank = nullptr;
+       EXPECT(CallIn(library, "ncclCommInitAll", &rank, 1, nullptr) == 0);
+       EXPECT(CallIn(library, "ncclAllReduce", pinned, x, size_t{64}, single, sum, rank, one) == 0);
+       Consume(x);
      }},
     {"unmodelled",
      [] {

@@ -113,6 +113,11 @@ void Define(std::string_view names, Handler /*handler*/) {
 // For a plain handler: the runtime's own function for the entry point that it was called as.
 void* PlainTarget();
 
+// HIP gives out pinned and managed memory in whole pages.
+inline probe::Pages PagesAt(Address allocation) {
+  return allocation % 4096 == 0 ? probe::Pages::kOwned : probe::Pages::kShared;
+}
+
 void DefineCopies();
 void DefineGraphs();
 void DefineKernels();

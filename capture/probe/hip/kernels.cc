@@ -290,8 +290,7 @@ void LogManagedVariables() {
   for (const auto& [variable, pointer] : unlogged) {
     if (*pointer == nullptr) continue;
     LogVariable(variable, Word(*pointer), true);
-    probe::WatchHost(*pointer, variable.size,
-                     runtime::IsVirtual() ? probe::Pages::kOwned : probe::Pages::kShared);
+    probe::WatchHost(*pointer, variable.size, PagesAt(Word(*pointer)));
   }
 }
 

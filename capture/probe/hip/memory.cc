@@ -11,8 +11,6 @@ namespace {
 using log::Memory;
 using log::Share;
 
-constexpr Size kPageBytes = 4096;
-
 // What a reset of each device frees, and the watch must then let go of.
 class Watched {
  public:
@@ -52,8 +50,7 @@ void LogAllocation(Address address, Size size, Memory memory, bool registered = 
   if (registered) RACECHECK_HIP_QUERY(hipHostGetDevicePointer, &on_device, address, 0u);
   Log(log::Allocate{address, size, on_device == address ? 0 : on_device, memory, registered});
   if (memory == Memory::kDevice) return;
-  const bool owns_pages = !registered && address % kPageBytes == 0;
-  TheWatched().Add(address, size, owns_pages ? probe::Pages::kOwned : probe::Pages::kShared);
+  TheWatched().Add(address, size, registered ? probe::Pages::kShared : PagesAt(address));
 }
 
 template <Memory kMemory>

@@ -1,0 +1,116 @@
+// Devices and contexts. What a device is, we overhear when cudart asks the driver.
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "capture/probe/cupti/callback.h"
+
+namespace racecheck::cupti {
+namespace {
+
+struct Device {
+  std::string name;
+  int major = 0;
+  int minor = 0;
+  bool was_logged = false;
+};
+
+std::mutex mutex;
+auto& places = *new std::map<CUcontext, Place>;
+auto& devices = *new std::map<int, Device>;
+int last_context = 0;
+
+void Reset(DriverCall& call, Place place) {
+  UnwatchAllOf(place);
+  call.call.SetDevice(place.device, place.context);
+  call.Log(log::Context{});
+}
+
+void ActOn(DriverCall& call, CUcontext context, const log::Context& record) {
+  const Place place = PlaceOf(context);
+  call.call.SetDevice(place.device, place.context);
+  call.Log(record);
+}
+
+void DefineDevices() {
+  RACECHECK_ON(cuDeviceGetName, [](DriverCall&, auto& p) {
+    const std::lock_guard lock(mutex);
+    devices[p.dev].name.assign(p.name, strnlen(p.name, p.len));
+  });
+  RACECHECK_ON(cuDeviceGetAttribute, [](DriverCall&, auto& p) {
+    const std::lock_guard lock(mutex);
+    if (p.attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) devices[p.dev].major = *p.pi;
+    if (p.attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) devices[p.dev].minor = *p.pi;
+  });
+  const auto identified = [](DriverCall& call, auto& p) {
+    log::Device record{static_cast<std::uint32_t>(p.dev)};
+    std::memcpy(record.uuid, p.uuid->bytes, sizeof record.uuid);
+    const std::lock_guard lock(mutex);
+    if (!std::exchange(devices[p.dev].was_logged, true)) call.Log(record, {devices[p.dev].name});
+  };
+  RACECHECK_ON(cuDeviceGetUuid, identified);
+  RACECHECK_ON(cuDeviceGetUuid_v2, identified);
+}
+
+}  // namespace
+
+Place PlaceOf(CUcontext context) {
+  if (context == nullptr) return {};
+  {
+    const std::lock_guard lock(mutex);
+    if (const auto found = places.find(context); found != places.end()) return found->second;
+  }
+  // One that we did not see made is a primary context.
+  const int device = AskDeviceOf(context);
+  if (device < 0) return {};
+  const std::lock_guard lock(mutex);
+  return places[context] = {device};
+}
+
+std::uint32_t ArchitectureOf(int device) {
+  const std::lock_guard lock(mutex);
+  return 10 * devices[device].major + devices[device].minor;
+}
+
+void DefineContexts() {
+  DefineDevices();
+  const auto created = [](DriverCall&, auto& p) {
+    const std::lock_guard lock(mutex);
+    places[*p.pctx] = {p.dev, ++last_context};
+  };
+  RACECHECK_ON(cuCtxCreate_v2, created);
+  RACECHECK_ON(cuCtxCreate_v3, created);
+  RACECHECK_ON(cuCtxCreate_v4, created);
+  RACECHECK_ON(cuDevicePrimaryCtxRetain, [](DriverCall&, auto& p) {
+    const std::lock_guard lock(mutex);
+    places[*p.pctx] = {p.dev};
+  });
+
+  const auto destroying = [](DriverCall& call, auto& p) {
+    if (p.ctx != nullptr) Reset(call, PlaceOf(p.ctx));
+  };
+  RACECHECK_BEFORE(cuCtxDestroy, destroying);
+  RACECHECK_BEFORE(cuCtxDestroy_v2, destroying);
+  const auto resetting = [](DriverCall& call, auto& p) { Reset(call, {p.dev}); };
+  RACECHECK_BEFORE(cuDevicePrimaryCtxReset, resetting);
+  RACECHECK_BEFORE(cuDevicePrimaryCtxReset_v2, resetting);
+
+  RACECHECK_ON(cuCtxRecordEvent, [](DriverCall& call, auto& p) {
+    ActOn(call, p.hCtx, {Word(p.hEvent), log::Context::kRecordEvent});
+  });
+  RACECHECK_ON(cuCtxWaitEvent, [](DriverCall& call, auto& p) {
+    ActOn(call, p.hCtx, {Word(p.hEvent), log::Context::kWaitEvent});
+  });
+  RACECHECK_ON(cuCtxSetFlags, [](DriverCall& call, auto& p) {
+    const bool waits = (p.flags & CU_CTX_SYNC_MEMOPS) != 0;
+    call.Log(log::Context{0, waits ? log::Context::kSyncMemops : log::Context::kAsyncMemops});
+  });
+  RACECHECK_ON(cuPointerSetAttribute, [](DriverCall& call, auto& p) {
+    if (p.attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return;
+    const bool waits = *static_cast<const char*>(p.value) != 0;
+    call.Log(log::Context{p.ptr, waits ? log::Context::kSyncMemops : log::Context::kAsyncMemops});
+  });
+}
+
+}  // namespace racecheck::cupti

@@ -1,0 +1,11 @@
+// Stands for rocBLAS and RCCL, whose headers Debian lacks. A handle is its own stream.
+#pragma GCC visibility push(default)
+extern "C" {
+
+int rocblas_get_stream(void* handle, void** stream) { return *stream = handle, 0; }
+int rocblas_gemm_ex() { return 0; }
+int ncclCommInitAll(long* communicator) { return *communicator = 1, 0; }
+int ncclAllReduce() { return 0; }
+
+}  // extern "C"
+#pragma GCC visibility pop
