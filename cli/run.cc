@@ -266,7 +266,9 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   // Open files outlive their names, and an interruption from here on leaves little behind.
   fs::remove_all(scratch.path() / "logs", ignored);
 
-  lower::Options options = {.rules = &*rules, .no_calls_gap = WhyNoCalls(arguments, *logs)};
+  lower::Options options = {.rules = &*rules,
+                            .uninitialized = arguments.Has("uninitialized"),
+                            .no_calls_gap = WhyNoCalls(arguments, *logs)};
   if (!replays) logs->shortfall = *shortfall;
   if (!logs->shortfall.empty()) options.gaps = {logs->shortfall};
   std::vector<std::string> traces;
@@ -280,6 +282,9 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   absl::StatusOr<report::Report> report = checking->Check(traces);
   if (!report.ok()) return report.status();
   for (const std::string& note : lowered->notes) report->add_notes(report::Printable(note));
+  if (!report->findings().empty()) {
+    for (const std::string& caveat : lowered->caveats) report->add_notes(caveat);
+  }
   const absl::StatusOr<int> exit_code = checking->Deliver(*report);
   return kept.ok() ? exit_code : kept;
 }
@@ -297,6 +302,7 @@ Command RunCommand() {
       {.name = "watch-host",
        .choices = {"auto", "on", "off"},
        .help = "see the host touch pinned and managed memory; auto is on if virtual"},
+      {.name = "uninitialized", .help = "report reads of device memory that nothing has written"},
       RulesFlag(),
       {.name = "keep-logs", .value = "FOLDER", .help = "keep the raw logs there"},
       {.name = "replay", .value = "FOLDER", .help = "check kept logs in place of a program"}};

@@ -27,10 +27,13 @@ std::shared_ptr<Allocation> AddressSpace::Add(Allocation allocation, Name name,
                                               std::optional<Place> place) {
   if (name.fallback.empty()) name.fallback = "allocation " + std::to_string(++added_);
   if (place && place->offset > UINT64_MAX - allocation.range.size()) place.reset();
+  const bool is_fresh =
+      allocation.memory == log::Memory::kDevice && allocation.origin != Origin::kVariable;
   allocation.buffer = out_.AddBuffer({.name = std::move(name),
                                       .size = allocation.range.size(),
                                       .device = allocation.device,
-                                      .place = place});
+                                      .place = place,
+                                      .uninitialized = starts_uninitialized_ && is_fresh});
   const auto added = std::make_shared<Allocation>(allocation);
   EndBlocks(allocation.range);
   allocations_.Assign(allocation.range, added);

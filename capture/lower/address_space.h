@@ -50,6 +50,8 @@ class AddressSpace {
   // The virtual runtime never gives a freed address to the host's allocator. A real one may.
   void TrustFreedAddresses() { trusts_freed_ = true; }
 
+  void StartUninitialized() { starts_uninitialized_ = true; }
+
   std::shared_ptr<Allocation> Add(Allocation allocation, Name name,
                                   std::optional<Place> place = {});
   void Free(Allocation& allocation);
@@ -90,6 +92,7 @@ class AddressSpace {
   RangeMap<Block> blocks_;
   std::deque<std::shared_ptr<Allocation>> freed_;
   bool trusts_freed_ = false;
+  bool starts_uninitialized_ = false;
   uint64_t version_ = 0;
   uint64_t added_ = 0;
 };

@@ -107,7 +107,7 @@ class Kernels::Impl : private footprint::Memory {
     const footprint::Footprint found = Analyze(launch, kernel, record.tail);
     const bool waits = found.waits && !(launch.flags & log::Launch::kAnyOrder);
 
-    Task task = {.is_kernel = true, .triggers_early = !waits};
+    Task task = {.is_kernel = true, .triggers_early = !waits || found.triggers_before_wait};
     Op& main = task.ops.emplace_back(Op{sites_.Of(record, kernel.name)});
     if (starts_early) {
       task.early = {waits ? sites_.Of(record, kernel.name + " (before its dependency wait)")

@@ -105,6 +105,13 @@ absl::StatusOr<Lowered> Lower(std::span<const RawLog> logs, const Options& optio
         "how the processes signal each other was not seen, so their host calls were taken in the "
         "order in which they ran; --strict does not assume that");
   }
+  if (std::ranges::any_of(members,
+                          [](const Member& m) { return m.survey.active_threads.size() > 1; })) {
+    lowered.caveats.emplace_back(
+        "several host threads issued work; their joins and locks were seen, but an order that they "
+        "keep "
+        "through atomics alone was not");
+  }
   for (Member& member : members) member.process = Process::Make(job, member.survey, options);
   ApplyInOrderOfTime(members, share);
 

@@ -34,6 +34,7 @@ struct Options {
   footprint::Rules* rules = nullptr;
   std::vector<std::string> gaps;  // What else was not recorded, such as the rest of a killed run.
   bool symbolize = true;          // Runs addr2line, and reads source files for names.
+  bool uninitialized = false;     // Device allocations start with no defined contents.
   std::string no_calls_gap = "the program made no GPU call";
   // Sees each launch with its module's images, once it has been analysed.
   std::function<void(const footprint::Launch&, std::span<const std::string_view>,
@@ -42,7 +43,8 @@ struct Options {
 };
 
 struct Lowered {
-  std::vector<std::string> notes;  // For the report.
+  std::vector<std::string> notes;    // For the report.
+  std::vector<std::string> caveats;  // Notes that matter only if it has findings.
 };
 
 // Where the binary trace of one process goes. It is called for each in turn.

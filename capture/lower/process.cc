@@ -25,6 +25,12 @@ class ProcessImpl : public Process, private Tasks {
   ProcessImpl(Job& job, const Survey& survey, const Options& options)
       : job_(job), survey_(survey), options_(options), in_window_(survey.starts_in_window) {
     if (survey.exports_pool_memory) lifetimes_.ExpectPoolExports();
+    if (options.uninitialized && survey.leaves_out_work) {
+      remarks_.Note(
+          "uninitialized reads were not looked for, since some writes are not in the trace");
+    } else if (options.uninitialized) {
+      memory_.space.StartUninitialized();
+    }
   }
 
   void Apply(const log::Record& record) override {

@@ -64,15 +64,21 @@ std::string Identifier(std::string_view function) {
   return name.substr(name.rfind(':') + 1);
 }
 
-// nvcc puts a host function of the kernel's own name between the caller and the stub.
-std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all, std::string_view site_name) {
+// nvcc puts a host function of the kernel's own name between the caller and the stub, whose name
+// holds the kernel's mangled one.
+bool IsKernelOf(const std::string& stubs, const SourceFrame& frame) {
+  const std::string name = Identifier(frame.function);
+  return ContainsAny(stubs,
+                     {absl::StrCat(name.size(), name), absl::StrCat("r__device_stub_", name, "<")});
+}
+
+std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all) {
   std::vector<SourceFrame> own;
-  const std::string kernel = Identifier(site_name.substr(0, site_name.find(" (before")));
-  bool after_stub = false;
+  std::string stubs;
   for (SourceFrame& frame : all) {
     if (IsWrapper(frame)) {
-      after_stub |= own.empty() && IsStub(frame);
-    } else if (!(std::exchange(after_stub, false) && Identifier(frame.function) == kernel)) {
+      if (own.empty() && IsStub(frame)) stubs += frame.function;
+    } else if (!IsKernelOf(std::exchange(stubs, {}), frame)) {
       own.push_back(std::move(frame));
     }
     if (own.size() == kMaxFrames) break;
@@ -98,7 +104,7 @@ std::string StatementAt(const SourceFrame& frame) {
 
 void Shorten(std::string& file, const std::string& directory) {
   for (size_t dot = 0; (dot = file.find("/./")) != std::string::npos;) file.erase(dot, 2);
-  for (const std::string& prefix : {directory, std::string("/proc/self/cwd/")}) {
+  for (const std::string& prefix : {directory, std::string("/proc/self/cwd/"), std::string("./")}) {
     if (file.starts_with(prefix)) file.erase(0, prefix.size());
   }
 }
@@ -197,12 +203,13 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     });
     ResolvedSite& out = resolved.all.emplace_back();
     out.name = site.name;
-    out.frames = OwnFrames(std::move(all), site.name);
+    out.frames = OwnFrames(std::move(all));
     if (!out.frames.empty() && ContainsAny(site.name, {"lloc", "Create", "Register", "Open"})) {
       out.variable = VariableIn(StatementAt(out.frames.front()));
     }
     for (SourceFrame& frame : out.frames) {
       has_lines |= !frame.file.empty();
+      if (frame.file.empty()) frame.function = WithoutSignature(frame.function);
       Shorten(frame.file, directory);
     }
     if (site.doubts.empty()) continue;

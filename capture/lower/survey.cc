@@ -41,6 +41,7 @@ Survey::Survey(std::string_view log, Keys& keys) {
     const Type type = record->header.type;
     const uint32_t thread = record->header.thread;
     const auto run = running.find(thread);
+    leaves_out_work |= type == Type::kProfiler || type == Type::kUnmodelled;
     has_gpu_calls |= IsGpuCall(type);
     if (type >= Type::kAllocate || (type == Type::kHostAccess && run == running.end())) {
       active_threads.insert(thread);

@@ -35,6 +35,7 @@ struct Survey {
   bool exports_pool_memory = false;
   bool has_plan = false;
   bool starts_in_window = true;
+  bool leaves_out_work = false;  // Outside the window, or not modelled.
   bool uses_mpi = false;
   // Pipes, sockets and the like that it passes messages through.
   std::set<uint64_t> channels_written;

@@ -55,6 +55,16 @@ std::string_view TakeLine(std::string_view& text) {
   return line;
 }
 
+// GNU's addr2line can give a unit's name for its first file. nvcc names the unit of engine.cu
+// /tmp/tmpxft_0000abcd_00000000-6_engine.cudafe1.cpp.
+std::string SourceOf(std::string_view file) {
+  constexpr std::string_view kEnding = "dafe1.cpp";
+  const size_t stem = file.find('_', file.find('-', file.rfind("tmpxft_")));
+  if (stem == std::string_view::npos || !file.ends_with(kEnding)) return std::string(file);
+  file.remove_suffix(kEnding.size());
+  return std::string(file.substr(stem + 1));
+}
+
 // Each address is followed by pairs of lines: a function, then "FILE:LINE (discriminator N)".
 void Parse(std::string_view output, SourceFrames& frames) {
   auto current = frames.end();
@@ -72,7 +82,7 @@ void Parse(std::string_view output, SourceFrames& frames) {
     const size_t colon = place.rfind(':');
     if (colon == std::string_view::npos) continue;
     std::from_chars(place.data() + colon + 1, place.data() + place.size(), frame.line);
-    if (frame.line != 0 && !place.starts_with("??")) frame.file = place.substr(0, colon);
+    if (frame.line != 0 && !place.starts_with("??")) frame.file = SourceOf(place.substr(0, colon));
   }
 }
 
@@ -87,7 +97,8 @@ bool Symbolize(const std::string& path, SourceFrames& frames) {
       words.push_back(std::string("0x").append(digits, end));
     }
     std::optional<std::string> output;
-    for (const char* program : {"addr2line", "llvm-addr2line"}) {
+    // LLVM's comes first, since GNU's can misname the files of DWARF 5.
+    for (const char* program : {"llvm-addr2line", "addr2line"}) {
       words[0] = program;
       if (!output) output = OutputOf(words);
     }

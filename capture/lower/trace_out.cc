@@ -163,7 +163,8 @@ void TraceOut::Replay(const ResolvedSites& sites, trace::Writer& writer) {
       capture::Buffer out = {.name = buffer_names[buffer],
                              .size_bytes = info.size,
                              .device = info.device,
-                             .layer = info.layer};
+                             .layer = info.layer,
+                             .uninitialized = info.uninitialized && !info.place};
       if (info.place) out.place = capture::Shared{info.place->key, info.place->offset};
       capture::EncodeBuffer(BufferId{++buffer}, out, static_cast<uint32_t>(info.name.site),
                             payload_);

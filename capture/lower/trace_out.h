@@ -51,6 +51,7 @@ struct BufferInfo {
   std::optional<uint32_t> device;
   std::optional<uint32_t> layer;
   std::optional<Place> place;  // Only if another buffer may alias it.
+  bool uninitialized = false;  // Ignored if it has a place, since an alias may be what writes it.
 };
 
 class TraceOut {
