@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks twins.hip on the virtual device, and under the HIP probe with that device as its runtime."""
+"""Checks twins.hip on the virtual device, and under the HIP probe with that as its runtime."""
 
 import subprocess
 import sys

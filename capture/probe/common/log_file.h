@@ -14,7 +14,7 @@
 namespace racecheck::probe {
 
 // Null: nothing is logged.
-void SetLogDirectory(const char* directory);
+void SetLogDirectory(const char* path);
 bool LogIsWanted();
 bool LogIsOpen();
 

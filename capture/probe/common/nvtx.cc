@@ -1,6 +1,7 @@
 // Receives NVTX ranges. NVTX opens the library in NVTX_INJECTION64_PATH and has it fill in tables
 // of functions; those that stay empty do nothing. The layouts are those of nvtxTypes.h, restated so
 // that the common probe builds without a toolkit.
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -32,7 +33,7 @@ std::string Text(const char* text) { return text == nullptr ? "" : text; }
 std::string Text(const wchar_t* text) {
   std::string utf8;
   for (; text != nullptr && *text != 0; ++text) {
-    const auto code = static_cast<std::uint32_t>(*text);
+    const auto code = std::bit_cast<std::uint32_t>(*text);
     const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
     utf8 += static_cast<char>(more == 0 ? code : 0xff80 >> more | code >> 6 * more);
     for (int i = more - 1; i >= 0; --i) utf8 += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));

@@ -118,7 +118,7 @@ enum class Pages : std::uint8_t {
   kOwned,   // The range starts a page, and nothing else lies in its last.
   kShared,  // As with registered memory. Pages that it only partly fills are not watched.
 };
-void WatchHost(const void* address, std::size_t size, Pages pages);
+void WatchHost(const void* address, std::size_t size, Pages kind);
 // Call it before the memory is freed. An address that starts no watched range is ignored.
 void UnwatchHost(const void* address);
 

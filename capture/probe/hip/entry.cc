@@ -106,6 +106,7 @@ int MajorAt(const void* address) {
     const Address table = tag->d_un.d_ptr;
     strings = reinterpret_cast<const char*>(table < map.l_addr ? table + map.l_addr : table);
   }
+  if (strings == nullptr) return 0;
   for (const ElfW(Dyn)* tag = map.l_ld; tag->d_tag != DT_NULL; ++tag) {
     if (tag->d_tag != DT_NEEDED && tag->d_tag != DT_SONAME) continue;
     if (const int major = MajorIn(strings + tag->d_un.d_val)) return major;

@@ -150,7 +150,7 @@ const Scenario kScenarios[] = {
        EXPECT(readv(zero, parts, 2) == 7);
        std::FILE* file = std::tmpfile();
        EXPECT(std::fwrite(memory, 4, 20'000, file) == 20'000);
-       std::rewind(file);
+       EXPECT(std::fseek(file, 0, SEEK_SET) == 0);
        EXPECT(std::fread(memory + 8, 4, 30'000, file) == 20'000);
        EXPECT(read(-1, memory, 1) == -1 && errno == EBADF);
        Load(memory);
@@ -286,6 +286,7 @@ const Scenario kScenarios[] = {
        Await(1);
        usleep(20'000);
        Work("second");
+       future.get();
      }},
     {"mutex",
      [] {

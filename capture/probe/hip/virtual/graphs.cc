@@ -31,7 +31,7 @@ struct Exec {
 };
 
 void Destroy(Handle graph);
-Handle Clone(Handle graph);
+Handle Clone(Handle original);
 
 void DestroyChild(const Node& node) {
   if (const auto* child = std::get_if<log::GraphLaunch>(&node.work)) Destroy(child->graph);
@@ -90,7 +90,8 @@ std::vector<Handle> InOrder(Handle graph) {
   std::vector<Handle> order;
   for (const Handle node : Find<Graph>(graph).nodes) {
     const std::vector<Handle>& dependencies = Find<Node>(node).dependencies;
-    if ((awaited[node] = dependencies.size()) == 0) order.push_back(node);
+    awaited[node] = dependencies.size();
+    if (dependencies.empty()) order.push_back(node);
     for (const Handle earlier : dependencies) dependents.emplace(earlier, node);
   }
   for (Size i = 0; i < order.size(); ++i) {

@@ -147,7 +147,7 @@ void Admit(Work& work, int device);
 void RunOnMemory(const Work& work, Frontier& pending, bool is_node);
 // Whether HIP's call returns only when the work is done.
 bool ReturnsWhenDone(const Work& work);
-void KeepForGraph(Address allocation);
+void KeepForGraph(Address address);
 void FreeAllOn(int device);
 
 // sharing.cc.
