@@ -260,27 +260,27 @@ FillWork FillOf(const cudaMemsetParams& parameters) {
                   .element_bytes = static_cast<std::uint16_t>(bytes)});
 }
 
-void Enqueue(CopyWork copy, cudaStream_t handle) {
-  Stream& stream = FindStream(handle);
+void Enqueue(CopyWork copy, cudaStream_t stream) {
+  Stream& target = FindStream(stream);
   if (IsEmpty(copy.record)) return;
   const bool blocking = (copy.record.flags & log::Copy::kBlocking) != 0;
-  if (blocking) RequireUncaptured(stream.position);
-  Submit(stream, copy);
-  if (stream.position.capture != nullptr) return;
+  if (blocking) RequireUncaptured(target.position);
+  Submit(target, copy);
+  if (target.position.capture != nullptr) return;
   // Programs count on a pageable destination being filled, though CUDA no longer promises it.
   const bool on_device = copy.to == Place::kDevice && copy.from == Place::kDevice;
   const bool on_host = copy.to <= Place::kPinned && copy.from <= Place::kPinned;
   if (copy.to == Place::kPageable || on_host || (blocking && !on_device)) {
-    Await(stream.position.pending);
+    Await(target.position.pending);
   }
 }
 
-void Enqueue(FillWork fill, cudaStream_t handle) {
-  Stream& stream = FindStream(handle);
+void Enqueue(FillWork fill, cudaStream_t stream) {
+  Stream& target = FindStream(stream);
   if (IsEmpty(fill.record)) return;
-  if (fill.record.blocking != 0) RequireUncaptured(stream.position);
-  Submit(stream, fill);
-  if (fill.record.blocking != 0 && fill.to != Place::kDevice) Await(stream.position.pending);
+  if (fill.record.blocking != 0) RequireUncaptured(target.position);
+  Submit(target, fill);
+  if (fill.record.blocking != 0 && fill.to != Place::kDevice) Await(target.position.pending);
 }
 
 void Perform(CopyWork copy) {

@@ -138,6 +138,17 @@ void ProfilerStart() { Log(log::Profiler{1}); }
 void ProfilerStop() { Log(log::Profiler{0}); }
 void NoEffect() {}
 
+// No callback is ever due: the stand-ins write no log of their own, and never run short of memory
+// behind the program's back.
+void RegisterLogCallback(const void*, const void*, void** handle) {
+  if (handle != nullptr) *handle = At(NewHandle());
+}
+
+void RegisterNotification(int device, const void* callback, const void* argument, void** handle) {
+  FindDevice(device);
+  RegisterLogCallback(callback, argument, handle);
+}
+
 }  // namespace
 
 std::uint64_t NewHandle() {
@@ -258,9 +269,15 @@ void DefineDevices() {
   Define<&GetSetting<kSharedMemoryConfig>>("cudaDeviceGetSharedMemConfig");
   Define<&ProfilerStart>("cudaProfilerStart cuProfilerStart");
   Define<&ProfilerStop>("cudaProfilerStop cuProfilerStop");
+  Define<&RegisterLogCallback>("cudaLogsRegisterCallback cuLogsRegisterCallback");
+  Define<&RegisterNotification>(
+      "cudaDeviceRegisterAsyncNotification cuDeviceRegisterAsyncNotification");
+  Define<&NoEffect>(
+      "cuInit cudaLogsUnregisterCallback cuLogsUnregisterCallback "
+      "cudaDeviceUnregisterAsyncNotification cuDeviceUnregisterAsyncNotification");
   // These concern caches only.
   Define<&NoEffect>(
-      "cuInit cudaCtxResetPersistingL2Cache cuCtxResetPersistingL2Cache cudaDeviceGraphMemTrim");
+      "cudaCtxResetPersistingL2Cache cuCtxResetPersistingL2Cache cudaDeviceGraphMemTrim");
 }
 
 }  // namespace racecheck::virtual_cuda

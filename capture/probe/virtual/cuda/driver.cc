@@ -34,6 +34,13 @@ void DeviceTotalMem(std::size_t* bytes, CUdevice device) {
   Given(bytes) = DeviceBytes();
 }
 
+void DeviceComputeCapability(int* major, int* minor, CUdevice device) {
+  Given(major) = AttributeOf(FindDevice(device), cudaDevAttrComputeCapabilityMajor);
+  Given(minor) = AttributeOf(FindDevice(device), cudaDevAttrComputeCapabilityMinor);
+}
+
+void GetLoadingMode(CUmoduleLoadingMode* mode) { Given(mode) = CU_MODULE_LAZY_LOADING; }
+
 void PrimaryRetain(CUcontext* context, CUdevice device) {
   Given(context) = As<CUcontext>(PrimaryContext(FindDevice(device)).handle);
 }
@@ -277,6 +284,8 @@ void DefineDriver() {
   Define<&DeviceGetUuid>("cuDeviceGetUuid cuDeviceGetUuid_v2");
   Define<&DeviceGetName>("cuDeviceGetName");
   Define<&DeviceTotalMem>("cuDeviceTotalMem_v2");
+  Define<&DeviceComputeCapability>("cuDeviceComputeCapability");
+  Define<&GetLoadingMode>("cuModuleGetLoadingMode");
   Define<&PrimaryRetain>("cuDevicePrimaryCtxRetain");
   Define<&PrimaryRelease>("cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2");
   Define<&PrimaryReset>("cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2");

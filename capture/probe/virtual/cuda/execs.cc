@@ -23,7 +23,8 @@ std::vector<const Node*> Sorted(const Graph& graph) {
   std::multimap<std::uint64_t, const Node*> dependents;
   for (const std::uint64_t handle : graph.nodes) {
     const Node& node = NodeOf(handle);
-    if ((awaited[handle] = node.dependencies.size()) == 0) sorted.push_back(&node);
+    awaited[handle] = node.dependencies.size();
+    if (node.dependencies.empty()) sorted.push_back(&node);
     for (const Edge& edge : node.dependencies) dependents.emplace(edge.from, &node);
   }
   for (std::size_t i = 0; i < sorted.size(); ++i) {
@@ -134,7 +135,8 @@ cudaGraphExecUpdateResultInfo Mismatch(const Graph& to, const Graph& from) {
     }
     if (const auto* copy = std::get_if<CopyWork>(&ours.work)) {
       const auto& other = std::get<CopyWork>(theirs.work);
-      if (copy->to != other.to || copy->from != other.from) {
+      if ((copy->to == Place::kDevice) != (other.to == Place::kDevice) ||
+          (copy->from == Place::kDevice) != (other.from == Place::kDevice)) {
         return {cudaGraphExecUpdateErrorParametersChanged, culprit};
       }
     } else if (const auto* child = std::get_if<ChildWork>(&ours.work)) {
@@ -197,10 +199,10 @@ void RunGraph(const Graph& graph, Stream& stream) {
   }
 }
 
-Node& ExecNode(cudaGraphExec_t handle, cudaGraphNode_t node) {
-  const Exec& exec = Find<Exec>(handle);
-  const auto copy = exec.copies.find(Word(node));
-  Require(copy != exec.copies.end());
+Node& ExecNode(cudaGraphExec_t exec, cudaGraphNode_t node) {
+  const auto& copies = Find<Exec>(exec).copies;
+  const auto copy = copies.find(Word(node));
+  Require(copy != copies.end());
   return NodeOf(copy->second);
 }
 

@@ -189,7 +189,8 @@ void UserObjectRetain(cudaUserObject_t handle, unsigned count) {
 void UserObjectRelease(cudaUserObject_t handle, unsigned count) {
   auto& references = Find<UserReferences>(handle);
   Require(count != 0 && count <= references.count);
-  if ((references.count -= count) == 0) references.held = nullptr;
+  references.count -= count;
+  if (references.count == 0) references.held = nullptr;
 }
 
 void GraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned count,

@@ -61,18 +61,19 @@ void Name(const void* address, const HostName& name) {
     name.module->host_names.push_back(address);
 }
 
-// Gives it memory in the current context, if it has none. That starts as zeros.
+// Gives it memory in the current context, if it has none.
 std::uint64_t AddressOf(const Module& module, Variable& variable) {
   log::Variable record{probe::IdOf(module.image), variable.managed_address, variable.size, 1};
   if (variable.managed_address != 0) {
     if (std::exchange(variable.managed_logged, true)) return record.address;
-    probe::WatchHost(At(record.address), variable.size, probe::Pages::kOwned);
   } else {
     std::uint64_t& address = variable.addresses[&CurrentContext()];
     if (address != 0) return address;
     record.address = address = Allocate(Kind::kVariable, variable.size, &CurrentContext()).address;
     record.managed = 0;
   }
+  probe::InitialBytes(module.image, variable.name).copy(At(record.address), variable.size);
+  if (record.managed != 0) probe::WatchHost(At(record.address), record.size, probe::Pages::kOwned);
   Log(record, {variable.name});
   return record.address;
 }
@@ -93,9 +94,12 @@ void Unload(Module& module) {
 
 Variable& AddVariable(Module& module, std::string_view name, std::size_t size) {
   module.loaded_in.clear();
-  return module.variables
-      .try_emplace(std::string(name), Variable{std::string(name), std::max<std::size_t>(size, 1)})
-      .first->second;
+  // With relocatable code, a unit that only declares it may register it too, without its size.
+  Variable& variable = module.variables[std::string(name)];
+  variable.name = name;
+  if (variable.managed_address == 0)
+    variable.size = std::max({variable.size, size, std::size_t{1}});
+  return variable;
 }
 
 // nvcc's start-up code calls these six. It keeps a pointer to a word, and never looks inside.
@@ -162,7 +166,11 @@ void GetSymbolSize(std::size_t* size, const void* symbol) {
 
 void Publish(void** handle, probe::Module* image) {
   Require(probe::IsReadable(image), cudaErrorInvalidKernelImage);
-  *handle = At(CreateModule(image).handle);
+  Module& module = CreateModule(image);
+  for (std::size_t i = 0; const char* name = probe::VariableName(image, i); ++i) {
+    AddVariable(module, name, probe::VariableBytes(image, name).value_or(0));
+  }
+  *handle = At(module.handle);
 }
 
 // A library and a module are alike here. Their options steer only the compiler.
@@ -196,11 +204,10 @@ void GetFunction(void** function, const void* handle, const char* name) {
 
 void GetGlobal(void** address, std::size_t* size, const void* handle, const char* name) {
   Module& module = FindModule(handle);
-  const auto bytes = probe::VariableBytes(module.image, &Given(name));
-  if (!bytes) Fail(cudaErrorSymbolNotFound);
-  const std::uint64_t first = AddressOf(module, AddVariable(module, name, *bytes));
-  if (address != nullptr) *address = At(first);
-  if (size != nullptr) *size = *bytes;
+  const auto variable = module.variables.find(std::string_view(&Given(name)));
+  Require(variable != module.variables.end(), cudaErrorSymbolNotFound);
+  if (address != nullptr) *address = At(AddressOf(module, variable->second));
+  if (size != nullptr) *size = variable->second.size;
 }
 
 }  // namespace
