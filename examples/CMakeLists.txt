@@ -2,6 +2,12 @@ cmake_minimum_required(VERSION 3.20)
 project(racecheck_examples C CXX)
 enable_testing()
 
+# Only launch_test needs it. Name nvcc in CUDACXX or in CMAKE_CUDA_COMPILER.
+if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
+  set(CMAKE_CUDA_ARCHITECTURES 90)
+  enable_language(CUDA)
+endif()
+
 find_package(GTest REQUIRED)
 find_package(racecheck 0.1 REQUIRED)
 
@@ -30,3 +36,10 @@ add_test(NAME record COMMAND my-engine)
 add_test(NAME check COMMAND racecheck::cli run.pb)
 set_tests_properties(record PROPERTIES ENVIRONMENT RACECHECK_TRACE=run.pb FIXTURES_SETUP trace)
 set_tests_properties(check PROPERTIES FIXTURES_REQUIRED trace)
+
+if(CMAKE_CUDA_COMPILER_LOADED)
+  add_executable(launch_test launch_test.cu)
+  set_target_properties(launch_test PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  target_link_libraries(launch_test PRIVATE racecheck::virtual_cuda GTest::gmock_main)
+  add_test(NAME launch COMMAND launch_test)
+endif()

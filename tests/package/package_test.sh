@@ -76,6 +76,7 @@ export CFLAGS='-Wall -Wextra -Werror' CXXFLAGS='-Wall -Werror'
 cmake -S examples -B build -DCMAKE_PREFIX_PATH="$PREFIX"
 cmake --build build
 ctest --test-dir build --output-on-failure
+[[ -z ${CUDACXX:-} || -x build/launch_test ]] || fail "the launch test was not built"
 
 echo "== CMake, in a project that has only C"
 mkdir only_c

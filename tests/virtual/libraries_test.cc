@@ -216,7 +216,8 @@ TEST_F(VirtualCuda, ALtMatmulReadsItsBias) {
   OK(cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   OK(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
                                     sizeof(epilogue)));
-  OK(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &x, sizeof(void*)));
+  OK(cublasLtMatmulDescSetAttribute(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                                    static_cast<void*>(&x), sizeof(void*)));
   OK(cublasLtMatrixLayoutInit(&square, CUDA_R_16BF, 3, 3, 8));
   OK(cublasLtMatmul(blas, matmul, factors, x, &square, x, &square, factors + 1, x, &square, x,
                     &square, nullptr, nullptr, 0, stream_));

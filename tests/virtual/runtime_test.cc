@@ -192,7 +192,7 @@ TEST_F(VirtualCuda, ALaunchIsCheckedAndLoggedWithItsArguments) {
   cudaKernel_t fill = Fill();
   int* memory = OnDevice(1);
   int count = 7;
-  void* arguments[] = {&memory, &count};
+  void* arguments[] = {static_cast<void*>(&memory), &count};
   FAILS(cudaLaunchKernel(fill, 1, 2048, arguments, 0, stream_), cudaErrorInvalidConfiguration);
   FAILS(cudaLaunchKernel(fill, 0, 1, arguments, 0, stream_), cudaErrorInvalidConfiguration);
   FAILS(cudaLaunchKernel(&count, 1, 1, arguments, 0, stream_), cudaErrorInvalidDeviceFunction);
@@ -310,7 +310,7 @@ TEST_F(VirtualCuda, AnExecChangesOnlyThroughItsOwnCalls) {
 TEST_F(VirtualCuda, AKernelNodeKeepsItsOwnArguments) {
   int* memory = nullptr;
   int count = 7;
-  void* arguments[] = {&memory, &count};
+  void* arguments[] = {static_cast<void*>(&memory), &count};
   cudaKernelNodeParams parameters = {Fill(), 1, 1, 0, arguments};
   cudaGraph_t graph = nullptr;
   cudaGraphNode_t node = nullptr;
