@@ -88,6 +88,7 @@ absl::StatusOr<Module> Module::Index(std::string_view text) {
         }
       } while (lexer.Accept(","));
     } else if (lexer.Accept(".version")) {
+      if (!lexer.AtNumber()) lexer.Fail("expected a version number");
       lexer.Take();
     } else if (lexer.Accept(".address_size")) {
       if (!lexer.Accept("64")) lexer.Fail("only 64-bit addresses are supported");

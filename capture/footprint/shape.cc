@@ -96,6 +96,7 @@ std::vector<Int> StridesToTry(std::vector<Shape>& shapes, bool distances) {
   std::ranges::sort(counted);
   counted.resize(std::min(counted.size(), distances ? 1 : kMaxStridesTried));
   std::vector<Int> strides;
+  strides.reserve(counted.size());
   for (const auto& [rank, stride] : counted) strides.push_back(stride);
   return strides;
 }
@@ -186,8 +187,8 @@ void Clip(const Shape& shape, Range window, std::vector<Shape>& clipped) {
   row.axes.pop_back();
   const Int row_bytes = row.extent().count();
   if (row_bytes > outer.stride) {  // Rows interleave: keep only the stride that they all share.
-    Int stride = 0;
-    for (const Axis& axis : shape.axes) stride = Gcd(stride, axis.stride);
+    Int stride = outer.stride;
+    for (const Axis& axis : row.axes) stride = std::max<Int>(Gcd(stride, axis.stride), 1);
     Shape lattice = {shape.start, shape.run, {{stride, (extent.count() - shape.run) / stride + 1}}};
     lattice.Normalize();
     return Clip(lattice, window, clipped);
