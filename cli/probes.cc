@@ -22,11 +22,11 @@ absl::StatusOr<fs::path> FindProbes(const std::string& scratch) {
   std::error_code error;
   const fs::path home = fs::read_symlink("/proc/self/exe", error).parent_path();
   for (const char* relative : log::kProbeDirectories) {
-    const fs::path directory = (home / relative).lexically_normal();
+    fs::path directory = (home / relative).lexically_normal();
     if (!fs::exists(directory / log::kCommonProbe, error)) continue;
     // LD_PRELOAD has no way to quote these.
     if (directory.string().find_first_of(" :;$") == std::string::npos) return directory;
-    const fs::path link = fs::path(scratch) / "probes";
+    fs::path link = fs::path(scratch) / "probes";
     fs::create_directory_symlink(directory, link, error);
     return link;
   }

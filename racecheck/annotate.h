@@ -37,7 +37,8 @@ static inline void* racecheck_internal_find(const char* name, void** cache) {
 // Names a block that the program's own pool hands out of one allocation. Reports use the name, and
 // a kernel whose reach cannot be inferred is taken to stay inside the block. `layer` is that of the
 // weights or state in it, or RACECHECK_NO_LAYER.
-static inline void racecheck_name_block(const void* address, size_t size, const char* name, int layer) {
+static inline void racecheck_name_block(const void* address, size_t size, const char* name,
+                                        int layer) {
   static void* cache;
   void* found = racecheck_internal_find("racecheck_probe_block", &cache);
   void (*call)(const void*, size_t, const char*, int);
@@ -57,7 +58,8 @@ static inline void racecheck_end_block(const void* address) {
 
 // Declares which devices `source`, a part of the program, takes to hold which layers.
 static inline void racecheck_declare_layers(const char* source, int layer_count,
-                                        const racecheck_layer_stage* stages, size_t stage_count) {
+                                            const racecheck_layer_stage* stages,
+                                            size_t stage_count) {
   static void* cache;
   void* found = racecheck_internal_find("racecheck_probe_layer_plan", &cache);
   void (*call)(const char*, int, const racecheck_layer_stage*, size_t);

@@ -64,7 +64,7 @@ class DeviceWork {
   void EnqueueBatch(const Caller& caller, const Work& work, Stream& stream);
   void EnqueueGraph(const Caller& caller, const Work& work, Stream& stream);
   void LowerExec(const Caller& caller, Exec& exec, uint32_t device);
-  std::vector<Stream*> OtherEnds(const log::Record& copy, const Stream& stream);
+  std::vector<Stream*> OtherEnds(const log::Record& record, const Stream& stream);
   void Require(bool known, const Caller& caller);
 
   const Parts parts_;

@@ -173,7 +173,7 @@ void TraceOut::Replay(const ResolvedSites& sites, trace::Writer& writer) {
   };
   SpoolEntry entry;
   if (std::FILE* file = spilled_.get()) {
-    std::rewind(file);
+    if (std::fseek(file, 0, SEEK_SET) != 0) error_ = std::make_error_code(std::errc::io_error);
     for (std::string bytes; std::fread(&entry, sizeof entry, 1, file) == 1;) {
       bytes.resize(entry.size);
       if (std::fread(bytes.data(), 1, entry.size, file) != entry.size) break;

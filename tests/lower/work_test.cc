@@ -23,7 +23,7 @@ constexpr log::Launch kProgrammatic = {.flags = log::Launch::kProgrammatic};
 
 void RunOnce(Process& p, Handle graph) { p.Run(p.Stream(), p.Instantiate(graph)); }
 
-std::vector<Handle> StreamOnEach(Process& p, int devices) {
+std::vector<Handle> StreamOnEach(Process& p, uint16_t devices) {
   std::vector<Handle> streams;
   for (p.device = 0; p.device < devices; ++p.device) streams.push_back(p.Stream());
   p.device = 0;

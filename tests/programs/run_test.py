@@ -17,7 +17,9 @@ SOUND = [*RACY, "ok"]
 VIRTUAL = ["run", "--virtual"]
 
 
-def racecheck(*words: str, stdin: str = "", program: str = RACECHECK, **variables: str) -> tuple[int, str]:
+def racecheck(
+    *words: str, stdin: str = "", program: str = RACECHECK, **variables: str
+) -> tuple[int, str]:
     done = subprocess.run(
         [program, *words],
         input=stdin,
@@ -111,7 +113,7 @@ class RunTest(unittest.TestCase):
     def test_finds_its_probes_wherever_it_is_installed(self) -> None:
         prefix = self.folder / "my tools"
         (prefix / "bin").mkdir(parents=True)
-        program = shutil.copy(RACECHECK, prefix / "bin")
+        program = str(shutil.copy(RACECHECK, prefix / "bin"))
         self.expect(racecheck(*VIRTUAL, "--", *RACY, program=program), 2, "needs its probes")
         shutil.copytree("capture/probe/racecheck", prefix / "lib/racecheck")
         scratch = self.folder / "tmp"
