@@ -5,8 +5,8 @@
 //   measure cuda|hip decode [MODEL]   against a copy's bandwidth, and with a trace against without
 //   measure cuda|hip step   [MODEL]   prints only a decoding step's microseconds
 //
-// MODEL is a folder, or 8b for random weights in the shapes of Llama 3 8B. By default they have
-// those of Qwen3.5-0.8B. It exits 1 if a target is missed, 2 on a failure, and 77 with no cuBLAS.
+// MODEL is a folder, built-in, or random weights in the shapes of Qwen3.5-0.8B (0.8b, the default)
+// or Llama 3 8B (8b). It exits 1 if a target is missed, 2 on a failure, and 77 with no cuBLAS.
 #include <dlfcn.h>
 
 #include <chrono>
@@ -294,14 +294,17 @@ int MeasureDecode(const std::string& vendor, const Model& model) {
   return slow | Judge("cost of --trace", seconds[1] / seconds[0] - 1, Want::kBelow, 0.05);
 }
 
+Model ModelNamed(const std::string& name) {
+  if (name == "0.8b" || name == "8b") return Bf16Model(name == "8b" ? kLarge : kSmall);
+  return Must(name == "built-in" ? BuiltInModel() : LoadModel(name));
+}
+
 int Measure(const std::vector<std::string>& arguments) {
   if (arguments.size() < 2) Must(Invalid("use: cuda|hip logits|gemm|decode|step [MODEL]"));
   const std::string& vendor = arguments[0];
   const std::string& what = arguments[1];
   if (what == "gemm") return MeasureGemm(vendor);
-  const Model model = arguments.size() == 2  ? Bf16Model(kSmall)
-                      : arguments[2] == "8b" ? Bf16Model(kLarge)
-                                             : Must(LoadModel(arguments[2]));
+  const Model model = ModelNamed(arguments.size() > 2 ? arguments[2] : "0.8b");
   if (what == "logits") return MeasureLogits(vendor, model);
   if (what == "decode") return MeasureDecode(vendor, model);
   if (what != "step") Must(Invalid("there is no measurement '", what, "'"));

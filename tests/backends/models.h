@@ -42,11 +42,12 @@ inline Model Bf16Model(std::string_view config_json) {
   return model;
 }
 
-// The largest difference, as a share of the largest logit. The engine returns only finite ones.
+// The largest difference, as a share of the largest logit.
 inline float LogitError(std::span<const float> actual, std::span<const float> expected) {
   float difference = 0;
   float largest = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
+    if (!std::isfinite(actual[i] - expected[i])) return INFINITY;
     difference = std::max(difference, std::abs(actual[i] - expected[i]));
     largest = std::max(largest, std::abs(expected[i]));
   }
