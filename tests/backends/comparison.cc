@@ -95,9 +95,8 @@ bool CopyAddresses(const v1::Trace& recorded, v1::Trace& recovered) {
   for (const v1::Op& op : recorded.op()) {
     if (!op.has_alloc() || oracle::Find(recorded.queue(), op.queue())->has_device()) continue;
     const v1::Buffer& buffer = *oracle::Find(recorded.buffer(), op.alloc());
-    if (next == by_id.end() || ++next == by_id.end() || next->second->size() != buffer.size()) {
-      return false;
-    }
+    if (next != by_id.end()) ++next;
+    if (next == by_id.end() || next->second->size() != buffer.size()) return false;
     next->second->set_address(buffer.address());
   }
   return true;

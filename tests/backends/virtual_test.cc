@@ -107,7 +107,7 @@ class Virtual : public testing::TestWithParam<std::string> {
   static Findings Run(int gpus, const std::string& flags) {
     for (const char* name : {"report.json", "recovered.pb"}) std::remove(Path(name).c_str());
     const std::string log = Shell(absl::StrCat(
-        "cli/racecheck run --virtual --devices=", gpus,
+        "cli/racecheck run --virtual --uninitialized --devices=", gpus,
         " --format=json --output=", Path("report.json"), " --trace=", Path("recovered.pb"),
         " -- runtime/racecheck-infer --tokens=4 --backend=", GetParam(), " ", flags));
     const Json report = Json::Parse(Slurp(Path("report.json"))).value();
@@ -181,6 +181,9 @@ TEST_P(Virtual, FindsEachFaultThatItsCallsShow) {
               controls[c.control].count(finding))
         << c.fault;
   }
+  if (!HasPtx()) return;
+  EXPECT_THAT(Run(1, absl::StrCat(kQwen, "--fault=state-not-cleared")),
+              Contains("error uninitialized-read"));
 }
 
 // Each edit makes the recording claim what a wrong declaration, or a wrong back end, would.
