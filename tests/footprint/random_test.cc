@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "absl/strings/str_cat.h"
 #include "tests/footprint/device.h"
 #include "tests/footprint/random_kernel.h"
 
@@ -72,7 +73,8 @@ TEST(RandomKernelsTest, MissNoByteAndInventNone) {
     std::string source = RandomKernelPrelude();
     for (uint64_t seed = start; seed < stop; ++seed) source += RandomKernel(seed);
     std::ofstream(stem + ".cu") << source;
-    const std::string compile = Nvcc() + " -w -arch=sm_90 -ptx " + stem + ".cu -o " + stem + ".ptx";
+    const std::string compile =
+        absl::StrCat(Nvcc(), " -w -arch=sm_90 -ptx ", stem, ".cu -o ", stem, ".ptx");
     ASSERT_EQ(std::system(compile.c_str()), 0);
     Device device(stem + ".ptx");
     for (uint64_t seed = start; seed < stop; ++seed) Judge(device, seed, tally);
