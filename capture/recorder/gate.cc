@@ -106,7 +106,7 @@ class Gate::Impl {
 
   // Lets the program go on as if there were no file.
   void GiveUp(size_t entry, const std::string& cause) {
-    Fail(path_ + ": line " + std::to_string(entries_[entry].line) + ": " + cause);
+    Fail(AtLine(path_, entries_[entry].line, cause));
     next_ = entries_.size();
     for (const auto& [number, listed] : std::exchange(listed_, {})) {
       if (listed.ready != nullptr) OnReady(listed.ready);

@@ -56,6 +56,10 @@ std::string ParseEntry(std::string_view line, Schedule::Entry& entry) {
 
 }  // namespace
 
+std::string AtLine(const std::string& path, int line, const std::string& fault) {
+  return path + ": line " + std::to_string(line) + ": " + fault;
+}
+
 Schedule ReadSchedule(const std::string& path) {
   const auto unreadable = [&] {
     return Schedule{.error = path + ": cannot read: " + std::generic_category().message(errno)};
@@ -84,7 +88,7 @@ Schedule ReadSchedule(const std::string& path) {
       fault = ParseEntry(line, entry);
       if (fault.empty() && !listed.insert(entry.number).second) fault = "this op is listed twice";
     }
-    if (!fault.empty()) return {.error = path + ": line " + std::to_string(number) + ": " + fault};
+    if (!fault.empty()) return {.error = AtLine(path, number, fault)};
   }
   return has_header ? schedule : Schedule{.error = path + ": " + ParseHeader("")};
 }

@@ -24,4 +24,7 @@ struct Schedule {
 
 Schedule ReadSchedule(const std::string& path);
 
+// A message about one line of the file.
+std::string AtLine(const std::string& path, int line, const std::string& fault);
+
 }  // namespace racecheck::capture

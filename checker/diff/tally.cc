@@ -17,6 +17,14 @@ void KeepIfEarly(Map& kept, const typename Map::key_type& key, const Difference&
   kept.emplace(key, difference);
 }
 
+// Whether it has the shape of a copy or of one end of it, and no digests that show it is none.
+bool MayHandOver(const Work& work) {
+  const auto writes = std::ranges::count(work.operands, true, &Operand::writes);
+  const auto reads = std::ssize(work.operands) - writes;
+  if (reads == 0 || writes == 0) return !work.opaque && writes <= 1;
+  return reads == 1 && writes == 1 && !(work.operands[0].digest && work.operands[1].digest);
+}
+
 }  // namespace
 
 void Heap::Add(int side, const Work& work) {
@@ -78,10 +86,11 @@ void Tally::OnLone(int side, const Unit& unit, bool is_reconfigured) {
     reconfigured.Add(side, work);
   } else if (IsMereSetUp(work)) {
     OnExcused(side, work, Excuse::kSetUp);
-  } else if (alignment.placed_otherwise ? work.only_moves || is_foreign
+  } else if (alignment.placed_otherwise ? work.only_moves || (is_foreign && MayHandOver(work))
                                         : work.only_moves && is_foreign) {
     OnExcused(side, work, Excuse::kHandOver);
-  } else if (alignment.batched_otherwise || !other.missing.empty()) {
+  } else if (alignment.batched_otherwise || !other.missing.empty() ||
+             (alignment.placed_otherwise && is_foreign)) {
     incomparable.Add(side, work);
   } else {
     Difference difference;
