@@ -79,7 +79,7 @@ class Checks {
   void Add(const std::string& run, const report::Report& report) {
     fails_ |= report.verdict() == "findings";
     for (const std::string& reason : report.not_checked())
-      all_.add_not_checked(run + ": " + reason);
+      all_.add_not_checked(absl::StrCat(run, ": ", reason));
     std::map<uint32_t, uint32_t> fixes;
     for (const report::Finding& finding : report.findings()) {
       std::vector<std::string>& runs = runs_[finding.fingerprint()];

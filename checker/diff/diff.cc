@@ -97,6 +97,7 @@ class Comparison {
   std::string Ops(const Heap& heap) const {
     constexpr size_t kMaxNames = 3;
     std::vector<std::string> names;
+    names.reserve(heap.sites.size());
     for (const Word site : heap.sites) names.push_back(Quoted(runs_.words[site]));
     std::ranges::sort(names);
     if (names.size() > kMaxNames) {
@@ -173,9 +174,9 @@ class Comparison {
   }
 
   Difference FirstOfStructure() const {
-    const Difference* first = nullptr;
+    const Difference* first = &tally_.of_structure.begin()->second;
     for (const auto& [place, difference] : tally_.of_structure) {
-      if (first == nullptr || ComesFirst(difference, *first)) first = &difference;
+      if (ComesFirst(difference, *first)) first = &difference;
     }
     return *first;
   }

@@ -17,7 +17,7 @@
 namespace racecheck::checker::diff {
 
 // Whether an op computes or touches anything, as opposed to only ordering others.
-bool DoesWork(const StreamedOp& op);
+bool DoesWork(const StreamedOp& streamed);
 
 struct Request {
   // A step that it takes part in, and the positions that the step writes.

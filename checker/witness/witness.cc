@@ -47,9 +47,10 @@ class Occurrences : public Observer {
   }
 
   void OnStep(const Step& step, Order& order) override {
-    const auto site = step.task == nullptr ? sites_.end() : sites_.find(step.task->op.site);
-    if (site == sites_.end() || step.task->footprints.empty()) return;
+    if (step.task == nullptr) return;
     const Task& task = *step.task;
+    const auto site = sites_.find(task.op.site);
+    if (site == sites_.end() || task.footprints.empty()) return;
     for (const size_t race : site->second.races) {
       const auto& [key, times] = wanted_[race];
       for (const int party : {0, 1}) {

@@ -309,8 +309,7 @@ std::shared_ptr<Execution> Tracer::RecordGraph(TracedGraph& graph, GraphNodes no
   std::deque<std::vector<capture::Access>> patched;
   std::vector<capture::Patch> patches;
   const capture::GraphId previous = graph.id;
-  const std::shared_ptr<Execution> execution =
-      executes() ? std::make_shared<Execution>(nodes) : nullptr;
+  std::shared_ptr<Execution> execution = executes() ? std::make_shared<Execution>(nodes) : nullptr;
   if (!shift) {
     if (graph.nodes != nullptr) op.release.graphs = {&previous, 1};
     graph.nodes = std::move(nodes);
