@@ -15,6 +15,10 @@
 namespace racecheck::checker {
 namespace {
 
+// In ops. The first pass of a loop often waits for events that are still unrecorded, to no harm, so
+// such a wait is blamed only for what comes soon after it.
+constexpr uint64_t kReachOfAWait = 16;
+
 // The first of its fixes.
 std::optional<size_t> FixOf(const Finding& finding, const Plan& plan) {
   const auto fix = plan.removed_by.find(finding.key);
@@ -36,9 +40,11 @@ void LinkRacesToBrokenWaits(google::protobuf::RepeatedPtrField<report::Finding>&
     const std::string kind = findings[i].kind();
     if (kind != Name(Kind::kAmbiguousSignal) && kind != Name(Kind::kUnrecordedEvent)) continue;
     const report::Op wait = findings[i].ops(0);
+    const uint64_t reach = kind == Name(Kind::kUnrecordedEvent) ? kReachOfAWait : UINT64_MAX;
     const auto is_behind = [&](const report::Op& op) {
       return op.has_queue() && op.queue() == wait.queue() && op.device() == wait.device() &&
-             op.process() == wait.process() && op.index() >= wait.index();
+             op.process() == wait.process() && op.index() >= wait.index() &&
+             op.index() - wait.index() <= reach;
     };
     int first = i;
     for (int j = findings.size() - 1; j >= 0; --j) {
@@ -141,11 +147,12 @@ std::vector<size_t> ReadingOrder(const std::deque<Finding>& findings, const Plan
   std::ranges::stable_sort(order, {}, [&](size_t i) { return Urgency(findings[i]); });
 
   std::map<size_t, size_t> place_of_fix;
-  std::vector<std::pair<size_t, bool>> places(findings.size());
+  std::vector<std::tuple<size_t, bool, bool>> places(findings.size());
   for (size_t place = 0; place < order.size(); ++place) {
     const Finding& finding = findings[order[place]];
     const std::optional<size_t> fix = FixOf(finding, plan);
     places[order[place]] = {fix ? place_of_fix.try_emplace(*fix, place).first->second : place,
+                            finding.severity != Severity::kError,
                             fix && plan.fixes[*fix].front().cause != finding.key};
   }
   std::ranges::stable_sort(order, {}, [&](size_t i) { return places[i]; });

@@ -116,7 +116,8 @@ void PrintFindings(const Report& report, Page& page) {
       const auto is_given = [&](uint32_t fix) {
         return std::ranges::count(root->fixes(), fix) > 0;
       };
-      return other.has_replay() || other.fixes().empty() ||
+      const bool is_graver = other.severity() == "error" && root->severity() != "error";
+      return is_graver || other.has_replay() || other.fixes().empty() ||
              !std::ranges::all_of(other.fixes(), is_given);
     });
     if (end != root + 1) page.Line("  that also removes:");

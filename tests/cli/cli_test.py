@@ -156,6 +156,18 @@ class CliTest(unittest.TestCase):
             ["issue record before wait, so that the wait takes effect"],
         )
 
+    def test_a_wait_long_before_a_race_is_not_blamed(self) -> None:
+        idle = "op { queue: 2 wait: 1 }\n" + "op { queue: 2 }\n" * 100
+        result = run(self.save(TWO_STREAMS + idle + op("a", 1, "WRITE") + op("b", 2, "READ")))
+        self.assertTrue(result.stdout.startswith("error: read-write"), result.stdout)
+        self.assertNotIn("likely cause", result.stdout)
+
+    def test_an_error_is_never_folded_under_a_warning(self) -> None:
+        opaque = 'op { name: "vendor" queue: 1 opaque: true }\n'
+        result = run(self.save(TWO_STREAMS + op("a", 1, "WRITE") + opaque + op("b", 2, "READ")))
+        self.assertTrue(result.stdout.startswith("error: read-write"), result.stdout)
+        self.assertIn("warning", result.stdout)
+
     def test_a_peers_first_write_goes_before_the_read(self) -> None:
         names = 'queue { id: 1 } buffer { id: 1 size: 64 shared { key: "inbox" } }'
         self.save(names + "op { queue: 1 }" * 3 + op("push", 1, "WRITE"), "job/0")
