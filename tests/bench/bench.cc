@@ -1,23 +1,19 @@
-// Times the whole `racecheck` process beside libprotobuf's generated code merely parsing the same
-// ops, from memory, into one reused message. Each figure is the best of five runs' CPU time.
+// Generates each workload, times the whole `racecheck` process on it beside its baseline, and
+// prints the ratio. Times are by the clock, and the best of a few runs.
 //
-//   tools/bazelw run //tests/bench -- [--ops=N] [--keep=DIR] [WORKLOAD]...
+//   tools/bazelw run //tests/bench -- [--ops=N] [--runs=N] [--python=PATH] [--keep=DIR] [ROW]...
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <ctime>
 #include <filesystem>
 #include <functional>
-#include <protozero/pbf_reader.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "tests/bench/measure.h"
 #include "tests/bench/workloads.h"
 
 namespace racecheck::bench {
@@ -25,133 +21,180 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kRuns = 5;
 constexpr const char* kChecker = "cli/racecheck";
+constexpr uint32_t kRanks = 256;
 
-struct Workload {
-  std::string name;
-  uint32_t processes = 1;
-  bool rooted = true;
-  int exit_code = 0;
-  std::function<void(TraceBuilder&, uint64_t ops, uint32_t process)> write;
-};
+// Writes about that many ops into a folder.
+using Workload = std::function<void(uint64_t ops, const fs::path& folder)>;
+using Write = std::function<void(TraceBuilder&, uint64_t ops, uint32_t process)>;
 
-std::vector<Workload> Workloads() {
-  constexpr uint32_t kRanks = 256;
-  return {
-      {"streams", 1, true, 0,
-       [](auto& trace, uint64_t ops, uint32_t) { WriteStreams(trace, ops, false); }},
-      {"racy-streams", 1, true, 1,
-       [](auto& trace, uint64_t ops, uint32_t) { WriteStreams(trace, ops * 2 / 5, true); }},
-      {"tiled-graph", 1, false, 0,
-       [](auto& trace, uint64_t ops, uint32_t) { WriteTiledGraph(trace, ops / 10, ops / 100); }},
-      {"ranks", kRanks, true, 0,
-       [](auto& trace, uint64_t ops, uint32_t rank) {
-         WriteRank(trace, ops / kRanks, rank, kRanks);
-       }},
+void WriteTo(int descriptor, TraceBuilder::Header header, const Write& write, uint64_t ops) {
+  TraceBuilder trace(trace::DescriptorSink(descriptor), header);
+  write(trace, ops, header.process);
+  if (!trace.Finish()) Die("cannot write a trace");
+}
+
+Workload Synthetic(const Write& write, bool rooted = true, uint32_t processes = 1) {
+  return [=](uint64_t ops, const fs::path& folder) {
+    for (uint32_t process = 0; process < processes; ++process) {
+      const fs::path path = folder / (std::to_string(process) + ".trace");
+      const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644);
+      WriteTo(file, {process, processes, rooted}, write, ops / processes);
+      close(file);
+    }
   };
 }
 
-[[noreturn]] void Die(const std::string& message) {
-  std::fprintf(stderr, "bench: %s\n", message.c_str());
-  std::exit(2);
+Write Streams(bool racy = false, uint64_t buffer_bytes = 4096) {
+  return [=](auto& trace, uint64_t ops, uint32_t) { WriteStreams(trace, ops, racy, buffer_bytes); };
 }
 
-uint64_t Generate(const Workload& workload, uint64_t ops, const fs::path& directory) {
-  fs::create_directories(directory);
-  uint64_t written = 0;
-  for (uint32_t process = 0; process < workload.processes; ++process) {
-    const fs::path path = directory / (std::to_string(process) + ".trace");
-    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644);
-    TraceBuilder trace(trace::DescriptorSink(file), {process, workload.processes, workload.rooted});
-    workload.write(trace, ops, process);
-    if (!trace.Finish()) Die("cannot write " + path.string());
-    close(file);
-    written += trace.op_count();
-  }
-  return written;
+Workload TiledGraph(uint64_t rows = 16) {
+  return Synthetic(
+      [=](auto& trace, uint64_t ops, uint32_t) { WriteTiledGraph(trace, ops, ops / 10, rows); },
+      /*rooted=*/false);
 }
 
-double ParseSeconds(const fs::path& directory) {
-  std::clock_t ticks = 0;
-  v1::Op op;
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
-    const int file = open(entry.path().c_str(), O_RDONLY);
-    void* bytes = mmap(nullptr, entry.file_size(), PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
-    if (bytes == MAP_FAILED) Die("cannot read " + entry.path().string());
-    ticks -= std::clock();
-    protozero::pbf_reader fields(static_cast<const char*>(bytes), entry.file_size());
-    while (fields.next(trace::kOpField)) {
-      const protozero::data_view view = fields.get_view();
-      if (!op.ParseFromArray(view.data(), static_cast<int>(view.size()))) Die("an op is malformed");
-    }
-    ticks += std::clock();
-    munmap(bytes, entry.file_size());
-    close(file);
-  }
-  return static_cast<double>(ticks) / CLOCKS_PER_SEC;
+Workload Ranks() {
+  return Synthetic(
+      [](auto& trace, uint64_t ops, uint32_t rank) { WriteRank(trace, ops, rank, kRanks); },
+      /*rooted=*/true, kRanks);
 }
 
-struct Usage {
-  double seconds = 0;
-  double mebibytes = 0;
+// Counts the ops that graphs run, since the runtime replays each decode step as one.
+void Runtime(uint64_t ops, const fs::path& folder) {
+  constexpr uint64_t kOpsPerToken = 2360;
+  Run({"runtime/racecheck-infer", "--devices=2", "--tensor-parallel=2",
+       "--tokens=" + std::to_string(1 + ops / kOpsPerToken),
+       "--trace=" + (folder / "0.trace").string()});
+}
+
+struct Timing {
+  Usage check;
+  double parse_seconds = 0;
 };
 
-// A spawned child would report this process's peak memory as its own; a forked one does not.
-Usage RunChecker(const fs::path& directory, int exit_code) {
-  const pid_t child = fork();
-  if (child == 0) {
-    execl(kChecker, kChecker, "--output=/dev/null", directory.c_str(), nullptr);
-    _exit(127);
-  }
-  int status = 0;
-  rusage usage{};
-  if (wait4(child, &status, 0, &usage) != child || !WIFEXITED(status) ||
-      WEXITSTATUS(status) != exit_code) {
-    Die("racecheck did not give the expected verdict on " + directory.string());
-  }
-  const auto seconds = [](timeval time) { return time.tv_sec + time.tv_usec / 1e6; };
-  return {seconds(usage.ru_utime) + seconds(usage.ru_stime), usage.ru_maxrss / 1024.0};
-}
+struct Bench {
+  uint64_t ops = 10'000'000;
+  int runs = 3;
+  std::string python = "python3";
+  fs::path root;
+  bool keeps = false;
 
-void Measure(const Workload& workload, uint64_t ops, const fs::path& directory) {
-  const uint64_t written = Generate(workload, ops, directory);
-  double parse = 1e9;
-  Usage check{1e9, 0};
-  for (int run = 0; run < kRuns; ++run) {
-    parse = std::min(parse, ParseSeconds(directory));
-    const Usage usage = RunChecker(directory, workload.exit_code);
-    check = {std::min(check.seconds, usage.seconds), std::max(check.mebibytes, usage.mebibytes)};
+  Timing Time(const std::string& name, const Workload& workload, uint64_t size,
+              int exit_code = 0) const {
+    const fs::path folder = root / (name + "-" + std::to_string(size));
+    if (fs::create_directories(folder)) workload(size, folder);
+    Timing best{{.seconds = 1e9}, 1e9};
+    for (int run = 0; run < runs; ++run) {
+      best.parse_seconds = std::min(best.parse_seconds, ParseSeconds(folder));
+      const Usage usage = Run({kChecker, folder}, exit_code);
+      if (usage.seconds < best.check.seconds) best.check = usage;
+    }
+    if (!keeps) fs::remove_all(root);
+    return best;
   }
-  std::printf("%-14s %10lu %9.2f %9.2f %7.2f %9.0f\n", workload.name.c_str(), written, parse,
-              check.seconds, check.seconds / parse, check.mebibytes);
-  std::fflush(stdout);
-}
+
+  static void Print(const std::string& row, double ratio, const char* baseline,
+                    const Usage& usage) {
+    std::printf("%-13s %7.2f x %-34s %7.2f s %7.2f s CPU %6.0f MiB\n", row.c_str(), ratio, baseline,
+                usage.seconds, usage.cpu_seconds, usage.mebibytes);
+    std::fflush(stdout);
+  }
+
+  void BesideATenth(const std::string& row, const Workload& workload, uint64_t size,
+                    const Usage& whole, int exit_code = 0) const {
+    const Usage tenth = Time(row, workload, size / 10, exit_code).check;
+    Print("", whole.seconds / tenth.seconds, "a tenth of the ops, which take", tenth);
+  }
+
+  void BesideParsing(const std::string& row, const Workload& workload, uint64_t size) const {
+    const Timing timing = Time(row, workload, size);
+    Print(row, timing.check.seconds / timing.parse_seconds, "parse time", timing.check);
+    BesideATenth(row, workload, size, timing.check);
+  }
+
+  void Racy() const {
+    const uint64_t size = ops * 2 / 5;  // Four ops make one race.
+    const Workload racy = Synthetic(Streams(/*racy=*/true));
+    const Usage clean = Time("streams", Synthetic(Streams()), size).check;
+    const Usage usage = Time("racy", racy, size, 1).check;
+    if (usage.output.find("fix: ") == std::string::npos) Die("the race got no fix");
+    Print("racy", usage.seconds / clean.seconds, "a clean trace of as many ops", usage);
+    BesideATenth("racy", racy, size, usage, 1);
+  }
+
+  void Sizes() const {
+    const auto compare = [&](const char* row, const Workload& small, const Workload& large,
+                             uint64_t size, const char* baseline) {
+      const Usage base = Time(row + std::string("-small"), small, size).check;
+      const Usage usage = Time(row + std::string("-large"), large, size).check;
+      Print(row, usage.seconds / base.seconds, baseline, usage);
+    };
+    compare("1-GiB", Synthetic(Streams()), Synthetic(Streams(false, 1 << 30)), ops,
+            "buffers of 4 KiB");
+    compare("16384-rows", TiledGraph(), TiledGraph(16'384), ops / 10, "tiles of 16 rows");
+  }
+
+  void Pipe() const {
+    const auto check = [](uint64_t size) {
+      return Run({kChecker, "-"}, 0,
+                 [&](int pipe) { WriteTo(pipe, {.rooted = true}, Streams(), size); });
+    };
+    const Usage tenth = check(ops);
+    const Usage whole = check(10 * ops);
+    Print("pipe", whole.mebibytes / tenth.mebibytes, "the memory of a tenth of the ops", whole);
+  }
+
+  void Peers() const {
+    const Usage usage = Time("streams", Synthetic(Streams()), ops).check;
+    const double launches_per_second = static_cast<double>(ops) / 3 / usage.seconds;
+    const auto compare = [&](const char* peer, const std::vector<std::string>& command) {
+      const double theirs = std::stod(Run(command).output);
+      if (theirs == 0) {
+        std::printf("%-13s not run: --python does not have it\n", peer);
+        return;
+      }
+      std::printf("%-13s %7.1f x its %.0f launches a second\n", peer, launches_per_second / theirs,
+                  theirs);
+    };
+    compare("TSan fibres", {"tests/bench/tsan_fibers"});
+    compare("PyTorch", {python, "tests/bench/torch_sanitizer.py"});
+  }
+};
 
 int Main(const std::vector<std::string>& words) {
-  const std::vector<Workload> workloads = Workloads();
-  uint64_t ops = 10'000'000;
-  fs::path kept;
-  std::vector<Workload> chosen;
+  Bench bench{.root = fs::temp_directory_path() / ("racecheck-bench-" + std::to_string(getpid()))};
+  using Row = std::pair<std::string, std::function<void()>>;
+  const std::vector<Row> rows = {
+      {"streams", [&] { bench.BesideParsing("streams", Synthetic(Streams()), bench.ops); }},
+      {"runtime", [&] { bench.BesideParsing("runtime", Runtime, bench.ops); }},
+      {"tiled-graph", [&] { bench.BesideParsing("tiled-graph", TiledGraph(), bench.ops / 10); }},
+      {"ranks", [&] { bench.BesideParsing("ranks", Ranks(), bench.ops); }},
+      {"racy", [&] { bench.Racy(); }},
+      {"sizes", [&] { bench.Sizes(); }},
+      {"pipe", [&] { bench.Pipe(); }},
+      {"peers", [&] { bench.Peers(); }},
+      {"recorder",
+       [] { std::printf("%s", Run({"capture/recorder/recorder_bench"}).output.c_str()); }},
+  };
+  std::vector<Row> chosen;
   for (const std::string& word : words) {
-    const auto named = std::ranges::find(workloads, word, &Workload::name);
-    if (named != workloads.end()) {
+    const std::string value = word.substr(word.find('=') + 1);
+    if (const auto named = std::ranges::find(rows, word, &Row::first); named != rows.end()) {
       chosen.push_back(*named);
     } else if (word.starts_with("--keep=")) {
-      kept = word.substr(word.find('=') + 1);
-    } else if (std::sscanf(word.c_str(), "--ops=%lu", &ops) != 1 || ops < 1000) {
-      Die(word + " is no workload, --keep=DIR or --ops=N with N at least 1000");
+      bench.root = value;
+      bench.keeps = true;
+    } else if (word.starts_with("--python=")) {
+      bench.python = value;
+    } else if (std::sscanf(word.c_str(), "--ops=%lu", &bench.ops) != 1 &&
+               std::sscanf(word.c_str(), "--runs=%d", &bench.runs) != 1) {
+      Die(word + " is no row or flag; docs/performance.md lists them");
     }
   }
-  const fs::path root =
-      kept.empty() ? fs::temp_directory_path() / ("racecheck-bench-" + std::to_string(getpid()))
-                   : kept;
-  std::printf("%-14s %10s %9s %9s %7s %9s\n", "workload", "ops", "parse s", "check s", "ratio",
-              "peak MiB");
-  for (const Workload& workload : chosen.empty() ? workloads : chosen) {
-    Measure(workload, ops, root / workload.name);
-    if (kept.empty()) fs::remove_all(root);
-  }
+  if (bench.ops < 10'000 || bench.runs < 1) Die("--ops is at least 10000, and --runs at least 1");
+  for (const auto& [name, run] : chosen.empty() ? rows : chosen) run();
   return 0;
 }
 

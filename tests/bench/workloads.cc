@@ -16,7 +16,7 @@ constexpr uint64_t kBytes = 4096;
 
 }  // namespace
 
-void WriteStreams(TraceBuilder& trace, uint64_t ops, bool racy) {
+void WriteStreams(TraceBuilder& trace, uint64_t ops, bool racy, uint64_t buffer_bytes) {
   constexpr size_t kStreams = 8;
   constexpr size_t kLayers = 40;
   constexpr size_t kKernels = 16;
@@ -25,10 +25,10 @@ void WriteStreams(TraceBuilder& trace, uint64_t ops, bool racy) {
   std::array<uint64_t, kStreams> outputs{};
   for (size_t i = 0; i < kStreams; ++i) {
     streams[i] = trace.Queue(static_cast<int>(i));
-    outputs[i] = trace.Buffer(kBytes);
+    outputs[i] = trace.Buffer(buffer_bytes);
   }
   std::vector<uint64_t> weights(kLayers);
-  for (uint64_t& buffer : weights) buffer = trace.Buffer(kBytes);
+  for (uint64_t& buffer : weights) buffer = trace.Buffer(buffer_bytes);
   const uint64_t counter = trace.Buffer(8);
   std::vector<uint32_t> kernels(racy ? 1 : kKernels);
   for (size_t i = 0; i < kernels.size(); ++i) kernels[i] = trace.Site("kernel" + std::to_string(i));
@@ -43,9 +43,9 @@ void WriteStreams(TraceBuilder& trace, uint64_t ops, bool racy) {
     const size_t previous = (launch + kStreams - 1) % kStreams;
     if (launch > 0) trace.Op(wait, streams[own], host).set_wait(previous + 1);
     trace.Op(kernels[launch % kernels.size()], streams[own], host);
-    trace.Touch(Access::READ, outputs[previous], 0, kBytes);
-    trace.Touch(Access::READ, weights[launch % kLayers], 0, kBytes);
-    trace.Touch(Access::WRITE, outputs[own], 0, kBytes);
+    trace.Touch(Access::READ, outputs[previous], 0, buffer_bytes);
+    trace.Touch(Access::READ, weights[launch % kLayers], 0, buffer_bytes);
+    trace.Touch(Access::WRITE, outputs[own], 0, buffer_bytes);
     if (racy) trace.Touch(Access::WRITE, counter, 0, 8);
     trace.Op(record, streams[own], host).set_record(own + 1);
     if (racy) {
@@ -59,22 +59,21 @@ void WriteStreams(TraceBuilder& trace, uint64_t ops, bool racy) {
   }
 }
 
-void WriteTiledGraph(TraceBuilder& trace, uint64_t ops, uint64_t width) {
-  constexpr uint64_t kTileRows = 16;
+void WriteTiledGraph(TraceBuilder& trace, uint64_t ops, uint64_t width, uint64_t tile_rows) {
   constexpr uint64_t kTileBytes = 64;
   constexpr uint64_t kTilesPerRow = 400;
   constexpr uint64_t kPitch = kTilesPerRow * kTileBytes;
   const auto touch = [&](Access::Mode mode, uint64_t matrix, uint64_t tile) {
     const uint64_t offset =
-        tile / kTilesPerRow * kTileRows * kPitch + tile % kTilesPerRow * kTileBytes;
-    trace.Touch(mode, matrix, offset, kTileBytes, kTileRows, kPitch);
+        tile / kTilesPerRow * tile_rows * kPitch + tile % kTilesPerRow * kTileBytes;
+    trace.Touch(mode, matrix, offset, kTileBytes, tile_rows, kPitch);
   };
   const uint32_t site = trace.Site("tile");
   std::mt19937_64 random(1);
   uint64_t matrix = 0;
   for (uint64_t first = 1; first <= ops; first += width) {
     const uint64_t input =
-        std::exchange(matrix, trace.Buffer((width / kTilesPerRow + 1) * kTileRows * kPitch));
+        std::exchange(matrix, trace.Buffer((width / kTilesPerRow + 1) * tile_rows * kPitch));
     for (uint64_t tile = 0; tile < width; ++tile) {
       v1::Op& op = trace.Op(site);
       op.set_id(first + tile);

@@ -11,11 +11,11 @@ namespace racecheck::bench {
 // ops: a wait for the previous launch's event; a task that reads that launch's output and one of 40
 // layers' weights, and writes its own output; and a record. With `racy`, each task also writes a
 // counter that the host reads right after issuing it.
-void WriteStreams(TraceBuilder& trace, uint64_t ops, bool racy);
+void WriteStreams(TraceBuilder& trace, uint64_t ops, bool racy, uint64_t buffer_bytes = 4096);
 
-// Layers of `width` queue-less tasks. Each writes a 16x16 tile of its layer's matrix, and reads the
-// tiles of its two predecessors, which are picked at random in the layer before.
-void WriteTiledGraph(TraceBuilder& trace, uint64_t ops, uint64_t width);
+// Layers of `width` queue-less tasks. Each writes a tile, 64 bytes wide, of its layer's matrix, and
+// reads the tiles of its two predecessors, which are picked at random in the layer before.
+void WriteTiledGraph(TraceBuilder& trace, uint64_t ops, uint64_t width, uint64_t tile_rows = 16);
 
 // One rank of a job that computes and all-reduces in turn, with a host wait every 1,000 ops.
 void WriteRank(TraceBuilder& trace, uint64_t ops, uint32_t rank, uint32_t ranks);
