@@ -1,9 +1,11 @@
 // Traces on which a simpler checker would be quadratic, or would keep every op. They count steps of
 // searching and entries held, never seconds.
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -171,6 +173,31 @@ void Requests(TraceBuilder& trace, uint64_t size) {
   }
 }
 
+// Ten layers. Each task follows four of the layer before, and reads what a far ancestor wrote.
+void DistantAncestors(TraceBuilder& trace, uint64_t size) {
+  constexpr int kLayersBack = 5;
+  const uint64_t width = size / 10;
+  const uint64_t buffer = trace.Buffer(size);
+  const uint32_t site = trace.Site("task");
+  std::mt19937_64 random(1);
+  std::vector<std::array<uint64_t, 4>> predecessors(size);
+  for (uint64_t task = 0; task < size; ++task) {
+    v1::Op& op = trace.Op(site);
+    op.set_id(task + 1);
+    trace.Touch(Access::WRITE, buffer, task, 1);
+    if (task < width) continue;
+    for (uint64_t& other : predecessors[task]) {
+      other = (task / width - 1) * width + random() % width;
+      op.add_after(other + 1);
+    }
+    uint64_t ancestor = task;
+    for (int i = 0; i < kLayersBack && ancestor >= width; ++i) {
+      ancestor = predecessors[ancestor][random() % 4];
+    }
+    trace.Touch(Access::READ, buffer, ancestor, 1);
+  }
+}
+
 struct Shape {
   std::string name;
   size_t findings;
@@ -201,6 +228,27 @@ TEST(Scaling, WorkGrowsWithTheTraceAndNotItsSquare) {
     EXPECT_GT(small.work, 0);
     EXPECT_LT(large.work, 20 * small.work);
   }
+}
+
+// A search from both ends meets after about the square root of a layer's width.
+TEST(Scaling, DistantQueriesInADenseGraphDoNotWalkIt) {
+  const Result small = Measure(DistantAncestors, 2'000);
+  const Result large = Measure(DistantAncestors, 20'000);
+  EXPECT_EQ(large.findings, 0);
+  EXPECT_LT(large.work, 32 * small.work);
+}
+
+TEST(Scaling, RacingSitesCostNoMoreThanTheirPairs) {
+  const Write racers = [](TraceBuilder& trace, uint64_t sites) {
+    const uint64_t buffer = trace.Buffer(8);
+    for (uint64_t i = 0; i < sites; ++i) {
+      trace.Op(trace.Site("racer" + std::to_string(i)));
+      trace.Touch(Access::WRITE, buffer, 0, 8);
+    }
+  };
+  const Result result = Measure(racers, 300);
+  EXPECT_EQ(result.findings, 300 * 299 / 2);
+  EXPECT_LT(result.work, 2 * result.findings);
 }
 
 TEST(Scaling, StateStaysFlatWhileTheHostWaits) {
