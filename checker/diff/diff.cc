@@ -126,12 +126,20 @@ class Comparison {
       Doubt(absl::StrCat(prefix, Ops(tally_.incomparable),
                          " with work that the other run lacks, or cuts into other pieces"));
     }
+    if (tally_.miscopied.size() > 0 && !differs) {
+      Doubt(absl::StrCat(prefix, Ops(tally_.miscopied),
+                         " copied different bytes, which may be those of different layers: give "
+                         "each copy its layer"));
+    }
     if (alignment.requests_paired_in_order) {
       note("no request has the same id in both runs, so they were paired in order");
     }
     const auto excused = [&](Excuse excuse) -> const Heap& {
       return tally_.excused[static_cast<size_t>(excuse)];
     };
+    if (excused(Excuse::kNoRequest).ops[0].size() > tally_.matched.size()) {
+      Doubt(prefix + "the runs batch their requests differently, and most ops name no request");
+    }
     std::vector<std::string> parts;
     if (excused(Excuse::kOtherRequest).size() > 0) parts.emplace_back("other requests' rows");
     if (excused(Excuse::kRedone).size() > 0) parts.emplace_back("rows that were computed again");

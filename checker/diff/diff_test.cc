@@ -113,6 +113,14 @@ std::vector<Case> Cases() {
   const std::string two_stages =
       "!queue { id: 5 device: 1 } layer_plan { layer_count: 2 stage { device: 0 end: 1 }"
       " stage { device: 1 begin: 1 end: 2 } };";
+  const std::string on_two =
+      two_stages + "!buffer { id: 8 size: 4 device: 0 } buffer { id: 9 size: 4 device: 1 };";
+  const std::string on_three = on_two + "!queue { id: 6 device: 2 };";
+  const auto copy = [](int to_buffer, int digest) {
+    return absl::StrCat("a l0 Wx=1; copy | access { mode: READ buffer: 8 size: 4 digest: ", digest,
+                        " } access { mode: WRITE buffer: ", to_buffer, " size: 4 digest: ", digest,
+                        " }");
+  };
   const std::string sum =
       "collective { call { kind: ALL_REDUCE communicator: 'c' ranks: 1 count: 1 } }";
   const std::string graph =
@@ -179,6 +187,18 @@ std::vector<Case> Cases() {
        "same"},
       {"work that only one split has", one_stage + "a l0 Wx=1",
        two_stages + "a l0 Wx=1; scale Rx=1 Wy=2", "unknown"},
+      {"hand-overs of different layers", on_two + copy(9, 1), on_three + copy(9, 2), "same",
+       "hand data over"},
+      {"result that is copied out", on_two + copy(1, 1), on_three + copy(1, 2), "unknown",
+       "copied different bytes"},
+      {"set-up of another size", "clear Ww=5*8; a s0 Wx=1", "clear Ww=6*16; a s0 Wx=1", "same",
+       "of the set-up"},
+      {"result of another size, after the steps", "a s0 Wx=1; text Rx=1 Wy=2*8",
+       "a s0 Wx=1; text Rx=1 Wy=3*12", "text shape structure"},
+      {"update that one run lacks, after the steps", "a s0 Wx=1; clamp Ux=2", "a s0 Wx=1",
+       "clamp missing structure"},
+      {"the same, in another split", one_stage + "a s0 Wx=1; clamp Ux=2", two_stages + "a s0 Wx=1",
+       "unknown", "`clamp`"},
       {"layer plan", one_stage + "a l0 Wx=1; b l1 Rw=1 Wy=2",
        two_stages + "a l0 Wx=1; b q5 l1 Rw=1 Wy=3", "b outputs layer-plan", "1-1 on device 1"},
       {"layer that both plans place alike", one_stage + "a l0 Wx=1", two_stages + "a l0 Wx=2",
@@ -189,6 +209,8 @@ std::vector<Case> Cases() {
       {"batch changes a row", "gemm s0 Rx=1@7.0 Wy=2@7.0 | config: 'a'",
        "gemm s3 Rx=5@8.0 Rx=1@7.0 Wy=6@8.0 Wy=3@7.0 | config: 'b'", "gemm outputs config",
        "request 7 at position 0"},
+      {"batch in which few ops name a request", "in s0 Wx=1@7.0; f s0 Wy=2; g s0 Wz=3",
+       "in s0 Wx=1@7.0 Wx=5@8.0; f s0 Wy=6; g s0 Wz=7", "unknown", "most ops name no request"},
       {"other chunks", "gemm s0 Wy=1@7.0 Wy=2@7.1", "gemm s0 Wy=1@7.0; gemm s1 Wy=2@7.1", "same"},
       {"chunks that are hashed whole", "gemm s0 Wy=1@7.0*8", "gemm s0 Wy=2@7.0; gemm s1 Wy=3@7.1",
        "unknown", "cuts into other pieces"},

@@ -32,14 +32,16 @@ void Heap::Add(int side, const Work& work) {
 }
 
 void Tally::OnExcused(int side, const Work& work, Excuse excuse) {
+  // An op that computes outside the steps may as well finish the run as set it up.
+  if (excuse == Excuse::kSetUp && work.computes) return incomparable.Add(side, work);
   excused[static_cast<size_t>(excuse)].Add(side, work);
 }
 
 // Buffers are sized for the run, and what matters of them shows where they are read.
 bool Tally::IsMereSetUp(const Work& work) const {
   const Alignment& alignment = runs_.alignment;
-  return work.sets_up &&
-         (alignment.has_digests || alignment.placed_otherwise || alignment.batched_otherwise);
+  return work.sets_up && ((alignment.has_digests && !work.computes) || alignment.placed_otherwise ||
+                          alignment.batched_otherwise);
 }
 
 void Tally::OnPair(const Unit& a, const Unit& b, const Judgement& judgement) {
@@ -51,6 +53,9 @@ void Tally::OnPair(const Unit& a, const Unit& b, const Judgement& judgement) {
   // The n-th hand-over of two splits carries the output of different layers.
   if (alignment.placed_otherwise && work.only_moves && b.work->only_moves && !work.layer &&
       !judgement.identical()) {
+    if (judgement.values_differ() && !(work.crosses && b.work->crosses)) {
+      return miscopied.Add(0, work);
+    }
     OnExcused(0, work, Excuse::kHandOver);
     return OnExcused(1, *b.work, Excuse::kHandOver);
   }

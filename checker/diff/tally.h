@@ -61,6 +61,7 @@ struct Counts {
   Heap excused[static_cast<size_t>(Excuse::kCount)];
   Heap unhashed;
   Heap incomparable;  // Rows that the other run lacks, or cuts otherwise.
+  Heap miscopied;     // Copies of different bytes, which may be hand-overs or results.
   Heap reconfigured;  // With equal results.
   Heap regraphed;
 

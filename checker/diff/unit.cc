@@ -34,6 +34,17 @@ bool OnlyMoves(const v1::Op& op, std::span<const Operand> operands, const OpStre
   });
 }
 
+bool CrossesDevices(std::span<const Operand> operands, const OpStream& stream) {
+  const std::optional<uint32_t> first = stream.DeviceOf(operands.front().buffer);
+  return first && std::ranges::any_of(operands, [&](const Operand& operand) {
+           return stream.DeviceOf(operand.buffer).value_or(*first) != *first;
+         });
+}
+
+bool Reads(const v1::Access& access) {
+  return access.mode() == v1::Access::READ || access.mode() == v1::Access::READ_WRITE;
+}
+
 // An op's rows are those that it writes, or for a request that it only reads, those that it reads.
 void MarkOwn(std::vector<Operand>& operands) {
   std::vector<Row> written;
@@ -140,6 +151,8 @@ void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Excuse
   std::vector<Operand>& operands = work->operands;
   AddOperands(op, *work);
   work->only_moves = OnlyMoves(*op.op, operands, stream);
+  work->crosses = work->only_moves && (work->collective || CrossesDevices(operands, stream));
+  work->computes = !work->only_moves && std::ranges::any_of(*op.accesses, Reads);
   if (alignment_.by_request) MarkOwn(operands);
   if (!std::ranges::is_sorted(operands, {}, &Operand::meaning)) {
     std::ranges::stable_sort(operands, {}, &Operand::meaning);

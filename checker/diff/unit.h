@@ -47,6 +47,8 @@ struct Work {
   bool collective = false;
   bool opaque = false;
   bool only_moves = false;  // It is a copy, a send or a receive.
+  bool crosses = false;     // It is one of those, from one device to another.
+  bool computes = false;    // It reads, and is none of those.
   bool sets_up = false;     // It belongs to no step, in runs that have steps.
   uint32_t accesses = 0;    // That are not empty.
   std::vector<Operand> operands;
