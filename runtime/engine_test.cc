@@ -64,12 +64,13 @@ TEST(Graph, IsCapturedOnceAndRenewsOnlyItsVaryingParts) {
 }
 
 TEST(Rank, RefusesAGemmThatWouldDeadlockOnItsTargetsSlots) {
-  const PlanningTarget target = PlanningTarget::For({.threads = 2}).value();
+  const RunOptions options{.threads = 2};
+  const PlanningTarget target = PlanningTarget::For(options).value();
   const auto shaped = [](int rows, int cols, kernels::DType type = {}) {
     return Matrix::Dense({}, nullptr, type, rows, cols);
   };
   const DeviceMemory memory{.scratch = {shaped(1, 8), shaped(1, 8, kernels::DType::kI32)}};
-  Rank rank{.target = &target, .memory = &memory};
+  Rank rank{.options = &options, .target = &target, .memory = &memory};
   rank.selected[{4, 1, 2, 4}] = {{1, 1, 1}, 8, kernels::gemm::Reduction::kFixup, {2, 2, 1}};
   rank.Multiply({shaped(4, 2), shaped(1, 2), shaped(4, 1)}, "product");
   EXPECT_NE(rank.refusal.ToString().find("deadlocks on 2 slots"), std::string::npos);
