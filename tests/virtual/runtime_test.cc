@@ -2,8 +2,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <fstream>
 #include <functional>
 #include <thread>
 
@@ -231,6 +233,10 @@ TEST_F(VirtualCuda, CapturedWorkRunsAtEachLaunchAndNotBefore) {
   std::size_t edges = 0;
   OK(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &edges));
   EXPECT_EQ(edges, 2U);
+  const std::string path = testing::TempDir() + "graph.dot";
+  OK(cudaGraphDebugDotPrint(graph, path.c_str(), 0));
+  std::ifstream dot(path);
+  EXPECT_EQ(std::count(std::istreambuf_iterator<char>(dot), {}, '>'), 2);
   OK(cudaGraphInstantiate(&exec, graph));
   OK(cudaGraphDestroy(graph));
   EXPECT_EQ(Download(memory, 2), (Ints{0, 0}));

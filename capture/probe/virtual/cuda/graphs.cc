@@ -1,5 +1,7 @@
 // The shape of a graph: its nodes, its edges, its copies and the objects that it keeps alive.
 #include <algorithm>
+#include <cinttypes>
+#include <cstdio>
 #include <utility>
 
 #include "capture/probe/virtual/cuda/work.h"
@@ -165,6 +167,20 @@ void ChangeEdges12(cudaGraph_t graph, const cudaGraphNode_t* from, const cudaGra
   ChangeEdges<kAdd>(graph, from, to, nullptr, count);
 }
 
+// Only the nodes and edges, whatever the flags ask for.
+void GraphDebugDotPrint(cudaGraph_t handle, const char* path, unsigned /*flags*/) {
+  const Graph& graph = Find<Graph>(handle);
+  std::FILE* file = std::fopen(&Given(path), "we");
+  Require(file != nullptr, cudaErrorOperatingSystem);
+  std::fputs("digraph dot {\n", file);
+  for (const std::uint64_t node : graph.nodes) std::fprintf(file, "%" PRIu64 ";\n", node);
+  for (const FullEdge& edge : EdgesOf(graph)) {
+    std::fprintf(file, "%" PRIu64 " -> %" PRIu64 ";\n", edge.from, edge.to);
+  }
+  std::fputs("}\n", file);
+  Require(std::fclose(file) == 0, cudaErrorOperatingSystem);
+}
+
 void UserObjectCreate(cudaUserObject_t* handle, void* pointer, cudaHostFn_t destroy, unsigned count,
                       unsigned flags) {
   Require(handle != nullptr && destroy != nullptr && count != 0 &&
@@ -311,6 +327,7 @@ void DefineGraphs() {
   RACECHECK_RUNTIME(GraphClone, "cuGraphClone");
   RACECHECK_RUNTIME(GraphNodeFindInClone, "cuGraphNodeFindInClone");
   RACECHECK_RUNTIME(GraphDestroyNode, "cuGraphDestroyNode");
+  RACECHECK_RUNTIME(GraphDebugDotPrint, "cuGraphDebugDotPrint");
   Define<&GetNodes<false>>("cudaGraphGetNodes cuGraphGetNodes");
   Define<&GetNodes<true>>("cudaGraphGetRootNodes cuGraphGetRootNodes");
   Define<&GetEdges>("cudaGraphGetEdges cudaGraphGetEdges_v2");
