@@ -5,6 +5,7 @@
 #include <charconv>
 #include <initializer_list>
 #include <optional>
+#include <set>
 
 #include "capture/log/records.h"
 
@@ -12,6 +13,7 @@ namespace racecheck::lower {
 namespace {
 
 constexpr size_t kMaxVariableLength = 48;
+constexpr size_t kMaxKernelLength = 100;
 constexpr auto kNowhere = std::string_view::npos;
 
 std::string_view Trimmed(std::string_view text) {
@@ -28,6 +30,22 @@ std::string_view FirstArgument(std::string_view text) {
     if (text[i] == ')' || text[i] == ']') --depth;
   }
   return {};
+}
+
+// `call` starts within the function's name.
+std::string_view VariableOf(std::string_view call) {
+  const size_t open = call.find_first_of("(),;");
+  if (open == kNowhere || call[open] != '(') return {};
+  std::string_view name = FirstArgument(call.substr(open + 1));
+  if (const size_t taken = name.rfind('&'); taken != kNowhere) {
+    name = name.substr(taken + 1);
+  } else if (!call.starts_with("HostRegister")) {
+    return {};  // A pointer that was passed in names no particular object.
+  }
+  while (name.starts_with('(')) name.remove_prefix(1);
+  name = Trimmed(name.substr(0, std::min(name.find(')'), name.find(".data("))));
+  const bool is_name = name.size() <= kMaxVariableLength && name.find('(') == kNowhere;
+  return is_name ? name : "";
 }
 
 std::optional<uint32_t> NumberAfter(std::string_view text,
@@ -69,23 +87,24 @@ std::string WithoutSignature(std::string_view function) {
   return name.empty() ? std::string(function) : name;
 }
 
+std::string Abridged(std::string_view kernel) {
+  constexpr std::string_view kRest = "...>";
+  const size_t open = kernel.find('<');
+  if (kernel.size() <= kMaxKernelLength || open == kNowhere) return std::string(kernel);
+  return std::string(kernel.substr(0, std::max(open + 1, kMaxKernelLength - kRest.size())))
+      .append(kRest);
+}
+
 std::string VariableIn(std::string_view statement) {
-  size_t call = kNowhere;
+  // A site has no column, so a line that makes two things does not say which is meant.
+  std::set<std::string_view> names;
   for (const char* word : {"Malloc", "Alloc", "StreamCreate", "HostRegister", "OpenMemHandle"}) {
-    call = std::min(call, statement.find(word));
+    for (size_t at = statement.find(word); at != kNowhere; at = statement.find(word, at + 1)) {
+      const std::string_view name = VariableOf(statement.substr(at));
+      if (!name.empty()) names.insert(name);
+    }
   }
-  const size_t open = statement.find('(', call);
-  if (open == kNowhere) return {};
-  std::string_view name = FirstArgument(statement.substr(open + 1));
-  if (const size_t taken = name.rfind('&'); taken != kNowhere) {
-    name = name.substr(taken + 1);
-  } else if (statement.substr(call).find("HostRegister") != 0) {
-    return {};  // A pointer that was passed in names no particular object.
-  }
-  while (name.starts_with('(')) name.remove_prefix(1);
-  name = Trimmed(name.substr(0, std::min(name.find(')'), name.find(".data("))));
-  const bool is_name = name.size() <= kMaxVariableLength && name.find('(') == kNowhere;
-  return std::string(is_name ? name : "");
+  return std::string(names.size() == 1 ? *names.begin() : "");
 }
 
 void Ranges::Apply(const log::Record& record) {

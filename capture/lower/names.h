@@ -15,6 +15,9 @@ namespace racecheck::lower {
 // "ns::scale<float>" for "void ns::scale<float>(float*, int)".
 std::string WithoutSignature(std::string_view function);
 
+// Cuts short the template arguments of a name that would fill several lines.
+std::string Abridged(std::string_view kernel);
+
 // What a statement allocates or creates: "x" for "CHECK(cudaMalloc((void**)&x, n));". Or nothing.
 std::string VariableIn(std::string_view statement);
 

@@ -72,18 +72,13 @@ bool IsKernelOf(const std::string& stubs, const SourceFrame& frame) {
                      {absl::StrCat(name.size(), name), absl::StrCat("r__device_stub_", name, "<")});
 }
 
-std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all) {
-  std::vector<SourceFrame> own;
-  std::string stubs;
-  for (SourceFrame& frame : all) {
-    if (IsWrapper(frame)) {
-      if (own.empty() && IsStub(frame)) stubs += frame.function;
-    } else if (!IsKernelOf(std::exchange(stubs, {}), frame)) {
-      own.push_back(std::move(frame));
-    }
-    if (own.size() == kMaxFrames) break;
+bool IsTemplateLibrary(const SourceFrame& frame) {
+  if (frame.file.empty()) {
+    return StartsWithAny(WithoutSignature(frame.function),
+                         {"thrust::", "cub::", "hipcub::", "rocprim::"});
   }
-  return own;
+  return ContainsAny(frame.file, {"/include/cccl/", "/include/cuda/std/", "/include/thrust/",
+                                  "/include/cub/", "/include/hipcub/", "/include/rocprim/"});
 }
 
 // The frame's line and the next, since a call often wraps after its opening bracket.
@@ -110,6 +105,22 @@ void Shorten(std::string& file, const std::string& directory) {
 }
 
 }  // namespace
+
+std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all) {
+  std::vector<SourceFrame> own;
+  std::string stubs;
+  for (SourceFrame& frame : all) {
+    if (IsWrapper(frame)) {
+      if (own.empty() && IsStub(frame)) stubs += frame.function;
+    } else if (!IsKernelOf(std::exchange(stubs, {}), frame)) {
+      own.push_back(std::move(frame));
+    }
+  }
+  // A stack can be cut off before it leaves the library, whose frames then beat none.
+  if (!std::ranges::all_of(own, IsTemplateLibrary)) std::erase_if(own, IsTemplateLibrary);
+  own.resize(std::min(own.size(), kMaxFrames));
+  return own;
+}
 
 std::string ResolvedSite::Mention() const {
   if (frames.empty()) return absl::StrCat("`", name, "`");
@@ -202,7 +213,7 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
       all.push_back({absl::StrCat(std::string(BaseName(object.path)), "+0x", absl::Hex(offset))});
     });
     ResolvedSite& out = resolved.all.emplace_back();
-    out.name = site.name;
+    out.name = Abridged(site.name);
     out.frames = OwnFrames(std::move(all));
     if (!out.frames.empty() && ContainsAny(site.name, {"lloc", "Create", "Register", "Open"})) {
       out.variable = VariableIn(StatementAt(out.frames.front()));

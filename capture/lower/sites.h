@@ -17,6 +17,9 @@
 
 namespace racecheck::lower {
 
+// The program's own among the frames of a stack, innermost first.
+std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all);
+
 struct ResolvedSite {
   // "`name` (file:line)".
   std::string Mention() const;

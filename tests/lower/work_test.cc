@@ -5,6 +5,7 @@
 #include "capture/log/gemm.h"
 #include "capture/lower/names.h"
 #include "capture/lower/region.h"
+#include "capture/lower/sites.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/lower/program.h"
@@ -571,7 +572,31 @@ TEST(Regions, ClippingKeepsExactlyTheBytesInRange) {
   }
 }
 
+TEST(Sites, AreTheProgramsLinesAndNotThrusts) {
+  using Frames = std::vector<SourceFrame>;
+  const SourceFrame own = {"main", "app.cu", 7};
+  for (const SourceFrame& library : Frames{{"doit", "/cuda/include/cccl/thrust/launch.h", 112},
+                                           {"Sum", "/usr/include/cub/device/reduce.cuh", 9},
+                                           {"void thrust::fill<float*>(float*)"}}) {
+    Frames stack(20, library);
+    EXPECT_EQ(OwnFrames(stack), Frames(12, library));
+    stack.push_back(own);
+    EXPECT_EQ(OwnFrames(stack), Frames{own});
+  }
+}
+
+TEST(Names, LoseOnlyLongTemplateArguments) {
+  const std::string word(200, 'x');
+  EXPECT_EQ(Abridged("scale<float, 4>"), "scale<float, 4>");
+  EXPECT_EQ(Abridged("scale<" + word + ">"), "scale<" + word.substr(0, 90) + "...>");
+  EXPECT_EQ(Abridged(word + "<float>"), word + "<...>");
+  EXPECT_EQ(Abridged(word), word);
+}
+
 TEST(Names, ComeFromTheStatement) {
+  EXPECT_EQ(VariableIn("cudaMalloc(&a, n); cudaMalloc(&b, n);"), "");
+  EXPECT_EQ(VariableIn("if (cudaStreamCreate(&s) || cudaMallocHost(&h, n)) return;"), "");
+  EXPECT_EQ(VariableIn("cudaHostAlloc(&h, AllocSize(n), cudaHostAllocDefault); Use(&x);"), "h");
   EXPECT_EQ(VariableIn("  CHECK(cudaMalloc((void**)&x, n * sizeof(float)));"), "x");
   EXPECT_EQ(VariableIn("cudaMallocHost(\n reinterpret_cast<void**>(&ctx->in[f(i)]), n);"), "");
   EXPECT_EQ(VariableIn("hipMalloc(\n reinterpret_cast<void**>(&ctx->in[i]), n);"), "ctx->in[i]");
