@@ -177,7 +177,9 @@ class CliTest(unittest.TestCase):
 
     def test_a_memory_budget_ends_in_a_verdict(self) -> None:
         # Each launch holds its ops for a signal that never comes.
-        held = 'graph { id: 1 op { id: 1 await { key: "never" } }' + " op { after: 1 }" * 200 + "}\n"
+        held = (
+            'graph { id: 1 op { id: 1 await { key: "never" } }' + " op { after: 1 }" * 200 + "}\n"
+        )
         launches = held + "op { launch: 1 }\n" * 50_000
         race = TWO_STREAMS + op("a", 1, "WRITE") + op("b", 2, "WRITE")
         nested = "".join(

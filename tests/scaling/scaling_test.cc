@@ -177,6 +177,7 @@ void Requests(TraceBuilder& trace, uint64_t size) {
 void DistantAncestors(TraceBuilder& trace, uint64_t size) {
   constexpr int kLayersBack = 5;
   const uint64_t width = size / 10;
+  if (width == 0) return;
   const uint64_t buffer = trace.Buffer(size);
   const uint32_t site = trace.Site("task");
   std::mt19937_64 random(1);
