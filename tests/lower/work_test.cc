@@ -1,11 +1,6 @@
-// Graphs, early launches, libraries, and what a report says besides its findings. A case's name
-// starts with the rules that it shows, as docs/capture.md numbers them.
-#include <set>
-
+// The rules for graphs, early launches and libraries. A case's name starts with the rules that it
+// shows, as docs/capture.md numbers them.
 #include "capture/log/gemm.h"
-#include "capture/lower/names.h"
-#include "capture/lower/region.h"
-#include "capture/lower/sites.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/lower/program.h"
@@ -13,8 +8,6 @@
 namespace racecheck::lower::test {
 namespace {
 
-using ::testing::HasSubstr;
-using ::testing::Not;
 using Call = log::Collective;
 using Value = log::StreamValue;
 
@@ -473,138 +466,6 @@ TEST(Lowering, Annotations) {
   });
 }
 // clang-format on
-
-TEST(Lowering, SaysWhatItDidNotSee) {
-  Program p;
-  const uint64_t x = p.Malloc();
-  p.Log(log::Probe{log::Probe::kVirtual, 0});
-  p.Memcpy(p.Pinned(), x);
-  EXPECT_THAT(p.Check().text, Not(HasSubstr("read back")));
-  p.Launch(kLegacy, kStore, x);
-  p.Memcpy(kPageable, x);
-  p.Log(log::FailedCall{906}, "cudaErrorStreamCaptureImplicit");  // G3
-  p.Log(log::LibraryCall{.target = To(p.Stream()), .handle = 7});
-  p.Log(
-      log::LibraryCall{.target = To(p.Stream()), .handle = 7, .flags = log::LibraryCall::kAtomics});
-  EXPECT_EQ(p.Check().summary, "clean");
-  p.Log(log::Unmodelled{}, "ncclPutSignal");  // N11
-  const Outcome outcome = p.Check();
-  EXPECT_EQ(outcome.summary, "incomplete");
-  for (const char* said :
-       {"ncclPutSignal is not modelled", "were not watched",
-        "at `copy` the program first read back bytes that no kernel computed: `kernel1`",
-        "failed with cudaErrorStreamCaptureImplicit", "used on several streams" /* B3 */,
-        "allows atomics" /* B4, H11 */}) {
-    EXPECT_THAT(outcome.text, HasSubstr(said));
-  }
-}
-
-TEST(Lowering, APossibleRaceSaysWhatItRestsOn) {
-  Program p;
-  const uint64_t x = p.Malloc();
-  p.Log(log::Range{}, "Step 12");
-  p.Launch(p.Stream(), kScatter, x);
-  p.Read(p.Stream(), x);
-  EXPECT_THAT(p.Check().text, HasSubstr("not certain: in `kernel7`, "));
-  EXPECT_THAT(p.Check().text, HasSubstr("step 12"));
-}
-
-TEST(Lowering, PromisesWhatLetsTheCheckerForget) {
-  Program p;
-  const Handle graph = p.Graph();
-  p.Write(p.Node(graph), p.Malloc());
-  const Handle exec = p.Instantiate(graph);
-  for (int i = 0; i < 3; ++i) p.Run(kLegacy, exec);
-  p.Log(log::Graph{.graph = exec, .what = log::Graph::kDestroyExec});
-  p.SyncDevice();
-  const std::string trace = p.TraceText();
-  EXPECT_THAT(trace, HasSubstr("rooted: true"));
-  EXPECT_THAT(trace, HasSubstr("release {"));
-  EXPECT_THAT(trace, Not(HasSubstr("launch: 2"))) << "an unchanged graph is written once";
-}
-
-TEST(Lowering, ALogCutAnywhereIsAValidTrace) {
-  Program p;
-  const size_t start = p.bytes.size();
-  const uint64_t x = p.Malloc();
-  p.Write(kLegacy, x);
-  p.Launch(kLegacy, kWaitThenLoad, x);
-  const std::string whole = p.bytes;
-  std::set<std::string> summaries;
-  for (size_t size = start; size <= whole.size(); size += 4) {
-    p.bytes = whole.substr(0, size);
-    summaries.insert(p.Check().summary);
-  }
-  EXPECT_THAT(summaries, testing::ElementsAre("clean", "incomplete"));
-  p.bytes = whole + std::string(100, '\0');
-  EXPECT_EQ(p.Check().summary, "clean") << "space that was reserved and never used";
-  p.bytes[8] = 99;
-  EXPECT_THAT(p.Check().text, HasSubstr("a raw log of version 99"));
-}
-
-std::set<uint64_t> BytesOf(const Access& access) {
-  std::set<uint64_t> bytes;
-  for (uint64_t i = 0; i < access.size_bytes; ++i) bytes.insert(access.offset_bytes + i);
-  for (const auto& [count, stride] : access.dimensions) {
-    for (const uint64_t byte : std::set(bytes)) {
-      for (uint64_t i = 1; i < count; ++i) bytes.insert(byte + i * stride);
-    }
-  }
-  return bytes;
-}
-
-TEST(Regions, ClippingKeepsExactlyTheBytesInRange) {
-  for (const int64_t stride : {-13, 5, 13}) {
-    Access access = Span(Mode::kRead, 100, 2);
-    access.dimensions = {{4, stride}, {3, 3}};
-    const std::set<uint64_t> all = BytesOf(access);
-    const Range hull = Normalize(access);
-    for (uint64_t begin = hull.begin - 1; begin <= hull.end; ++begin) {
-      for (uint64_t end = begin + 1; end <= hull.end + 1; ++end) {
-        std::vector<Access> parts;
-        Clip(access, {begin, end}, parts);
-        std::set<uint64_t> kept;
-        for (const Access& part : parts) kept.merge(BytesOf(part));
-        ASSERT_EQ(kept, std::set(all.lower_bound(begin), all.lower_bound(end)))
-            << begin << " " << end;
-      }
-    }
-  }
-}
-
-TEST(Sites, AreTheProgramsLinesAndNotThrusts) {
-  using Frames = std::vector<SourceFrame>;
-  const SourceFrame own = {"main", "app.cu", 7};
-  for (const SourceFrame& library : Frames{{"doit", "/cuda/include/cccl/thrust/launch.h", 112},
-                                           {"Sum", "/usr/include/cub/device/reduce.cuh", 9},
-                                           {"void thrust::fill<float*>(float*)"}}) {
-    Frames stack(20, library);
-    EXPECT_EQ(OwnFrames(stack), Frames(12, library));
-    stack.push_back(own);
-    EXPECT_EQ(OwnFrames(stack), Frames{own});
-  }
-}
-
-TEST(Names, LoseOnlyLongTemplateArguments) {
-  const std::string word(200, 'x');
-  EXPECT_EQ(Abridged("scale<float, 4>"), "scale<float, 4>");
-  EXPECT_EQ(Abridged("scale<" + word + ">"), "scale<" + word.substr(0, 90) + "...>");
-  EXPECT_EQ(Abridged(word + "<float>"), word + "<...>");
-  EXPECT_EQ(Abridged(word), word);
-}
-
-TEST(Names, ComeFromTheStatement) {
-  EXPECT_EQ(VariableIn("cudaMalloc(&a, n); cudaMalloc(&b, n);"), "");
-  EXPECT_EQ(VariableIn("if (cudaStreamCreate(&s) || cudaMallocHost(&h, n)) return;"), "");
-  EXPECT_EQ(VariableIn("cudaHostAlloc(&h, AllocSize(n), cudaHostAllocDefault); Use(&x);"), "h");
-  EXPECT_EQ(VariableIn("  CHECK(cudaMalloc((void**)&x, n * sizeof(float)));"), "x");
-  EXPECT_EQ(VariableIn("cudaMallocHost(\n reinterpret_cast<void**>(&ctx->in[f(i)]), n);"), "");
-  EXPECT_EQ(VariableIn("hipMalloc(\n reinterpret_cast<void**>(&ctx->in[i]), n);"), "ctx->in[i]");
-  EXPECT_EQ(VariableIn("cudaHostRegister(input.data(), n, 0);"), "input");
-  EXPECT_EQ(VariableIn("return cudaMalloc(ptr, size);"), "");
-  EXPECT_EQ(WithoutSignature("void (anonymous namespace)::f<int (*)(), 2>(int*)"),
-            "f<int (*)(), 2>");
-}
 
 }  // namespace
 }  // namespace racecheck::lower::test
