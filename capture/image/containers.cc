@@ -117,12 +117,14 @@ Result<Container> ReadBundle(std::string_view bytes) {
   for (uint64_t i = 0; i < *count; ++i) {
     const auto fields = Load<BundleEntry>(bytes, at);
     at += sizeof(BundleEntry);
-    const auto code = fields ? Slice(bytes, fields->offset, fields->size) : std::nullopt;
+    // An empty entry, such as the host's, is no part of the image, wherever it says it lies.
+    const auto code =
+        fields ? Slice(bytes, fields->size == 0 ? 0 : fields->offset, fields->size) : std::nullopt;
     if (!code || !Slice(bytes, at, fields->target_bytes)) {
       return Error{"entry " + std::to_string(i) + " does not fit its offload bundle"};
     }
     at += fields->target_bytes;
-    if (code->empty()) continue;  // The host's.
+    if (code->empty()) continue;
     bundle.size = std::max(bundle.size, fields->offset + fields->size);
     const bool machine_code = KindOf(*code) == Kind::kCodeObject;
     bundle.entries.push_back(

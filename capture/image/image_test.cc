@@ -147,6 +147,15 @@ TEST(ImageTest, HipBundlesMarkTheirPointers) {
   EXPECT_THAT(Fault(Must(Module::Open(zlib)).ReadSymbols()), HasSubstr("zlib"));
 }
 
+TEST(ImageTest, ABundlesEmptyEntryMayPointPastItsEnd) {
+  const std::string bundle =
+      "__CLANG_OFFLOAD_BUNDLE__" + Bytes(1L) + Bytes(4096L) + Bytes(0L) + Bytes(4L) + "host";
+  const std::string padded = bundle + std::string(4096, '\0');
+  const std::vector<std::string_view> images = Must(SplitImages(padded));
+  EXPECT_THAT(images, ElementsAre(bundle));
+  EXPECT_EQ(Fault(Module::Open(images)), "no error");
+}
+
 TEST(ImageTest, ReadsPtxFromOtherCompilers) {
   const Symbols symbols = Must(Must(Module::Open(R"(/* .entry hidden() { */ .version 8.0
     .target sm_80, debug
