@@ -46,6 +46,8 @@ struct Prefix {
 
 Prefix ParsePrefix(std::string_view bytes) {
   Prefix prefix;
+  // Every file ends so, and a process's first exception takes milliseconds.
+  if (bytes.empty()) return prefix;
   const char* at = bytes.data();
   const char* const end = at + bytes.size();
   prefix.state = Prefix::State::kMalformed;
