@@ -10,9 +10,11 @@
 #include <span>
 #include <vector>
 
+#include "checker/geometry/coalesce.h"
 #include "checker/geometry/coverage.h"
 #include "checker/geometry/describe.h"
 #include "checker/geometry/overlap.h"
+#include "checker/geometry/overlap_cache.h"
 #include "checker/geometry/region.h"
 #include "gtest/gtest.h"
 #include "trace/op.h"
@@ -186,6 +188,52 @@ TEST_F(GeometryTest, OverlapOfRandomPairs) {
     const Region b = RandomRegion(unit);
     ASSERT_TRUE(OverlapIsRight(a, b, List(a) & List(b)));
   }
+}
+
+TEST_F(GeometryTest, CacheAnswersForThePairWhereverItLies) {
+  OverlapCache cache;
+  for (int i = 0; i < 2000; ++i) {
+    Region a = RandomRegion(3);
+    Region b = RandomRegion(5);
+    const Bytes shared = List(a) & List(b);
+    ASSERT_EQ(cache.FindSharedByte(a, b).outcome, shared.any() ? Outcome::kFound : Outcome::kNone);
+    const uint64_t solved = cache.solved();
+    a.start += 1000;
+    b.start += 1000;
+    const ByteSearch moved = cache.FindSharedByte(a, b);
+    ASSERT_EQ(moved.outcome, shared.any() ? Outcome::kFound : Outcome::kNone);
+    ASSERT_TRUE(shared.none() || shared.test(static_cast<size_t>(moved.byte - 1000)));
+    ASSERT_EQ(cache.solved(), solved);
+  }
+  EXPECT_GT(cache.solved(), 100);
+}
+
+TEST_F(GeometryTest, CoalescingKeepsTheBytes) {
+  for (int i = 0; i < 5000; ++i) {
+    Regions regions;
+    for (uint64_t shapes = Between(1, 3); shapes > 0; --shapes) {
+      Region copy = RandomRegion(4);
+      const Address step = Between(0, 1) == 0 ? copy.run_bytes + Between(0, 1) : UpTo(300);
+      for (uint64_t left = Between(1, 6); left > 0 && copy.end() <= kSpace; --left) {
+        if (Between(0, 9) > 0) regions.push_back(copy);
+        copy.start += step;
+      }
+    }
+    const Regions joined = Coalesce(regions);
+    ASSERT_EQ(List(joined), List(regions)) << PrintToString(regions);
+    ASSERT_LE(joined.size(), regions.size());
+  }
+}
+
+TEST_F(GeometryTest, RowsCoalesceIntoOneRegion) {
+  Regions adjacent;
+  Regions spaced;
+  for (Address row = 99; row >= 0; --row) {
+    adjacent.push_back(Make(row * 8, 8, {{4, 4096}}));
+    spaced.push_back(Make(row * 16, 8));
+  }
+  EXPECT_EQ(Coalesce(adjacent), Regions{Make(0, 800, {{4, 4096}})});
+  EXPECT_EQ(Coalesce(spaced), Regions{Make(0, 8, {{100, 16}})});
 }
 
 TEST_F(GeometryTest, ClipKeepsExactlyTheBytesInRange) {

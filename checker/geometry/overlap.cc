@@ -118,18 +118,25 @@ ByteSearch FindInAnyShapes(const Region& a, const Region& b) {
 
 }  // namespace
 
-ByteSearch FindSharedByte(const Region& a, const Region& b) {
+std::optional<ByteSearch> FindSharedBytePlainly(const Region& a, const Region& b) {
   const Region& lower = a.start <= b.start ? a : b;
   const Region& upper = a.start <= b.start ? b : a;
-  if (lower.end() <= upper.start) return {};
-  if (lower.axes.empty() || lower.start == upper.start) return {Outcome::kFound, upper.start};
+  if (lower.end() <= upper.start) return ByteSearch();
+  if (lower.axes.empty() || lower.start == upper.start) {
+    return ByteSearch{Outcome::kFound, upper.start};
+  }
   if (lower.axes.size() == 1) {
     const uint64_t pitch = lower.axes[0].stride_bytes;
     if (upper.axes.empty() || (upper.axes.size() == 1 && upper.axes[0].stride_bytes == pitch)) {
       return FindInOnePitch(lower, upper, pitch);
     }
   }
-  return FindInAnyShapes(lower, upper);
+  return std::nullopt;
+}
+
+ByteSearch FindSharedByte(const Region& a, const Region& b) {
+  if (const std::optional<ByteSearch> plain = FindSharedBytePlainly(a, b)) return *plain;
+  return a.start <= b.start ? FindInAnyShapes(a, b) : FindInAnyShapes(b, a);
 }
 
 }  // namespace racecheck::checker

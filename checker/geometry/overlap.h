@@ -4,6 +4,8 @@
 // of both (bounded_sum.h), whose cost follows the number of axes and not the number of rows.
 #pragma once
 
+#include <optional>
+
 #include "checker/geometry/region.h"
 
 namespace racecheck::checker {
@@ -12,5 +14,8 @@ namespace racecheck::checker {
 // undecided for regions of up to 4,096 runs each. The cap on work is set to decide views of one
 // tensor too; it takes sparse slices of unrelated reshapes of petabytes to reach it.
 ByteSearch FindSharedByte(const Region& a, const Region& b);
+
+// The same, where it takes no equation.
+std::optional<ByteSearch> FindSharedBytePlainly(const Region& a, const Region& b);
 
 }  // namespace racecheck::checker

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -43,6 +44,15 @@ struct Region {
   }
 
   friend bool operator==(const Region&, const Region&) = default;
+
+  template <class H>
+  friend H AbslHashValue(H hash, const Region& region) {
+    for (const Axis& axis : region.axes) {
+      hash = H::combine(std::move(hash), axis.count, axis.stride_bytes);
+    }
+    return H::combine(std::move(hash), static_cast<uint64_t>(region.start),
+                      static_cast<uint64_t>(region.run_bytes));
+  }
 };
 
 // The answer to "is there a byte such that...?".
