@@ -19,8 +19,12 @@ struct Tuning {
   uint32_t landmark_depth = 32;
   // A region that overlaps more than this many others searches the index at each access.
   uint32_t max_neighbours = 16;
+  // The most entries in a node of that index. At least 2.
+  uint32_t max_node_entries = 15;
   // Retirement runs whenever the state has doubled and grown by this many entries.
   size_t retire_after_entries = size_t{1} << 17;
+  // A buffer's retired writes are joined whenever they have doubled and grown by this many.
+  size_t join_after_writes = 64;
   // How many ops of one process are read before the next has its turn. At least 1.
   uint32_t ops_per_turn = 64;
   // Whether a graph whose inside has been checked may run as one op.

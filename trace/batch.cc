@@ -3,27 +3,39 @@
 #include <memory>
 #include <utility>
 
+#include "trace/packed.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::trace {
 
 Batch::Batch()
-    : first_block_(kMaxBytes + kMaxBytes / 4), arena_(first_block_.data(), first_block_.size()) {
-  ops_.reserve(kMaxOps);
-}
+    : words_(kMaxBytes / sizeof(uint64_t)),
+      first_block_(kMaxBytes + kMaxBytes / 4),
+      arena_(first_block_.data(), first_block_.size()) {}
 
-void Batch::Clear() {
-  ops_.clear();
+bool Batch::Fill(Reader& reader) {
+  size_ = kept_bytes_ = 0;
   declarations_.clear();
   graphs_.clear();
   arena_.release();
-  bytes_ = 0;
+  for (std::span<uint64_t> room = words_; kept_bytes_ < kMaxBytes; room = room.subspan(2)) {
+    size_ += reader.NextPlain(room);
+    if (room.size() < packed::kMaxWords) break;
+    const Op* op = reader.Next();
+    if (op == nullptr) return false;
+    packed::PackWhole(KeepWhole(*op), room.data());
+    ++size_;
+    if (op->release != nullptr && !op->release->graphs.empty()) {
+      graphs_.push_back(reader.KeepReleasedGraphs());
+    }
+  }
+  return true;
 }
 
 template <class T>
 std::span<T> Batch::Keep(std::span<const T> items) {
   if (items.empty()) return {};
-  bytes_ += items.size_bytes();
+  kept_bytes_ += items.size_bytes();
   T* kept = static_cast<T*>(arena_.allocate(items.size_bytes(), alignof(T)));
   for (size_t i = 0; i < items.size(); ++i) std::construct_at(kept + i, items[i]);
   return {kept, items.size()};
@@ -34,7 +46,7 @@ std::string_view Batch::Keep(std::string_view text) {
   return {kept.data(), kept.size()};
 }
 
-inline std::span<const Access> Batch::KeepWhole(std::span<const Access> accesses) {
+std::span<const Access> Batch::KeepWhole(std::span<const Access> accesses) {
   const std::span<Access> kept = Keep(accesses);
   for (Access& access : kept) {
     if (!access.dimensions.empty()) access.dimensions = Keep(access.dimensions);
@@ -42,14 +54,10 @@ inline std::span<const Access> Batch::KeepWhole(std::span<const Access> accesses
   return kept;
 }
 
-[[gnu::flatten]] void Batch::Add(const Op& op) {
-  Op& kept = ops_.emplace_back(op);
-  if (!op.accesses.empty()) kept.accesses = KeepWhole(op.accesses);
-  if (!op.after.empty()) kept.after = Keep(op.after);
-  if (op.action > Action::kWait || op.release != nullptr) KeepRareParts(kept);
-}
-
-[[gnu::noinline]] void Batch::KeepRareParts(Op& op) {
+const Op* Batch::KeepWhole(const Op& original) {
+  Op& op = Keep(std::span(&original, 1)).front();
+  op.accesses = KeepWhole(op.accesses);
+  op.after = Keep(op.after);
   op.joined = Keep(op.joined);
   op.key = Keep(op.key);
   const std::span<Call> calls = Keep(op.calls);
@@ -58,14 +66,15 @@ inline std::span<const Access> Batch::KeepWhole(std::span<const Access> accesses
   const std::span<Patch> patches = Keep(op.patches);
   for (Patch& patch : patches) patch.accesses = KeepWhole(patch.accesses);
   op.patches = patches;
-  if (op.release == nullptr) return;
+  if (op.release == nullptr) return &op;
   const auto& [queues, events, buffers, graphs, ids] = *op.release;
   const Release release{Keep(queues), Keep(events), Keep(buffers), Keep(graphs), Keep(ids)};
   op.release = Keep(std::span(&release, 1)).data();
+  return &op;
 }
 
 void Batch::Defer(std::function<void(Declarations&)> make) {
-  declarations_.push_back({ops_.size(), std::move(make)});
+  declarations_.push_back({size_, std::move(make)});
 }
 
 void Batch::OnQueue(Index index, const v1::Queue& queue) {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <memory_resource>
 #include <span>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "trace/reader.h"
@@ -23,13 +23,12 @@ class Batch final : public Declarations {
 
   Batch();
 
-  void Clear();
-  void Add(const Op& op);
-  void Own(std::shared_ptr<const void> graphs) { graphs_.push_back(std::move(graphs)); }
-  // A batch is small enough to stay in the cache.
-  bool full() const { return ops_.size() >= kMaxOps || bytes_ >= kMaxBytes; }
+  // Replaces what it holds with the reader's next ops, few enough to stay in the cache. The
+  // reader's declarations must come here. False if there are no more after these.
+  bool Fill(Reader& reader);
 
-  std::span<const Op> ops() const { return ops_; }
+  const uint64_t* words() const { return words_.data(); }  // See packed.h.
+  size_t size() const { return size_; }
   std::span<const Declaration> declarations() const { return declarations_; }
 
   void OnQueue(Index index, const v1::Queue& queue) override;
@@ -41,22 +40,22 @@ class Batch final : public Declarations {
   void OnGap(std::string_view reason) override;
 
  private:
-  static constexpr size_t kMaxOps = 1024;
-  static constexpr size_t kMaxBytes = size_t{192} << 10;
+  static constexpr size_t kMaxBytes = size_t{128} << 10;
 
+  const Op* KeepWhole(const Op& original);
   template <class T>
   std::span<T> Keep(std::span<const T> items);
   std::string_view Keep(std::string_view text);
   std::span<const Access> KeepWhole(std::span<const Access> accesses);
-  void KeepRareParts(Op& op);
   void Defer(std::function<void(Declarations&)> make);
 
-  std::vector<Op> ops_;
+  std::vector<uint64_t> words_;
+  size_t size_ = 0;
   std::vector<Declaration> declarations_;
   std::vector<std::shared_ptr<const void>> graphs_;  // Those that its ops release.
   std::vector<std::byte> first_block_;
-  std::pmr::monotonic_buffer_resource arena_;
-  size_t bytes_ = 0;
+  std::pmr::monotonic_buffer_resource arena_;  // For whole ops and declarations.
+  size_t kept_bytes_ = 0;
 };
 
 }  // namespace racecheck::trace

@@ -81,6 +81,7 @@ void DecodeAccess(Wire wire, AccessList& list) {
       case Varint(M::kApproximateFieldNumber): access.approximate = wire.Bool(); break;
       case Bytes(M::kAtomicFieldNumber):       DecodeAtomic(wire.Message(), access.atomic); break;
       case Varint(M::kTagFieldNumber):         access.tag = wire.Uint64(); break;
+      case Bytes(M::kRoleFieldNumber):         wire.Bytes(); break;
       // clang-format on
       case Varint(M::kCountFieldNumber):
       case Bytes(M::kCountFieldNumber):
@@ -273,7 +274,7 @@ void DecodeField(Wire& wire, Draft& draft) {
     case Varint(M::kStepFieldNumber):       op.step = wire.Uint64(); break;
     case Varint(M::kOpaqueFieldNumber):     op.opaque = wire.Bool(); break;
     case Varint(M::kIncidentalFieldNumber): op.incidental = wire.Bool(); break;
-    case Bytes(M::kConfigFieldNumber):      wire.Skip(); break;
+    case Bytes(M::kConfigFieldNumber):      wire.Bytes(); break;
     case Varint(M::kRoundFieldNumber):      op.round = wire.Uint64(); break;
     case Bytes(M::kPatchFieldNumber):       DecodePatch(wire.Message(), draft); break;
     case Bytes(M::kReleaseFieldNumber):     DecodeRelease(wire.Message(), draft); break;

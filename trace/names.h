@@ -53,6 +53,13 @@ class Names {
     if (detail.last_byte > UINT64_MAX - buffer_states_[buffer].base) RejectReach(detail);
   }
 
+  // kNoIndex unless the site is declared.
+  Index FindSite(uint32_t id) const {
+    const Index index = sites.Find(id);
+    return index == kNoIndex ? kNoIndex : declared_sites_[index];
+  }
+  uint64_t BaseOf(Index buffer) const { return buffer_states_[buffer].base; }
+
   // Counts one run of an `alloc` or a `free`.
   void CountLifetime(Action action, Index buffer);
 

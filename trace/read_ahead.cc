@@ -11,6 +11,12 @@
 #include "trace/batch.h"
 
 namespace racecheck::trace {
+namespace {
+
+// Small, since a job may have thousands of files.
+constexpr size_t kDirectWords = 512 + packed::kMaxWords;
+
+}  // namespace
 
 class ReadAhead::Relay final : public Declarations {
  public:
@@ -38,19 +44,24 @@ class ReadAhead::Pipeline {
     thread_.join();
   }
 
-  // Makes the declarations that are due, and returns the ops up to the next. Empty at the end.
-  std::span<const Op> NextRun() {
+  // Makes the declarations that are due, moves `cursor` to the next batch if it must, and returns
+  // the count of ops at which it has to stop. At the end that is its own.
+  uint64_t NextStop(packed::Cursor& cursor) {
     while (true) {
-      for (; !undeclared_.empty() && undeclared_.front().before_op == given_;
+      const uint64_t taken = cursor.given() - ops_before_batch_;
+      for (; !undeclared_.empty() && undeclared_.front().before_op == taken;
            undeclared_ = undeclared_.subspan(1)) {
         undeclared_.front().make(declarations_);
       }
-      const size_t stop = undeclared_.empty() ? ops_.size() : undeclared_.front().before_op;
-      if (given_ < stop) {
-        const size_t first = std::exchange(given_, stop);
-        return ops_.subspan(first, stop - first);
+      if (batch_ != nullptr && taken < batch_->size()) {
+        return ops_before_batch_ +
+               (undeclared_.empty() ? batch_->size() : undeclared_.front().before_op);
       }
-      if (!TakeBatch()) return {};
+      batch_ = TakeBatch();
+      if (batch_ == nullptr) return cursor.given();
+      ops_before_batch_ = cursor.given();
+      cursor.Start(batch_->words());
+      undeclared_ = batch_->declarations();
     }
   }
 
@@ -71,21 +82,17 @@ class ReadAhead::Pipeline {
 
   uint64_t waiting() const { return filled_ - emptied_; }
 
-  bool TakeBatch() {
+  // Gives the last batch back. Null at the end.
+  const Batch* TakeBatch() {
     std::unique_lock lock(mutex_);
-    if (std::exchange(holds_batch_, false)) ++emptied_;
+    if (batch_ != nullptr) ++emptied_;
     if (waiting() <= kBatches / 2) room_.notify_one();
     if (waiting() == 0) work_.wait(lock, [&] { return ended_ || waiting() > kBatches / 2; });
     if (waiting() == 0) {
       if (failure_) std::rethrow_exception(failure_);
-      return false;
+      return nullptr;
     }
-    const Batch& batch = ring_[emptied_ % kBatches].batch;
-    holds_batch_ = true;
-    ops_ = batch.ops();
-    undeclared_ = batch.declarations();
-    given_ = 0;
-    return true;
+    return &ring_[emptied_ % kBatches].batch;
   }
 
   void Produce() {
@@ -101,19 +108,12 @@ class ReadAhead::Pipeline {
   // False once there is no more to do.
   bool FillBatch() {
     Batch& batch = ring_[filled_ % kBatches].batch;
-    batch.Clear();
     relay_.to = &batch;
-    const Op* op = nullptr;
-    while (!batch.full() && (op = reader_.Next()) != nullptr) {
-      batch.Add(*op);
-      if (op->release != nullptr && !op->release->graphs.empty()) {
-        batch.Own(reader_.KeepReleasedGraphs());
-      }
-    }
+    const bool has_more = batch.Fill(reader_);
 
     std::unique_lock lock(mutex_);
     ++filled_;
-    if (op == nullptr) return false;
+    if (!has_more) return false;
     if (waiting() > kBatches / 2) work_.notify_one();
     if (waiting() == kBatches) {
       room_.wait(lock, [&] { return abandoned_ || waiting() <= kBatches / 2; });
@@ -127,10 +127,9 @@ class ReadAhead::Pipeline {
   std::array<Slot, kBatches> ring_;
 
   // The consumer's own.
-  std::span<const Op> ops_;
+  const Batch* batch_ = nullptr;
+  uint64_t ops_before_batch_ = 0;
   std::span<const Batch::Declaration> undeclared_;
-  size_t given_ = 0;
-  bool holds_batch_ = false;
 
   std::mutex mutex_;
   std::condition_variable work_;
@@ -145,7 +144,9 @@ class ReadAhead::Pipeline {
 };
 
 ReadAhead::ReadAhead(Declarations& declarations, uint64_t direct_ops)
-    : direct_ops_(direct_ops), relay_(std::make_unique<Relay>(declarations)) {}
+    : words_(kDirectWords),
+      direct_ops_(direct_ops),
+      relay_(std::make_unique<Relay>(declarations)) {}
 
 ReadAhead::~ReadAhead() = default;
 
@@ -161,18 +162,30 @@ absl::StatusOr<std::unique_ptr<ReadAhead>> ReadAhead::Open(const Input& input,
 
 const Op* ReadAhead::NextAfterStop() {
   if (!pipeline_) {
+    if (stop_ < direct_ops_) return NextDirectly();
     try {
       pipeline_ = std::make_unique<Pipeline>(*reader_, *relay_);
     } catch (const std::system_error&) {  // No thread is to be had.
       direct_ops_ = kNever;
-      return reader_->Next();
+      return NextDirectly();
     }
   }
-  const std::span<const Op> run = pipeline_->NextRun();
-  if (run.empty()) return nullptr;
-  next_ = run.data();
-  stop_ = next_ + run.size();
-  return next_++;
+  stop_ = pipeline_->NextStop(next_);
+  return next_.given() != stop_ ? &next_.Next() : nullptr;
+}
+
+const Op* ReadAhead::NextDirectly() {
+  std::span<uint64_t> room = words_;
+  size_t ops = reader_->NextPlain(room);
+  if (ops == 0) {
+    const Op* op = reader_->Next();
+    if (op == nullptr) return nullptr;
+    packed::PackWhole(op, words_.data());
+    ops = 1;
+  }
+  next_.Start(words_.data());
+  stop_ += ops;
+  return &next_.Next();
 }
 
 }  // namespace racecheck::trace

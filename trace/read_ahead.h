@@ -1,14 +1,16 @@
-// A Reader on a thread of its own. It gives the same ops, declarations and errors in the same
-// order, all on the caller's thread, while the next few thousand ops are decoded beside it.
-//
-// The thread starts only once the trace has proved long, so a short one pays nothing for it.
+// The quick way to read a trace: plain ops are decoded a run at a time, and once the trace has
+// proved long, on a thread of their own. It gives the same ops, declarations and errors in the same
+// order as a Reader, all on the caller's thread.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "trace/packed.h"
 #include "trace/reader.h"
 
 namespace racecheck::trace {
@@ -17,25 +19,28 @@ class ReadAhead {
  public:
   static constexpr uint64_t kNever = UINT64_MAX;
 
-  // The first `direct_ops` ops are read on the caller's thread.
+  // About the first `direct_ops` ops are read on the caller's thread.
   static absl::StatusOr<std::unique_ptr<ReadAhead>> Open(const Input& input,
                                                          Declarations& declarations,
                                                          uint64_t direct_ops);
   ~ReadAhead();
 
   // As those of Reader.
-  const Op* Next() {
-    if (next_ != stop_) return next_++;
-    if (direct_ops_ == 0) return NextAfterStop();
-    --direct_ops_;
-    return reader_->Next();
+  [[gnu::always_inline]] const Op* Next() {
+    return next_.given() != stop_ ? &next_.Next() : NextAfterStop();
   }
   const Header& header() const { return reader_->header(); }
   absl::Status status() const { return reader_->status(); }
   bool cut() const { return reader_->cut(); }
 
-  // Some of the ops to come, in order. Whatever they name has been declared.
-  std::span<const Op> upcoming() const { return {next_, stop_}; }
+  // One of the next few ops that it has not shown before, or null. Whatever that names has been
+  // declared. It is valid until the next call.
+  const Op* Peek() {
+    constexpr size_t kMaxLead = 16;
+    if (peeked_.given() <= next_.given()) peeked_.CatchUpWith(next_);
+    if (peeked_.given() >= std::min(stop_, next_.given() + kMaxLead)) return nullptr;
+    return &peeked_.Next();
+  }
 
  private:
   class Pipeline;
@@ -43,9 +48,12 @@ class ReadAhead {
 
   ReadAhead(Declarations& declarations, uint64_t direct_ops);
   const Op* NextAfterStop();
+  const Op* NextDirectly();
 
-  const Op* next_ = nullptr;
-  const Op* stop_ = nullptr;  // The end of a batch, or an op that a declaration comes before.
+  uint64_t stop_ = 0;  // After this many ops a run ends, or a declaration is due.
+  packed::Cursor next_;
+  packed::Cursor peeked_;
+  std::vector<uint64_t> words_;  // A run that was read on the caller's thread.
   uint64_t direct_ops_;
   std::unique_ptr<Relay> relay_;
   std::unique_ptr<Reader> reader_;

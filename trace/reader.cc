@@ -13,6 +13,8 @@
 #include "trace/invalid.h"
 #include "trace/limits.h"
 #include "trace/names.h"
+#include "trace/packed.h"
+#include "trace/plain_ops.h"
 #include "trace/rooted.h"
 #include "trace/trace.pb.h"
 
@@ -104,6 +106,17 @@ class Reader::Impl {
     return nullptr;
   }
 
+  size_t NextPlain(std::span<uint64_t>& room) {
+    const uint64_t first = op_count_;
+    if (done_) return 0;
+    try {
+      if (!Within([&] { return Where(); }, [&] { return PackOps(room); })) Finish();
+    } catch (const Invalid& invalid) {
+      Fail(invalid);
+    }
+    return op_count_ - first;
+  }
+
   std::shared_ptr<const void> KeepReleasedGraphs() { return graphs_.TakeReleased(); }
   const Header& header() const { return header_; }
   const absl::Status& status() const { return status_; }
@@ -141,6 +154,23 @@ class Reader::Impl {
       ReadDeclaration();
     }
     return false;
+  }
+
+  // False at the end.
+  bool PackOps(std::span<uint64_t>& room) {
+    const PlainOps plain{names_, op_ids_, header_.rooted ? &rooted_ : nullptr};
+    while (room.size() >= packed::kMaxWords) {
+      if (!field_pending_ && !source_->Next(field_)) return false;
+      const bool is_next_op =
+          field_.number == v1::Trace::kOpFieldNumber && field_.index == next_position_;
+      uint64_t* const end = is_next_op ? plain.Pack(field_.payload, room.data()) : nullptr;
+      field_pending_ = end == nullptr;
+      if (field_pending_) break;
+      room = room.subspan(end - room.data());
+      ++op_count_;
+      ++next_position_;
+    }
+    return true;
   }
 
   [[gnu::noinline]] void ReadDeclaration() {
@@ -188,6 +218,7 @@ class Reader::Impl {
     draft_.Decode(field_.payload);
     Op& op = draft_.op;
     op.position = field_.index;
+    next_position_ = field_.index + 1;
     ++op_count_;
     if (draft_.queue_id != 0) op.queue = names_.queues.Get(draft_.queue_id);
     if (draft_.issuer_id != 0) op.issuer = names_.queues.Get(draft_.issuer_id);
@@ -275,7 +306,7 @@ class Reader::Impl {
   Header header_;
 
   Field field_;
-  bool field_pending_ = false;  // `field_` was read in search of a header.
+  bool field_pending_ = false;  // `field_` was read in search of a header or a plain op.
   Draft draft_;
   Release release_;
   struct {
@@ -289,6 +320,7 @@ class Reader::Impl {
   absl::flat_hash_map<Index, ForwardUse> forward_uses_;
 
   uint64_t op_count_ = 0;
+  uint64_t next_position_ = 0;  // Unless the source inserts or drops ops.
   std::optional<uint64_t> footer_op_count_;
   uint64_t footer_place_ = 0;
   bool done_ = false;
@@ -315,6 +347,8 @@ Reader::~Reader() = default;
 const Header& Reader::header() const { return impl_->header(); }
 
 const Op* Reader::Next() { return impl_->Next(); }
+
+size_t Reader::NextPlain(std::span<uint64_t>& room) { return impl_->NextPlain(room); }
 
 std::shared_ptr<const void> Reader::KeepReleasedGraphs() { return impl_->KeepReleasedGraphs(); }
 

@@ -1,6 +1,7 @@
 // Turns one input's fields into valid ops, one at a time.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -84,6 +85,10 @@ class Reader {
 
   // The next op, valid until the next call. Null at the end, or after an error.
   const Op* Next();
+
+  // Reads the plain ops that come next into `room` (packed.h), which it shortens from the front.
+  // It stops at anything else, which is for Next, or short of the end of `room`. Returns how many.
+  size_t NextPlain(std::span<uint64_t>& room);
 
   // Keeps the graphs that the last op released for as long as the result is kept.
   std::shared_ptr<const void> KeepReleasedGraphs();

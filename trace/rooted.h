@@ -17,10 +17,12 @@ class RootedPromise {
 
   // Throws if the op breaks the promise; see invalid.h.
   void Check(const Op& op) {
-    const bool usual = op.issuer == kNoIndex
-                           ? Is(op.queue, State::kOpenHost)
-                           : Is(op.issuer, State::kOpenHost) && !Is(op.queue, State::kUnusedHost);
-    if (!usual) CheckUnusual(op);
+    if (!IsUsual(op.queue, op.issuer)) CheckUnusual(op);
+  }
+  // If so, such an op keeps the promise and changes nothing here.
+  bool IsUsual(Index queue, Index issuer) const {
+    return issuer == kNoIndex ? Is(queue, State::kOpenHost)
+                              : Is(issuer, State::kOpenHost) && !Is(queue, State::kUnusedHost);
   }
 
  private:

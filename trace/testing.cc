@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "trace/open.h"
+#include "trace/read_ahead.h"
 #include "trace/reader.h"
 #include "trace/trace.pb.h"
 
@@ -106,17 +107,26 @@ class Log final : public Declarations {
   std::vector<std::string>& lines_;
 };
 
-}  // namespace
-
-Reading ReadAll(const Input& input) {
+template <class Open>
+Reading ReadToEnd(Open open) {
   Reading reading;
   Log log(reading.lines);
-  const auto reader = Reader::Open(input, log);
+  const auto reader = open(log);
   if (!reader.ok()) return {.error = std::string(reader.status().message())};
   while (const Op* op = (*reader)->Next()) reading.lines.push_back(Show(*op));
   reading.error = std::string((*reader)->status().message());
   reading.cut = (*reader)->cut();
   return reading;
+}
+
+}  // namespace
+
+Reading ReadAll(const Input& input) {
+  return ReadToEnd([&](Log& log) { return Reader::Open(input, log); });
+}
+
+Reading ReadAllAhead(const Input& input, uint64_t direct_ops) {
+  return ReadToEnd([&](Log& log) { return ReadAhead::Open(input, log, direct_ops); });
 }
 
 Reading ReadBytes(const std::string& bytes) { return ReadAll(*MemoryInput("t", bytes)); }

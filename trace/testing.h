@@ -1,6 +1,7 @@
 // Reads a trace to its end and says, in short lines that a test can match, what the reader gave.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Reading {
 };
 
 Reading ReadAll(const Input& input);
+// The same through a ReadAhead, which must give the same.
+Reading ReadAllAhead(const Input& input, uint64_t direct_ops);
 
 // The input is called "t".
 Reading ReadBytes(const std::string& bytes);

@@ -40,6 +40,7 @@ class Wire {
     return true;
   }
 
+  bool at_end() const { return at_ == end_; }
   uint32_t tag() const { return tag_; }
   uint32_t number() const { return tag_ >> 3; }
 

@@ -70,14 +70,25 @@ bool FootprintMaker::MissedBefore(const Key& key, const trace::Access& access) {
   missed_.resize(kMostRecent);
   const size_t hash = Hash(key);
   const uint64_t rows = access.dimensions.empty() ? 0 : access.dimensions.back().count;
-  const auto trace = static_cast<uint16_t>(hash + key.tag + rows);
+  const auto trace = static_cast<uint16_t>(hash + rows);
   const bool again = std::exchange(missed_[hash >> 16 & (kMostRecent - 1)], trace) == trace;
   second_misses_ += again ? 1 : 0;
   return again;
 }
 
 void FootprintMaker::Make(const trace::Access& access, SiteId site, const Key& key, Recent& recent,
-                          Footprints& footprints) {
+                          Footprints::List& footprints) {
+  // A state that is tagged with its step differs from the last in nothing else, notes included.
+  Key retagged = recent.key;
+  retagged.tag = key.tag;
+  if (retagged == key && HasDimensions(recent, access)) {
+    recent.footprint = Shared<Footprint>(new Footprint(*recent.footprint));
+    recent.footprint->references = 1;
+    recent.key.tag = recent.footprint->tag = key.tag;
+    footprints.push_back(recent.footprint);
+    return;
+  }
+
   const Address base = key.buffer != nullptr ? key.buffer->info.base : 0;
   std::optional<Region> region = Region::Of(base + access.offset, access.size, access.dimensions);
   if (!region) return;
@@ -86,18 +97,18 @@ void FootprintMaker::Make(const trace::Access& access, SiteId site, const Key& k
     whole->space = addresses_;
   } else if (access.approximate && whole->leaves_buffer) {
     for (Region& piece : Clip(whole->region, base, base + key.buffer->info.size)) {
-      footprints.list.push_back(Describe(access, site, key.buffer, std::move(piece)));
+      footprints.push_back(Describe(access, site, key.buffer, std::move(piece)));
     }
     return;
   }
-  footprints.list.push_back(std::move(whole));
+  footprints.push_back(std::move(whole));
 
   // The key tells neither atomics nor further dimensions apart.
   if (access.mode == trace::Mode::kAtomic || access.dimensions.size() > recent.dimensions.size())
     return;
   if (recent.footprint && !MissedBefore(key, access)) return;
   recent.key = key;
-  recent.footprint = footprints.list.back();
+  recent.footprint = footprints.back();
   std::ranges::copy(access.dimensions, recent.dimensions.begin());
   if (second_misses_ <= recent_.size()) return;
   if (4 * second_misses_ > misses_ && recent_.size() < kMostRecent) {

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "checker/job/buffer.h"
@@ -31,30 +32,37 @@ struct User {
 };
 static_assert(sizeof(User) == 8);
 
+struct ShadowCell;
 struct ShadowGroup;
 struct BufferUses;
 
 // Never empty. An approximate access that had to be clipped is several.
 struct Footprint : Counted {
-  User user;
   bool leaves_buffer = false;
   bool may_be_uninitialized = false;
-  uint32_t float_addends = 0;  // For a floating-point atomic ADD.
+  User user;
   uint64_t tag = 0;
-  Shared<Buffer> buffer;  // Null for a raw address.
+  uint32_t float_addends = 0;  // For a floating-point atomic ADD.
 
+  mutable uint32_t shadow_generation = 0;  // In which the next two hold.
+  mutable ShadowCell* shadow_cell = nullptr;
   mutable ShadowGroup* shadow_group = nullptr;
-  mutable uint64_t shadow_generation = 0;  // In which `shadow_group` holds.
   mutable BufferUses* buffer_uses = nullptr;
-  mutable Stamp
-      initialized_by;  // If set, whatever follows this op follows writes of all the bytes.
+  // If set, whatever follows this op follows writes of all the bytes.
+  mutable Stamp initialized_by;
+  // Tells the version of the tagged regions in which none overlaps this one, or 0.
+  mutable uint64_t clear_of_tags_at = 0;
 
+  Shared<Buffer> buffer;  // Null for a raw address.
   SpaceId space;
   Region region;
 };
 
+// Copies share one list, since each launch of a graph copies those of all its ops.
 class Footprints {
  public:
+  using List = std::vector<Shared<Footprint>>;
+
   class Iterator {
    public:
     explicit Iterator(const Shared<Footprint>* at) : at_(at) {}
@@ -66,11 +74,38 @@ class Footprints {
     const Shared<Footprint>* at_;
   };
 
-  Iterator begin() const { return Iterator(list.data()); }
-  Iterator end() const { return Iterator(list.data() + list.size()); }
-  bool empty() const { return list.empty(); }
+  Iterator begin() const { return Iterator(items_.data()); }
+  Iterator end() const { return Iterator(items_.data() + items_.size()); }
+  bool empty() const { return items_.empty(); }
 
-  std::vector<Shared<Footprint>> list;
+  // These two fetch into the cache what a copy, and then a walk, will look at.
+  void PrefetchList() const {
+    __builtin_prefetch(owner_.get());
+    __builtin_prefetch(items_.data());
+  }
+  void PrefetchEach() const {
+    for (const Footprint& footprint : *this) {
+      __builtin_prefetch(&footprint);
+      __builtin_prefetch(&footprint.initialized_by.slot);
+    }
+  }
+
+  // Replaces the contents with what `fill` adds to an empty list.
+  template <class Fill>
+  [[gnu::always_inline]] void Assign(Fill fill) {
+    if (!owner_ || owner_->references > 1) owner_ = Shared<Owner>(new Owner);
+    owner_->list.clear();
+    fill(owner_->list);
+    items_ = owner_->list;
+  }
+
+ private:
+  struct Owner : Counted {
+    List list;
+  };
+
+  std::span<const Shared<Footprint>> items_;
+  Shared<Owner> owner_;
 };
 
 // Makes the footprints of one process, and remembers a bounded number of recent ones.
@@ -80,13 +115,13 @@ class FootprintMaker {
   explicit FootprintMaker(SpaceId addresses = {}) : addresses_(addresses), recent_(kFewestRecent) {}
 
   [[gnu::flatten]] void Append(const trace::Access& access, SiteId site, Buffer* buffer,
-                               Footprints& footprints) {
+                               Footprints::List& footprints) {
     const Key key{buffer, access.offset, access.size, access.tag,
                   uint64_t{static_cast<uint32_t>(site)} << 32 | access.dimensions.size() << 16 |
                       uint64_t{access.approximate} << 8 | static_cast<uint8_t>(access.mode)};
     Recent& recent = recent_[PlaceOf(key)];
     if (recent.key == key && (access.dimensions.empty() || HasDimensions(recent, access))) {
-      footprints.list.push_back(recent.footprint);
+      footprints.push_back(recent.footprint);
     } else {
       Make(access, site, key, recent, footprints);
     }
@@ -119,7 +154,7 @@ class FootprintMaker {
   static bool HasDimensions(const Recent& recent, const trace::Access& access);
   bool MissedBefore(const Key& key, const trace::Access& access);
   [[gnu::noinline]] void Make(const trace::Access& access, SiteId site, const Key& key,
-                              Recent& recent, Footprints& footprints);
+                              Recent& recent, Footprints::List& footprints);
 
   SpaceId addresses_;
   std::vector<Recent> recent_;

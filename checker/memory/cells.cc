@@ -1,122 +1,178 @@
 #include "checker/memory/cells.h"
 
-#include <span>
-
-#include "absl/hash/hash.h"
 #include "checker/order/prefetch.h"
 
 namespace racecheck::checker {
 namespace {
 
+using Neighbours = ShadowCell::Neighbours;
+
 constexpr int kNearGroups = 4;
 
-uint64_t Hash(SpaceId space, Address start, Address run_bytes) {
-  return absl::HashOf(space.number, static_cast<uint64_t>(start), static_cast<uint64_t>(run_bytes));
+uint64_t Scramble(uint64_t a, uint64_t b) {
+  const auto product =
+      static_cast<unsigned __int128>(a ^ 0x9e3779b97f4a7c15) * (b ^ 0xc2b2ae3d27d4eb4f);
+  return static_cast<uint64_t>(product >> 64) ^ static_cast<uint64_t>(product);
+}
+
+// An access's dimensions give the same hash as its region's axes, unless normalising changed more
+// than their order.
+template <class Axes>
+uint32_t Hash(SpaceId space, Address start, Address run_bytes, const Axes& axes) {
+  uint64_t sum = Scramble(static_cast<uint64_t>(start), static_cast<uint64_t>(run_bytes));
+  for (const auto& [count, stride_bytes] : axes) {
+    if (count > 1) sum += Scramble(count, stride_bytes);
+  }
+  return static_cast<uint32_t>(Scramble(sum, space.number));
+}
+
+// Outdates the lists of the cells that the query may overlap. A node is swept if no cell beneath it
+// has a list, so each is outdated once for each use. Those that the query only surrounds go too,
+// or else interleaved rows would keep every node from being swept.
+bool Sweep(TreeNode& node, RegionQuery& query) {
+  if (node.swept) return true;
+  bool swept = true;
+  for (const TreeNode::Entry& entry : node.entries) {
+    if (query.EndsBefore(entry.extent)) return false;
+    if (!query.MayOverlap(entry.extent) && !(node.is_leaf && query.Surrounds(entry.extent))) {
+      swept = false;
+    } else if (!node.is_leaf) {
+      swept &= Sweep(*entry.child, query);
+    } else if (auto& cell = static_cast<ShadowCell&>(*entry.cell);
+               cell.state == Neighbours::kListed) {
+      cell.state = Neighbours::kOutdated;
+    }
+  }
+  return node.swept = swept;
 }
 
 }  // namespace
 
-ShadowGroup& ShadowCells::GroupOf(SpaceId space, const Region& region, User user) {
-  ShadowCell& cell = CellOf(space, region);
-  ShadowGroup** link = &cell.groups;
-  int near = 0;
-  for (; near < kNearGroups && *link != nullptr; ++near, link = &(*link)->next_in_cell) {
-    if ((*link)->user == user) return **link;
+RegionTree& ShadowSpace::LabelledTree() {
+  for (const auto& [cell, user] : unlabelled)
+    RegionTree::AddLabel(*cell, user.bits(), user.writes());
+  unlabelled.clear();
+  return tree;
+}
+
+template <class Matches>
+inline ShadowCells::Slot& ShadowCells::SlotOf(uint32_t hash, Matches matches) {
+  const size_t mask = slots_.size() - 1;
+  for (size_t place = hash & mask;; place = (place + 1) & mask) {
+    Slot& slot = slots_[place];
+    if (slot.cell_number == 0 || (slot.hash == hash && matches(cells_[slot.cell_number - 1]))) {
+      return slot;
+    }
   }
+}
+
+void ShadowCells::GrowSlots() {
+  for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+    if (slot.cell_number != 0) SlotOf(slot.hash, [](const ShadowCell&) { return false; }) = slot;
+  }
+}
+
+std::pair<ShadowCell*, ShadowGroup*> ShadowCells::FindOrAdd(SpaceId space, const Region& region,
+                                                            User user) {
+  if (2 * cells_.size() >= slots_.size()) GrowSlots();
+  const uint32_t hash = Hash(space, region.start, region.run_bytes, region.axes);
+  Slot& slot = SlotOf(hash, [&](const ShadowCell& cell) {
+    return cell.space->id.number == space.number && cell.region == region;
+  });
+  if (slot.cell_number != 0) {
+    ShadowCell& cell = cells_[slot.cell_number - 1];
+    return {&cell, &GroupOf(cell, user)};
+  }
+  ShadowCell& cell = AddCell(space, region, user);
+  slot = {hash, static_cast<uint32_t>(cells_.size())};
+  return {&cell, &cell.first_group};
+}
+
+ShadowCell& ShadowCells::AddCell(SpaceId id, const Region& region, User user) {
+  ShadowSpace& space = spaces_.try_emplace(id.number, id, tuning_).first->second;
+  ShadowCell& cell = cells_.emplace_back();
+  cell.region = region;
+  cell.space = &space;
+  cell.first_group.user = user;
+
+  RegionQuery query(region, overlaps_);
+  FindNeighbours(cell, query);
+  if (cell.state == Neighbours::kTooMany) Sweep(*space.tree.root(), query);
+  for (ShadowCell* other : cell.neighbours) AddNeighbour(*other, cell);
+
+  Extent extent = query.extent();
+  extent.label = user.bits();
+  if (user.writes()) extent.last_marked = extent.last;
+  space.tree.Insert(cell, extent);
+  return cell;
+}
+
+ShadowGroup& ShadowCells::GroupOf(ShadowCell& cell, User user) {
+  ShadowGroup* last_near = &cell.first_group;
+  int near = 1;
+  for (; last_near->user != user && near < kNearGroups && last_near->next_in_cell != nullptr;
+       ++near) {
+    last_near = last_near->next_in_cell;
+  }
+  if (last_near->user == user) return *last_near;
   ShadowGroup** far = near == kNearGroups ? &far_groups_[{&cell, user.bits()}] : nullptr;
   if (far != nullptr && *far != nullptr) return **far;
 
-  ShadowGroup& group = groups_.emplace_back();
-  group.cell = &cell;
+  ShadowGroup& group = later_groups_.emplace_back();
   group.user = user;
-  group.next_in_cell = std::exchange(*link, &group);
+  group.next_in_cell = std::exchange(last_near->next_in_cell, &group);
   if (far != nullptr) *far = &group;
-  cell.AddLabel(user.bits());
-  if (user.writes()) cell.Mark();
-  // A subtree of readers is passed over without being watched, so this cannot stop early.
-  for (ShadowCell* above = &cell; above != nullptr && cell.space->has_summaries;
-       above = above->above()) {
-    above->Unwatch();
-  }
+  cell.space->unlabelled.emplace_back(&cell, user);
   return group;
 }
 
-inline size_t ShadowCells::PlaceOf(uint64_t hash) const {
-  const size_t mask = shortcuts_.size() - 1;
-  size_t place = hash & mask;
-  while (shortcuts_[place].cell != nullptr && shortcuts_[place].hash != hash) {
-    place = (place + 1) & mask;
+// An access's state lies at the end of a chain of pointers. Each call asks for the first link of
+// this access's chain, and for the next link of three that were expected before it.
+void ShadowCells::Expect(SpaceId space, Address start, const trace::Access& access,
+                         const Order& order) {
+  constexpr size_t kCallsPerLink = 4;
+  const auto at_link = [&](size_t link) -> Expected& {
+    return expected_[(expected_count_ - link * kCallsPerLink) % expected_.size()];
+  };
+  ++expected_count_;
+  const uint32_t hash = Hash(space, start, access.size, access.dimensions);
+  at_link(0) = {hash};
+  __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]);
+
+  Expected& hashed = at_link(1);
+  const Slot& slot = SlotOf(hashed.hash, [](const ShadowCell&) { return true; });
+  if (slot.cell_number != 0) PrefetchWhole(hashed.cell = &cells_[slot.cell_number - 1]);
+
+  if (const ShadowCell* cell = at_link(2).cell) PrefetchWhole(cell->reads);
+  if (const ShadowCell* cell = at_link(3).cell; cell != nullptr && cell->reads != nullptr) {
+    cell->reads->ops.Prefetch(order);
   }
-  return place;
 }
 
-void ShadowCells::GrowShortcuts() {
-  for (const Shortcut& shortcut :
-       std::exchange(shortcuts_, std::vector<Shortcut>(2 * shortcuts_.size()))) {
-    if (shortcut.cell != nullptr) shortcuts_[PlaceOf(shortcut.hash)] = shortcut;
-  }
-}
-
-void ShadowCells::Prefetch(SpaceId space, Address start, uint64_t size, int link) const {
-  const uint64_t hash = Hash(space, start, size);
-  if (link == 0) return PrefetchWhole(&shortcuts_[hash & (shortcuts_.size() - 1)]);
-  const ShadowCell* cell = shortcuts_[PlaceOf(hash)].cell;
-  if (link == 1 || cell == nullptr) return PrefetchWhole(cell);
-  PrefetchWhole(cell->groups);
-  PrefetchWhole(cell->reads);
-  if (cell->parent != nullptr) PrefetchWhole(&cell->parent->subtree_label);
-}
-
-ShadowCell& ShadowCells::CellOf(SpaceId id, const Region& region) {
-  if (2 * shortcut_count_ >= shortcuts_.size()) GrowShortcuts();
-  const uint64_t hash = Hash(id, region.start, region.run_bytes);
-  Shortcut& shortcut = shortcuts_[PlaceOf(hash)];
-  ShadowCell* const known = shortcut.cell;
-  if (known != nullptr && known->space->id.number == id.number && known->region == region)
-    return *known;
-
-  ShadowSpace& space = spaces_[id.number];
-  space.id = id;
-  const auto [cell, added] =
-      space.index.FindOrAdd(region, [](ShadowCell& above) { above.Unwatch(); });
-  if (known == nullptr) ++shortcut_count_;
-  shortcut = {hash, cell};
-  if (!added) return *cell;
-  cell->space = &space;
-  FindNeighbours(*cell);
-  if (cell->crowded) space.born_crowded.push_back(cell);
-  for (const auto& [other, shared] : cell->neighbours) AddNeighbour(*other, {cell, shared});
-  return *cell;
-}
-
-void ShadowCells::FindNeighbours(ShadowCell& cell) const {
+void ShadowCells::Refresh(ShadowCell& cell) const {
   cell.neighbours.clear();
-  cell.born_crowded_seen = cell.space->born_crowded.size();
-  cell.space->index.ForEachOverlap(cell.region, [&](ShadowCell& other, const ByteSearch& shared) {
-    if (&other != &cell) AddNeighbour(cell, {&other, shared});
-    return !cell.crowded;
-  });
-}
-
-void ShadowCells::AddNeighbour(ShadowCell& cell, const ShadowCell::Neighbour& neighbour) const {
-  if (cell.crowded) return;
-  cell.neighbours.push_back(neighbour);
-  if (cell.neighbours.size() <= max_neighbours_) return;
-  cell.crowded = true;
-  cell.neighbours = std::vector<ShadowCell::Neighbour>();
-}
-
-void ShadowCells::MeetCrowdedCells(ShadowCell& cell) const {
-  const auto news = std::span(cell.space->born_crowded).subspan(cell.born_crowded_seen);
-  cell.born_crowded_seen += news.size();
-  if (cell.crowded) return;
-  if (news.size() > 2 * size_t{max_neighbours_}) return FindNeighbours(cell);
-  RegionQuery query(cell.region);
-  for (ShadowCell* other : news) {
-    if (query.EndsBefore(*other)) continue;
-    const ByteSearch shared = query.SharedByte(*other);
-    if (shared.outcome != ByteSearch::Outcome::kNone) AddNeighbour(cell, {other, shared});
+  cell.state = Neighbours::kListed;
+  for (TreeNode* node = cell.leaf; node != nullptr && node->swept; node = node->parent) {
+    node->swept = false;
   }
+  RegionQuery query(cell.region, overlaps_);
+  FindNeighbours(cell, query);
+}
+
+void ShadowCells::FindNeighbours(ShadowCell& cell, RegionQuery& query) const {
+  cell.space->tree.ForEachOverlap(
+      query, [](uint64_t) { return false; },
+      [&](TreeCell& other) {
+        if (&other != &cell) AddNeighbour(cell, static_cast<ShadowCell&>(other));
+        return cell.state == Neighbours::kListed;
+      });
+}
+
+void ShadowCells::AddNeighbour(ShadowCell& cell, ShadowCell& neighbour) const {
+  if (cell.state != Neighbours::kListed) return;
+  if (cell.neighbours.size() < tuning_.max_neighbours) return cell.neighbours.push_back(&neighbour);
+  cell.state = Neighbours::kTooMany;
+  cell.neighbours = std::vector<ShadowCell*>();
 }
 
 }  // namespace racecheck::checker

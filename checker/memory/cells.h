@@ -1,26 +1,24 @@
 // The store behind Shadow: groups, their cells, and which cells overlap.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "checker/job/footprint.h"
-#include "checker/memory/region_index.h"
+#include "checker/memory/region_tree.h"
 #include "checker/order/stamp_sets.h"
 #include "checker/order/window.h"
 
 namespace racecheck::checker {
 
-struct ShadowCell;
 struct ShadowSpace;
 
 struct ShadowGroup {
-  ShadowCell* cell = nullptr;
   User user;
   LatestOps ops;
   bool on_frontier = false;
@@ -28,88 +26,87 @@ struct ShadowGroup {
   ShadowGroup* next_in_cell = nullptr;
 };
 
-// Its label is its user, and it is marked if one writes.
-struct ShadowCell : IndexNode {
-  struct Neighbour {
-    ShadowCell* cell = nullptr;
-    ByteSearch shared;
-  };
-  // Stands for the frontier writes, and perhaps reads, of a whole subtree.
-  struct Summary {
-    Cover cover;
-    bool has_reads = false;
+// In its tree, its label is its user, and it is marked if one writes.
+struct ShadowCell : TreeCell {
+  enum class Neighbours : uint8_t {
+    kListed,
+    kOutdated,  // A cell with too many neighbours to tell them may have joined them.
+    kTooMany,
   };
 
-  ShadowCell* above() const { return static_cast<ShadowCell*>(parent); }
-  void Unwatch() {
-    watched = false;
-    summary.reset();
-  }
   void PutOnFrontier(ShadowGroup& group) {
     if (std::exchange(group.on_frontier, true)) return;
     group.next_on_frontier = std::exchange(group.user.writes() ? writes : reads, &group);
   }
 
-  bool crowded = false;  // It has no list of neighbours.
-  bool watched = false;  // Its summary, or one above it, rests on what it holds.
   // The frontier, as two lists.
   ShadowGroup* writes = nullptr;
   ShadowGroup* reads = nullptr;
   ShadowSpace* space = nullptr;
-  size_t born_crowded_seen = 0;
-  std::vector<Neighbour> neighbours;
-  ShadowGroup* groups = nullptr;
-  std::unique_ptr<Summary> summary;
+  std::vector<ShadowCell*> neighbours;  // The cells that it overlaps.
+  Neighbours state = Neighbours::kListed;
+  bool watched = false;  // A summary in the tree rests on what it holds.
+  ShadowGroup first_group;
 };
 
 struct ShadowSpace {
+  ShadowSpace(SpaceId space, const Tuning& tuning) : id(space), tree(tuning) {}
+
+  // Brings the tree's labels and marks up to date. Only a cell with no list needs them.
+  RegionTree& LabelledTree();
+
   SpaceId id;
-  RegionIndex<ShadowCell> index;
-  // Cells with too many neighbours to tell them. Each other cell catches up when it is next used.
-  std::vector<ShadowCell*> born_crowded;
-  bool has_summaries = false;
+  RegionTree tree;
+  std::vector<std::pair<ShadowCell*, User>> unlabelled;
 };
 
 class ShadowCells {
  public:
-  explicit ShadowCells(uint32_t max_neighbours) : max_neighbours_(max_neighbours) {}
+  ShadowCells(const Tuning& tuning, OverlapCache& overlaps)
+      : tuning_(tuning), overlaps_(overlaps) {}
 
   // In order of creation.
-  ShadowGroup& group(size_t i) { return groups_[i]; }
-  size_t size() const { return groups_.size(); }
+  Window<ShadowCell>& all() { return cells_; }
+  size_t group_count() const { return cells_.size() + later_groups_.size(); }
 
-  ShadowGroup& GroupOf(SpaceId space, const Region& region, User user);
+  std::pair<ShadowCell*, ShadowGroup*> FindOrAdd(SpaceId space, const Region& region, User user);
 
-  void Prefetch(SpaceId space, Address start, uint64_t size, int link) const;
+  // See Observer::Expect.
+  void Expect(SpaceId space, Address start, const trace::Access& access, const Order& order);
 
   // Brings the cell's neighbours up to date.
-  void CatchUp(ShadowCell& cell) const {
-    if (cell.born_crowded_seen != cell.space->born_crowded.size()) MeetCrowdedCells(cell);
-  }
+  void Refresh(ShadowCell& cell) const;
 
  private:
-  struct Shortcut {
-    uint64_t hash = 0;
-    ShadowCell* cell = nullptr;
+  struct Slot {
+    uint32_t hash = 0;
+    uint32_t cell_number = 0;  // From 1, or 0 if the slot is empty.
+  };
+  struct Expected {
+    uint32_t hash = 0;
+    const ShadowCell* cell = nullptr;
   };
 
-  // The shortcut with this hash, or the empty one where it belongs.
-  size_t PlaceOf(uint64_t hash) const;
-  void GrowShortcuts();
-  ShadowCell& CellOf(SpaceId id, const Region& region);
-  void FindNeighbours(ShadowCell& cell) const;
-  void AddNeighbour(ShadowCell& cell, const ShadowCell::Neighbour& neighbour) const;
-  void MeetCrowdedCells(ShadowCell& cell) const;
+  // The first slot with this hash whose cell `matches`, or the empty one where such a cell belongs.
+  template <class Matches>
+  Slot& SlotOf(uint32_t hash, Matches matches);
+  void GrowSlots();
+  ShadowCell& AddCell(SpaceId id, const Region& region, User user);
+  ShadowGroup& GroupOf(ShadowCell& cell, User user);
+  void FindNeighbours(ShadowCell& cell, RegionQuery& query) const;
+  void AddNeighbour(ShadowCell& cell, ShadowCell& neighbour) const;
 
-  uint32_t max_neighbours_;
+  Tuning tuning_;
+  OverlapCache& overlaps_;
   absl::node_hash_map<uint64_t, ShadowSpace> spaces_;
-  Window<ShadowGroup> groups_;
-  // A shortcut past the index, by a hash of space and first run, with linear probing. Of cells with
-  // one hash it has the latest.
-  std::vector<Shortcut> shortcuts_ = std::vector<Shortcut>(16);
-  size_t shortcut_count_ = 0;
+  Window<ShadowCell> cells_;
+  Window<ShadowGroup> later_groups_;
+  // The cells by space and region. Unlike a library's table, it can be probed before it is needed.
+  std::vector<Slot> slots_ = std::vector<Slot>(16);
   // The groups that are too far down their cell's list to look for there.
   absl::flat_hash_map<std::pair<const ShadowCell*, uint64_t>, ShadowGroup*> far_groups_;
+  std::array<Expected, 16> expected_;  // A ring.
+  size_t expected_count_ = 0;
 };
 
 }  // namespace racecheck::checker

@@ -2,9 +2,11 @@
 
 #include <bit>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "checker/memory/cells.h"
+#include "checker/order/prefetch.h"
 
 namespace racecheck::checker {
 namespace {
@@ -15,61 +17,87 @@ using Group = ShadowGroup;
 // Checks one footprint against the cells that it overlaps.
 class Checker {
  public:
-  Checker(const Footprint& footprint, Order& order, ConflictListener& listener, uint64_t& work)
-      : footprint_(footprint), order_(order), listener_(listener), work_(work) {}
+  Checker(const Footprint& footprint, Order& order, ConflictListener& listener,
+          OverlapCache& overlaps, uint64_t& work)
+      : footprint_(footprint),
+        order_(order),
+        listener_(listener),
+        overlaps_(overlaps),
+        work_(work) {}
 
   // Returns whether the cell's frontier, as far as it matters to the footprint, precedes it.
-  // `shared` is null for the footprint's own cell.
-  [[gnu::always_inline]] bool CheckCell(Cell& cell, const ByteSearch* shared) {
-    ++work_;
-    if (Precedes(cell.writes) && (!footprint_.user.writes() || Precedes(cell.reads))) return true;
-    ReportConflicts(cell, shared != nullptr
-                              ? *shared
-                              : ByteSearch{ByteSearch::Outcome::kFound, cell.region.start});
+  [[gnu::always_inline]] bool CheckCell(Cell& cell) {
+    if (Follows(cell)) return true;
+    ReportConflicts(cell);
     return false;
   }
 
-  // Returns whether that is known of every cell in the subtree. If so, extends `cover` over them.
-  bool CheckSubtree(IndexNode* node, RegionQuery& query, Cover& cover) {
-    if (node == nullptr) return true;
-    Cell& cell = static_cast<Cell&>(*node);
-    ++work_;
-    const bool writes = footprint_.user.writes();
-    if (!writes && !query.MayOverlapMarked(cell))
-      return cell.subtree_marked_end == IndexNode::kNoEnd;
-    if (cell.subtree_label != IndexNode::kMixedLabels &&
-        cell.subtree_label != IndexNode::kNoLabel) {
-      const auto only_user = std::bit_cast<User>(cell.subtree_label);
-      if (!Conflicts(footprint_.user, only_user) || listener_.HasEnough(footprint_, only_user)) {
-        return false;
-      }
-    }
-    if (!query.MayOverlapSubtree(cell)) return false;
-    if (cell.summary && (cell.summary->has_reads || !writes) &&
-        order_.Covers(cell.summary->cover)) {
-      for (const Stamp op : cell.summary->cover) order_.Extend(cover, op);
-      return true;
-    }
-
-    Cover own;
-    bool ordered = CheckSubtree(cell.left, query, own);
-    if (query.EndsBefore(cell)) return false;
-    const ByteSearch shared = query.SharedByte(cell);
-    ordered &= shared.outcome != ByteSearch::Outcome::kNone && CheckCell(cell, &shared);
-    ordered &= CheckSubtree(cell.right, query, own);
-    if (!ordered) return false;
-
-    AddTo(own, cell.writes);
-    if (writes) AddTo(own, cell.reads);
-    for (const Stamp op : own) order_.Extend(cover, op);
-    cell.watched = cell.space->has_summaries = true;
-    if (cell.left != nullptr && cell.right != nullptr) {
-      cell.summary = std::make_unique<Cell::Summary>(Cell::Summary{std::move(own), writes});
-    }
-    return true;
+  [[gnu::noinline]] void CheckTree(const RegionTree& tree) {
+    RegionQuery query(footprint_.region, overlaps_);
+    CheckNode(*tree.root(), query);
   }
 
  private:
+  // Returns whether that is known of every cell beneath the node. If so, it has a summary.
+  bool CheckNode(TreeNode& node, RegionQuery& query) {
+    const bool writes = footprint_.user.writes();
+    if (node.summary && (node.summary->has_reads || !writes) &&
+        order_.Covers(node.summary->cover)) {
+      return true;
+    }
+    bool ordered = true;
+    for (const TreeNode::Entry& entry : node.entries) {
+      if (query.EndsBefore(entry.extent)) return false;
+      ++work_;
+      if (!Matters(entry.extent)) continue;
+      const bool may_race = MayRace(entry.extent, query);
+      if (!node.is_leaf) {
+        ordered &= may_race && CheckNode(*entry.child, query);
+      } else if (Cell& cell = static_cast<Cell&>(*entry.cell); may_race && query.Overlaps(cell)) {
+        ordered &= CheckCell(cell);
+      } else {
+        // A cell between the footprint's rows joins the summary if it can, or there would be none.
+        ordered = ordered && query.Surrounds(entry.extent) && Follows(cell);
+      }
+    }
+    if (ordered) Summarize(node);
+    return ordered;
+  }
+
+  bool Matters(const Extent& extent) const {
+    return footprint_.user.writes() || extent.last_marked != 0;
+  }
+
+  bool MayRace(const Extent& extent, RegionQuery& query) const {
+    if (!footprint_.user.writes() && !query.MayOverlapMarked(extent)) return false;
+    if (!query.MayOverlap(extent)) return false;
+    if (extent.label == kMixedLabels) return true;
+    const auto only_user = std::bit_cast<User>(extent.label);
+    return Conflicts(footprint_.user, only_user) && !listener_.HasEnough(footprint_, only_user);
+  }
+
+  void Summarize(TreeNode& node) {
+    auto summary = std::make_unique<TreeNode::Summary>();
+    summary->has_reads = footprint_.user.writes();
+    for (const TreeNode::Entry& entry : node.entries) {
+      if (!Matters(entry.extent)) continue;
+      if (!node.is_leaf) {
+        for (const Stamp op : entry.child->summary->cover) order_.Extend(summary->cover, op);
+        continue;
+      }
+      Cell& cell = static_cast<Cell&>(*entry.cell);
+      cell.watched = true;
+      AddTo(summary->cover, cell.writes);
+      if (summary->has_reads) AddTo(summary->cover, cell.reads);
+    }
+    node.summary = std::move(summary);
+  }
+
+  [[gnu::always_inline]] bool Follows(Cell& cell) {
+    ++work_;
+    return Precedes(cell.writes) && (!footprint_.user.writes() || Precedes(cell.reads));
+  }
+
   void AddTo(Cover& cover, const Group* frontier) const {
     for (const Group* group = frontier; group != nullptr; group = group->next_on_frontier) {
       group->ops.AddTo(cover, order_);
@@ -83,8 +111,10 @@ class Checker {
     return true;
   }
 
-  [[gnu::noinline]] void ReportConflicts(Cell& cell, const ByteSearch& shared) {
-    for (Group* group = cell.groups; group != nullptr; group = group->next_in_cell) {
+  [[gnu::noinline]] void ReportConflicts(Cell& cell) {
+    const ByteSearch shared = overlaps_.FindSharedByte(footprint_.region, cell.region);
+    if (shared.outcome == ByteSearch::Outcome::kNone) return;
+    for (Group* group = &cell.first_group; group != nullptr; group = group->next_in_cell) {
       ++work_;
       if (!Conflicts(footprint_.user, group->user)) continue;
       if (const std::optional<Stamp> op = group->ops.FindUnordered(order_)) {
@@ -96,6 +126,7 @@ class Checker {
   const Footprint& footprint_;
   Order& order_;
   ConflictListener& listener_;
+  OverlapCache& overlaps_;
   uint64_t& work_;
 };
 
@@ -115,69 +146,78 @@ class Checker {
 }  // namespace
 
 Shadow::Shadow(const Tuning& tuning)
-    : max_neighbours_(tuning.max_neighbours),
-      cells_(std::make_unique<ShadowCells>(max_neighbours_)) {}
+    : tuning_(tuning), cells_(std::make_unique<ShadowCells>(tuning_, overlaps_)) {}
 Shadow::~Shadow() = default;
 
 void Shadow::Check(const Footprints& footprints, Order& order, ConflictListener& listener) {
   follows_frontiers_ = true;
   for (const Footprint& footprint : footprints) {
     if (footprint.shadow_generation != generation_) {
-      footprint.shadow_group = &cells_->GroupOf(footprint.space, footprint.region, footprint.user);
+      std::tie(footprint.shadow_cell, footprint.shadow_group) =
+          cells_->FindOrAdd(footprint.space, footprint.region, footprint.user);
       footprint.shadow_generation = generation_;
     }
-    Cell& cell = *footprint.shadow_group->cell;
-    cells_->CatchUp(cell);
-    Checker checker(footprint, order, listener, work_);
-    if (cell.crowded) {
-      RegionQuery query(cell.region);
-      Cover cover;
-      checker.CheckSubtree(cell.space->index.root(), query, cover);
+    Cell& cell = *footprint.shadow_cell;
+    if (cell.state == Cell::Neighbours::kOutdated) cells_->Refresh(cell);
+    Checker checker(footprint, order, listener, overlaps_, work_);
+    if (cell.state == Cell::Neighbours::kTooMany) {
+      checker.CheckTree(cell.space->LabelledTree());
       follows_frontiers_ = false;
       continue;
     }
-    follows_frontiers_ &= checker.CheckCell(cell, nullptr);
-    for (const Cell::Neighbour& other : cell.neighbours)
-      checker.CheckCell(*other.cell, &other.shared);
+    follows_frontiers_ &= checker.CheckCell(cell);
+    for (Cell* other : cell.neighbours) checker.CheckCell(*other);
   }
 }
 
 void Shadow::Record(const Footprints& footprints, Order& order) {
   for (const Footprint& footprint : footprints) {
     Group& group = *footprint.shadow_group;
-    Cell& cell = *group.cell;
-    if (group.user.writes()) {
+    Cell& cell = *footprint.shadow_cell;
+    if (footprint.user.writes()) {
       Prune(cell.writes, order, follows_frontiers_);
       Prune(cell.reads, order, follows_frontiers_);
     }
     group.ops.AddCurrent(order);
     cell.PutOnFrontier(group);
-    for (Cell* above = &cell; above != nullptr && above->watched; above = above->above()) {
-      above->Unwatch();
+    if (!cell.watched) continue;
+    cell.watched = false;
+    for (TreeNode* node = cell.leaf; node != nullptr && node->summary; node = node->parent) {
+      node->summary.reset();
     }
   }
 }
 
-void Shadow::Prefetch(SpaceId space, Address start, uint64_t size, int link) const {
-  cells_->Prefetch(space, start, size, link);
+void Shadow::Expect(SpaceId space, Address start, const trace::Access& access, const Order& order) {
+  cells_->Expect(space, start, access, order);
+}
+
+// The pointers may be those of an earlier generation, which does a prefetch no harm.
+void Shadow::Prefetch(const Footprint& footprint) {
+  if (footprint.shadow_cell == nullptr) return;
+  __builtin_prefetch(&footprint.shadow_cell->writes);
+  __builtin_prefetch(&footprint.shadow_cell->state);
+  PrefetchWhole(footprint.shadow_group);
 }
 
 // Builds the cells anew from what is left.
 void Shadow::Retire(const Order& order, const Floors& floors) {
-  auto left = std::make_unique<ShadowCells>(max_neighbours_);
-  for (size_t i = 0; i < cells_->size(); ++i) {
-    Group& group = cells_->group(i);
-    const SpaceId space = group.cell->space->id;
-    group.ops.Retire(order, floors.Of(space));
-    if (group.ops.empty()) continue;
-    Group& kept = left->GroupOf(space, group.cell->region, group.user);
-    kept.ops = std::move(group.ops);
-    if (group.on_frontier) kept.cell->PutOnFrontier(kept);
+  auto left = std::make_unique<ShadowCells>(tuning_, overlaps_);
+  for (size_t i = 0; i < cells_->all().size(); ++i) {
+    Cell& cell = cells_->all()[i];
+    const SpaceId space = cell.space->id;
+    for (Group* group = &cell.first_group; group != nullptr; group = group->next_in_cell) {
+      group->ops.Retire(order, floors.Of(space));
+      if (group->ops.empty()) continue;
+      const auto [kept_cell, kept] = left->FindOrAdd(space, cell.region, group->user);
+      kept->ops = std::move(group->ops);
+      if (group->on_frontier) kept_cell->PutOnFrontier(*kept);
+    }
   }
   cells_ = std::move(left);
   ++generation_;
 }
 
-size_t Shadow::size() const { return cells_->size(); }
+size_t Shadow::size() const { return cells_->group_count(); }
 
 }  // namespace racecheck::checker

@@ -5,8 +5,8 @@
 //
 // A write takes the groups that it follows off its cell's frontier. Whatever races with those also
 // races with the write, so they are looked at only when something on the frontier is unordered. In
-// a trace with no races an access therefore costs O(1) for its own cell and for
-// each that overlaps it. Cells that overlap many others search the index instead, and skip each
+// a trace with no races an access therefore costs O(1) for its own cell and for each that overlaps
+// it. Cells that overlap many others search the index instead, and skip each
 // subtree whose ops are all known to precede.
 #pragma once
 
@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "checker/geometry/overlap_cache.h"
 #include "checker/job/floors.h"
 #include "checker/job/task.h"
 #include "checker/options.h"
@@ -56,18 +57,21 @@ class Shadow {
   void Check(const Footprints& footprints, Order& order, ConflictListener& listener);
   void Record(const Footprints& footprints, Order& order);
 
-  // See Observer::Prefetch.
-  void Prefetch(SpaceId space, Address start, uint64_t size, int link) const;
+  // See Observer::Expect.
+  void Expect(SpaceId space, Address start, const trace::Access& access, const Order& order);
+  static void Prefetch(const Footprint& footprint);
 
   void Retire(const Order& order, const Floors& floors);
   size_t size() const;
-  // Cells looked at so far.
+  // Cells and entries of the index looked at so far.
   uint64_t work() const { return work_; }
+  uint64_t equations_solved() const { return overlaps_.solved(); }
 
  private:
-  uint32_t max_neighbours_;
+  Tuning tuning_;
+  OverlapCache overlaps_;
   std::unique_ptr<ShadowCells> cells_;
-  uint64_t generation_ = 1;         // Of `cells_`.
+  uint32_t generation_ = 1;         // Of `cells_`.
   bool follows_frontiers_ = false;  // Whether the op is known to follow those of its own cells.
   uint64_t work_ = 0;
 };

@@ -21,9 +21,8 @@ bool IsAtMost(const Time* a, const Time* b, Slot count) {
 
 }  // namespace
 
-Time* Clock::Own(Slot min_size) {
+Time* Clock::Reallocate(Slot min_size) {
   const Slot old_size = size();
-  if (entries_ && old_size >= min_size && entries_->references == 1) return entries_->times();
   const Slot new_size = std::max(old_size, min_size);
   auto* entries = ::new (Entries::operator new(sizeof(Entries) + new_size * sizeof(Time))) Entries;
   entries->size = new_size;
@@ -33,8 +32,12 @@ Time* Clock::Own(Slot min_size) {
   return entries->times();
 }
 
-void Clock::Raise(Slot slot, Time time) {
-  if ((*this)[slot] < time) Own(slot + 1)[slot] = time;
+void Clock::CopyFrom(const Clock& other) {
+  if (entries_ && entries_->references == 1 && size() == other.size() && size() < kWide) {
+    std::copy_n(other.entries_->times(), size(), entries_->times());
+  } else {
+    entries_ = other.entries_;
+  }
 }
 
 void Clock::Join(const Clock& other) {

@@ -33,7 +33,11 @@ class Clock {
   Time operator[](Slot slot) const { return slot < size() ? entries_->times()[slot] : 0; }
   Slot size() const { return entries_ ? entries_->size : 0; }
 
-  void Raise(Slot slot, Time time);
+  // As assignment, but a narrow clock keeps entries of its own, so neither is later copied.
+  void CopyFrom(const Clock& other);
+  void Raise(Slot slot, Time time) {
+    if ((*this)[slot] < time) Own(slot + 1)[slot] = time;
+  }
   // The pointwise maximum and minimum.
   void Join(const Clock& other);
   void Meet(const Clock& other);
@@ -48,7 +52,11 @@ class Clock {
   };
 
   // At least `min_size` entries that no other clock shares.
-  Time* Own(Slot min_size);
+  Time* Own(Slot min_size) {
+    const bool owns = entries_ && entries_->size >= min_size && entries_->references == 1;
+    return owns ? entries_->times() : Reallocate(min_size);
+  }
+  Time* Reallocate(Slot min_size);
 
   Shared<Entries> entries_;
 };

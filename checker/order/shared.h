@@ -25,9 +25,9 @@ class Shared {
     std::swap(object_, other.object_);
     return *this;
   }
-  ~Shared() {
+  [[gnu::always_inline]] ~Shared() {
     // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDelete): the analyzer cannot follow the count.
-    if (object_ != nullptr && --object_->references == 0) delete object_;
+    if (object_ != nullptr && --object_->references == 0) Delete(object_);
   }
 
   // NOLINTBEGIN(clang-analyzer-cplusplus.NewDelete)
@@ -38,6 +38,8 @@ class Shared {
   explicit operator bool() const { return object_ != nullptr; }
 
  private:
+  [[gnu::noinline]] static void Delete(T* object) { delete object; }
+
   T* object_ = nullptr;
 };
 

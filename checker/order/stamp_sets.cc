@@ -13,6 +13,11 @@ constexpr size_t kLongList = 1024;
 // How far back AddCurrent looks for a member that makes the new one redundant.
 constexpr size_t kRecentMembers = 4;
 
+template <class Stamps, class Test>
+void EraseIf(Stamps& ops, Test test) {
+  ops.erase(std::remove_if(ops.begin(), ops.end(), test), ops.end());
+}
+
 // Of each slot's ops, keeps the one whose time is first under `first`. Leaves them sorted by time.
 template <class Stamps, class Compare>
 void KeepOnePerSlot(Stamps& ops, Compare first) {
@@ -30,11 +35,11 @@ void LatestOps::KeepOlder(Order& order) {
   if (older_ && older_->cover && order.Covers(*older_->cover)) older_.reset();
   if (empty() || order.PlainlyCovers(newest_)) return;
   if (!older_) older_ = std::make_unique<Older>();
-  std::vector<Stamp>& ops = older_->ops;
+  auto& ops = older_->ops;
   older_->cover.reset();
   if (ops.size() >= older_->compact_at) {
     const size_t before = ops.size();
-    std::erase_if(ops, [&](Stamp op) { return order.PlainlyCovers(op); });
+    EraseIf(ops, [&](Stamp op) { return order.PlainlyCovers(op); });
     if (std::ranges::any_of(ops, &Stamp::slotted)) KeepOnePerSlot(ops, std::greater<>());
     // In a wide graph next to nothing goes, so it waits longer to look again.
     const bool was_in_vain = before >= kLongList && 8 * ops.size() > 7 * before;
@@ -45,7 +50,7 @@ void LatestOps::KeepOlder(Order& order) {
 
 std::optional<Stamp> LatestOps::FindUnorderedOlder(Order& order) {
   if (older_->cover && order.Covers(*older_->cover)) return std::nullopt;
-  std::vector<Stamp>& ops = older_->ops;
+  auto& ops = older_->ops;
   for (size_t i = ops.size(); i-- > 0;) {
     if (order.Covers(ops[i])) continue;
     // The next op is likely to be unordered with the same member.
@@ -56,7 +61,7 @@ std::optional<Stamp> LatestOps::FindUnorderedOlder(Order& order) {
   if (ops.size() >= kWorthACover) {
     Cover cover;
     for (const Stamp op : ops) order.Extend(cover, op);
-    older_->cover = std::move(cover);
+    older_->cover = std::make_unique<Cover>(std::move(cover));
   }
   return std::nullopt;
 }
@@ -74,7 +79,7 @@ void LatestOps::AddTo(Cover& cover, const Order& order) const {
 void LatestOps::Retire(const Order& order, const Floor& floor) {
   if (!empty() && order.IsWithin(newest_, floor)) newest_ = {};
   if (!older_) return;
-  std::erase_if(older_->ops, [&](Stamp op) { return order.IsWithin(op, floor); });
+  EraseIf(older_->ops, [&](Stamp op) { return order.IsWithin(op, floor); });
   if (empty() && !older_->ops.empty()) {
     newest_ = older_->ops.back();
     older_->ops.pop_back();
@@ -83,6 +88,7 @@ void LatestOps::Retire(const Order& order, const Floor& floor) {
 }
 
 void EarliestOps::AddCurrent(const Order& order) {
+  if (!ops_.empty() && order.PlainlyCovers(ops_.back())) return;
   const size_t recent = std::min(ops_.size(), kRecentMembers);
   if (std::any_of(ops_.end() - recent, ops_.end(),
                   [&](Stamp op) { return order.PlainlyCovers(op); })) {
@@ -97,6 +103,13 @@ void EarliestOps::AddCurrent(const Order& order) {
 std::optional<Stamp> EarliestOps::FindPreceding(Order& order) const {
   for (const Stamp op : ops_) {
     if (order.Precedes(op)) return op;
+  }
+  return std::nullopt;
+}
+
+std::optional<Stamp> EarliestOps::FindWithin(const Floor& floor, const Order& order) const {
+  for (const Stamp op : ops_) {
+    if (order.IsWithin(op, floor)) return op;
   }
   return std::nullopt;
 }

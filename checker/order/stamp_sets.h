@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "checker/order/order.h"
@@ -36,11 +35,17 @@ class LatestOps {
   // Drops the members within `floor`.
   void Retire(const Order& order, const Floor& floor);
 
+  // Fetches what AddCurrent will look at.
+  void Prefetch(const Order& order) const {
+    order.Prefetch(newest_);
+    if (older_) __builtin_prefetch(older_.get());
+  }
+
  private:
   struct Older {
-    std::vector<Stamp> ops;
+    absl::InlinedVector<Stamp, 2> ops;
     size_t compact_at = 4;
-    std::optional<Cover> cover;  // Stands for all of `ops`.
+    std::unique_ptr<Cover> cover;  // Stands for all of `ops`.
   };
 
   void KeepOlder(Order& order);
@@ -57,6 +62,10 @@ class EarliestOps {
 
   void AddCurrent(const Order& order);
   std::optional<Stamp> FindPreceding(Order& order) const;
+  // A member that precedes every op still to come.
+  std::optional<Stamp> FindWithin(const Floor& floor, const Order& order) const;
+  // Makes `op`, which has run, the only member.
+  void Reset(Stamp op) { ops_.assign(1, op); }
 
  private:
   absl::InlinedVector<Stamp, 1> ops_;

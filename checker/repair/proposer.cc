@@ -30,8 +30,8 @@ class Proposer : public Observer, ConflictListener {
   Proposer(const Tuning& tuning, const absl::flat_hash_set<EdgeIdentity>& refused)
       : refused_(refused),
         shadow_(tuning),
-        initialization_(dataflow_),
-        staleness_(dataflow_, StalenessRule::Overwritten::kDrop) {}
+        initialization_(tuning, dataflow_),
+        staleness_(tuning, dataflow_, StalenessRule::Overwritten::kDrop) {}
 
   void OnStep(const Step& step, Order& order) override {
     if (step.task == nullptr) return;
@@ -63,6 +63,7 @@ class Proposer : public Observer, ConflictListener {
     shadow_.Retire(order, floors);
     staleness_.Retire(order, floors);
     opacity_.Retire(order, floors);
+    initialization_.Retire(floors);
     while (!past_.empty() && order.IsWithin(past_.front().point.stamp, floors.job))
       past_.pop_front();
   }
@@ -226,13 +227,13 @@ class Proposer : public Observer, ConflictListener {
     bool awaits = false;
     for (const Footprint& footprint : task.footprints) {
       if (footprint.space.owner != SpaceId::kJobWide) continue;
-      RegionIndex<IndexNode>& written = shared_writes_[footprint.space.number];
+      RegionIndex<TreeCell>& written = shared_writes_[footprint.space.number];
       if (footprint.user.writes()) {
         written.FindOrAdd(footprint.region);
         continue;
       }
       bool is_written = false;
-      written.ForEachOverlap(footprint.region, [&](IndexNode&, const ByteSearch&) {
+      written.ForEachOverlap({footprint.region, overlaps_}, [&](TreeCell&) {
         is_written = true;
         return false;
       });
@@ -273,7 +274,8 @@ class Proposer : public Observer, ConflictListener {
   absl::flat_hash_map<std::pair<Time, SiteId>, OpId> suppliers_;
   // The sites of launches whose graphs wait for, or are waited for by, something outside.
   absl::flat_hash_set<SiteId> meeting_launches_;
-  std::map<uint64_t, RegionIndex<IndexNode>> shared_writes_;
+  std::map<uint64_t, RegionIndex<TreeCell>> shared_writes_;
+  OverlapCache overlaps_;
   Proposal proposal_;
 };
 

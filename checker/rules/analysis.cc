@@ -25,8 +25,8 @@ class Rules : public Observer {
   Rules(const Tuning& tuning, LayerPlans known_plans, StalenessRule::Overwritten overwritten)
       : plans_(std::move(known_plans)),
         races_(tuning, findings_),
-        initialization_(findings_),
-        staleness_(findings_, overwritten) {
+        initialization_(tuning, findings_),
+        staleness_(tuning, findings_, overwritten) {
     layer_order_.Plan(plans_.Planned());
   }
 
@@ -62,12 +62,12 @@ class Rules : public Observer {
 
   void ObserveLayers(const Task& task, Order& order) {
     ForEachLayer(task, [&](LayerUse use) {
-      placement_.Observe(task, use, order.time());
+      placement_.Observe(task, use, plans_, order.time());
       if (task.op.step) layer_order_.Observe(task, use, order);
     });
   }
 
-  bool wants_bare_events() const override { return false; }
+  bool wants_every_edge() const override { return false; }
 
   void OnStuck(const Task& task) override {
     ForEachLayer(task, [&](LayerUse) {
@@ -84,8 +84,16 @@ class Rules : public Observer {
 
   size_t size() const override { return races_.shadow().size() + staleness_.size(); }
 
-  void Prefetch(SpaceId space, Address start, uint64_t size, int link) const override {
-    races_.shadow().Prefetch(space, start, size, link);
+  void Expect(SpaceId space, Address start, const trace::Access& access,
+              const Order& order) override {
+    races_.shadow().Expect(space, start, access, order);
+  }
+
+  void Expect(const Footprints& footprints) override {
+    for (const Footprint& footprint : footprints) {
+      Shadow::Prefetch(footprint);
+      PrefetchLifetime(footprint);
+    }
   }
 
   void Retire(const Order& order, const Floors& floors) override {
@@ -93,6 +101,7 @@ class Rules : public Observer {
     races_.shadow().Retire(order, floors);
     staleness_.Retire(order, floors);
     opacity_.Retire(order, floors);
+    initialization_.Retire(floors);
   }
 
   bool tagged_read_raced() const { return races_.tagged_read_raced(); }
@@ -107,7 +116,8 @@ class Rules : public Observer {
       *findings_.Add(finding.key, finding.severity, 0, finding.count) = std::move(finding.witness);
     }
     analysis.work = reading.search_work + races_.shadow().work() + staleness_.work();
-    analysis.peak_entries = std::max(peak_entries_, size());
+    analysis.equations_solved = races_.shadow().equations_solved();
+    analysis.peak_entries = std::max(peak_entries_, size()) + initialization_.peak_size();
     analysis.reading = std::move(reading);
     analysis.findings = std::move(findings_);
     analysis.plans = std::move(plans_);

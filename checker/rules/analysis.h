@@ -18,8 +18,9 @@ struct Analysis {
   Findings findings;  // The reading's among them.
   LayerPlans plans;
   std::vector<BrokenLink> broken_links;
-  // Steps of searching, and the most entries held at once: what scaling tests count.
+  // What scaling tests count: steps of searching, hard overlaps, and the most entries held at once.
   uint64_t work = 0;
+  uint64_t equations_solved = 0;
   size_t peak_entries = 0;
 };
 

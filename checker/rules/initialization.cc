@@ -1,11 +1,13 @@
 #include "checker/rules/initialization.h"
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "checker/geometry/coalesce.h"
 #include "checker/geometry/coverage.h"
 #include "checker/memory/region_index.h"
 
@@ -37,9 +39,32 @@ class Written : public Buffer::State {
     write.initialized_by = order.stamp();
   }
 
+  size_t size() const { return writes_.cells().size(); }
+  bool HasGrownBy(size_t writes) const { return size() >= 2 * size_when_joined_ + writes; }
+
+  // Any one retired op can speak for all, as each precedes whatever will ask.
+  void JoinRetiredWrites(const Floor& floor, const Order& order) {
+    RegionIndex<Write> left;
+    std::vector<Region> retired;
+    Stamp retired_op;
+    for (const std::unique_ptr<Write>& write : writes_.cells()) {
+      if (const std::optional<Stamp> op = write->ops.FindWithin(floor, order)) {
+        retired.push_back(write->region);
+        retired_op = *op;
+      } else {
+        left.FindOrAdd(write->region).ops = std::move(write->ops);
+      }
+    }
+    for (const Region& region : Coalesce(std::move(retired))) {
+      left.FindOrAdd(region).ops.Reset(retired_op);
+    }
+    writes_ = std::move(left);
+    size_when_joined_ = size();
+  }
+
   // A byte of `read` that nothing before the current op wrote. If that takes many lookups, `quick`
   // gives up and finds none.
-  ByteSearch FindUnwritten(const Region& read, Order& order, bool quick) {
+  ByteSearch FindUnwritten(const Region& read, Order& order, OverlapCache& overlaps, bool quick) {
     Evidence evidence;
     const Address end = read.end();
     for (const Fact& fact : facts_) {
@@ -50,13 +75,13 @@ class Written : public Buffer::State {
     }
     ByteSearch unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
     for (int i = 0; i < kSingleLookups && unwritten.outcome == ByteSearch::Outcome::kFound; ++i) {
-      if (!Gather(Region::Range(unwritten.byte, unwritten.byte + 1), order, evidence))
+      if (!Gather({Region::Range(unwritten.byte, unwritten.byte + 1), overlaps}, order, evidence))
         return unwritten;
       unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
     }
     if (unwritten.outcome != ByteSearch::Outcome::kNone) {
       if (quick) return {};
-      Gather(read, order, evidence);
+      Gather({read, overlaps}, order, evidence);
       unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
     }
     if (unwritten.outcome == ByteSearch::Outcome::kNone) Learn({read, std::move(evidence.cover)});
@@ -68,7 +93,7 @@ class Written : public Buffer::State {
     Region region;
     Cover cover;
   };
-  struct Write : IndexNode {
+  struct Write : TreeCell {
     EarliestOps ops;
   };
   struct Evidence {
@@ -76,10 +101,10 @@ class Written : public Buffer::State {
     Cover cover;
   };
 
-  // Adds the preceding writes that overlap `region`, and says whether there were any.
-  bool Gather(const Region& region, Order& order, Evidence& evidence) const {
+  // Adds the preceding writes that overlap the query, and says whether there were any.
+  bool Gather(const RegionQuery& query, Order& order, Evidence& evidence) const {
     const size_t before = evidence.regions.size();
-    writes_.ForEachOverlap(region, [&](const Write& write, const ByteSearch&) {
+    writes_.ForEachOverlap(query, [&](const Write& write) {
       if (const std::optional<Stamp> op = write.ops.FindPreceding(order)) {
         evidence.regions.push_back(write.region);
         order.Extend(evidence.cover, *op);
@@ -99,9 +124,10 @@ class Written : public Buffer::State {
 
   std::vector<Fact> facts_;
   RegionIndex<Write> writes_;
+  size_t size_when_joined_ = 0;
 };
 
-bool NeedsNoLook(const Footprint& footprint, const Order& order) {
+inline bool NeedsNoLook(const Footprint& footprint, const Order& order) {
   const Stamp op = footprint.initialized_by;
   return !footprint.may_be_uninitialized || (op.time != 0 && order.PlainlyCovers(op));
 }
@@ -117,11 +143,18 @@ void InitializationRule::Observe(const Task& task, Order& order) {
       CheckRead(task, read, order);
   }
   for (const Footprint& write : task.footprints) {
-    if (write.user.writes() && !NeedsNoLook(write, order)) {
-      write.buffer->Get<Written>().AddWrite(write, order);
-    }
+    if (write.user.writes() && !NeedsNoLook(write, order)) AddWrite(write, order);
   }
   if (task.opaque) opaque_ops_.AddCurrent(order);
+}
+
+void InitializationRule::AddWrite(const Footprint& write, Order& order) {
+  auto& written = write.buffer->Get<Written>();
+  written.AddWrite(write, order);
+  peak_size_ = std::max(peak_size_, written.size());
+  if (floors_ != nullptr && written.HasGrownBy(join_after_)) {
+    written.JoinRetiredWrites(floors_->Of(write.space), order);
+  }
 }
 
 void InitializationRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
@@ -130,7 +163,7 @@ void InitializationRule::CheckRead(const Task& task, const Footprint& read, Orde
   const FindingKey key(Kind::kUninitializedRead, read.user.site);
   const Finding* known = findings_.Find(key);
   const bool only_counting = known != nullptr && known->severity == Severity::kError;
-  const ByteSearch unwritten = written.FindUnwritten(read.region, order, only_counting);
+  const ByteSearch unwritten = written.FindUnwritten(read.region, order, overlaps_, only_counting);
   if (unwritten.outcome == ByteSearch::Outcome::kNone) return;
 
   const bool found = unwritten.outcome == ByteSearch::Outcome::kFound;

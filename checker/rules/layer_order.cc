@@ -15,6 +15,7 @@ void LayerOrderRule::Plan(std::vector<LayerRange> planned) {
   if (planned == planned_) return;
   planned_too_late_ |= has_observed_;
   planned_ = std::move(planned);
+  settled_ = nullptr;
   planned_count_ = 0;
   for (const LayerRange layers : planned_) planned_count_ += layers.end - layers.begin;
 }
@@ -43,18 +44,27 @@ void LayerOrderRule::Finish(uint64_t step) {
   }
 }
 
+void LayerOrderRule::Extend(Layer& layer, const Task& task, LayerUse use, const Order& order) {
+  layer.ops.AddCurrent(order);
+  layer.last = task.op;
+  layer.last.site = use.site;
+}
+
 void LayerOrderRule::Observe(const Task& task, LayerUse use, Order& order) {
   has_observed_ = true;
   const uint64_t number = task.op.step.value_or(0);
-  if (planned_.empty() || IsFinished(number)) return;
+  if (planned_.empty()) return;
+  if (settled_ != nullptr && settled_at_ == std::pair(number, use.layer)) {
+    return Extend(*settled_, task, use, order);
+  }
+  settled_ = nullptr;
+  if (IsFinished(number)) return;
   StepState& step = steps_[number];
   if (!IsPlanned(use.layer)) return;
 
   const auto [entry, added] = step.layers.try_emplace(use.layer);
   Layer& layer = entry->second;
-  layer.ops.AddCurrent(order);
-  layer.last = task.op;
-  layer.last.site = use.site;
+  Extend(layer, task, use, order);
   if (added) layer.first = layer.last;
   if (!layer.follows_previous && entry != step.layers.begin()) {
     const auto& [previous_number, previous] = *std::prev(entry);
@@ -65,6 +75,9 @@ void LayerOrderRule::Observe(const Task& task, LayerUse use, Order& order) {
   }
   if (step.layers.size() == planned_count_ && step.links + planned_.size() == planned_count_) {
     Finish(number);
+  } else if (layer.follows_previous || entry == step.layers.begin()) {
+    settled_ = &layer;
+    settled_at_ = {number, use.layer};
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "absl/container/btree_map.h"
@@ -47,6 +48,7 @@ class LayerOrderRule {
     uint64_t links = 0;
   };
 
+  static void Extend(Layer& layer, const Task& task, LayerUse use, const Order& order);
   bool IsPlanned(uint32_t layer) const;
   bool IsFinished(uint64_t step) const;
   void Finish(uint64_t step);
@@ -59,6 +61,9 @@ class LayerOrderRule {
   std::map<uint64_t, StepState> steps_;
   absl::btree_map<uint64_t, uint64_t> finished_;  // From the first step of a run to its last.
   absl::flat_hash_set<uint64_t> stuck_steps_;
+  // The latest op's layer, if more of its ops can add no link, and its step and number.
+  Layer* settled_ = nullptr;
+  std::pair<uint64_t, uint32_t> settled_at_;
 };
 
 }  // namespace racecheck::checker

@@ -19,8 +19,14 @@ std::optional<std::string> Misplacement(const LayerPlans& plans, uint32_t layer,
 
 }  // namespace
 
-void PlacementRule::Observe(const Task& task, LayerUse use, Time time) {
+void PlacementRule::Observe(const Task& task, LayerUse use, const LayerPlans& plans, Time time) {
   if (!task.op.device) return;
+  Allowance& allowance = allowances_[uint64_t{use.layer} << 32 | *task.op.device];
+  if (!allowance.allowed && allowance.plans_asked != plans.all().size()) {
+    allowance = {plans.all().size(),
+                 std::ranges::binary_search(plans.DevicesOf(use.layer), *task.op.device)};
+  }
+  if (allowance.allowed) return;
   Uses& uses = ops_[{use.layer, *task.op.device, use.site}];
   if (uses.count++ > 0) return;
   uses.first = std::make_unique<First>(First{task.op, time});

@@ -1,7 +1,8 @@
 // layer-placement. Judged at the end, since a plan may come last, from each distinct site, layer
-// and device that was seen.
+// and device that no plan had yet allowed. A later plan can only allow more.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -17,7 +18,7 @@ namespace racecheck::checker {
 
 class PlacementRule {
  public:
-  void Observe(const Task& task, LayerUse use, Time time);
+  void Observe(const Task& task, LayerUse use, const LayerPlans& plans, Time time);
   void Observe(const Buffer& buffer);
   void Check(const LayerPlans& plans, Findings& findings) const;
 
@@ -34,8 +35,13 @@ class PlacementRule {
     std::string first;
     uint64_t count = 0;
   };
+  struct Allowance {
+    size_t plans_asked = 0;
+    bool allowed = false;
+  };
 
-  // By layer and device. The large part of an entry is kept apart, since every op looks here.
+  // All by layer and device.
+  absl::flat_hash_map<uint64_t, Allowance> allowances_;
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, SiteId>, Uses> ops_;
   std::map<std::pair<uint32_t, uint32_t>, Buffers> buffers_;
 };

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "checker/order/prefetch.h"
 #include "checker/order/stamp_sets.h"
 
 namespace racecheck::checker {
@@ -14,20 +15,26 @@ struct Boundary {
   Stamp op;
 };
 
-struct Life;
-
 }  // namespace
 
 struct BufferUses {
-  Life* life = nullptr;
-  Stamp first;
+  // Copies of what a use is checked against, since the buffer's own are seldom in the cache.
+  std::optional<Stamp> alloc;
+  bool freed = false;
+
   LatestOps latest;
+  Stamp first;
 };
 
 namespace {
 
 struct Life : Buffer::State {
   static constexpr Buffer::Topic kTopic = Buffer::Topic::kLifetime;
+
+  void CopyTo(BufferUses& to) const {
+    if (alloc) to.alloc = alloc->op;
+    to.freed = free.has_value();
+  }
 
   std::optional<Boundary> alloc;
   std::optional<Boundary> free;
@@ -38,8 +45,8 @@ struct Life : Buffer::State {
 [[gnu::always_inline]] inline BufferUses& UsesOf(const Footprint& footprint) {
   if (footprint.buffer_uses == nullptr) {
     Life& life = footprint.buffer->Get<Life>();
-    footprint.buffer_uses =
-        &life.uses.try_emplace(footprint.user.bits(), BufferUses{&life}).first->second;
+    footprint.buffer_uses = &life.uses[footprint.user.bits()];
+    life.CopyTo(*footprint.buffer_uses);
   }
   return *footprint.buffer_uses;
 }
@@ -53,10 +60,9 @@ struct Life : Buffer::State {
 // Recording a use does not change which faults a task without an alloc or a free has.
 bool RecordSoundUses(const Task& task, Order& order) {
   for (const Footprint& footprint : task.footprints) {
-    if (!footprint.buffer) continue;
+    if (footprint.buffer_uses == nullptr && !footprint.buffer) continue;
     BufferUses& uses = UsesOf(footprint);
-    const Life& life = *uses.life;
-    if (life.free || (life.alloc && !order.Covers(life.alloc->op))) return false;
+    if (uses.freed || (uses.alloc && !order.Covers(*uses.alloc))) return false;
     Record(uses, order);
   }
   return true;
@@ -96,7 +102,10 @@ void RecordLifetimes(const Task& task, Order& order) {
   if (!task.buffer) return;
   Life& life = task.buffer->Get<Life>();
   (task.action == trace::Action::kFree ? life.free : life.alloc) = {task.op.site, order.stamp()};
+  for (auto& [user, uses] : life.uses) life.CopyTo(uses);
 }
+
+void PrefetchLifetime(const Footprint& footprint) { PrefetchWhole(footprint.buffer_uses); }
 
 void CheckLifetimes(const Task& task, Order& order, Findings& findings) {
   if (!task.buffer && RecordSoundUses(task, order)) return;

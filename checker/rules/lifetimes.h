@@ -25,6 +25,8 @@ struct LifetimeFault {
 std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order);
 void RecordLifetimes(const Task& task, Order& order);
 
+void PrefetchLifetime(const Footprint& footprint);
+
 // Finds, reports and records.
 void CheckLifetimes(const Task& task, Order& order, Findings& findings);
 

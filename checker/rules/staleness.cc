@@ -26,27 +26,39 @@ struct Write {
 
 using Chain = std::vector<Write>;
 
-constexpr uint64_t kUntagged = IndexNode::kMixedLabels - 1;
+constexpr uint64_t kUntagged = kMixedLabels - 1;
 
 uint64_t LabelOf(uint64_t tag) {
-  if (tag >= kUntagged) return IndexNode::kMixedLabels;
+  if (tag >= kUntagged) return kMixedLabels;
   return tag == 0 ? kUntagged : tag;
 }
 
 // Its label is that of its writes' tag.
-struct Cell : IndexNode {
+struct Cell : TreeCell {
   void Relabel() {
     uint64_t mixed = kNoLabel;
     for (const Chain& chain : chains) {
-      for (const Write& write : chain) mixed = Mix(mixed, LabelOf(write.tag));
+      for (const Write& write : chain) mixed = MixLabels(mixed, LabelOf(write.tag));
     }
-    SetLabel(mixed);
+    RegionTree::SetLabel(*this, mixed);
   }
 
   absl::InlinedVector<Chain, 1> chains;
 };
 
-using Index = RegionIndex<Cell>;
+struct Index : RegionIndex<Cell> {
+  Index(const Tuning& tuning, OverlapCache& cache) : RegionIndex(tuning), overlaps(&cache) {}
+
+  template <class Skip, class Visit>
+  void ForEach(const Region& region, Skip skip, Visit visit) const {
+    ForEachOverlap({region, *overlaps}, skip, [&](Cell& cell) {
+      visit(cell);
+      return true;
+    });
+  }
+
+  OverlapCache* overlaps;
+};
 
 struct Seen {
   const Write* write = nullptr;
@@ -58,19 +70,18 @@ template <class Skip, class Precedes>
 std::vector<Seen> LatestWrites(const Index& index, const Region& region, Skip skip,
                                Precedes precedes) {
   std::vector<Seen> seen;
-  index.ForEachOverlap(region, skip, [&](const Cell& cell, const ByteSearch&) {
+  index.ForEach(region, skip, [&](const Cell& cell) {
     for (const Chain& chain : cell.chains) {
       if (chain.empty()) continue;
       const auto end =
           precedes(chain.back()) ? chain.end() : std::ranges::partition_point(chain, precedes);
       if (end != chain.begin()) seen.push_back({&*(end - 1), &cell.region});
     }
-    return true;
   });
   return seen;
 }
 
-bool IsEmpty(uint64_t label) { return label == IndexNode::kNoLabel; }
+bool IsEmpty(uint64_t label) { return label == kNoLabel; }
 bool HasNoTag(uint64_t label) { return IsEmpty(label) || label == kUntagged; }
 
 // For the time of each suspect, the regions of the writes that follow it.
@@ -96,9 +107,8 @@ void CollectOverwrites(std::span<const Seen> writes, Overwrites& overwrites) {
 template <class Precedes>
 size_t DropWritesWithin(const Index& index, const Region& region, Precedes precedes) {
   absl::InlinedVector<Cell*, 4> within;
-  index.ForEachOverlap(region, IsEmpty, [&](Cell& cell, const ByteSearch&) {
+  index.ForEach(region, IsEmpty, [&](Cell& cell) {
     if (PlainlyContains(region, cell.region)) within.push_back(&cell);
-    return true;
   });
   size_t dropped = 0;
   for (Cell* cell : within) {
@@ -143,12 +153,12 @@ absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
 
 struct StalenessRule::Space {
   SpaceId id;
-  Shared<Buffer> only_buffer;  // If the space is a placeless buffer's.
   Index index;
+  Shared<Buffer> only_buffer;  // If the space is a placeless buffer's.
 };
 
-StalenessRule::StalenessRule(Findings& findings, Overwritten overwritten)
-    : findings_(findings), overwritten_(overwritten) {}
+StalenessRule::StalenessRule(const Tuning& tuning, Findings& findings, Overwritten overwritten)
+    : tuning_(tuning), findings_(findings), overwritten_(overwritten) {}
 StalenessRule::~StalenessRule() = default;
 
 void StalenessRule::Observe(const Task& task, Order& order) {
@@ -157,8 +167,22 @@ void StalenessRule::Observe(const Task& task, Order& order) {
       CheckRead(task, read, order);
   }
   for (const Footprint& write : task.footprints) {
-    if (write.user.writes() && (write.tag != 0 || !spaces_.empty())) AddWrite(write, order);
+    if (write.user.writes() && (write.tag != 0 || !IsClearOfTags(write))) AddWrite(write, order);
   }
+}
+
+// Most writes are nowhere near a tag, and that stays so until a region is added.
+bool StalenessRule::IsClearOfTags(const Footprint& write) {
+  if (write.clear_of_tags_at == regions_added_ + 1) return true;
+  bool overlaps = false;
+  if (const auto space = spaces_.find(write.space.number); space != spaces_.end()) {
+    space->second->index.ForEachOverlap({write.region, overlaps_}, [&](const Cell&) {
+      overlaps = true;
+      return false;
+    });
+  }
+  if (!overlaps) write.clear_of_tags_at = regions_added_ + 1;
+  return !overlaps;
 }
 
 void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
@@ -170,7 +194,7 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
   std::vector<Seen> suspects = LatestWrites(
       index, read.region,
       [&](uint64_t label) {
-        return HasNoTag(label) || (label != IndexNode::kMixedLabels && label == LabelOf(read.tag));
+        return HasNoTag(label) || (label != kMixedLabels && label == LabelOf(read.tag));
       },
       precedes);
   std::erase_if(suspects, [&](const Seen& seen) { return is_expected(seen.write->tag); });
@@ -214,9 +238,10 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
 void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   auto space = spaces_.find(footprint.space.number);
   if (space == spaces_.end()) {
-    if (footprint.tag == 0) return;
-    space = spaces_.emplace(footprint.space.number, std::make_unique<Space>()).first;
-    space->second->id = footprint.space;
+    space = spaces_
+                .emplace(footprint.space.number,
+                         std::make_unique<Space>(Space{footprint.space, Index(tuning_, overlaps_)}))
+                .first;
     if (footprint.buffer && footprint.buffer->placeless)
       space->second->only_buffer = footprint.buffer;
   }
@@ -235,8 +260,10 @@ void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   std::ranges::sort(write.follows);
   write.follows.erase(std::unique(write.follows.begin(), write.follows.end()), write.follows.end());
 
+  const size_t regions = index.cells().size();
   Cell& cell = index.FindOrAdd(footprint.region);
-  cell.AddLabel(LabelOf(write.tag));
+  regions_added_ += index.cells().size() - regions;
+  RegionTree::AddLabel(cell, LabelOf(write.tag));
   auto* chain =
       std::ranges::find_if(cell.chains, [&](const Chain& c) { return precedes(c.back()); });
   if (chain == cell.chains.end()) {
@@ -263,13 +290,13 @@ void StalenessRule::Retire(const Order& order, const Floors& floors) {
              std::ranges::none_of(write.follows, [&](Time time) { return tagged.contains(time); });
     };
 
-    Index left;
+    Index left(tuning_, overlaps_);
     for (const std::unique_ptr<Cell>& cell : space->index.cells()) {
       for (Chain& chain : cell->chains) {
         chain.erase(chain.begin(), std::ranges::find_if_not(chain, hides_nothing));
         if (chain.empty()) continue;
         Cell& kept = left.FindOrAdd(cell->region);
-        for (const Write& write : chain) kept.AddLabel(LabelOf(write.tag));
+        for (const Write& write : chain) RegionTree::AddLabel(kept, LabelOf(write.tag));
         size_ += chain.size();
         kept.chains.push_back(std::move(chain));
       }

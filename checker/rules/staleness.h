@@ -13,8 +13,10 @@
 #include <map>
 #include <memory>
 
+#include "checker/geometry/overlap_cache.h"
 #include "checker/job/finding.h"
 #include "checker/job/floors.h"
+#include "checker/options.h"
 #include "checker/order/order.h"
 
 namespace racecheck::checker {
@@ -23,7 +25,7 @@ class StalenessRule {
  public:
   enum class Overwritten : bool { kDrop, kKeep };
 
-  StalenessRule(Findings& findings, Overwritten overwritten);
+  StalenessRule(const Tuning& tuning, Findings& findings, Overwritten overwritten);
   ~StalenessRule();
 
   void Observe(const Task& task, Order& order);
@@ -37,13 +39,17 @@ class StalenessRule {
  private:
   struct Space;
 
+  bool IsClearOfTags(const Footprint& write);
   void CheckRead(const Task& task, const Footprint& read, Order& order);
   void AddWrite(const Footprint& footprint, Order& order);
 
+  Tuning tuning_;
   Findings& findings_;
   Overwritten overwritten_;
+  OverlapCache overlaps_;
   std::map<uint64_t, std::unique_ptr<Space>> spaces_;
   size_t size_ = 0;
+  uint64_t regions_added_ = 0;
   uint64_t work_ = 0;
 };
 

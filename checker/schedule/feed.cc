@@ -1,5 +1,7 @@
 #include "checker/schedule/feed.h"
 
+#include <algorithm>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -28,27 +30,52 @@ void Copy(const std::optional<T>& from, std::optional<T>& to) {
 
 }  // namespace
 
-bool Feed::AddBareEvent(const trace::Op& op) {
-  const bool records = op.action == Action::kRecord;
-  if ((!records && op.action != Action::kWait) || op.queue == kNoIndex || op.issuer == kNoIndex ||
-      op.id != kNoIndex || !op.after.empty() || op.layer || op.opaque || op.incidental ||
-      op.release != nullptr || !awaited_early_.empty()) {
+bool Feed::AddInPlace(const trace::Op& op) {
+  if (op.action > Action::kWait || op.queue == kNoIndex || op.id != kNoIndex || !op.after.empty() ||
+      op.opaque || op.incidental || op.release != nullptr || !awaited_early_.empty()) {
     return false;
   }
-  QueueState& queue = names_.queues[op.queue];
-  QueueState& issuer = names_.queues[op.issuer];
-  Shared<Node>& event = names_.event(op.target);
-  if (!records && !event) return false;
   Scheduler& scheduler = machinery_.scheduler;
-  if (!scheduler.RunUnobserved(queue.last, queue.lane,
-                               {issuer.last.get(), records ? nullptr : event.get()})) {
-    return false;
+  QueueState& queue = names_.queues[op.queue];
+  QueueState& root = op.issuer == kNoIndex ? queue : names_.queues[op.issuer];
+  const Node* awaited = op.action == Action::kWait ? names_.event(op.target).get() : nullptr;
+  if (op.action == Action::kWait && (awaited == nullptr || !awaited->done())) return false;
+  if (!scheduler.CanFollow(queue.last) || (root.last && !root.last->done())) return false;
+  const bool is_bare = op.action != Action::kNone && op.accesses.empty() && !op.layer;
+  StandingWaits& standing = machinery_.standing_waits;
+  const bool may_stand = !is_bare && standing.Involves(names_.sites[op.site]);
+  if (may_stand) {
+    if (!scheduler.held().empty()) return false;
+    dependencies_.assign(1, {queue.last.get(), Via::kQueue});
+    DependOn(root.last, Via::kIssuer);
+    standing.Wait({names_.sites[op.site], queue.id}, dependencies_);
   }
-  if (records) scheduler.Replace(event, queue.last);
-  issuer.is_root = true;
-  ++machinery_.counts.all;
-  task_.action = Action::kNone;  // The last op read is no longer a host's wait.
+
+  Order& order = machinery_.order;
+  order.Open(scheduler.Unshared(queue.last).point);
+  if (&root != &queue && root.last) order.Follow(root.last->point);
+  for (size_t i = 1; may_stand && i < dependencies_.size(); ++i) {
+    if (dependencies_[i].via != Via::kIssuer) order.Follow(dependencies_[i].node->point);
+  }
+  if (awaited != nullptr) order.Follow(awaited->point);
+  order.Close(queue.lane);
+  root.is_root = true;
+
+  if (is_bare && queue.device) {
+    ++machinery_.counts.all;
+    task_.action = Action::kNone;  // The last op read is no longer a host's wait.
+  } else {
+    Show(op, queue);
+  }
+  if (op.action == Action::kRecord) scheduler.Copy(*queue.last, names_.event(op.target));
+  if (may_stand) standing.Pass({names_.sites[op.site], queue.id}, queue.last);
   return true;
+}
+
+[[gnu::flatten]] void Feed::Show(const trace::Op& op, const QueueState& queue) {
+  id_ = {process_, op.position};
+  Describe(op, op.accesses, {.queue = queue.id, .device = queue.device});
+  machinery_.scheduler.listener().OnStep({&task_, queue.lane, process_});
 }
 
 void Feed::AddAny(const trace::Op& op) {
@@ -85,27 +112,43 @@ void Feed::AddAny(const trace::Op& op) {
   if (op.release != nullptr) names_.Release(*op.release, machinery_.order);
 }
 
-void Feed::Prefetch(std::span<const trace::Op> upcoming, const Observer& observer) {
-  constexpr size_t kOpsPerLink = 2;
-  for (int link = 0; link < Observer::kLinks; ++link) {
-    const size_t distance = (Observer::kLinks - link) * kOpsPerLink;
-    if (distance >= upcoming.size()) continue;
-    const trace::Op& op = upcoming[distance];
-    for (const trace::Index id : op.after) {
-      const Shared<Node>& node = names_.op_with_id(id);
-      if (link == 0) {
-        __builtin_prefetch(&node);
-      } else if (link == 1) {
-        PrefetchWhole(node.get());
-      } else if (node) {
-        machinery_.order.Prefetch(node->point.stamp);
-      }
-    }
-    for (const trace::Access& access : op.accesses) {
-      const auto [space, base] = names_.OriginOf(access);
-      observer.Prefetch(space, base + access.offset, access.size, link);
+// As ShadowCells::Expect, for the ops that it waits for.
+void Feed::Expect(const trace::Op& op) {
+  constexpr size_t kCallsPerLink = 4;
+  for (const trace::Index id : op.after) {
+    const auto at_link = [&](size_t link) -> trace::Index& {
+      return expected_ids_[(expected_count_ - link * kCallsPerLink) % expected_ids_.size()];
+    };
+    ++expected_count_;
+    __builtin_prefetch(&names_.op_with_id(at_link(0) = id));
+    PrefetchWhole(names_.op_with_id(at_link(1)).get());
+    if (const Shared<Node>& node = names_.op_with_id(at_link(2))) {
+      machinery_.order.Prefetch(node->point.stamp);
     }
   }
+  for (const trace::Access& access : op.accesses) {
+    const auto [space, base] = names_.OriginOf(access);
+    observer_.Expect(space, base + access.offset, access, machinery_.order);
+  }
+}
+
+// A model's graphs outgrow the cache, so each launch finds their state cold.
+inline void Feed::ExpectOpsAfter(const GraphState& graph, size_t position) {
+  constexpr size_t kOpsPerLink = 2;
+  const auto at_link = [&](size_t link) {
+    return std::min(position + (4 - link) * kOpsPerLink, graph.ops.size() - 1);
+  };
+  PrefetchWhole(&graph.ops[at_link(0)]);
+  PrefetchWhole(&graph.kept[at_link(0)]);
+  const trace::Op& op = graph.ops[at_link(1)];
+  __builtin_prefetch(op.after.data());
+  if (op.action != Action::kNone) {
+    __builtin_prefetch(op.key.data());
+    __builtin_prefetch(op.calls.data());
+  }
+  graph.kept[at_link(1)].footprints.PrefetchList();
+  graph.kept[at_link(2)].footprints.PrefetchEach();
+  observer_.Expect(graph.kept[at_link(3)].footprints);
 }
 
 std::optional<StuckQueue> Feed::LastHostWait(const Catalog& catalog) const {
@@ -158,14 +201,16 @@ inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> a
   task_.defect = Task::Defect::kNone;
   if (task_.buffer) task_.buffer = {};
   if (!task_.channel.empty()) task_.channel.clear();
-  task_.footprints.list.clear();
-  if (context.footprints != nullptr && !context.footprints->empty()) {
-    task_.footprints = *context.footprints;
-  } else {
-    names_.AppendFootprints(accesses, info.site, task_);
-    if (context.footprints != nullptr) *context.footprints = task_.footprints;
+  if (context.kept != nullptr && context.kept->known) {
+    task_.footprints = context.kept->footprints;
+    machinery_.counts.Add(context.kept->precision);
+    return;
   }
-  machinery_.counts.Add(accesses, op.opaque);
+  task_.footprints.Assign(
+      [&](Footprints::List& list) { names_.AppendFootprints(accesses, info.site, list); });
+  const Precision precision = PrecisionOf(accesses, op.opaque);
+  machinery_.counts.Add(precision);
+  if (context.kept != nullptr) *context.kept = {task_.footprints, precision, true};
 }
 
 Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> accesses,
@@ -270,15 +315,16 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
   }
 
   std::vector<Shared<Node>> finishes(graph.ops.size());
-  graph.footprints.resize(graph.ops.size());
+  graph.kept.resize(graph.ops.size());
   auto patch = op.patches.begin();
   for (const trace::Op& inner : graph.ops) {
+    ExpectOpsAfter(graph, inner.position);
     dependencies_.clear();
     for (const trace::Index other : inner.after) DependOnLater(finishes[other], Via::kAfter);
     if (inner.after.empty()) DependOn(start, Via::kLaunch);
     const bool patched = patch != op.patches.end() && patch->position == inner.position;
     ++id_.inner;
-    inside.footprints = patched ? nullptr : &graph.footprints[inner.position];
+    inside.kept = patched ? nullptr : &graph.kept[inner.position];
     finishes[inner.position] = Submit(inner, patched ? patch++->accesses : inner.accesses, inside,
                                       finishes[inner.position].get());
   }
@@ -308,14 +354,20 @@ void Feed::Fold(GraphState& graph) {
   Task& folded = graph.folded.emplace();
   folded.action = Action::kLaunch;
   folded.folded = true;
+  folded.footprints.Assign([&](Footprints::List& list) {
+    for (const trace::Op& op : graph.ops) {
+      names_.AppendFootprints(op.accesses, names_.sites[op.site], list);
+    }
+    RemoveRepeats(list);
+  });
+  std::set<LayerUse> layers;
   for (const trace::Op& op : graph.ops) {
     const SiteId site = names_.sites[op.site];
-    names_.AppendFootprints(op.accesses, site, folded);
-    if (op.layer) folded.folded_layers.push_back({*op.layer, site});
-    graph.folded_counts.Add(op.accesses, op.opaque);
+    if (op.layer) layers.insert({*op.layer, site});
+    graph.folded_counts.Add(PrecisionOf(op.accesses, op.opaque));
     machinery_.folded_sites.insert(site);
   }
-  Compact(folded);
+  folded.folded_layers.assign(layers.begin(), layers.end());
   for (const Footprint& footprint : folded.footprints) {
     graph.folded_needs_initializing |= footprint.may_be_uninitialized;
   }

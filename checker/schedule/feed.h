@@ -3,6 +3,8 @@
 // is read, even if the op then has to be held.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -33,18 +35,19 @@ struct Machinery {
 
 class Feed {
  public:
-  Feed(uint32_t process, Names& names, Machinery& machinery, bool shows_bare_events)
+  Feed(uint32_t process, Names& names, Machinery& machinery, Observer& observer)
       : process_(process),
         names_(names),
         machinery_(machinery),
-        shows_bare_events_(shows_bare_events) {}
+        observer_(observer),
+        takes_shortcuts_(!observer.wants_every_edge()) {}
 
   void Add(const trace::Op& op) {
-    if (shows_bare_events_ || !op.accesses.empty() || !AddBareEvent(op)) AddAny(op);
+    if (!takes_shortcuts_ || !AddInPlace(op)) AddAny(op);
   }
 
-  // Fetches what the ops after the current one will need, a link of each chain at a time.
-  void Prefetch(std::span<const trace::Op> upcoming, const Observer& observer);
+  // Starts to fetch into the cache what an op that is soon to be added will need.
+  void Expect(const trace::Op& op);
 
   // Whether an op has started from no queue and no issuer, so that the next one might too.
   bool has_free_ops() const { return has_free_ops_; }
@@ -61,12 +64,14 @@ class Feed {
     std::optional<uint64_t> step;
     uint64_t round = 0;
     Shared<GraphRun> graph;
-    Footprints* footprints = nullptr;  // Where the op's are kept from launch to launch.
+    KeptAccesses* kept = nullptr;
   };
 
   void AddAny(const trace::Op& op);
-  // A shortcut for a stream's record or wait that does nothing else. False if it does not apply.
-  bool AddBareEvent(const trace::Op& op);
+  // A shortcut for a queue's task, record or wait that can run at once and that no id names: it
+  // takes over the node of the op before. False, with nothing changed, if that does not apply.
+  bool AddInPlace(const trace::Op& op);
+  void Show(const trace::Op& op, const QueueState& queue);
 
   // Each of these starts after `dependencies_`, and returns the node at which the op finishes.
   Shared<Node> Submit(const trace::Op& op, std::span<const trace::Access> accesses,
@@ -84,20 +89,24 @@ class Feed {
     if (node) dependencies_.push_back({node.get(), via});
   }
   void DependOnLater(Shared<Node>& node, Via via);
+  void ExpectOpsAfter(const GraphState& graph, size_t position);
   bool MayFold(const trace::Op& launch, GraphState& graph);
   void Fold(GraphState& graph);
 
   uint32_t process_;
   Names& names_;
   Machinery& machinery_;
-  bool shows_bare_events_;
+  Observer& observer_;
+  bool takes_shortcuts_;
   bool has_free_ops_ = false;
 
   OpId id_;
   Task task_;
   std::vector<Dependency> dependencies_;
   absl::flat_hash_set<trace::Index> awaited_early_;  // Events waited for and not yet recorded.
-  std::vector<QueueId> joined_;                      // By the latest join.
+  std::array<trace::Index, 16> expected_ids_{};      // A ring.
+  size_t expected_count_ = 0;
+  std::vector<QueueId> joined_;  // By the latest join.
 };
 
 }  // namespace racecheck::checker

@@ -41,14 +41,10 @@ bool CanFold(std::span<const trace::Op> graph) {
   return std::ranges::all_of(graph, IsPlain) && LayersAreInOrder(graph);
 }
 
-void Compact(Task& folded) {
-  std::ranges::sort(folded.folded_layers);
-  const auto repeats = std::ranges::unique(folded.folded_layers);
-  folded.folded_layers.erase(repeats.begin(), repeats.end());
-
+void RemoveRepeats(Footprints::List& footprints) {
   using Axes = std::vector<std::pair<uint64_t, uint64_t>>;
   std::set<std::tuple<const Buffer*, Address, Address, Axes, uint64_t>> seen;
-  std::erase_if(folded.footprints.list, [&](const Shared<Footprint>& footprint) {
+  std::erase_if(footprints, [&](const Shared<Footprint>& footprint) {
     const Region& region = footprint->region;
     Axes axes;
     for (const Axis& axis : region.axes) axes.emplace_back(axis.count, axis.stride_bytes);

@@ -13,7 +13,6 @@ namespace racecheck::checker {
 // False if some rule needs the order of the graph's ops at each launch.
 bool CanFold(std::span<const trace::Op> graph);
 
-// Removes repeated footprints and layers.
-void Compact(Task& folded);
+void RemoveRepeats(Footprints::List& footprints);
 
 }  // namespace racecheck::checker

@@ -1,7 +1,6 @@
 // What one process's indices stand for.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -31,20 +30,28 @@ class Spaces {
   absl::flat_hash_map<std::string, uint64_t> shared_;
 };
 
-// Ops by how well their footprint is known.
+// How well an op's footprint is known.
+enum class Precision : uint8_t { kNoAccess, kExact, kApproximate, kOpaque };
+
+inline Precision PrecisionOf(std::span<const trace::Access> accesses, bool is_opaque) {
+  if (is_opaque) return Precision::kOpaque;
+  if (accesses.empty()) return Precision::kNoAccess;
+  bool is_approximate = false;
+  for (const trace::Access& access : accesses) is_approximate |= access.approximate;
+  return is_approximate ? Precision::kApproximate : Precision::kExact;
+}
+
 struct OpCounts {
   uint64_t all = 0;
   uint64_t exact = 0;
   uint64_t approximate = 0;
   uint64_t opaque = 0;
 
-  void Add(std::span<const trace::Access> accesses, bool is_opaque) {
+  void Add(Precision precision) {
     ++all;
-    if (is_opaque) {
-      ++opaque;
-    } else if (!accesses.empty()) {
-      ++(std::ranges::any_of(accesses, &trace::Access::approximate) ? approximate : exact);
-    }
+    exact += precision == Precision::kExact ? 1 : 0;
+    approximate += precision == Precision::kApproximate ? 1 : 0;
+    opaque += precision == Precision::kOpaque ? 1 : 0;
   }
   void Add(const OpCounts& other);
 };
@@ -58,13 +65,20 @@ struct QueueState {
   bool is_root = false;
 };
 
+// What a graph's op touches, from the first launch that does not patch it.
+struct KeptAccesses {
+  Footprints footprints;
+  Precision precision = Precision::kNoAccess;
+  bool known = false;
+};
+
 struct GraphState {
   uint64_t id = 0;
   std::string_view name;
   std::span<const trace::Op> ops;
   std::vector<trace::Index> ends;  // The launch finishes when these ops have.
   bool can_fold = false;
-  std::vector<Footprints> footprints;  // By op, once a launch has run it unpatched.
+  std::vector<KeptAccesses> kept;  // By op.
 
   // The latest launch that ran each op, unpatched.
   Shared<Node> checked_by;
@@ -92,10 +106,10 @@ class Names : public trace::Declarations {
   Shared<Node>& event(trace::Index index) { return Grown(events_, index); }
   Shared<Node>& op_with_id(trace::Index index) { return Grown(ids_, index); }
   [[gnu::always_inline]] void AppendFootprints(std::span<const trace::Access> accesses, SiteId site,
-                                               Task& task) {
+                                               Footprints::List& footprints) {
     for (const trace::Access& access : accesses) {
       Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
-      footprint_maker_.Append(access, site, buffer, task.footprints);
+      footprint_maker_.Append(access, site, buffer, footprints);
     }
   }
   // The space of an access, and the address that its offset counts from.

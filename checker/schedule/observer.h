@@ -20,8 +20,9 @@ class Observer {
 
   // The step is `order`'s current op.
   virtual void OnStep(const Step& /*step*/, Order& /*order*/) {}
-  // False spares it the records and waits that do nothing else, which are most ops of many traces.
-  virtual bool wants_bare_events() const { return true; }
+  // False spares it the records and waits that do nothing else, which are most ops of many traces,
+  // and lets steps come without their dependencies.
+  virtual bool wants_every_edge() const { return true; }
   virtual void OnStuck(const Task& /*task*/) {}
   virtual void OnBuffer(const Buffer& /*buffer*/) {}
   virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}
@@ -30,11 +31,11 @@ class Observer {
   virtual size_t size() const { return 0; }
   virtual void Retire(const Order& /*order*/, const Floors& /*floors*/) {}
 
-  // A hint that an op will soon touch a run of bytes. It is given for each link from 0, since the
-  // state for them lies at the end of a chain of pointers.
-  static constexpr int kLinks = 3;
-  virtual void Prefetch(SpaceId /*space*/, Address /*start*/, uint64_t /*size*/,
-                        int /*link*/) const {}
+  // A hint that one of the next few ops makes this access, from `start`.
+  virtual void Expect(SpaceId /*space*/, Address /*start*/, const trace::Access& /*access*/,
+                      const Order& /*order*/) {}
+  // The same for footprints that an earlier op had.
+  virtual void Expect(const Footprints& /*footprints*/) {}
 
   // True ends the reading early.
   virtual bool satisfied() const { return false; }

@@ -1,5 +1,7 @@
 #include "checker/schedule/pass.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <deque>
 #include <memory>
@@ -25,6 +27,13 @@ struct Source {
   bool finished = false;
   bool parked = false;
 };
+
+// A launcher or a container often binds a process to fewer than the machine has.
+size_t UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return std::thread::hardware_concurrency();
+  return CPU_COUNT(&cores);
+}
 
 bool IsEmpty(const trace::Input& input) {
   const auto source = input.Open();
@@ -106,9 +115,9 @@ void Pass::NumberProcesses() {
 }
 
 absl::Status Pass::Open() {
-  static const unsigned cores = std::thread::hardware_concurrency();
-  const uint64_t direct_ops = job_.inputs.size() < cores ? job_.options.tuning.read_ahead_after_ops
-                                                         : trace::ReadAhead::kNever;
+  const uint64_t direct_ops = job_.inputs.size() < UsableCores()
+                                  ? job_.options.tuning.read_ahead_after_ops
+                                  : trace::ReadAhead::kNever;
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     auto names = std::make_unique<Names>(job_.catalog, spaces_, observer_);
     auto reader = trace::ReadAhead::Open(*job_.inputs[i], *names, direct_ops);
@@ -138,8 +147,7 @@ absl::Status Pass::Open() {
       named_job = &source;
     }
     source.names->SetProcess(place);
-    source.feed =
-        std::make_unique<Feed>(place, *source.names, machinery_, observer_.wants_bare_events());
+    source.feed = std::make_unique<Feed>(place, *source.names, machinery_, observer_);
   }
   return absl::OkStatus();
 }
@@ -164,7 +172,9 @@ absl::Status Pass::Merge() {
         source.finished = true;
         break;
       }
-      if (prefetches) source.feed->Prefetch(source.reader->upcoming(), observer_);
+      while (const trace::Op* upcoming = prefetches ? source.reader->Peek() : nullptr) {
+        source.feed->Expect(*upcoming);
+      }
       source.feed->Add(*op);
       ++source.ops;
       if (scheduler_.held_by(place) > 0) break;

@@ -4,7 +4,6 @@
 // and is not copied. Any other is held until they have. What is still held at the end is stuck.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -109,24 +108,25 @@ class Scheduler {
   // Runs or holds the step, as `placeholder` if there is one, and runs whatever that lets go.
   Shared<Node> Submit(const Step& step, Node* placeholder = nullptr);
 
-  // Runs the next step of the queue that ends in `last`, after `others` too, and tells no listener.
-  // Does nothing and returns false unless all of them have run. Null ones are passed over.
-  bool RunUnobserved(Shared<Node>& last, Lane* lane, std::array<const Node*, 2> others) {
-    const auto is_held = [](const Node* node) { return node != nullptr && !node->done(); };
-    if (!last || !last->done() || is_held(others[0]) || is_held(others[1]) || !ready_.empty())
-      return false;
-    if (last->references > 1) {
-      Shared<Node> next = NewNode();
-      next->point = last->point;
-      last = std::move(next);
+  // These four let a caller run a step itself, which spares it a node of its own.
+  // Whether a step after `node` would run at once.
+  bool CanFollow(const Shared<Node>& node) const { return node && node->done() && ready_.empty(); }
+  // The node in `holder`, which has run, or a copy of it there if anything else holds it.
+  Node& Unshared(Shared<Node>& holder) {
+    if (holder->references > 1) [[unlikely]] {
+      Shared<Node> copy = NewNode();
+      copy->point = holder->point;
+      holder = std::move(copy);
     }
-    order_.Open(last->point);
-    for (const Node* other : others) {
-      if (other != nullptr && other != last.get()) order_.Follow(other->point);
-    }
-    order_.Close(lane);
-    return true;
+    return *holder;
   }
+  void Copy(const Node& node, Shared<Node>& to) {
+    if (!to || to->references > 1) to = NewNode();
+    to->point.clock.CopyFrom(node.point.clock);
+    to->point.stamp = node.point.stamp;
+    to->point.floor_id = node.point.floor_id;
+  }
+  StepListener& listener() const { return listener_; }
 
   // Runs every step that can.
   void RunReady();

@@ -56,6 +56,8 @@ Settings::Settings(const Flags& flags, uint64_t seed) : flags(flags) {
   tuning.fold_graphs = random.Percent(80);
   if (random.Percent(20)) tuning.read_ahead_after_ops = random.OneOf({0, 5});
   tuning.prefetch_after_entries = 0;
+  tuning.join_after_writes = random.OneOf<size_t>({0, 0, 2, tuning.join_after_writes});
+  tuning.max_node_entries = random.OneOf({2U, 3U, tuning.max_node_entries});
 }
 
 std::string Settings::Describe() const {
@@ -63,10 +65,11 @@ std::string Settings::Describe() const {
   return absl::StrFormat(
       "# flags:%s%s\n# max_slots=%d max_landmarks=%d landmark_fan_in=%d landmark_depth=%d "
       "max_neighbours=%d retire_after_entries=%d ops_per_turn=%d fold_graphs=%d "
-      "read_ahead_after_ops=%d\n",
+      "read_ahead_after_ops=%d join_after_writes=%d max_node_entries=%d\n",
       flags.strict ? " --strict" : "", flags.fail_on_warning ? " --fail-on=warning" : "",
       t.max_slots, t.max_landmarks, t.landmark_fan_in, t.landmark_depth, t.max_neighbours,
-      t.retire_after_entries, t.ops_per_turn, t.fold_graphs, t.read_ahead_after_ops);
+      t.retire_after_entries, t.ops_per_turn, t.fold_graphs, t.read_ahead_after_ops,
+      t.join_after_writes, t.max_node_entries);
 }
 
 Judgement RunEngine(const Job& job, const Settings& settings) {

@@ -26,6 +26,7 @@ struct Result {
   uint64_t work = 0;
   size_t peak_entries = 0;
   size_t findings = 0;
+  uint64_t equations_solved = 0;
 };
 
 Result Measure(const Write& write, uint64_t size, bool rooted = false, Tuning tuning = {}) {
@@ -40,7 +41,8 @@ Result Measure(const Write& write, uint64_t size, bool rooted = false, Tuning tu
   const absl::StatusOr<Analysis> analysis = Analyze(job);
   EXPECT_TRUE(analysis.ok()) << analysis.status();
   if (!analysis.ok()) return {};
-  return {analysis->work, analysis->peak_entries, analysis->findings.all().size()};
+  return {analysis->work, analysis->peak_entries, analysis->findings.all().size(),
+          analysis->equations_solved};
 }
 
 void TilesThenReaders(TraceBuilder& trace, uint64_t size, bool joined) {
@@ -107,6 +109,28 @@ void GrowingCache(TraceBuilder& trace, uint64_t size) {
     trace.Touch(Access::WRITE, cache, step * 256, 256, kHeads, pitch).set_tag(7);
     trace.Op(attend, stream, host);
     trace.Touch(Access::READ, cache, 0, (step + 1) * 256, kHeads, pitch).set_tag(7);
+  }
+}
+
+// Keys and values take turns in one buffer, so a read of either spans the rows of both. The host
+// waits for each step.
+void InterleavedCache(TraceBuilder& trace, uint64_t size) {
+  constexpr uint64_t kRowBytes = 64;
+  const uint32_t host = trace.Queue(-1);
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t cache = trace.Buffer(size * 2 * kRowBytes, /*uninitialized=*/true);
+  const uint32_t append = trace.Site("append");
+  const uint32_t attend = trace.Site("attend");
+  for (uint64_t step = 0; step < size; ++step) {
+    trace.Op(append, stream, host);
+    for (const uint64_t row : {2 * step, 2 * step + 1}) {
+      trace.Touch(Access::WRITE, cache, row * kRowBytes, kRowBytes);
+    }
+    trace.Op(attend, stream, host);
+    for (const uint64_t first : {uint64_t{0}, kRowBytes}) {
+      trace.Touch(Access::READ, cache, first, kRowBytes, step + 1, 2 * kRowBytes);
+    }
+    trace.Op(attend, host).mutable_join()->add_queue(stream);
   }
 }
 
@@ -215,6 +239,7 @@ TEST(Scaling, WorkGrowsWithTheTraceAndNotItsSquare) {
       {"columns", 0, Columns},
       {"deep chain", 0, DeepChain},
       {"growing cache", 0, GrowingCache},
+      {"interleaved cache", 0, InterleavedCache},
       {"sliding window", 0, SlidingWindow},
       {"changing tags", 0, ChangingTags},
       {"many streams", 0, ManyStreams},
@@ -259,6 +284,35 @@ TEST(Scaling, StateStaysFlatWhileTheHostWaits) {
   EXPECT_EQ(large.findings, 0);
   EXPECT_LE(large.peak_entries, small.peak_entries);
   EXPECT_GT(Measure(Requests, 20'000, /*rooted=*/true).peak_entries, 10 * large.peak_entries);
+}
+
+TEST(Scaling, ACacheThatIsFilledRowByRowKeepsLittleState) {
+  const Tuning tuning{.retire_after_entries = 100};
+  const Result small = Measure(InterleavedCache, 1'000, /*rooted=*/true, tuning);
+  const Result large = Measure(InterleavedCache, 20'000, /*rooted=*/true, tuning);
+  EXPECT_EQ(large.findings, 0);
+  EXPECT_LT(large.peak_entries, 2 * small.peak_entries);
+}
+
+// Each buffer is seen through two views whose strides have nothing in common.
+TEST(Scaling, UnrelatedStridesAreSolvedOnceForEachPairOfShapes) {
+  const Write views = [](TraceBuilder& trace, uint64_t buffers) {
+    const uint32_t site = trace.Site("view");
+    for (uint64_t i = 0; i < buffers; ++i) {
+      const uint64_t buffer = trace.Buffer(uint64_t{1} << 40);
+      for (const auto& [inner, outer] : {std::pair{1'009, 1'000'003}, {1'013, 1'299'709}}) {
+        trace.Op(site);
+        Access& access = trace.Touch(Access::WRITE, buffer, inner, 1, 500, inner);
+        access.add_count(500);
+        access.add_stride(outer);
+      }
+    }
+  };
+  const Result one = Measure(views, 1);
+  const Result many = Measure(views, 1'000);
+  EXPECT_EQ(many.findings, 1);
+  EXPECT_GT(one.equations_solved, 0);
+  EXPECT_EQ(many.equations_solved, one.equations_solved);
 }
 
 TEST(Scaling, AGraphsInsideIsCheckedOnce) {

@@ -1,4 +1,5 @@
 // Any file, through everything that `racecheck FILE` does: it may be a trace or an imported plan.
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -7,6 +8,8 @@
 #include "checker/report/text.h"
 #include "tests/fuzz/fuzz.h"
 #include "trace/open.h"
+#include "trace/read_ahead.h"
+#include "trace/testing.h"
 
 namespace racecheck::fuzz {
 
@@ -15,6 +18,11 @@ bool Fuzz(std::string_view input) {
   if (!owned.ok()) return false;
   std::vector<const trace::Input*> inputs;
   for (const auto& each : *owned) inputs.push_back(each.get());
+  if (inputs.size() == 1) {
+    const uint64_t direct_ops = input.size() % 3 == 0 ? 0 : trace::ReadAhead::kNever;
+    Require(trace::ReadAllAhead(*inputs[0], direct_ops) == trace::ReadAll(*inputs[0]),
+            "the quick way to read gives the same");
+  }
   checker::Options options;
   options.draw_scenes = input.size() % 4 == 0;
   const auto report = checker::Check(inputs, options);

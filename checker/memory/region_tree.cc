@@ -1,0 +1,154 @@
+#include "checker/memory/region_tree.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace racecheck::checker {
+namespace {
+
+using Entry = TreeNode::Entry;
+
+uint64_t Clamp(Address address) {
+  return static_cast<uint64_t>(std::clamp<Address>(address, 1, UINT64_MAX));
+}
+
+uint64_t Residue(Address address, uint64_t pitch) {
+  if (address >> 64 == 0) return static_cast<uint64_t>(address) % pitch;
+  const Address residue = address % pitch;
+  return static_cast<uint64_t>(residue < 0 ? residue + pitch : residue);
+}
+
+// A width of a whole pitch stands for any column.
+Columns ColumnsAt(const Region& region, uint64_t pitch) {
+  Address width = region.run_bytes;
+  for (const Axis& axis : region.axes) {
+    if (axis.stride_bytes != pitch) width += Address{axis.count - 1} * (axis.stride_bytes % pitch);
+  }
+  const uint64_t begin = Residue(region.start, pitch);
+  return {pitch, begin, begin + static_cast<uint64_t>(std::min<Address>(width, pitch))};
+}
+
+Columns OwnColumns(const Region& region) {
+  uint64_t pitch = 0;
+  for (const Axis& axis : region.axes) pitch = std::gcd(pitch, axis.stride_bytes);
+  return region.run_bytes < pitch ? ColumnsAt(region, pitch) : Columns{};
+}
+
+void Widen(Extent& extent, const Extent& other) {
+  extent.first = std::min(extent.first, other.first);
+  extent.last = std::max(extent.last, other.last);
+  extent.last_marked = std::max(extent.last_marked, other.last_marked);
+  extent.label = MixLabels(extent.label, other.label);
+  Columns& columns = extent.columns;
+  if (columns.pitch_bytes != other.columns.pitch_bytes) columns.pitch_bytes = 0;
+  columns.begin = std::min(columns.begin, other.columns.begin);
+  columns.end = std::max(columns.end, other.columns.end);
+}
+
+Entry EntryFor(TreeNode& node) {
+  Entry entry{.extent = node.entries.front().extent, .child = &node};
+  for (const Entry& each : node.entries) Widen(entry.extent, each.extent);
+  return entry;
+}
+
+Entry& EntryOf(const TreeCell& cell) {
+  return *std::ranges::find(cell.leaf->entries, &cell, [](const Entry& e) { return e.cell; });
+}
+
+std::vector<Entry>::iterator PlaceInParent(const TreeNode& node) {
+  return std::ranges::find(node.parent->entries, &node, [](const Entry& e) { return e.child; });
+}
+
+// How many entries start at or before `first`. Most regions are added at the end.
+size_t CountUpTo(const TreeNode& node, uint64_t first) {
+  size_t count = node.entries.size();
+  while (count > 0 && node.entries[count - 1].extent.first > first) --count;
+  return count;
+}
+
+}  // namespace
+
+Extent Extent::Of(const Region& region) {
+  return {
+      .first = Clamp(region.start), .last = Clamp(region.end() - 1), .columns = OwnColumns(region)};
+}
+
+void RegionQuery::UsePitch(uint64_t pitch) { own_ = ColumnsAt(region_, pitch); }
+
+TreeNode& RegionTree::NewNode(bool is_leaf) {
+  TreeNode& node = *nodes_.emplace_back(std::make_unique<TreeNode>());
+  node.is_leaf = is_leaf;
+  return node;
+}
+
+void RegionTree::Insert(TreeCell& cell, const Extent& extent) {
+  if (root_ == nullptr) root_ = &NewNode(/*is_leaf=*/true);
+  TreeNode* node = root_;
+  bool is_last = true;
+  while (true) {
+    node->summary.reset();
+    node->swept = false;
+    const size_t before = CountUpTo(*node, extent.first);
+    is_last &= before == node->entries.size();
+    if (node->is_leaf) {
+      node->entries.insert(node->entries.begin() + static_cast<ptrdiff_t>(before),
+                           {.extent = extent, .cell = &cell});
+      break;
+    }
+    Entry& entry = node->entries[std::max<size_t>(before, 1) - 1];
+    Widen(entry.extent, extent);
+    node = entry.child;
+  }
+  cell.leaf = node;
+  // Regions that come in order leave full nodes behind them.
+  for (; node->entries.size() > max_entries_; node = node->parent) {
+    Split(*node, is_last ? max_entries_ : node->entries.size() / 2);
+  }
+}
+
+void RegionTree::Split(TreeNode& node, size_t kept) {
+  if (node.parent == nullptr) {
+    root_ = node.parent = &NewNode(/*is_leaf=*/false);
+    root_->entries.push_back({.child = &node});
+  }
+  TreeNode& next = NewNode(node.is_leaf);
+  next.parent = node.parent;
+  next.entries.reserve(max_entries_ + 1);  // It holds one too many until it is split.
+  next.entries.assign(node.entries.begin() + static_cast<ptrdiff_t>(kept), node.entries.end());
+  node.entries.resize(kept);
+  for (const Entry& entry : next.entries) {
+    (next.is_leaf ? entry.cell->leaf : entry.child->parent) = &next;
+  }
+  const auto place = PlaceInParent(node);
+  *place = EntryFor(node);
+  node.parent->entries.insert(place + 1, EntryFor(next));
+}
+
+void RegionTree::AddLabel(TreeCell& cell, uint64_t label, bool marks) {
+  Extent* extent = &EntryOf(cell).extent;
+  const uint64_t last_marked = marks ? extent->last : 0;
+  for (TreeNode* node = cell.leaf; node != nullptr; node = node->parent) {
+    node->summary.reset();
+    if (extent == nullptr) continue;
+    const uint64_t mixed = MixLabels(extent->label, label);
+    const bool changes = mixed != extent->label || last_marked > extent->last_marked;
+    extent->label = mixed;
+    extent->last_marked = std::max(extent->last_marked, last_marked);
+    extent = changes && node->parent != nullptr ? &PlaceInParent(*node)->extent : nullptr;
+  }
+}
+
+void RegionTree::SetLabel(TreeCell& cell, uint64_t label) {
+  uint64_t* own = &EntryOf(cell).extent.label;
+  for (TreeNode* node = cell.leaf; node != nullptr; node = node->parent) {
+    node->summary.reset();
+    if (own == nullptr) continue;
+    const bool changes = std::exchange(*own, label) != label;
+    own = changes && node->parent != nullptr ? &PlaceInParent(*node)->extent.label : nullptr;
+    if (own == nullptr) continue;
+    for (const Entry& entry : node->entries) label = MixLabels(label, entry.extent.label);
+  }
+}
+
+}  // namespace racecheck::checker

@@ -1,0 +1,160 @@
+// Finds the regions of one space that overlap another: a B-tree in order of start address.
+//
+// Each entry knows where the last byte beneath it is and, if those regions share a pitch, which
+// columns they use. So a search costs O(log n + overlaps), for side-by-side columns too.
+// Interleaved regions with many different pitches are each tested.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "checker/geometry/overlap_cache.h"
+#include "checker/geometry/region.h"
+#include "checker/options.h"
+#include "checker/order/order.h"
+
+namespace racecheck::checker {
+
+// Whatever the tree's owner wants to skip regions by.
+inline constexpr uint64_t kNoLabel = 0;
+inline constexpr uint64_t kMixedLabels = UINT64_MAX;
+
+inline uint64_t MixLabels(uint64_t a, uint64_t b) {
+  if (a == kNoLabel || a == b) return b;
+  return b == kNoLabel ? a : kMixedLabels;
+}
+
+// Addresses that, modulo the pitch, lie in [begin, end). `end` may pass the pitch and wrap round.
+struct Columns {
+  uint64_t pitch_bytes = 0;  // 0: any address.
+  uint64_t begin = 0;
+  uint64_t end = 0;
+};
+
+// What is known of some regions without a look at them. Addresses are clamped to [1, 2^64), which
+// keeps every overlap.
+struct Extent {
+  static Extent Of(const Region& region);
+
+  uint64_t first = 0;
+  uint64_t last = 0;
+  uint64_t last_marked = 0;  // 0 if no region is marked.
+  uint64_t label = kNoLabel;
+  Columns columns;
+};
+
+struct TreeNode;
+
+struct TreeCell {
+  [[no_unique_address]] Region region;
+  TreeNode* leaf = nullptr;
+};
+
+struct TreeNode {
+  struct Entry {
+    Extent extent;
+    union {
+      TreeCell* cell;  // In a leaf.
+      TreeNode* child;
+    };
+  };
+  // The owner's: it stands for the writes, and perhaps the reads, of all the cells beneath. The
+  // tree drops it when a cell is added or relabelled there.
+  struct Summary {
+    Cover cover;
+    bool has_reads = false;
+  };
+
+  bool is_leaf = true;
+  bool swept = false;          // The owner's too. The tree clears it when a cell is added beneath.
+  std::vector<Entry> entries;  // In order of `first`.
+  TreeNode* parent = nullptr;
+  std::unique_ptr<Summary> summary;
+};
+
+class RegionQuery {
+ public:
+  RegionQuery(const Region& region, OverlapCache& overlaps)
+      : region_(region), overlaps_(overlaps), extent_(Extent::Of(region)), own_(extent_.columns) {}
+
+  const Extent& extent() const { return extent_; }
+
+  // If so, it ends before the node's later entries too.
+  bool EndsBefore(const Extent& other) const { return extent_.last < other.first; }
+  bool MayOverlap(const Extent& other) {
+    return other.last >= extent_.first && (other.columns.pitch_bytes == 0 || Meets(other.columns));
+  }
+  bool Surrounds(const Extent& other) const {
+    return extent_.first <= other.first && other.last <= extent_.last;
+  }
+  bool MayOverlapMarked(const Extent& other) const { return other.last_marked >= extent_.first; }
+  // True too if that could not be decided.
+  bool Overlaps(const TreeCell& cell) {
+    return overlaps_.FindSharedByte(region_, cell.region).outcome != ByteSearch::Outcome::kNone;
+  }
+
+ private:
+  bool Meets(const Columns& columns) {
+    const uint64_t pitch = columns.pitch_bytes;
+    if (own_.pitch_bytes != pitch) UsePitch(pitch);
+    const auto starts_within = [pitch](const Columns& a, const Columns& b) {
+      return (a.begin >= b.begin ? a.begin : a.begin + pitch) < b.end;
+    };
+    return starts_within(own_, columns) || starts_within(columns, own_);
+  }
+  void UsePitch(uint64_t pitch);
+
+  const Region& region_;
+  OverlapCache& overlaps_;
+  Extent extent_;
+  Columns own_;  // At the pitch last asked about.
+};
+
+// It does not own its cells, which must not move.
+class RegionTree {
+ public:
+  explicit RegionTree(const Tuning& tuning) : max_entries_(tuning.max_node_entries) {}
+
+  // Null if there is no cell.
+  TreeNode* root() const { return root_; }
+
+  // `extent` is that of the cell's region, with its label and mark.
+  void Insert(TreeCell& cell, const Extent& extent);
+
+  // A mark lets a search that wants only marked regions pass over the others.
+  static void AddLabel(TreeCell& cell, uint64_t label, bool marks = false);
+  static void SetLabel(TreeCell& cell, uint64_t label);
+
+  // Calls `visit(cell)`, until it returns false, for each cell that does or may
+  // overlap the query, except beneath entries whose label `skip` accepts.
+  template <class Skip, class Visit>
+  void ForEachOverlap(RegionQuery& query, Skip skip, Visit visit) const {
+    if (root_ != nullptr) Walk(*root_, query, skip, visit);
+  }
+
+ private:
+  template <class Skip, class Visit>
+  static bool Walk(const TreeNode& node, RegionQuery& query, Skip& skip, Visit& visit) {
+    for (const TreeNode::Entry& entry : node.entries) {
+      if (query.EndsBefore(entry.extent)) return false;
+      if (!query.MayOverlap(entry.extent) || skip(entry.extent.label)) continue;
+      if (!node.is_leaf) {
+        if (!Walk(*entry.child, query, skip, visit)) return false;
+        continue;
+      }
+      if (query.Overlaps(*entry.cell) && !visit(*entry.cell)) return false;
+    }
+    return true;
+  }
+
+  TreeNode& NewNode(bool is_leaf);
+  void Split(TreeNode& node, size_t kept);
+
+  size_t max_entries_;
+  TreeNode* root_ = nullptr;
+  std::vector<std::unique_ptr<TreeNode>> nodes_;
+};
+
+}  // namespace racecheck::checker
