@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "checker/geometry/coalesce.h"
 #include "checker/geometry/coverage.h"
 #include "checker/memory/region_index.h"
@@ -24,22 +25,26 @@ class Written : public Buffer::State {
 
   // Leaves a note in the footprint, so that its next use needs no search.
   bool IsKnown(const Footprint& footprint, Order& order) const {
-    const auto fact = std::find_if(facts_.rbegin(), facts_.rend(), [&](const Fact& each) {
-      return PlainlyContains(each.region, footprint.region) && order.Covers(each.cover);
-    });
-    if (fact == facts_.rend()) return false;
-    footprint.initialized_by = fact->cover.size() == 1 ? fact->cover.front() : order.stamp();
-    return true;
+    for (size_t i = facts_.size(); i-- > 0;) {
+      const auto& [region, cover] = facts_[i];
+      if (!PlainlyContains(region, footprint.region) || !order.Covers(cover)) continue;
+      footprint.initialized_by = cover.size() == 1 ? cover.front() : order.stamp();
+      return true;
+    }
+    return false;
   }
 
   void AddWrite(const Footprint& write, Order& order) {
     if (IsKnown(write, order)) return;
-    writes_.FindOrAdd(write.region).ops.AddCurrent(order);
-    if (facts_.empty()) facts_.push_back({write.region, {order.stamp()}});
+    if (facts_.empty()) {
+      facts_.push_back({write.region, {order.stamp()}});
+    } else {
+      Writes().FindOrAdd(write.region).ops.AddCurrent(order);
+    }
     write.initialized_by = order.stamp();
   }
 
-  size_t size() const { return writes_.cells().size(); }
+  size_t size() const { return writes_ ? writes_->cells().size() : 0; }
   bool HasGrownBy(size_t writes) const { return size() >= 2 * size_when_joined_ + writes; }
 
   // Any one retired op can speak for all, as each precedes whatever will ask.
@@ -47,7 +52,7 @@ class Written : public Buffer::State {
     RegionIndex<Write> left;
     std::vector<Region> retired;
     Stamp retired_op;
-    for (const std::unique_ptr<Write>& write : writes_.cells()) {
+    for (const std::unique_ptr<Write>& write : Writes().cells()) {
       if (const std::optional<Stamp> op = write->ops.FindWithin(floor, order)) {
         retired.push_back(write->region);
         retired_op = *op;
@@ -58,13 +63,14 @@ class Written : public Buffer::State {
     for (const Region& region : Coalesce(std::move(retired))) {
       left.FindOrAdd(region).ops.Reset(retired_op);
     }
-    writes_ = std::move(left);
+    *writes_ = std::move(left);
     size_when_joined_ = size();
   }
 
   // A byte of `read` that nothing before the current op wrote. If that takes many lookups, `quick`
   // gives up and finds none.
   ByteSearch FindUnwritten(const Region& read, Order& order, OverlapCache& overlaps, bool quick) {
+    const RegionIndex<Write>& writes = Writes();
     Evidence evidence;
     const Address end = read.end();
     for (const Fact& fact : facts_) {
@@ -75,13 +81,14 @@ class Written : public Buffer::State {
     }
     ByteSearch unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
     for (int i = 0; i < kSingleLookups && unwritten.outcome == ByteSearch::Outcome::kFound; ++i) {
-      if (!Gather({Region::Range(unwritten.byte, unwritten.byte + 1), overlaps}, order, evidence))
+      if (!Gather(writes, {Region::Range(unwritten.byte, unwritten.byte + 1), overlaps}, order,
+                  evidence))
         return unwritten;
       unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
     }
     if (unwritten.outcome != ByteSearch::Outcome::kNone) {
       if (quick) return {};
-      Gather({read, overlaps}, order, evidence);
+      Gather(writes, {read, overlaps}, order, evidence);
       unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
     }
     if (unwritten.outcome == ByteSearch::Outcome::kNone) Learn({read, std::move(evidence.cover)});
@@ -101,10 +108,21 @@ class Written : public Buffer::State {
     Cover cover;
   };
 
+  // Most blocks of an allocator are written once and whole, so the first write is at first only a
+  // fact. It must be indexed before any fact is dropped.
+  RegionIndex<Write>& Writes() {
+    if (writes_) return *writes_;
+    writes_ = std::make_unique<RegionIndex<Write>>();
+    for (const Fact& first : facts_)
+      writes_->FindOrAdd(first.region).ops.Reset(first.cover.front());
+    return *writes_;
+  }
+
   // Adds the preceding writes that overlap the query, and says whether there were any.
-  bool Gather(const RegionQuery& query, Order& order, Evidence& evidence) const {
+  static bool Gather(const RegionIndex<Write>& writes, const RegionQuery& query, Order& order,
+                     Evidence& evidence) {
     const size_t before = evidence.regions.size();
-    writes_.ForEachOverlap(query, [&](const Write& write) {
+    writes.ForEachOverlap(query, [&](const Write& write) {
       if (const std::optional<Stamp> op = write.ops.FindPreceding(order)) {
         evidence.regions.push_back(write.region);
         order.Extend(evidence.cover, *op);
@@ -116,14 +134,16 @@ class Written : public Buffer::State {
 
   // Facts only save work, so any may be dropped.
   void Learn(Fact learned) {
-    std::erase_if(facts_,
-                  [&](const Fact& old) { return PlainlyContains(learned.region, old.region); });
+    const auto is_within = [&](const Fact& old) {
+      return PlainlyContains(learned.region, old.region);
+    };
+    facts_.erase(std::remove_if(facts_.begin(), facts_.end(), is_within), facts_.end());
     if (facts_.size() == kMaxFacts) facts_.erase(facts_.begin());
     facts_.push_back(std::move(learned));
   }
 
-  std::vector<Fact> facts_;
-  RegionIndex<Write> writes_;
+  absl::InlinedVector<Fact, 1> facts_;
+  std::unique_ptr<RegionIndex<Write>> writes_;
   size_t size_when_joined_ = 0;
 };
 

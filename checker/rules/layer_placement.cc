@@ -21,12 +21,17 @@ std::optional<std::string> Misplacement(const LayerPlans& plans, uint32_t layer,
 
 void PlacementRule::Observe(const Task& task, LayerUse use, const LayerPlans& plans, Time time) {
   if (!task.op.device) return;
-  Allowance& allowance = allowances_[uint64_t{use.layer} << 32 | *task.op.device];
+  const uint64_t place = uint64_t{use.layer} << 32 | *task.op.device;
+  if (last_allowed_ == place) return;
+  Allowance& allowance = allowances_[place];
   if (!allowance.allowed && allowance.plans_asked != plans.all().size()) {
     allowance = {plans.all().size(),
                  std::ranges::binary_search(plans.DevicesOf(use.layer), *task.op.device)};
   }
-  if (allowance.allowed) return;
+  if (allowance.allowed) {
+    last_allowed_ = place;
+    return;
+  }
   Uses& uses = ops_[{use.layer, *task.op.device, use.site}];
   if (uses.count++ > 0) return;
   uses.first = std::make_unique<First>(First{task.op, time});

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -41,6 +42,7 @@ class PlacementRule {
   };
 
   // All by layer and device.
+  std::optional<uint64_t> last_allowed_;
   absl::flat_hash_map<uint64_t, Allowance> allowances_;
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, SiteId>, Uses> ops_;
   std::map<std::pair<uint32_t, uint32_t>, Buffers> buffers_;

@@ -1,8 +1,10 @@
 #include "checker/rules/lifetimes.h"
 
-#include <bit>
+#include <array>
+#include <cstddef>
 #include <map>
 #include <optional>
+#include <span>
 
 #include "checker/order/prefetch.h"
 #include "checker/order/stamp_sets.h"
@@ -24,12 +26,31 @@ struct BufferUses {
 
   LatestOps latest;
   Stamp first;
+  User user;
 };
 
 namespace {
 
-struct Life : Buffer::State {
+class Life : public Buffer::State {
+ public:
   static constexpr Buffer::Topic kTopic = Buffer::Topic::kLifetime;
+
+  // It never moves.
+  BufferUses& UsesBy(User user) {
+    for (BufferUses& uses : near()) {
+      if (uses.user == user) return uses;
+    }
+    BufferUses& uses = near_count_ < near_.size() ? near_[near_count_++] : far_[user.bits()];
+    uses.user = user;
+    CopyTo(uses);
+    return uses;
+  }
+
+  template <class Visit>
+  void ForEachUser(Visit visit) {
+    for (BufferUses& uses : near()) visit(uses);
+    for (auto& [user, uses] : far_) visit(uses);
+  }
 
   void CopyTo(BufferUses& to) const {
     if (alloc) to.alloc = alloc->op;
@@ -38,15 +59,20 @@ struct Life : Buffer::State {
 
   std::optional<Boundary> alloc;
   std::optional<Boundary> free;
-  std::map<uint64_t, BufferUses> uses;  // By the bits of their user.
+
+ private:
+  std::span<BufferUses> near() { return {near_.data(), near_count_}; }
+
+  // Most blocks of an allocator have a writer and a reader or two.
+  size_t near_count_ = 0;
+  std::array<BufferUses, 3> near_;
+  std::map<uint64_t, BufferUses> far_;  // By the bits of their user.
 };
 
 // The footprint has a buffer.
 [[gnu::always_inline]] inline BufferUses& UsesOf(const Footprint& footprint) {
   if (footprint.buffer_uses == nullptr) {
-    Life& life = footprint.buffer->Get<Life>();
-    footprint.buffer_uses = &life.uses[footprint.user.bits()];
-    life.CopyTo(*footprint.buffer_uses);
+    footprint.buffer_uses = &footprint.buffer->Get<Life>().UsesBy(footprint.user);
   }
   return *footprint.buffer_uses;
 }
@@ -75,12 +101,12 @@ std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order) {
   if (task.buffer) {
     // An alloc precedes nothing that ran before it; a free has to follow all of that.
     const bool frees = task.action == trace::Action::kFree;
-    for (auto& [user, uses] : task.buffer->Get<Life>().uses) {
+    task.buffer->Get<Life>().ForEachUser([&](BufferUses& uses) {
       const std::optional<Stamp> use = frees ? uses.latest.FindUnordered(order) : uses.first;
-      if (!use) continue;
+      if (!use) return;
       faults.push_back({frees ? Kind::kUseAfterFree : Kind::kUseBeforeAlloc, task.buffer.get(),
-                        std::bit_cast<User>(user), *use, task.op.site, order.stamp()});
-    }
+                        uses.user, *use, task.op.site, order.stamp()});
+    });
   }
   for (const Footprint& use : task.footprints) {
     if (!use.buffer) continue;
@@ -102,7 +128,7 @@ void RecordLifetimes(const Task& task, Order& order) {
   if (!task.buffer) return;
   Life& life = task.buffer->Get<Life>();
   (task.action == trace::Action::kFree ? life.free : life.alloc) = {task.op.site, order.stamp()};
-  for (auto& [user, uses] : life.uses) life.CopyTo(uses);
+  life.ForEachUser([&](BufferUses& uses) { life.CopyTo(uses); });
 }
 
 void PrefetchLifetime(const Footprint& footprint) { PrefetchWhole(footprint.buffer_uses); }
