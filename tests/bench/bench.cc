@@ -61,12 +61,28 @@ Workload Ranks() {
       /*rooted=*/true, kRanks);
 }
 
-// Counts the ops that graphs run, since the runtime replays each decode step as one.
-void Runtime(uint64_t ops, const fs::path& folder) {
-  constexpr uint64_t kOpsPerToken = 2360;
-  Run({"runtime/racecheck-infer", "--devices=2", "--tensor-parallel=2",
-       "--tokens=" + std::to_string(1 + ops / kOpsPerToken),
-       "--trace=" + (folder / "0.trace").string()});
+// The engine on 2 stages of 2 ranks. It launches a decoding step as graphs, whose ops are counted.
+// A prompt's tokens, taken one at a time, have each op in the file and use the allocator.
+enum class Phase : bool { kPrompt, kDecoding };
+
+std::vector<std::string> RuntimeCommand(Phase phase, uint64_t ops, const std::string& trace) {
+  const uint64_t ops_per_token = phase == Phase::kPrompt ? 4420 : 2360;
+  const uint64_t tokens = 1 + ops / ops_per_token;
+  std::vector<std::string> command = {"runtime/racecheck-infer", "--devices=2",
+                                      "--tensor-parallel=2", "--trace=" + trace};
+  if (phase == Phase::kPrompt) {
+    command.insert(command.end(),
+                   {"--prefill-chunk=1", "--tokens=1", "--prompt=" + std::string(tokens, 'a')});
+  } else {
+    command.push_back("--tokens=" + std::to_string(tokens));
+  }
+  return command;
+}
+
+Workload Runtime(Phase phase) {
+  return [=](uint64_t ops, const fs::path& folder) {
+    Run(RuntimeCommand(phase, ops, folder / "0.trace"));
+  };
 }
 
 struct Timing {
@@ -136,14 +152,27 @@ struct Bench {
     compare("16384-rows", TiledGraph(), TiledGraph(16'384), ops / 10, "tiles of 16 rows");
   }
 
-  void Pipe() const {
-    const auto check = [](uint64_t size) {
-      return Run({kChecker, "-"}, 0,
-                 [&](int pipe) { WriteTo(pipe, {.rooted = true}, Streams(), size); });
+  using Feed = std::function<void(int pipe, uint64_t ops)>;
+
+  void FromAPipe(const char* row, const Feed& feed) const {
+    const auto check = [&](uint64_t size) {
+      return Run({kChecker, "-"}, 0, [&](int pipe) { feed(pipe, size); });
     };
     const Usage tenth = check(ops);
     const Usage whole = check(10 * ops);
-    Print("pipe", whole.mebibytes / tenth.mebibytes, "the memory of a tenth of the ops", whole);
+    Print(row, whole.mebibytes / tenth.mebibytes, "the memory of a tenth of the ops", whole);
+  }
+
+  void Pipe() const {
+    FromAPipe("pipe",
+              [](int pipe, uint64_t size) { WriteTo(pipe, {.rooted = true}, Streams(), size); });
+  }
+
+  void RuntimePipe() const {
+    FromAPipe("runtime-pipe", [](int pipe, uint64_t size) {
+      const std::string path = "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(pipe);
+      Run(RuntimeCommand(Phase::kPrompt, size, path));
+    });
   }
 
   void Peers() const {
@@ -168,12 +197,14 @@ int Main(const std::vector<std::string>& words) {
   using Row = std::pair<std::string, std::function<void()>>;
   const std::vector<Row> rows = {
       {"streams", [&] { bench.BesideParsing("streams", Synthetic(Streams()), bench.ops); }},
-      {"runtime", [&] { bench.BesideParsing("runtime", Runtime, bench.ops); }},
+      {"prompt", [&] { bench.BesideParsing("prompt", Runtime(Phase::kPrompt), bench.ops); }},
+      {"runtime", [&] { bench.BesideParsing("runtime", Runtime(Phase::kDecoding), bench.ops); }},
       {"tiled-graph", [&] { bench.BesideParsing("tiled-graph", TiledGraph(), bench.ops / 10); }},
       {"ranks", [&] { bench.BesideParsing("ranks", Ranks(), bench.ops); }},
       {"racy", [&] { bench.Racy(); }},
       {"sizes", [&] { bench.Sizes(); }},
       {"pipe", [&] { bench.Pipe(); }},
+      {"runtime-pipe", [&] { bench.RuntimePipe(); }},
       {"peers", [&] { bench.Peers(); }},
       {"recorder",
        [] { std::printf("%s", Run({"capture/recorder/recorder_bench"}).output.c_str()); }},
