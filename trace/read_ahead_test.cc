@@ -172,8 +172,9 @@ TEST_F(ReadAheadTest, GivesTheSameForADamagedTrace) {
 }
 
 TEST_F(ReadAheadTest, RefusesAPlainOpThatReachesPastTheTopOfMemory) {
+  // The op that follows a declaration is always read the long way.
   const std::string declarations =
-      "site { id: 1 } buffer { id: 1 address: 18446744073709551000 size: 8 } ";
+      "site { id: 1 } buffer { id: 1 address: 18446744073709551000 size: 8 } op { site: 1 } ";
   for (const char* access :
        {"buffer: 1 offset: 1000 size: 1", "offset: 18446744073709551615 size: 2",
         "size: 1 count: 4294967296 stride: 8589934592", "size: 1 count: 2 stride: -8"}) {
