@@ -176,17 +176,6 @@ class Walk {
   bool prefer_covers_ = false;  // Otherwise the longest stretch is taken.
 };
 
-// A quick test for the usual cases. It may miss others.
-bool PlainlyContains(const Region& outer, const Region& inner) {
-  if (inner.start < outer.start || inner.end() > outer.end()) return false;
-  if (outer.axes.empty() || outer == inner) return true;
-  if (outer.axes.size() > 1) return false;
-  const uint64_t pitch = outer.axes[0].stride_bytes;
-  const auto keeps_column = [&](const Axis& axis) { return axis.stride_bytes % pitch == 0; };
-  return Residue(inner.start - outer.start, pitch) + inner.run_bytes <= outer.run_bytes &&
-         std::ranges::all_of(inner.axes, keeps_column);
-}
-
 }  // namespace
 
 ByteSearch FindUncoveredByte(std::span<const Region> within, std::span<const Region> covers) {

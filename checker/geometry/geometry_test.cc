@@ -208,6 +208,26 @@ TEST_F(GeometryTest, CacheAnswersForThePairWhereverItLies) {
   EXPECT_GT(cache.solved(), 100);
 }
 
+TEST_F(GeometryTest, WhatIsPlainlyContainedIsContained) {
+  int contained = 0;
+  for (int i = 0; i < 20'000; ++i) {
+    const Region outer = RandomRegion(4);
+    Dimensions dimensions;
+    for (const auto& [count, stride] : outer.axes) {
+      dimensions.push_back({count + 1 - Between(0, 2), static_cast<int64_t>(stride)});
+    }
+    const uint64_t shift =
+        Between(0, 1) == 0 || outer.axes.empty() ? 0 : outer.axes[0].stride_bytes;
+    const Region inner = Make(outer.start + shift + Between(0, 1),
+                              Between(1, static_cast<uint64_t>(outer.run_bytes)), dimensions);
+    if (!PlainlyContains(outer, inner)) continue;
+    ++contained;
+    ASSERT_TRUE((List(inner) & ~List(outer)).none()) << PrintToString(Regions{outer, inner});
+  }
+  EXPECT_GT(contained, 2000);
+  EXPECT_TRUE(PlainlyContains(Make(0, 8, {{5, 16}, {4, 256}}), Make(0, 8, {{4, 16}, {4, 256}})));
+}
+
 TEST_F(GeometryTest, CoalescingKeepsTheBytes) {
   for (int i = 0; i < 5000; ++i) {
     Regions regions;

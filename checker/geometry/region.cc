@@ -113,6 +113,23 @@ std::optional<Region> Region::Of(Address first, uint64_t size,
   return region;
 }
 
+bool PlainlyContains(const Region& outer, const Region& inner) {
+  if (inner.start < outer.start || inner.end() > outer.end()) return false;
+  if (outer.axes.empty()) return true;
+  const auto is_no_longer = [](const Axis& a, const Axis& b) {
+    return a.stride_bytes == b.stride_bytes && a.count <= b.count;
+  };
+  if (inner.start + inner.run_bytes <= outer.start + outer.run_bytes &&
+      std::ranges::equal(inner.axes, outer.axes, is_no_longer)) {
+    return true;
+  }
+  if (outer.axes.size() > 1) return false;
+  const uint64_t pitch = outer.axes[0].stride_bytes;
+  const auto keeps_column = [&](const Axis& axis) { return axis.stride_bytes % pitch == 0; };
+  return Residue(inner.start - outer.start, pitch) + inner.run_bytes <= outer.run_bytes &&
+         std::ranges::all_of(inner.axes, keeps_column);
+}
+
 std::vector<Region> Clip(const Region& region, Address begin, Address end) {
   std::vector<Region> pieces;
   if (Clipper(begin, end).Add(region, pieces)) return pieces;

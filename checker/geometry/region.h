@@ -55,6 +55,9 @@ struct Region {
   }
 };
 
+// True only if `outer` has every byte of `inner`. It is quick, and knows only the usual shapes.
+bool PlainlyContains(const Region& outer, const Region& inner);
+
 // The answer to "is there a byte such that...?".
 struct ByteSearch {
   enum class Outcome : uint8_t { kNone, kFound, kUndecided };

@@ -12,13 +12,6 @@
 
 namespace racecheck::checker {
 
-// True only if `outer` has every byte of `inner`, and for the shapes that recur.
-inline bool PlainlyContains(const Region& outer, const Region& inner) {
-  if (inner.start < outer.start) return false;
-  if (outer.axes.empty()) return inner.end() <= outer.start + outer.run_bytes;
-  return outer.axes == inner.axes && inner.start + inner.run_bytes <= outer.start + outer.run_bytes;
-}
-
 // Cell derives from TreeCell.
 template <class Cell>
 class RegionIndex {

@@ -115,7 +115,8 @@ class Rules : public Observer {
     for (Finding& finding : reading.findings.all()) {
       *findings_.Add(finding.key, finding.severity, 0, finding.count) = std::move(finding.witness);
     }
-    analysis.work = reading.search_work + races_.shadow().work() + staleness_.work();
+    analysis.work =
+        reading.search_work + races_.shadow().work() + staleness_.work() + initialization_.work();
     analysis.equations_solved = races_.shadow().equations_solved();
     analysis.peak_entries = std::max(peak_entries_, size()) + initialization_.peak_size();
     analysis.reading = std::move(reading);

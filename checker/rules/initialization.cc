@@ -69,7 +69,8 @@ class Written : public Buffer::State {
 
   // A byte of `read` that nothing before the current op wrote. If that takes many lookups, `quick`
   // gives up and finds none.
-  ByteSearch FindUnwritten(const Region& read, Order& order, OverlapCache& overlaps, bool quick) {
+  ByteSearch FindUnwritten(const Region& read, Order& order, OverlapCache& overlaps, bool quick,
+                           uint64_t& work) {
     const RegionIndex<Write>& writes = Writes();
     Evidence evidence;
     const Address end = read.end();
@@ -79,17 +80,21 @@ class Written : public Buffer::State {
       evidence.regions.push_back(fact.region);
       for (const Stamp op : fact.cover) order.Extend(evidence.cover, op);
     }
-    ByteSearch unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
+    const auto search = [&] {
+      work += evidence.regions.size();
+      return FindUncoveredByte({&read, 1}, evidence.regions);
+    };
+    ByteSearch unwritten = search();
     for (int i = 0; i < kSingleLookups && unwritten.outcome == ByteSearch::Outcome::kFound; ++i) {
       if (!Gather(writes, {Region::Range(unwritten.byte, unwritten.byte + 1), overlaps}, order,
                   evidence))
         return unwritten;
-      unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
+      unwritten = search();
     }
     if (unwritten.outcome != ByteSearch::Outcome::kNone) {
       if (quick) return {};
       Gather(writes, {read, overlaps}, order, evidence);
-      unwritten = FindUncoveredByte({&read, 1}, evidence.regions);
+      unwritten = search();
     }
     if (unwritten.outcome == ByteSearch::Outcome::kNone) Learn({read, std::move(evidence.cover)});
     return unwritten;
@@ -183,7 +188,8 @@ void InitializationRule::CheckRead(const Task& task, const Footprint& read, Orde
   const FindingKey key(Kind::kUninitializedRead, read.user.site);
   const Finding* known = findings_.Find(key);
   const bool only_counting = known != nullptr && known->severity == Severity::kError;
-  const ByteSearch unwritten = written.FindUnwritten(read.region, order, overlaps_, only_counting);
+  const ByteSearch unwritten =
+      written.FindUnwritten(read.region, order, overlaps_, only_counting, work_);
   if (unwritten.outcome == ByteSearch::Outcome::kNone) return;
 
   const bool found = unwritten.outcome == ByteSearch::Outcome::kFound;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "checker/geometry/overlap_cache.h"
 #include "checker/job/finding.h"
@@ -24,6 +25,8 @@ class InitializationRule {
   void Retire(const Floors& floors) { floors_ = &floors; }
   // The most regions that one buffer has had.
   size_t peak_size() const { return peak_size_; }
+  // Regions weighed as evidence so far.
+  uint64_t work() const { return work_; }
 
  private:
   void AddWrite(const Footprint& write, Order& order);
@@ -35,6 +38,7 @@ class InitializationRule {
   OverlapCache overlaps_;
   const Floors* floors_ = nullptr;
   size_t peak_size_ = 0;
+  uint64_t work_ = 0;
 };
 
 }  // namespace racecheck::checker

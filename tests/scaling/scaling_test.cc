@@ -286,12 +286,13 @@ TEST(Scaling, StateStaysFlatWhileTheHostWaits) {
   EXPECT_GT(Measure(Requests, 20'000, /*rooted=*/true).peak_entries, 10 * large.peak_entries);
 }
 
-TEST(Scaling, ACacheThatIsFilledRowByRowKeepsLittleState) {
+TEST(Scaling, ACacheThatIsFilledRowByRowCostsLittleAtEachStep) {
   const Tuning tuning{.retire_after_entries = 100};
   const Result small = Measure(InterleavedCache, 1'000, /*rooted=*/true, tuning);
   const Result large = Measure(InterleavedCache, 20'000, /*rooted=*/true, tuning);
   EXPECT_EQ(large.findings, 0);
   EXPECT_LT(large.peak_entries, 2 * small.peak_entries);
+  EXPECT_LT(large.work, 100 * 20'000);
 }
 
 // Each buffer is seen through two views whose strides have nothing in common.
