@@ -164,7 +164,9 @@ void Assemble(const Job& job, const Analysis& analysis, std::vector<report::Find
   AddFindings(job, analysis, std::move(explained), plan, out);
   AddPlans(analysis.plans, out);
   AddWhatWasNotChecked(analysis, out);
-  if (plan.gave_up) {
+  if (!plan.unreadable.empty()) {
+    out.add_notes("no more fixes could be sought: " + plan.unreadable);
+  } else if (plan.gave_up) {
     out.add_notes(
         "the search for fixes reached its limit, so waits may cure more of these findings");
   }

@@ -1,12 +1,14 @@
 #include "trace/byte_window.h"
 
 #include <zlib.h>
+#define ZSTD_STATIC_LINKING_ONLY
 #include <zstd.h>
 #include <zstd_errors.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <new>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -86,6 +88,11 @@ class Decompressor : public ByteStream {
   bool inside_frame_ = false;
 };
 
+// A window is large, and only `new` tells a memory budget that it has been reached.
+constexpr ZSTD_customMem kByOperatorNew = {
+    [](void*, size_t bytes) { return ::operator new(bytes, std::nothrow); },
+    [](void*, void* block) { ::operator delete(block); }, nullptr};
+
 class Zstd final : public Decompressor {
  public:
   explicit Zstd(Storage& storage) : Decompressor(storage) {
@@ -103,13 +110,17 @@ class Zstd final : public Decompressor {
                                                      1 << (kMaxZstdWindowLog - 20),
                                                      " MiB; pipe it through `zstd -dc --long=31`"));
     }
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation) {
+      return absl::ResourceExhaustedError("out of memory for its zstd window");
+    }
     if (ZSTD_isError(result) != 0) {
       return absl::DataLossError(absl::StrCat("damaged zstd data: ", ZSTD_getErrorName(result)));
     }
     return Progress{in.pos, out.pos, result == 0};
   }
 
-  std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{
+      ZSTD_createDCtx_advanced(kByOperatorNew), ZSTD_freeDCtx};
 };
 
 class Gzip final : public Decompressor {
@@ -128,6 +139,7 @@ class Gzip final : public Decompressor {
     state_.next_out = reinterpret_cast<Bytef*>(into.data());
     state_.avail_out = into.size();
     const int result = inflate(&state_, Z_NO_FLUSH);
+    if (result == Z_MEM_ERROR) return absl::ResourceExhaustedError("out of memory for gzip");
     if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) {
       return absl::DataLossError(
           absl::StrCat("damaged gzip data: ", state_.msg != nullptr ? state_.msg : zError(result)));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 
@@ -60,6 +61,7 @@ class Planner {
     readings_left_ -= std::min(readings_left_, kFreeReadings - 2);
     Plan plan = Prune();
     plan.gave_up = gave_up;
+    plan.unreadable = unreadable_;
     if (!status_.ok()) return status_;
     return plan;
   }
@@ -82,6 +84,8 @@ class Planner {
     const std::atomic<bool>* memory_is_short = job.options.memory_is_short;
     if (memory_is_short != nullptr && *memory_is_short) result = absl::CancelledError();
     gave_up_ |= !result.ok();
+    if (edges.empty() && !result.ok() && !absl::IsCancelled(result.status()))
+      unreadable_ = std::string(result.status().message());
     return result.ok() ? std::optional<T>(*std::move(result)) : std::nullopt;
   }
 
@@ -209,6 +213,7 @@ class Planner {
   absl::flat_hash_set<EdgeIdentity> tried_;
   uint64_t readings_left_;
   bool gave_up_ = false;
+  std::string unreadable_;
   absl::Status status_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -25,7 +26,8 @@ struct Plan {
   std::vector<uint64_t> counts;
   // The findings that are gone, and the indices of the fixes that each needs.
   std::map<FindingKey, std::vector<size_t>> removed_by;
-  bool gave_up = false;  // A limit ended the search while some of the rest might still be cured.
+  bool gave_up = false;    // A limit ended the search while some of the rest might still be cured.
+  std::string unreadable;  // Why, if it ended because the job could not be read again.
 };
 
 // `original` is the analysis of `job`. The search reads the job a few times, and further times for
