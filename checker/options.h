@@ -23,7 +23,8 @@ struct Tuning {
   uint32_t max_node_entries = 15;
   // Retirement runs whenever the state has doubled and grown by this many entries.
   size_t retire_after_entries = size_t{1} << 17;
-  // A buffer's retired writes are joined whenever they have doubled and grown by this many.
+  // A buffer's retired writes are joined whenever they have doubled and grown by this many. It
+  // keeps as many more facts about them than writes.
   size_t join_after_writes = 64;
   // How many ops of one process are read before the next has its turn. At least 1.
   uint32_t ops_per_turn = 64;

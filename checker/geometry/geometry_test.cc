@@ -228,6 +228,24 @@ TEST_F(GeometryTest, WhatIsPlainlyContainedIsContained) {
   EXPECT_TRUE(PlainlyContains(Make(0, 8, {{5, 16}, {4, 256}}), Make(0, 8, {{4, 16}, {4, 256}})));
 }
 
+TEST_F(GeometryTest, SubtractingLosesOnlyBytesOfTheCut) {
+  int subtracted = 0;
+  for (int i = 0; i < 5000; ++i) {
+    const Region region = RandomRegion(4);
+    Region cut = region;
+    cut.start = std::max<Address>(0, cut.start + Between(0, 20) - 10);
+    cut.run_bytes = Between(1, static_cast<uint64_t>(region.run_bytes));
+    const auto left = PlainlySubtract(region, cut);
+    if (!left || cut.end() > kSpace) continue;
+    ++subtracted;
+    const Bytes bytes = List({left->data(), left->size()});
+    ASSERT_EQ(bytes & ~List(cut), List(region) & ~List(cut));
+    ASSERT_TRUE((bytes & ~List(region)).none());
+    ASSERT_TRUE(!region.axes.empty() || (bytes & List(cut)).none());
+  }
+  EXPECT_GT(subtracted, 1000);
+}
+
 TEST_F(GeometryTest, CoalescingKeepsTheBytes) {
   for (int i = 0; i < 5000; ++i) {
     Regions regions;

@@ -130,6 +130,20 @@ bool PlainlyContains(const Region& outer, const Region& inner) {
          std::ranges::all_of(inner.axes, keeps_column);
 }
 
+std::optional<absl::InlinedVector<Region, 2>> PlainlySubtract(const Region& region,
+                                                              const Region& cut) {
+  absl::InlinedVector<Region, 2> left;
+  if (PlainlyContains(cut, region)) return left;
+  const Address run_end = region.start + region.run_bytes;
+  const Address cut_end = cut.start + cut.run_bytes;
+  if (region.axes != cut.axes || cut.start >= run_end || cut_end <= region.start)
+    return std::nullopt;
+  if (region.start < cut.start)
+    left.push_back({region.start, cut.start - region.start, region.axes});
+  if (cut_end < run_end) left.push_back({cut_end, run_end - cut_end, region.axes});
+  return left;
+}
+
 std::vector<Region> Clip(const Region& region, Address begin, Address end) {
   std::vector<Region> pieces;
   if (Clipper(begin, end).Add(region, pieces)) return pieces;

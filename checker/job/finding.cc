@@ -84,6 +84,7 @@ Witness* Findings::Add(FindingKey key, Severity severity, Time time, uint64_t ti
 }
 
 const Finding* Findings::Find(FindingKey key) const {
+  if (index_.empty()) return nullptr;
   const auto entry = index_.find(key);
   return entry == index_.end() ? nullptr : &findings_[entry->second];
 }

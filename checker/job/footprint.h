@@ -50,8 +50,8 @@ struct Footprint : Counted {
   mutable BufferUses* buffer_uses = nullptr;
   // If set, whatever follows this op follows writes of all the bytes.
   mutable Stamp initialized_by;
-  // Tells the version of the tagged regions in which none overlaps this one, or 0.
-  mutable uint64_t clear_of_tags_at = 0;
+  // While the count of tagged regions is below this, none of them overlaps it.
+  mutable uint64_t clear_of_tags_until = 0;
 
   Shared<Buffer> buffer;  // Null for a raw address.
   SpaceId space;

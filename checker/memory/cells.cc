@@ -29,18 +29,22 @@ uint32_t Hash(SpaceId space, Address start, Address run_bytes, const Axes& axes)
 // Outdates the lists of the cells that the query may overlap. A node is swept if no cell beneath it
 // has a list, so each is outdated once for each use. Those that the query only surrounds go too,
 // or else interleaved rows would keep every node from being swept.
-bool Sweep(TreeNode& node, RegionQuery& query) {
+bool Sweep(TreeNode& node, RegionQuery& query, uint64_t& work) {
   if (node.swept) return true;
   bool swept = true;
   for (const TreeNode::Entry& entry : node.entries) {
     if (query.EndsBefore(entry.extent)) return false;
-    if (!query.MayOverlap(entry.extent) && !(node.is_leaf && query.Surrounds(entry.extent))) {
-      swept = false;
-    } else if (!node.is_leaf) {
-      swept &= Sweep(*entry.child, query);
+    ++work;
+    if (!node.is_leaf) {
+      swept &=
+          query.MayOverlap(entry.extent) ? Sweep(*entry.child, query, work) : entry.child->swept;
     } else if (auto& cell = static_cast<ShadowCell&>(*entry.cell);
-               cell.state == Neighbours::kListed) {
+               cell.state != Neighbours::kListed) {
+      continue;
+    } else if (query.MayOverlap(entry.extent) || query.Surrounds(entry.extent)) {
       cell.state = Neighbours::kOutdated;
+    } else {
+      swept = false;
     }
   }
   return node.swept = swept;
@@ -97,7 +101,7 @@ ShadowCell& ShadowCells::AddCell(SpaceId id, const Region& region, User user) {
 
   RegionQuery query(region, overlaps_);
   FindNeighbours(cell, query);
-  if (cell.state == Neighbours::kTooMany) Sweep(*space.tree.root(), query);
+  if (cell.state == Neighbours::kTooMany) Sweep(*space.tree.root(), query, work_);
   for (ShadowCell* other : cell.neighbours) AddNeighbour(*other, cell);
 
   Extent extent = query.extent();
@@ -127,19 +131,19 @@ ShadowGroup& ShadowCells::GroupOf(ShadowCell& cell, User user) {
 }
 
 // An access's state lies at the end of a chain of pointers. Each call asks for the first link of
-// this access's chain, and for the next link of three that were expected before it.
-void ShadowCells::Expect(SpaceId space, Address start, const trace::Access& access,
-                         const Order& order) {
+// this access's chain, and for the next link of three that came before it.
+void ShadowCells::Prefetch(SpaceId space, Address start, const trace::Access& access,
+                           const Order& order) {
   constexpr size_t kCallsPerLink = 4;
-  const auto at_link = [&](size_t link) -> Expected& {
-    return expected_[(expected_count_ - link * kCallsPerLink) % expected_.size()];
+  const auto at_link = [&](size_t link) -> Upcoming& {
+    return upcoming_[(upcoming_count_ - link * kCallsPerLink) % upcoming_.size()];
   };
-  ++expected_count_;
+  ++upcoming_count_;
   const uint32_t hash = Hash(space, start, access.size, access.dimensions);
   at_link(0) = {hash};
   __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]);
 
-  Expected& hashed = at_link(1);
+  Upcoming& hashed = at_link(1);
   const Slot& slot = SlotOf(hashed.hash, [](const ShadowCell&) { return true; });
   if (slot.cell_number != 0) PrefetchWhole(hashed.cell = &cells_[slot.cell_number - 1]);
 

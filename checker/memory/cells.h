@@ -26,7 +26,7 @@ struct ShadowGroup {
   ShadowGroup* next_in_cell = nullptr;
 };
 
-// In its tree, its label is its user, and it is marked if one writes.
+// In its tree, a cell is labelled with its users, and marked if any of them writes.
 struct ShadowCell : TreeCell {
   enum class Neighbours : uint8_t {
     kListed,
@@ -62,17 +62,24 @@ struct ShadowSpace {
 
 class ShadowCells {
  public:
-  ShadowCells(const Tuning& tuning, OverlapCache& overlaps)
-      : tuning_(tuning), overlaps_(overlaps) {}
+  ShadowCells(const Tuning& tuning, OverlapCache& overlaps, uint64_t& work)
+      : tuning_(tuning), overlaps_(overlaps), work_(work) {}
 
-  // In order of creation.
-  Window<ShadowCell>& all() { return cells_; }
+  // Calls `take` with each cell in order of creation, and frees the cells as it goes. Nothing but
+  // destroying it may follow.
+  template <class Take>
+  void Drain(Take take) {
+    slots_ = std::vector<Slot>();
+    far_groups_ = {};
+    for (auto& [number, space] : spaces_) space.tree.Clear();
+    for (; !cells_.empty(); cells_.pop_front()) take(cells_.front());
+  }
   size_t group_count() const { return cells_.size() + later_groups_.size(); }
 
   std::pair<ShadowCell*, ShadowGroup*> FindOrAdd(SpaceId space, const Region& region, User user);
 
-  // See Observer::Expect.
-  void Expect(SpaceId space, Address start, const trace::Access& access, const Order& order);
+  // See Observer::Prefetch.
+  void Prefetch(SpaceId space, Address start, const trace::Access& access, const Order& order);
 
   // Brings the cell's neighbours up to date.
   void Refresh(ShadowCell& cell) const;
@@ -82,7 +89,7 @@ class ShadowCells {
     uint32_t hash = 0;
     uint32_t cell_number = 0;  // From 1, or 0 if the slot is empty.
   };
-  struct Expected {
+  struct Upcoming {
     uint32_t hash = 0;
     const ShadowCell* cell = nullptr;
   };
@@ -98,6 +105,7 @@ class ShadowCells {
 
   Tuning tuning_;
   OverlapCache& overlaps_;
+  uint64_t& work_;
   absl::node_hash_map<uint64_t, ShadowSpace> spaces_;
   Window<ShadowCell> cells_;
   Window<ShadowGroup> later_groups_;
@@ -105,8 +113,8 @@ class ShadowCells {
   std::vector<Slot> slots_ = std::vector<Slot>(16);
   // The groups that are too far down their cell's list to look for there.
   absl::flat_hash_map<std::pair<const ShadowCell*, uint64_t>, ShadowGroup*> far_groups_;
-  std::array<Expected, 16> expected_;  // A ring.
-  size_t expected_count_ = 0;
+  std::array<Upcoming, 16> upcoming_;  // A ring.
+  size_t upcoming_count_ = 0;
 };
 
 }  // namespace racecheck::checker

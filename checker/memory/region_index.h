@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -22,12 +23,27 @@ class RegionIndex {
   const std::vector<std::unique_ptr<Cell>>& cells() const { return cells_; }
 
   Cell& FindOrAdd(const Region& region) {
-    return **by_region_.lazy_emplace(region, [&](const auto& construct) {
-      Cell& cell = *cells_.emplace_back(std::make_unique<Cell>());
-      cell.region = region;
-      tree_.Insert(cell, Extent::Of(region));
-      construct(&cell);
+    Cell& cell = **by_region_.lazy_emplace(region, [&](const auto& construct) {
+      cells_.emplace_back(std::make_unique<Cell>())->region = region;
+      construct(cells_.back().get());
     });
+    if (cell.leaf == nullptr) {
+      tree_.Insert(cell, Extent::Of(region));
+      ++insertions_;
+    }
+    return cell;
+  }
+
+  // Searches pass over the cell until FindOrAdd next returns it.
+  void Hide(Cell& cell) { tree_.Remove(cell); }
+  // How often a cell has been added, or has ceased to be hidden.
+  uint64_t insertions() const { return insertions_; }
+
+  // Leaves the index empty. A caller that frees each cell as it refills it never holds two copies.
+  std::vector<std::unique_ptr<Cell>> TakeCells() {
+    tree_.Clear();
+    by_region_ = {};
+    return std::exchange(cells_, {});
   }
 
   // As RegionTree's.
@@ -55,6 +71,7 @@ class RegionIndex {
   RegionTree tree_;
   std::vector<std::unique_ptr<Cell>> cells_;
   absl::flat_hash_set<Cell*, ByRegion, ByRegion> by_region_;
+  uint64_t insertions_ = 0;
 };
 
 }  // namespace racecheck::checker

@@ -77,8 +77,12 @@ Extent Extent::Of(const Region& region) {
 void RegionQuery::UsePitch(uint64_t pitch) { own_ = ColumnsAt(region_, pitch); }
 
 TreeNode& RegionTree::NewNode(bool is_leaf) {
-  TreeNode& node = *nodes_.emplace_back(std::make_unique<TreeNode>());
+  if (spare_nodes_.empty())
+    spare_nodes_.push_back(nodes_.emplace_back(std::make_unique<TreeNode>()).get());
+  TreeNode& node = *spare_nodes_.back();
+  spare_nodes_.pop_back();
   node.is_leaf = is_leaf;
+  node.parent = nullptr;
   return node;
 }
 
@@ -105,6 +109,22 @@ void RegionTree::Insert(TreeCell& cell, const Extent& extent) {
   for (; node->entries.size() > max_entries_; node = node->parent) {
     Split(*node, is_last ? max_entries_ : node->entries.size() / 2);
   }
+}
+
+// Nodes are not merged, so the tree stays as deep as it ever was.
+void RegionTree::Remove(TreeCell& cell) {
+  TreeNode* node = cell.leaf;
+  node->entries.erase(node->entries.begin() + (&EntryOf(cell) - node->entries.data()));
+  cell.leaf = nullptr;
+  for (; node->parent != nullptr; node = node->parent) {
+    if (node->entries.empty()) {
+      node->parent->entries.erase(PlaceInParent(*node));
+      spare_nodes_.push_back(node);
+    } else {
+      *PlaceInParent(*node) = EntryFor(*node);
+    }
+  }
+  if (node->entries.empty()) spare_nodes_.push_back(std::exchange(root_, nullptr));
 }
 
 void RegionTree::Split(TreeNode& node, size_t kept) {

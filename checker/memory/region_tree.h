@@ -49,7 +49,7 @@ struct TreeNode;
 
 struct TreeCell {
   [[no_unique_address]] Region region;
-  TreeNode* leaf = nullptr;
+  TreeNode* leaf = nullptr;  // Null while it is in no tree.
 };
 
 struct TreeNode {
@@ -122,6 +122,13 @@ class RegionTree {
 
   // `extent` is that of the cell's region, with its label and mark.
   void Insert(TreeCell& cell, const Extent& extent);
+  // Not for a tree with summaries.
+  void Remove(TreeCell& cell);
+  void Clear() {
+    root_ = nullptr;
+    nodes_.clear();
+    spare_nodes_.clear();
+  }
 
   // A mark lets a search that wants only marked regions pass over the others.
   static void AddLabel(TreeCell& cell, uint64_t label, bool marks = false);
@@ -155,6 +162,7 @@ class RegionTree {
   size_t max_entries_;
   TreeNode* root_ = nullptr;
   std::vector<std::unique_ptr<TreeNode>> nodes_;
+  std::vector<TreeNode*> spare_nodes_;
 };
 
 }  // namespace racecheck::checker

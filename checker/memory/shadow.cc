@@ -146,7 +146,7 @@ class Checker {
 }  // namespace
 
 Shadow::Shadow(const Tuning& tuning)
-    : tuning_(tuning), cells_(std::make_unique<ShadowCells>(tuning_, overlaps_)) {}
+    : tuning_(tuning), cells_(std::make_unique<ShadowCells>(tuning_, overlaps_, work_)) {}
 Shadow::~Shadow() = default;
 
 void Shadow::Check(const Footprints& footprints, Order& order, ConflictListener& listener) {
@@ -188,8 +188,9 @@ void Shadow::Record(const Footprints& footprints, Order& order) {
   }
 }
 
-void Shadow::Expect(SpaceId space, Address start, const trace::Access& access, const Order& order) {
-  cells_->Expect(space, start, access, order);
+void Shadow::Prefetch(SpaceId space, Address start, const trace::Access& access,
+                      const Order& order) {
+  cells_->Prefetch(space, start, access, order);
 }
 
 // The pointers may be those of an earlier generation, which does a prefetch no harm.
@@ -202,9 +203,8 @@ void Shadow::Prefetch(const Footprint& footprint) {
 
 // Builds the cells anew from what is left.
 void Shadow::Retire(const Order& order, const Floors& floors) {
-  auto left = std::make_unique<ShadowCells>(tuning_, overlaps_);
-  for (size_t i = 0; i < cells_->all().size(); ++i) {
-    Cell& cell = cells_->all()[i];
+  auto left = std::make_unique<ShadowCells>(tuning_, overlaps_, work_);
+  cells_->Drain([&](Cell& cell) {
     const SpaceId space = cell.space->id;
     for (Group* group = &cell.first_group; group != nullptr; group = group->next_in_cell) {
       group->ops.Retire(order, floors.Of(space));
@@ -213,7 +213,7 @@ void Shadow::Retire(const Order& order, const Floors& floors) {
       kept->ops = std::move(group->ops);
       if (group->on_frontier) kept_cell->PutOnFrontier(*kept);
     }
-  }
+  });
   cells_ = std::move(left);
   ++generation_;
 }

@@ -57,8 +57,8 @@ class Shadow {
   void Check(const Footprints& footprints, Order& order, ConflictListener& listener);
   void Record(const Footprints& footprints, Order& order);
 
-  // See Observer::Expect.
-  void Expect(SpaceId space, Address start, const trace::Access& access, const Order& order);
+  // See Observer::Prefetch.
+  void Prefetch(SpaceId space, Address start, const trace::Access& access, const Order& order);
   static void Prefetch(const Footprint& footprint);
 
   void Retire(const Order& order, const Floors& floors);
@@ -70,10 +70,10 @@ class Shadow {
  private:
   Tuning tuning_;
   OverlapCache overlaps_;
+  uint64_t work_ = 0;
   std::unique_ptr<ShadowCells> cells_;
   uint32_t generation_ = 1;         // Of `cells_`.
   bool follows_frontiers_ = false;  // Whether the op is known to follow those of its own cells.
-  uint64_t work_ = 0;
 };
 
 }  // namespace racecheck::checker

@@ -84,12 +84,12 @@ class Rules : public Observer {
 
   size_t size() const override { return races_.shadow().size() + staleness_.size(); }
 
-  void Expect(SpaceId space, Address start, const trace::Access& access,
-              const Order& order) override {
-    races_.shadow().Expect(space, start, access, order);
+  void Prefetch(SpaceId space, Address start, const trace::Access& access,
+                const Order& order) override {
+    races_.shadow().Prefetch(space, start, access, order);
   }
 
-  void Expect(const Footprints& footprints) override {
+  void Prefetch(const Footprints& footprints) override {
     for (const Footprint& footprint : footprints) {
       Shadow::Prefetch(footprint);
       PrefetchLifetime(footprint);

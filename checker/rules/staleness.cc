@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -22,6 +23,7 @@ struct Write {
   User user;
   uint64_t tag = 0;
   absl::InlinedVector<Time, 2> follows;  // Sorted.
+  std::shared_ptr<const Region> whole;   // If its cell is only what later writes have left of it.
 };
 
 using Chain = std::vector<Write>;
@@ -47,17 +49,23 @@ struct Cell : TreeCell {
 };
 
 struct Index : RegionIndex<Cell> {
-  Index(const Tuning& tuning, OverlapCache& cache) : RegionIndex(tuning), overlaps(&cache) {}
+  Index(const Tuning& tuning, OverlapCache& cache, uint64_t& steps)
+      : RegionIndex(tuning), overlaps(&cache), work(&steps) {}
 
   template <class Skip, class Visit>
   void ForEach(const Region& region, Skip skip, Visit visit) const {
-    ForEachOverlap({region, *overlaps}, skip, [&](Cell& cell) {
+    const auto count_and_skip = [&](uint64_t label) {
+      ++*work;
+      return skip(label);
+    };
+    ForEachOverlap({region, *overlaps}, count_and_skip, [&](Cell& cell) {
       visit(cell);
       return true;
     });
   }
 
   OverlapCache* overlaps;
+  uint64_t* work;
 };
 
 struct Seen {
@@ -103,26 +111,50 @@ void CollectOverwrites(std::span<const Seen> writes, Overwrites& overwrites) {
   }
 }
 
-// Returns how many were dropped.
+void AddChain(Index& index, const Region& region, Chain chain) {
+  Cell& cell = index.FindOrAdd(region);
+  for (const Write& write : chain) RegionTree::AddLabel(cell, LabelOf(write.tag));
+  cell.chains.push_back(std::move(chain));
+}
+
+// Takes from each chain the writes for which `precedes` holds.
 template <class Precedes>
-size_t DropWritesWithin(const Index& index, const Region& region, Precedes precedes) {
-  absl::InlinedVector<Cell*, 4> within;
-  index.ForEach(region, IsEmpty, [&](Cell& cell) {
-    if (PlainlyContains(region, cell.region)) within.push_back(&cell);
-  });
-  size_t dropped = 0;
-  for (Cell* cell : within) {
-    for (Chain& chain : cell->chains) {
-      const auto end = std::ranges::partition_point(chain, precedes);
-      dropped += end - chain.begin();
+absl::InlinedVector<Chain, 1> TakePreceding(Cell& cell, Precedes precedes) {
+  absl::InlinedVector<Chain, 1> taken;
+  for (Chain& chain : cell.chains) {
+    const auto end = std::ranges::partition_point(chain, precedes);
+    if (end == chain.end()) {
+      taken.push_back(std::exchange(chain, {}));
+    } else if (end != chain.begin()) {
+      taken.emplace_back(chain.begin(), end);
       chain.erase(chain.begin(), end);
     }
-    auto& chains = cell->chains;
-    chains.erase(std::remove_if(chains.begin(), chains.end(), std::mem_fn(&Chain::empty)),
-                 chains.end());
-    cell->Relabel();
   }
-  return dropped;
+  cell.chains.erase(
+      std::remove_if(cell.chains.begin(), cell.chains.end(), std::mem_fn(&Chain::empty)),
+      cell.chains.end());
+  cell.Relabel();
+  return taken;
+}
+
+// Takes `region` out of the preceding writes, where that is simple, and keeps `size` up to date.
+template <class Precedes>
+void CutOut(Index& index, const Region& region, Precedes precedes, size_t& size) {
+  absl::InlinedVector<Cell*, 4> overlapping;
+  index.ForEach(region, IsEmpty, [&](Cell& cell) { overlapping.push_back(&cell); });
+  for (Cell* cell : overlapping) {
+    const auto left = PlainlySubtract(cell->region, region);
+    if (!left) continue;
+    for (Chain& chain : TakePreceding(*cell, precedes)) {
+      size = size - chain.size() + left->size() * chain.size();
+      for (Write& write : chain) {
+        if (!left->empty() && !write.whole) write.whole = std::make_shared<Region>(cell->region);
+      }
+      for (const Region& piece : *left) AddChain(index, piece, chain);
+    }
+    // The write is about to fill its own cell again.
+    if (cell->chains.empty() && cell->region != region) index.Hide(*cell);
+  }
 }
 
 // Of the retired writes, a later op can see only the last of each chain, and only where no other
@@ -173,7 +205,7 @@ void StalenessRule::Observe(const Task& task, Order& order) {
 
 // Most writes are nowhere near a tag, and that stays so until a region is added.
 bool StalenessRule::IsClearOfTags(const Footprint& write) {
-  if (write.clear_of_tags_at == regions_added_ + 1) return true;
+  if (regions_added_ < write.clear_of_tags_until) return true;
   bool overlaps = false;
   if (const auto space = spaces_.find(write.space.number); space != spaces_.end()) {
     space->second->index.ForEachOverlap({write.region, overlaps_}, [&](const Cell&) {
@@ -181,7 +213,7 @@ bool StalenessRule::IsClearOfTags(const Footprint& write) {
       return false;
     });
   }
-  if (!overlaps) write.clear_of_tags_at = regions_added_ + 1;
+  if (!overlaps) write.clear_of_tags_until = regions_added_ + 1;
   return !overlaps;
 }
 
@@ -201,7 +233,6 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
   if (suspects.empty()) return;
 
   const std::vector<Seen> writes = LatestWrites(index, read.region, IsEmpty, precedes);
-  work_ += writes.size();
   // Usually the latest write has the whole region, and hides all the others.
   const Seen& latest =
       *std::ranges::max_element(writes, {}, [](const Seen& s) { return s.write->op.time; });
@@ -226,7 +257,7 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
     if (witness == nullptr) continue;
     witness->parties = {PartyOf(task, order.time(), read),
                         Party::Earlier(write->user.site, write->op.time, Role(write->user.mode))};
-    witness->parties.back().region = *region;
+    witness->parties.back().region = write->whole ? *write->whole : *region;
     witness->doubt = doubt;
     witness->space = read.space.number;
     if (found) witness->byte = stale.byte;
@@ -238,21 +269,21 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
 void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   auto space = spaces_.find(footprint.space.number);
   if (space == spaces_.end()) {
-    space = spaces_
-                .emplace(footprint.space.number,
-                         std::make_unique<Space>(Space{footprint.space, Index(tuning_, overlaps_)}))
-                .first;
+    space =
+        spaces_
+            .emplace(
+                footprint.space.number,
+                std::make_unique<Space>(Space{footprint.space, Index(tuning_, overlaps_, work_)}))
+            .first;
     if (footprint.buffer && footprint.buffer->placeless)
       space->second->only_buffer = footprint.buffer;
   }
   Index& index = space->second->index;
   const auto precedes = [&](const Write& write) { return order.Precedes(write.op); };
-  if (overwritten_ == Overwritten::kDrop)
-    size_ -= DropWritesWithin(index, footprint.region, precedes);
+  if (overwritten_ == Overwritten::kDrop) CutOut(index, footprint.region, precedes, size_);
 
   Write write{order.stamp(), footprint.user, footprint.tag};
   for (const Seen& seen : LatestWrites(index, footprint.region, HasNoTag, precedes)) {
-    ++work_;
     if (seen.write->tag != 0) write.follows.push_back(seen.write->op.time);
   }
   // An untagged write matters only for what it hides.
@@ -260,9 +291,9 @@ void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   std::ranges::sort(write.follows);
   write.follows.erase(std::unique(write.follows.begin(), write.follows.end()), write.follows.end());
 
-  const size_t regions = index.cells().size();
+  const uint64_t insertions = index.insertions();
   Cell& cell = index.FindOrAdd(footprint.region);
-  regions_added_ += index.cells().size() - regions;
+  regions_added_ += index.insertions() - insertions;
   RegionTree::AddLabel(cell, LabelOf(write.tag));
   auto* chain =
       std::ranges::find_if(cell.chains, [&](const Chain& c) { return precedes(c.back()); });
@@ -290,18 +321,14 @@ void StalenessRule::Retire(const Order& order, const Floors& floors) {
              std::ranges::none_of(write.follows, [&](Time time) { return tagged.contains(time); });
     };
 
-    Index left(tuning_, overlaps_);
-    for (const std::unique_ptr<Cell>& cell : space->index.cells()) {
+    for (std::unique_ptr<Cell>& taken : space->index.TakeCells()) {
+      const std::unique_ptr<Cell> cell = std::move(taken);
       for (Chain& chain : cell->chains) {
         chain.erase(chain.begin(), std::ranges::find_if_not(chain, hides_nothing));
-        if (chain.empty()) continue;
-        Cell& kept = left.FindOrAdd(cell->region);
-        for (const Write& write : chain) RegionTree::AddLabel(kept, LabelOf(write.tag));
         size_ += chain.size();
-        kept.chains.push_back(std::move(chain));
+        if (!chain.empty()) AddChain(space->index, cell->region, std::move(chain));
       }
     }
-    space->index = std::move(left);
   }
 }
 

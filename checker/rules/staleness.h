@@ -4,8 +4,8 @@
 // follows is a binary search away even when later ones race with it. A write lists the tagged
 // writes of other regions and chains that it follows, since that cannot be asked afterwards.
 //
-// A write that a later one has wholly overwritten matters only to a read that races with the later
-// one. Where there is no such read it can be dropped, and a region then holds about one write.
+// Bytes that a later write has overwritten matter only to a read that races with the later one.
+// Where there is no such read they can be dropped, and a byte then has about one write.
 #pragma once
 
 #include <cstddef>
@@ -33,7 +33,7 @@ class StalenessRule {
   // Until it is, only tasks with a tag need be observed.
   bool has_seen_tags() const { return !spaces_.empty(); }
   size_t size() const { return size_; }
-  // Writes looked at so far.
+  // Entries of the index looked at so far.
   uint64_t work() const { return work_; }
 
  private:

@@ -65,14 +65,14 @@ bool Feed::AddInPlace(const trace::Op& op) {
     ++machinery_.counts.all;
     task_.action = Action::kNone;  // The last op read is no longer a host's wait.
   } else {
-    Show(op, queue);
+    TellListener(op, queue);
   }
   if (op.action == Action::kRecord) scheduler.Copy(*queue.last, names_.event(op.target));
   if (may_stand) standing.Pass({names_.sites[op.site], queue.id}, queue.last);
   return true;
 }
 
-[[gnu::flatten]] void Feed::Show(const trace::Op& op, const QueueState& queue) {
+[[gnu::flatten]] void Feed::TellListener(const trace::Op& op, const QueueState& queue) {
   id_ = {process_, op.position};
   Describe(op, op.accesses, {.queue = queue.id, .device = queue.device});
   machinery_.scheduler.listener().OnStep({&task_, queue.lane, process_});
@@ -112,14 +112,14 @@ void Feed::AddAny(const trace::Op& op) {
   if (op.release != nullptr) names_.Release(*op.release, machinery_.order);
 }
 
-// As ShadowCells::Expect, for the ops that it waits for.
-void Feed::Expect(const trace::Op& op) {
+// As ShadowCells::Prefetch, for the ops that it waits for.
+void Feed::Prefetch(const trace::Op& op) {
   constexpr size_t kCallsPerLink = 4;
   for (const trace::Index id : op.after) {
     const auto at_link = [&](size_t link) -> trace::Index& {
-      return expected_ids_[(expected_count_ - link * kCallsPerLink) % expected_ids_.size()];
+      return upcoming_ids_[(upcoming_count_ - link * kCallsPerLink) % upcoming_ids_.size()];
     };
-    ++expected_count_;
+    ++upcoming_count_;
     __builtin_prefetch(&names_.op_with_id(at_link(0) = id));
     PrefetchWhole(names_.op_with_id(at_link(1)).get());
     if (const Shared<Node>& node = names_.op_with_id(at_link(2))) {
@@ -128,12 +128,12 @@ void Feed::Expect(const trace::Op& op) {
   }
   for (const trace::Access& access : op.accesses) {
     const auto [space, base] = names_.OriginOf(access);
-    observer_.Expect(space, base + access.offset, access, machinery_.order);
+    observer_.Prefetch(space, base + access.offset, access, machinery_.order);
   }
 }
 
 // A model's graphs outgrow the cache, so each launch finds their state cold.
-inline void Feed::ExpectOpsAfter(const GraphState& graph, size_t position) {
+inline void Feed::PrefetchOpsAfter(const GraphState& graph, size_t position) {
   constexpr size_t kOpsPerLink = 2;
   const auto at_link = [&](size_t link) {
     return std::min(position + (4 - link) * kOpsPerLink, graph.ops.size() - 1);
@@ -148,7 +148,7 @@ inline void Feed::ExpectOpsAfter(const GraphState& graph, size_t position) {
   }
   graph.kept[at_link(1)].footprints.PrefetchList();
   graph.kept[at_link(2)].footprints.PrefetchEach();
-  observer_.Expect(graph.kept[at_link(3)].footprints);
+  observer_.Prefetch(graph.kept[at_link(3)].footprints);
 }
 
 std::optional<StuckQueue> Feed::LastHostWait(const Catalog& catalog) const {
@@ -318,7 +318,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
   graph.kept.resize(graph.ops.size());
   auto patch = op.patches.begin();
   for (const trace::Op& inner : graph.ops) {
-    ExpectOpsAfter(graph, inner.position);
+    PrefetchOpsAfter(graph, inner.position);
     dependencies_.clear();
     for (const trace::Index other : inner.after) DependOnLater(finishes[other], Via::kAfter);
     if (inner.after.empty()) DependOn(start, Via::kLaunch);

@@ -40,14 +40,14 @@ class Feed {
         names_(names),
         machinery_(machinery),
         observer_(observer),
-        takes_shortcuts_(!observer.wants_every_edge()) {}
+        may_add_in_place_(!observer.wants_every_edge()) {}
 
   void Add(const trace::Op& op) {
-    if (!takes_shortcuts_ || !AddInPlace(op)) AddAny(op);
+    if (!may_add_in_place_ || !AddInPlace(op)) AddAny(op);
   }
 
   // Starts to fetch into the cache what an op that is soon to be added will need.
-  void Expect(const trace::Op& op);
+  void Prefetch(const trace::Op& op);
 
   // Whether an op has started from no queue and no issuer, so that the next one might too.
   bool has_free_ops() const { return has_free_ops_; }
@@ -71,7 +71,7 @@ class Feed {
   // A shortcut for a queue's task, record or wait that can run at once and that no id names: it
   // takes over the node of the op before. False, with nothing changed, if that does not apply.
   bool AddInPlace(const trace::Op& op);
-  void Show(const trace::Op& op, const QueueState& queue);
+  void TellListener(const trace::Op& op, const QueueState& queue);
 
   // Each of these starts after `dependencies_`, and returns the node at which the op finishes.
   Shared<Node> Submit(const trace::Op& op, std::span<const trace::Access> accesses,
@@ -89,7 +89,7 @@ class Feed {
     if (node) dependencies_.push_back({node.get(), via});
   }
   void DependOnLater(Shared<Node>& node, Via via);
-  void ExpectOpsAfter(const GraphState& graph, size_t position);
+  void PrefetchOpsAfter(const GraphState& graph, size_t position);
   bool MayFold(const trace::Op& launch, GraphState& graph);
   void Fold(GraphState& graph);
 
@@ -97,15 +97,15 @@ class Feed {
   Names& names_;
   Machinery& machinery_;
   Observer& observer_;
-  bool takes_shortcuts_;
+  bool may_add_in_place_;
   bool has_free_ops_ = false;
 
   OpId id_;
   Task task_;
   std::vector<Dependency> dependencies_;
   absl::flat_hash_set<trace::Index> awaited_early_;  // Events waited for and not yet recorded.
-  std::array<trace::Index, 16> expected_ids_{};      // A ring.
-  size_t expected_count_ = 0;
+  std::array<trace::Index, 16> upcoming_ids_{};      // A ring.
+  size_t upcoming_count_ = 0;
   std::vector<QueueId> joined_;  // By the latest join.
 };
 

@@ -20,8 +20,8 @@ class Observer {
 
   // The step is `order`'s current op.
   virtual void OnStep(const Step& /*step*/, Order& /*order*/) {}
-  // False spares it the records and waits that do nothing else, which are most ops of many traces,
-  // and lets steps come without their dependencies.
+  // False if the order tells it all that it needs of what waits for what. Steps may then come
+  // without their dependencies, and records and waits that do nothing else not at all.
   virtual bool wants_every_edge() const { return true; }
   virtual void OnStuck(const Task& /*task*/) {}
   virtual void OnBuffer(const Buffer& /*buffer*/) {}
@@ -32,10 +32,10 @@ class Observer {
   virtual void Retire(const Order& /*order*/, const Floors& /*floors*/) {}
 
   // A hint that one of the next few ops makes this access, from `start`.
-  virtual void Expect(SpaceId /*space*/, Address /*start*/, const trace::Access& /*access*/,
-                      const Order& /*order*/) {}
+  virtual void Prefetch(SpaceId /*space*/, Address /*start*/, const trace::Access& /*access*/,
+                        const Order& /*order*/) {}
   // The same for footprints that an earlier op had.
-  virtual void Expect(const Footprints& /*footprints*/) {}
+  virtual void Prefetch(const Footprints& /*footprints*/) {}
 
   // True ends the reading early.
   virtual bool satisfied() const { return false; }

@@ -173,7 +173,7 @@ absl::Status Pass::Merge() {
         break;
       }
       while (const trace::Op* upcoming = prefetches ? source.reader->Peek() : nullptr) {
-        source.feed->Expect(*upcoming);
+        source.feed->Prefetch(*upcoming);
       }
       source.feed->Add(*op);
       ++source.ops;

@@ -200,6 +200,47 @@ class CliTest(unittest.TestCase):
             self.assertEqual(result.returncode, 2)
             self.assertIn(size, result.stderr)
 
+    def test_retiring_state_does_not_cost_a_budget_its_findings(self) -> None:
+        # The host waits for one stream, while the other touches ever new bytes.
+        lines = ['header { rooted: true } queue { id: 3 name: "host" }', TWO_STREAMS]
+        lines += [
+            op(name, queue, "WRITE", extra="issuer: 3") for name, queue in (("a", 1), ("b", 2))
+        ]
+        for i in range(20_000):
+            rows = (
+                f"access {{ mode: WRITE offset: {(i * 16 + j) * 64} size: 8 }}" for j in range(16)
+            )
+            lines.append(f"op {{ queue: 1 issuer: 3 {' '.join(rows)} }}")
+            if i % 100 == 0:
+                lines.append("op { queue: 2 issuer: 3 } op { queue: 3 join { queue: 2 } }")
+        trace = self.save("\n".join(lines))
+        for size in ("80M", "90M", "100M"):
+            self.assertEqual(report(f"--max-memory={size}", trace)["verdict"], "findings", size)
+
+    def test_a_zstd_window_past_the_budget_is_not_called_damage(self) -> None:
+        # A frame with a window of 128 MiB, and one raw block.
+        text = op("a", 0, "WRITE").encode()
+        block = (len(text) << 3 | 1).to_bytes(3, "little") + text
+        names = b"buffer { id: 1 size: 64 }"
+        first = (len(names) << 3).to_bytes(3, "little") + names
+        trace = self.scratch / "trace.zst"
+        trace.write_bytes(b"\x28\xb5\x2f\xfd\x00\x88" + first + block)
+        self.assertEqual(run(trace).returncode, 0)
+        self.assertEqual(report("--max-memory=64M", trace)["verdict"], "incomplete")
+
+    def test_a_pipe_that_cannot_be_kept_is_named_as_the_reason_for_no_fix(self) -> None:
+        text = TWO_STREAMS + op("a", 1, "WRITE") + op("b", 2, "WRITE") + "op {}\n" * 100_000
+        result = subprocess.run(
+            [RACECHECK, "-"],
+            input=text,
+            env={"TMPDIR": str(self.scratch / "missing")},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        self.assertEqual(result.returncode, 1, result.stderr)
+        self.assertIn("missing", result.stdout)
+
     def test_a_lone_file_of_a_later_process_is_incomplete(self) -> None:
         self.assertEqual(run(self.save("header { process: 3 } op {}")).returncode, 3)
 

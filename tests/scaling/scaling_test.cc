@@ -134,6 +134,73 @@ void InterleavedCache(TraceBuilder& trace, uint64_t size) {
   }
 }
 
+// Many sequences grow side by side in one buffer.
+void ManySequences(TraceBuilder& trace, uint64_t size) {
+  constexpr uint64_t kSequences = 100;
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t cache = trace.Buffer(kSequences * size * 64, /*uninitialized=*/true);
+  const uint32_t site = trace.Site("step");
+  for (uint64_t step = 0; step < 4 * size; ++step) {
+    const uint64_t first = step % kSequences * size * 64;
+    trace.Op(site, stream);
+    trace.Touch(Access::WRITE, cache, first + step / kSequences * 64, 64);
+    trace.Op(site, stream);
+    trace.Touch(Access::READ, cache, first, (step / kSequences + 1) * 64);
+  }
+}
+
+// Each read gains eight pieces: a row of each of eight heads, or eight strided rows of all four.
+void ManyPiecesAStep(TraceBuilder& trace, uint64_t size, bool by_head) {
+  const uint64_t heads = by_head ? 8 : 4;
+  const uint32_t stream = trace.Queue(0);
+  const auto pitch = static_cast<int64_t>(size * 64);
+  const uint64_t cache = trace.Buffer(heads * size * 64, /*uninitialized=*/true);
+  const uint32_t site = trace.Site("step");
+  for (uint64_t step = 0; step < size / 8; ++step) {
+    trace.Op(site, stream);
+    for (uint64_t piece = 0; piece < 8; ++piece) {
+      if (by_head) trace.Touch(Access::WRITE, cache, (piece * size + step) * 64, 64);
+      if (!by_head) trace.Touch(Access::WRITE, cache, (step * 8 + piece) * 64, 64, heads, pitch);
+    }
+    trace.Op(site, stream);
+    trace.Touch(Access::READ, cache, 0, (step + 1) * (by_head ? 64 : 8 * 64), heads, pitch);
+  }
+}
+
+// Tagged blocks of every size come and go at the same addresses.
+void ReusedAddresses(TraceBuilder& trace, uint64_t size) {
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t pool = trace.Buffer(uint64_t{1} << 23);
+  const uint32_t site = trace.Site("step");
+  std::mt19937_64 random(1);
+  for (uint64_t tag = 1; tag <= size; ++tag) {
+    const uint64_t offset = random() % 8192 * 512;
+    const uint64_t bytes = (1 + random() % 4096) * 256;
+    for (const Access::Mode mode : {Access::WRITE, Access::READ}) {
+      trace.Op(site, stream);
+      trace.Touch(mode, pool, offset, bytes).set_tag(tag);
+    }
+  }
+}
+
+// Each request takes over one slot of a cache: a shorter prompt than the last, then row by row.
+void ReusedSlot(TraceBuilder& trace, uint64_t size) {
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t rows = size / 4;
+  const uint64_t cache = trace.Buffer(rows * 64);
+  const uint32_t site = trace.Site("step");
+  for (uint64_t request = 1; request <= 4; ++request) {
+    trace.Op(site, stream);
+    trace.Touch(Access::WRITE, cache, 0, rows / (2 * request) * 64).set_tag(request);
+    for (uint64_t row = rows / (2 * request); row < rows; ++row) {
+      trace.Op(site, stream);
+      trace.Touch(Access::WRITE, cache, row * 64, 64).set_tag(request);
+      trace.Op(site, stream);
+      trace.Touch(Access::READ, cache, 0, (row + 1) * 64).set_tag(request);
+    }
+  }
+}
+
 // Each step writes one row, and reads the latest quarter of the trace's rows.
 void SlidingWindow(TraceBuilder& trace, uint64_t size) {
   const uint32_t stream = trace.Queue(0);
@@ -240,6 +307,11 @@ TEST(Scaling, WorkGrowsWithTheTraceAndNotItsSquare) {
       {"deep chain", 0, DeepChain},
       {"growing cache", 0, GrowingCache},
       {"interleaved cache", 0, InterleavedCache},
+      {"many sequences", 0, ManySequences},
+      {"a write for each head", 0, [](auto& t, uint64_t n) { ManyPiecesAStep(t, n, true); }},
+      {"drafts of strided rows", 0, [](auto& t, uint64_t n) { ManyPiecesAStep(t, n, false); }},
+      {"reused addresses", 0, ReusedAddresses},
+      {"reused slot", 0, ReusedSlot},
       {"sliding window", 0, SlidingWindow},
       {"changing tags", 0, ChangingTags},
       {"many streams", 0, ManyStreams},
@@ -292,7 +364,7 @@ TEST(Scaling, ACacheThatIsFilledRowByRowCostsLittleAtEachStep) {
   const Result large = Measure(InterleavedCache, 20'000, /*rooted=*/true, tuning);
   EXPECT_EQ(large.findings, 0);
   EXPECT_LT(large.peak_entries, 2 * small.peak_entries);
-  EXPECT_LT(large.work, 100 * 20'000);
+  EXPECT_LT(large.work, 150 * 20'000);
 }
 
 // Each buffer is seen through two views whose strides have nothing in common.
