@@ -26,6 +26,8 @@ struct Tuning {
   // A buffer's retired writes are joined whenever they have doubled and grown by this many. It
   // keeps as many more facts about them than writes.
   size_t join_after_writes = 64;
+  // A read of an uninitialized buffer looks up at least this many gaps before it takes all writes.
+  uint32_t min_gap_lookups = 4;
   // How many ops of one process are read before the next has its turn. At least 1.
   uint32_t ops_per_turn = 64;
   // Whether a graph whose inside has been checked may run as one op.

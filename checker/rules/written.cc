@@ -20,7 +20,6 @@ using Outcome = ByteSearch::Outcome;
 
 // How many facts on each side of a region's start are looked at.
 constexpr int kNearFacts = 4;
-constexpr int kQuickLookups = 4;
 
 struct Write : TreeCell {
   EarliestOps ops;
@@ -78,8 +77,9 @@ class GapSearch {
     const uint64_t most_work = common_.work + (is_quick ? 0 : writes.cells().size());
     ByteSearch gap = FindGap();
     Address width = 1;
-    for (int i = 0;
-         gap.outcome == Outcome::kFound && (i < kQuickLookups || common_.work < most_work); ++i) {
+    for (uint32_t i = 0; gap.outcome == Outcome::kFound &&
+                         (i < common_.tuning.min_gap_lookups || common_.work < most_work);
+         ++i) {
       const Address from = gap.byte;
       SkipTo(from);
       const Address longest_run = Gather(writes, Region::Range(from, from + width));

@@ -58,6 +58,7 @@ Settings::Settings(const Flags& flags, uint64_t seed) : flags(flags) {
   tuning.prefetch_after_entries = 0;
   tuning.join_after_writes = random.OneOf<size_t>({0, 0, 2, tuning.join_after_writes});
   tuning.max_node_entries = random.OneOf({2U, 3U, tuning.max_node_entries});
+  tuning.min_gap_lookups = random.OneOf({0U, tuning.min_gap_lookups});
 }
 
 std::string Settings::Describe() const {
@@ -65,11 +66,11 @@ std::string Settings::Describe() const {
   return absl::StrFormat(
       "# flags:%s%s\n# max_slots=%d max_landmarks=%d landmark_fan_in=%d landmark_depth=%d "
       "max_neighbours=%d retire_after_entries=%d ops_per_turn=%d fold_graphs=%d "
-      "read_ahead_after_ops=%d join_after_writes=%d max_node_entries=%d\n",
+      "read_ahead_after_ops=%d join_after_writes=%d max_node_entries=%d min_gap_lookups=%d\n",
       flags.strict ? " --strict" : "", flags.fail_on_warning ? " --fail-on=warning" : "",
       t.max_slots, t.max_landmarks, t.landmark_fan_in, t.landmark_depth, t.max_neighbours,
       t.retire_after_entries, t.ops_per_turn, t.fold_graphs, t.read_ahead_after_ops,
-      t.join_after_writes, t.max_node_entries);
+      t.join_after_writes, t.max_node_entries, t.min_gap_lookups);
 }
 
 Judgement RunEngine(const Job& job, const Settings& settings) {
