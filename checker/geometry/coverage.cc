@@ -11,6 +11,7 @@
 
 #include "checker/geometry/axes.h"
 #include "checker/geometry/overlap.h"
+#include "checker/geometry/plain.h"
 #include "checker/geometry/region.h"
 #include "checker/geometry/runs.h"
 

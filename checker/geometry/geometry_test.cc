@@ -15,6 +15,7 @@
 #include "checker/geometry/describe.h"
 #include "checker/geometry/overlap.h"
 #include "checker/geometry/overlap_cache.h"
+#include "checker/geometry/plain.h"
 #include "checker/geometry/region.h"
 #include "gtest/gtest.h"
 #include "trace/op.h"
@@ -231,17 +232,19 @@ TEST_F(GeometryTest, WhatIsPlainlyContainedIsContained) {
 TEST_F(GeometryTest, SubtractingLosesOnlyBytesOfTheCut) {
   int subtracted = 0;
   for (int i = 0; i < 5000; ++i) {
-    const Region region = RandomRegion(4);
+    Region region = RandomRegion(4);
     Region cut = region;
     cut.start = std::max<Address>(0, cut.start + Between(0, 20) - 10);
     cut.run_bytes = Between(1, static_cast<uint64_t>(region.run_bytes));
+    if (i % 3 == 0) cut = Make(Between(0, 1000), UpTo(1000));
+    if (i % 3 == 1) region = Make(Between(0, 1000), UpTo(1000));
     const auto left = PlainlySubtract(region, cut);
     if (!left || cut.end() > kSpace) continue;
     ++subtracted;
-    const Bytes bytes = List({left->data(), left->size()});
+    const Bytes bytes = List(*left);
     ASSERT_EQ(bytes & ~List(cut), List(region) & ~List(cut));
     ASSERT_TRUE((bytes & ~List(region)).none());
-    ASSERT_TRUE(!region.axes.empty() || (bytes & List(cut)).none());
+    ASSERT_TRUE(region.axes == cut.axes || (bytes & List(cut)).none());
   }
   EXPECT_GT(subtracted, 1000);
 }

@@ -113,37 +113,6 @@ std::optional<Region> Region::Of(Address first, uint64_t size,
   return region;
 }
 
-bool PlainlyContains(const Region& outer, const Region& inner) {
-  if (inner.start < outer.start || inner.end() > outer.end()) return false;
-  if (outer.axes.empty()) return true;
-  const auto is_no_longer = [](const Axis& a, const Axis& b) {
-    return a.stride_bytes == b.stride_bytes && a.count <= b.count;
-  };
-  if (inner.start + inner.run_bytes <= outer.start + outer.run_bytes &&
-      std::ranges::equal(inner.axes, outer.axes, is_no_longer)) {
-    return true;
-  }
-  if (outer.axes.size() > 1) return false;
-  const uint64_t pitch = outer.axes[0].stride_bytes;
-  const auto keeps_column = [&](const Axis& axis) { return axis.stride_bytes % pitch == 0; };
-  return Residue(inner.start - outer.start, pitch) + inner.run_bytes <= outer.run_bytes &&
-         std::ranges::all_of(inner.axes, keeps_column);
-}
-
-std::optional<absl::InlinedVector<Region, 2>> PlainlySubtract(const Region& region,
-                                                              const Region& cut) {
-  absl::InlinedVector<Region, 2> left;
-  if (PlainlyContains(cut, region)) return left;
-  const Address run_end = region.start + region.run_bytes;
-  const Address cut_end = cut.start + cut.run_bytes;
-  if (region.axes != cut.axes || cut.start >= run_end || cut_end <= region.start)
-    return std::nullopt;
-  if (region.start < cut.start)
-    left.push_back({region.start, cut.start - region.start, region.axes});
-  if (cut_end < run_end) left.push_back({cut_end, run_end - cut_end, region.axes});
-  return left;
-}
-
 std::vector<Region> Clip(const Region& region, Address begin, Address end) {
   std::vector<Region> pieces;
   if (Clipper(begin, end).Add(region, pieces)) return pieces;

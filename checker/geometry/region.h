@@ -55,14 +55,6 @@ struct Region {
   }
 };
 
-// True only if `outer` has every byte of `inner`. It is quick, and knows only the usual shapes.
-bool PlainlyContains(const Region& outer, const Region& inner);
-
-// Regions that hold the bytes of `region` outside `cut`, and lack some or all of those inside it.
-// Nothing unless `cut` plainly contains it, or has its axes and shares some of its first run.
-std::optional<absl::InlinedVector<Region, 2>> PlainlySubtract(const Region& region,
-                                                              const Region& cut);
-
 // The answer to "is there a byte such that...?".
 struct ByteSearch {
   enum class Outcome : uint8_t { kNone, kFound, kUndecided };

@@ -86,6 +86,16 @@ class RegionQuery {
   bool MayOverlap(const Extent& other) {
     return other.last >= extent_.first && (other.columns.pitch_bytes == 0 || Meets(other.columns));
   }
+  // Whether `other` lies between two of its rows. A clamped extent tells nothing.
+  bool HasInAGap(const Extent& other) const {
+    const Columns& own = extent_.columns;
+    if (other.last - other.first >= own.pitch_bytes || other.first == 1 ||
+        other.last == UINT64_MAX) {
+      return false;
+    }
+    const uint64_t begin = other.first % own.pitch_bytes;
+    return !Meet(own, {own.pitch_bytes, begin, begin + (other.last - other.first + 1)});
+  }
   bool Surrounds(const Extent& other) const {
     return extent_.first <= other.first && other.last <= extent_.last;
   }
@@ -96,13 +106,17 @@ class RegionQuery {
   }
 
  private:
-  bool Meets(const Columns& columns) {
-    const uint64_t pitch = columns.pitch_bytes;
-    if (own_.pitch_bytes != pitch) UsePitch(pitch);
-    const auto starts_within = [pitch](const Columns& a, const Columns& b) {
-      return (a.begin >= b.begin ? a.begin : a.begin + pitch) < b.end;
+  // Both have one pitch.
+  static bool Meet(const Columns& a, const Columns& b) {
+    const auto starts_within = [](const Columns& inner, const Columns& outer) {
+      return (inner.begin >= outer.begin ? inner.begin : inner.begin + inner.pitch_bytes) <
+             outer.end;
     };
-    return starts_within(own_, columns) || starts_within(columns, own_);
+    return starts_within(a, b) || starts_within(b, a);
+  }
+  bool Meets(const Columns& columns) {
+    if (own_.pitch_bytes != columns.pitch_bytes) UsePitch(columns.pitch_bytes);
+    return Meet(own_, columns);
   }
   void UsePitch(uint64_t pitch);
 
@@ -146,7 +160,9 @@ class RegionTree {
   static bool Walk(const TreeNode& node, RegionQuery& query, Skip& skip, Visit& visit) {
     for (const TreeNode::Entry& entry : node.entries) {
       if (query.EndsBefore(entry.extent)) return false;
-      if (!query.MayOverlap(entry.extent) || skip(entry.extent.label)) continue;
+      if (!query.MayOverlap(entry.extent) || query.HasInAGap(entry.extent) ||
+          skip(entry.extent.label))
+        continue;
       if (!node.is_leaf) {
         if (!Walk(*entry.child, query, skip, visit)) return false;
         continue;

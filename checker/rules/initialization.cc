@@ -36,7 +36,8 @@ void InitializationRule::AddWrite(const Footprint& write, Order& order) {
 void InitializationRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
   const FindingKey key(Kind::kUninitializedRead, read.user.site);
   const Finding* known = findings_.Find(key);
-  const bool only_counting = known != nullptr && known->severity == Severity::kError;
+  const bool only_counting =
+      known != nullptr && (known->severity == Severity::kError || opaque_ops_.FindPreceding(order));
   const ByteSearch unwritten = read.buffer->Get<Written>().FindUnwritten(
       read, order, common_, only_counting ? Written::Effort::kQuick : Written::Effort::kFull);
   if (unwritten.outcome == ByteSearch::Outcome::kNone) return;

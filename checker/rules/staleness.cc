@@ -13,6 +13,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "checker/geometry/coverage.h"
+#include "checker/geometry/plain.h"
 #include "checker/memory/region_index.h"
 
 namespace racecheck::checker {

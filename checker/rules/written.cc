@@ -10,6 +10,7 @@
 
 #include "checker/geometry/coalesce.h"
 #include "checker/geometry/coverage.h"
+#include "checker/geometry/plain.h"
 #include "checker/memory/region_index.h"
 #include "checker/order/stamp_sets.h"
 

@@ -13,12 +13,12 @@
 #include "checker/rules/analysis.h"
 #include "gtest/gtest.h"
 #include "tests/bench/workloads.h"
+#include "tests/scaling/caches.h"
 #include "trace/open.h"
 
 namespace racecheck::checker {
 namespace {
 
-using bench::TraceBuilder;
 using v1::Access;
 using Write = std::function<void(TraceBuilder&, uint64_t size)>;
 
@@ -92,145 +92,6 @@ void DeepChain(TraceBuilder& trace, uint64_t size) {
     if (i > 1) op.add_after(i - 1);
     trace.Touch(i == 1 ? Access::WRITE : Access::READ, weights, 0, 64);
     trace.Touch(Access::READ_WRITE, state, 0, 64);
-  }
-}
-
-// Each step appends a row to every head's cache, and reads all the rows so far.
-void GrowingCache(TraceBuilder& trace, uint64_t size) {
-  constexpr uint64_t kHeads = 4;
-  const uint32_t host = trace.Queue(-1);
-  const uint32_t stream = trace.Queue(0);
-  const auto pitch = static_cast<int64_t>(size * 256);
-  const uint64_t cache = trace.Buffer(kHeads * size * 256, /*uninitialized=*/true);
-  const uint32_t append = trace.Site("append");
-  const uint32_t attend = trace.Site("attend");
-  for (uint64_t step = 0; step < size; ++step) {
-    trace.Op(append, stream, host);
-    trace.Touch(Access::WRITE, cache, step * 256, 256, kHeads, pitch).set_tag(7);
-    trace.Op(attend, stream, host);
-    trace.Touch(Access::READ, cache, 0, (step + 1) * 256, kHeads, pitch).set_tag(7);
-  }
-}
-
-// Keys and values take turns in one buffer, so a read of either spans the rows of both. The host
-// waits for each step.
-void InterleavedCache(TraceBuilder& trace, uint64_t size) {
-  constexpr uint64_t kRowBytes = 64;
-  const uint32_t host = trace.Queue(-1);
-  const uint32_t stream = trace.Queue(0);
-  const uint64_t cache = trace.Buffer(size * 2 * kRowBytes, /*uninitialized=*/true);
-  const uint32_t append = trace.Site("append");
-  const uint32_t attend = trace.Site("attend");
-  for (uint64_t step = 0; step < size; ++step) {
-    trace.Op(append, stream, host);
-    for (const uint64_t row : {2 * step, 2 * step + 1}) {
-      trace.Touch(Access::WRITE, cache, row * kRowBytes, kRowBytes);
-    }
-    trace.Op(attend, stream, host);
-    for (const uint64_t first : {uint64_t{0}, kRowBytes}) {
-      trace.Touch(Access::READ, cache, first, kRowBytes, step + 1, 2 * kRowBytes);
-    }
-    trace.Op(attend, host).mutable_join()->add_queue(stream);
-  }
-}
-
-// Many sequences grow side by side in one buffer.
-void ManySequences(TraceBuilder& trace, uint64_t size) {
-  constexpr uint64_t kSequences = 100;
-  const uint32_t stream = trace.Queue(0);
-  const uint64_t cache = trace.Buffer(kSequences * size * 64, /*uninitialized=*/true);
-  const uint32_t site = trace.Site("step");
-  for (uint64_t step = 0; step < 4 * size; ++step) {
-    const uint64_t first = step % kSequences * size * 64;
-    trace.Op(site, stream);
-    trace.Touch(Access::WRITE, cache, first + step / kSequences * 64, 64);
-    trace.Op(site, stream);
-    trace.Touch(Access::READ, cache, first, (step / kSequences + 1) * 64);
-  }
-}
-
-// Each read gains eight pieces: a row of each of eight heads, or eight strided rows of all four.
-void ManyPiecesAStep(TraceBuilder& trace, uint64_t size, bool by_head) {
-  const uint64_t heads = by_head ? 8 : 4;
-  const uint32_t stream = trace.Queue(0);
-  const auto pitch = static_cast<int64_t>(size * 64);
-  const uint64_t cache = trace.Buffer(heads * size * 64, /*uninitialized=*/true);
-  const uint32_t site = trace.Site("step");
-  for (uint64_t step = 0; step < size / 8; ++step) {
-    trace.Op(site, stream);
-    for (uint64_t piece = 0; piece < 8; ++piece) {
-      if (by_head) trace.Touch(Access::WRITE, cache, (piece * size + step) * 64, 64);
-      if (!by_head) trace.Touch(Access::WRITE, cache, (step * 8 + piece) * 64, 64, heads, pitch);
-    }
-    trace.Op(site, stream);
-    trace.Touch(Access::READ, cache, 0, (step + 1) * (by_head ? 64 : 8 * 64), heads, pitch);
-  }
-}
-
-// Tagged blocks of every size come and go at the same addresses.
-void ReusedAddresses(TraceBuilder& trace, uint64_t size) {
-  const uint32_t stream = trace.Queue(0);
-  const uint64_t pool = trace.Buffer(uint64_t{1} << 23);
-  const uint32_t site = trace.Site("step");
-  std::mt19937_64 random(1);
-  for (uint64_t tag = 1; tag <= size; ++tag) {
-    const uint64_t offset = random() % 8192 * 512;
-    const uint64_t bytes = (1 + random() % 4096) * 256;
-    for (const Access::Mode mode : {Access::WRITE, Access::READ}) {
-      trace.Op(site, stream);
-      trace.Touch(mode, pool, offset, bytes).set_tag(tag);
-    }
-  }
-}
-
-// Each request takes over one slot of a cache: a shorter prompt than the last, then row by row.
-void ReusedSlot(TraceBuilder& trace, uint64_t size) {
-  const uint32_t stream = trace.Queue(0);
-  const uint64_t rows = size / 4;
-  const uint64_t cache = trace.Buffer(rows * 64);
-  const uint32_t site = trace.Site("step");
-  for (uint64_t request = 1; request <= 4; ++request) {
-    trace.Op(site, stream);
-    trace.Touch(Access::WRITE, cache, 0, rows / (2 * request) * 64).set_tag(request);
-    for (uint64_t row = rows / (2 * request); row < rows; ++row) {
-      trace.Op(site, stream);
-      trace.Touch(Access::WRITE, cache, row * 64, 64).set_tag(request);
-      trace.Op(site, stream);
-      trace.Touch(Access::READ, cache, 0, (row + 1) * 64).set_tag(request);
-    }
-  }
-}
-
-// Each step writes one row, and reads the latest quarter of the trace's rows.
-void SlidingWindow(TraceBuilder& trace, uint64_t size) {
-  const uint32_t stream = trace.Queue(0);
-  const uint64_t cache = trace.Buffer(size * 64, /*uninitialized=*/true);
-  const uint32_t site = trace.Site("step");
-  for (uint64_t row = 0; row < size; ++row) {
-    trace.Op(site, stream);
-    trace.Touch(Access::WRITE, cache, row * 64, 64);
-    const uint64_t rows = std::min(row + 1, size / 4);
-    trace.Op(site, stream);
-    trace.Touch(Access::READ, cache, (row + 1 - rows) * 64, rows * 64);
-  }
-}
-
-// A second request takes over the first one's rows, and an activation has a new size at each step.
-void ChangingTags(TraceBuilder& trace, uint64_t size) {
-  const uint32_t stream = trace.Queue(0);
-  const uint64_t cache = trace.Buffer(size * 64);
-  const uint64_t hidden = trace.Buffer(size * 64);
-  const uint32_t site = trace.Site("step");
-  for (uint64_t step = 0; step < size; ++step) {
-    const uint64_t request = 1 + step / (size / 2);
-    const uint64_t row = step % (size / 2);
-    const uint64_t batch_bytes = (step * step % 509 + 1) * 8;
-    trace.Op(site, stream);
-    trace.Touch(Access::WRITE, cache, row * 64, 64).set_tag(request);
-    trace.Touch(Access::WRITE, hidden, 0, batch_bytes).set_tag(step + 1);
-    trace.Op(site, stream);
-    trace.Touch(Access::READ, cache, 0, (row + 1) * 64).set_tag(request);
-    trace.Touch(Access::READ, hidden, 0, batch_bytes).set_tag(step + 1);
   }
 }
 
@@ -312,6 +173,8 @@ TEST(Scaling, WorkGrowsWithTheTraceAndNotItsSquare) {
       {"drafts of strided rows", 0, [](auto& t, uint64_t n) { ManyPiecesAStep(t, n, false); }},
       {"reused addresses", 0, ReusedAddresses},
       {"reused slot", 0, ReusedSlot},
+      {"padded reads", 1, [](auto& t, uint64_t n) { PaddedReads(t, n, false); }},
+      {"padded reads in doubt", 1, [](auto& t, uint64_t n) { PaddedReads(t, n, true); }},
       {"sliding window", 0, SlidingWindow},
       {"changing tags", 0, ChangingTags},
       {"many streams", 0, ManyStreams},
