@@ -14,6 +14,7 @@
 #include "tests/oracle/engine.h"
 #include "tests/oracle/finding.h"
 #include "tests/oracle/generate.h"
+#include "tests/oracle/history.h"
 #include "tests/oracle/job.h"
 #include "tests/oracle/oracle.h"
 #include "tests/oracle/rewrite.h"
@@ -89,6 +90,10 @@ TEST(AgreementTest, OrderOfOpsAndFilesChangesNothing) {
 
 TEST(AgreementTest, DroppingTruePromisesChangesNothing) {
   Compare(Seeds() / 4, nullptr, [](Job& job, uint64_t) { DropPromises(job); });
+}
+
+TEST(AgreementTest, EngineAgreesWithOracleOnLongHistoriesOfOneBuffer) {
+  Compare(Seeds() / 4, [](Job& job, uint64_t seed) { job = BufferHistory(seed); }, nullptr);
 }
 
 // Jobs that no sensible program would write, and so no move of the generator does.
