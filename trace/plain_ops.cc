@@ -157,7 +157,9 @@ bool Resolve(const IdTable& table, uint64_t id, Index& index) {
     return nullptr;
   }
   for (size_t i = 0; i < after.size; ++i) {
-    if ((*at++ = op_ids.Find(after.values[i])) == kNoIndex) return nullptr;
+    const Index predecessor = op_ids.Find(after.values[i]);
+    if (predecessor == kNoIndex) return nullptr;
+    *at++ = predecessor;
   }
   if ((labels & packed::kHasLayer) != 0) *at++ = layer;
   if ((labels & packed::kHasStep) != 0) *at++ = step;

@@ -23,7 +23,7 @@ class RegionIndex {
   const std::vector<std::unique_ptr<Cell>>& cells() const { return cells_; }
 
   Cell& FindOrAdd(const Region& region) {
-    Cell& cell = **by_region_.lazy_emplace(region, [&](const auto& construct) {
+    Cell& cell = **by_region_.lazy_emplace(&region, [&](const auto& construct) {
       cells_.emplace_back(std::make_unique<Cell>())->region = region;
       construct(cells_.back().get());
     });
@@ -62,10 +62,10 @@ class RegionIndex {
   struct ByRegion {
     using is_transparent = void;
 
-    static const Region& Of(const Region& region) { return region; }
-    static const Region& Of(const Cell* cell) { return cell->region; }
-    size_t operator()(const auto& key) const { return absl::HashOf(Of(key)); }
-    bool operator()(const auto& a, const auto& b) const { return Of(a) == Of(b); }
+    static const Region* Of(const Region* region) { return region; }
+    static const Region* Of(const Cell* cell) { return &cell->region; }
+    size_t operator()(const auto* key) const { return absl::HashOf(*Of(key)); }
+    bool operator()(const auto* a, const auto* b) const { return *Of(a) == *Of(b); }
   };
 
   RegionTree tree_;

@@ -196,7 +196,7 @@ void Shadow::Prefetch(SpaceId space, Address start, const trace::Access& access,
 // The pointers may be those of an earlier generation, which does a prefetch no harm.
 void Shadow::Prefetch(const Footprint& footprint) {
   if (footprint.shadow_cell == nullptr) return;
-  __builtin_prefetch(&footprint.shadow_cell->writes);
+  __builtin_prefetch(static_cast<const void*>(&footprint.shadow_cell->writes));
   __builtin_prefetch(&footprint.shadow_cell->state);
   PrefetchWhole(footprint.shadow_group);
 }
