@@ -26,7 +26,9 @@ std::optional<Regions> WithoutRows(const Region& range, const Region& view) {
     const Axis rows = part.axes.empty() ? Axis{.count = 1} : part.axes.front();
     if (part.axes.size() > 1 || rows.count > kMaxHoles - holes.size()) return std::nullopt;
     for (uint64_t row = 0; row < rows.count; ++row) {
-      holes.push_back({part.start + Address{row} * rows.stride_bytes, part.run_bytes, {}});
+      Region& hole = holes.emplace_back();
+      hole.start = part.start + Address{row} * rows.stride_bytes;
+      hole.run_bytes = part.run_bytes;
     }
   }
   std::ranges::sort(holes, {}, &Region::start);

@@ -44,19 +44,12 @@ bool Feed::AddInPlace(const trace::Op& op) {
   const bool is_bare = op.action != Action::kNone && op.accesses.empty() && !op.layer;
   StandingWaits& standing = machinery_.standing_waits;
   const bool may_stand = !is_bare && standing.Involves(names_.sites[op.site]);
-  if (may_stand) {
-    if (!scheduler.held().empty()) return false;
-    dependencies_.assign(1, {queue.last.get(), Via::kQueue});
-    DependOn(root.last, Via::kIssuer);
-    standing.Wait({names_.sites[op.site], queue.id}, dependencies_);
-  }
+  if (may_stand && !scheduler.held().empty()) return false;
 
   Order& order = machinery_.order;
   order.Open(scheduler.Unshared(queue.last).point);
   if (&root != &queue && root.last) order.Follow(root.last->point);
-  for (size_t i = 1; may_stand && i < dependencies_.size(); ++i) {
-    if (dependencies_[i].via != Via::kIssuer) order.Follow(dependencies_[i].node->point);
-  }
+  if (may_stand) standing.WaitInPlace({names_.sites[op.site], queue.id}, order);
   if (awaited != nullptr) order.Follow(awaited->point);
   order.Close(queue.lane);
   root.is_root = true;
@@ -68,7 +61,7 @@ bool Feed::AddInPlace(const trace::Op& op) {
     TellListener(op, queue);
   }
   if (op.action == Action::kRecord) scheduler.Copy(*queue.last, names_.event(op.target));
-  if (may_stand) standing.Pass({names_.sites[op.site], queue.id}, queue.last);
+  if (may_stand) standing.PassInPlace({names_.sites[op.site], queue.id}, *queue.last, scheduler);
   return true;
 }
 

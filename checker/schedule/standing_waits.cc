@@ -14,7 +14,7 @@ bool PlainlyFollows(const Node& later, const Node& earlier) {
 }  // namespace
 
 StandingWaits::StandingWaits(std::span<const StandingWait> waits)
-    : waits_(waits), unawaited_(waits.size()), counts_(waits.size()) {
+    : waits_(waits), sources_(waits.size()), counts_(waits.size()) {
   for (size_t i = 0; i < waits.size(); ++i) {
     for (const SiteId site : {waits[i].from.site, waits[i].to.site}) {
       by_site_.resize(std::max(by_site_.size(), static_cast<size_t>(site) + 1));
@@ -24,10 +24,9 @@ StandingWaits::StandingWaits(std::span<const StandingWait> waits)
 }
 
 void StandingWaits::Wait(Place place, std::vector<Dependency>& dependencies) {
-  awaited_.clear();
   for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
-    if (!unawaited_[i] || waits_[i].to != place) continue;
-    Node& source = *awaited_.emplace_back(std::move(unawaited_[i]));
+    if (waits_[i].to != place || std::exchange(sources_[i].is_awaited, true)) continue;
+    Node& source = *sources_[i].node;
     const auto follows = [&](const Dependency& d) { return PlainlyFollows(*d.node, source); };
     if (std::ranges::any_of(dependencies, follows)) continue;
     dependencies.push_back({&source, Via::kAfter});
@@ -37,7 +36,25 @@ void StandingWaits::Wait(Place place, std::vector<Dependency>& dependencies) {
 
 void StandingWaits::Pass(Place place, const Shared<Node>& finish) {
   for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
-    if (waits_[i].from == place) unawaited_[i] = finish;
+    if (waits_[i].from == place) sources_[i] = {finish, false};
+  }
+}
+
+void StandingWaits::WaitInPlace(Place place, Order& order) {
+  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
+    if (waits_[i].to != place || std::exchange(sources_[i].is_awaited, true)) continue;
+    const Point& source = sources_[i].node->point;
+    if (source.stamp.slotted() && order.current().Reached(source.stamp)) continue;
+    order.Follow(source);
+    ++counts_[i];
+  }
+}
+
+void StandingWaits::PassInPlace(Place place, const Node& finish, Scheduler& scheduler) {
+  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
+    if (waits_[i].from != place) continue;
+    scheduler.Copy(finish, sources_[i].node);
+    sources_[i].is_awaited = false;
   }
 }
 

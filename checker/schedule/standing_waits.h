@@ -34,19 +34,27 @@ class StandingWaits {
   explicit StandingWaits(std::span<const StandingWait> waits);
 
   bool Involves(SiteId site) const { return static_cast<size_t>(site) < by_site_.size(); }
-  // Adds what an op at `place` must wait for, and does not follow already. The nodes last until the
-  // next call.
+  // Adds what an op at `place` must wait for, and does not follow already.
   void Wait(Place place, std::vector<Dependency>& dependencies);
   void Pass(Place place, const Shared<Node>& finish);
+
+  // The same for an op that runs in its queue's node, while none is held. The first takes it once
+  // it is open, and the second keeps a copy, so that the queue's node stays its own.
+  void WaitInPlace(Place place, Order& order);
+  void PassInPlace(Place place, const Node& finish, Scheduler& scheduler);
 
   // For each wait, how often it was needed.
   const std::vector<uint64_t>& counts() const { return counts_; }
 
  private:
+  struct Source {
+    Shared<Node> node;
+    bool is_awaited = true;
+  };
+
   std::span<const StandingWait> waits_;
   std::vector<std::vector<size_t>> by_site_;  // The waits with an end there.
-  std::vector<Shared<Node>> unawaited_;       // By wait.
-  std::vector<Shared<Node>> awaited_;
+  std::vector<Source> sources_;               // By wait.
   std::vector<uint64_t> counts_;
 };
 
