@@ -163,7 +163,11 @@ struct Sampled {
   uint64_t count = 0;
 };
 
-std::optional<Sampled> FixFromSample(const v1::Trace& file) {
+// An op with no id takes another path through the checker.
+std::optional<Sampled> FixFromSample(v1::Trace file, bool keep_ids) {
+  for (v1::Op& op : *file.mutable_op()) {
+    if (!keep_ids) op.clear_id();
+  }
   const auto input = trace::MemoryInput("file", ToBinary(file, Layout::kDeclarationsFirst));
   const std::vector<const trace::Input*> inputs = {input.get()};
   checker::Catalog catalog;
@@ -183,9 +187,10 @@ TEST(Repair, WaitsFoundInTheBeginningCureTheWhole) {
   int sampled_jobs = 0;
   for (uint64_t seed = 0; seed < 100; ++seed) {
     v1::Trace file = RandomLoop(seed);
-    const std::optional<Sampled> sampled = FixFromSample(file);
+    const std::optional<Sampled> sampled = FixFromSample(file, seed % 2 == 0);
     if (!sampled) continue;
     ++sampled_jobs;
+    EXPECT_TRUE(FixFromSample(file, seed % 2 != 0)) << "seed " << seed;
     std::map<std::string, uint64_t> latest;
     uint64_t edges = 0;
     for (v1::Op& op : *file.mutable_op()) {
@@ -206,10 +211,10 @@ TEST(Repair, WaitsThatFailLaterAreNotOffered) {
   int sampled_jobs = 0;
   for (uint64_t seed = 0; seed < 20; ++seed) {
     v1::Trace file = RandomLoop(seed);
-    if (!FixFromSample(file)) continue;
+    if (!FixFromSample(file, seed % 2 == 0)) continue;
     ++sampled_jobs;
     for (int i = 1; i <= kLoopBody; ++i) file.mutable_op(file.op_size() - i)->set_queue(4);
-    EXPECT_FALSE(FixFromSample(file)) << "seed " << seed;
+    EXPECT_FALSE(FixFromSample(file, seed % 2 == 0)) << "seed " << seed;
   }
   EXPECT_GT(sampled_jobs, 5);
 }
