@@ -96,6 +96,21 @@ bool BeginsMessage(const google::protobuf::Descriptor& type, std::string_view by
   return true;
 }
 
+// Whether `bytes` end inside a field of a Trace and are, so far, just what the schema allows.
+// This is what tells a file that was cut in its first field from garbage.
+bool IsUnfinishedField(std::string_view bytes) {
+  const Prefix prefix = ParsePrefix(bytes);
+  if (prefix.state == Prefix::State::kMalformed || !IsTraceField(prefix.number) ||
+      prefix.type != WireType::length_delimited) {
+    return false;
+  }
+  if (prefix.state == Prefix::State::kShort) return true;
+  bytes.remove_prefix(prefix.size);
+  const auto* field = v1::Trace::descriptor()->FindFieldByNumber(static_cast<int>(prefix.number));
+  return bytes.size() < prefix.payload_size &&
+         BeginsMessage(*field->message_type(), bytes, prefix.payload_size);
+}
+
 // Whether `tail` ends with a whole footer field that has a checksum.
 bool EndsWithFooter(std::string_view tail) {
   for (; tail.size() > 2; tail.remove_prefix(1)) {
@@ -245,17 +260,21 @@ class Binary final : public FieldSource {
 
 }  // namespace
 
-bool IsUnfinishedField(std::string_view bytes) {
-  const Prefix prefix = ParsePrefix(bytes);
-  if (prefix.state == Prefix::State::kMalformed || !IsTraceField(prefix.number) ||
-      prefix.type != WireType::length_delimited) {
-    return false;
+bool BeginsAsTrace(std::string_view bytes) {
+  while (!IsUnfinishedField(bytes)) {
+    const Prefix prefix = ParsePrefix(bytes);
+    if (prefix.state != Prefix::State::kWhole || !IsTraceField(prefix.number) ||
+        prefix.type != WireType::length_delimited ||
+        prefix.payload_size > bytes.size() - prefix.size) {
+      return false;
+    }
+    const auto* field = v1::Trace::descriptor()->FindFieldByNumber(static_cast<int>(prefix.number));
+    const std::string_view payload = bytes.substr(prefix.size, prefix.payload_size);
+    if (!BeginsMessage(*field->message_type(), payload, payload.size())) return false;
+    bytes.remove_prefix(prefix.size + payload.size());
+    if (bytes.empty()) break;
   }
-  if (prefix.state == Prefix::State::kShort) return true;
-  bytes.remove_prefix(prefix.size);
-  const auto* field = v1::Trace::descriptor()->FindFieldByNumber(static_cast<int>(prefix.number));
-  return bytes.size() < prefix.payload_size &&
-         BeginsMessage(*field->message_type(), bytes, prefix.payload_size);
+  return true;
 }
 
 std::unique_ptr<FieldSource> BinarySource(std::unique_ptr<ByteWindow> window) {

@@ -10,9 +10,8 @@
 
 namespace racecheck::trace {
 
-// Whether `bytes` end inside a field of a Trace and are, so far, just what the schema allows.
-// This is what tells a file that was cut in its first field from garbage.
-bool IsUnfinishedField(std::string_view bytes);
+// Whether `bytes` are one or more fields of a Trace that fit the schema. The last may be cut.
+bool BeginsAsTrace(std::string_view bytes);
 
 std::unique_ptr<FieldSource> BinarySource(std::unique_ptr<ByteWindow> window);
 

@@ -62,7 +62,7 @@ bool IsBinary(std::string_view head) {
   const auto is_control = [](unsigned char c) {
     return c < ' ' && "\t\n\v\f\r\x1b"sv.find(static_cast<char>(c)) == std::string_view::npos;
   };
-  if (std::ranges::any_of(head, is_control) || IsUnfinishedField(head)) return true;
+  if (std::ranges::any_of(head, is_control) || BeginsAsTrace(head)) return true;
   // An op with only a long name is all printable: ':', a length, '2', a length, the name.
   return head.size() > 2 && head[0] == ':' && head[2] == '2';
 }

@@ -157,6 +157,16 @@ TEST(Encodings, AHeaderOfAnyLengthIsNotTakenForText) {
   }
 }
 
+TEST(Encodings, ABinaryTraceOfPrintableBytesIsNotTakenForText) {
+  const std::string words(40, 'w');
+  const std::string gap = "B*\n(" + words;
+  const std::string header = "\n*2(" + words;
+  EXPECT_THAT(ReadBytes(gap).lines, ElementsAre("gap " + words));
+  EXPECT_THAT(ReadBytes(header + gap).lines, ElementsAre("gap " + words));
+  // This begins as a header would.
+  EXPECT_EQ(ReadBytes("\n" + std::string(40, ' ') + "op {}"), ReadBytes("op {}"));
+}
+
 TEST(Damage, ACutAtAnyByteGivesAPrefix) {
   const std::vector<std::string> whole = ReadBytes(Binary()).lines;
   for (const std::string& bytes : Encodings()) {
