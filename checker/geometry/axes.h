@@ -1,4 +1,4 @@
-// Arithmetic and edits of a region's axes that the files of this package share.
+// Arithmetic and edits of a region's axes.
 #pragma once
 
 #include <cstddef>

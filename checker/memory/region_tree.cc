@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "checker/geometry/axes.h"
+
 namespace racecheck::checker {
 namespace {
 
@@ -11,12 +13,6 @@ using Entry = TreeNode::Entry;
 
 uint64_t Clamp(Address address) {
   return static_cast<uint64_t>(std::clamp<Address>(address, 1, UINT64_MAX));
-}
-
-uint64_t Residue(Address address, uint64_t pitch) {
-  if (address >> 64 == 0) return static_cast<uint64_t>(address) % pitch;
-  const Address residue = address % pitch;
-  return static_cast<uint64_t>(residue < 0 ? residue + pitch : residue);
 }
 
 // A width of a whole pitch stands for any column.

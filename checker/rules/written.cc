@@ -72,8 +72,9 @@ class GapSearch {
     for (const Stamp op : cover) order_.Extend(cover_, op);
   }
 
-  // Goes from gap to gap for as long as that is cheaper than taking every write would be.
-  ByteSearch Run(const RegionIndex<Write>& writes, Written::Effort effort) {
+  // Goes from gap to gap for as long as that is cheaper than taking every write would be. Nothing
+  // if a quick search gives up.
+  std::optional<ByteSearch> Run(const RegionIndex<Write>& writes, Written::Effort effort) {
     const bool is_quick = effort == Written::Effort::kQuick;
     const uint64_t most_work = common_.work + (is_quick ? 0 : writes.cells().size());
     ByteSearch gap = FindGap();
@@ -94,7 +95,7 @@ class GapSearch {
       width = step <= width + longest_run ? std::min(2 * step, rest().end() - gap.byte) : 1;
     }
     if (gap.outcome == Outcome::kNone) return gap;
-    if (is_quick) return {Outcome::kUndecided};
+    if (is_quick) return std::nullopt;
     Gather(writes, within_.front());
     return FindGap();
   }
@@ -197,14 +198,13 @@ ByteSearch Written::FindUnwritten(const Footprint& read, Order& order, Common& c
   for (auto [near, last] = facts.Near(read.region.start); near != last; ++near) {
     search.Add(near->second.region, near->second.cover);
   }
-  const ByteSearch gap = search.Run(writes, effort);
-  if (gap.outcome == Outcome::kUndecided && effort == Effort::kQuick) return {};
-  if (gap.outcome != Outcome::kNone) return gap;
+  const std::optional<ByteSearch> gap = search.Run(writes, effort);
+  if (!gap || gap->outcome != Outcome::kNone) return gap.value_or(ByteSearch());
   NoteInitialized(read, search.cover(), order);
   if (search.took_several()) {
     facts.Learn({read.region, std::move(search.cover())}, size() + common.tuning.join_after_writes);
   }
-  return gap;
+  return {};
 }
 
 // Any one retired op can speak for all, as each precedes whatever will ask.
