@@ -2,33 +2,33 @@
 
 #include <algorithm>
 
-#include "runtime/status.h"
+#include "common/status.h"
 
 namespace racecheck::runtime {
 
 absl::Status CheckVocabulary(std::span<const int32_t> tokens, int64_t vocabulary) {
-  if (tokens.empty()) return Invalid("there are no tokens to feed");
+  if (tokens.empty()) return InvalidInput("there are no tokens to feed");
   for (const int32_t token : tokens) {
     if (token < 0 || token >= vocabulary) {
-      return Invalid("token ", token, " is outside the model's vocabulary of ", vocabulary);
+      return InvalidInput("token ", token, " is outside the model's vocabulary of ", vocabulary);
     }
   }
   return absl::OkStatus();
 }
 
 absl::Status Batch::Check(std::span<const Input> inputs) const {
-  if (inputs.empty()) return Invalid("there are no tokens to feed");
+  if (inputs.empty()) return InvalidInput("there are no tokens to feed");
   std::vector<bool> seen(requests_.size());
   for (const Input& input : inputs) {
     if (input.request < 0 || input.request >= options_.requests || seen[input.request]) {
-      return Invalid("request ", input.request, " is unknown or given twice");
+      return InvalidInput("request ", input.request, " is unknown or given twice");
     }
     seen[input.request] = true;
     if (requests_[input.request].position + std::ssize(input.tokens) > options_.context) {
-      return Invalid("the sequence outgrew its ", options_.context, " positions");
+      return InvalidInput("the sequence outgrew its ", options_.context, " positions");
     }
     if (input.logit_rows() > options_.speculate + 1) {
-      return Invalid("there is room for only ", options_.speculate, " drafts");
+      return InvalidInput("there is room for only ", options_.speculate, " drafts");
     }
   }
   return absl::OkStatus();
@@ -36,7 +36,7 @@ absl::Status Batch::Check(std::span<const Input> inputs) const {
 
 absl::StatusOr<std::vector<Step>> Batch::Advance(std::span<const Input> inputs,
                                                  int64_t first_token) {
-  RUNTIME_RETURN_IF_ERROR(Check(inputs));
+  RETURN_IF_ERROR(Check(inputs));
   std::vector<Step> steps = {{.number = steps_++, .first_token = first_token}};
   for (const Input& input : inputs) {
     requests_[input.request].drafts = input.logit_rows() - 1;
@@ -88,7 +88,7 @@ void Batch::Append(const Input& input, int64_t rows, bool last, Step& step) {
 absl::Status Batch::Reject(int request, int64_t drafts) {
   if (request < 0 || request >= options_.requests || drafts < 0 ||
       drafts > requests_[request].drafts) {
-    return Invalid("request ", request, " has no ", drafts, " drafts to take back");
+    return InvalidInput("request ", request, " has no ", drafts, " drafts to take back");
   }
   Request& own = requests_[request];
   // The mistake is to count the accepted drafts and forget the token before them.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/status.h"
 #include "kernels/elementwise/elementwise.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -27,10 +27,10 @@ std::vector<Stage> CutAtHalf(std::vector<Stage> stages, int layers) {
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Machine& machine, const Model& model,
                                                        Plan plan) {
   machine.DeclarePlan("admission", model.config.layer_count(), plan.stages);
-  RUNTIME_RETURN_IF_ERROR(machine.Admit(plan.bytes_by_device, plan.host_bytes));
+  RETURN_IF_ERROR(machine.Admit(plan.bytes_by_device, plan.host_bytes));
   std::unique_ptr<Engine> engine(new Engine(machine, model, std::move(plan)));
-  RUNTIME_RETURN_IF_ERROR(engine->OpenDevices());
-  RUNTIME_RETURN_IF_ERROR(engine->Upload());
+  RETURN_IF_ERROR(engine->OpenDevices());
+  RETURN_IF_ERROR(engine->Upload());
   return engine;
 }
 
@@ -38,9 +38,9 @@ absl::Status Engine::OpenDevices() {
   devices_.resize(plan_.device_count());
   for (int number = 0; number < plan_.device_count(); ++number) {
     Device& device = devices_[number];
-    RUNTIME_ASSIGN_OR_RETURN(device.rank.compute, machine_.NewStream(number, "compute"));
-    RUNTIME_ASSIGN_OR_RETURN(device.rank.side, machine_.NewStream(number, "side"));
-    RUNTIME_ASSIGN_OR_RETURN(device.copy, machine_.NewStream(number, "copy"));
+    ASSIGN_OR_RETURN(device.rank.compute, machine_.NewStream(number, "compute"));
+    ASSIGN_OR_RETURN(device.rank.side, machine_.NewStream(number, "side"));
+    ASSIGN_OR_RETURN(device.copy, machine_.NewStream(number, "copy"));
     device.rank.forked = machine_.NewEvent(number, "forked");
     device.rank.joined = machine_.NewEvent(number, "joined");
     for (int slot = 0; slot < kSlots; ++slot) {
@@ -58,7 +58,7 @@ absl::Status Engine::Upload() {
                                         ? CutAtHalf(plan_.stages, layers)
                                         : plan_.stages;
   machine_.DeclarePlan("upload", layers, stages);
-  RUNTIME_ASSIGN_OR_RETURN(layout_, LayOut(model_, stages, plan_.options, *this));
+  ASSIGN_OR_RETURN(layout_, LayOut(model_, stages, plan_.options, *this));
   const kernels::Communicator* gather = NewGroup("head", stages.back(), &DeviceMemory::gather);
   for (size_t index = 0; index < stages.size(); ++index) {
     const Stage& stage = stages[index];
@@ -73,7 +73,7 @@ absl::Status Engine::Upload() {
       rank.gather_group = gather;
       rank.memory = &layout_.devices[number];
       rank.allocator = std::make_unique<Allocator>(*rank.compute, rank.memory->reserve);
-      RUNTIME_RETURN_IF_ERROR(devices_[number].copy->Synchronize());
+      RETURN_IF_ERROR(devices_[number].copy->Synchronize());
     }
   }
   return absl::OkStatus();
@@ -95,7 +95,7 @@ const kernels::Communicator* Engine::NewGroup(std::string name, const Stage& sta
 
 absl::StatusOr<Matrix> Engine::Place(const BufferSpec& spec, const Contents& contents,
                                      Where where) {
-  RUNTIME_ASSIGN_OR_RETURN(buffers_.emplace_back(), machine_.Allocate(spec, where));
+  ASSIGN_OR_RETURN(buffers_.emplace_back(), machine_.Allocate(spec, where));
   const Matrix placed = buffers_.back()->matrix();
   Stream& stream = *devices_[spec.device.value_or(0)].copy;
   if (const Stack* pieces = std::get_if<Stack>(&contents)) {
@@ -114,12 +114,12 @@ absl::StatusOr<std::vector<Logits>> Engine::Feed(std::span<const Input> inputs) 
   const int64_t vocabulary = model_.config.vocabulary;
   std::vector<int32_t> tokens;
   for (const Input& input : inputs) {
-    RUNTIME_RETURN_IF_ERROR(CheckVocabulary(input.tokens, vocabulary));
+    RETURN_IF_ERROR(CheckVocabulary(input.tokens, vocabulary));
     tokens.insert(tokens.end(), input.tokens.begin(), input.tokens.end());
   }
   const Matrix fed = Matrix::Dense({}, tokens.data(), kernels::DType::kI32, std::ssize(tokens), 1);
   // Each Feed moves a request on by at least one position, so the host's tokens have room.
-  RUNTIME_ASSIGN_OR_RETURN(const std::vector<Step> steps, batch_.Advance(inputs, next_token_));
+  ASSIGN_OR_RETURN(const std::vector<Step> steps, batch_.Advance(inputs, next_token_));
   for (const Step& step : steps) {
     const Matrix own = layout_.host_tokens.Rows(step.first_token, step.rows);
     machine_.set_label({.step = step.number});
@@ -152,7 +152,7 @@ absl::StatusOr<std::vector<Logits>> Engine::Feed(std::span<const Input> inputs) 
     row += rows;
   }
   machine_.set_label({});
-  RUNTIME_RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(status);
   return logits;
 }
 

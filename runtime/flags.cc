@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/spelling.h"
-#include "runtime/status.h"
+#include "common/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -60,28 +60,28 @@ std::vector<Flag> FlagsOf(Flags& flags) {
 
 absl::Status UnknownArgument(const std::string& argument, std::span<const Flag> known) {
   if (!argument.starts_with('-')) {
-    return Invalid("unknown argument '", argument, "'; text to answer goes in --prompt=TEXT");
+    return InvalidInput("unknown argument '", argument, "'; text to answer goes in --prompt=TEXT");
   }
   std::vector<std::string> names;
   for (const Flag& flag : known) names.emplace_back(flag.name + 2);  // Without "--".
   const size_t start = std::min(argument.find_first_not_of('-'), argument.size());
   const std::string guess = Closest(argument.substr(start, argument.find('=') - start), names);
-  return Invalid("unknown argument '", argument, "'; ",
-                 guess.empty() ? "see --help" : "did you mean --" + guess + "?");
+  return InvalidInput("unknown argument '", argument, "'; ",
+                      guess.empty() ? "see --help" : "did you mean --" + guess + "?");
 }
 
 absl::Status Assign(const std::string& /*text*/, bool* /*target*/) {
-  return Invalid("takes no value");
+  return InvalidInput("takes no value");
 }
 
 absl::Status Assign(const std::string& text, int* target) {
   if (absl::SimpleAtoi(text, target)) return absl::OkStatus();
-  return Invalid("'", text, "' is not a whole number that fits 32 bits");
+  return InvalidInput("'", text, "' is not a whole number that fits 32 bits");
 }
 
 absl::Status Assign(const std::string& text, std::optional<uint64_t>* target) {
   if (absl::SimpleAtoi(text, &target->emplace())) return absl::OkStatus();
-  return Invalid("'", text, "' is not a whole number from 0 to 2^64 - 1");
+  return InvalidInput("'", text, "' is not a whole number from 0 to 2^64 - 1");
 }
 
 absl::Status Assign(const std::string& text, std::string* target) {
@@ -92,7 +92,7 @@ absl::Status Assign(const std::string& text, std::string* target) {
 absl::Status Assign(const std::string& text, std::vector<int>* target) {
   target->clear();
   for (const absl::string_view item : absl::StrSplit(text, ',')) {
-    RUNTIME_RETURN_IF_ERROR(Assign(std::string(item), &target->emplace_back()));
+    RETURN_IF_ERROR(Assign(std::string(item), &target->emplace_back()));
   }
   return absl::OkStatus();
 }
@@ -103,7 +103,8 @@ absl::Status Assign(const std::string& text, std::vector<std::string>* target) {
 }
 
 absl::Status Assign(const std::string& text, TraceLevel* target) {
-  if (text != "launch" && text != "tile") return Invalid("'", text, "' is neither launch nor tile");
+  if (text != "launch" && text != "tile")
+    return InvalidInput("'", text, "' is neither launch nor tile");
   *target = text == "tile" ? TraceLevel::kTile : TraceLevel::kLaunch;
   return absl::OkStatus();
 }
@@ -116,8 +117,8 @@ absl::Status Assign(const std::string& text, Fault* target) {
     return absl::OkStatus();
   }
   const std::string guess = Closest(text, names);
-  return Invalid("there is no fault '", text, "'; ",
-                 guess.empty() ? "see --list-faults" : "did you mean " + guess + "?");
+  return InvalidInput("there is no fault '", text, "'; ",
+                      guess.empty() ? "see --list-faults" : "did you mean " + guess + "?");
 }
 
 // A count that is out of range is left for the planner to refuse.
@@ -155,14 +156,14 @@ absl::StatusOr<Flags> ParseFlags(std::span<const std::string> arguments) {
       value = arguments[++i];
     }
     if (value.empty() && *flag->placeholder != '\0') {
-      return Invalid(name, " needs a value: ", name, flag->placeholder);
+      return InvalidInput(name, " needs a value: ", name, flag->placeholder);
     }
-    RUNTIME_RETURN_IF_ERROR(
-        At(name, std::visit([&](auto* target) { return Assign(value, target); }, flag->target)));
+    RETURN_IF_ERROR(FailureAt(
+        name, std::visit([&](auto* target) { return Assign(value, target); }, flag->target)));
   }
-  if (flags.tokens < 1) return Invalid("--tokens: must be at least 1");
+  if (flags.tokens < 1) return InvalidInput("--tokens: must be at least 1");
   if (flags.backend != "cpu" && flags.backend != "cuda" && flags.backend != "hip") {
-    return Invalid("--backend: '", flags.backend, "' is not cpu, cuda or hip");
+    return InvalidInput("--backend: '", flags.backend, "' is not cpu, cuda or hip");
   }
   if (flags.prompts.empty()) flags.prompts.emplace_back("Hello");
   if (flags.backend != "cpu") flags.run.plan_for = flags.backend == "cuda" ? "h100" : "gfx942";

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "common/status.h"
 #include "kernels/numeric.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -87,7 +87,7 @@ absl::StatusOr<std::vector<Generated>> Generate(
     for (const Sequence& sequence : running) {
       inputs.push_back({sequence.request, sequence.input, sequence.drafts > 0});
     }
-    RUNTIME_ASSIGN_OR_RETURN(const std::vector<Logits> logits, engine.Feed(inputs));
+    ASSIGN_OR_RETURN(const std::vector<Logits> logits, engine.Feed(inputs));
     for (size_t i = 0; i < running.size(); ++i) {
       Sequence& sequence = running[i];
       // A fault may compute anything, and its run must go on to leave a whole trace.
@@ -102,7 +102,7 @@ absl::StatusOr<std::vector<Generated>> Generate(
       }
       result.drafted += sequence.drafts;
       result.accepted += accepted;
-      RUNTIME_RETURN_IF_ERROR(engine.Reject(sequence.request, sequence.drafts - accepted));
+      RETURN_IF_ERROR(engine.Reject(sequence.request, sequence.drafts - accepted));
       PrepareInput(sequence, engine.options());
     }
     std::erase_if(running, [](const Sequence& sequence) { return sequence.left == 0; });

@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "capture/recorder/schedule.h"
+#include "common/status.h"
 #include "common/version.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/gemm/explain.h"
@@ -19,7 +20,6 @@
 #include "runtime/engine.h"
 #include "runtime/flags.h"
 #include "runtime/generate.h"
-#include "runtime/status.h"
 #include "runtime/text/chat.h"
 
 namespace racecheck::runtime {
@@ -39,11 +39,11 @@ absl::StatusOr<std::vector<int32_t>> EncodePrompt(const Model& model, const std:
     if (!chat) warnings.emplace("the chat template is not ChatML, so the prompt goes in raw");
   }
   absl::StatusOr<std::vector<int32_t>> tokens = model.tokenizer.Encode(chat.value_or(prompt));
-  if (!tokens.ok()) return At("--prompt", tokens.status());
+  if (!tokens.ok()) return FailureAt("--prompt", tokens.status());
   // A template supplies its own opening tokens.
   const std::vector<int32_t>& prefix = model.tokenizer.prefix();
   if (!chat) tokens->insert(tokens->begin(), prefix.begin(), prefix.end());
-  RUNTIME_RETURN_IF_ERROR(CheckVocabulary(*tokens, model.config.vocabulary));
+  RETURN_IF_ERROR(CheckVocabulary(*tokens, model.config.vocabulary));
   return tokens;
 }
 
@@ -58,8 +58,8 @@ absl::Status Answer(Engine& engine, const Model& model, std::span<const Tokens> 
   // An answer that stopped early might never reach the fault.
   const auto stops =
       flags.run.fault == Fault::kNone ? model.stop_tokens : decltype(model.stop_tokens)();
-  RUNTIME_ASSIGN_OR_RETURN(const std::vector<Generated> results,
-                           Generate(engine, prompts, flags.tokens, stops, emit));
+  ASSIGN_OR_RETURN(const std::vector<Generated> results,
+                   Generate(engine, prompts, flags.tokens, stops, emit));
   for (const std::string& text : held) out << text << '\n';
   Generated total;
   for (const Generated& result : results) {
@@ -88,21 +88,21 @@ absl::Status SettleReplay(Flags& flags, std::set<std::string>& warnings) {
   const bool wants_digests = Environment("RACECHECK_DIGESTS") == "1" && !trace.empty();
   if (flags.backend != "cpu") {
     if (replay.digests || replay.scheduled()) {
-      return Invalid("--trace-digests and schedules need --backend=cpu");
+      return InvalidInput("--trace-digests and schedules need --backend=cpu");
     }
     if (wants_digests) warnings.emplace("only --backend=cpu records digests and follows schedules");
     return absl::OkStatus();
   }
-  if (replay.digests && trace.empty()) return Invalid("--trace-digests needs --trace=FILE");
+  if (replay.digests && trace.empty()) return InvalidInput("--trace-digests needs --trace=FILE");
   replay.digests |= wants_digests;
   if (replay.schedule.empty()) replay.schedule = Environment("RACECHECK_SCHEDULE");
   std::error_code ignored;
   // A pipe can be read only once, by the gate.
   if (replay.schedule.empty() || fs::is_fifo(replay.schedule, ignored)) return absl::OkStatus();
   if (fs::equivalent(replay.schedule, trace, ignored))
-    return Invalid("the trace would overwrite the schedule ", replay.schedule);
+    return InvalidInput("the trace would overwrite the schedule ", replay.schedule);
   const std::string error = capture::ReadSchedule(replay.schedule).error;
-  return error.empty() ? absl::OkStatus() : Invalid(error);
+  return error.empty() ? absl::OkStatus() : InvalidInput(error);
 }
 
 // Made from the prompt alone, so that a request has one id in whatever batch.
@@ -128,15 +128,16 @@ absl::Status CheckTracePath(const Flags& flags) {
     const fs::path ending = file->path().extension();
     const bool is_models = ending == ".safetensors" || ending == ".json" || ending == ".jinja";
     if (is_models && fs::equivalent(file->path(), trace, ignored)) {
-      return Invalid(source, " would overwrite the model's ", file->path().filename().string());
+      return InvalidInput(source, " would overwrite the model's ",
+                          file->path().filename().string());
     }
   }
   const std::string ending = absl::AsciiStrToLower(
       (trace.extension() == ".zst" ? trace.stem() : trace).extension().string());
   for (const char* text : {".txtpb", ".textpb", ".textproto", ".pbtxt", ".txt", ".json"}) {
     if (ending != text) continue;
-    return Invalid(source, ": a recorded trace is binary, so name it .pb, not ", ending,
-                   "; `racecheck dump` prints it as text");
+    return InvalidInput(source, ": a recorded trace is binary, so name it .pb, not ", ending,
+                        "; `racecheck dump` prints it as text");
   }
   return absl::OkStatus();
 }
@@ -147,29 +148,30 @@ absl::Status BlameWeight(const absl::Status& failure, Model model, const RunOpti
   model.tensor = [source = model.tensor](
                      const std::string& name,
                      const std::vector<int64_t>& shape) -> absl::StatusOr<kernels::Matrix> {
-    RUNTIME_ASSIGN_OR_RETURN(const kernels::Matrix tensor, source(name, shape));
+    ASSIGN_OR_RETURN(const kernels::Matrix tensor, source(name, shape));
     // A checkpoint's tensors may be unaligned.
     std::vector<float> row(tensor.cols);
     const auto aligned = kernels::Matrix::Dense({}, row.data(), tensor.type, 1, tensor.cols);
     for (int64_t index = 0; index < tensor.rows; ++index) {
       kernels::Copy{tensor.Rows(index, 1), aligned}.RunOnCpu();
-      if (!kernels::AllFinite(kernels::Widen(aligned))) return Invalid("so is a value of ", name);
+      if (!kernels::AllFinite(kernels::Widen(aligned)))
+        return InvalidInput("so is a value of ", name);
     }
     return tensor;
   };
   const absl::Status blame = MakePlan(model, options).status();
-  return blame.ok() ? failure : Invalid(failure.message(), ", and ", blame.message());
+  return blame.ok() ? failure : InvalidInput(failure.message(), ", and ", blame.message());
 }
 
 absl::StatusOr<std::string> ExplainGemm(const Flags& flags) {
   namespace gemm = kernels::gemm;
-  RUNTIME_ASSIGN_OR_RETURN(const PlanningTarget target, MakeTarget(flags.run));
+  ASSIGN_OR_RETURN(const PlanningTarget target, MakeTarget(flags.run));
   const gemm::Policy policy{.batch_invariant = flags.run.deterministic};
   const absl::StatusOr<std::string> text =
       flags.plan_for.empty()
           ? gemm::ExplainEverywhere(flags.explain_gemm, flags.run.threads, policy)
           : gemm::ExplainAsLaunched(flags.explain_gemm, target.gemm, policy);
-  return text.ok() ? text : At("--explain-gemm", text.status());
+  return text.ok() ? text : FailureAt("--explain-gemm", text.status());
 }
 
 // Only a GPU's back end knows its compute units, so the plan is made again for those.
@@ -178,41 +180,39 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const std::string& name, co
   RunOptions options = plan.options;
   if (name == "cpu") return NewCpuBackend(options.threads);
   absl::StatusOr<std::unique_ptr<gpu::Driver>> driver = gpu::LoadDriver(name);
-  if (!driver.ok()) return At("--backend=" + name, driver.status());
+  if (!driver.ok()) return FailureAt("--backend=" + name, driver.status());
   absl::StatusOr<std::unique_ptr<GpuBackend>> backend =
       NewGpuBackend(name, *std::move(driver), {plan.device_count(), options.tensor_parallel});
-  if (!backend.ok()) return At("--backend=" + name, backend.status());
+  if (!backend.ok()) return FailureAt("--backend=" + name, backend.status());
   options.unit_budget = (*backend)->unit_budget();
   options.gpu = name == "cuda" ? "cuda" : "hip";
-  RUNTIME_ASSIGN_OR_RETURN(plan, MakePlan(model, options));
+  ASSIGN_OR_RETURN(plan, MakePlan(model, options));
   return *std::move(backend);
 }
 
 absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
-  RUNTIME_RETURN_IF_ERROR(CheckTracePath(flags));
-  RUNTIME_ASSIGN_OR_RETURN(const Model model,
-                           flags.model.empty() ? BuiltInModel() : LoadModel(flags.model));
+  RETURN_IF_ERROR(CheckTracePath(flags));
+  ASSIGN_OR_RETURN(const Model model,
+                   flags.model.empty() ? BuiltInModel() : LoadModel(flags.model));
   std::set<std::string> warnings(model.warnings.begin(), model.warnings.end());
-  RUNTIME_RETURN_IF_ERROR(SettleReplay(flags, warnings));
+  RETURN_IF_ERROR(SettleReplay(flags, warnings));
   std::vector<Tokens> prompts;
   for (const std::string& prompt : flags.prompts) {
-    RUNTIME_ASSIGN_OR_RETURN(prompts.emplace_back(),
-                             EncodePrompt(model, prompt, flags.raw, warnings));
+    ASSIGN_OR_RETURN(prompts.emplace_back(), EncodePrompt(model, prompt, flags.raw, warnings));
     flags.run.request_ids.push_back(NewRequestId(prompts.back(), flags.run.request_ids));
     // The last token is never fed.
     flags.run.context = std::max(flags.run.context, std::ssize(prompts.back()) + flags.tokens - 1);
   }
-  RUNTIME_ASSIGN_OR_RETURN(Plan plan, MakePlan(model, flags.run));
+  ASSIGN_OR_RETURN(Plan plan, MakePlan(model, flags.run));
   if (!plan.warning.empty()) warnings.insert(plan.warning);
-  RUNTIME_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                           OpenBackend(flags.backend, model, plan));
-  RUNTIME_RETURN_IF_ERROR(backend->Admit(plan.bytes_by_device, plan.host_bytes));
+  ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, OpenBackend(flags.backend, model, plan));
+  RETURN_IF_ERROR(backend->Admit(plan.bytes_by_device, plan.host_bytes));
 
   // The trace is opened last, so that a refusal leaves an earlier one alone.
-  RUNTIME_ASSIGN_OR_RETURN(const std::unique_ptr<Machine> machine,
-                           Machine::Open(std::move(backend), plan.device_count(), flags.trace,
-                                         flags.trace_level, flags.replay));
-  RUNTIME_ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(*machine, model, plan));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Machine> machine,
+                   Machine::Open(std::move(backend), plan.device_count(), flags.trace,
+                                 flags.trace_level, flags.replay));
+  ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Create(*machine, model, plan));
   for (const std::string& warning : warnings) Say(err, "warning: " + warning);
   absl::Status status = Answer(*engine, model, prompts, flags, out, err);
   // After a hang too: only a complete trace shows that a signal never comes.
@@ -222,7 +222,7 @@ absl::Status RunModel(Flags flags, std::ostream& out, std::ostream& err) {
 }
 
 absl::Status Run(std::span<const std::string> arguments, std::ostream& out, std::ostream& err) {
-  RUNTIME_ASSIGN_OR_RETURN(const Flags flags, ParseFlags(arguments));
+  ASSIGN_OR_RETURN(const Flags flags, ParseFlags(arguments));
   if (flags.help) {
     out << Usage();
   } else if (flags.version) {
@@ -230,10 +230,10 @@ absl::Status Run(std::span<const std::string> arguments, std::ostream& out, std:
   } else if (flags.list_faults) {
     for (const FaultInfo& info : kFaults) out << info.name << ' ' << info.finding << '\n';
   } else if (!flags.explain_gemm.empty()) {
-    RUNTIME_ASSIGN_OR_RETURN(const std::string text, ExplainGemm(flags));
+    ASSIGN_OR_RETURN(const std::string text, ExplainGemm(flags));
     out << text;
   } else {
-    RUNTIME_RETURN_IF_ERROR(RunModel(flags, out, err));
+    RETURN_IF_ERROR(RunModel(flags, out, err));
   }
   return out.flush() ? absl::OkStatus() : absl::DataLossError("cannot write to standard output");
 }

@@ -5,18 +5,19 @@
 #include <functional>
 
 #include "absl/strings/str_join.h"
-#include "runtime/status.h"
+#include "common/status.h"
 
 namespace racecheck::runtime {
 namespace {
 
 absl::Status CheckCounts(int layers, int dies) {
-  if (layers < 1) return Invalid("cannot split a model of ", layers, " layers");
+  if (layers < 1) return InvalidInput("cannot split a model of ", layers, " layers");
   if (dies < 1 || dies > kMaxDies) {
-    return Invalid("cannot split layers over ", dies, " devices: use 1 to ", kMaxDies);
+    return InvalidInput("cannot split layers over ", dies, " devices: use 1 to ", kMaxDies);
   }
   if (dies > layers) {
-    return Invalid("cannot split ", layers, " layers over ", dies, " devices: one would be empty");
+    return InvalidInput("cannot split ", layers, " layers over ", dies,
+                        " devices: one would be empty");
   }
   return absl::OkStatus();
 }
@@ -32,8 +33,8 @@ bool Fits(std::span<const int> boundaries, int layers, int dies) {
 
 absl::StatusOr<LayerRange> LayersOfDie(int layers, int dies, int die,
                                        std::span<const int> boundaries) {
-  RUNTIME_RETURN_IF_ERROR(CheckCounts(layers, dies));
-  if (die < 0 || die >= dies) return Invalid("there is no device ", die, " among ", dies);
+  RETURN_IF_ERROR(CheckCounts(layers, dies));
+  if (die < 0 || die >= dies) return InvalidInput("there is no device ", die, " among ", dies);
   const bool listed = Fits(boundaries, layers, dies);
   const auto first_layer = [&](int index) {
     if (listed && index > 0 && index < dies) return boundaries[index - 1];
@@ -43,7 +44,7 @@ absl::StatusOr<LayerRange> LayersOfDie(int layers, int dies, int die,
 }
 
 absl::StatusOr<LayerSplit> SplitLayers(int layers, int dies, const SplitOverrides& overrides) {
-  RUNTIME_RETURN_IF_ERROR(CheckCounts(layers, dies));
+  RETURN_IF_ERROR(CheckCounts(layers, dies));
   LayerSplit split;
   std::vector<int> boundaries = overrides.boundaries;
   if (!boundaries.empty() && !Fits(boundaries, layers, dies)) {
@@ -56,7 +57,7 @@ absl::StatusOr<LayerSplit> SplitLayers(int layers, int dies, const SplitOverride
     boundaries = {std::min(overrides.boundary, layers - 1)};
   }
   for (int die = 0; die < dies; ++die) {
-    RUNTIME_ASSIGN_OR_RETURN(split.dies.emplace_back(), LayersOfDie(layers, dies, die, boundaries));
+    ASSIGN_OR_RETURN(split.dies.emplace_back(), LayersOfDie(layers, dies, die, boundaries));
   }
   return split;
 }

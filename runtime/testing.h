@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
+#include "common/status.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/engine.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 
@@ -31,7 +31,7 @@ struct Session {
   // Feeds request 0 alone.
   absl::StatusOr<Logits> Feed(std::span<const int32_t> tokens) const {
     const Input input{0, tokens};
-    RUNTIME_ASSIGN_OR_RETURN(const std::vector<Logits> logits, engine->Feed({&input, 1}));
+    ASSIGN_OR_RETURN(const std::vector<Logits> logits, engine->Feed({&input, 1}));
     return logits.front();
   }
 

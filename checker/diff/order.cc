@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "checker/explain/describer.h"
-#include "checker/geometry/coverage.h"
-#include "checker/geometry/overlap.h"
 #include "checker/rules/races.h"
+#include "geometry/coverage.h"
+#include "geometry/overlap.h"
 
 namespace racecheck::checker::diff {
 namespace {
@@ -93,9 +93,9 @@ class Locator : public Bounded {
   OpId id_;
 };
 
-bool Share(const Region& a, const Region& b) {
+bool Share(const geometry::Region& a, const geometry::Region& b) {
   return a.start < b.end() && b.start < a.end() &&
-         FindSharedByte(a, b).outcome != ByteSearch::Outcome::kNone;
+         geometry::FindSharedByte(a, b).outcome != geometry::ByteSearch::Outcome::kNone;
 }
 
 class Historian : public Bounded {
@@ -172,9 +172,9 @@ class Historian : public Bounded {
         if (Conflicts(before.user, footprint.user)) write.races_with = old.touch;
         return false;
       }
-      const Region within[] = {before.region, watch.bytes->region};
-      return FindUncoveredByte(within, {&footprint.region, 1}).outcome ==
-             ByteSearch::Outcome::kNone;
+      const geometry::Region within[] = {before.region, watch.bytes->region};
+      return geometry::FindUncoveredByte(within, {&footprint.region, 1}).outcome ==
+             geometry::ByteSearch::Outcome::kNone;
     });
     if (watch.writes.size() == kMaxTouches) watch.writes.erase(watch.writes.begin());
     watch.writes.push_back(std::move(write));

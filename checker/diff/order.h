@@ -20,7 +20,7 @@ namespace racecheck::checker::diff {
 // Some bytes that an op touches.
 struct Bytes {
   uint64_t space = 0;
-  Region region;
+  geometry::Region region;
   User user;
   std::optional<BufferInfo> buffer;
   uint32_t float_addends = 0;

@@ -278,7 +278,7 @@ class Painter {
   }
 
   // Where the finding's buffer, that of its first op that has one, begins.
-  std::optional<Address> BaseOf(const Witness& witness) const {
+  std::optional<geometry::Address> BaseOf(const Witness& witness) const {
     for (const Party& party : witness.parties) {
       if (party.buffer) return party.buffer->base;
       const Task* task = party.op_known ? nullptr : timeline_.TaskAt(party.time);
@@ -292,24 +292,24 @@ class Painter {
   }
 
   void AddRegions(const Witness& witness) {
-    std::optional<Address> lowest;
+    std::optional<geometry::Address> lowest;
     for (const Party& party : witness.parties) {
       if (party.region)
         lowest = std::min(lowest.value_or(party.region->start), party.region->start);
     }
     if (!lowest) return;
-    const Address origin = BaseOf(witness).value_or(*lowest);
-    const auto narrow = [](Address value) {
-      return static_cast<int64_t>(std::clamp<Address>(value, INT64_MIN, INT64_MAX));
+    const geometry::Address origin = BaseOf(witness).value_or(*lowest);
+    const auto narrow = [](geometry::Address value) {
+      return static_cast<int64_t>(std::clamp<geometry::Address>(value, INT64_MIN, INT64_MAX));
     };
     for (uint32_t i = 0; i < witness.parties.size(); ++i) {
-      const std::optional<Region>& region = witness.parties[i].region;
+      const std::optional<geometry::Region>& region = witness.parties[i].region;
       if (!region) continue;
       report::Scene::Region& out = *scene_.add_regions();
       out.set_op(i);
       out.set_start(narrow(region->start - origin));
       out.set_run_bytes(narrow(region->run_bytes));
-      for (const Axis& axis : region->axes) {
+      for (const geometry::Axis& axis : region->axes) {
         report::Scene::Axis& added = *out.add_axes();
         added.set_count(axis.count);
         added.set_stride_bytes(axis.stride_bytes);

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "checker/explain/describer.h"
 #include "checker/explain/timeline.h"
-#include "checker/geometry/describe.h"
 #include "checker/report/words.h"
+#include "geometry/describe.h"
 
 namespace racecheck::checker {
 namespace {
@@ -63,11 +63,11 @@ const char* Headline(const Finding& finding) {
   }
 }
 
-int64_t Saturated(Address value) {
-  return static_cast<int64_t>(std::clamp<Address>(value, INT64_MIN, INT64_MAX));
+int64_t Saturated(geometry::Address value) {
+  return static_cast<int64_t>(std::clamp<geometry::Address>(value, INT64_MIN, INT64_MAX));
 }
 
-report::Overlap Range(Address begin, Address end, bool every_byte) {
+report::Overlap Range(geometry::Address begin, geometry::Address end, bool every_byte) {
   report::Overlap range;
   range.set_begin(Saturated(begin));
   range.set_end(Saturated(end));
@@ -75,12 +75,13 @@ report::Overlap Range(Address begin, Address end, bool every_byte) {
   return range;
 }
 
-std::optional<report::Overlap> SharedBytes(const Region& a, const Region& b, Address origin) {
-  const std::optional<Overlap> overlap = DescribeOverlap(a, b, origin);
+std::optional<report::Overlap> SharedBytes(const geometry::Region& a, const geometry::Region& b,
+                                           geometry::Address origin) {
+  const std::optional<geometry::Overlap> overlap = geometry::DescribeOverlap(a, b, origin);
   if (!overlap) return std::nullopt;
-  report::Overlap shared =
-      Range(overlap->first, overlap->last + 1, overlap->extent != Overlap::Extent::kScattered);
-  if (const std::optional<Rectangle>& rectangle = overlap->rectangle) {
+  report::Overlap shared = Range(overlap->first, overlap->last + 1,
+                                 overlap->extent != geometry::Overlap::Extent::kScattered);
+  if (const std::optional<geometry::Rectangle>& rectangle = overlap->rectangle) {
     report::Overlap::Tile& tile = *shared.mutable_tile();
     tile.set_pitch_bytes(rectangle->pitch_bytes);
     tile.set_row_begin(rectangle->row_begin);
@@ -92,14 +93,15 @@ std::optional<report::Overlap> SharedBytes(const Region& a, const Region& b, Add
 }
 
 // The bytes that show the mistake.
-std::optional<report::Overlap> BytesOf(Kind kind, const Witness& witness, Address origin) {
+std::optional<report::Overlap> BytesOf(Kind kind, const Witness& witness,
+                                       geometry::Address origin) {
   if (kind == Kind::kUninitializedRead || kind == Kind::kStaleRead) {
     if (!witness.byte) return std::nullopt;
     return Range(*witness.byte - origin, *witness.byte - origin + 1, true);
   }
   if (witness.parties.empty()) return std::nullopt;
-  const std::optional<Region>& first = witness.parties.front().region;
-  const std::optional<Region>& second = witness.parties.back().region;
+  const std::optional<geometry::Region>& first = witness.parties.front().region;
+  const std::optional<geometry::Region>& second = witness.parties.back().region;
   if (!first || !second) return std::nullopt;
   if (witness.parties.size() == 2) return SharedBytes(*first, *second, origin);
   return Range(first->start - origin, first->end() - origin, first->axes.empty());

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-#include "checker/geometry/region.h"
 #include "checker/job/catalog.h"
 #include "checker/order/shared.h"
+#include "geometry/region.h"
 
 namespace racecheck::checker {
 
@@ -25,7 +25,7 @@ struct SpaceId {
 struct BufferInfo {
   std::string name;
   uint64_t size = 0;
-  Address base = 0;  // In its space.
+  geometry::Address base = 0;  // In its space.
   std::optional<uint32_t> device;
   std::optional<SiteId> allocated_at;
   std::string unit;

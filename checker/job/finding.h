@@ -65,7 +65,7 @@ struct Party {
   bool op_known = true;
   Time time = 0;  // 0 if it never ran.
   std::string_view role;
-  std::optional<Region> region;
+  std::optional<geometry::Region> region;
   std::optional<BufferInfo> buffer;
 };
 
@@ -75,9 +75,9 @@ Party PartyOf(const Task& task, Time time, const Footprint& footprint);
 struct Witness {
   std::vector<Party> parties;
   Doubt doubt = Doubt::kNone;
-  uint64_t space = 0;           // That of the parties' regions.
-  std::optional<Address> byte;  // One that shows the mistake.
-  std::string subject;          // Completes the report's headline, for kinds without a buffer.
+  uint64_t space = 0;                     // That of the parties' regions.
+  std::optional<geometry::Address> byte;  // One that shows the mistake.
+  std::string subject;  // Completes the report's headline, for kinds without a buffer.
   std::vector<std::string> details;
   // An op that is not part of the finding's identity but is unordered with its only party.
   Time unordered_with = 0;

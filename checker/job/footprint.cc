@@ -34,7 +34,7 @@ bool Commutes(const trace::Atomic& atomic) {
 }
 
 Shared<Footprint> Describe(const trace::Access& access, Origin origin, Buffer* buffer,
-                           Region&& region) {
+                           geometry::Region&& region) {
   Shared<Footprint> made(new Footprint);
   Footprint& footprint = *made;
   footprint.user = User{origin.site, access.mode, access.approximate, origin.host_access};
@@ -92,14 +92,16 @@ void FootprintMaker::Make(const trace::Access& access, Origin origin, const Key&
     return;
   }
 
-  const Address base = key.buffer != nullptr ? key.buffer->info.base : 0;
-  std::optional<Region> region = Region::Of(base + access.offset, access.size, access.dimensions);
+  const geometry::Address base = key.buffer != nullptr ? key.buffer->info.base : 0;
+  std::optional<geometry::Region> region =
+      geometry::Region::Of(base + access.offset, access.size, access.dimensions);
   if (!region) return;
   Shared<Footprint> whole = Describe(access, origin, key.buffer, std::move(*region));
   if (key.buffer == nullptr) {
     whole->space = addresses_;
   } else if (access.approximate && whole->leaves_buffer) {
-    for (Region& piece : Clip(whole->region, base, base + key.buffer->info.size)) {
+    for (geometry::Region& piece :
+         geometry::Clip(whole->region, base, base + key.buffer->info.size)) {
       footprints.push_back(Describe(access, origin, key.buffer, std::move(piece)));
     }
     return;

@@ -77,7 +77,7 @@ struct Footprint : Counted {
 
   Shared<Buffer> buffer;  // Null for a raw address.
   SpaceId space;
-  Region region;
+  geometry::Region region;
 };
 
 // Copies share one list, since each launch of a graph copies those of all its ops.

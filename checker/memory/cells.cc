@@ -18,7 +18,8 @@ uint64_t Scramble(uint64_t a, uint64_t b) {
 // An access's dimensions give the same hash as its region's axes, unless normalising changed more
 // than their order.
 template <class Axes>
-uint32_t Hash(SpaceId space, Address start, Address run_bytes, const Axes& axes) {
+uint32_t Hash(SpaceId space, geometry::Address start, geometry::Address run_bytes,
+              const Axes& axes) {
   uint64_t sum = Scramble(static_cast<uint64_t>(start), static_cast<uint64_t>(run_bytes));
   for (const auto& [count, stride_bytes] : axes) {
     if (count > 1) sum += Scramble(count, stride_bytes);
@@ -76,7 +77,8 @@ void ShadowCells::GrowSlots() {
   }
 }
 
-std::pair<ShadowCell*, ShadowGroup*> ShadowCells::FindOrAdd(SpaceId space, const Region& region,
+std::pair<ShadowCell*, ShadowGroup*> ShadowCells::FindOrAdd(SpaceId space,
+                                                            const geometry::Region& region,
                                                             User user) {
   if (2 * cells_.size() >= slots_.size()) GrowSlots();
   const uint32_t hash = Hash(space, region.start, region.run_bytes, region.axes);
@@ -92,7 +94,7 @@ std::pair<ShadowCell*, ShadowGroup*> ShadowCells::FindOrAdd(SpaceId space, const
   return {&cell, &cell.first_group};
 }
 
-ShadowCell& ShadowCells::AddCell(SpaceId id, const Region& region, User user) {
+ShadowCell& ShadowCells::AddCell(SpaceId id, const geometry::Region& region, User user) {
   ShadowSpace& space = spaces_.try_emplace(id.number, id, tuning_).first->second;
   ShadowCell& cell = cells_.emplace_back();
   cell.region = region;
@@ -132,7 +134,7 @@ ShadowGroup& ShadowCells::GroupOf(ShadowCell& cell, User user) {
 
 // An access's state lies at the end of a chain of pointers. Each call asks for the first link of
 // this access's chain, and for the next link of three that came before it.
-void ShadowCells::Prefetch(SpaceId space, Address start, const trace::Access& access,
+void ShadowCells::Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
                            const Order& order) {
   constexpr size_t kCallsPerLink = 4;
   const auto at_link = [&](size_t link) -> Upcoming& {

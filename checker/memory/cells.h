@@ -62,7 +62,7 @@ struct ShadowSpace {
 
 class ShadowCells {
  public:
-  ShadowCells(const Tuning& tuning, OverlapCache& overlaps, uint64_t& work)
+  ShadowCells(const Tuning& tuning, geometry::OverlapCache& overlaps, uint64_t& work)
       : tuning_(tuning), overlaps_(overlaps), work_(work) {}
 
   // Calls `take` with each cell in order of creation, and frees the cells as it goes. Nothing but
@@ -76,10 +76,12 @@ class ShadowCells {
   }
   size_t group_count() const { return cells_.size() + later_groups_.size(); }
 
-  std::pair<ShadowCell*, ShadowGroup*> FindOrAdd(SpaceId space, const Region& region, User user);
+  std::pair<ShadowCell*, ShadowGroup*> FindOrAdd(SpaceId space, const geometry::Region& region,
+                                                 User user);
 
   // See Observer::Prefetch.
-  void Prefetch(SpaceId space, Address start, const trace::Access& access, const Order& order);
+  void Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
+                const Order& order);
 
   // Brings the cell's neighbours up to date.
   void Refresh(ShadowCell& cell) const;
@@ -98,13 +100,13 @@ class ShadowCells {
   template <class Matches>
   Slot& SlotOf(uint32_t hash, Matches matches);
   void GrowSlots();
-  ShadowCell& AddCell(SpaceId id, const Region& region, User user);
+  ShadowCell& AddCell(SpaceId id, const geometry::Region& region, User user);
   ShadowGroup& GroupOf(ShadowCell& cell, User user);
   void FindNeighbours(ShadowCell& cell, RegionQuery& query) const;
   void AddNeighbour(ShadowCell& cell, ShadowCell& neighbour) const;
 
   Tuning tuning_;
-  OverlapCache& overlaps_;
+  geometry::OverlapCache& overlaps_;
   uint64_t& work_;
   absl::node_hash_map<uint64_t, ShadowSpace> spaces_;
   Window<ShadowCell> cells_;

@@ -22,7 +22,7 @@ class RegionIndex {
   // In order of creation.
   const std::vector<std::unique_ptr<Cell>>& cells() const { return cells_; }
 
-  Cell& FindOrAdd(const Region& region) {
+  Cell& FindOrAdd(const geometry::Region& region) {
     Cell& cell = **by_region_.lazy_emplace(&region, [&](const auto& construct) {
       cells_.emplace_back(std::make_unique<Cell>())->region = region;
       construct(cells_.back().get());
@@ -62,8 +62,8 @@ class RegionIndex {
   struct ByRegion {
     using is_transparent = void;
 
-    static const Region* Of(const Region* region) { return region; }
-    static const Region* Of(const Cell* cell) { return &cell->region; }
+    static const geometry::Region* Of(const geometry::Region* region) { return region; }
+    static const geometry::Region* Of(const Cell* cell) { return &cell->region; }
     size_t operator()(const auto* key) const { return absl::HashOf(*Of(key)); }
     bool operator()(const auto* a, const auto* b) const { return *Of(a) == *Of(b); }
   };

@@ -4,30 +4,31 @@
 #include <numeric>
 #include <utility>
 
-#include "checker/geometry/axes.h"
+#include "geometry/axes.h"
 
 namespace racecheck::checker {
 namespace {
 
 using Entry = TreeNode::Entry;
 
-uint64_t Clamp(Address address) {
-  return static_cast<uint64_t>(std::clamp<Address>(address, 1, UINT64_MAX));
+uint64_t Clamp(geometry::Address address) {
+  return static_cast<uint64_t>(std::clamp<geometry::Address>(address, 1, UINT64_MAX));
 }
 
 // A width of a whole pitch stands for any column.
-Columns ColumnsAt(const Region& region, uint64_t pitch) {
-  Address width = region.run_bytes;
-  for (const Axis& axis : region.axes) {
-    if (axis.stride_bytes != pitch) width += Address{axis.count - 1} * (axis.stride_bytes % pitch);
+Columns ColumnsAt(const geometry::Region& region, uint64_t pitch) {
+  geometry::Address width = region.run_bytes;
+  for (const geometry::Axis& axis : region.axes) {
+    if (axis.stride_bytes != pitch)
+      width += geometry::Address{axis.count - 1} * (axis.stride_bytes % pitch);
   }
-  const uint64_t begin = Residue(region.start, pitch);
-  return {pitch, begin, begin + static_cast<uint64_t>(std::min<Address>(width, pitch))};
+  const uint64_t begin = geometry::Residue(region.start, pitch);
+  return {pitch, begin, begin + static_cast<uint64_t>(std::min<geometry::Address>(width, pitch))};
 }
 
-Columns OwnColumns(const Region& region) {
+Columns OwnColumns(const geometry::Region& region) {
   uint64_t pitch = 0;
-  for (const Axis& axis : region.axes) pitch = std::gcd(pitch, axis.stride_bytes);
+  for (const geometry::Axis& axis : region.axes) pitch = std::gcd(pitch, axis.stride_bytes);
   return region.run_bytes < pitch ? ColumnsAt(region, pitch) : Columns{};
 }
 
@@ -65,7 +66,7 @@ size_t CountUpTo(const TreeNode& node, uint64_t first) {
 
 }  // namespace
 
-Extent Extent::Of(const Region& region) {
+Extent Extent::Of(const geometry::Region& region) {
   return {
       .first = Clamp(region.start), .last = Clamp(region.end() - 1), .columns = OwnColumns(region)};
 }

@@ -11,10 +11,10 @@
 #include <memory>
 #include <vector>
 
-#include "checker/geometry/overlap_cache.h"
-#include "checker/geometry/region.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
+#include "geometry/overlap_cache.h"
+#include "geometry/region.h"
 
 namespace racecheck::checker {
 
@@ -37,7 +37,7 @@ struct Columns {
 // What is known of some regions without a look at them. Addresses are clamped to [1, 2^64), which
 // keeps every overlap.
 struct Extent {
-  static Extent Of(const Region& region);
+  static Extent Of(const geometry::Region& region);
 
   uint64_t first = 0;
   uint64_t last = 0;
@@ -49,7 +49,7 @@ struct Extent {
 struct TreeNode;
 
 struct TreeCell {
-  [[no_unique_address]] Region region;
+  [[no_unique_address]] geometry::Region region;
   TreeNode* leaf = nullptr;  // Null while it is in no tree.
 };
 
@@ -78,7 +78,7 @@ struct TreeNode {
 
 class RegionQuery {
  public:
-  RegionQuery(const Region& region, OverlapCache& overlaps)
+  RegionQuery(const geometry::Region& region, geometry::OverlapCache& overlaps)
       : region_(region), overlaps_(overlaps), extent_(Extent::Of(region)), own_(extent_.columns) {}
 
   const Extent& extent() const { return extent_; }
@@ -104,7 +104,8 @@ class RegionQuery {
   bool MayOverlapMarked(const Extent& other) const { return other.last_marked >= extent_.first; }
   // True too if that could not be decided.
   bool Overlaps(const TreeCell& cell) {
-    return overlaps_.FindSharedByte(region_, cell.region).outcome != ByteSearch::Outcome::kNone;
+    return overlaps_.FindSharedByte(region_, cell.region).outcome !=
+           geometry::ByteSearch::Outcome::kNone;
   }
 
  private:
@@ -122,8 +123,8 @@ class RegionQuery {
   }
   void UsePitch(uint64_t pitch);
 
-  const Region& region_;
-  OverlapCache& overlaps_;
+  const geometry::Region& region_;
+  geometry::OverlapCache& overlaps_;
   Extent extent_;
   Columns own_;  // At the pitch last asked about.
 };

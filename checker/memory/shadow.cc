@@ -22,7 +22,7 @@ constexpr size_t kForHostAccesses = 1;
 class Checker {
  public:
   Checker(const Footprint& footprint, Order& order, ConflictListener& listener,
-          OverlapCache& overlaps, uint64_t& work)
+          geometry::OverlapCache& overlaps, uint64_t& work)
       : footprint_(footprint),
         order_(order),
         listener_(listener),
@@ -125,8 +125,8 @@ class Checker {
   }
 
   [[gnu::noinline]] void ReportConflicts(Cell& cell) {
-    const ByteSearch shared = overlaps_.FindSharedByte(footprint_.region, cell.region);
-    if (shared.outcome == ByteSearch::Outcome::kNone) return;
+    const geometry::ByteSearch shared = overlaps_.FindSharedByte(footprint_.region, cell.region);
+    if (shared.outcome == geometry::ByteSearch::Outcome::kNone) return;
     for (Group* group = &cell.first_group; group != nullptr; group = group->next_in_cell) {
       ++work_;
       if (!Conflicts(footprint_.user, group->user)) continue;
@@ -139,7 +139,7 @@ class Checker {
   const Footprint& footprint_;
   Order& order_;
   ConflictListener& listener_;
-  OverlapCache& overlaps_;
+  geometry::OverlapCache& overlaps_;
   uint64_t& work_;
 };
 
@@ -209,7 +209,7 @@ void Shadow::Record(const Footprints& footprints, Order& order) {
   }
 }
 
-void Shadow::Prefetch(SpaceId space, Address start, const trace::Access& access,
+void Shadow::Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
                       const Order& order) {
   cells_->Prefetch(space, start, access, order);
 }

@@ -17,11 +17,11 @@
 #include <cstdint>
 #include <memory>
 
-#include "checker/geometry/overlap_cache.h"
 #include "checker/job/floors.h"
 #include "checker/job/task.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
+#include "geometry/overlap_cache.h"
 
 namespace racecheck::checker {
 
@@ -29,8 +29,8 @@ namespace racecheck::checker {
 struct Conflict {
   User user;
   Stamp op;
-  const Region& region;
-  ByteSearch shared;
+  const geometry::Region& region;
+  geometry::ByteSearch shared;
 };
 
 class ConflictListener {
@@ -56,7 +56,8 @@ class Shadow {
   void Record(const Footprints& footprints, Order& order);
 
   // See Observer::Prefetch.
-  void Prefetch(SpaceId space, Address start, const trace::Access& access, const Order& order);
+  void Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
+                const Order& order);
   static void Prefetch(const Footprint& footprint);
 
   void Retire(const Order& order, const Floors& floors);
@@ -67,7 +68,7 @@ class Shadow {
 
  private:
   Tuning tuning_;
-  OverlapCache overlaps_;
+  geometry::OverlapCache overlaps_;
   uint64_t work_ = 0;
   std::unique_ptr<ShadowCells> cells_;
   uint32_t generation_ = 1;         // Of `cells_`.

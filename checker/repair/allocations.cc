@@ -48,8 +48,8 @@ bool Allocations::TakesOverBytes(const Buffer& buffer) {
   // Another process's buffer in a shared object is a view of the same allocation.
   if (buffer.object != nullptr) return false;
   const uint64_t space = buffer.space.number;
-  Address begin = buffer.info.base;
-  Address end = begin + buffer.info.size;
+  geometry::Address begin = buffer.info.base;
+  geometry::Address end = begin + buffer.info.size;
   bool takes_over = false;
   auto next = used_.lower_bound({space, end});
   while (next != used_.begin()) {

@@ -5,14 +5,14 @@
 #include <set>
 #include <utility>
 
-#include "checker/geometry/overlap.h"
 #include "checker/schedule/lookup.h"
+#include "geometry/overlap.h"
 
 namespace racecheck::checker {
 namespace {
 
-constexpr Address kWordBytes = 8;
-constexpr Address kMaxFlagRowBytes = 256;  // A word for each of 64 blocks or ranks.
+constexpr geometry::Address kWordBytes = 8;
+constexpr geometry::Address kMaxFlagRowBytes = 256;  // A word for each of 64 blocks or ranks.
 
 bool SeesValues(const Footprint& access) {
   const trace::Mode mode = access.user.mode;
@@ -25,7 +25,7 @@ bool MayBeFlags(const Footprint& read, const Footprint& write, bool is_between_d
   if (is_between_devices && (read.user.approximate || write.user.approximate)) return true;
   // Two kernels that both update more than a word share a workspace.
   const bool both_update = read.user.writes() && SeesValues(write);
-  const Address shorter_run = std::min(read.region.run_bytes, write.region.run_bytes);
+  const geometry::Address shorter_run = std::min(read.region.run_bytes, write.region.run_bytes);
   return shorter_run <= (both_update ? kWordBytes : kMaxFlagRowBytes);
 }
 
@@ -40,7 +40,8 @@ bool MayPoll(const Task& reader, const Task& writer, const Catalog& catalog) {
     for (const Footprint& write : writer.footprints) {
       if (!write.user.writes() || read.space.number != write.space.number) continue;
       if (!are_ranks && !MayBeFlags(read, write, is_between_devices)) continue;
-      if (FindSharedByte(read.region, write.region).outcome != ByteSearch::Outcome::kNone) {
+      if (geometry::FindSharedByte(read.region, write.region).outcome !=
+          geometry::ByteSearch::Outcome::kNone) {
         return true;
       }
     }

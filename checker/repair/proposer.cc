@@ -280,7 +280,7 @@ class Proposer : public Observer, ConflictListener {
   // The sites of launches whose graphs wait for, or are waited for by, something outside.
   absl::flat_hash_set<SiteId> meeting_launches_;
   std::map<uint64_t, RegionIndex<TreeCell>> shared_writes_;
-  OverlapCache overlaps_;
+  geometry::OverlapCache overlaps_;
   Proposal proposal_;
 };
 

@@ -87,7 +87,7 @@ class Rules : public Observer {
 
   size_t size() const override { return races_.shadow().size() + staleness_.size(); }
 
-  void Prefetch(SpaceId space, Address start, const trace::Access& access,
+  void Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
                 const Order& order) override {
     races_.shadow().Prefetch(space, start, access, order);
   }

@@ -49,11 +49,11 @@ void InitializationRule::CheckRead(const Task& task, const Footprint& read, Orde
   const Finding* known = findings_.Find(key);
   const bool only_counting = known != nullptr && (known->severity == Severity::kError ||
                                                   FollowsOpaqueOp(task, read, order));
-  const ByteSearch unwritten = read.buffer->Get<Written>().FindUnwritten(
+  const geometry::ByteSearch unwritten = read.buffer->Get<Written>().FindUnwritten(
       read, order, common_, only_counting ? Written::Effort::kQuick : Written::Effort::kFull);
-  if (unwritten.outcome == ByteSearch::Outcome::kNone) return;
+  if (unwritten.outcome == geometry::ByteSearch::Outcome::kNone) return;
 
-  const bool found = unwritten.outcome == ByteSearch::Outcome::kFound;
+  const bool found = unwritten.outcome == geometry::ByteSearch::Outcome::kFound;
   const Doubt doubt = !found                               ? Doubt::kUndecided
                       : FollowsOpaqueOp(task, read, order) ? Doubt::kOpaqueWriter
                                                            : Doubt::kNone;

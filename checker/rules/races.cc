@@ -35,7 +35,7 @@ void RaceRule::OnConflict(const Footprint& footprint, const Conflict& conflict) 
   // All its footprints count, since HasEnough may pass over the conflicts of some.
   for (const Footprint& each : task_->footprints)
     tagged_read_raced_ |= each.tag != 0 && !each.user.writes();
-  const bool decided = conflict.shared.outcome == ByteSearch::Outcome::kFound;
+  const bool decided = conflict.shared.outcome == geometry::ByteSearch::Outcome::kFound;
   const Doubt doubt = decided ? DoubtOf(footprint.user, conflict.user) : Doubt::kUndecided;
   Witness* witness =
       findings_.Add(RaceKey(footprint.user, conflict.user), SeverityOf(doubt), time_);

@@ -12,9 +12,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
-#include "checker/geometry/coverage.h"
-#include "checker/geometry/plain.h"
 #include "checker/memory/region_index.h"
+#include "geometry/coverage.h"
+#include "geometry/plain.h"
 
 namespace racecheck::checker {
 namespace {
@@ -24,7 +24,8 @@ struct Write {
   User user;
   uint64_t tag = 0;
   absl::InlinedVector<Time, 2> follows;  // Sorted.
-  std::shared_ptr<const Region> whole;   // If its cell is only what later writes have left of it.
+  std::shared_ptr<const geometry::Region>
+      whole;  // If its cell is only what later writes have left of it.
 };
 
 using Chain = std::vector<Write>;
@@ -50,11 +51,11 @@ struct Cell : TreeCell {
 };
 
 struct Index : RegionIndex<Cell> {
-  Index(const Tuning& tuning, OverlapCache& cache, uint64_t& steps)
+  Index(const Tuning& tuning, geometry::OverlapCache& cache, uint64_t& steps)
       : RegionIndex(tuning), overlaps(&cache), work(&steps) {}
 
   template <class Skip, class Visit>
-  void ForEach(const Region& region, Skip skip, Visit visit) const {
+  void ForEach(const geometry::Region& region, Skip skip, Visit visit) const {
     const auto count_and_skip = [&](uint64_t label) {
       ++*work;
       return skip(label);
@@ -65,18 +66,18 @@ struct Index : RegionIndex<Cell> {
     });
   }
 
-  OverlapCache* overlaps;
+  geometry::OverlapCache* overlaps;
   uint64_t* work;
 };
 
 struct Seen {
   const Write* write = nullptr;
-  const Region* region = nullptr;
+  const geometry::Region* region = nullptr;
 };
 
 // The last write of each overlapping chain for which `precedes` holds.
 template <class Skip, class Precedes>
-std::vector<Seen> LatestWrites(const Index& index, const Region& region, Skip skip,
+std::vector<Seen> LatestWrites(const Index& index, const geometry::Region& region, Skip skip,
                                Precedes precedes) {
   std::vector<Seen> seen;
   index.ForEach(region, skip, [&](const Cell& cell) {
@@ -94,7 +95,7 @@ bool IsEmpty(uint64_t label) { return label == kNoLabel; }
 bool HasNoTag(uint64_t label) { return IsEmpty(label) || label == kUntagged; }
 
 // For the time of each suspect, the regions of the writes that follow it.
-using Overwrites = absl::flat_hash_map<Time, std::vector<Region>>;
+using Overwrites = absl::flat_hash_map<Time, std::vector<geometry::Region>>;
 
 void CollectOverwrites(std::span<const Seen> writes, Overwrites& overwrites) {
   for (const auto [write, region] : writes) {
@@ -112,7 +113,7 @@ void CollectOverwrites(std::span<const Seen> writes, Overwrites& overwrites) {
   }
 }
 
-void AddChain(Index& index, const Region& region, Chain chain) {
+void AddChain(Index& index, const geometry::Region& region, Chain chain) {
   Cell& cell = index.FindOrAdd(region);
   for (const Write& write : chain) RegionTree::AddLabel(cell, LabelOf(write.tag));
   cell.chains.push_back(std::move(chain));
@@ -140,18 +141,19 @@ absl::InlinedVector<Chain, 1> TakePreceding(Cell& cell, Precedes precedes) {
 
 // Takes `region` out of the preceding writes, where that is simple, and keeps `size` up to date.
 template <class Precedes>
-void CutOut(Index& index, const Region& region, Precedes precedes, size_t& size) {
+void CutOut(Index& index, const geometry::Region& region, Precedes precedes, size_t& size) {
   absl::InlinedVector<Cell*, 4> overlapping;
   index.ForEach(region, IsEmpty, [&](Cell& cell) { overlapping.push_back(&cell); });
   for (Cell* cell : overlapping) {
-    const auto left = PlainlySubtract(cell->region, region);
+    const auto left = geometry::PlainlySubtract(cell->region, region);
     if (!left) continue;
     for (Chain& chain : TakePreceding(*cell, precedes)) {
       size = size - chain.size() + left->size() * chain.size();
       for (Write& write : chain) {
-        if (!left->empty() && !write.whole) write.whole = std::make_shared<Region>(cell->region);
+        if (!left->empty() && !write.whole)
+          write.whole = std::make_shared<geometry::Region>(cell->region);
       }
-      for (const Region& piece : *left) AddChain(index, piece, chain);
+      for (const geometry::Region& piece : *left) AddChain(index, piece, chain);
     }
     // The write is about to fill its own cell again.
     if (cell->chains.empty() && cell->region != region) index.Hide(*cell);
@@ -170,8 +172,9 @@ absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
       if (first != chain.end() && first->tag != 0 && retired(*first)) {
         Overwrites overwrites = {{first->op.time, {}}};
         CollectOverwrites(LatestWrites(index, cell->region, IsEmpty, retired), overwrites);
-        const ByteSearch left = FindUncoveredByte({&cell->region, 1}, overwrites.begin()->second);
-        if (left.outcome == ByteSearch::Outcome::kNone) ++first;
+        const geometry::ByteSearch left =
+            geometry::FindUncoveredByte({&cell->region, 1}, overwrites.begin()->second);
+        if (left.outcome == geometry::ByteSearch::Outcome::kNone) ++first;
       }
       chain.erase(chain.begin(), first);
       for (const Write& write : chain) {
@@ -237,7 +240,7 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
   // Usually the latest write has the whole region, and hides all the others.
   const Seen& latest =
       *std::ranges::max_element(writes, {}, [](const Seen& s) { return s.write->op.time; });
-  if (PlainlyContains(*latest.region, read.region)) {
+  if (geometry::PlainlyContains(*latest.region, read.region)) {
     std::erase_if(suspects, [&](const Seen& s) {
       return std::ranges::binary_search(latest.write->follows, s.write->op.time);
     });
@@ -247,9 +250,10 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
   CollectOverwrites(writes, overwrites);
   for (const auto [write, region] : suspects) {
     const std::array both = {read.region, *region};
-    const ByteSearch stale = FindUncoveredByte(both, overwrites[write->op.time]);
-    if (stale.outcome == ByteSearch::Outcome::kNone) continue;
-    const bool found = stale.outcome == ByteSearch::Outcome::kFound;
+    const geometry::ByteSearch stale =
+        geometry::FindUncoveredByte(both, overwrites[write->op.time]);
+    if (stale.outcome == geometry::ByteSearch::Outcome::kNone) continue;
+    const bool found = stale.outcome == geometry::ByteSearch::Outcome::kFound;
     const Doubt doubt = !found                    ? Doubt::kUndecided
                         : write->user.approximate ? Doubt::kApproximate
                                                   : Doubt::kNone;

@@ -13,11 +13,11 @@
 #include <map>
 #include <memory>
 
-#include "checker/geometry/overlap_cache.h"
 #include "checker/job/finding.h"
 #include "checker/job/floors.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
+#include "geometry/overlap_cache.h"
 
 namespace racecheck::checker {
 
@@ -46,7 +46,7 @@ class StalenessRule {
   Tuning tuning_;
   Findings& findings_;
   Overwritten overwritten_;
-  OverlapCache overlaps_;
+  geometry::OverlapCache overlaps_;
   std::map<uint64_t, std::unique_ptr<Space>> spaces_;
   size_t size_ = 0;
   uint64_t regions_added_ = 0;

@@ -8,16 +8,16 @@
 #include <utility>
 #include <vector>
 
-#include "checker/geometry/coalesce.h"
-#include "checker/geometry/coverage.h"
-#include "checker/geometry/plain.h"
 #include "checker/memory/region_index.h"
 #include "checker/order/stamp_sets.h"
+#include "geometry/coalesce.h"
+#include "geometry/coverage.h"
+#include "geometry/plain.h"
 
 namespace racecheck::checker {
 namespace {
 
-using Outcome = ByteSearch::Outcome;
+using Outcome = geometry::ByteSearch::Outcome;
 
 // How many facts on each side of a region's start are looked at.
 constexpr int kNearFacts = 4;
@@ -27,16 +27,16 @@ struct Write : TreeCell {
 };
 
 struct Fact {
-  Region region;
+  geometry::Region region;
   Cover cover;
 };
 
 // By start address. They only save work, so any may be missed or dropped.
 class Facts {
  public:
-  using Map = std::multimap<Address, Fact>;
+  using Map = std::multimap<geometry::Address, Fact>;
 
-  std::pair<Map::const_iterator, Map::const_iterator> Near(Address start) const {
+  std::pair<Map::const_iterator, Map::const_iterator> Near(geometry::Address start) const {
     auto first = facts_.upper_bound(start);
     auto last = first;
     for (int i = 0; i < kNearFacts && first != facts_.begin(); ++i) --first;
@@ -45,10 +45,10 @@ class Facts {
   }
 
   void Learn(Fact learned, size_t most) {
-    const Address start = learned.region.start;
+    const geometry::Address start = learned.region.start;
     for (auto [old, last] = Near(start); old != last;) {
-      old =
-          PlainlyContains(learned.region, old->second.region) ? facts_.erase(old) : std::next(old);
+      old = geometry::PlainlyContains(learned.region, old->second.region) ? facts_.erase(old)
+                                                                          : std::next(old);
     }
     if (facts_.size() > most) facts_.clear();
     facts_.emplace(start, std::move(learned));
@@ -61,10 +61,12 @@ class Facts {
 // Looks for the lowest byte of a read that the regions it is given leave out.
 class GapSearch {
  public:
-  GapSearch(const Region& read, Order& order, Written::Common& common)
-      : within_{read, Region::Range(read.start, read.end())}, order_(order), common_(common) {}
+  GapSearch(const geometry::Region& read, Order& order, Written::Common& common)
+      : within_{read, geometry::Region::Range(read.start, read.end())},
+        order_(order),
+        common_(common) {}
 
-  void Add(const Region& region, const Cover& cover) {
+  void Add(const geometry::Region& region, const Cover& cover) {
     if (region.start >= rest().end() || region.end() <= rest().start) return;
     if (!order_.Covers(cover)) return;
     regions_.push_back(region);
@@ -74,24 +76,26 @@ class GapSearch {
 
   // Goes from gap to gap for as long as that is cheaper than taking every write would be. Nothing
   // if a quick search gives up.
-  std::optional<ByteSearch> Run(const RegionIndex<Write>& writes, Written::Effort effort) {
+  std::optional<geometry::ByteSearch> Run(const RegionIndex<Write>& writes,
+                                          Written::Effort effort) {
     const bool is_quick = effort == Written::Effort::kQuick;
     const uint64_t most_work = common_.work + (is_quick ? 0 : writes.cells().size());
-    ByteSearch gap = FindGap();
-    Address width = 1;
+    geometry::ByteSearch gap = FindGap();
+    geometry::Address width = 1;
     for (uint32_t i = 0; gap.outcome == Outcome::kFound &&
                          (i < common_.tuning.min_gap_lookups || common_.work < most_work);
          ++i) {
-      const Address from = gap.byte;
+      const geometry::Address from = gap.byte;
       SkipTo(from);
-      const Address longest_run = Gather(writes, Region::Range(from, from + width));
+      const geometry::Address longest_run =
+          Gather(writes, geometry::Region::Range(from, from + width));
       gap = FindGap();
       if (gap.outcome != Outcome::kFound || gap.byte < from + width) {
         if (gap.outcome != Outcome::kUndecided) return gap;
         break;
       }
       // Writes that lie side by side are taken ever more at a time.
-      const Address step = gap.byte - from;
+      const geometry::Address step = gap.byte - from;
       width = step <= width + longest_run ? std::min(2 * step, rest().end() - gap.byte) : 1;
     }
     if (gap.outcome == Outcome::kNone) return gap;
@@ -105,22 +109,24 @@ class GapSearch {
 
  private:
   // The addresses that are not yet known to be written.
-  Region& rest() { return within_.back(); }
+  geometry::Region& rest() { return within_.back(); }
 
-  void SkipTo(Address address) {
-    rest() = Region::Range(address, rest().end());
-    std::erase_if(regions_, [&](const Region& region) { return region.end() <= address; });
+  void SkipTo(geometry::Address address) {
+    rest() = geometry::Region::Range(address, rest().end());
+    std::erase_if(regions_,
+                  [&](const geometry::Region& region) { return region.end() <= address; });
   }
 
-  ByteSearch FindGap() {
+  geometry::ByteSearch FindGap() {
     common_.work += 1 + regions_.size();
     const bool has_skipped = rest().start != within_.front().start;
-    return FindUncoveredByte({within_.data(), has_skipped ? size_t{2} : size_t{1}}, regions_);
+    return geometry::FindUncoveredByte({within_.data(), has_skipped ? size_t{2} : size_t{1}},
+                                       regions_);
   }
 
   // Adds the preceding writes that overlap `region`, and returns the longest run among them.
-  Address Gather(const RegionIndex<Write>& writes, const Region& region) {
-    Address longest_run = 0;
+  geometry::Address Gather(const RegionIndex<Write>& writes, const geometry::Region& region) {
+    geometry::Address longest_run = 0;
     writes.ForEachOverlap({region, common_.overlaps}, [&](const Write& write) {
       if (const std::optional<Stamp> op = write.ops.FindPreceding(order_)) {
         Add(write.region, {*op});
@@ -131,10 +137,10 @@ class GapSearch {
     return longest_run;
   }
 
-  std::array<Region, 2> within_;
+  std::array<geometry::Region, 2> within_;
   Order& order_;
   Written::Common& common_;
-  std::vector<Region> regions_;
+  std::vector<geometry::Region> regions_;
   size_t added_ = 0;
   Cover cover_;  // Stands for the ops behind all that were added.
 };
@@ -164,14 +170,14 @@ Written::Later& Written::later(const Tuning& tuning) {
 
 bool Written::IsKnown(const Footprint& footprint, Order& order) const {
   if (first_op_.time == 0) return false;
-  if (PlainlyContains(first_region_, footprint.region) && order.Covers(first_op_)) {
+  if (geometry::PlainlyContains(first_region_, footprint.region) && order.Covers(first_op_)) {
     footprint.initialized_by = first_op_;
     return true;
   }
   if (!later_) return false;
   for (auto [near, last] = later_->facts.Near(footprint.region.start); near != last; ++near) {
     const auto& [region, cover] = near->second;
-    if (!PlainlyContains(region, footprint.region) || !order.Covers(cover)) continue;
+    if (!geometry::PlainlyContains(region, footprint.region) || !order.Covers(cover)) continue;
     NoteInitialized(footprint, cover, order);
     return true;
   }
@@ -189,8 +195,8 @@ void Written::AddWrite(const Footprint& write, Order& order, const Common& commo
   write.initialized_by = order.stamp();
 }
 
-ByteSearch Written::FindUnwritten(const Footprint& read, Order& order, Common& common,
-                                  Effort effort) {
+geometry::ByteSearch Written::FindUnwritten(const Footprint& read, Order& order, Common& common,
+                                            Effort effort) {
   if (IsKnown(read, order)) return {};
   auto& [writes, facts, size_when_joined] = later(common.tuning);
   GapSearch search(read.region, order, common);
@@ -198,8 +204,8 @@ ByteSearch Written::FindUnwritten(const Footprint& read, Order& order, Common& c
   for (auto [near, last] = facts.Near(read.region.start); near != last; ++near) {
     search.Add(near->second.region, near->second.cover);
   }
-  const std::optional<ByteSearch> gap = search.Run(writes, effort);
-  if (!gap || gap->outcome != Outcome::kNone) return gap.value_or(ByteSearch());
+  const std::optional<geometry::ByteSearch> gap = search.Run(writes, effort);
+  if (!gap || gap->outcome != Outcome::kNone) return gap.value_or(geometry::ByteSearch());
   NoteInitialized(read, search.cover(), order);
   if (search.took_several()) {
     facts.Learn({read.region, std::move(search.cover())}, size() + common.tuning.join_after_writes);
@@ -211,7 +217,7 @@ ByteSearch Written::FindUnwritten(const Footprint& read, Order& order, Common& c
 void Written::JoinIfGrown(const Floor& floor, const Order& order, const Tuning& tuning) {
   if (!later_ || size() < 2 * later_->size_when_joined + tuning.join_after_writes) return;
   RegionIndex<Write>& writes = later_->writes;
-  std::vector<Region> retired;
+  std::vector<geometry::Region> retired;
   Stamp retired_op;
   for (std::unique_ptr<Write>& taken : writes.TakeCells()) {
     const std::unique_ptr<Write> write = std::move(taken);
@@ -222,7 +228,7 @@ void Written::JoinIfGrown(const Floor& floor, const Order& order, const Tuning& 
       writes.FindOrAdd(write->region).ops = std::move(write->ops);
     }
   }
-  for (const Region& region : Coalesce(std::move(retired))) {
+  for (const geometry::Region& region : geometry::Coalesce(std::move(retired))) {
     writes.FindOrAdd(region).ops.Reset(retired_op);
   }
   later_->size_when_joined = size();

@@ -9,11 +9,11 @@
 #include <cstdint>
 #include <memory>
 
-#include "checker/geometry/overlap_cache.h"
 #include "checker/job/buffer.h"
 #include "checker/job/footprint.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
+#include "geometry/overlap_cache.h"
 
 namespace racecheck::checker {
 
@@ -24,7 +24,7 @@ class Written : public Buffer::State {
   // What the buffers of a reading share.
   struct Common {
     Tuning tuning;
-    OverlapCache overlaps;
+    geometry::OverlapCache overlaps;
     uint64_t work = 0;  // Regions weighed as evidence.
   };
   enum class Effort : bool { kQuick, kFull };
@@ -35,7 +35,8 @@ class Written : public Buffer::State {
   void AddWrite(const Footprint& write, Order& order, const Common& common);
   // A byte of `read` that nothing before the current op wrote. A quick search finds none if that
   // takes many lookups.
-  ByteSearch FindUnwritten(const Footprint& read, Order& order, Common& common, Effort effort);
+  geometry::ByteSearch FindUnwritten(const Footprint& read, Order& order, Common& common,
+                                     Effort effort);
   // Once the writes have doubled, joins those within `floor`, so that a cache which is filled row
   // by row keeps few.
   void JoinIfGrown(const Floor& floor, const Order& order, const Tuning& tuning);
@@ -50,7 +51,7 @@ class Written : public Buffer::State {
   Later& later(const Tuning& tuning);
 
   // Most blocks of an allocator are written once and whole, and need no more than these two.
-  Region first_region_;
+  geometry::Region first_region_;
   Stamp first_op_;
   std::unique_ptr<Later> later_;
 };

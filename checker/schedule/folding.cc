@@ -43,11 +43,11 @@ bool CanFold(std::span<const trace::Op> graph) {
 
 void RemoveRepeats(Footprints::List& footprints) {
   using Axes = std::vector<std::pair<uint64_t, uint64_t>>;
-  std::set<std::tuple<const Buffer*, Address, Address, Axes, uint64_t>> seen;
+  std::set<std::tuple<const Buffer*, geometry::Address, geometry::Address, Axes, uint64_t>> seen;
   std::erase_if(footprints, [&](const Shared<Footprint>& footprint) {
-    const Region& region = footprint->region;
+    const geometry::Region& region = footprint->region;
     Axes axes;
-    for (const Axis& axis : region.axes) axes.emplace_back(axis.count, axis.stride_bytes);
+    for (const geometry::Axis& axis : region.axes) axes.emplace_back(axis.count, axis.stride_bytes);
     return !seen.emplace(footprint->buffer.get(), region.start, region.run_bytes, std::move(axes),
                          footprint->user.bits())
                 .second;

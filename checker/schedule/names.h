@@ -115,7 +115,7 @@ class Names : public trace::Declarations {
     }
   }
   // The space of an access, and the address that its offset counts from.
-  std::pair<SpaceId, Address> OriginOf(const trace::Access& access) const {
+  std::pair<SpaceId, geometry::Address> OriginOf(const trace::Access& access) const {
     const Buffer* buffer =
         access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
     if (buffer == nullptr) return {addresses_, 0};

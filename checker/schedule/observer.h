@@ -32,8 +32,8 @@ class Observer {
   virtual void Retire(const Order& /*order*/, const Floors& /*floors*/) {}
 
   // A hint that one of the next few ops makes this access, from `start`.
-  virtual void Prefetch(SpaceId /*space*/, Address /*start*/, const trace::Access& /*access*/,
-                        const Order& /*order*/) {}
+  virtual void Prefetch(SpaceId /*space*/, geometry::Address /*start*/,
+                        const trace::Access& /*access*/, const Order& /*order*/) {}
   // The same for footprints that an earlier op had.
   virtual void Prefetch(const Footprints& /*footprints*/) {}
 

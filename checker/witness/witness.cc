@@ -10,11 +10,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "checker/explain/describer.h"
-#include "checker/geometry/overlap.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/rules/observed_order.h"
 #include "checker/rules/races.h"
+#include "geometry/overlap.h"
 
 namespace racecheck::checker {
 namespace {
@@ -86,7 +86,8 @@ class Occurrences : public Observer {
       for (const Footprint& b : later) {
         if (a.space.number == b.space.number && Conflicts(a.user, b.user) &&
             RaceKey(a.user, b.user) == key &&
-            FindSharedByte(a.region, b.region).outcome == ByteSearch::Outcome::kFound) {
+            geometry::FindSharedByte(a.region, b.region).outcome ==
+                geometry::ByteSearch::Outcome::kFound) {
           return true;
         }
       }

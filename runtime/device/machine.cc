@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "capture/recorder/recorder.h"
+#include "common/status.h"
 #include "runtime/device/journal.h"
 #include "runtime/device/row_names.h"
 #include "runtime/device/tracer.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -225,7 +225,7 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Open(std::unique_ptr<Backend> 
   std::unique_ptr<Machine> machine(
       new Machine(std::move(backend), std::move(trace_path), level, replay));
   if (!machine->recorder_->ok()) return absl::UnavailableError(machine->trace_failure_);
-  RUNTIME_RETURN_IF_ERROR(machine->journal_->CatchUp());
+  RETURN_IF_ERROR(machine->journal_->CatchUp());
   for (int device = 0; device < device_count; ++device) {
     machine->recorder_->AddDevice(
         {.number = static_cast<uint32_t>(device), .name = machine->backend_->DeviceName(device)});
@@ -239,8 +239,8 @@ absl::Status Machine::Close() {
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> Machine::Allocate(const BufferSpec& spec, Where where) {
-  RUNTIME_ASSIGN_OR_RETURN(std::byte* const memory,
-                           backend_->Allocate(spec.device, spec.size_bytes() + spec.slack_bytes));
+  ASSIGN_OR_RETURN(std::byte* const memory,
+                   backend_->Allocate(spec.device, spec.size_bytes() + spec.slack_bytes));
   if (journal_->digests() || journal_->scheduled()) {
     std::memset(memory, kFillByte, spec.size_bytes() + spec.slack_bytes);
   }
@@ -259,7 +259,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> Machine::Allocate(const BufferSpec& spec
 }
 
 absl::StatusOr<std::unique_ptr<Stream>> Machine::NewStream(int device, const std::string& name) {
-  RUNTIME_ASSIGN_OR_RETURN(std::unique_ptr<BackendStream> stream, backend_->NewStream(device));
+  ASSIGN_OR_RETURN(std::unique_ptr<BackendStream> stream, backend_->NewStream(device));
   return std::unique_ptr<Stream>(
       new Stream(*this, device, recorder_->AddQueue(name, device), std::move(stream)));
 }

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/status.h"
 #include "runtime/files/mapped_file.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -27,15 +27,15 @@ absl::StatusOr<Json> Json::Parse(std::string_view text) {
   try {
     json.value_ = std::make_shared<nlohmann::json>(nlohmann::json::parse(text));
   } catch (const nlohmann::json::exception& error) {
-    return Invalid("malformed JSON: ", Cause(error.what()));
+    return InvalidInput("malformed JSON: ", Cause(error.what()));
   }
   return json;
 }
 
 absl::StatusOr<Json> Json::Load(const std::string& path) {
-  RUNTIME_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
   absl::StatusOr<Json> json = Parse(file.bytes());
-  if (!json.ok()) return At(path, json.status());
+  if (!json.ok()) return FailureAt(path, json.status());
   return json;
 }
 

@@ -9,7 +9,7 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
-#include "runtime/status.h"
+#include "common/status.h"
 
 namespace racecheck::runtime {
 
@@ -20,13 +20,15 @@ bool FileExists(const std::string& path) {
 }
 
 absl::StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
-  const auto failure = [&] { return Invalid(path, ": ", std::generic_category().message(errno)); };
+  const auto failure = [&] {
+    return InvalidInput(path, ": ", std::generic_category().message(errno));
+  };
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return failure();
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
   struct stat info{};
   if (fstat(descriptor, &info) != 0) return failure();
-  if (!S_ISREG(info.st_mode)) return Invalid(path, ": not a regular file");
+  if (!S_ISREG(info.st_mode)) return InvalidInput(path, ": not a regular file");
   MappedFile file;
   file.size_ = info.st_size;
   if (file.size_ == 0) return file;
@@ -35,7 +37,7 @@ absl::StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   file.mapping_.reset(static_cast<const char*>(mapping),
                       [mapping, size = file.size_](const char*) { munmap(mapping, size); });
   if (file.bytes().starts_with("version https://git-lfs")) {
-    return Invalid(path, ": a Git LFS pointer, not the file itself; run `git lfs pull`");
+    return InvalidInput(path, ": a Git LFS pointer, not the file itself; run `git lfs pull`");
   }
   return file;
 }

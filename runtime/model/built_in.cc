@@ -5,8 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "common/status.h"
 #include "runtime/model/model.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -42,8 +42,8 @@ absl::StatusOr<Model> BuiltInModel() { return RandomModel(kConfig); }
 
 absl::StatusOr<Model> RandomModel(std::string_view config_json) {
   Model model{.tokenizer = Tokenizer::PlainBytes()};
-  RUNTIME_ASSIGN_OR_RETURN(const Json config, Json::Parse(config_json));
-  RUNTIME_ASSIGN_OR_RETURN(model.config, ModelConfig::Parse(config));
+  ASSIGN_OR_RETURN(const Json config, Json::Parse(config_json));
+  ASSIGN_OR_RETURN(model.config, ModelConfig::Parse(config));
   model.tensor = [made = std::make_shared<std::map<std::string, std::vector<float>>>()](
                      const std::string& name, const std::vector<int64_t>& shape) {
     const int64_t rows =

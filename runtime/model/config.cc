@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/status.h"
+#include "common/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -34,7 +34,7 @@ class Fields {
 
   template <typename... Pieces>
   void Require(bool condition, const Pieces&... complaint) {
-    if (!condition) status_.Update(Invalid(complaint...));
+    if (!condition) status_.Update(InvalidInput(complaint...));
   }
 
   const absl::Status& status() const { return status_; }
@@ -123,7 +123,8 @@ absl::StatusOr<ModelConfig> ModelConfig::Parse(const Json& file) {
   const bool moe = type == "qwen3_5_moe" || type == "qwen3_5_moe_text";
   const bool qwen = moe || type == "qwen3_5" || type == "qwen3_5_text";
   if (!qwen && type != "llama") {
-    return Invalid("model_type '", type, "' is not supported; use qwen3_5, qwen3_5_moe or llama");
+    return InvalidInput("model_type '", type,
+                        "' is not supported; use qwen3_5, qwen3_5_moe or llama");
   }
   const Json text = file["text_config"].Or(file);
   Fields fields;
@@ -151,7 +152,7 @@ absl::StatusOr<ModelConfig> ModelConfig::Parse(const Json& file) {
     fields.Require(!text[bias].IsTrue(), bias, " is not supported");
   }
   fields.Require(file["quantization_config"].is_null(), "quantized models are not supported");
-  RUNTIME_RETURN_IF_ERROR(fields.status());
+  RETURN_IF_ERROR(fields.status());
   return config;
 }
 

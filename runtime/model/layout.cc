@@ -4,9 +4,9 @@
 #include <string>
 #include <utility>
 
+#include "common/status.h"
 #include "kernels/collective/collective.h"
 #include "runtime/device/allocator.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -63,7 +63,7 @@ class Builder {
     layout.host_tokens =
         Place("host_tokens", options_.context * options_.logit_rows(), 1, {}, DType::kI32);
     layout.host_logits = Place("host_logits", options_.logit_rows(), config_.vocabulary);
-    RUNTIME_RETURN_IF_ERROR(status_);
+    RETURN_IF_ERROR(status_);
     return layout;
   }
 
@@ -111,7 +111,7 @@ class Builder {
     int64_t rows = 0;
     for (const Matrix& piece : pieces) {
       rows += piece.rows;
-      if (piece.type != pieces[0].type) status_.Update(Invalid(prefix_, name, " mixes types"));
+      if (piece.type != pieces[0].type) status_.Update(InvalidInput(prefix_, name, " mixes types"));
     }
     return Place(name, rows, pieces[0].cols, pieces, pieces[0].type, where);
   }

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "common/status.h"
 #include "runtime/files/safetensors.h"
-#include "runtime/status.h"
 #include "runtime/text/chat.h"
 
 namespace racecheck::runtime {
@@ -29,7 +29,7 @@ absl::Status CheckNoLayerIsLeftOut(const Safetensors& tensors, const std::string
     const std::string number =
         name.substr(start.size(), name.find('.', start.size()) - start.size());
     if (int layer = 0; absl::SimpleAtoi(number, &layer) && layer >= layers) {
-      return Invalid("num_hidden_layers is ", layers, ", but the checkpoint holds ", name);
+      return InvalidInput("num_hidden_layers is ", layers, ", but the checkpoint holds ", name);
     }
   }
   return absl::OkStatus();
@@ -55,7 +55,7 @@ void AddStopTokens(const char* file, const Json& settings, Model& model) {
 template <typename T>
 absl::StatusOr<T> ParseFile(const std::string& path, const Json& json) {
   absl::StatusOr<T> parsed = T::Parse(json);
-  if (!parsed.ok()) return At(path, parsed.status());
+  if (!parsed.ok()) return FailureAt(path, parsed.status());
   return parsed;
 }
 
@@ -63,30 +63,29 @@ absl::StatusOr<T> ParseFile(const std::string& path, const Json& json) {
 
 absl::StatusOr<Model> LoadModel(const std::string& folder) {
   if (struct stat info{}; stat(folder.c_str(), &info) != 0 || !S_ISDIR(info.st_mode)) {
-    return Invalid(folder, ": not a folder; give the one that holds config.json");
+    return InvalidInput(folder, ": not a folder; give the one that holds config.json");
   }
   Model model;
   const std::string config_path = folder + "/config.json";
-  RUNTIME_ASSIGN_OR_RETURN(const Json config, Json::Load(config_path));
-  RUNTIME_ASSIGN_OR_RETURN(model.config, ParseFile<ModelConfig>(config_path, config));
+  ASSIGN_OR_RETURN(const Json config, Json::Load(config_path));
+  ASSIGN_OR_RETURN(model.config, ParseFile<ModelConfig>(config_path, config));
 
-  RUNTIME_ASSIGN_OR_RETURN(Safetensors opened, Safetensors::Open(folder));
+  ASSIGN_OR_RETURN(Safetensors opened, Safetensors::Open(folder));
   const auto tensors = std::make_shared<const Safetensors>(std::move(opened));
   const std::string prefix = TensorPrefix(*tensors);
-  RUNTIME_RETURN_IF_ERROR(
-      At(config_path, CheckNoLayerIsLeftOut(*tensors, prefix, model.config.layer_count())));
+  RETURN_IF_ERROR(
+      FailureAt(config_path, CheckNoLayerIsLeftOut(*tensors, prefix, model.config.layer_count())));
   model.tensor = [=](const std::string& name, const std::vector<int64_t>& shape) {
     return tensors->Get(name == kHeadTensor ? name : prefix + name, shape);
   };
   model.has_tensor = [=](const std::string& name) { return tensors->Has(prefix + name); };
 
   const std::string tokenizer_path = folder + "/tokenizer.json";
-  RUNTIME_ASSIGN_OR_RETURN(const Json tokenizer, Json::Load(tokenizer_path));
-  RUNTIME_ASSIGN_OR_RETURN(model.tokenizer, ParseFile<Tokenizer>(tokenizer_path, tokenizer));
-  RUNTIME_ASSIGN_OR_RETURN(model.chat_template, LoadChatTemplate(folder));
+  ASSIGN_OR_RETURN(const Json tokenizer, Json::Load(tokenizer_path));
+  ASSIGN_OR_RETURN(model.tokenizer, ParseFile<Tokenizer>(tokenizer_path, tokenizer));
+  ASSIGN_OR_RETURN(model.chat_template, LoadChatTemplate(folder));
 
-  RUNTIME_ASSIGN_OR_RETURN(const Json generation,
-                           Json::LoadIfPresent(folder + "/generation_config.json"));
+  ASSIGN_OR_RETURN(const Json generation, Json::LoadIfPresent(folder + "/generation_config.json"));
   AddStopTokens("generation_config.json", generation, model);
   AddStopTokens("config.json", config, model);
   AddStopTokens("config.json", config["text_config"], model);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "common/status.h"
 #include "kernels/collective/dispatch.h"
 #include "kernels/gemm/selector.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -66,7 +66,7 @@ class StreamQueue : public kernels::LaunchQueue {
 };
 
 absl::Status StatusOf(LaunchResult result) {
-  return result == LaunchResult::kOk ? absl::OkStatus() : Invalid("a collective was refused");
+  return result == LaunchResult::kOk ? absl::OkStatus() : InvalidInput("a collective was refused");
 }
 
 absl::StatusOr<gemm::Config> Choose(Rank& rank, const gemm::Problem& problem) {
@@ -74,7 +74,7 @@ absl::StatusOr<gemm::Config> Choose(Rank& rank, const gemm::Problem& problem) {
   if (const auto known = rank.selected.find(key); known != rank.selected.end()) {
     return known->second;
   }
-  RUNTIME_ASSIGN_OR_RETURN(
+  ASSIGN_OR_RETURN(
       const gemm::Config config,
       gemm::Select(rank.target->gemm, problem, {.batch_invariant = rank.options->deterministic}));
   return rank.selected[key] = config;
@@ -86,9 +86,9 @@ absl::StatusOr<std::vector<gemm::Gemm>> Prepare(Rank& rank, const Product& produ
   const gemm::Operands operands{product.in,         product.weight,    product.out,
                                 product.accumulate, scratch.workspace, scratch.flags};
   const gemm::Problem problem = gemm::ProblemOf(operands);
-  RUNTIME_ASSIGN_OR_RETURN(const gemm::Config config,
-                           product.split ? gemm::SplitConfig(problem, *product.split, kForcedSplit)
-                                         : Choose(rank, problem));
+  ASSIGN_OR_RETURN(const gemm::Config config,
+                   product.split ? gemm::SplitConfig(problem, *product.split, kForcedSplit)
+                                 : Choose(rank, problem));
   // A forced split stands for a device that has room for it. The CPU executor does.
   const int64_t slots =
       std::max<int64_t>(rank.target->gemm.slots(), product.split ? kForcedSplit : 1);
@@ -101,8 +101,7 @@ absl::StatusOr<std::vector<gemm::Gemm>> Prepare(Rank& rank, const Product& produ
 absl::StatusOr<PlanningTarget> PlanningTarget::For(const RunOptions& options) {
   using kernels::Architecture;
   PlanningTarget target;
-  RUNTIME_ASSIGN_OR_RETURN(target.gemm.hardware,
-                           gemm::HardwareNamed(options.plan_for, options.threads));
+  ASSIGN_OR_RETURN(target.gemm.hardware, gemm::HardwareNamed(options.plan_for, options.threads));
   target.gemm.workspace_bytes = GemmWorkspaceFloats(options) * 4;
   if (target.gemm.hardware.kind == gemm::Hardware::Kind::kCpu) return target;
   target.gemm.unit_budget = options.unit_budget;
@@ -114,7 +113,7 @@ absl::StatusOr<PlanningTarget> PlanningTarget::For(const RunOptions& options) {
 
 void Rank::Multiply(const Product& product, const char* name, Where where) {
   const absl::StatusOr<std::vector<gemm::Gemm>> launches = Prepare(*this, product);
-  refusal.Update(At(name, launches.status()));
+  refusal.Update(FailureAt(name, launches.status()));
   if (!launches.ok()) return;
   for (const gemm::Gemm& launch : *launches) {
     (product.on_side ? side : compute)->Launch(launch, name, where);

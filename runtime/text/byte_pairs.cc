@@ -8,7 +8,7 @@
 #include <queue>
 
 #include "absl/strings/str_split.h"
-#include "runtime/status.h"
+#include "common/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -44,7 +44,7 @@ std::optional<std::string> BytesOf(std::string_view spelling) {
 
 absl::StatusOr<int32_t> ParseTokenId(const Json& id) {
   const int64_t value = id.Int().value_or(-1);
-  if (value < 0 || value > INT32_MAX) return Invalid("a token id is missing or out of range");
+  if (value < 0 || value > INT32_MAX) return InvalidInput("a token id is missing or out of range");
   return static_cast<int32_t>(value);
 }
 
@@ -52,18 +52,18 @@ absl::StatusOr<BytePairs> BytePairs::Parse(const Json& model) {
   if (model["type"].String().value_or("BPE") != "BPE" || model["byte_fallback"].IsTrue() ||
       !model["continuing_subword_prefix"].Text().empty() ||
       !model["end_of_word_suffix"].Text().empty()) {
-    return Invalid("only byte-level BPE is supported, not SentencePiece or WordPiece");
+    return InvalidInput("only byte-level BPE is supported, not SentencePiece or WordPiece");
   }
   BytePairs pairs;
   pairs.prefer_whole_piece_ = model["ignore_merges"].IsTrue();
   for (const auto& [spelling, value] : model["vocab"].Members()) {
-    RUNTIME_ASSIGN_OR_RETURN(const int32_t id, ParseTokenId(value));
+    ASSIGN_OR_RETURN(const int32_t id, ParseTokenId(value));
     if (std::optional<std::string> bytes = BytesOf(spelling)) pairs.ids_[*std::move(bytes)] = id;
   }
-  if (pairs.ids_.empty()) return Invalid("model.vocab is missing or empty");
+  if (pairs.ids_.empty()) return InvalidInput("model.vocab is missing or empty");
   int32_t rank = 0;
   for (const Json& merge : model["merges"].Items()) {
-    RUNTIME_RETURN_IF_ERROR(pairs.AddMerge(merge, rank++));
+    RETURN_IF_ERROR(pairs.AddMerge(merge, rank++));
   }
   return pairs;
 }
@@ -78,12 +78,12 @@ absl::Status BytePairs::AddMerge(const Json& merge, int32_t rank) {
   // Older files write "a b", and newer ones ["a", "b"].
   std::vector<std::string> halves = absl::StrSplit(merge.Text(), ' ', absl::SkipEmpty());
   for (const Json& half : merge.Items()) halves.push_back(half.Text());
-  if (halves.size() != 2) return Invalid("merge ", rank, " is not a pair");
+  if (halves.size() != 2) return InvalidInput("merge ", rank, " is not a pair");
   const auto left = ids_.find(BytesOf(halves[0]).value_or(""));
   const auto right = ids_.find(BytesOf(halves[1]).value_or(""));
   const auto joined = ids_.find(BytesOf(halves[0] + halves[1]).value_or(""));
   if (left == ids_.end() || right == ids_.end() || joined == ids_.end()) {
-    return Invalid("merge ", rank, " names a token that the vocabulary lacks");
+    return InvalidInput("merge ", rank, " names a token that the vocabulary lacks");
   }
   merges_[{left->second, right->second}] = {rank, joined->second};
   return absl::OkStatus();
@@ -100,8 +100,8 @@ absl::Status BytePairs::Encode(std::string_view piece, std::vector<int32_t>& tok
   for (const char byte : piece) {
     const auto found = ids_.find(std::string(1, byte));
     if (found == ids_.end()) {
-      return Invalid("the vocabulary has no token for byte 0x",
-                     absl::Hex(static_cast<uint8_t>(byte), absl::kZeroPad2));
+      return InvalidInput("the vocabulary has no token for byte 0x",
+                          absl::Hex(static_cast<uint8_t>(byte), absl::kZeroPad2));
     }
     symbols.push_back(found->second);
   }

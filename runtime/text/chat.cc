@@ -4,19 +4,18 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "common/status.h"
 #include "runtime/files/json.h"
 #include "runtime/files/mapped_file.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 
 absl::StatusOr<std::string> LoadChatTemplate(const std::string& folder) {
   if (const std::string path = folder + "/chat_template.jinja"; FileExists(path)) {
-    RUNTIME_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+    ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
     return std::string(file.bytes());
   }
-  RUNTIME_ASSIGN_OR_RETURN(const Json config,
-                           Json::LoadIfPresent(folder + "/tokenizer_config.json"));
+  ASSIGN_OR_RETURN(const Json config, Json::LoadIfPresent(folder + "/tokenizer_config.json"));
   for (const Json& named : config["chat_template"].Items()) {
     if (named["name"].Text() == "default") return named["template"].Text();
   }

@@ -2,7 +2,7 @@
 
 #include <re2/re2.h>
 
-#include "runtime/status.h"
+#include "common/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -46,9 +46,10 @@ absl::StatusOr<Splitter> Splitter::Compile(std::string pattern) {
   Splitter splitter;
   splitter.pattern_ = std::make_shared<RE2>(SpellOutClasses(pattern), RE2::Quiet);
   if (!splitter.pattern_->ok()) {
-    return Invalid("unsupported split pattern: ", splitter.pattern_->error());
+    return InvalidInput("unsupported split pattern: ", splitter.pattern_->error());
   }
-  if (RE2::FullMatch("", *splitter.pattern_)) return Invalid("the split pattern matches no text");
+  if (RE2::FullMatch("", *splitter.pattern_))
+    return InvalidInput("the split pattern matches no text");
   if (looks_ahead) splitter.spaces_group_ = splitter.pattern_->NumberOfCapturingGroups();
   return splitter;
 }

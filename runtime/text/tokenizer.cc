@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "runtime/status.h"
+#include "common/status.h"
 #include "runtime/text/byte_pairs.h"
 #include "runtime/text/splitter.h"
 
@@ -32,7 +32,7 @@ absl::StatusOr<std::string> SplitPattern(const Json& step) {
       !step["pattern"]["Regex"].is_null()) {
     return step["pattern"]["Regex"].Text();
   }
-  return Invalid("pre-tokenizer '", type, "' is not supported, or not with these options");
+  return InvalidInput("pre-tokenizer '", type, "' is not supported, or not with these options");
 }
 
 // Checks the encoding, and applies `options`.
@@ -41,7 +41,7 @@ absl::StatusOr<std::string> MapUtf8(std::string_view text, int options) {
   uint8_t* mapped = nullptr;
   const auto size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
                                  &mapped, static_cast<utf8proc_option_t>(options));
-  if (size < 0) return Invalid("the text is not valid UTF-8");
+  if (size < 0) return InvalidInput("the text is not valid UTF-8");
   const std::unique_ptr<uint8_t, decltype(&std::free)> owner(mapped, std::free);
   return std::string(reinterpret_cast<const char*>(mapped), size);
 }
@@ -60,11 +60,11 @@ struct Tokenizer::Tables {
 
   absl::Status ParseAddedTokens(const Json& list) {
     for (const Json& token : list.Items()) {
-      RUNTIME_ASSIGN_OR_RETURN(const int32_t id, ParseTokenId(token["id"]));
+      ASSIGN_OR_RETURN(const int32_t id, ParseTokenId(token["id"]));
       const std::string text = token["content"].Text();
       if (text.empty() || token["lstrip"].IsTrue() || token["rstrip"].IsTrue() ||
           token["single_word"].IsTrue()) {
-        return Invalid("added token ", id, " is empty or uses lstrip, rstrip or single_word");
+        return InvalidInput("added token ", id, " is empty or uses lstrip, rstrip or single_word");
       }
       added.push_back({text, id});
       bytes_by_id[id] = text;
@@ -75,7 +75,7 @@ struct Tokenizer::Tables {
   absl::Status ParseNormalizer(const Json& stage) {
     for (const Json& step : Steps(stage, "normalizers")) {
       const std::string type = step["type"].Text();
-      if (type != "NFC") return Invalid("normalizer '", type, "' is not supported");
+      if (type != "NFC") return InvalidInput("normalizer '", type, "' is not supported");
       utf8_options = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
     }
     return absl::OkStatus();
@@ -84,12 +84,13 @@ struct Tokenizer::Tables {
   absl::Status ParsePreTokenizer(const Json& stage) {
     const std::vector<Json> steps = Steps(stage, "pretokenizers");
     if (steps.empty() || steps.back()["type"].Text() != "ByteLevel") {
-      return Invalid("only byte-level BPE is supported: the last pre-tokenizer must be ByteLevel");
+      return InvalidInput(
+          "only byte-level BPE is supported: the last pre-tokenizer must be ByteLevel");
     }
     for (const Json& step : steps) {
-      RUNTIME_ASSIGN_OR_RETURN(const std::string pattern, SplitPattern(step));
+      ASSIGN_OR_RETURN(const std::string pattern, SplitPattern(step));
       if (pattern.empty()) continue;
-      RUNTIME_ASSIGN_OR_RETURN(splitters.emplace_back(), Splitter::Compile(pattern));
+      ASSIGN_OR_RETURN(splitters.emplace_back(), Splitter::Compile(pattern));
     }
     return absl::OkStatus();
   }
@@ -100,13 +101,14 @@ struct Tokenizer::Tables {
       if (type == "ByteLevel") continue;  // It adjusts offsets only.
       std::vector<Json> parts = step["single"].Items();
       if (type != "TemplateProcessing" || parts.empty() || parts.back()["Sequence"].is_null()) {
-        return Invalid("post-processor '", type, "' does more than put tokens before the text");
+        return InvalidInput("post-processor '", type,
+                            "' does more than put tokens before the text");
       }
       parts.pop_back();
       for (const Json& part : parts) {
         const Json token = step["special_tokens"][part["SpecialToken"]["id"].Text()];
         for (const Json& id : token["ids"].Items()) {
-          RUNTIME_ASSIGN_OR_RETURN(prefix.emplace_back(), ParseTokenId(id));
+          ASSIGN_OR_RETURN(prefix.emplace_back(), ParseTokenId(id));
         }
       }
     }
@@ -123,13 +125,12 @@ struct Tokenizer::Tables {
   }
 
   absl::Status EncodeOrdinary(std::string_view text, std::vector<int32_t>& tokens) const {
-    RUNTIME_ASSIGN_OR_RETURN(const std::string normal, MapUtf8(text, utf8_options));
+    ASSIGN_OR_RETURN(const std::string normal, MapUtf8(text, utf8_options));
     std::vector<std::string_view> pieces = {normal};
     for (const Splitter& splitter : splitters) {
       for (const std::string_view piece : std::exchange(pieces, {})) splitter.Split(piece, pieces);
     }
-    for (const std::string_view piece : pieces)
-      RUNTIME_RETURN_IF_ERROR(pairs.Encode(piece, tokens));
+    for (const std::string_view piece : pieces) RETURN_IF_ERROR(pairs.Encode(piece, tokens));
     return absl::OkStatus();
   }
 
@@ -142,12 +143,12 @@ struct Tokenizer::Tables {
 };
 
 absl::StatusOr<Tokenizer> Tokenizer::Parse(const Json& file) {
-  RUNTIME_ASSIGN_OR_RETURN(BytePairs pairs, BytePairs::Parse(file["model"]));
+  ASSIGN_OR_RETURN(BytePairs pairs, BytePairs::Parse(file["model"]));
   auto tables = std::make_shared<Tables>(std::move(pairs));
-  RUNTIME_RETURN_IF_ERROR(tables->ParseAddedTokens(file["added_tokens"]));
-  RUNTIME_RETURN_IF_ERROR(tables->ParseNormalizer(file["normalizer"]));
-  RUNTIME_RETURN_IF_ERROR(tables->ParsePreTokenizer(file["pre_tokenizer"]));
-  RUNTIME_RETURN_IF_ERROR(tables->ParsePostProcessor(file["post_processor"]));
+  RETURN_IF_ERROR(tables->ParseAddedTokens(file["added_tokens"]));
+  RETURN_IF_ERROR(tables->ParseNormalizer(file["normalizer"]));
+  RETURN_IF_ERROR(tables->ParsePreTokenizer(file["pre_tokenizer"]));
+  RETURN_IF_ERROR(tables->ParsePostProcessor(file["post_processor"]));
   Tokenizer tokenizer;
   tokenizer.tables_ = std::move(tables);
   return tokenizer;
@@ -168,11 +169,11 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text) co
       ++ordinary;
       continue;
     }
-    RUNTIME_RETURN_IF_ERROR(tables_->EncodeOrdinary(text.substr(0, ordinary), tokens));
+    RETURN_IF_ERROR(tables_->EncodeOrdinary(text.substr(0, ordinary), tokens));
     tokens.push_back(added->id);
     text.remove_prefix(std::exchange(ordinary, 0) + added->text.size());
   }
-  RUNTIME_RETURN_IF_ERROR(tables_->EncodeOrdinary(text, tokens));
+  RETURN_IF_ERROR(tables_->EncodeOrdinary(text, tokens));
   return tokens;
 }
 

@@ -7,15 +7,15 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "checker/geometry/coverage.h"
+#include "geometry/coverage.h"
 #include "tests/oracle/job.h"
 #include "tests/oracle/order.h"
 
 namespace racecheck {
 namespace {
 
-using checker::ByteSearch;
-using checker::Region;
+using geometry::ByteSearch;
+using geometry::Region;
 
 struct Use {
   Region region;
@@ -108,7 +108,8 @@ bool Covers(const Launch& launch, const Use& use, bool exactly = false) {
   for (const Use& own : launch.uses) {
     if ((own.writes || !use.writes) && (own.exact || !exactly)) covers.push_back(own.region);
   }
-  return checker::FindUncoveredByte({&use.region, 1}, covers).outcome == ByteSearch::Outcome::kNone;
+  return geometry::FindUncoveredByte({&use.region, 1}, covers).outcome ==
+         ByteSearch::Outcome::kNone;
 }
 
 void CompareUses(const Launch& declared, const Launch& inferred, Comparison& comparison) {

@@ -7,9 +7,9 @@
 #include <array>
 #include <cstdio>
 
+#include "common/status.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/device/gpu/gpu_backend.h"
-#include "runtime/status.h"
 #include "tests/backends/models.h"
 #include "tests/backends/subject.h"
 
@@ -47,10 +47,9 @@ Model RaggedMixture() {
 absl::StatusOr<Logits> Decode(std::unique_ptr<Backend> backend, const Model& model,
                               RunOptions options) {
   options.context = kText.size();
-  RUNTIME_ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, options));
-  RUNTIME_ASSIGN_OR_RETURN(const auto machine,
-                           Machine::Open(std::move(backend), plan.device_count(), ""));
-  RUNTIME_ASSIGN_OR_RETURN(auto engine, Engine::Create(*machine, model, plan));
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, options));
+  ASSIGN_OR_RETURN(const auto machine, Machine::Open(std::move(backend), plan.device_count(), ""));
+  ASSIGN_OR_RETURN(auto engine, Engine::Create(*machine, model, plan));
   Logits all;
   for (size_t done = 0, count = 0; done < kText.size(); done += count) {
     const bool verifies = done > 0 && options.speculate > 0;
@@ -61,17 +60,17 @@ absl::StatusOr<Logits> Decode(std::unique_ptr<Backend> backend, const Model& mod
          request < options.requests; ++request) {
       inputs.push_back({request, std::span(kText).subspan(done, count), verifies});
     }
-    RUNTIME_ASSIGN_OR_RETURN(const std::vector<Logits> logits, engine->Feed(inputs));
+    ASSIGN_OR_RETURN(const std::vector<Logits> logits, engine->Feed(inputs));
     all.insert(all.end(), logits.back().begin(), logits.back().end());
   }
   engine.reset();
-  RUNTIME_RETURN_IF_ERROR(machine->Close());
+  RETURN_IF_ERROR(machine->Close());
   return all;
 }
 
 absl::StatusOr<Logits> OnGpu(const Model& model, RunOptions options,
                              const Emulation& emulation = {}) {
-  RUNTIME_ASSIGN_OR_RETURN(
+  ASSIGN_OR_RETURN(
       std::unique_ptr<GpuBackend> backend,
       NewGpuBackend("gpu", gpu::NewSubject(emulation),
                     {options.stages * options.tensor_parallel, options.tensor_parallel}));

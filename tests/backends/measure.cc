@@ -13,13 +13,13 @@
 #include <cstdio>
 #include <functional>
 
+#include "common/status.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/gemm/selector.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/device/gpu/gpu_backend.h"
 #include "runtime/device/gpu/plug_in.h"
 #include "runtime/engine.h"
-#include "runtime/status.h"
 #include "tests/backends/models.h"
 
 namespace racecheck::runtime {

@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 #include "kernels/elementwise/elementwise.h"
 #include "kernels/gemm/launcher.h"
 #include "kernels/gpu/plan.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -265,7 +265,7 @@ absl::Status Devices::Open() {
   resident_blocks_ = INT32_MAX;
   for (int number = 0; number < count; ++number) {
     const gpu::GpuFacts& facts = gpus_[number] = On(number).Prepare();
-    RUNTIME_RETURN_IF_ERROR(TakeDriverFailure());
+    RETURN_IF_ERROR(TakeDriverFailure());
     // Kernels of different kinds may be unable to share a compute unit, so only a device that is
     // alone, whose two streams both run GEMMs, counts on that.
     const bool two_fit = sharers == 1 && facts.blocks_per_unit >= 2;
@@ -276,10 +276,10 @@ absl::Status Devices::Open() {
     return absl::ResourceExhaustedError(absl::StrCat(
         sharers, " devices would share a GPU, which cannot keep all their kernels resident"));
   }
-  RUNTIME_RETURN_IF_ERROR(ConnectPeers());
+  RETURN_IF_ERROR(ConnectPeers());
   const int64_t alarm_bytes = options_.devices * kAlarmsPerDevice * int64_t{sizeof *alarms_};
   alarms_ = reinterpret_cast<int32_t*>(On(0).Allocate(gpu::Memory::kPinned, alarm_bytes));
-  RUNTIME_RETURN_IF_ERROR(TakeDriverFailure());
+  RETURN_IF_ERROR(TakeDriverFailure());
   std::memset(alarms_, 0, alarm_bytes);
   return absl::OkStatus();
 }
@@ -405,7 +405,7 @@ absl::StatusOr<std::unique_ptr<GpuBackend>> NewGpuBackend(std::string vendor,
                                                           std::unique_ptr<gpu::Driver> driver,
                                                           const GpuOptions& options) {
   auto devices = std::make_unique<Devices>(std::move(vendor), std::move(driver), options);
-  RUNTIME_RETURN_IF_ERROR(devices->Open());
+  RETURN_IF_ERROR(devices->Open());
   return devices;
 }
 

@@ -17,9 +17,9 @@
 #include <thread>
 
 #include "absl/strings/numbers.h"
+#include "common/status.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/engine.h"
-#include "runtime/status.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -67,7 +67,7 @@ struct Contender {
   absl::Status Time() {
     std::array<double, kClocks.size()> start{};
     std::ranges::transform(kClocks, start.begin(), Now);
-    RUNTIME_RETURN_IF_ERROR(pass());
+    RETURN_IF_ERROR(pass());
     for (size_t i = 0; i < kClocks.size(); ++i) seconds[i].push_back(Now(kClocks[i]) - start[i]);
     return absl::OkStatus();
   }
@@ -103,13 +103,13 @@ absl::StatusOr<Contender> Decoder(std::string name, const Model& model, const Ru
       level ? absl::StrCat(std::filesystem::temp_directory_path().string(), "/decode.", getpid())
             : "";
   const auto running = std::make_shared<Running>();
-  RUNTIME_ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, options));
-  RUNTIME_ASSIGN_OR_RETURN(running->machine, Machine::Open(NewCpuBackend(options.threads), 1, trace,
-                                                           level.value_or(TraceLevel::kLaunch)));
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, options));
+  ASSIGN_OR_RETURN(running->machine, Machine::Open(NewCpuBackend(options.threads), 1, trace,
+                                                   level.value_or(TraceLevel::kLaunch)));
   // The file is still written once it has no name.
   if (level) unlink(trace.c_str());
-  RUNTIME_ASSIGN_OR_RETURN(running->engine, Engine::Create(*running->machine, model, plan));
-  RUNTIME_RETURN_IF_ERROR(running->Feed(kPromptTokens));
+  ASSIGN_OR_RETURN(running->engine, Engine::Create(*running->machine, model, plan));
+  RETURN_IF_ERROR(running->Feed(kPromptTokens));
   return Contender{std::move(name), [running] { return running->Feed(1); }};
 }
 
@@ -125,7 +125,7 @@ absl::StatusOr<int64_t> WeightBytes(Model model) {
     }
     return tensor;
   };
-  RUNTIME_RETURN_IF_ERROR(MakePlan(model, {.context = 1}).status());
+  RETURN_IF_ERROR(MakePlan(model, {.context = 1}).status());
   return bytes;
 }
 
@@ -166,24 +166,24 @@ absl::Status Benchmark(std::span<char*> arguments) {
   RunOptions options{
       .context = int64_t{kPromptTokens} + rounds, .requests = numbers[1], .threads = numbers[0]};
   unsetenv("RACECHECK_TRACE");  // NOLINT(concurrency-mt-unsafe): there is no other thread yet.
-  RUNTIME_ASSIGN_OR_RETURN(const Model model, LoadModel(arguments[0]));
-  RUNTIME_ASSIGN_OR_RETURN(const int64_t bytes, WeightBytes(model));
+  ASSIGN_OR_RETURN(const Model model, LoadModel(arguments[0]));
+  ASSIGN_OR_RETURN(const int64_t bytes, WeightBytes(model));
 
-  RUNTIME_ASSIGN_OR_RETURN(const auto machine, Machine::Open(NewCpuBackend(), 1, ""));
+  ASSIGN_OR_RETURN(const auto machine, Machine::Open(NewCpuBackend(), 1, ""));
   std::vector<Contender> all;
-  RUNTIME_ASSIGN_OR_RETURN(all.emplace_back(), Decoder("plain", model, options));
-  RUNTIME_ASSIGN_OR_RETURN(all.emplace_back(), Decoder("plain again (noise)", model, options));
+  ASSIGN_OR_RETURN(all.emplace_back(), Decoder("plain", model, options));
+  ASSIGN_OR_RETURN(all.emplace_back(), Decoder("plain again (noise)", model, options));
   for (const auto& [name, level] :
        {std::pair{"--trace", TraceLevel::kLaunch}, {"--trace-level=tile", TraceLevel::kTile}}) {
-    RUNTIME_ASSIGN_OR_RETURN(all.emplace_back(), Decoder(name, model, options, level));
+    ASSIGN_OR_RETURN(all.emplace_back(), Decoder(name, model, options, level));
   }
   options.deterministic = true;
-  RUNTIME_ASSIGN_OR_RETURN(all.emplace_back(), Decoder("--deterministic", model, options));
+  ASSIGN_OR_RETURN(all.emplace_back(), Decoder("--deterministic", model, options));
   const size_t decoders = all.size();
   for (const size_t streams : {1, 4, 8}) {
     // Each has its own memory, of the weights' kind, so that none finds another's in the cache.
-    RUNTIME_ASSIGN_OR_RETURN(const std::shared_ptr<Buffer> memory,
-                             machine->Allocate({"baseline", 0, 1, bytes / 4}));
+    ASSIGN_OR_RETURN(const std::shared_ptr<Buffer> memory,
+                     machine->Allocate({"baseline", 0, 1, bytes / 4}));
     const std::span words(memory->matrix().Row<uint64_t>(0), bytes / 8);
     std::ranges::fill(words, 1);
     all.push_back({absl::StrCat("reading ", streams, " streams"),
@@ -197,7 +197,7 @@ absl::Status Benchmark(std::span<char*> arguments) {
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): repeatable on purpose.
   for (int round = 0; round < rounds; ++round) {
     std::ranges::shuffle(order, random);
-    for (const size_t index : order) RUNTIME_RETURN_IF_ERROR(all[index].Time());
+    for (const size_t index : order) RETURN_IF_ERROR(all[index].Time());
   }
   Report(std::span(all).first(decoders), std::span(all).subspan(decoders), bytes);
   return absl::OkStatus();

@@ -10,7 +10,7 @@
 #include "absl/container/inlined_vector.h"
 #include "trace/op.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // Wider than any offset, because an access may run off either end of its buffer.
 using Address = __int128;
@@ -67,4 +67,4 @@ struct ByteSearch {
 // take over 4,096, the result is a superset, still within [begin, end).
 std::vector<Region> Clip(const Region& region, Address begin, Address end);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -3,12 +3,12 @@
 
 #include <vector>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // Regions with exactly the same bytes, and no more of them. Those that follow each other in order
 // of address are joined if they touch, or if three or more repeat at one distance.
 std::vector<Region> Coalesce(std::vector<Region> regions);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -1,13 +1,13 @@
-#include "checker/geometry/coalesce.h"
+#include "geometry/coalesce.h"
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
-#include "checker/geometry/axes.h"
+#include "geometry/axes.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 bool HasSameShape(const Region& a, const Region& b) {
@@ -68,4 +68,4 @@ std::vector<Region> Coalesce(std::vector<Region> regions) {
   return joined;
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 class OverlapCache {
  public:
@@ -23,4 +23,4 @@ class OverlapCache {
   uint64_t solved_ = 0;
 };
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

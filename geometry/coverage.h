@@ -8,12 +8,12 @@
 
 #include <span>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // The lowest byte that lies in every region of `within`, which is not empty, and in none of
 // `covers`. Never undecided if each region has up to 4,096 runs and all together a million.
 ByteSearch FindUncoveredByte(std::span<const Region> within, std::span<const Region> covers);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

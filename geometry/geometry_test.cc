@@ -10,17 +10,17 @@
 #include <span>
 #include <vector>
 
-#include "checker/geometry/coalesce.h"
-#include "checker/geometry/coverage.h"
-#include "checker/geometry/describe.h"
-#include "checker/geometry/overlap.h"
-#include "checker/geometry/overlap_cache.h"
-#include "checker/geometry/plain.h"
-#include "checker/geometry/region.h"
+#include "geometry/coalesce.h"
+#include "geometry/coverage.h"
+#include "geometry/describe.h"
+#include "geometry/overlap.h"
+#include "geometry/overlap_cache.h"
+#include "geometry/plain.h"
+#include "geometry/region.h"
 #include "gtest/gtest.h"
 #include "trace/op.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 void PrintTo(const Region& region, std::ostream* out) {
   *out << static_cast<int64_t>(region.start) << " +" << static_cast<uint64_t>(region.run_bytes);
@@ -460,4 +460,4 @@ TEST_F(GeometryTest, CoverageCostsNothingPerRow) {
 }
 
 }  // namespace
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -1,4 +1,4 @@
-#include "checker/geometry/overlap.h"
+#include "geometry/overlap.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "checker/geometry/axes.h"
-#include "checker/geometry/bounded_sum.h"
-#include "checker/geometry/region.h"
+#include "geometry/axes.h"
+#include "geometry/bounded_sum.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 using Outcome = ByteSearch::Outcome;
@@ -139,4 +139,4 @@ ByteSearch FindSharedByte(const Region& a, const Region& b) {
   return a.start <= b.start ? FindInAnyShapes(a, b) : FindInAnyShapes(b, a);
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -1,4 +1,4 @@
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -7,10 +7,10 @@
 #include <span>
 #include <vector>
 
-#include "checker/geometry/axes.h"
+#include "geometry/axes.h"
 #include "trace/op.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 // How the rows of one axis meet a range: those in [first, last) reach into it, and among them
@@ -119,4 +119,4 @@ std::vector<Region> Clip(const Region& region, Address begin, Address end) {
   return {Region::Range(std::max(begin, region.start), std::min(end, region.end()))};
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

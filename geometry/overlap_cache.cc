@@ -1,11 +1,11 @@
-#include "checker/geometry/overlap_cache.h"
+#include "geometry/overlap_cache.h"
 
 #include <cstddef>
 #include <optional>
 
-#include "checker/geometry/overlap.h"
+#include "geometry/overlap.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 ByteSearch OverlapCache::FindSharedByte(const Region& a, const Region& b) {
   constexpr size_t kMaxAnswers = 28'000;  // Fills a table of 6 MiB.
@@ -24,4 +24,4 @@ ByteSearch OverlapCache::FindSharedByte(const Region& a, const Region& b) {
   return {known->second.outcome, known->second.byte + a.start};
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

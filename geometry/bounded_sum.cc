@@ -1,4 +1,4 @@
-#include "checker/geometry/bounded_sum.h"
+#include "geometry/bounded_sum.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,10 +11,10 @@
 #include <tuple>
 
 #include "absl/container/inlined_vector.h"
-#include "checker/geometry/axes.h"
-#include "checker/geometry/region.h"
+#include "geometry/axes.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 using Wide = unsigned __int128;
@@ -197,4 +197,4 @@ ByteSearch::Outcome SolveBoundedSum(std::span<Term> terms, Window window, int64_
   return solver.gave_up() ? ByteSearch::Outcome::kUndecided : ByteSearch::Outcome::kNone;
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -1,12 +1,12 @@
-#include "checker/geometry/plain.h"
+#include "geometry/plain.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <utility>
 
-#include "checker/geometry/axes.h"
+#include "geometry/axes.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 using Regions = std::vector<Region>;
@@ -81,4 +81,4 @@ std::optional<Regions> PlainlySubtract(const Region& region, const Region& cut) 
   return WithoutColumns(region, cut);
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

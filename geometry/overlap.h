@@ -6,9 +6,9 @@
 
 #include <optional>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // Some byte of both, not always the first; the same arguments always give the same one. Never
 // undecided for regions of up to 4,096 runs each. The cap on work is set to decide views of one
@@ -18,4 +18,4 @@ ByteSearch FindSharedByte(const Region& a, const Region& b);
 // The same, where it takes no equation.
 std::optional<ByteSearch> FindSharedBytePlainly(const Region& a, const Region& b);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -1,4 +1,4 @@
-#include "checker/geometry/runs.h"
+#include "geometry/runs.h"
 
 #include <cstddef>
 #include <cstdint>
@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "checker/geometry/axes.h"
-#include "checker/geometry/region.h"
+#include "geometry/axes.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 // Deals the rows of an axis out to `hands` regions, like cards.
@@ -104,4 +104,4 @@ Stretch RunCursor::Seek(Address address) {
   return {false, changes_.empty() ? Stretch::kEndless : changes_.top().first};
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // Regions of this many runs are always handled exactly, by listing the runs if need be.
 inline constexpr uint64_t kFewRuns = 4096;
@@ -36,4 +36,4 @@ std::optional<size_t> FirstInterleavedAxis(const Region& region);
 // The part of `region` whose index on `axis` is in [first, first + count), which is not empty.
 Region Rows(const Region& region, size_t axis, uint64_t first, uint64_t count);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -1,4 +1,4 @@
-#include "checker/geometry/describe.h"
+#include "geometry/describe.h"
 
 #include <algorithm>
 #include <array>
@@ -6,12 +6,12 @@
 #include <optional>
 #include <span>
 
-#include "checker/geometry/axes.h"
-#include "checker/geometry/coverage.h"
-#include "checker/geometry/overlap.h"
-#include "checker/geometry/region.h"
+#include "geometry/axes.h"
+#include "geometry/coverage.h"
+#include "geometry/overlap.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 using Outcome = ByteSearch::Outcome;
@@ -75,4 +75,4 @@ std::optional<Overlap> DescribeOverlap(const Region& a, const Region& b, Address
   return overlap;
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

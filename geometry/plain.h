@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // True only if `outer` has every byte of `inner`.
 bool PlainlyContains(const Region& outer, const Region& inner);
@@ -15,4 +15,4 @@ bool PlainlyContains(const Region& outer, const Region& inner);
 // It can take a range from a view of a tensor, some rows from a range, and columns from columns.
 std::optional<std::vector<Region>> PlainlySubtract(const Region& region, const Region& cut);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -1,13 +1,13 @@
-#include "checker/geometry/axes.h"
+#include "geometry/axes.h"
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 // Lengthens `inner` to stand for both axes, if each row of `outer` starts on a row of `inner` or
@@ -56,4 +56,4 @@ Region Rows(const Region& region, size_t axis, uint64_t first, uint64_t count) {
   return rows;
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

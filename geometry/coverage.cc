@@ -1,4 +1,4 @@
-#include "checker/geometry/coverage.h"
+#include "geometry/coverage.h"
 
 #include <algorithm>
 #include <bit>
@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "checker/geometry/axes.h"
-#include "checker/geometry/overlap.h"
-#include "checker/geometry/plain.h"
-#include "checker/geometry/region.h"
-#include "checker/geometry/runs.h"
+#include "geometry/axes.h"
+#include "geometry/overlap.h"
+#include "geometry/plain.h"
+#include "geometry/region.h"
+#include "geometry/runs.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 namespace {
 
 using Outcome = ByteSearch::Outcome;
@@ -220,4 +220,4 @@ ByteSearch FindUncoveredByte(std::span<const Region> within, std::span<const Reg
   return search;
 }
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // The bytes  origin + row * pitch_bytes + column,  over half-open ranges of rows and columns.
 struct Rectangle {
@@ -39,4 +39,4 @@ struct Overlap {
 // known: there is none, or the question is too hard.
 std::optional<Overlap> DescribeOverlap(const Region& a, const Region& b, Address origin);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 // Appends nested regions whose union is `region`. False, appending none, if that takes over 4,096.
 bool SplitIntoNested(const Region& region, std::vector<Region>& pieces);
@@ -50,4 +50,4 @@ class RunCursor {
   uint64_t work_ = 0;
 };
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry

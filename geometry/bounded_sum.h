@@ -10,9 +10,9 @@
 #include <cstdint>
 #include <span>
 
-#include "checker/geometry/region.h"
+#include "geometry/region.h"
 
-namespace racecheck::checker {
+namespace racecheck::geometry {
 
 struct Term {
   uint64_t stride = 0;  // Positive.
@@ -29,4 +29,4 @@ struct Window {
 // `terms` are sorted by ascending stride. Gives up after about `steps` subproblems.
 ByteSearch::Outcome SolveBoundedSum(std::span<Term> terms, Window window, int64_t steps);
 
-}  // namespace racecheck::checker
+}  // namespace racecheck::geometry
