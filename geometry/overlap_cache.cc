@@ -18,7 +18,7 @@ ByteSearch OverlapCache::FindSharedByte(const Region& a, const Region& b) {
   if (known == answers_.end()) {
     if (answers_.size() == kMaxAnswers) answers_.clear();
     ++solved_;
-    const ByteSearch answer = checker::FindSharedByte(key.first, key.second);
+    const ByteSearch answer = geometry::FindSharedByte(key.first, key.second);
     known = answers_.emplace(std::move(key), answer).first;
   }
   return {known->second.outcome, known->second.byte + a.start};

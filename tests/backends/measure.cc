@@ -178,7 +178,9 @@ class Cublas {
   }
 
  private:
-  static void Check(int code) { Must(code == 0 ? absl::OkStatus() : Invalid("cuBLAS: ", code)); }
+  static void Check(int code) {
+    Must(code == 0 ? absl::OkStatus() : InvalidInput("cuBLAS: ", code));
+  }
 
   void* handle_ = nullptr;
   int (*gemm_)(void*, int transposed, int, int, int, int, const void*, const void*, int, int,
@@ -271,7 +273,7 @@ class Copier {
       driver_->Move(stream_, {{memory_}, {memory_ + kBytes}, 0, 0, 1, kBytes});
     }
     driver_->Synchronize(stream_);
-    if (driver_->failure() != nullptr) Must(Invalid(driver_->failure()));
+    if (driver_->failure() != nullptr) Must(InvalidInput(driver_->failure()));
   }
 
  private:
@@ -300,14 +302,14 @@ Model ModelNamed(const std::string& name) {
 }
 
 int Measure(const std::vector<std::string>& arguments) {
-  if (arguments.size() < 2) Must(Invalid("use: cuda|hip logits|gemm|decode|step [MODEL]"));
+  if (arguments.size() < 2) Must(InvalidInput("use: cuda|hip logits|gemm|decode|step [MODEL]"));
   const std::string& vendor = arguments[0];
   const std::string& what = arguments[1];
   if (what == "gemm") return MeasureGemm(vendor);
   const Model model = ModelNamed(arguments.size() > 2 ? arguments[2] : "0.8b");
   if (what == "logits") return MeasureLogits(vendor, model);
   if (what == "decode") return MeasureDecode(vendor, model);
-  if (what != "step") Must(Invalid("there is no measurement '", what, "'"));
+  if (what != "step") Must(InvalidInput("there is no measurement '", what, "'"));
   Decoder decoder(vendor, model);
   std::printf("%.0f\n", 1e6 * Time({[&] { decoder.Decode(); }}).front() / kRepeats);
   return 0;

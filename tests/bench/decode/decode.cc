@@ -47,7 +47,7 @@ absl::Status ReadAll(std::span<const uint64_t> words, int threads, size_t stream
   for (int i = 1; i < threads; ++i) helpers.emplace_back(read, i);
   read(0);
   helpers.clear();
-  return std::ranges::count(sums, 0) == 0 ? absl::OkStatus() : Invalid("nothing was read");
+  return std::ranges::count(sums, 0) == 0 ? absl::OkStatus() : InvalidInput("nothing was read");
 }
 
 // The process's CPU time, the wall, and the host thread's CPU time.
@@ -115,7 +115,7 @@ absl::StatusOr<Contender> Decoder(std::string name, const Model& model, const Ru
 
 // What a pass reads: every tensor, but of embeddings that are not the head, only a row.
 absl::StatusOr<int64_t> WeightBytes(Model model) {
-  if (model.config.moe.experts > 0) return Invalid("a mixture reads only some of its weights");
+  if (model.config.moe.experts > 0) return InvalidInput("a mixture reads only some of its weights");
   int64_t bytes = 0;
   model.tensor = [&bytes, tied = model.config.tied_head, source = model.tensor](
                      const std::string& name, const std::vector<int64_t>& shape) {
@@ -161,7 +161,7 @@ absl::Status Benchmark(std::span<char*> arguments) {
   for (size_t i = 1; valid && i < arguments.size(); ++i) {
     valid = absl::SimpleAtoi(arguments[i], &numbers[i - 1]) && numbers[i - 1] > 0;
   }
-  if (!valid) return Invalid("usage: decode MODEL_FOLDER [THREADS [BATCH [ROUNDS]]]");
+  if (!valid) return InvalidInput("usage: decode MODEL_FOLDER [THREADS [BATCH [ROUNDS]]]");
   const int rounds = numbers[2];
   RunOptions options{
       .context = int64_t{kPromptTokens} + rounds, .requests = numbers[1], .threads = numbers[0]};
