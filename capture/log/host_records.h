@@ -62,6 +62,7 @@ struct Unmodelled {
 struct FailedCall {
   static constexpr Type kType = Type::kFailedCall;
   std::int32_t code = 0;
+  std::uint32_t after_entry = 0;  // 1: the call logged a record on entry, and that did not happen.
 };
 
 struct Thread {
