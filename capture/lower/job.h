@@ -6,13 +6,13 @@
 #include <set>
 #include <string>
 
-#include "capture/lower/collectives.h"
-#include "capture/lower/events.h"
-#include "capture/lower/keys.h"
-#include "capture/lower/lifetimes.h"
-#include "capture/lower/mpi_job.h"
-#include "capture/lower/threads.h"
-#include "capture/lower/values.h"
+#include "capture/lower/host/threads.h"
+#include "capture/lower/memory/lifetimes.h"
+#include "capture/lower/mpi/mpi_job.h"
+#include "capture/lower/output/keys.h"
+#include "capture/lower/streams/events.h"
+#include "capture/lower/streams/stream_values.h"
+#include "capture/lower/work/collectives.h"
 
 namespace racecheck::lower {
 

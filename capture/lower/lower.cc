@@ -9,7 +9,7 @@
 #include <queue>
 #include <utility>
 
-#include "capture/lower/integrity.h"
+#include "capture/lower/input/integrity.h"
 #include "capture/lower/job.h"
 #include "capture/lower/process.h"
 #include "capture/lower/survey.h"

@@ -1,9 +1,9 @@
 // The parts of the lowering that need no raw log. Its rules are tested in tests/lower/.
 #include <set>
 
-#include "capture/lower/names.h"
 #include "capture/lower/region.h"
-#include "capture/lower/sites.h"
+#include "capture/lower/sites/names.h"
+#include "capture/lower/sites/sites.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 

@@ -7,14 +7,14 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "capture/lower/device_work.h"
-#include "capture/lower/host.h"
-#include "capture/lower/host_accesses.h"
-#include "capture/lower/kernels.h"
-#include "capture/lower/library_calls.h"
-#include "capture/lower/mpi.h"
-#include "capture/lower/names.h"
-#include "capture/lower/pageable.h"
+#include "capture/lower/host/host.h"
+#include "capture/lower/host/host_accesses.h"
+#include "capture/lower/memory/pageable.h"
+#include "capture/lower/mpi/mpi.h"
+#include "capture/lower/sites/names.h"
+#include "capture/lower/streams/device_work.h"
+#include "capture/lower/work/kernels.h"
+#include "capture/lower/work/library_calls.h"
 
 namespace racecheck::lower {
 namespace {

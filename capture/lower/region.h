@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "capture/lower/op.h"
-#include "capture/lower/range_map.h"
+#include "capture/lower/memory/range_map.h"
+#include "capture/lower/output/op.h"
 
 namespace racecheck::lower {
 

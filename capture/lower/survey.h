@@ -10,7 +10,7 @@
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
-#include "capture/lower/keys.h"
+#include "capture/lower/output/keys.h"
 
 namespace racecheck::lower {
 

@@ -1,0 +1,167 @@
+#include "capture/lower/host/host_accesses.h"
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "capture/lower/region.h"
+
+namespace racecheck::lower {
+namespace {
+
+const char* NameOf(const log::HostAccess& access) {
+  if (access.atomic != log::HostAccess::kPlain) return "host atomic";
+  return access.write ? "host write" : "host read";
+}
+
+Access AccessOf(const log::HostAccess& logged, uint64_t address, uint64_t size) {
+  if (logged.atomic == log::HostAccess::kPlain) {
+    return Span(logged.write ? Mode::kWrite : Mode::kRead, address, size);
+  }
+  Access access = Span(Mode::kAtomic, address, size);
+  if (logged.atomic == log::HostAccess::kAdd) {
+    access.atomic = {capture::Operator::kAdd,
+                     size == 8 ? capture::DataType::kU64 : capture::DataType::kU32};
+  }
+  return access;
+}
+
+// What an asynchronous copy or memset writes, if it is one run.
+std::optional<Range> AsynchronousTarget(const log::Record& record) {
+  const auto run = [](const auto& transfer) -> std::optional<Range> {
+    if (transfer.height != 1 || transfer.depth != 1) return std::nullopt;
+    return Range::Sized(transfer.to.address, transfer.width_bytes);
+  };
+  if (record.header.type == log::Type::kFill) {
+    const auto fill = record.As<log::Fill>();
+    return fill.blocking ? std::nullopt : run(fill);
+  }
+  if (record.header.type != log::Type::kCopy) return std::nullopt;
+  const auto copy = record.As<log::Copy>();
+  return copy.flags & log::Copy::kBlocking ? std::nullopt : run(copy);
+}
+
+}  // namespace
+
+void HostAccesses::ApplyProbe(const log::Probe& probe) { watch_ = probe.watch; }
+
+void HostAccesses::Allocate(const log::Allocate& allocate) {
+  if (allocate.memory == log::Memory::kDevice || watch_ != log::Probe::kOff) return;
+  parts_.remarks.Note(
+      "the host's own reads and writes of pinned and managed memory were not watched; "
+      "--watch-host=on sees them");
+}
+
+void HostAccesses::Unwatch(uint64_t address) {
+  if (const Allocation* allocation = parts_.memory.space.At(address)) {
+    watched_.Erase(allocation->range);
+  }
+}
+
+Range HostAccesses::Touch(Op& op, const log::HostAccess& access) {
+  Memory& memory = parts_.memory;
+  const auto add = [&](uint64_t address, uint64_t size, bool approximate) {
+    Access span = AccessOf(access, address, size);
+    span.approximate = approximate;
+    const Range range = memory.space.Resolve(span, AddressSpace::User::kHost, op.accesses);
+    if (access.write) memory.contents.Forget(range);
+    return range;
+  };
+  if (access.atomic != log::HostAccess::kPlain) {
+    parts_.sites.Doubt(op.site, "the type of the atomic, and the use of its result, are not seen");
+    return add(access.address, access.size, true);
+  }
+  const Range certain = add(access.address, access.size, false);
+  if (!access.write) parts_.transfers.ReadBack(certain, op.site);
+  if (access.open_size == 0) return certain;
+  parts_.sites.Doubt(op.site,
+                     "the bytes that follow the host's first one were not seen one by one");
+  return add(access.open_address, access.open_size, true);
+}
+
+void HostAccesses::FollowStreamFlags(const Caller& caller, const log::HostAccess& read) {
+  // Only a virtual device holds the value back, and so shows that the host would not have waited.
+  const bool is_named = read.flag != 0;
+  if (is_named && parts_.survey.is_virtual &&
+      parts_.survey.flag_reads.at(read.flag) == log::HostAccess::kEarly) {
+    return;
+  }
+  if (read.reads == log::HostAccess::kSpin && stream_flags_.At(read.address) == nullptr) {
+    // Any work that is queued may be what ended this spin, such as a kernel.
+    Op any_work = {.join = parts_.streams.AllQueues(), .observed = true};
+    if (!any_work.join.empty()) parts_.threads.Add(caller, std::move(any_work));
+  }
+  const bool spun = is_named && read.reads == log::HostAccess::kSpin;
+  stream_flags_.ForEach(Range::Sized(read.address, read.size), [&](Range, EventId written) {
+    parts_.threads.Add(
+        caller, {.action = capture::WaitEvent{written}, .incidental = spun, .observed = !spun});
+  });
+}
+
+void HostAccesses::Apply(const log::Record& record, Labels labels, bool in_window) {
+  if (parts_.survey.spin_reads.contains(record.body.data())) return;
+  const auto access = record.As<log::HostAccess>();
+  std::string_view tail = record.tail;
+  const SiteId site = parts_.sites.At(access.pc, log::Take<uint64_t>(tail), NameOf(access));
+  parts_.sites.MarkHostAccess(site);
+  const Caller caller = parts_.threads.Enter(record.header.thread, site);
+  if (!access.write || access.atomic != log::HostAccess::kPlain) FollowStreamFlags(caller, access);
+  Op op = {.site = site, .labels = {.step = labels.step}};
+  const Range all = Touch(op, access);
+  // A stream's value is polled before the data is read, and set after it is written.
+  std::vector<Op> ops = parts_.values.HostAccess(
+      access.write ? all : Range::Sized(access.address, access.size), access.write);
+  // A spin synchronises, and is nobody's access.
+  if (in_window && !op.accesses.empty() && access.reads != log::HostAccess::kSpin) {
+    ops.insert(access.write ? ops.begin() : ops.end(), std::move(op));
+  }
+  for (Op& each : ops) parts_.threads.Add(caller, std::move(each));
+}
+
+void HostAccesses::MarkStreamFlag(const log::Record& record, Op& op) {
+  const std::optional<Range> target = AsynchronousTarget(record);
+  if (!target) return;
+  const Allocation* allocation = parts_.memory.space.At(target->begin);
+  if (allocation == nullptr || allocation->memory == log::Memory::kDevice) return;
+  if (target->size() > log::kMaxFlagBytes) return stream_flags_.Erase(*target);
+  const EventId* known = stream_flags_.At(target->begin);
+  const EventId written = known != nullptr ? *known : parts_.out.NewEvent();
+  stream_flags_.Assign(*target, written);
+  op.action = capture::RecordEvent{written};
+}
+
+void HostAccesses::CollectUnwatched(const Op& op) {
+  for (const Access& access : op.accesses) {
+    if (access.buffer == BufferId{}) continue;
+    const Range range = parts_.out.buffer(access.buffer).host_range;
+    uint64_t watched_bytes = 0;
+    watched_.ForEach(range, [&](Range part, bool) { watched_bytes += part.size(); });
+    if (watched_bytes == range.size()) continue;
+    unwatched_.push_back({.mode = Mode::kWrite,
+                          .buffer = access.buffer,
+                          .offset_bytes = access.offset_bytes,
+                          .size_bytes = access.size_bytes,
+                          .dimensions = access.dimensions,
+                          .approximate = true});
+  }
+}
+
+void HostAccesses::SeeWork(const log::Record& record, Task& task) {
+  if (watch_ == log::Probe::kOff || task.ops.empty()) return;
+  MarkStreamFlag(record, task.ops.front());
+  if (watch_ != log::Probe::kListed) return;
+  for (const Op& op : task.ops) CollectUnwatched(op);
+  if (task.early) CollectUnwatched(*task.early);
+}
+
+void HostAccesses::DoubtUnwatched(const Caller& caller, const log::Record& record) {
+  if (unwatched_.empty()) return;
+  const SiteId site = parts_.sites.Of(record, "unwatched host access");
+  parts_.sites.MarkHostAccess(site);
+  parts_.sites.Doubt(
+      site, "this memory cannot be watched, so the host may have used it before it waited");
+  parts_.threads.Add(caller, {.site = site, .accesses = std::exchange(unwatched_, {})});
+}
+
+}  // namespace racecheck::lower

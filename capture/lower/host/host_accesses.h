@@ -1,0 +1,67 @@
+// The host's own reads and writes of pinned and managed memory, and the doubt where they are
+// unseen.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/log/records.h"
+#include "capture/lower/host/threads.h"
+#include "capture/lower/memory/memory.h"
+#include "capture/lower/memory/range_map.h"
+#include "capture/lower/output/op.h"
+#include "capture/lower/output/remarks.h"
+#include "capture/lower/output/trace_out.h"
+#include "capture/lower/sites/sites.h"
+#include "capture/lower/streams/stream_values.h"
+#include "capture/lower/streams/streams.h"
+#include "capture/lower/survey.h"
+#include "capture/lower/work/transfers.h"
+
+namespace racecheck::lower {
+
+class HostAccesses {
+ public:
+  struct Parts {
+    const Survey& survey;
+    TraceOut& out;
+    Sites& sites;
+    Remarks& remarks;
+    Threads& threads;
+    Streams& streams;
+    Memory& memory;
+    Transfers& transfers;
+    Values& values;
+  };
+
+  explicit HostAccesses(const Parts& parts) : parts_(parts) {}
+
+  void ApplyProbe(const log::Probe& probe);
+  void Allocate(const log::Allocate& allocate);
+  void Watch(Range range) { watched_.Assign(range, true); }
+  void Unwatch(uint64_t address);
+
+  // A HostAccess of a thread that is in no host function.
+  void Apply(const log::Record& record, Labels labels, bool in_window);
+  // Adds one to `op`, and returns all that it may have touched.
+  Range Touch(Op& op, const log::HostAccess& access);
+
+  // Sees the work of `record` before it is placed. A copy that sets a stream flag gets an event.
+  void SeeWork(const log::Record& record, Task& task);
+  // When the call returns, the host may touch whatever unwatched memory its work uses.
+  void DoubtUnwatched(const Caller& caller, const log::Record& record);
+
+ private:
+  void MarkStreamFlag(const log::Record& record, Op& op);
+  void CollectUnwatched(const Op& op);
+  void FollowStreamFlags(const Caller& caller, const log::HostAccess& read);
+
+  const Parts parts_;
+  uint32_t watch_ = log::Probe::kOff;
+  RangeMap<bool> watched_;
+  RangeMap<EventId> stream_flags_;  // Each is recorded by the flag's latest write.
+  std::vector<Access> unwatched_;   // Of the current call.
+};
+
+}  // namespace racecheck::lower

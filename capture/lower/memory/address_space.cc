@@ -1,0 +1,178 @@
+#include "capture/lower/memory/address_space.h"
+
+#include <utility>
+
+#include "capture/lower/region.h"
+
+namespace racecheck::lower {
+namespace {
+
+using Origin = Allocation::Origin;
+
+constexpr size_t kMaxFreedKept = 4096;
+
+// The addresses of the allocation that `address` is among.
+Range View(const Allocation& allocation, uint64_t address) {
+  return Range::Sized(address - allocation.OffsetOf(address), allocation.range.size());
+}
+
+Range HostRange(const Allocation& allocation, Range part) {
+  return allocation.memory == log::Memory::kDevice ? Range{} : part;
+}
+
+void Through(BufferId buffer, Range range, Access& access) {
+  access.buffer = buffer;
+  access.offset_bytes -= range.begin;
+}
+
+}  // namespace
+
+std::shared_ptr<Allocation> AddressSpace::Add(Allocation allocation, Name name,
+                                              std::optional<Place> place) {
+  if (name.fallback.empty()) name.fallback = "allocation " + std::to_string(++added_);
+  if (place && place->offset > UINT64_MAX - allocation.range.size()) place.reset();
+  const bool is_fresh =
+      allocation.memory == log::Memory::kDevice && allocation.origin != Origin::kVariable;
+  allocation.buffer = out_.AddBuffer({.name = std::move(name),
+                                      .size = allocation.range.size(),
+                                      .device = allocation.device,
+                                      .place = place,
+                                      .uninitialized = starts_uninitialized_ && is_fresh,
+                                      .host_range = HostRange(allocation, allocation.range)});
+  const auto added = std::make_shared<Allocation>(allocation);
+  EndBlocks(allocation.range);
+  allocations_.Assign(allocation.range, added);
+  if (allocation.second_address != 0) {
+    allocations_.Assign(Range::Sized(allocation.second_address, allocation.range.size()), added);
+  }
+  return added;
+}
+
+void AddressSpace::Free(Allocation& allocation) {
+  allocation.freed = true;
+  EndBlocks(allocation.range);
+  const auto* owner = allocations_.At(allocation.range.begin);
+  if (owner == nullptr || owner->get() != &allocation) return;
+  freed_.push_back(*owner);
+  if (freed_.size() <= kMaxFreedKept) return;
+
+  const Allocation& oldest = *freed_.front();
+  std::vector<Range> parts;
+  for (const uint64_t begin : {oldest.range.begin, oldest.second_address}) {
+    allocations_.ForEach(Range::Sized(begin, oldest.range.size()), [&](Range part, const auto& at) {
+      if (at.get() == &oldest) parts.push_back(part);
+    });
+  }
+  for (const Range part : parts) allocations_.Erase(part);
+  out_.Release(oldest.buffer);
+  freed_.pop_front();
+}
+
+bool AddressSpace::IsVisible(const Allocation& allocation, User user) const {
+  if (!allocation.freed) return true;
+  if (allocation.origin == Origin::kRegistered || user == User::kHost) return false;
+  return user == User::kKernel || trusts_freed_ || allocation.origin == Origin::kPool;
+}
+
+Allocation* AddressSpace::At(uint64_t address, User user) const {
+  const auto* found = allocations_.At(address);
+  return found != nullptr && IsVisible(**found, user) ? found->get() : nullptr;
+}
+
+std::vector<Allocation*> AddressSpace::Within(Range range, User user) const {
+  std::vector<Allocation*> found;
+  allocations_.ForEach(range, [&](Range, const std::shared_ptr<Allocation>& allocation) {
+    if (IsVisible(*allocation, user)) found.push_back(allocation.get());
+  });
+  return found;
+}
+
+std::optional<Range> AddressSpace::Reach(uint64_t address) const {
+  if (const Block* block = blocks_.At(address)) return block->range;
+  const Allocation* allocation = At(address, User::kKernel);
+  if (allocation == nullptr) return std::nullopt;
+  Range reach = View(*allocation, address);
+  const auto mapping_at = [&](uint64_t at) {
+    const Allocation* next = allocation->origin == Origin::kMapping ? At(at) : nullptr;
+    return next != nullptr && next->origin == Origin::kMapping ? next : nullptr;
+  };
+  while (const Allocation* next = mapping_at(reach.end)) reach.end = next->range.end;
+  while (const Allocation* next = mapping_at(reach.begin - 1)) reach.begin = next->range.begin;
+  return reach;
+}
+
+Place AddressSpace::PlaceOf(const Allocation& allocation) {
+  std::optional<Place>& place = out_.buffer(allocation.buffer).place;
+  if (!place) place = {keys_.New("memory")};
+  return *place;
+}
+
+bool AddressSpace::AddBlock(Range range, Name name, std::optional<uint32_t> layer) {
+  const Allocation* pool = At(range.begin);
+  if (pool == nullptr || !pool->range.Contains(range)) return false;
+  EndBlocks(range);
+  Place place = PlaceOf(*pool);
+  place.offset += range.begin - pool->range.begin;
+  const BufferId buffer = out_.AddBuffer({.name = std::move(name),
+                                          .size = range.size(),
+                                          .device = pool->device,
+                                          .layer = layer,
+                                          .place = place,
+                                          .host_range = HostRange(*pool, range)});
+  blocks_.Assign(range, {range, buffer});
+  return true;
+}
+
+void AddressSpace::EndBlock(uint64_t address) { EndBlocks(Range::Sized(address, 1)); }
+
+void AddressSpace::EndBlocks(Range range) {
+  ++version_;
+  std::vector<Block> ended;
+  blocks_.ForEach(range, [&](Range, const Block& block) { ended.push_back(block); });
+  for (const Block& block : ended) {
+    blocks_.Erase(block.range);
+    out_.Release(block.buffer);
+  }
+}
+
+Range AddressSpace::Resolve(Access access, User user, std::vector<Access>& out) const {
+  const Range hull = Normalize(access);
+  if (hull.size() == 0) return hull;
+  if (const Block* block = blocks_.At(hull.begin);
+      block != nullptr && block->range.Contains(hull)) {
+    Through(block->buffer, block->range, out.emplace_back(std::move(access)));
+    return hull;
+  }
+  std::vector<std::pair<Range, const Allocation*>> parts;
+  allocations_.ForEach(hull, [&](Range part, const std::shared_ptr<Allocation>& allocation) {
+    // What runs out of one allocation is not a use of a freed neighbour.
+    const bool strays = allocation->freed && part.begin != hull.begin;
+    if (IsVisible(*allocation, user) && !strays) parts.emplace_back(part, allocation.get());
+  });
+  if (parts.empty()) {
+    if (user == User::kKernel) out.push_back(std::move(access));
+    return hull;
+  }
+  for (auto [part, allocation] : parts) {
+    // Bytes beyond the outermost allocations stay with those, and so are out of bounds.
+    const bool is_bounded =
+        !access.approximate && user != User::kHost && allocation->origin != Origin::kRegistered;
+    const Range view = View(*allocation, part.begin);
+    const bool starts_below = part.begin == parts.front().first.begin && hull.begin < view.begin;
+    if (is_bounded && part.end == parts.back().first.end) part.end = hull.end;
+    const size_t first = out.size();
+    Clip(access, part, out);
+    for (size_t i = first; i < out.size(); ++i) Through(allocation->buffer, view, out[i]);
+    if (is_bounded && starts_below && out.size() > first) {
+      // An offset cannot be negative, but a stride can: this is a byte inside and the first byte.
+      Access below = out[first];
+      below.size_bytes = 1;
+      const uint64_t distance = view.begin - hull.begin + below.offset_bytes;
+      below.dimensions = {{2, -static_cast<int64_t>(distance)}};
+      out.push_back(std::move(below));
+    }
+  }
+  return hull;
+}
+
+}  // namespace racecheck::lower

@@ -1,0 +1,101 @@
+// Which buffer each address of a process belongs to.
+//
+// Every allocation is a new buffer, whatever was at its address before (M7). Buffers alias only
+// through IPC, virtual-memory mappings and a pool's named blocks. Recently freed allocations stay,
+// so that a late use of one is still seen as that. A lookup costs O(log allocations).
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "capture/log/records.h"
+#include "capture/lower/memory/range_map.h"
+#include "capture/lower/output/keys.h"
+#include "capture/lower/output/op.h"
+#include "capture/lower/output/trace_out.h"
+
+namespace racecheck::lower {
+
+struct Allocation {
+  enum class Origin : uint8_t { kOrdinary, kRegistered, kPool, kMapping, kVariable, kImport };
+
+  // Of either of its addresses.
+  uint64_t OffsetOf(uint64_t address) const {
+    const bool is_first = second_address == 0 || (range.begin <= address && address < range.end);
+    return address - (is_first ? range.begin : second_address);
+  }
+
+  Range range;
+  log::Memory memory = log::Memory::kDevice;
+  Origin origin = Origin::kOrdinary;
+  std::optional<uint32_t> device;
+  uint64_t second_address = 0;  // Where devices see pinned memory, if elsewhere.
+  bool aliased = false;         // It can be written through another address.
+  bool sync_memops = false;
+  bool freed = false;
+  BufferId buffer{};
+};
+
+class AddressSpace {
+ public:
+  // Who makes an access. The host and its copies can use pageable memory, which has no
+  // allocations.
+  enum class User : uint8_t { kKernel, kCopy, kHost };
+
+  AddressSpace(TraceOut& out, Keys& keys) : out_(out), keys_(keys) {}
+
+  // The virtual runtime never gives a freed address to the host's allocator. A real one may.
+  void TrustFreedAddresses() { trusts_freed_ = true; }
+
+  void StartUninitialized() { starts_uninitialized_ = true; }
+
+  std::shared_ptr<Allocation> Add(Allocation allocation, Name name,
+                                  std::optional<Place> place = {});
+  void Free(Allocation& allocation);
+
+  // Null for pageable memory.
+  Allocation* At(uint64_t address, User user = User::kHost) const;
+  std::vector<Allocation*> Within(Range range, User user) const;
+
+  // The most that a kernel may reach from a pointer: its block, its allocation, or its run of
+  // adjacent mappings.
+  std::optional<Range> Reach(uint64_t address) const;
+
+  // Makes the allocation one that other buffers can alias.
+  Place PlaceOf(const Allocation& allocation);
+
+  // False if the block is in no single allocation.
+  bool AddBlock(Range range, Name name, std::optional<uint32_t> layer);
+  void EndBlock(uint64_t address);
+
+  // Appends an access by address as accesses through buffers. Returns its first to last byte.
+  Range Resolve(Access access, User user, std::vector<Access>& out) const;
+
+  // Changes whenever Resolve's answers may.
+  uint64_t version() const { return version_; }
+
+ private:
+  struct Block {
+    Range range;
+    BufferId buffer{};
+  };
+
+  bool IsVisible(const Allocation& allocation, User user) const;
+  void EndBlocks(Range range);
+
+  TraceOut& out_;
+  Keys& keys_;
+  RangeMap<std::shared_ptr<Allocation>> allocations_;
+  RangeMap<Block> blocks_;
+  std::deque<std::shared_ptr<Allocation>> freed_;
+  bool trusts_freed_ = false;
+  bool starts_uninitialized_ = false;
+  uint64_t version_ = 0;
+  uint64_t added_ = 0;
+};
+
+}  // namespace racecheck::lower

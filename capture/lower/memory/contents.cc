@@ -1,0 +1,110 @@
+#include "capture/lower/memory/contents.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+namespace racecheck::lower {
+namespace {
+
+constexpr uint64_t kPointerBytes = sizeof(uint64_t);
+// Neither a small integer nor a pair of ordinary floats lies here.
+constexpr Range kUserAddresses = {uint64_t{1} << 16, uint64_t{1} << 56};
+
+}  // namespace
+
+void Contents::ForgetValues(Range range) {
+  known_.Erase(range);
+  if (journal_ != nullptr) journal_->written.Assign(range, true);
+}
+
+void Contents::Forget(Range range) {
+  ForgetValues(range);
+  computed_.Erase(range);
+  pointers_.erase(pointers_.lower_bound(range.begin), pointers_.lower_bound(range.end));
+}
+
+void Contents::Set(uint64_t address, std::string_view bytes) {
+  const Range range = Range::Sized(address, bytes.size());
+  Forget(range);
+  known_.Assign(range, {address, bytes.data()});
+  for (uint64_t at = -address % kPointerBytes; at + kPointerBytes <= bytes.size();
+       at += kPointerBytes) {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes.data() + at, sizeof word);
+    if (kUserAddresses.Contains(Range::Sized(word, 1))) pointers_[address + at] = word;
+  }
+}
+
+void Contents::SetZero(Range range) {
+  Forget(range);
+  known_.Assign(range, {});
+}
+
+void Contents::Compute(Range range, SiteId writer) {
+  ForgetValues(range);
+  computed_.Assign(range, writer);
+}
+
+void Contents::Copy(uint64_t to, Range from) {
+  if (to > UINT64_MAX - from.size()) return;
+  const uint64_t shift = to - from.begin;
+  std::vector<std::pair<Range, Run>> known;
+  std::vector<std::pair<Range, SiteId>> computed;
+  known_.ForEach(from, [&](Range part, Run run) { known.emplace_back(part, run); });
+  computed_.ForEach(from, [&](Range part, SiteId site) { computed.emplace_back(part, site); });
+  const std::vector<std::pair<uint64_t, uint64_t>> pointers(pointers_.lower_bound(from.begin),
+                                                            pointers_.lower_bound(from.end));
+  Forget(Range::Sized(to, from.size()));
+  for (const auto& [place, pointer] : pointers) pointers_[place + shift] = pointer;
+  for (const auto& [part, run] : known) {
+    known_.Assign({part.begin + shift, part.end + shift}, {run.address + shift, run.bytes});
+    if (journal_ != nullptr) journal_->used_known_bytes = true;
+  }
+  for (const auto& [part, site] : computed) {
+    computed_.Assign({part.begin + shift, part.end + shift}, site);
+  }
+}
+
+bool Contents::Read(uint64_t address, std::span<char> bytes) const {
+  uint64_t found = 0;
+  known_.ForEach(Range::Sized(address, bytes.size()), [&](Range part, Run run) {
+    char* const to = bytes.data() + (part.begin - address);
+    if (run.bytes == nullptr) std::memset(to, 0, part.size());
+    if (run.bytes != nullptr) std::memcpy(to, run.bytes + (part.begin - run.address), part.size());
+    found += part.size();
+  });
+  if (found == bytes.size() && journal_ != nullptr) journal_->used_known_bytes = true;
+  return found == bytes.size();
+}
+
+bool Contents::IsZero(Range range) const {
+  uint64_t zeros = 0;
+  known_.ForEach(range, [&](Range part, Run run) {
+    const char* const begin = run.bytes ? run.bytes + (part.begin - run.address) : nullptr;
+    if (!begin || std::all_of(begin, begin + part.size(), [](char c) { return c == 0; })) {
+      zeros += part.size();
+    }
+  });
+  if (zeros == range.size() && journal_ != nullptr) journal_->used_known_bytes = true;
+  return zeros == range.size();
+}
+
+std::vector<uint64_t> Contents::PointersIn(Range range) const {
+  std::vector<uint64_t> found;
+  const auto end = pointers_.lower_bound(range.end);
+  for (auto word = pointers_.lower_bound(range.begin); word != end; ++word) {
+    found.push_back(word->second);
+  }
+  if (!found.empty() && journal_ != nullptr) journal_->used_known_bytes = true;
+  return found;
+}
+
+std::optional<SiteId> Contents::ComputedBy(Range range) const {
+  std::optional<SiteId> writer;
+  computed_.ForEach(range, [&](Range, SiteId site) { writer = writer.value_or(site); });
+  return writer;
+}
+
+}  // namespace racecheck::lower

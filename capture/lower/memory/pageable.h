@@ -1,0 +1,62 @@
+// The pageable memory that copies use. The host's own accesses to it are not seen.
+//
+// An ordinary copy is over with it when its call returns, so those accesses are the calling
+// thread's, and only another thread's copies can race with them. A copy in a batch or a graph uses
+// it late, when it runs, and can also come after the block's free. No allocation is seen, so each
+// range becomes a buffer when a copy first names it, and stays one until it is freed.
+#pragma once
+
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/log/records.h"
+#include "capture/lower/host/threads.h"
+#include "capture/lower/memory/address_space.h"
+#include "capture/lower/memory/range_map.h"
+#include "capture/lower/output/op.h"
+#include "capture/lower/output/trace_out.h"
+
+namespace racecheck::lower {
+
+class Pageable {
+ public:
+  Pageable(TraceOut& out, Threads& threads, const AddressSpace& space, bool has_threads)
+      : out_(out), threads_(threads), space_(space), has_threads_(has_threads) {}
+
+  // Once the call has made its waits. `reads_late` leaves out the source.
+  void UseDuringCall(const Caller& caller, const log::Copy& copy, bool reads_late = false);
+
+  // At the call, for a copy that will use its memory late.
+  void Reserve(const log::Copy& copy);
+  // When such a copy runs.
+  void ReadLate(const log::Copy& copy, Op& op) { Touch(Source(copy), op); }
+  void WriteLate(const log::Copy& copy, Op& op) { Touch(Target(copy), op); }
+
+  // Returns the ops that end the buffers which late copies use.
+  std::vector<Op> Free(Range block);
+
+ private:
+  struct Piece {
+    Range range;
+    BufferId buffer{};
+    bool is_used_late = false;
+    bool freed = false;  // A graph that still names it uses it after its free.
+  };
+
+  // Each is empty unless that side is pageable.
+  Access Source(const log::Copy& copy) const;
+  Access Target(const log::Copy& copy) const;
+  Access IfPageable(Access side) const;
+
+  // Gives every byte of the access a live buffer.
+  void Claim(Access access, bool is_used_late);
+  void Touch(Access access, Op& op) const;
+
+  TraceOut& out_;
+  Threads& threads_;
+  const AddressSpace& space_;
+  const bool has_threads_;
+  RangeMap<Piece> pieces_;
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,46 @@
+// The order that MPI gives the ranks' threads.
+//
+// A receive follows the start of the send that it matches, and a synchronous send the start of its
+// receive. A collective follows the starts of the ranks whose data it takes. Matching is MPI's: the
+// messages of one sender and tag go to the receives in the order in which those were started.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "capture/log/mpi_records.h"
+#include "capture/lower/host/threads.h"
+#include "capture/lower/mpi/mpi_job.h"
+#include "capture/lower/output/op.h"
+
+namespace racecheck::lower {
+
+class MpiOrder {
+ public:
+  MpiOrder(MpiJob& job, Threads& threads) : job_(job), threads_(threads) {}
+
+  // `sources` are the ranks that a collective takes data from.
+  void Start(const Caller& caller, const log::Mpi& start, std::vector<int32_t> sources);
+  void Complete(uint32_t thread, const log::Mpi& completion);
+
+ private:
+  struct Operation {
+    log::Mpi start;
+    std::vector<int32_t> sources;
+    std::shared_ptr<MpiJob::Message> message;
+    std::shared_ptr<MpiJob::Receive> receive;
+  };
+
+  // Each adds to `learnt` what the operation is now known to follow.
+  void CompleteSend(const Operation& operation, const log::Mpi& completion, History& learnt);
+  void CompleteReceive(const Operation& operation, const log::Mpi& completion, History& learnt);
+  void CompleteCollective(const Operation& operation, History& learnt);
+
+  MpiJob& job_;
+  Threads& threads_;
+  std::map<uint64_t, Operation> operations_;
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,95 @@
+// The places in a program where its calls were made. While a log is lowered a site is only a name
+// and a stack of addresses. At the end, those that ops use are symbolised, and lose the frames of
+// probes, vendors' libraries and launch stubs, so that the first is the program's own line.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/lower/output/op.h"
+#include "capture/lower/sites/symbolizer.h"
+
+namespace racecheck::lower {
+
+// The program's own among the frames of a stack, innermost first.
+std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all);
+
+struct ResolvedSite {
+  // "`name` (file:line)".
+  std::string Mention() const;
+
+  std::string name;
+  std::vector<SourceFrame> frames;
+  std::string doubt;
+  bool is_host_access = false;
+  std::string variable;  // What its statement allocates or creates, if the source is at hand.
+};
+
+struct ResolvedSites {
+  const ResolvedSite& operator[](SiteId id) const { return all[static_cast<uint32_t>(id) - 1]; }
+
+  std::vector<ResolvedSite> all;
+  std::string note;  // Why lines are missing, if they all are.
+};
+
+class Sites {
+ public:
+  void AddObject(const log::Record& record);
+  void AddStack(const log::Record& record);
+
+  // The site of a record: its stack, under `name` or else its entry point's.
+  SiteId Of(const log::Record& record, std::string_view name = {});
+  // The site of an instruction, with the return addresses of its callers.
+  SiteId At(uint64_t pc, std::vector<uint64_t> callers, std::string_view name);
+
+  std::string_view EntryPoint(const log::Record& record) const;
+  std::string_view NameOf(SiteId site) const {
+    return sites_[static_cast<uint32_t>(site) - 1].name;
+  }
+
+  // Adds a reason why the site's accesses are approximate.
+  void Doubt(SiteId site, std::string_view reason);
+
+  // Its ops are a thread's own loads and stores, which are not checked against each other.
+  void MarkHostAccess(SiteId site) {
+    sites_[static_cast<uint32_t>(site) - 1].is_host_access = true;
+  }
+
+  ResolvedSites Resolve(bool symbolize) const;
+
+ private:
+  struct Object {
+    uint64_t begin = 0;
+    uint64_t end = 0;
+    uint64_t bias = 0;
+    std::string path;
+  };
+  struct Stack {
+    std::vector<uint64_t> addresses;  // Return addresses.
+    std::string_view entry_point;
+    size_t objects = 0;  // How many had been logged.
+    std::map<std::string, SiteId, std::less<>> sites;
+  };
+  struct Site {
+    const Stack* stack = nullptr;
+    std::string_view name;
+    std::set<std::string, std::less<>> doubts;
+    bool is_host_access = false;
+  };
+
+  SiteId Intern(Stack& stack, std::string_view name);
+  const Object* ObjectAt(const Stack& stack, uint64_t address) const;
+
+  std::vector<Object> objects_;
+  std::map<uint32_t, Stack> stacks_;
+  std::map<std::vector<uint64_t>, Stack> instruction_stacks_;
+  std::vector<Site> sites_;
+};
+
+}  // namespace racecheck::lower

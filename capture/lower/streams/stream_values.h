@@ -1,0 +1,74 @@
+// Stream memory operations: a wait for a value follows the write that first satisfies it (W3).
+//
+// That write may be enqueued later, or in another process, so each is a signal. The word itself
+// synchronises, and is nobody's access. A wait that no write in the log explains is a gap.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/log/records.h"
+#include "capture/lower/memory/memory.h"
+#include "capture/lower/output/keys.h"
+#include "capture/lower/output/op.h"
+#include "capture/lower/output/remarks.h"
+#include "capture/lower/output/trace_out.h"
+
+namespace racecheck::lower {
+
+class Values;
+
+struct Word {
+  struct Write {
+    uint64_t value = 0;
+    uint64_t round = 0;
+    std::pair<const Values*, uint64_t> stream;
+    bool fenced = true;
+  };
+  struct Waiter {
+    log::StreamValue wait;
+    uint64_t round = 0;
+    const Values* process = nullptr;
+    SiteId site{};
+  };
+
+  std::string_view key;
+  uint64_t rounds = 0;
+  std::deque<Write> writes;  // The latest few.
+  std::vector<Waiter> waiters;
+};
+
+// A job's, by place.
+using Words = std::map<std::pair<std::string_view, uint64_t>, Word>;
+
+class Values {
+ public:
+  Values(Words& words, Keys& keys, TraceOut& out, Remarks& remarks, Memory& memory)
+      : words_(words), keys_(keys), out_(out), remarks_(remarks), memory_(memory) {}
+
+  Task Lower(const log::Record& record, SiteId site);
+
+  // The ops with which the host polls or sets the words in `range`.
+  std::vector<Op> HostAccess(Range range, bool writes);
+
+  void Finish();
+
+ private:
+  Word* WordAt(uint64_t address);
+  std::vector<Op> Write(Word& word, const log::Record& record, SiteId site);
+  Op Wait(Word& word, const log::StreamValue& wait, SiteId site);
+
+  Words& words_;
+  Keys& keys_;
+  TraceOut& out_;
+  Remarks& remarks_;
+  Memory& memory_;
+  std::map<uint64_t, Word*> by_address_;
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,301 @@
+#include "capture/lower/work/kernels.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "capture/footprint/footprint.h"
+#include "capture/footprint/rules/kernel_name.h"
+#include "capture/footprint/rules/rules.h"
+#include "capture/image/module.h"
+#include "capture/log/records.h"
+#include "capture/lower/mapped_file.h"
+#include "capture/lower/memory/variables.h"
+#include "capture/lower/region.h"
+
+namespace racecheck::lower {
+namespace {
+
+constexpr size_t kMaxRank = std::size(log::TensorMap{}.extent);
+
+std::string_view BytesOf(const uint8_t (&descriptor)[footprint::kTensorMapBytes]) {
+  return {reinterpret_cast<const char*>(descriptor), sizeof descriptor};
+}
+
+// CUTLASS and Triton clear bit 21 of the second word after they encode a small tensor.
+std::string KeyOfTensorMap(std::string_view descriptor) {
+  constexpr size_t kClearedBit = 64 + 21;
+  std::string key(descriptor);
+  key[kClearedBit / 8] &= ~(1 << kClearedBit % 8);
+  return key;
+}
+
+Access Convert(const footprint::Access& found, uint32_t device) {
+  Access access = Span(static_cast<Mode>(found.mode), found.address, found.size);
+  for (const auto& [count, stride] : found.dimensions) access.dimensions.push_back({count, stride});
+  access.approximate = !found.exact();
+  if (access.mode != Mode::kAtomic) return access;
+  access.atomic = {static_cast<capture::Operator>(found.atomic.op),
+                   static_cast<capture::DataType>(found.atomic.type), found.atomic.returns,
+                   found.atomic.addends};
+  if (found.scope != footprint::AtomicScope::kSystem) access.atomic.device = device;
+  return access;
+}
+
+bool SumsFloats(const capture::Atomic& atomic) {
+  using Type = capture::DataType;
+  return atomic.addends > 1 && atomic.type >= Type::kF16 && atomic.type <= Type::kF64;
+}
+
+}  // namespace
+
+class Kernels::Impl : private footprint::Memory {
+ public:
+  Impl(TraceOut& out, Sites& sites, Remarks& remarks, lower::Memory& memory, const Options& options)
+      : out_(out), sites_(sites), remarks_(remarks), memory_(memory), options_(options) {}
+
+  void AddModule(const log::Record& record) {
+    const auto part = record.As<log::Module>();
+    Module& module = modules_[part.id];
+    if (module.analyzed) module = {};  // The handle of one that was unloaded.
+    module.architecture = part.arch;
+    if (!part.in_file) return module.images.push_back(record.tail);
+    const std::string path(record.tail);
+    std::unique_ptr<MappedFile>& file = files_[path];
+    if (!file) file = MappedFile::Open(path);
+    if (file &&
+        Range{0, file->bytes().size()}.Contains(Range::Sized(part.file_offset, part.size))) {
+      return module.images.push_back(file->bytes().substr(part.file_offset, part.size));
+    }
+    remarks_.Gap(absl::StrCat("the device code in ", path, " cannot be read: ",
+                              file ? "the file has changed" : std::strerror(errno)));
+  }
+
+  void AddKernel(const log::Record& record) {
+    const auto kernel = record.As<log::Kernel>();
+    kernels_[kernel.id] = {kernel.module, record.tail, footprint::KernelName(record.tail).instance};
+  }
+
+  void AddVariable(const log::Record& record, uint32_t device) { variables_.Add(record, device); }
+
+  void AddTensorMap(const log::Record& record) {
+    const auto encoded = record.As<log::TensorMap>();
+    const size_t rank = std::min<size_t>(encoded.rank, kMaxRank);
+    std::optional<footprint::TensorMap> map = FindTensorMap(BytesOf(encoded.replaced));
+    if (rank != 0) {
+      map = {.element_bytes = encoded.stride_bytes[0],
+             .sizes = {encoded.extent, encoded.extent + rank},
+             .strides_bytes = {encoded.stride_bytes + 1, encoded.stride_bytes + rank}};
+      if (encoded.box[0] != 0) map->box.assign(encoded.box, encoded.box + rank);
+    }
+    if (!map) return;
+    map->address = encoded.address;
+    tensor_maps_[KeyOfTensorMap(BytesOf(encoded.bytes))] = *std::move(map);
+  }
+
+  Task Lower(const log::Record& record, uint32_t device, bool starts_early) {
+    const auto launch = record.As<log::Launch>();
+    const Kernel& kernel = kernels_[launch.kernel];
+    module_ = kernel.module;
+    device_ = record.header.device;
+    const footprint::Footprint found = Analyze(launch, kernel, record.tail);
+    const bool waits = found.waits && !(launch.flags & log::Launch::kAnyOrder);
+
+    Task task = {.is_kernel = true, .triggers_early = !waits || found.triggers_before_wait};
+    Op& main = task.ops.emplace_back(Op{sites_.Of(record, kernel.name)});
+    if (starts_early) {
+      task.early = {waits ? sites_.Of(record, kernel.name + " (before its dependency wait)")
+                          : main.site};
+      if (!waits && found.opaque.empty()) {
+        sites_.Doubt(main.site, "the kernel starts early and has no dependency wait");
+      }
+    }
+    const auto add = [&](const footprint::Access& access, bool is_placed) {
+      if (task.early && (access.before_wait || !waits)) {
+        return AddAccess(access, is_placed, device, *task.early);
+      }
+      if (const std::optional<trace::Mode> mode = access.EarlyMode(); mode && task.early) {
+        footprint::Access hoisted = access;
+        hoisted.mode = *mode;
+        hoisted.doubt = found.hoisting;
+        hoisted.atomic.addends = 0;
+        AddAccess(hoisted, is_placed, device, *task.early);
+      }
+      AddAccess(access, is_placed, device, main);
+    };
+    for (const footprint::Access& access : found.accesses) add(access, true);
+    for (const footprint::Access& access : found.unplaced) add(access, false);
+    if (!found.opaque.empty()) {
+      memory_.MakeOpaque(task.early ? *task.early : main);
+      remarks_.Note(
+          absl::StrCat("what `", kernel.name, "` touches is not all known: ", found.opaque));
+    }
+    if (launch.flags & log::Launch::kDeviceUpdatable) {
+      remarks_.Gap("the device may change the graph node of {}, which no host call shows",
+                   main.site);
+    }
+    return task;
+  }
+
+ private:
+  struct Module {
+    std::vector<std::string_view> images;
+    uint32_t architecture = 0;
+    std::optional<footprint::ModuleId> analyzed;
+    std::optional<image::Symbols> symbols;
+  };
+  struct Kernel {
+    uint64_t module = 0;
+    std::string_view mangled;
+    std::string name;
+  };
+
+  static const image::Parameters* ParametersOf(const Kernel& kernel, Module& module) {
+    if (!module.symbols) {
+      module.symbols.emplace();
+      if (const auto opened = image::Module::Open(module.images); opened.ok()) {
+        auto symbols = opened->ReadSymbols(module.architecture);
+        if (symbols.ok()) module.symbols = std::move(*symbols);
+      }
+    }
+    const auto found = module.symbols->kernels.find(kernel.mangled);
+    return found == module.symbols->kernels.end() ? nullptr : &found->second;
+  }
+
+  static bool SplitArguments(const log::Launch& launch, const Kernel& kernel, Module& module,
+                             std::string_view tail, std::vector<std::string_view>& arguments) {
+    if (launch.flags & log::Launch::kUnknownArguments) return false;
+    if (!(launch.flags & log::Launch::kPacked)) {
+      for (const uint32_t size : log::Take<uint32_t>(tail, launch.arguments)) {
+        if (size > tail.size()) return false;
+        arguments.push_back(tail.substr(0, size));
+        tail.remove_prefix(size);
+      }
+      return true;
+    }
+    const image::Parameters* parameters = ParametersOf(kernel, module);
+    if (parameters == nullptr) return false;
+    for (const image::Parameter& parameter : *parameters) {
+      if (uint64_t{parameter.offset} + parameter.size > tail.size()) return false;
+      arguments.push_back(tail.substr(parameter.offset, parameter.size));
+    }
+    return true;
+  }
+
+  footprint::Footprint Analyze(const log::Launch& logged, const Kernel& kernel,
+                               std::string_view tail) {
+    Module& module = modules_[kernel.module];
+    if (!module.analyzed) module.analyzed = analyzer_.AddModule(module.images);
+    footprint::Launch launch = {.module = *module.analyzed,
+                                .kernel = kernel.mangled,
+                                .grid = std::to_array(logged.grid),
+                                .block = std::to_array(logged.block),
+                                .architecture = module.architecture,
+                                .dynamic_shared_bytes = logged.shared_bytes};
+    if (!SplitArguments(logged, kernel, module, tail, launch.arguments)) {
+      return {.opaque = "its arguments could not be told apart"};
+    }
+    footprint::Footprint found = analyzer_.Analyze(launch, *this);
+    if (options_.rules != nullptr) options_.rules->Apply(launch, *this, found);
+    if (options_.on_launch) options_.on_launch(launch, module.images, *this, found);
+    return found;
+  }
+
+  void AddAccess(const footprint::Access& found, bool is_placed, uint32_t device, Op& op) {
+    if (!found.exact()) sites_.Doubt(op.site, footprint::Describe(found.doubt));
+    Access access = Convert(found, device);
+    uint32_t& addends = access.atomic.addends;
+    if (is_placed && addends != 0 && addends != UINT32_MAX &&
+        !memory_.contents.IsZero(Normalize(access))) {
+      ++addends;  // What was there before.
+    }
+    if (!is_placed) access.buffer = variables_.UnplacedBuffer({module_, found.variable}, device_);
+    const auto append = [&](Access part) {
+      if (is_placed) return memory_.Touch(op, std::move(part));
+      if (Normalize(part).size() != 0) op.accesses.push_back(std::move(part));
+    };
+    if (access.mode == Mode::kAtomic && found.scope == footprint::AtomicScope::kBlock) {
+      // To other launches it is a plain update. Its own sum still depends on the order.
+      if (SumsFloats(access.atomic)) append(access);
+      access.mode = Mode::kReadWrite;
+      access.atomic = {};
+    }
+    append(std::move(access));
+  }
+
+  std::optional<footprint::Allocation> AllocationAt(uint64_t address) const override {
+    const std::optional<Range> reach = memory_.space.Reach(address);
+    if (!reach) return std::nullopt;
+    return footprint::Allocation{reach->begin, reach->size()};
+  }
+
+  bool Read(uint64_t address, std::span<char> bytes) const override {
+    return memory_.contents.Read(address, bytes);
+  }
+
+  std::optional<footprint::Allocation> Variable(std::string_view name) const override {
+    const std::optional<Range> range = variables_.Find({module_, std::string(name)}, device_);
+    if (!range) return std::nullopt;
+    return footprint::Allocation{range->begin, range->size()};
+  }
+
+  bool IsConstant(std::string_view name) const override {
+    return variables_.IsConstant({module_, std::string(name)});
+  }
+
+  std::vector<footprint::Allocation> PointedToFrom(
+      const footprint::Allocation& holder) const override {
+    std::vector<footprint::Allocation> targets;
+    const Range range = Range::Sized(holder.address, holder.size);
+    for (const uint64_t pointer : memory_.contents.PointersIn(range)) {
+      if (memory_.space.At(pointer) != nullptr) targets.push_back(*AllocationAt(pointer));
+    }
+    return targets;
+  }
+
+  std::optional<footprint::TensorMap> FindTensorMap(std::string_view descriptor) const override {
+    const auto found = tensor_maps_.find(KeyOfTensorMap(descriptor));
+    return found == tensor_maps_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  TraceOut& out_;
+  Sites& sites_;
+  Remarks& remarks_;
+  lower::Memory& memory_;
+  const Options& options_;
+  std::map<std::string, std::unique_ptr<MappedFile>> files_;
+  footprint::Analyzer analyzer_;
+  std::map<uint64_t, Module> modules_;
+  std::map<uint64_t, Kernel> kernels_;
+  Variables variables_{out_, memory_.space};
+  std::map<std::string, footprint::TensorMap, std::less<>> tensor_maps_;
+  // Of the launch being analysed.
+  uint64_t module_ = 0;
+  uint32_t device_ = 0;  // As its process numbers it.
+};
+
+Kernels::Kernels(TraceOut& out, Sites& sites, Remarks& remarks, Memory& memory,
+                 const Options& options)
+    : impl_(std::make_unique<Impl>(out, sites, remarks, memory, options)) {}
+
+Kernels::~Kernels() = default;
+
+void Kernels::AddModule(const log::Record& record) { impl_->AddModule(record); }
+void Kernels::AddKernel(const log::Record& record) { impl_->AddKernel(record); }
+void Kernels::AddTensorMap(const log::Record& record) { impl_->AddTensorMap(record); }
+
+void Kernels::AddVariable(const log::Record& record, uint32_t device) {
+  impl_->AddVariable(record, device);
+}
+
+Task Kernels::Lower(const log::Record& launch, uint32_t device, bool starts_early) {
+  return impl_->Lower(launch, device, starts_early);
+}
+
+}  // namespace racecheck::lower
