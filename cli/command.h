@@ -1,5 +1,5 @@
 // A command of `racecheck` is data: its help, its flags and the function that runs it. To add one,
-// define a Command in a file of its own and list it in commands.h.
+// define a Command in a file of its own in commands/, and list it in commands/commands.h.
 #pragma once
 
 #include <functional>

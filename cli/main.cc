@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "checker/report/printable.h"
 #include "cli/command.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/flags.h"
 #include "cli/help.h"
 #include "cli/output.h"

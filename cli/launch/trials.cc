@@ -1,4 +1,4 @@
-#include "cli/trials.h"
+#include "cli/launch/trials.h"
 
 #include <fcntl.h>
 #include <spawn.h>

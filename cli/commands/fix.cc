@@ -4,7 +4,7 @@
 #include "checker/check.h"
 #include "checker/report/printable.h"
 #include "checker/report/words.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/save.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"

@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/destinations.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"

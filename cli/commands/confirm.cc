@@ -10,10 +10,10 @@
 #include "checker/report/words.h"
 #include "checker/witness/outcome.h"
 #include "checker/witness/witness.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/destinations.h"
+#include "cli/launch/trials.h"
 #include "cli/traces.h"
-#include "cli/trials.h"
 #include "cli/verdict.h"
 
 namespace racecheck::cli {

@@ -1,6 +1,6 @@
 #include <vector>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/save.h"
 #include "cli/traces.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "cli/program.h"
+#include "cli/launch/program.h"
 
 namespace racecheck::cli {
 

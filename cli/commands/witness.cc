@@ -10,7 +10,7 @@
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/report/words.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
 

@@ -5,7 +5,7 @@
 
 #include "checker/report/json.h"
 #include "checker/report/text.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/progress.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"

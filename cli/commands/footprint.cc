@@ -17,7 +17,7 @@
 #include "capture/image/module.h"
 #include "checker/report/printable.h"
 #include "checker/report/words.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/footprint_view.h"
 #include "cli/output.h"
 #include "cli/rules.h"

@@ -1,5 +1,5 @@
 #include "cli/checking.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 
 namespace racecheck::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/probes.h"
+#include "cli/launch/probes.h"
 
 #include <algorithm>
 #include <cstdlib>

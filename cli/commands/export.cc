@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/progress.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"

@@ -12,10 +12,10 @@
 #include "checker/check.h"
 #include "checker/diff/diff.h"
 #include "checker/report/words.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/destinations.h"
+#include "cli/launch/trials.h"
 #include "cli/traces.h"
-#include "cli/trials.h"
 #include "cli/verdict.h"
 
 namespace racecheck::cli {

@@ -1,4 +1,4 @@
-#include "cli/log_folder.h"
+#include "cli/launch/log_folder.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -16,7 +16,7 @@
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
 #include "capture/log/writer.h"
-#include "cli/shortfalls.h"
+#include "cli/launch/shortfalls.h"
 
 namespace racecheck::cli {
 namespace {

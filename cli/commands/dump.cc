@@ -1,7 +1,7 @@
 #include <string_view>
 
 #include "checker/report/printable.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
 #include "trace/print.h"

@@ -11,7 +11,7 @@
 #include "capture/log/roster.h"
 #include "capture/lower/lower.h"
 #include "capture/lower/mapped_file.h"
-#include "cli/program.h"
+#include "cli/launch/program.h"
 
 namespace racecheck::cli {
 

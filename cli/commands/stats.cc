@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "checker/report/printable.h"
 #include "checker/report/words.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
 #include "trace/summary.h"

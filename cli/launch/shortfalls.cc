@@ -1,4 +1,4 @@
-#include "cli/shortfalls.h"
+#include "cli/launch/shortfalls.h"
 
 #include <sys/wait.h>
 

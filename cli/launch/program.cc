@@ -1,4 +1,4 @@
-#include "cli/program.h"
+#include "cli/launch/program.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -11,7 +11,7 @@
 
 #include "capture/log/format.h"
 #include "capture/log/roster.h"
-#include "cli/program.h"
+#include "cli/launch/program.h"
 
 namespace racecheck::cli {
 
