@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/output.h"
-#include "trace/print.h"
+#include "trace/inspect/print.h"
 #include "trace/trace.pb.h"
 #include "trace/write/writer.h"
 

@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "trace/open.h"
+#include "trace/open/open.h"
 
 namespace racecheck::cli {
 

@@ -16,7 +16,7 @@
 #include "checker/report/printable.h"
 #include "checker/report/text.h"
 #include "checker/triage/triage.h"
-#include "trace/open.h"
+#include "trace/open/open.h"
 
 namespace racecheck {
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "trace/open.h"
-#include "trace/reader.h"
+#include "trace/open/open.h"
+#include "trace/read/reader.h"
 
 namespace racecheck::capture {
 namespace {

@@ -15,7 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "checker/report/json.h"
 #include "checker/report/text.h"
-#include "trace/open.h"
+#include "trace/open/open.h"
 
 namespace racecheck::checker {
 namespace {

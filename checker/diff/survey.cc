@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "checker/report/words.h"
 #include "checker/schedule/pass.h"
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 namespace racecheck::checker::diff {
 namespace {

@@ -17,7 +17,7 @@
 #include "checker/schedule/names.h"
 #include "checker/schedule/scheduler.h"
 #include "checker/schedule/signals.h"
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 namespace racecheck::checker {
 

@@ -15,7 +15,7 @@
 #include "checker/job/task.h"
 #include "checker/schedule/observer.h"
 #include "checker/schedule/scheduler.h"
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 namespace racecheck::checker {
 

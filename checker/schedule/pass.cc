@@ -13,7 +13,7 @@
 #include "checker/schedule/feed.h"
 #include "checker/schedule/floor_finder.h"
 #include "checker/schedule/untangle.h"
-#include "trace/read_ahead.h"
+#include "trace/read/read_ahead.h"
 
 namespace racecheck::checker {
 namespace {

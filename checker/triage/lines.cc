@@ -15,7 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "checker/report/words.h"
-#include "trace/open.h"
+#include "trace/open/open.h"
 
 namespace racecheck::checker {
 namespace {

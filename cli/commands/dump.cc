@@ -4,7 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
-#include "trace/print.h"
+#include "trace/inspect/print.h"
 
 namespace racecheck::cli {
 namespace {

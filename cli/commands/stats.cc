@@ -14,7 +14,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
-#include "trace/summary.h"
+#include "trace/inspect/summary.h"
 
 namespace racecheck::cli {
 namespace {

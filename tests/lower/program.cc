@@ -12,8 +12,8 @@
 #include "checker/check.h"
 #include "checker/report/text.h"
 #include "gtest/gtest.h"
-#include "trace/open.h"
-#include "trace/print.h"
+#include "trace/inspect/print.h"
+#include "trace/open/open.h"
 
 namespace racecheck::lower::test {
 namespace {

@@ -10,7 +10,7 @@
 #include "checker/check.h"
 #include "tests/oracle/random.h"
 #include "tests/oracle/shrink.h"
-#include "trace/open.h"
+#include "trace/open/open.h"
 
 namespace racecheck::oracle {
 namespace {

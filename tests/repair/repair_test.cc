@@ -16,7 +16,7 @@
 #include "tests/oracle/oracle.h"
 #include "tests/oracle/random.h"
 #include "tests/oracle/shrink.h"
-#include "trace/open.h"
+#include "trace/open/open.h"
 #include "trace/write/writer.h"
 
 namespace racecheck::oracle {

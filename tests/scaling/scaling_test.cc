@@ -14,7 +14,7 @@
 #include "gtest/gtest.h"
 #include "tests/bench/workloads.h"
 #include "tests/scaling/caches.h"
-#include "trace/open.h"
+#include "trace/open/open.h"
 
 namespace racecheck::checker {
 namespace {

@@ -10,11 +10,11 @@
 #include <system_error>
 #include <utility>
 
-#include "trace/byte_window.h"
 #include "trace/import/deps.h"
 #include "trace/import/msccl.h"
 #include "trace/import/mscclpp.h"
 #include "trace/import/pypto.h"
+#include "trace/open/byte_window.h"
 
 namespace racecheck::trace {
 namespace {

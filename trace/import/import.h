@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "trace/storage.h"
+#include "trace/open/storage.h"
 
 namespace racecheck::pypto {
 struct Launch;

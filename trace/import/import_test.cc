@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "racecheck/pypto/pypto.h"
-#include "trace/open.h"
-#include "trace/reader.h"
+#include "trace/open/open.h"
+#include "trace/read/reader.h"
 
 namespace racecheck::trace {
 namespace {

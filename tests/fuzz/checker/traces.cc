@@ -7,9 +7,9 @@
 #include "checker/report/json.h"
 #include "checker/report/text.h"
 #include "tests/fuzz/fuzz.h"
-#include "trace/open.h"
-#include "trace/read_ahead.h"
-#include "trace/testing.h"
+#include "trace/open/open.h"
+#include "trace/read/read_ahead.h"
+#include "trace/read/testing.h"
 
 namespace racecheck::fuzz {
 

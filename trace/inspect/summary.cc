@@ -1,0 +1,119 @@
+#include "trace/inspect/summary.h"
+
+#include <span>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "trace/trace.pb.h"
+
+namespace racecheck::trace {
+namespace {
+
+template <typename T>
+T& Slot(std::vector<T>& list, Index index) {
+  if (index >= list.size()) list.resize(index + 1);
+  return list[index];
+}
+
+// `weight` is 1, or -1 to take accesses back.
+void CountAccesses(std::span<const Access> accesses, int weight, OpCounts& counts) {
+  for (const Access& access : accesses) {
+    counts.accesses_by_mode[static_cast<size_t>(access.mode)] += weight;
+    if (access.approximate) counts.approximate_accesses += weight;
+  }
+}
+
+void Add(const OpCounts& more, OpCounts& counts) {
+  counts.ops += more.ops;
+  counts.opaque += more.opaque;
+  counts.approximate_accesses += more.approximate_accesses;
+  for (size_t i = 0; i < more.by_action.size(); ++i) counts.by_action[i] += more.by_action[i];
+  for (size_t i = 0; i < more.accesses_by_mode.size(); ++i) {
+    counts.accesses_by_mode[i] += more.accesses_by_mode[i];
+  }
+}
+
+class Counter final : public Declarations {
+ public:
+  explicit Counter(Summary& summary) : summary_(summary) {}
+
+  void OnQueue(Index index, const v1::Queue& queue) override {
+    ++summary_.queues;
+    if (queue.has_device()) summary_.devices.insert(queue.device());
+    const std::string name = absl::StrCat(
+        queue.name().empty() ? absl::StrCat("queue ", queue.id()) : queue.name(),
+        queue.has_device() ? absl::StrCat(" (device ", queue.device(), ")") : " (host)");
+    Slot(queue_ops_, index) = &summary_.listed_ops_by_queue_name[name];
+  }
+
+  void OnSite(Index index, const v1::Site& site) override {
+    ++summary_.sites;
+    Slot(site_ops_, index) = &summary_.listed_ops_by_site_name[site.name()];
+  }
+
+  void OnBuffer(Index /*index*/, const Buffer& buffer) override {
+    ++summary_.buffers;
+    if (buffer.device) summary_.devices.insert(*buffer.device);
+  }
+
+  void OnGraph(Index index, const Graph& graph) override {
+    ++summary_.launched_graphs;
+    OpCounts counts;
+    for (const Op& op : graph.ops) Count(op, counts);
+    Slot(graphs_, index) = {graph.ops, counts};
+  }
+
+  void OnLayerPlan(const v1::LayerPlan& /*plan*/) override { ++summary_.layer_plans; }
+  void OnDevice(const v1::Device& device) override { summary_.devices.insert(device.number()); }
+  void OnGap(std::string_view /*reason*/) override { ++summary_.gaps; }
+
+  void OnListedOp(const Op& op) {
+    ++summary_.listed_ops;
+    ++*site_ops_[op.site];
+    if (op.queue != kNoIndex) ++*queue_ops_[op.queue];
+    Count(op, summary_.run);
+  }
+
+ private:
+  struct CountedGraph {
+    std::span<const Op> ops;
+    OpCounts counts;
+  };
+
+  void Count(const Op& op, OpCounts& counts) const {
+    ++counts.ops;
+    ++counts.by_action[static_cast<size_t>(op.action)];
+    if (op.opaque) ++counts.opaque;
+    CountAccesses(op.accesses, 1, counts);
+    if (op.action != Action::kLaunch) return;
+    const CountedGraph& graph = graphs_[op.target];
+    Add(graph.counts, counts);
+    for (const Patch& patch : op.patches) {
+      CountAccesses(graph.ops[patch.position].accesses, -1, counts);
+      CountAccesses(patch.accesses, 1, counts);
+    }
+  }
+
+  Summary& summary_;
+  // By index; they point into the summary's maps.
+  std::vector<uint64_t*> queue_ops_;
+  std::vector<uint64_t*> site_ops_;
+  std::vector<CountedGraph> graphs_;
+};
+
+}  // namespace
+
+absl::StatusOr<Summary> Summarize(const Input& input) {
+  Summary summary;
+  Counter counter(summary);
+  const absl::StatusOr<std::unique_ptr<Reader>> opened = Reader::Open(input, counter);
+  if (!opened.ok()) return opened.status();
+  Reader& reader = **opened;
+  while (const Op* op = reader.Next()) counter.OnListedOp(*op);
+  if (!reader.status().ok()) return reader.status();
+  summary.header = reader.header();
+  summary.cut = reader.cut();
+  return summary;
+}
+
+}  // namespace racecheck::trace

@@ -1,0 +1,278 @@
+#include "trace/open/text_source.h"
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "google/protobuf/descriptor.h"
+#include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/stubs/logging.h"
+#include "google/protobuf/text_format.h"
+#include "trace/limits.h"
+#include "trace/trace.pb.h"
+
+namespace racecheck::trace {
+namespace {
+
+namespace protobuf = google::protobuf;
+
+constexpr int kEnd = -1;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr size_t kLongestQuotedName = 40;
+constexpr size_t kLongestMessage = 200;  // libprotobuf quotes whole tokens.
+
+struct SyntaxError {
+  uint64_t line = 0;
+  std::string message;
+};
+
+// Lines count from 0 here.
+class FirstError final : public protobuf::io::ErrorCollector {
+ public:
+  void AddError(int line, int /*column*/, const std::string& message) override {
+    if (error) return;
+    error =
+        SyntaxError{line > 0 ? static_cast<uint64_t>(line) : 0, message.substr(0, kLongestMessage)};
+  }
+
+  std::optional<SyntaxError> error;
+};
+
+bool BeginsFieldName(std::string_view start) {
+  const protobuf::Descriptor& trace = *v1::Trace::descriptor();
+  for (int i = 0; i < trace.field_count(); ++i) {
+    if (trace.field(i)->name().starts_with(start)) return true;
+  }
+  return false;
+}
+
+class Text final : public FieldSource {
+ public:
+  explicit Text(std::unique_ptr<ByteWindow> window) : window_(std::move(window)) {}
+
+  bool Next(Field& field) override {
+    if (done_) return false;
+    record_start_ = window_->offset();
+    if (!FindBody() || !ReadBody()) return false;
+    if (const std::optional<SyntaxError> error = ParseBody()) return Fail(*error);
+    field.number = type_->number();
+    field.index = counts_[field.number]++;
+    field.payload = payload_;
+    field.place = field_line_;
+    any_field_ = true;
+    return true;
+  }
+
+  absl::Status status() const override { return status_; }
+  bool ended_early() const override { return ended_early_; }
+  std::string Describe(uint64_t place) const override { return absl::StrCat("line ", place); }
+
+ private:
+  bool too_long() const { return window_->offset() - record_start_ > kMaxRecordBytes; }
+
+  // A lone carriage return reads as a newline, and one before a newline as a space.
+  int Peek() {
+    window_->Fill(2);
+    const std::string_view bytes = window_->bytes();
+    if (bytes.empty() || too_long()) return kEnd;
+    if (bytes[0] == '\r') return bytes.starts_with("\r\n") ? ' ' : '\n';
+    return static_cast<unsigned char>(bytes[0]);
+  }
+
+  int Take() {
+    const int next = Peek();
+    if (next != kEnd) window_->Consume(1);
+    if (next == '\n') ++line_;
+    return next;
+  }
+
+  void SkipComment() {
+    while (Peek() != '\n' && Peek() != kEnd) Take();
+  }
+
+  // Returns the next character that matters, without taking it.
+  int SkipBlanks() {
+    while (true) {
+      const int next = Peek();
+      if (next == '#') {
+        SkipComment();
+      } else if (next != kEnd && absl::ascii_isspace(next)) {
+        Take();
+      } else if (window_->Fill(kByteOrderMark.size()) &&
+                 window_->bytes().starts_with(kByteOrderMark)) {
+        window_->Consume(kByteOrderMark.size());
+      } else {
+        return next;
+      }
+    }
+  }
+
+  bool TakeIf(char wanted) { return SkipBlanks() == wanted && Take() == wanted; }
+
+  // Moves to the brace that opens the next message: after `name`, `name:` or within `name: [ ]`.
+  bool FindBody() {
+    if (in_list_ && TakeIf(']')) in_list_ = false;
+    if (in_list_) {
+      if (!TakeIf(',')) return Expected("',' or ']'");
+      SkipBlanks();
+      field_line_ = line_;
+    }
+    while (!in_list_) {
+      if (type_ != nullptr && !TakeIf(',')) TakeIf(';');
+      if (!ReadName()) return false;
+      TakeIf(':');
+      if (!TakeIf('[')) break;
+      in_list_ = !TakeIf(']');
+    }
+    const int next = SkipBlanks();
+    return next == '{' || next == '<' || Expected(absl::StrCat("'{' after ", type_->name()));
+  }
+
+  bool ReadName() {
+    if (SkipBlanks() == kEnd) return Finish();
+    field_line_ = line_;
+    std::string name;
+    while (name.size() < kLongestQuotedName && Peek() != kEnd &&
+           (absl::ascii_isalnum(Peek()) || Peek() == '_')) {
+      name += static_cast<char>(Take());
+    }
+    type_ = v1::Trace::descriptor()->FindFieldByName(name);
+    if (type_ != nullptr) return true;
+    if (name.empty()) return Expected("a field of a trace, such as `op`");
+    if (Peek() == kEnd && BeginsFieldName(name)) {
+      return EndInside(name, std::string_view("header").starts_with(name));
+    }
+    return Fail({line_, absl::StrCat(any_field_ ? "" : "not a racecheck trace: ",
+                                     "a trace has no field named \"", name, "\"")});
+  }
+
+  // Copies what lies between the braces, without comments, into `body_`.
+  bool ReadBody() {
+    body_.clear();
+    body_line_ = line_;
+    const char closer = Take() == '{' ? '}' : '>';
+    size_t depth = 0;
+    int quote = 0;
+    bool escaped = false;
+    for (int next = Take(); next != kEnd; next = Take()) {
+      if (quote != 0) {
+        if (next == '\n') return Fail({line_ - 1, "a string has no closing quote"});
+        if (next == quote && !escaped) quote = 0;
+        escaped = next == '\\' && !escaped;
+      } else if (next == '#') {
+        SkipComment();
+        continue;
+      } else if (next == '"' || next == '\'') {
+        quote = next;
+      } else if (next == '{' || next == '<') {
+        ++depth;
+      } else if ((next == '}' || next == '>') && depth-- == 0) {
+        return next == closer || Fail({line_, "the brackets do not match"});
+      } else if (!absl::ascii_isascii(next)) {
+        return Fail({line_, "a character outside a string is not ASCII (a curly quote?)"});
+      }
+      body_ += static_cast<char>(next);
+    }
+    // An error before the last line is not the work of a cut. Most often it is a missing brace.
+    if (!too_long() && window_->status().ok()) {
+      const std::optional<SyntaxError> error = ParseBody();
+      if (error && error->line < line_) return Fail(*error);
+    }
+    return EndInside(type_->name(), type_->number() == v1::Trace::kHeaderFieldNumber);
+  }
+
+  std::optional<SyntaxError> ParseBody() {
+    std::unique_ptr<protobuf::Message>& message = messages_[type_->number()];
+    if (!message) {
+      message.reset(protobuf::MessageFactory::generated_factory()
+                        ->GetPrototype(type_->message_type())
+                        ->New());
+    }
+    FirstError errors;
+    protobuf::TextFormat::Parser parser;
+    parser.RecordErrorsTo(&errors);
+    if (!parser.ParseFromString(body_, message.get())) {
+      SyntaxError error = errors.error.value_or(SyntaxError{0, "malformed text"});
+      error.line += body_line_;
+      return error;
+    }
+    if (type_->number() == v1::Trace::kHeaderFieldNumber) {
+      streamed_ = static_cast<const v1::Header&>(*message).streamed();
+    }
+    const protobuf::LogSilencer quiet;  // The reader reports strings that are not UTF-8.
+    message->SerializeToString(&payload_);
+    return std::nullopt;
+  }
+
+  bool Expected(const std::string& what) {
+    const int next = Peek();
+    if (next == kEnd)
+      return EndInside(type_->name(), type_->number() == v1::Trace::kHeaderFieldNumber);
+    const std::string found = absl::CHexEscape(std::string(1, static_cast<char>(next)));
+    return Fail(
+        {line_, absl::StrCat(type_ != nullptr || any_field_ ? "" : "not a racecheck trace: ",
+                             "expected ", what, ", found '", found, "'")});
+  }
+
+  // Only a trace that is `streamed`, or might have been about to say so, can be a prefix. In any
+  // other, the missing end is a typing mistake, and its line is worth more than `incomplete`.
+  bool EndInside(const std::string& name, bool is_header) {
+    Finish();
+    if (!status_.ok()) return false;
+    if (!streamed_ && !(is_header && !any_field_) && !window_->ended_inside_frame()) {
+      return Fail({field_line_, absl::StrCat("the file ends inside this `", name, "`")});
+    }
+    ended_early_ = true;
+    return false;
+  }
+
+  bool Finish() {
+    if (too_long()) {
+      return Fail(
+          {line_, absl::StrCat("a record is past the limit of ", kMaxRecordBytes >> 20, " MiB")});
+    }
+    status_ = window_->status();
+    ended_early_ = !any_field_ || window_->ended_inside_frame();
+    done_ = true;
+    return false;
+  }
+
+  bool Fail(const SyntaxError& error) {
+    status_ = absl::InvalidArgumentError(absl::StrCat(Describe(error.line), ": ", error.message));
+    done_ = true;
+    return false;
+  }
+
+  std::unique_ptr<ByteWindow> window_;
+  uint64_t line_ = 1;
+  uint64_t record_start_ = 0;
+
+  const protobuf::FieldDescriptor* type_ = nullptr;  // Of the latest field.
+  bool in_list_ = false;
+  uint64_t field_line_ = 0;
+  uint64_t body_line_ = 0;
+  std::string body_;
+  std::string payload_;
+
+  std::array<std::unique_ptr<protobuf::Message>, v1::Trace::kFooterFieldNumber + 1> messages_;
+  std::array<uint64_t, v1::Trace::kFooterFieldNumber + 1> counts_{};
+  bool any_field_ = false;
+  bool streamed_ = false;
+  bool done_ = false;
+  bool ended_early_ = false;
+  absl::Status status_;
+};
+
+}  // namespace
+
+std::unique_ptr<FieldSource> TextSource(std::unique_ptr<ByteWindow> window) {
+  return std::make_unique<Text>(std::move(window));
+}
+
+}  // namespace racecheck::trace

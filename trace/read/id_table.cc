@@ -1,0 +1,93 @@
+#include "trace/read/id_table.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "trace/read/invalid.h"
+
+namespace racecheck::trace {
+
+bool IntervalSet::Search(uint64_t value) const {
+  const auto next = last_by_first_.upper_bound(value);
+  return next != last_by_first_.begin() && std::prev(next)->second >= value;
+}
+
+void IntervalSet::Insert(uint64_t value) {
+  auto next = value > highest_ ? last_by_first_.end() : last_by_first_.upper_bound(value);
+  highest_ = std::max(highest_, value);
+  uint64_t last = value;
+  if (next != last_by_first_.end() && next->first - 1 == value) {
+    last = next->second;
+    next = last_by_first_.erase(next);
+  }
+  if (next != last_by_first_.begin() && std::prev(next)->second + 1 == value) {
+    std::prev(next)->second = last;
+  } else {
+    last_by_first_.emplace_hint(next, value, last);
+  }
+}
+
+Index IdTable::Declare(uint64_t id) {
+  if (WasDeclared(id)) Reject(noun_, " ", id, " is declared twice");
+  return Add(id);
+}
+
+Index IdTable::Release(uint64_t id) {
+  const Index index = Find(id);
+  if (index == kNoIndex) {
+    if (id == 0 || IsReleased(id)) RejectNotLive(id);
+  } else {
+    if (slots_[id & mask_].id == id) {
+      slots_[id & mask_] = {};
+    } else {
+      collided_.erase(id);
+    }
+    if (watched_[index]) ++watched_releases_;
+    watched_[index] = false;
+    free_.push_back(index);
+  }
+  released_.Insert(id);
+  return index;
+}
+
+void IdTable::RejectNotLive(uint64_t id) const {
+  if (id == 0) Reject(noun_, " 0 is not allowed: ids start at 1");
+  if (IsReleased(id)) Reject(noun_, " ", id, " is used after its release");
+  Reject(noun_, " ", id, " was never declared before this use");
+}
+
+Index IdTable::FindCollided(uint64_t id) const {
+  const auto found = collided_.find(id);
+  return found == collided_.end() ? kNoIndex : found->second;
+}
+
+// Ids that had slots of their own still do.
+void IdTable::Grow() {
+  std::vector<Slot> grown(2 * slots_.size());
+  mask_ = grown.size() - 1;
+  for (const Slot& slot : slots_) {
+    if (slot.id != 0) grown[slot.id & mask_] = slot;
+  }
+  slots_.swap(grown);
+}
+
+Index IdTable::Add(uint64_t id) {
+  if (id == 0 || IsReleased(id)) RejectNotLive(id);
+  Index index = size();
+  if (free_.empty()) {
+    if (index == kNoIndex) Reject("the limit of ", kNoIndex, " live ids is reached");
+    watched_.push_back(false);
+    while (slots_.size() < 2 * size()) Grow();
+  } else {
+    index = free_.back();
+    free_.pop_back();
+  }
+  if (slots_[id & mask_].id == 0) {
+    slots_[id & mask_] = {id, index};
+  } else {
+    collided_.emplace(id, index);
+  }
+  return index;
+}
+
+}  // namespace racecheck::trace

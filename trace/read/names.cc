@@ -1,0 +1,115 @@
+#include "trace/read/names.h"
+
+#include "trace/limits.h"
+#include "trace/read/invalid.h"
+#include "trace/read/wire.h"
+#include "trace/trace.pb.h"
+
+namespace racecheck::trace {
+namespace {
+
+void DecodeShared(Wire wire, Buffer& buffer) {
+  using M = v1::Shared;
+  if (buffer.place != Buffer::Place::kShared) buffer.base = 0;
+  buffer.place = Buffer::Place::kShared;
+  while (wire.Next()) {
+    if (wire.tag() == Bytes(M::kKeyFieldNumber)) {
+      buffer.shared_key = wire.String();
+    } else if (wire.tag() == Varint(M::kOffsetFieldNumber)) {
+      buffer.base = wire.Uint64();
+    } else {
+      wire.SkipUnknown(M::kOffsetFieldNumber);
+    }
+  }
+}
+
+// By hand, because a trace with an allocator declares about as many buffers as it has ops.
+Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
+  using M = v1::Buffer;
+  Buffer buffer;
+  while (wire.Next()) {
+    switch (wire.tag()) {
+        // clang-format off
+      case Varint(M::kIdFieldNumber):            buffer.id = wire.Uint64(); break;
+      case Bytes(M::kNameFieldNumber):           buffer.name = wire.String(); break;
+      case Varint(M::kSizeFieldNumber):          buffer.size = wire.Uint64(); break;
+      case Bytes(M::kSharedFieldNumber):         DecodeShared(wire.Message(), buffer); break;
+      case Varint(M::kDeviceFieldNumber):        buffer.device = wire.Uint32(); break;
+      case Varint(M::kLayerFieldNumber):         buffer.layer = wire.Uint32(); break;
+      case Varint(M::kUninitializedFieldNumber): buffer.uninitialized = wire.Bool(); break;
+      case Varint(M::kSiteFieldNumber):          site_id = wire.Uint32(); break;
+      case Bytes(M::kUnitFieldNumber):           buffer.unit = wire.String(); break;
+      case Varint(M::kUnitBytesFieldNumber):     buffer.unit_bytes = wire.Uint64(); break;
+      // clang-format on
+      case Varint(M::kAddressFieldNumber):
+        buffer.place = Buffer::Place::kAddress;
+        buffer.shared_key = {};
+        buffer.base = wire.Uint64();
+        break;
+      default:
+        wire.SkipUnknown(M::kUnitBytesFieldNumber);
+    }
+  }
+  return buffer;
+}
+
+}  // namespace
+
+Index Names::DeclareQueue(const v1::Queue& queue) {
+  const Index index = queues.Declare(queue.id());
+  if (index >= kMaxLiveQueues) Reject("past the limit of ", kMaxLiveQueues, " live queues");
+  declarations_.OnQueue(index, queue);
+  return index;
+}
+
+void Names::DeclareSite(const v1::Site& site) {
+  sites.Declare(site.id());
+  declared_sites_.push_back(site_count_);
+  declarations_.OnSite(site_count_++, site);
+}
+
+void Names::DeclareBuffer(std::string_view payload) {
+  uint32_t site_id = 0;
+  Buffer buffer = DecodeBuffer(Wire(payload), site_id);
+  if (buffer.size != 0 && buffer.size - 1 > UINT64_MAX - buffer.base) {
+    Reject("buffer ", buffer.id, " has a byte at or past 2^64");
+  }
+  if (site_id != 0) buffer.site = declared_sites_[sites.Get(site_id)];
+  const Index index = buffers.Declare(buffer.id);
+  buffer_states_.resize(buffers.size());
+  buffer_states_[index] = {.id = buffer.id, .base = buffer.base};
+  declarations_.OnBuffer(index, buffer);
+}
+
+void Names::ResolveJoin(Draft& draft) const {
+  draft.joined.clear();
+  for (const uint32_t id : draft.joined_ids) draft.joined.push_back(queues.Get(id));
+  draft.op.joined = draft.joined;
+}
+
+void Names::CountLifetime(Action action, Index buffer) {
+  BufferState& state = buffer_states_[buffer];
+  bool& done = action == Action::kAlloc ? state.allocated : state.freed;
+  if (done) {
+    Reject("buffer ", state.id, " has more than one ",
+           action == Action::kAlloc ? "`alloc`" : "`free`");
+  }
+  done = true;
+}
+
+void Names::RejectReach(const AccessList::Detail& detail) {
+  Reject("an access through buffer ", detail.buffer_id, " reaches a byte at or past 2^64");
+}
+
+Index Names::SiteNamed(std::string_view name) {
+  const auto found = named_sites_.find(absl::string_view(name.data(), name.size()));
+  if (found != named_sites_.end()) return found->second;
+  RequireUtf8(name);
+  v1::Site site;
+  site.set_name(std::string(name));
+  named_sites_.emplace(site.name(), site_count_);
+  declarations_.OnSite(site_count_, site);
+  return site_count_++;
+}
+
+}  // namespace racecheck::trace

@@ -1,0 +1,92 @@
+// The queues, sites, buffers and events of one file: declares them, turns a draft's ids into their
+// indices, and releases them. Ops inside and outside graphs share these names.
+//
+// Methods throw when the trace breaks a rule; see invalid.h.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "trace/op.h"
+#include "trace/read/draft.h"
+#include "trace/read/id_table.h"
+#include "trace/read/reader.h"
+
+namespace racecheck::trace {
+
+class Names {
+ public:
+  explicit Names(Declarations& declarations) : declarations_(declarations) {}
+
+  Index DeclareQueue(const v1::Queue& queue);
+  void DeclareSite(const v1::Site& site);
+  void DeclareBuffer(std::string_view payload);
+
+  // Sets the op's site and the indices of its action, leaving `launch` and patches to Graphs.
+  void ResolveSiteAndAction(Draft& draft) {
+    Op& op = draft.op;
+    op.site = draft.site_id ? declared_sites_[sites.Get(*draft.site_id)] : SiteNamed(draft.name);
+    if (op.action == Action::kRecord || op.action == Action::kWait) {
+      op.target = events.Name(draft.target_id);
+    } else if (op.action == Action::kAlloc || op.action == Action::kFree) {
+      op.target = buffers.Get(draft.target_id);
+    } else if (op.action == Action::kJoin) {
+      ResolveJoin(draft);
+    }
+  }
+
+  void ResolveAccesses(AccessList& list) const {
+    const AccessList::Detail* detail = list.details.data();
+    for (Access& access : list.accesses) {
+      if (detail->buffer_id != 0) {
+        access.buffer = buffers.Get(detail->buffer_id);
+        CheckReach(access.buffer, *detail);
+      }
+      ++detail;
+    }
+  }
+
+  void CheckReach(Index buffer, const AccessList::Detail& detail) const {
+    if (detail.last_byte > UINT64_MAX - buffer_states_[buffer].base) RejectReach(detail);
+  }
+
+  // kNoIndex unless the site is declared.
+  Index FindSite(uint32_t id) const {
+    const Index index = sites.Find(id);
+    return index == kNoIndex ? kNoIndex : declared_sites_[index];
+  }
+  uint64_t BaseOf(Index buffer) const { return buffer_states_[buffer].base; }
+
+  // Counts one run of an `alloc` or a `free`.
+  void CountLifetime(Action action, Index buffer);
+
+  IdTable queues{"queue"};
+  IdTable sites{"site"};
+  IdTable buffers{"buffer"};
+  IdTable events{"event"};
+
+ private:
+  struct BufferState {
+    uint64_t id = 0;
+    uint64_t base = 0;
+    bool allocated = false;
+    bool freed = false;
+  };
+
+  [[noreturn]] static void RejectReach(const AccessList::Detail& detail);
+  void ResolveJoin(Draft& draft) const;
+  Index SiteNamed(std::string_view name);
+
+  Declarations& declarations_;
+  std::vector<BufferState> buffer_states_;
+
+  // Declared and named sites take their indices from one count.
+  Index site_count_ = 0;
+  std::vector<Index> declared_sites_;  // By index in `sites`.
+  absl::flat_hash_map<std::string, Index> named_sites_;
+};
+
+}  // namespace racecheck::trace
