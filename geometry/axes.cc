@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/dcheck.h"
 #include "geometry/region.h"
 
 namespace racecheck::geometry {
 namespace {
 
 // Lengthens `inner` to stand for both axes, if each row of `outer` starts on a row of `inner` or
-// just after its last.
+// just after its last. Thus 4 rows 10 apart, repeated 3 times 20 apart, are 8 rows 10 apart.
 bool Absorb(Axis& inner, const Axis& outer) {
   if (outer.stride_bytes % inner.stride_bytes != 0) return false;
   const uint64_t rows_per_step = outer.stride_bytes / inner.stride_bytes;
@@ -23,6 +24,12 @@ bool Absorb(Axis& inner, const Axis& outer) {
 }
 
 }  // namespace
+
+double ListedBytes(const Region& region) {
+  auto total = static_cast<double>(region.run_bytes);
+  for (const Axis& axis : region.axes) total *= static_cast<double>(axis.count);
+  return total;
+}
 
 void Normalize(Region& region) {
   auto& axes = region.axes;
@@ -49,6 +56,7 @@ std::optional<size_t> FirstInterleavedAxis(const Region& region) {
 }
 
 Region Rows(const Region& region, size_t axis, uint64_t first, uint64_t count) {
+  DCHECK(count > 0 && first + count <= region.axes[axis].count);
   Region rows = region;
   rows.start += Address{first} * region.axes[axis].stride_bytes;
   rows.axes[axis].count = count;

@@ -27,6 +27,9 @@ inline uint64_t Residue(Address value, uint64_t divisor) {
 // From the start of the axis's first row to the start of its last.
 inline Address Reach(const Axis& axis) { return Address{axis.count - 1} * axis.stride_bytes; }
 
+// Its size, if each byte counts as often as the indices reach it.
+double ListedBytes(const Region& region);
+
 // Restores Region's invariant without changing its bytes. Counts must be positive.
 void Normalize(Region& region);
 

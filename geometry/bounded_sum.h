@@ -5,6 +5,10 @@
 // solves each group alone for each. Those sums are multiples of the first group's gcd that leave
 // the second group a remainder within its reach and near a multiple of its own gcd; the split with
 // the fewest is taken. Two terms need no search at all: they cost O(log stride).
+//
+// Take 1000x + 100y + 3z = 2306, each of x, y and z being at most 9. The group {1000, 100} sums to
+// a multiple of 100, and 3z reaches only 27, so that multiple is 2300. Then 3z = 6, and the group
+// is a problem of its own, with x = 2 and y = 3.
 #pragma once
 
 #include <cstdint>

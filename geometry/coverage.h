@@ -4,6 +4,10 @@
 // Strided regions repeat, so once the same few have accounted for a whole common period, the walk
 // jumps to where the first of them ends. A matrix tiled by n covers costs O(n log n), whatever
 // their number of rows.
+//
+// Take the range [0, 64000), and two covers of 32 bytes by 1,000 rows, 64 apart, at 0 and at 32.
+// The walk crosses [0, 32) by the first and [32, 64) by the second. That is a whole period of both,
+// so it jumps to 63968, where the first ends, and crosses the last row of the second.
 #pragma once
 
 #include <span>

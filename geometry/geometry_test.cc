@@ -18,7 +18,6 @@
 #include "geometry/plain.h"
 #include "geometry/region.h"
 #include "gtest/gtest.h"
-#include "trace/op.h"
 
 namespace racecheck::geometry {
 
@@ -30,7 +29,7 @@ void PrintTo(const Region& region, std::ostream* out) {
 namespace {
 
 using Outcome = ByteSearch::Outcome;
-using Dimensions = std::vector<trace::Dimension>;
+using Dimensions = std::vector<Dimension>;
 using Regions = std::vector<Region>;
 using testing::PrintToString;
 
@@ -275,6 +274,36 @@ TEST_F(GeometryTest, RowsCoalesceIntoOneRegion) {
   }
   EXPECT_EQ(Coalesce(adjacent), Regions{Make(0, 800, {{4, 4096}})});
   EXPECT_EQ(Coalesce(spaced), Regions{Make(0, 8, {{100, 16}})});
+}
+
+TEST_F(GeometryTest, CoalescingFullyKeepsEveryByte) {
+  for (int trial = 0; trial < 1500; ++trial) {
+    Regions regions(Between(1, 6));
+    for (Region& region : regions) {
+      Dimensions dimensions(Between(0, 2));
+      for (auto& [count, stride] : dimensions) {
+        count = Between(1, 4);
+        stride = 4 * Between(-2, 5);
+      }
+      region = Make(100 + 2 * Between(0, 11), Between(1, 4), dimensions);
+    }
+    const Regions joined = CoalesceFully(regions);
+    ASSERT_EQ(List(joined), List(regions)) << PrintToString(regions);
+    ASSERT_LE(joined.size(), regions.size());
+  }
+}
+
+TEST_F(GeometryTest, CoalescingFullyJoinsRegionsThatAreNoNeighbours) {
+  const Dimensions rows = {{50, 512}};
+  EXPECT_EQ(CoalesceFully({Make(0, 16, rows), Make(8, 4), Make(50 * 512, 16, rows)}),
+            Regions{Make(0, 16, {{100, 512}})});
+}
+
+TEST_F(GeometryTest, PlainlyContainsSeesATileInATensor) {
+  const Region tensor = Make(0, 64, {{8, 100}, {4, 1000}});
+  EXPECT_TRUE(PlainlyContains(tensor, Make(1208, 4, {{4, 16}, {6, 100}, {2, 2000}})));
+  EXPECT_FALSE(PlainlyContains(tensor, Make(1208, 4, {{5, 16}, {6, 100}, {2, 2000}})));
+  EXPECT_FALSE(PlainlyContains(tensor, Make(208, 4, {{4, 16}, {7, 100}, {2, 2000}})));
 }
 
 TEST_F(GeometryTest, ClipKeepsExactlyTheBytesInRange) {

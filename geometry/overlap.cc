@@ -33,6 +33,9 @@ ByteSearch FindInOnePitch(const Region& a, const Region& b, uint64_t pitch) {
 
 // Counting `a`'s indices up from its first byte and `b`'s down from its last, a shared byte is a
 // choice of indices whose offsets add up to the distance between those two bytes.
+//
+// Take single bytes: `a` at 10i for i < 9, and `b` at 3 + 7j for j < 5, so that its last is 31.
+// Then 10i = 31 - 7k, with k counting down. 10i + 7k = 31 has i = 1 and k = 3, which is byte 10.
 ByteSearch FindByEquation(const Region& a, const Region& b, int64_t steps) {
   absl::InlinedVector<Term, 8> terms;
   for (const Region* region : {&a, &b}) {

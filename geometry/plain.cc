@@ -54,6 +54,24 @@ std::optional<Regions> WithoutColumns(const Region& region, const Region& cut) {
   return left;
 }
 
+// From its widest axis down, `outer` accounts for the axes of `inner` that move by whole rows, and
+// for the row in which `inner` starts. What is left of `inner` must lie in one run.
+bool FitsInRows(const Region& outer, const Region& inner) {
+  Address offset = inner.start - outer.start;
+  auto left = inner.axes.rbegin();
+  for (auto axis = outer.axes.rbegin(); axis != outer.axes.rend(); ++axis) {
+    const uint64_t pitch = axis->stride_bytes;
+    Address spare_rows = axis->count - 1;
+    for (; left != inner.axes.rend() && left->stride_bytes % pitch == 0; ++left) {
+      spare_rows -= Address{left->count - 1} * (left->stride_bytes / pitch);
+    }
+    if (spare_rows < 0) return false;
+    offset -= std::min(FloorDiv(offset, pitch), spare_rows) * pitch;
+  }
+  for (; left != inner.axes.rend(); ++left) offset += Reach(*left);
+  return offset + inner.run_bytes <= outer.run_bytes;
+}
+
 }  // namespace
 
 bool PlainlyContains(const Region& outer, const Region& inner) {
@@ -66,11 +84,7 @@ bool PlainlyContains(const Region& outer, const Region& inner) {
       std::ranges::equal(inner.axes, outer.axes, is_no_longer)) {
     return true;
   }
-  if (outer.axes.size() > 1) return false;
-  const uint64_t pitch = outer.axes[0].stride_bytes;
-  const auto keeps_column = [&](const Axis& axis) { return axis.stride_bytes % pitch == 0; };
-  return Residue(inner.start - outer.start, pitch) + inner.run_bytes <= outer.run_bytes &&
-         std::ranges::all_of(inner.axes, keeps_column);
+  return FitsInRows(outer, inner);
 }
 
 std::optional<Regions> PlainlySubtract(const Region& region, const Region& cut) {

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "geometry/axes.h"
-#include "trace/op.h"
 
 namespace racecheck::geometry {
 namespace {
@@ -25,6 +24,9 @@ struct Cut {
   uint64_t straddling() const { return (last - first) - (last_inside - first_inside); }
 };
 
+// Cuts along the axis on which the fewest rows straddle an end of the range. The rows inside stay
+// one region, and each that straddles is cut in turn. Take 10 rows of 16 bytes, 100 apart, and the
+// range [108, 704). Rows 2 to 6 lie inside; row 1 leaves [108, 116), and row 7 leaves [700, 704).
 class Clipper {
  public:
   Clipper(Address begin, Address end) : begin_(begin), end_(end) {}
@@ -96,9 +98,9 @@ class Clipper {
 }  // namespace
 
 std::optional<Region> Region::Of(Address first, uint64_t size,
-                                 std::span<const trace::Dimension> dimensions) {
+                                 std::span<const Dimension> dimensions) {
   // An empty access is valid whatever its strides, so nothing may be multiplied before this.
-  const auto is_empty = [](const trace::Dimension& dimension) { return dimension.count == 0; };
+  const auto is_empty = [](const Dimension& dimension) { return dimension.count == 0; };
   if (size == 0 || std::ranges::any_of(dimensions, is_empty)) return std::nullopt;
 
   Region region{.start = first, .run_bytes = size};
@@ -111,6 +113,15 @@ std::optional<Region> Region::Of(Address first, uint64_t size,
   }
   if (!region.axes.empty()) Normalize(region);
   return region;
+}
+
+std::vector<Dimension> Region::dimensions() const {
+  std::vector<Dimension> widest_first;
+  widest_first.reserve(axes.size());
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    widest_first.push_back({axis->count, static_cast<int64_t>(axis->stride_bytes)});
+  }
+  return widest_first;
 }
 
 std::vector<Region> Clip(const Region& region, Address begin, Address end) {

@@ -1,14 +1,16 @@
 // A set of bytes in one address space, kept strided: nothing here costs per byte or per row.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "trace/op.h"
+#include "geometry/dimension.h"
 
 namespace racecheck::geometry {
 
@@ -20,10 +22,14 @@ struct Axis {
   uint64_t stride_bytes = 0;  // Greater than the region's run.
 
   friend bool operator==(const Axis&, const Axis&) = default;
+  friend std::strong_ordering operator<=>(const Axis& a, const Axis& b) {
+    return std::tie(a.stride_bytes, a.count) <=> std::tie(b.stride_bytes, b.count);
+  }
 };
 
 // The bytes  start + sum(i[d] * axes[d].stride_bytes) + j,  for i[d] < axes[d].count and
 // j < run_bytes. Never empty. Axes are sorted by ascending stride, and merged where they can be.
+// Columns 2 to 5 of a matrix of floats with 10 rows of 64 are {8, 16, {{10, 256}}}.
 struct Region {
   Address start = 0;
   Address run_bytes = 0;
@@ -34,7 +40,10 @@ struct Region {
   // The normal form of a valid access's bytes, from `first`. Nothing if there are none. Here and
   // in the rest of this package, every byte must lie within 2^120 of zero.
   static std::optional<Region> Of(Address first, uint64_t size,
-                                  std::span<const trace::Dimension> dimensions);
+                                  std::span<const Dimension> dimensions);
+
+  // The axes as an access lists them, the widest first.
+  std::vector<Dimension> dimensions() const;
 
   // One past the last byte.
   Address end() const {

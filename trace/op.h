@@ -10,6 +10,8 @@
 #include <span>
 #include <string_view>
 
+#include "geometry/dimension.h"
+
 namespace racecheck::trace {
 
 using Index = uint32_t;
@@ -26,10 +28,7 @@ struct Atomic {
   std::optional<uint32_t> device;  // Below kMaxAtomicDevices.
 };
 
-struct Dimension {
-  uint64_t count = 0;
-  int64_t stride_bytes = 0;
-};
+using geometry::Dimension;
 
 struct Access {
   Mode mode = Mode::kRead;
