@@ -1,7 +1,6 @@
 #include "cli/footprint_view.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <vector>
 
@@ -26,15 +25,15 @@ std::string Row(const std::string& label, const std::string& text) {
   return absl::StrFormat("  %-11s %s\n", report::Printable(label), report::Printable(text));
 }
 
-const char* Name(trace::Mode mode) {
+const char* Name(footprint::Mode mode) {
   switch (mode) {
-    case trace::Mode::kRead:
+    case footprint::Mode::kRead:
       return "read";
-    case trace::Mode::kWrite:
+    case footprint::Mode::kWrite:
       return "write";
-    case trace::Mode::kAtomic:
+    case footprint::Mode::kAtomic:
       return "atomic";
-    case trace::Mode::kReadWrite:
+    case footprint::Mode::kReadWrite:
       break;
   }
   return "read-write";
@@ -57,20 +56,17 @@ const char* Describe(footprint::AtomicScope scope) {
 bool IsUnbounded(const Access& access, const std::optional<footprint::Allocation>& allocation) {
   constexpr uint64_t kIndexReach = uint64_t{1} << 32;
   if (access.exact() || !allocation) return false;
-  uint64_t span = access.size;
-  for (const auto& [count, stride_bytes] : access.dimensions) {
-    span += (count - 1) * std::abs(stride_bytes);
-  }
-  return span >= std::min(allocation->size, kIndexReach);
+  return access.region.end() - access.region.start >= std::min(allocation->size, kIndexReach);
 }
 
 std::string Extent(const Access& access, uint64_t pointer, const Example& example) {
   if (IsUnbounded(access, example.AllocationAt(pointer))) return "anywhere";
-  std::string text = absl::StrCat(access.exact() ? "" : "up to ", access.size);
-  if (access.address != pointer) {
-    absl::StrAppend(&text, " at ", static_cast<int64_t>(access.address - pointer));
+  std::string text =
+      absl::StrCat(access.exact() ? "" : "up to ", static_cast<uint64_t>(access.region.run_bytes));
+  if (access.address() != pointer) {
+    absl::StrAppend(&text, " at ", static_cast<int64_t>(access.address() - pointer));
   }
-  for (const auto& [count, stride_bytes] : access.dimensions) {
+  for (const auto& [count, stride_bytes] : access.region.dimensions()) {
     absl::StrAppend(&text, " repeat ", count, " stride ", stride_bytes);
   }
   return text;
@@ -82,7 +78,7 @@ std::string Rows(const std::string& name, uint64_t pointer, const Accesses& acce
   for (size_t i = 0; i < std::min(accesses.size(), kAccessesShown); ++i) {
     const Access& access = *accesses[i];
     std::string remark = access.exact() ? "exact" : std::string(Describe(access.doubt));
-    if (access.mode == trace::Mode::kAtomic) remark += Describe(access.scope);
+    if (access.mode == footprint::Mode::kAtomic) remark += Describe(access.scope);
     if (waits && access.before_wait) {
       remark += "; before the dependency wait";
     } else if (waits && access.EarlyMode()) {
@@ -116,7 +112,7 @@ std::string DescribeFootprint(const Example& example, const footprint::Footprint
   std::map<std::string, Accesses> by_variable;
   for (const Access& access : found.accesses) {
     if (access.variable.empty()) {
-      const auto allocation = example.AllocationAt(access.address);
+      const auto allocation = example.AllocationAt(access.address());
       by_allocation[allocation ? allocation->address : 0].push_back(&access);
     } else {
       by_variable[access.variable].push_back(&access);

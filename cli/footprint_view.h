@@ -4,7 +4,7 @@
 #include <string>
 
 #include "capture/footprint/example/example.h"
-#include "capture/footprint/footprint.h"
+#include "ptx/infer/footprint.h"
 
 namespace racecheck::cli {
 

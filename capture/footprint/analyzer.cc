@@ -1,89 +1,44 @@
+#include "capture/footprint/analyzer.h"
+
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <iterator>
 #include <map>
-#include <unordered_map>
 
 #include "capture/footprint/bounds.h"
-#include "capture/footprint/footprint.h"
-#include "capture/footprint/library.h"
-#include "capture/footprint/outline.h"
 #include "capture/image/module.h"
+#include "ptx/infer/inference.h"
 
 namespace racecheck::footprint {
 namespace {
 
-constexpr size_t kMaxOutlinesPerKey = 32;
-constexpr size_t kMaxCachedShapes = 1 << 20;
+struct Ptx {
+  std::vector<image::Entry> entries;
+  Library library;  // A unit for each.
+};
 
 struct Module {
   std::vector<std::string_view> images;
-  std::optional<image::Result<image::Module>> opened;
-  std::map<uint32_t, Library> libraries;  // By the device's architecture.
-  std::optional<image::Result<image::Symbols>> symbols;
-  std::map<const char*, image::Result<image::MachineCode>> machine_code;  // By its entry's bytes.
+  std::optional<Result<image::Module>> opened;
+  std::map<uint32_t, Ptx> ptx;  // By the device's architecture.
+  std::optional<Result<image::Symbols>> symbols;
+  std::map<const char*, Result<image::MachineCode>> machine_code;  // By its entry's bytes.
 };
 
-template <typename T>
-void Append(std::string& key, const T& value) {
-  key.append(reinterpret_cast<const char*>(&value), sizeof(value));
+const Result<image::Module>& Open(Module& module) {
+  if (!module.opened) module.opened.emplace(image::Module::Open(module.images));
+  return *module.opened;
 }
 
-// All that an outline depends on, but for its pointers. Bytes that no address or branch reads are
-// left out: a learning rate, or the padding of a struct.
-std::string KeyOf(const Program& kernel, const Launch& launch, const Memory& memory,
-                  PointerWords& pointers) {
-  std::string key;
-  Append(key, reinterpret_cast<uintptr_t>(&kernel));
-  Append(key, launch.grid);
-  Append(key, launch.block);
-  Append(key, launch.dynamic_shared_bytes);
-  for (size_t ordinal = 0; ordinal < kernel.parameter_bytes.size(); ++ordinal) {
-    const std::vector<bool>& matters = kernel.parameter_bytes[ordinal];
-    std::vector<bool>& words = pointers.emplace_back();
-    for (size_t offset = 0; offset < matters.size(); offset += sizeof(uint64_t)) {
-      uint64_t word = 0;
-      size_t used = 0;
-      for (size_t i = 0; i < sizeof(word) && offset + i < matters.size(); ++i) {
-        if (!matters[offset + i]) continue;
-        word |= uint64_t{static_cast<uint8_t>(launch.arguments[ordinal][offset + i])} << 8 * i;
-        ++used;
-      }
-      const bool is_pointer = used == sizeof(word) && word >= kLowestAddress &&
-                              (memory.AllocationAt(word) || memory.AllocationAt(word - 1));
-      words.push_back(is_pointer);
-      key.push_back(is_pointer ? 'p' : 'v');
-      if (!is_pointer && used != 0) Append(key, word);
-    }
+Ptx& PtxFor(Module& module, uint32_t architecture) {
+  const auto [known, is_new] = module.ptx.try_emplace(architecture);
+  Ptx& ptx = known->second;
+  if (!is_new) return ptx;
+  ptx.entries = (*module.opened)->BestPtx(architecture);
+  for (const image::Entry& entry : ptx.entries) {
+    ptx.library.AddUnit([entry] { return image::Contents(entry); });
   }
-  return key;
-}
-
-// Empty if the launch suits the kernel.
-std::string Mismatch(const Program& kernel, const Launch& launch) {
-  if (!kernel.function.is_kernel) return "it is not a kernel";
-  if (launch.arguments.size() != kernel.parameter_bytes.size()) {
-    return "it takes " + std::to_string(kernel.parameter_bytes.size()) + " arguments, and " +
-           std::to_string(launch.arguments.size()) + " were recorded";
-  }
-  for (size_t ordinal = 0; ordinal < launch.arguments.size(); ++ordinal) {
-    if (launch.arguments[ordinal].size() < kernel.parameter_bytes[ordinal].size()) {
-      return "its argument " + std::to_string(ordinal) + " was not recorded in full";
-    }
-  }
-  return "";
-}
-
-// The launch as the kernel's threads see it.
-Launch WithDeclaredSizes(const ptx::Function& kernel, Launch launch) {
-  launch.block = kernel.required_block.value_or(launch.block);
-  if (!kernel.blocks_are_clusters) return launch;
-  for (size_t axis = 0; axis < launch.grid.size(); ++axis) {
-    const uint64_t blocks = uint64_t{launch.grid[axis]} * kernel.required_cluster[axis];
-    launch.grid[axis] = std::min<uint64_t>(blocks, INT32_MAX);
-  }
-  return launch;
+  return ptx;
 }
 
 // How far the code that the device runs may be from the PTX that was followed.
@@ -138,23 +93,23 @@ struct MachineKernel {
   image::DependencyWait wait;
 };
 
-image::Result<MachineKernel> FindMachineKernel(Module& module, const Launch& launch) {
+Result<MachineKernel> FindMachineKernel(Module& module, const Launch& launch) {
   for (const image::Entry& entry : (*module.opened)->BestMachineCode(launch.architecture)) {
     auto read = module.machine_code.find(entry.stored.data());
     if (read == module.machine_code.end()) {
       read = module.machine_code.emplace(entry.stored.data(), image::ReadMachineCode(entry)).first;
     }
-    const image::Result<image::MachineCode>& code = read->second;
-    if (!code.ok()) return image::Error{"its code cannot be read: " + code.error().message};
+    const Result<image::MachineCode>& code = read->second;
+    if (!code.ok()) return Error{"its code cannot be read: " + code.error().message};
     if (const auto kernel = code->kernels.find(launch.kernel); kernel != code->kernels.end()) {
       return MachineKernel{code->VariablesOf(kernel->second), kernel->second.wait};
     }
   }
-  return image::Error{"its module does not hold it"};
+  return Error{"its module does not hold it"};
 }
 
 Footprint WithoutPtx(Module& module, const Launch& launch, const Memory& memory) {
-  const image::Result<MachineKernel> machine = FindMachineKernel(module, launch);
+  const Result<MachineKernel> machine = FindMachineKernel(module, launch);
   if (!machine.ok()) return Opaque(launch, memory, machine.error().message);
   Footprint footprint = {.accesses =
                              ScanArguments(launch, memory, Doubt::kNoPtx, UsesOf(module, launch))};
@@ -168,7 +123,7 @@ Footprint WithoutPtx(Module& module, const Launch& launch, const Memory& memory)
 void AddOtherBody(Module& module, const Launch& launch, const Memory& memory, Doubt doubt,
                   Footprint& footprint) {
   Footprint other = {.accesses = ScanArguments(launch, memory, doubt)};
-  const image::Result<MachineKernel> machine = FindMachineKernel(module, launch);
+  const Result<MachineKernel> machine = FindMachineKernel(module, launch);
   if (machine.ok()) AddVariables(machine->variables, memory, doubt, other);
   AddPointees(memory, other.accesses);
   std::ranges::move(other.accesses, std::back_inserter(footprint.accesses));
@@ -204,26 +159,19 @@ class Analyzer::Impl {
       return Opaque(launch, memory, "its module was not recorded");
     if (std::ranges::count(launch.grid, 0) + std::ranges::count(launch.block, 0) != 0) return {};
     Module& module = modules_[launch.module];
-    if (!module.opened) module.opened.emplace(image::Module::Open(module.images));
-    if (!module.opened->ok()) {
+    if (!Open(module).ok()) {
       return Opaque(launch, memory, "its code cannot be read: " + module.opened->error().message);
     }
-    const image::Module& images = **module.opened;
-    auto library = module.libraries.find(launch.architecture);
-    if (library == module.libraries.end()) {
-      library =
-          module.libraries.emplace(launch.architecture, images.BestPtx(launch.architecture)).first;
-    }
-    const absl::StatusOr<Library::Code> kernel = library->second.Find(launch.kernel);
+    auto& [entries, library] = PtxFor(module, launch.architecture);
+    const absl::StatusOr<Library::Code> kernel = library.Find(launch.kernel);
     if (absl::IsNotFound(kernel.status())) return WithoutPtx(module, launch, memory);
-    if (!kernel.ok()) return Opaque(launch, memory, std::string(kernel.status().message()));
-    if (std::string problem = Mismatch(*kernel->program, launch); !problem.empty()) {
-      return Opaque(launch, memory, std::move(problem));
-    }
+    absl::StatusOr<Footprint> inferred =
+        kernel.ok() ? inference_.Infer(library, *kernel, launch, memory) : kernel.status();
+    if (!inferred.ok()) return Opaque(launch, memory, std::string(inferred.status().message()));
 
-    const Launch seen = WithDeclaredSizes(kernel->program->function, launch);
-    Footprint footprint = Evaluate(library->second, *kernel, seen, memory);
-    const Likeness likeness = LikenessOf(images, launch.architecture, kernel->unit->entry);
+    Footprint footprint = *std::move(inferred);
+    const Likeness likeness =
+        LikenessOf(**module.opened, launch.architecture, entries[kernel->unit->position]);
     const Doubt doubt = launch.architecture == image::kAnyArchitecture ? Doubt::kUnknownArchitecture
                                                                        : Doubt::kOtherArchitecture;
     if (likeness != Likeness::kSame) {
@@ -241,40 +189,16 @@ class Analyzer::Impl {
     return footprint;
   }
 
-  const Statistics& statistics() const { return statistics_; }
-
- private:
-  Footprint Evaluate(Library& library, Library::Code kernel, const Launch& launch,
-                     const Memory& memory) {
-    PointerWords pointers;
-    std::string key = KeyOf(*kernel.program, launch, memory, pointers);
-    if (const auto found = outlines_.find(key); found != outlines_.end()) {
-      for (const Outline& outline : found->second) {
-        if (Serves(outline, launch, memory)) return Locate(outline, launch, memory);
-      }
-    }
-    Outline outline = Sketch(library, kernel, launch, pointers, memory);
-    ++statistics_.evaluations;
-    statistics_.steps += outline.steps;
-    Footprint footprint = Locate(outline, launch, memory);
-    if (outline.read_memory) return footprint;
-
-    cached_shapes_ += outline.pointers.size();
-    for (const Outline::Group& group : outline.groups) cached_shapes_ += group.shapes.size();
-    if (cached_shapes_ > kMaxCachedShapes) {
-      outlines_.clear();
-      cached_shapes_ = 0;
-    }
-    std::vector<Outline>& alike = outlines_[std::move(key)];
-    if (alike.size() == kMaxOutlinesPerKey) alike.erase(alike.begin());
-    alike.push_back(std::move(outline));
-    return footprint;
+  std::optional<ptx::Function> PtxOf(const Launch& launch) {
+    if (launch.module >= modules_.size() || !Open(modules_[launch.module]).ok()) return {};
+    return PtxFor(modules_[launch.module], launch.architecture).library.Parse(launch.kernel);
   }
 
+  const Statistics& statistics() const { return inference_.statistics(); }
+
+ private:
   std::deque<Module> modules_;
-  std::unordered_map<std::string, std::vector<Outline>> outlines_;
-  size_t cached_shapes_ = 0;
-  Statistics statistics_;
+  Inference inference_;
 };
 
 Analyzer::Analyzer() : impl_(std::make_unique<Impl>()) {}
@@ -288,6 +212,8 @@ Footprint Analyzer::Analyze(const Launch& launch, const Memory& memory) {
   return impl_->Analyze(launch, memory);
 }
 
-const Analyzer::Statistics& Analyzer::statistics() const { return impl_->statistics(); }
+std::optional<ptx::Function> Analyzer::PtxOf(const Launch& launch) { return impl_->PtxOf(launch); }
+
+const Statistics& Analyzer::statistics() const { return impl_->statistics(); }
 
 }  // namespace racecheck::footprint

@@ -1,11 +1,10 @@
 // What needs no compiler. tests/footprint judges compiled kernels against an interpreter.
+#include "capture/footprint/analyzer.h"
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <deque>
-
-#include "capture/footprint/footprint.h"
-#include "capture/footprint/ptx.h"
 
 namespace racecheck::footprint {
 namespace {
@@ -61,8 +60,9 @@ class AnalyzerTest : public ::testing::Test {
     std::string text = footprint.opaque;
     for (const Access& access : footprint.accesses) {
       text += (text.empty() ? "" : " ") + std::string(access.exact() ? "" : "~") +
-              std::to_string(access.address - kFirst) + "+" + std::to_string(access.size);
-      for (const trace::Dimension& dimension : access.dimensions)
+              std::to_string(access.address() - kFirst) + "+" +
+              std::to_string(static_cast<uint64_t>(access.region.run_bytes));
+      for (const geometry::Dimension& dimension : access.region.dimensions())
         text += "x" + std::to_string(dimension.count);
     }
     return text;
@@ -110,7 +110,7 @@ TEST_F(AnalyzerTest, BoundsWhatItHasNoBudgetFor) {
   EXPECT_EQ(footprint.opaque, "");
   ASSERT_FALSE(footprint.accesses.empty());
   EXPECT_EQ(footprint.accesses.back().doubt, Doubt::kIrregular);
-  EXPECT_EQ(footprint.accesses.back().size, 4 * 100003);
+  EXPECT_EQ(footprint.accesses.back().region.run_bytes, 4 * 100003);
   EXPECT_LT(analyzer_.statistics().steps, 1'000'000);
 }
 
@@ -193,29 +193,6 @@ TEST_F(AnalyzerTest, SaysWhyALaunchIsOpaque) {
   Load(Kernel("setp.gt.u32 %q, %i, %n; @%q frobnicate.b32 %r0;"));
   EXPECT_EQ(Run(kFirst, 127).opaque, "");  // No thread reaches it.
   EXPECT_NE(Run(kFirst, 126).opaque, "");
-}
-
-TEST(PtxTest, ResolvesNamesInTheirOwnScopes) {
-  const std::string text = R"(.version 8.0 /* { */
-    .func (.param .b32 out) f(.param .align 8 .b8 in[24]) .pragma "}"; {
-      .reg .b32 x;
-      { .reg.b32 x; again: mov.b32 x, -0x10; bra again; }  // }
-      { again: ld.global.L2::128B.v2.u32 {x, _}, [x+-8]; bra again; }
-    })";
-  const absl::StatusOr<ptx::Module> module = ptx::Module::Index(text);
-  ASSERT_TRUE(module.ok()) << module.status();
-  const absl::StatusOr<ptx::Function> function = module->Parse("f");
-  ASSERT_TRUE(function.ok()) << function.status();
-  EXPECT_EQ(function->variables[1].size, 24);
-  const std::vector<ptx::Instruction>& code = function->instructions;
-  ASSERT_EQ(code.size(), 4);
-  EXPECT_EQ(code[0].operands[0].index, 1);
-  EXPECT_EQ(code[0].operands[1].value, -16);
-  EXPECT_EQ(code[1].operands[0].index, 0);
-  EXPECT_TRUE(code[2].Has("L2::128B"));
-  EXPECT_EQ(code[2].operands[0].elements[0].index, 0);
-  EXPECT_EQ(code[2].operands[1].value, -8);
-  EXPECT_EQ(code[3].operands[0].index, 2);
 }
 
 }  // namespace

@@ -7,9 +7,9 @@
 namespace racecheck::footprint {
 namespace {
 
-trace::Mode ModeOf(ArgumentUse use) {
-  if (use == ArgumentUse::kReadOnly) return trace::Mode::kRead;
-  return use == ArgumentUse::kWriteOnly ? trace::Mode::kWrite : trace::Mode::kReadWrite;
+Mode ModeOf(ArgumentUse use) {
+  if (use == ArgumentUse::kReadOnly) return Mode::kRead;
+  return use == ArgumentUse::kWriteOnly ? Mode::kWrite : Mode::kReadWrite;
 }
 
 }  // namespace
@@ -31,8 +31,7 @@ std::vector<Access> ScanArguments(const Launch& launch, const Memory& memory, Do
       const std::optional<Allocation> allocation = memory.AllocationAt(pointer);
       if (!allocation) continue;
       accesses.push_back({.mode = ModeOf(use),
-                          .address = allocation->address,
-                          .size = allocation->size,
+                          .region = allocation->region(),
                           .doubt = doubt,
                           .argument = ordinal,
                           .argument_offset = offset});
@@ -45,11 +44,12 @@ void AddVariables(const std::vector<image::Variable>& variables, const Memory& m
                   Footprint& footprint) {
   for (const image::Variable& variable : variables) {
     const std::optional<Allocation> place = memory.Variable(variable.name);
+    const Allocation whole = place.value_or(Allocation{0, variable.size});
+    if (whole.size == 0) continue;
     const bool read_only = variable.read_only || memory.IsConstant(variable.name);
     std::vector<Access>& accesses = place ? footprint.accesses : footprint.unplaced;
-    accesses.push_back({.mode = read_only ? trace::Mode::kRead : trace::Mode::kReadWrite,
-                        .address = place ? place->address : 0,
-                        .size = place ? place->size : variable.size,
+    accesses.push_back({.mode = read_only ? Mode::kRead : Mode::kReadWrite,
+                        .region = whole.region(),
                         .doubt = doubt,
                         .variable = variable.name});
   }
@@ -58,15 +58,16 @@ void AddVariables(const std::vector<image::Variable>& variables, const Memory& m
 void AddPointees(const Memory& memory, std::vector<Access>& accesses) {
   std::set<uint64_t> written;
   for (const Access& access : accesses) {
-    if (access.mode == trace::Mode::kReadWrite) written.insert(access.address);
+    if (access.mode == Mode::kReadWrite) written.insert(access.address());
   }
   for (size_t i = 0; i < accesses.size(); ++i) {
-    for (const Allocation& target : memory.PointedToFrom({accesses[i].address, accesses[i].size})) {
+    const Allocation holder = {accesses[i].address(),
+                               static_cast<uint64_t>(accesses[i].region.run_bytes)};
+    for (const Allocation& target : memory.PointedToFrom(holder)) {
       if (!written.insert(target.address).second) continue;
       Access access = accesses[i];
-      access.mode = trace::Mode::kReadWrite;
-      access.address = target.address;
-      access.size = target.size;
+      access.mode = Mode::kReadWrite;
+      access.region = target.region();
       accesses.push_back(std::move(access));
     }
   }

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "capture/footprint/footprint.h"
 #include "capture/image/machine_code.h"
+#include "ptx/infer/footprint.h"
 
 namespace racecheck::footprint {
 

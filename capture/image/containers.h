@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "capture/image/module.h"
-#include "capture/image/result.h"
+#include "common/result.h"
 
 namespace racecheck::image {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "capture/image/result.h"
+#include "common/result.h"
 
 namespace racecheck::image {
 

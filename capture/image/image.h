@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "capture/image/kpack.h"
-#include "capture/image/result.h"
+#include "common/result.h"
 
 namespace racecheck::image {
 

@@ -12,7 +12,7 @@
 
 #include "capture/image/kernel.h"
 #include "capture/image/machine_code.h"
-#include "capture/image/result.h"
+#include "common/result.h"
 
 namespace racecheck::image {
 

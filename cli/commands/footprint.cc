@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <deque>
 #include <set>
 #include <system_error>
 
@@ -11,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "capture/footprint/analyzer.h"
 #include "capture/footprint/example/example.h"
 #include "capture/footprint/rules/kernel_name.h"
 #include "capture/image/image.h"
@@ -25,7 +25,6 @@
 namespace racecheck::cli {
 namespace {
 
-namespace ptx = footprint::ptx;
 using Images = std::vector<std::string_view>;
 
 struct Request {
@@ -92,35 +91,13 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   return contents;
 }
 
-// The PTX of a module, for guessing at arguments. The analysis reports any fault in it.
-class Code {
- public:
-  explicit Code(const std::vector<image::Entry>& entries) {
-    for (const image::Entry& entry : entries) {
-      image::Result<std::string> text = image::Contents(entry);
-      if (!text.ok()) continue;
-      auto unit = ptx::Module::Index(texts_.emplace_back(std::move(*text)));
-      if (unit.ok()) units_.push_back(*std::move(unit));
-    }
-  }
-
-  absl::StatusOr<ptx::Function> Parse(std::string_view kernel) const {
-    const auto unit = std::ranges::find_if(units_, [&](auto& u) { return u.Defines(kernel); });
-    return unit == units_.end() ? absl::NotFoundError("") : unit->Parse(kernel);
-  }
-
- private:
-  std::deque<std::string> texts_;
-  std::vector<ptx::Module> units_;
-};
-
 class Listing {
  public:
   Listing(Request request, footprint::Rules& rules, Output& output)
       : request_(std::move(request)), rules_(rules), output_(output) {}
 
   absl::Status AddModule(const Images& images) {
-    const image::Result<image::Module> module = image::Module::Open(images);
+    const Result<image::Module> module = image::Module::Open(images);
     if (!module.ok()) return absl::InvalidArgumentError(module.error().message);
     const auto symbols = module->ReadSymbols(request_.launch.architecture);
     if (!symbols.ok()) return absl::InvalidArgumentError(symbols.error().message);
@@ -132,27 +109,25 @@ class Listing {
     if (launch.architecture == image::kAnyArchitecture && !entries.empty()) {
       launch.architecture = std::ranges::max(entries, {}, &image::Entry::architecture).architecture;
     }
-    std::optional<Code> code;
     for (const auto& [mangled, parameters] : symbols->kernels) {
       // The linked image of relocatable code repeats the kernels of its units, without their PTX.
       if (!seen_.insert(mangled).second && entries.empty()) continue;
       const footprint::KernelName name(mangled);
       if (request_.kernels && !request_.kernels->Matches(name)) continue;
-      if (!code) code.emplace(entries);
-      const absl::StatusOr<ptx::Function> function = code->Parse(mangled);
+      launch.kernel = mangled;
+      const std::optional<ptx::Function> function = analyzer.PtxOf(launch);
       footprint::Example example(
-          footprint::GuessMembers(name.signature, parameters, function.ok() ? &*function : nullptr),
+          footprint::GuessMembers(name.signature, parameters, function ? &*function : nullptr),
           *symbols);
       for (const footprint::Setting& setting : request_.settings) {
         if (absl::Status status = example.Set(setting); !status.ok()) {
           return About("--set, for " + name.instance, status);
         }
       }
-      launch.kernel = mangled;
       launch.arguments = example.arguments();
       footprint::Footprint found = analyzer.Analyze(launch, example);
       rules_.Apply(launch, example, found);
-      Count(found, function.ok());
+      Count(found, function.has_value());
       is_read_ = output_.Write(
           absl::StrCat(report::Printable(name.signature), "\n", DescribeFootprint(example, found)));
       if (!is_read_) break;
@@ -196,7 +171,7 @@ class Listing {
 };
 
 bool HasPtx(const Images& images) {
-  const image::Result<image::Module> module = image::Module::Open(images);
+  const Result<image::Module> module = image::Module::Open(images);
   return module.ok() && !module->BestPtx().empty();
 }
 

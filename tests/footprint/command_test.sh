@@ -61,8 +61,8 @@ mixed
   given       arg0=1 arg2=256 arg4=256
   arg1        read up to 1024 # a rule gives it as a bound
   arg3[0:8]   read-write anywhere # the kernel has no PTX, so each pointer or variable stands for its whole allocation
-  arg3[8:16]  read 8 at -8 repeat 4 stride 16 repeat 2 stride -1024 # exact
-  arg3[8:16]  write 8 at -8 repeat 4 stride 16 repeat 2 stride -1024 # exact
+  arg3[8:16]  read 8 at -1032 repeat 2 stride 1024 repeat 4 stride 16 # exact
+  arg3[8:16]  write 8 at -1032 repeat 2 stride 1024 repeat 4 stride 16 # exact
   arg5        write anywhere # a rule gives it as a bound
   arg5        atomic 4 # exact
   factors     read-write anywhere # the kernel has no PTX, so each pointer or variable stands for its whole allocation

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <numeric>
 #include <sstream>
+#include <stdexcept>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -53,6 +54,12 @@ class TestMemory : public Memory {
   }
 };
 
+template <typename T>
+T Must(Result<T> result) {
+  if (result.ok()) return std::move(*result);
+  throw std::runtime_error(result.error().message);
+}
+
 std::string ReadFile(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
@@ -71,11 +78,11 @@ std::string Call::Text() const {
 
 Device::Device(const std::string& ptx_path)
     : text_(ReadFile(ptx_path)),
-      module_(ptx::Module::Index(text_).value()),
+      module_(Must(ptx::Module::Index(text_))),
       id_(analyzer_.AddModule({text_})) {}
 
 Launch Device::LaunchOf(const Call& call) {
-  const ptx::Function kernel = module_.Parse(call.kernel).value();
+  const ptx::Function kernel = Must(module_.Parse(call.kernel));
   arguments_.assign(kernel.parameter_count, "");
   size_t next = 0;
   for (size_t i = 0; i < arguments_.size(); ++i) {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "capture/footprint/footprint.h"
-#include "capture/footprint/ptx.h"
+#include "capture/footprint/analyzer.h"
+#include "ptx/syntax/module.h"
 #include "tests/footprint/reference/reference.h"
 
 namespace racecheck::footprint {

@@ -119,7 +119,7 @@ Device& TheDevice() {
 }
 
 bool IsTight(const Access& access, const reference::Touched& touched) {
-  const uint64_t allocation = access.address / kAllocationBytes * kAllocationBytes;
+  const uint64_t allocation = access.address() / kAllocationBytes * kAllocationBytes;
   uint64_t lowest = UINT64_MAX;
   uint64_t highest = 0;
   for (const reference::ByteSet& bytes : touched.all) {
@@ -181,8 +181,9 @@ TEST(KernelsTest, DescribeTheirAtomics) {
   // The numbers of trace.proto.
   constexpr int kAdd = 1, kMax = 4, kF32 = 3, kI32 = 7, kU32 = 8;
   auto atomic = [](uint32_t position, const Call& call) {
-    const trace::Atomic a = Through(position, call).atomic;
-    return std::tuple(a.op, a.type, a.returns, std::min(a.addends, 3U));
+    const Atomic a = Through(position, call).atomic;
+    return std::tuple(static_cast<int>(a.op), static_cast<int>(a.type), a.returns,
+                      std::min(a.addends, 3U));
   };
   EXPECT_EQ(atomic(1, {"accumulate", X(2), X(32), {kA, kB, 50}}), std::tuple(kAdd, kF32, false, 3));
   EXPECT_EQ(atomic(1, {"accumulate", X(2), X(32), {kA, kB, 2}}), std::tuple(kAdd, kF32, false, 2));
@@ -235,11 +236,8 @@ TEST(ReferenceTest, ObjectsToOneWrongByte) {
   const reference::Touched touched =
       TheDevice().Run({"fill", X(1), X(32), {kA, 10}}).touched.value();
   auto judge = [&](uint64_t size, Doubt doubt, bool before_wait = true) {
-    const Access access = {.mode = trace::Mode::kWrite,
-                           .address = kA,
-                           .size = size,
-                           .doubt = doubt,
-                           .before_wait = before_wait};
+    const Access access = {
+        .mode = Mode::kWrite, .region = {kA, size, {}}, .doubt = doubt, .before_wait = before_wait};
     return Disagreement({.accesses = {access}}, touched);
   };
   EXPECT_EQ(judge(40, Doubt::kNone), "");

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 
 namespace racecheck::footprint {
 namespace {
@@ -43,12 +44,11 @@ std::optional<uint64_t> FloatBits(const std::string& text, uint32_t size) {
 absl::StatusOr<Setting> Setting::Parse(std::string_view text) {
   const size_t equals = text.find('=');
   RuleText name(text.substr(0, equals));
-  const absl::StatusOr<Field> field = Field::Parse(name);
-  if (!field.ok()) return field.status();
+  ASSIGN_OR_RETURN(const Field field, Field::Parse(name));
   if (equals == std::string_view::npos || !name.Peek().empty()) {
-    return absl::InvalidArgumentError("expected an argument, `=` and a value, as in arg3=100");
+    return InvalidInput("expected an argument, `=` and a value, as in arg3=100");
   }
-  return Setting{*field, std::string(text.substr(equals + 1))};
+  return Setting{field, std::string(text.substr(equals + 1))};
 }
 
 Example::Example(const std::vector<Member>& members, const image::Symbols& symbols)
@@ -83,8 +83,7 @@ absl::Status Example::Assign(Value& value, const std::string& text) {
     bits = IntegerBits(text, std::min(member.size, 8U));
   }
   if (!bits) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("`", text, "` is no value for the ", member.size, " bytes of ", value.name));
+    return InvalidInput("`", text, "` is no value for the ", member.size, " bytes of ", value.name);
   }
   value.address = is_address ? *bits : 0;
   value.text = is_address ? "" : text;
@@ -94,19 +93,17 @@ absl::Status Example::Assign(Value& value, const std::string& text) {
 
 absl::Status Example::Set(const Setting& setting) {
   const Field& field = setting.field;
-  const absl::StatusOr<std::string_view> bytes = field.BytesIn({.arguments = arguments()});
-  if (!bytes.ok()) return bytes.status();
+  ASSIGN_OR_RETURN(const std::string_view bytes, field.BytesIn({.arguments = arguments()}));
   std::string names;
   for (Value& value : values_) {
     const Member& member = value.member;
     if (member.argument != field.argument) continue;
-    if (member.offset == field.offset && member.size == bytes->size()) {
+    if (member.offset == field.offset && member.size == bytes.size()) {
       return Assign(value, setting.value);
     }
     absl::StrAppend(&names, " ", value.name);
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat(field.Name(), " is not one of its members:", names));
+  return InvalidInput(field.Name(), " is not one of its members:", names);
 }
 
 std::optional<Allocation> Example::AllocationAt(uint64_t address) const {

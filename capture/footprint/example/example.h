@@ -11,9 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "capture/footprint/example/members.h"
-#include "capture/footprint/footprint.h"
 #include "capture/footprint/rules/expression.h"
 #include "capture/image/kernel.h"
+#include "ptx/infer/footprint.h"
 
 namespace racecheck::footprint {
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "capture/footprint/footprint.h"
+#include "ptx/infer/footprint.h"
 
 namespace racecheck::footprint {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "capture/footprint/ptx.h"
 #include "capture/image/kernel.h"
+#include "ptx/syntax/module.h"
 
 namespace racecheck::footprint {
 

@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 
 namespace racecheck::footprint {
 namespace {
@@ -56,9 +57,8 @@ bool RuleText::Take(std::string_view token) {
 
 absl::Status RuleText::Expected(std::string_view what) {
   const std::string found(Peek());
-  return absl::InvalidArgumentError(
-      absl::StrCat("expected ", std::string(what), ", but ",
-                   found.empty() ? "the line ends" : "found `" + found + "`"));
+  return InvalidInput("expected ", std::string(what), ", but ",
+                      found.empty() ? "the line ends" : "found `" + found + "`");
 }
 
 absl::StatusOr<Field> Field::Parse(RuleText& text) {
@@ -71,11 +71,11 @@ absl::StatusOr<Field> Field::Parse(RuleText& text) {
   const auto begin = ParseNumber<uint32_t>(text.Next());
   const auto end = text.Take(":") ? ParseNumber<uint32_t>(text.Next()) : std::nullopt;
   if (!begin || !end || *end <= *begin || !text.Take("]")) {
-    return absl::InvalidArgumentError("a member of a struct is a range of bytes, as in arg2[8:16]");
+    return InvalidInput("a member of a struct is a range of bytes, as in arg2[8:16]");
   }
   const uint32_t size = *end - *begin;
   if (size != 1 && size != 2 && size != 4 && size != 8) {
-    return absl::InvalidArgumentError("a member of a struct has 1, 2, 4 or 8 bytes");
+    return InvalidInput("a member of a struct has 1, 2, 4 or 8 bytes");
   }
   return Field{*position, *begin, size};
 }
@@ -87,14 +87,13 @@ std::string Field::Name() const {
 
 absl::StatusOr<std::string_view> Field::BytesIn(const Launch& launch) const {
   if (argument >= launch.arguments.size()) {
-    return absl::OutOfRangeError(absl::StrCat("there is no arg", argument, ": the kernel has ",
-                                              launch.arguments.size(), ", counted from 0"));
+    return InvalidInput("there is no arg", argument, ": the kernel has ", launch.arguments.size(),
+                        ", counted from 0");
   }
   const std::string_view bytes = launch.arguments[argument];
   if (!size) return bytes;
   if (offset + *size <= bytes.size()) return bytes.substr(offset, *size);
-  return absl::OutOfRangeError(
-      absl::StrCat(Name(), " lies outside the argument's ", bytes.size(), " bytes"));
+  return InvalidInput(Name(), " lies outside the argument's ", bytes.size(), " bytes");
 }
 
 class Expression::Parser {
@@ -102,59 +101,57 @@ class Expression::Parser {
   Parser(RuleText& text, std::vector<Step>& steps) : text_(text), steps_(steps) {}
 
   absl::Status Sum(int depth) {
-    absl::Status status = Product(depth);
-    while (status.ok() && (text_.Peek() == "+" || text_.Peek() == "-")) {
+    RETURN_IF_ERROR(Product(depth));
+    while (text_.Peek() == "+" || text_.Peek() == "-") {
       const Operation operation = text_.Next() == "+" ? Operation::kAdd : Operation::kSubtract;
-      status = Product(depth);
+      RETURN_IF_ERROR(Product(depth));
       steps_.push_back({operation});
     }
-    return status;
+    return absl::OkStatus();
   }
 
  private:
   absl::Status Product(int depth) {
-    absl::Status status = Factor(depth);
-    while (status.ok()) {
+    RETURN_IF_ERROR(Factor(depth));
+    while (true) {
       Operation operation = Operation::kMultiply;
       if (text_.Take("/")) {
         operation = Operation::kDivide;
       } else if (text_.Take("%")) {
         operation = Operation::kRemainder;
       } else if (!text_.Take("*")) {
-        break;
+        return absl::OkStatus();
       }
-      status = Factor(depth);
+      RETURN_IF_ERROR(Factor(depth));
       steps_.push_back({operation});
     }
-    return status;
   }
 
   absl::Status SumBefore(std::string_view mark, int depth) {
-    absl::Status status = Sum(depth + 1);
-    if (!status.ok() || text_.Take(mark)) return status;
-    return text_.Expected("`" + std::string(mark) + "`");
+    RETURN_IF_ERROR(Sum(depth + 1));
+    return text_.Take(mark) ? absl::OkStatus() : text_.Expected("`" + std::string(mark) + "`");
   }
 
   absl::Status Factor(int depth) {
-    if (depth > kMaxNesting) return absl::InvalidArgumentError("the expression nests too deeply");
+    if (depth > kMaxNesting) return InvalidInput("the expression nests too deeply");
     if (text_.Take("(")) return SumBefore(")", depth);
     if (text_.Take("-")) {
       steps_.push_back({Operation::kNumber, 0});
-      absl::Status status = Factor(depth + 1);
+      RETURN_IF_ERROR(Factor(depth + 1));
       steps_.push_back({Operation::kSubtract});
-      return status;
+      return absl::OkStatus();
     }
     const std::string_view word = text_.Peek();
     if (text_.Take("min") || text_.Take("max")) {
-      absl::Status status = text_.Take("(") ? SumBefore(",", depth) : text_.Expected("`(`");
-      if (status.ok()) status = SumBefore(")", depth);
+      RETURN_IF_ERROR(text_.Take("(") ? SumBefore(",", depth) : text_.Expected("`(`"));
+      RETURN_IF_ERROR(SumBefore(")", depth));
       steps_.push_back({word == "min" ? Operation::kMin : Operation::kMax});
-      return status;
+      return absl::OkStatus();
     }
     if (word.starts_with("arg")) {
-      const absl::StatusOr<Field> field = Field::Parse(text_);
-      if (field.ok()) steps_.push_back({Operation::kField, 0, *field});
-      return field.status();
+      ASSIGN_OR_RETURN(const Field field, Field::Parse(text_));
+      steps_.push_back({Operation::kField, 0, field});
+      return absl::OkStatus();
     }
     if (const auto number = ParseNumber<int64_t>(word)) {
       steps_.push_back({Operation::kNumber, *number});
@@ -175,7 +172,7 @@ class Expression::Parser {
 
 absl::StatusOr<Expression> Expression::Parse(RuleText& text) {
   Expression expression;
-  if (absl::Status status = Parser(text, expression.steps_).Sum(0); !status.ok()) return status;
+  RETURN_IF_ERROR(Parser(text, expression.steps_).Sum(0));
   return expression;
 }
 
@@ -183,15 +180,13 @@ absl::StatusOr<int64_t> Expression::Leaf(const Step& step, const Launch& launch)
   if (step.operation == Operation::kNumber) return step.value;
   if (step.operation == Operation::kGrid) return launch.grid[step.value];
   if (step.operation == Operation::kBlock) return launch.block[step.value];
-  const absl::StatusOr<std::string_view> bytes = step.field.BytesIn(launch);
-  if (!bytes.ok()) return bytes.status();
-  if (bytes->empty() || bytes->size() > sizeof(int64_t)) {
-    return absl::InvalidArgumentError(absl::StrCat(step.field.Name(), " has ", bytes->size(),
-                                                   " bytes; name a member, as in ",
-                                                   step.field.Name(), "[0:4]"));
+  ASSIGN_OR_RETURN(const std::string_view bytes, step.field.BytesIn(launch));
+  if (bytes.empty() || bytes.size() > sizeof(int64_t)) {
+    return InvalidInput(step.field.Name(), " has ", bytes.size(), " bytes; name a member, as in ",
+                        step.field.Name(), "[0:4]");
   }
-  int64_t value = static_cast<int8_t>(bytes->back()) < 0 ? -1 : 0;
-  std::memcpy(&value, bytes->data(), bytes->size());
+  int64_t value = static_cast<int8_t>(bytes.back()) < 0 ? -1 : 0;
+  std::memcpy(&value, bytes.data(), bytes.size());
   return value;
 }
 
@@ -207,11 +202,11 @@ absl::StatusOr<int64_t> Expression::Combine(Operation operation, int64_t a, int6
   } else if (operation == Operation::kMultiply) {
     overflows = __builtin_mul_overflow(a, b, &result);
   } else {
-    if (b == 0) return absl::OutOfRangeError("it divides by zero");
+    if (b == 0) return InvalidInput("it divides by zero");
     overflows = a == std::numeric_limits<int64_t>::min() && b == -1;
     if (!overflows) result = operation == Operation::kDivide ? a / b : a % b;
   }
-  if (overflows) return absl::OutOfRangeError("its arithmetic overflows");
+  if (overflows) return InvalidInput("its arithmetic overflows");
   return result;
 }
 
@@ -219,11 +214,11 @@ absl::StatusOr<int64_t> Expression::Evaluate(const Launch& launch) const {
   std::vector<int64_t> stack;
   for (const Step& step : steps_) {
     const bool leaf = step.operation < Operation::kAdd;
-    const absl::StatusOr<int64_t> value =
-        leaf ? Leaf(step, launch) : Combine(step.operation, stack.end()[-2], stack.back());
-    if (!value.ok()) return value.status();
+    ASSIGN_OR_RETURN(
+        const int64_t value,
+        leaf ? Leaf(step, launch) : Combine(step.operation, stack.end()[-2], stack.back()));
     if (!leaf) stack.resize(stack.size() - 2);
-    stack.push_back(*value);
+    stack.push_back(value);
   }
   return stack.back();
 }

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "capture/footprint/footprint.h"
+#include "ptx/infer/footprint.h"
 
 namespace racecheck::footprint {
 

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "capture/footprint/footprint.h"
 #include "capture/footprint/rules/expression.h"
 #include "capture/footprint/rules/kernel_name.h"
+#include "ptx/infer/footprint.h"
 
 namespace racecheck::footprint {
 
@@ -35,7 +35,7 @@ struct Rule {
   KernelPattern kernel;
   Form form = Form::kExact;
   Field pointer;
-  trace::Mode mode = trace::Mode::kRead;
+  Mode mode = Mode::kRead;
   Expression size_bytes;
   std::optional<Expression> offset_bytes;
   std::vector<Repeat> repeats;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "capture/footprint/rules/rule.h"
+#include "common/status.h"
 
 namespace racecheck::footprint {
 namespace {
@@ -17,7 +18,7 @@ struct Described {
   // What a table leads to has the table's origin, but a rule cannot speak of it.
   bool Owns(const Access& access) const {
     if (access.argument != field.argument || access.argument_offset != field.offset) return false;
-    return !allocation || access.address - allocation->address < allocation->size;
+    return !allocation || access.address() - allocation->address < allocation->size;
   }
 };
 
@@ -31,7 +32,7 @@ void Inherit(const Described& pointer, const Footprint& inferred, Access& access
     any = true;
     before_wait = before_wait || other.before_wait;
     access.hoisted = std::max(access.hoisted, other.hoisted);
-    if (access.mode == trace::Mode::kAtomic && other.mode == access.mode) {
+    if (access.mode == Mode::kAtomic && other.mode == access.mode) {
       access.atomic = other.atomic;
       narrowest = std::min(narrowest.value_or(other.scope), other.scope);
     }
@@ -44,9 +45,7 @@ void Inherit(const Described& pointer, const Footprint& inferred, Access& access
 
 absl::Status Rules::Add(const std::string& source, std::string_view line) {
   absl::StatusOr<Rule> rule = Rule::Parse(line);
-  if (!rule.ok()) {
-    return absl::InvalidArgumentError(absl::StrCat(source, ": ", rule.status().message()));
-  }
+  RETURN_IF_ERROR(FailureAt(source, rule.status()));
   rules_.push_back({source, std::make_shared<Rule>(*std::move(rule))});
   matching_.clear();
   return absl::OkStatus();
@@ -86,10 +85,10 @@ void Rules::Apply(const Launch& launch, const Memory& memory, Footprint& footpri
     if (!*access) continue;
     Access& added = stated.emplace_back(**access);
     Inherit(pointers.back(), footprint, added);
-    if (added.mode == trace::Mode::kReadWrite && added.exact()) {
+    if (added.mode == Mode::kReadWrite && added.exact()) {
       Access written = added;
-      written.mode = trace::Mode::kWrite;
-      added.mode = trace::Mode::kRead;
+      written.mode = Mode::kWrite;
+      added.mode = Mode::kRead;
       stated.push_back(std::move(written));
     }
   }

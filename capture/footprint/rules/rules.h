@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "capture/footprint/footprint.h"
+#include "ptx/infer/footprint.h"
 
 namespace racecheck::footprint {
 

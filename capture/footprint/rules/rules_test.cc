@@ -11,7 +11,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using trace::Mode;
 
 // void ops::scale<float>(float*, int), for the sake of its names.
 constexpr const char* kKernel = "_ZN3ops5scaleIfEEvPT_i";
@@ -26,8 +25,7 @@ class Thousands : public Memory {
 
 Access Bound(uint32_t argument, uint32_t offset, uint64_t address) {
   return {.mode = Mode::kReadWrite,
-          .address = address,
-          .size = 1000,
+          .region = {address, 1000, {}},
           .doubt = Doubt::kNoPtx,
           .argument = argument,
           .argument_offset = offset};
@@ -62,8 +60,9 @@ std::string Show(const Footprint& footprint) {
   for (const Access& access : footprint.accesses) {
     constexpr const char* kModes[] = {"", "r", "w", "rw", "a"};
     absl::StrAppend(&text, text.empty() ? "" : " ", kModes[static_cast<int>(access.mode)],
-                    access.exact() ? "=" : "~", access.address, "+", access.size);
-    for (const auto& [count, stride] : access.dimensions) {
+                    access.exact() ? "=" : "~", access.address(), "+",
+                    static_cast<uint64_t>(access.region.run_bytes));
+    for (const auto& [count, stride] : access.region.dimensions()) {
       absl::StrAppend(&text, "(", count, "x", stride, ")");
     }
   }
@@ -77,8 +76,7 @@ TEST(RulesTest, ReplaceTheBoundsOfTheirPointer) {
       {"scale arg0 read-write 0x10", "r=1100+16 w=1100+16"},
       {"scale arg0 read -arg2[0:4] + 2*3 - 8/4 - 7%4", "r=1100+4"},
       {"scale arg0 atomic min(arg1, 4) * max(grid.x, block.z)", "a=1100+24"},
-      {"scale arg0 write 4 repeat grid.y stride 8 repeat arg2[4:8] stride -24",
-       "w=1100+4(3x8)(7x-24)"},
+      {"scale arg0 write 4 repeat grid.y stride 8 repeat arg2[4:8] stride -24", "w=956+4(21x8)"},
       {"scale arg0 read anywhere\nscale arg0 write 1", "r~1000+1000 w=1100+1"},
       {"scale arg0 write 4 repeat 0 stride 4", ""},
       {"scale arg0 unused", ""},
@@ -110,7 +108,7 @@ TEST(RulesTest, KeepWhatTheyDoNotSpeakOf) {
 TEST(RulesTest, InheritTheOperatorAndTheWait) {
   Access inferred = Bound(0, 0, 1000);
   inferred.mode = Mode::kAtomic;
-  inferred.atomic = {.op = 1, .type = 3, .addends = 9};
+  inferred.atomic = {.op = Operator::kAdd, .type = DataType::kF32, .addends = 9};
   inferred.before_wait = false;
   const Footprint ruled = Apply("scale arg0 atomic 4", {.accesses = {inferred}});
   ASSERT_EQ(Show(ruled), "a=1100+4");

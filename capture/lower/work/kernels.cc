@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "capture/footprint/footprint.h"
+#include "capture/footprint/analyzer.h"
 #include "capture/footprint/rules/kernel_name.h"
 #include "capture/footprint/rules/rules.h"
 #include "capture/image/module.h"
@@ -37,8 +37,9 @@ std::string KeyOfTensorMap(std::string_view descriptor) {
 }
 
 Access Convert(const footprint::Access& found, uint32_t device) {
-  Access access = Span(static_cast<Mode>(found.mode), found.address, found.size);
-  for (const auto& [count, stride] : found.dimensions) access.dimensions.push_back({count, stride});
+  Access access = Span(static_cast<Mode>(found.mode), found.address(), found.region.run_bytes);
+  for (const auto& [count, stride] : found.region.dimensions())
+    access.dimensions.push_back({count, stride});
   access.approximate = !found.exact();
   if (access.mode != Mode::kAtomic) return access;
   access.atomic = {static_cast<capture::Operator>(found.atomic.op),
@@ -120,7 +121,7 @@ class Kernels::Impl : private footprint::Memory {
       if (task.early && (access.before_wait || !waits)) {
         return AddAccess(access, is_placed, device, *task.early);
       }
-      if (const std::optional<trace::Mode> mode = access.EarlyMode(); mode && task.early) {
+      if (const std::optional<footprint::Mode> mode = access.EarlyMode(); mode && task.early) {
         footprint::Access hoisted = access;
         hoisted.mode = *mode;
         hoisted.doubt = found.hoisting;

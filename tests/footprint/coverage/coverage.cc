@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "capture/footprint/analyzer.h"
 #include "capture/footprint/rules/kernel_name.h"
 #include "capture/image/module.h"
 #include "capture/lower/lower.h"
@@ -112,16 +113,16 @@ class Survey {
     Code& code = known->second;
     if (!is_new) return code;
     code.id = analyzer_.AddModule({images.begin(), images.end()});
-    const image::Result<image::Module> module = image::Module::Open(images);
+    const Result<image::Module> module = image::Module::Open(images);
     if (!module.ok()) return code;
     for (const image::Entry& entry : module->BestPtx(architecture)) {
       const double start = CpuSeconds();
-      image::Result<std::string> text = image::Contents(entry);
+      Result<std::string> text = image::Contents(entry);
       decompression_seconds_ += CpuSeconds() - start;
       if (!text.ok()) continue;
       ptx_bytes_ += text->size();
       auto unit = ptx::Module::Index(code.texts.emplace_back(std::move(*text)));
-      if (unit.ok()) code.units.push_back(*std::move(unit));
+      if (unit.ok()) code.units.push_back(std::move(*unit));
     }
     return code;
   }

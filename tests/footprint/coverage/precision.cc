@@ -47,7 +47,7 @@ std::vector<std::string> Tag(const Launch& launch, const Memory& memory, Footpri
       pointer += tag;
       std::memcpy(&arguments[i][at], &pointer, sizeof pointer);
       for (Access& access : footprint.accesses) {
-        if (access.argument == i && access.argument_offset == at) access.address += tag;
+        if (access.argument == i && access.argument_offset == at) access.region.start += tag;
       }
     }
   }
@@ -55,14 +55,14 @@ std::vector<std::string> Tag(const Launch& launch, const Memory& memory, Footpri
 }
 
 uint64_t BytesListed(const Access& access) {
-  uint64_t bytes = access.size;
-  for (const trace::Dimension& dimension : access.dimensions) bytes *= dimension.count;
+  uint64_t bytes = access.region.run_bytes;
+  for (const geometry::Axis& axis : access.region.axes) bytes *= axis.count;
   return bytes;
 }
 
-const reference::ByteSet& BytesOf(const reference::Touched& touched, trace::Mode mode) {
-  if (mode == trace::Mode::kRead) return touched.all[reference::kRead];
-  return touched.all[mode == trace::Mode::kAtomic ? reference::kAtomic : reference::kWrite];
+const reference::ByteSet& BytesOf(const reference::Touched& touched, Mode mode) {
+  if (mode == Mode::kRead) return touched.all[reference::kRead];
+  return touched.all[mode == Mode::kAtomic ? reference::kAtomic : reference::kWrite];
 }
 
 bool IsClose(const Access& access, const reference::ByteSet& touched) {
@@ -75,7 +75,7 @@ bool IsClose(const Access& access, const reference::ByteSet& touched) {
 bool AreClose(const std::vector<Access>& accesses, uint64_t touched_bytes) {
   reference::ByteSet listed;
   for (const Access& access : accesses) {
-    if (access.size > 2 * touched_bytes) return false;
+    if (access.region.run_bytes > 2 * touched_bytes) return false;
     reference::ForEachRun(access, [&](uint64_t at, uint64_t size) { listed.Add(at, size); });
   }
   return listed.Count() <= 2 * touched_bytes;
@@ -108,13 +108,13 @@ Precision MeasurePrecision(std::span<const ptx::Module> units, Launch launch, co
     precision.remarks = "  UNSOUND: " + fault + "\n" + reference::Show(footprint);
   }
 
-  std::map<std::pair<uint64_t, trace::Mode>, std::vector<Access>> by_pointer;
+  std::map<std::pair<uint64_t, Mode>, std::vector<Access>> by_pointer;
   for (const Access& access : footprint.accesses) {
     ++precision.accesses;
     if (access.exact()) ++precision.exact_accesses;
     if (access.exact() || IsClose(access, BytesOf(*touched, access.mode)))
       ++precision.close_accesses;
-    by_pointer[{access.address / kTagUnit * kTagUnit, access.mode}].push_back(access);
+    by_pointer[{access.address() / kTagUnit * kTagUnit, access.mode}].push_back(access);
   }
   for (const auto& [pointer, accesses] : by_pointer) {
     const uint64_t bytes = BytesOf(*touched, pointer.second).Count(pointer.first, kTagUnit);

@@ -8,8 +8,8 @@
 #include <span>
 #include <string>
 
-#include "capture/footprint/footprint.h"
-#include "capture/footprint/ptx.h"
+#include "ptx/infer/footprint.h"
+#include "ptx/syntax/module.h"
 
 namespace racecheck::footprint {
 

@@ -214,7 +214,7 @@ uint64_t WithCarry(const Step& step, const Values& in, bool& carry) {
 }
 
 uint64_t AtomicResult(const Step& step, uint64_t old, uint64_t b, uint64_t c) {
-  const footprint::ptx::Instruction& text = *step.text;
+  const ptx::Instruction& text = *step.text;
   const Wide held = Number(old, step.type);
   const Wide given = Number(b, step.type);
   if (text.Has("exch") || step.type.kind == 'h') return b;

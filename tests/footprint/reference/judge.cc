@@ -13,11 +13,11 @@ constexpr const char* kUseNames[] = {"read", "write", "atomic"};
 constexpr double kMaxRunsToList = 1 << 20;
 
 // The indices are tried from the widest stride down, each within what the rest can still reach.
-bool Reaches(std::span<const trace::Dimension> dimensions, uint64_t size, int64_t offset) {
+bool Reaches(std::span<const geometry::Dimension> dimensions, uint64_t size, int64_t offset) {
   if (dimensions.empty()) return offset >= 0 && static_cast<uint64_t>(offset) < size;
   const auto [count, stride] = dimensions.front();
   auto reach = static_cast<int64_t>(size);
-  for (const trace::Dimension& d : dimensions.subspan(1)) {
+  for (const geometry::Dimension& d : dimensions.subspan(1)) {
     reach += static_cast<int64_t>(d.count - 1) * d.stride_bytes;
   }
   for (int64_t i = std::min(offset / stride, static_cast<int64_t>(count) - 1);
@@ -27,30 +27,26 @@ bool Reaches(std::span<const trace::Dimension> dimensions, uint64_t size, int64_
   return false;
 }
 
-void Remove(Access access, ByteSet& bytes) {
+void Remove(const Access& access, ByteSet& bytes) {
+  const std::vector<geometry::Dimension> dimensions = access.region.dimensions();
   double runs = 1;
-  for (const trace::Dimension& d : access.dimensions) runs *= static_cast<double>(d.count);
+  for (const geometry::Dimension& d : dimensions) runs *= static_cast<double>(d.count);
   if (runs <= kMaxRunsToList) {
     ForEachRun(access, [&](uint64_t address, uint64_t size) { bytes.Remove(address, size); });
     return;
   }
-  std::erase_if(access.dimensions, [](const trace::Dimension& d) { return d.stride_bytes == 0; });
-  for (auto& [count, stride] : access.dimensions) {
-    if (stride < 0) access.address += (count - 1) * stride;
-    stride = std::abs(stride);
-  }
-  std::ranges::sort(access.dimensions, std::greater(), &trace::Dimension::stride_bytes);
   for (auto at = bytes.Lowest(); at; at = bytes.Lowest(*at + 1, UINT64_MAX - *at - 1)) {
-    const auto offset = static_cast<int64_t>(*at - access.address);
-    if (Reaches(access.dimensions, access.size, offset)) bytes.Remove(*at, 1);
+    const auto offset = static_cast<int64_t>(*at - access.address());
+    if (Reaches(dimensions, access.region.run_bytes, offset)) bytes.Remove(*at, 1);
   }
 }
 
 std::string Show(const Access& access) {
   constexpr const char* kModes[] = {"?", "read", "write", "read-write", "atomic"};
-  std::string text = absl::StrFormat("%s %#x+%d", kModes[static_cast<int>(access.mode)],
-                                     access.address, access.size);
-  for (const auto& [count, stride] : access.dimensions) {
+  std::string text =
+      absl::StrFormat("%s %#x+%d", kModes[static_cast<int>(access.mode)], access.address(),
+                      static_cast<uint64_t>(access.region.run_bytes));
+  for (const auto& [count, stride] : access.region.dimensions()) {
     absl::StrAppendFormat(&text, " x%d@%d", count, stride);
   }
   if (!access.before_wait) text += " after the wait";
@@ -81,9 +77,10 @@ std::string Untouched(const Access& access, const ByteSet& bytes) {
 
 }  // namespace
 
-bool Covers(trace::Mode mode, Use use) {
-  constexpr trace::Mode kModes[] = {trace::Mode::kRead, trace::Mode::kWrite, trace::Mode::kAtomic};
-  return mode == trace::Mode::kReadWrite || mode == kModes[use];
+bool Covers(footprint::Mode mode, Use use) {
+  constexpr footprint::Mode kModes[] = {footprint::Mode::kRead, footprint::Mode::kWrite,
+                                        footprint::Mode::kAtomic};
+  return mode == footprint::Mode::kReadWrite || mode == kModes[use];
 }
 
 std::string Disagreement(const Footprint& footprint, const Touched& touched) {

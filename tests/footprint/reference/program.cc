@@ -6,7 +6,6 @@
 namespace racecheck::reference {
 namespace {
 
-namespace ptx = footprint::ptx;
 using Kind = ptx::Operand::Kind;
 
 // clang-format off
@@ -104,9 +103,9 @@ const Routine* Program::Load(std::string_view name) {
   }
   const auto module = std::ranges::find_if(modules_, [&](auto& m) { return m.Defines(name); });
   if (module == modules_.end()) return nullptr;
-  absl::StatusOr<ptx::Function> function = module->Parse(name);
-  if (!function.ok()) throw Stop{function.status()};
-  Routine& routine = routines_.emplace_back(Routine{*std::move(function)});
+  Result<ptx::Function> function = module->Parse(name);
+  if (!function.ok()) throw Stop{absl::InvalidArgumentError(function.error().message)};
+  Routine& routine = routines_.emplace_back(Routine{std::move(*function)});
   const uint32_t arguments = routine.function.is_kernel ? routine.function.parameter_count : 0;
   for (const ptx::Variable& variable : routine.function.variables) {
     const size_t index = routine.addresses.size();
@@ -121,7 +120,7 @@ const Routine* Program::Load(std::string_view name) {
     } else if (variable.space <= ptx::Space::kLocal) {
       routine.addresses.push_back({Source::Kind::kFrame, 0, Append(routine.frame_bytes, variable)});
     } else {
-      routine.addresses.push_back({.value = Place(variable)});
+      routine.addresses.push_back({.value = AddressOf(variable)});
     }
   }
   for (const ptx::Instruction& instruction : routine.function.instructions) {
@@ -130,7 +129,7 @@ const Routine* Program::Load(std::string_view name) {
   return &routine;
 }
 
-uint64_t Program::Place(const ptx::Variable& variable) {
+uint64_t Program::AddressOf(const ptx::Variable& variable) {
   const auto [place, is_new] = placed_.try_emplace(&variable);
   if (!is_new) return place->second;
   if (variable.space == ptx::Space::kShared) {
@@ -154,7 +153,7 @@ Source Program::Symbol(std::string_view name) {
   if (name == "%dynamic_smem_size") return {.value = launch_.dynamic_shared_bytes};
   for (const ptx::Module& module : modules_) {
     if (const ptx::Variable* variable = module.FindVariable(name))
-      return {.value = Place(*variable)};
+      return {.value = AddressOf(*variable)};
   }
   return {};  // A clock, or a function's address.
 }

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "capture/footprint/footprint.h"
-#include "capture/footprint/ptx.h"
+#include "ptx/infer/footprint.h"
+#include "ptx/syntax/module.h"
 
 namespace racecheck::reference {
 
@@ -66,7 +66,7 @@ struct Routine;
 struct Step {
   bool Has(Flag flag) const { return (flags >> flag & 1) != 0; }
 
-  const footprint::ptx::Instruction* text = nullptr;
+  const ptx::Instruction* text = nullptr;
   Op op = Op::kUnknown;
   Type type;
   Type source_type;  // The last type named.
@@ -80,7 +80,7 @@ struct Step {
 };
 
 struct Routine {
-  footprint::ptx::Function function;
+  ptx::Function function;
   std::vector<Step> steps;
   std::vector<Source> addresses;  // Of each variable.
   uint64_t frame_bytes = 0;
@@ -88,7 +88,7 @@ struct Routine {
 
 class Program {
  public:
-  Program(std::span<const footprint::ptx::Module> modules, const footprint::Launch& launch,
+  Program(std::span<const ptx::Module> modules, const footprint::Launch& launch,
           const footprint::Memory& memory);
 
   const Routine& kernel() const { return routines_.front(); }
@@ -96,16 +96,16 @@ class Program {
 
  private:
   const Routine* Load(std::string_view name);
-  Step Decode(const Routine& routine, const footprint::ptx::Instruction& instruction);
-  void Flatten(const Routine& routine, const footprint::ptx::Operand& operand, Step& step);
+  Step Decode(const Routine& routine, const ptx::Instruction& instruction);
+  void Flatten(const Routine& routine, const ptx::Operand& operand, Step& step);
   Source Symbol(std::string_view name);
-  uint64_t Place(const footprint::ptx::Variable& variable);
+  uint64_t AddressOf(const ptx::Variable& variable);
 
-  std::span<const footprint::ptx::Module> modules_;
+  std::span<const ptx::Module> modules_;
   const footprint::Launch& launch_;
   const footprint::Memory& memory_;
   std::deque<Routine> routines_;
-  std::map<const footprint::ptx::Variable*, uint64_t> placed_;
+  std::map<const ptx::Variable*, uint64_t> placed_;
   std::string arguments_;
   uint64_t shared_bytes_ = 0;
   uint64_t unplaced_bytes_ = 0;

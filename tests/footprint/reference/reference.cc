@@ -72,7 +72,7 @@ void RunTogether(const Step& step, uint32_t group, std::span<Thread> warp) {
     in[lane] = Inputs(step, warp[lane]);
     ballot |= (in[lane][0] & 1) << lane;
   }
-  const footprint::ptx::Instruction& text = *step.text;
+  const ptx::Instruction& text = *step.text;
   for (uint32_t rest = group; rest != 0; rest &= rest - 1) {
     const int lane = std::countr_zero(rest);
     std::array<uint64_t, 2> out = {group, 0};
@@ -164,7 +164,7 @@ class Machine {
 
   // Copies the arguments or the results between a call and the frame of its callee.
   void Pass(const Step& call, const Frame& callee, bool results, Thread& thread) {
-    const footprint::ptx::Function& function = callee.routine->function;
+    const ptx::Function& function = callee.routine->function;
     const size_t end = results ? function.result_count : call.sources.size();
     for (size_t i = results ? 0 : function.result_count; i < end; ++i) {
       const uint64_t size = function.variables[i].size;
@@ -262,7 +262,7 @@ class Machine {
 
 }  // namespace
 
-absl::StatusOr<Touched> RunEveryThread(std::span<const footprint::ptx::Module> modules,
+absl::StatusOr<Touched> RunEveryThread(std::span<const ptx::Module> modules,
                                        const footprint::Launch& launch,
                                        const footprint::Memory& memory, const Options& options) {
   try {

@@ -13,8 +13,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "capture/footprint/footprint.h"
-#include "capture/footprint/ptx.h"
+#include "ptx/infer/footprint.h"
+#include "ptx/syntax/module.h"
 #include "tests/footprint/reference/byte_set.h"
 
 namespace racecheck::reference {
@@ -36,7 +36,7 @@ struct Options {
 
 // OutOfRange if the launch has no defined result: it divides by zero, traps or does not end.
 // Unimplemented if it has an instruction that this interpreter lacks.
-absl::StatusOr<Touched> RunEveryThread(std::span<const footprint::ptx::Module> modules,
+absl::StatusOr<Touched> RunEveryThread(std::span<const ptx::Module> modules,
                                        const footprint::Launch& launch,
                                        const footprint::Memory& memory, const Options& options);
 
@@ -47,13 +47,13 @@ std::string Disagreement(const footprint::Footprint& footprint, const Touched& t
 template <typename Visit>
 void ForEachRun(const footprint::Access& access, Visit visit, size_t depth = 0,
                 uint64_t shift = 0) {
-  if (depth == access.dimensions.size()) return visit(access.address + shift, access.size);
-  for (uint64_t i = 0; i < access.dimensions[depth].count; ++i) {
-    ForEachRun(access, visit, depth + 1, shift + i * access.dimensions[depth].stride_bytes);
-  }
+  const auto& axes = access.region.axes;
+  if (depth == axes.size()) return visit(access.address() + shift, access.region.run_bytes);
+  const auto [count, stride] = axes[axes.size() - 1 - depth];
+  for (uint64_t i = 0; i < count; ++i) ForEachRun(access, visit, depth + 1, shift + i * stride);
 }
 
-bool Covers(trace::Mode mode, Use use);
+bool Covers(footprint::Mode mode, Use use);
 std::string Show(const footprint::Footprint& footprint);
 
 }  // namespace racecheck::reference

@@ -136,7 +136,7 @@ void Storage::TensorCopy(const Step& step, Thread& thread) {
 }
 
 void Storage::Matrix(const Step& step, Thread& thread) {
-  const footprint::ptx::Instruction& text = *step.text;
+  const ptx::Instruction& text = *step.text;
   uint64_t m = 0;
   uint64_t n = 0;
   uint64_t k = 0;

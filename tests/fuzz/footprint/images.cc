@@ -12,19 +12,19 @@ bool Fuzz(std::string_view input) {
   if (!modules.ok()) return false;
   bool has_kernels = false;
   for (const std::vector<std::string_view>& images : *modules) {
-    const image::Result<image::Module> module = image::Module::Open(images);
+    const Result<image::Module> module = image::Module::Open(images);
     Require(module.ok(), "an image that was found opens");
     bool small = true;
     for (const image::Entry& entry : module->entries()) {
       Require(entry.stored.begin() >= input.begin() && entry.stored.end() <= input.end(),
               "an entry lies inside its file");
-      const image::Result<std::string> contents = image::Contents(entry, kMaxBytes);
+      const Result<std::string> contents = image::Contents(entry, kMaxBytes);
       Require(!contents.ok() || contents->size() <= entry.size, "an entry keeps to its size");
       small = small && entry.size <= kMaxBytes;
     }
     if (!small) continue;
     for (const image::Entry& entry : module->BestMachineCode()) {
-      const image::Result<image::MachineCode> code = image::ReadMachineCode(entry);
+      const Result<image::MachineCode> code = image::ReadMachineCode(entry);
       if (!code.ok()) continue;
       for (const auto& [name, kernel] : code->kernels) {
         Require(code->VariablesOf(kernel).size() <= code->parts.size(),
@@ -32,7 +32,7 @@ bool Fuzz(std::string_view input) {
       }
     }
     for (const uint32_t architecture : {image::kAnyArchitecture, 90U}) {
-      const image::Result<image::Symbols> symbols = module->ReadSymbols(architecture);
+      const Result<image::Symbols> symbols = module->ReadSymbols(architecture);
       has_kernels = has_kernels || (symbols.ok() && !symbols->kernels.empty());
     }
   }

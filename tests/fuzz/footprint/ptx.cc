@@ -1,17 +1,17 @@
 // Any PTX: each of its kernels is parsed, and analysed for a made-up launch.
-#include "capture/footprint/ptx.h"
-
+#include "capture/footprint/analyzer.h"
 #include "capture/footprint/example/example.h"
 #include "capture/image/module.h"
+#include "ptx/syntax/module.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace racecheck::fuzz {
 
 bool Fuzz(std::string_view input) {
-  const auto unit = footprint::ptx::Module::Index(input);
-  const image::Result<image::Module> module = image::Module::Open(input);
+  const auto unit = ptx::Module::Index(input);
+  const Result<image::Module> module = image::Module::Open(input);
   if (!unit.ok() || !module.ok()) return false;
-  const image::Result<image::Symbols> symbols = module->ReadSymbols();
+  const Result<image::Symbols> symbols = module->ReadSymbols();
   if (!symbols.ok()) return false;
 
   footprint::Analyzer analyzer;
@@ -29,7 +29,7 @@ bool Fuzz(std::string_view input) {
                                                         example);
     Require(code.ok() || !found.opaque.empty(), "a kernel that does not parse is opaque");
     for (const footprint::Access& access : found.accesses) {
-      Require(access.size != 0, "an access has bytes");
+      Require(access.region.run_bytes > 0, "an access has bytes");
     }
     understood = understood || found.opaque.empty();
   }

@@ -23,7 +23,7 @@ bool Fuzz(std::string_view input) {
           {.kernel = kernel, .arguments = {pointer, pointer, "\3", members, "\x80\xFF", pointer}},
           footprint::Memory(), found);
       for (const footprint::Access& access : found.accesses) {
-        Require(access.size != 0 && static_cast<int64_t>(access.address) >= 0,
+        Require(access.region.run_bytes > 0 && access.region.start >= 0,
                 "an access has bytes, and they lie in memory");
       }
     }

@@ -1,0 +1,61 @@
+// Splits PTX into tokens, and reads the pieces that modules and function bodies share.
+//
+// The first failure sticks: from then on every token is empty, so callers need not check each step.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ptx/syntax/module.h"
+
+namespace racecheck::ptx {
+
+class Lexer {
+ public:
+  explicit Lexer(std::string_view text) : text_(text) { Advance(); }
+
+  // A word, a directive, a number, a string with its quotes, or one other character.
+  std::string_view token() const { return token_; }
+  bool done() const { return token_.empty(); }
+  bool AtName() const;
+  bool AtNumber() const;
+
+  std::string_view Take();
+  std::string_view TakeName();
+  bool Accept(std::string_view expected);
+  void Expect(std::string_view expected);
+  void SkipLine();
+  void SkipPast(std::string_view end);
+  // From `{` past its `}`, without making tokens. Returns where it ends.
+  const char* SkipBlock();
+
+  // An integer constant expression.
+  int64_t TakeInteger(int depth = 0);
+
+  // From the state space on, up to the `;`, or only one name if it is `in_list`. `counts` gets n
+  // for a name written as  %r<n>, and otherwise 0.
+  std::vector<Variable> TakeDeclaration(bool in_list, std::vector<uint32_t>* counts = nullptr);
+  static bool IsSpace(std::string_view directive);
+
+  void Fail(std::string_view problem);
+  const std::string& error() const { return error_; }
+  uint32_t Line();  // Of the current token, from 1.
+
+ private:
+  void Advance();
+  bool SkipComment();
+  void SkipString();
+  int64_t TakeFactor(int depth);
+  void TakeQualifiers(Variable& variable);
+
+  std::string_view text_;
+  std::string_view token_;
+  size_t next_ = 0;
+  size_t counted_to_ = 0;
+  uint32_t line_ = 1;
+  std::string error_;
+};
+
+}  // namespace racecheck::ptx

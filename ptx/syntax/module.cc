@@ -1,0 +1,125 @@
+#include "ptx/syntax/module.h"
+
+#include <charconv>
+
+#include "ptx/syntax/lexer.h"
+
+namespace racecheck::ptx {
+namespace {
+
+uint32_t LeadingNumber(std::string_view text) {
+  uint32_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
+// Reads from `.entry` or `.func` up to the body or the `;`.
+std::string_view SkipSignature(Lexer& lexer) {
+  lexer.Take();
+  while (!lexer.done() && !lexer.AtName()) {
+    if (lexer.Take() == "(") lexer.SkipPast(")");
+  }
+  const std::string_view name = lexer.TakeName();
+  while (!lexer.done() && lexer.token() != "{" && lexer.token() != ";") {
+    if (lexer.Take() == ".pragma") lexer.SkipPast(";");
+  }
+  return name;
+}
+
+}  // namespace
+
+uint32_t BitsOf(std::string_view type) {
+  if (type == "pred") return 1;
+  if (type == "tf32") return 32;
+  if (type.starts_with("bf16")) type.remove_prefix(1);
+  if (type.size() < 2 || std::string_view("bsuf").find(type[0]) == std::string_view::npos) return 0;
+  uint32_t lanes = 1;
+  if (type.ends_with("x2")) {
+    lanes = 2;
+    type.remove_suffix(2);
+  }
+  type.remove_prefix(1);
+  const bool known = type == "32" || type == "64" || type == "16" || type == "8" || type == "128";
+  return known ? lanes * LeadingNumber(type) : 0;
+}
+
+std::vector<std::string_view> Instruction::modifiers() const {
+  std::vector<std::string_view> parts;
+  for (size_t dot = mnemonic.find('.'); dot != std::string_view::npos;) {
+    const size_t next = mnemonic.find('.', dot + 1);
+    const std::string_view part = mnemonic.substr(0, next).substr(dot + 1);
+    parts.push_back(part.substr(0, part.find_first_of(" \t\r\n")));
+    dot = next;
+  }
+  return parts;
+}
+
+bool Instruction::Has(std::string_view modifier) const {
+  for (size_t at = 0; (at = mnemonic.find(modifier, at + 1)) != std::string_view::npos;) {
+    const size_t end = at + modifier.size();
+    const bool whole = end == mnemonic.size() || mnemonic[end] == '.' || mnemonic[end] <= ' ';
+    if (mnemonic[at - 1] == '.' && whole) return true;
+  }
+  return false;
+}
+
+Result<Module> Module::Index(std::string_view text) {
+  Module module;
+  Lexer lexer(text);
+  if (lexer.token() != ".version") lexer.Fail("expected .version");
+  while (!lexer.done()) {
+    const std::string_view token = lexer.token();
+    if (token == ".entry" || token == ".func") {
+      const std::string_view name = SkipSignature(lexer);
+      if (lexer.Accept(";")) continue;
+      const std::string_view definition(token.data(), lexer.SkipBlock() - token.data());
+      const bool is_new = module.functions_.emplace(name, definition).second;
+      if (is_new && token == ".entry") module.kernels_.push_back(name);
+    } else if (Lexer::IsSpace(token)) {
+      for (const Variable& variable : lexer.TakeDeclaration(/*in_list=*/false)) {
+        Variable& kept = module.variables_.try_emplace(variable.name, variable).first->second;
+        if (variable.size > kept.size || !variable.initializer.empty()) kept = variable;
+      }
+    } else if (lexer.Accept(".target")) {
+      do {
+        const std::string_view target = lexer.TakeName();
+        const size_t digits = target.find('_');
+        if (target.starts_with("sm_") || target.starts_with("compute_")) {
+          module.architecture_ = LeadingNumber(target.substr(digits + 1));
+        }
+      } while (lexer.Accept(","));
+    } else if (lexer.Accept(".version")) {
+      if (!lexer.AtNumber()) lexer.Fail("expected a version number");
+      lexer.Take();
+    } else if (lexer.Accept(".address_size")) {
+      if (!lexer.Accept("64")) lexer.Fail("only 64-bit addresses are supported");
+    } else if (lexer.Accept(".alias")) {
+      const std::string_view alias = lexer.TakeName();
+      lexer.Expect(",");
+      const auto target = module.functions_.find(lexer.TakeName());
+      if (target != module.functions_.end()) module.functions_.emplace(alias, target->second);
+      lexer.Expect(";");
+    } else if (lexer.Accept(".section")) {
+      while (!lexer.done() && lexer.token() != "{") lexer.Take();
+      lexer.SkipBlock();
+    } else if (token == ".pragma") {
+      lexer.SkipPast(";");
+    } else if (token == ".file" || token == ".loc" || token == "#" || token == "@") {
+      lexer.SkipLine();
+    } else if (token == ".visible" || token == ".extern" || token == ".weak" ||
+               token == ".common" || token == ";") {
+      lexer.Take();
+    } else {
+      lexer.Fail("expected a declaration");
+    }
+  }
+  if (!lexer.error().empty()) return Error{"PTX " + lexer.error()};
+  return module;
+}
+
+const Variable* Module::FindVariable(std::string_view name) const {
+  const auto found = variables_.find(name);
+  return found == variables_.end() ? nullptr : &found->second;
+}
+
+}  // namespace racecheck::ptx
