@@ -10,6 +10,7 @@
 #include "cli/progress.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -17,14 +18,14 @@ namespace {
 absl::StatusOr<checker::Triage> ReadTriage(const Arguments& arguments) {
   checker::Triage triage;
   for (const std::string& path : arguments.GetAll("suppressions")) {
-    if (absl::Status status = triage.ReadSuppressions(path); !status.ok()) return status;
+    RETURN_IF_ERROR(triage.ReadSuppressions(path));
   }
   if (arguments.Has("write-baseline")) {
     triage.AcceptAll();
     return triage;
   }
   for (const std::string& path : arguments.GetAll("baseline")) {
-    if (absl::Status status = triage.ReadBaseline(path); !status.ok()) return status;
+    RETURN_IF_ERROR(triage.ReadBaseline(path));
   }
   return triage;
 }
@@ -51,18 +52,12 @@ std::vector<Flag> WithCheckFlags(std::vector<Flag> flags) {
 absl::StatusOr<Checking> Checking::Open(Arguments arguments, std::vector<std::string> subjects) {
   Checking checking;
   if (arguments.Has("max-memory")) {
-    const absl::StatusOr<uint64_t> bytes = ParseMemoryBudget(arguments.Get("max-memory"));
-    if (!bytes.ok()) return bytes.status();
-    checking.max_memory_bytes_ = *bytes;
+    ASSIGN_OR_RETURN(checking.max_memory_bytes_, ParseMemoryBudget(arguments.Get("max-memory")));
   }
-  absl::StatusOr<checker::Triage> triage = ReadTriage(arguments);
-  if (!triage.ok()) return triage.status();
-  absl::StatusOr<std::vector<Destination>> destinations = OpenDestinations(arguments);
-  if (!destinations.ok()) return destinations.status();
+  ASSIGN_OR_RETURN(checking.triage_, ReadTriage(arguments));
+  ASSIGN_OR_RETURN(checking.destinations_, OpenDestinations(arguments));
   checking.arguments_ = std::move(arguments);
   checking.subjects_ = std::move(subjects);
-  checking.triage_ = *std::move(triage);
-  checking.destinations_ = *std::move(destinations);
   return checking;
 }
 
@@ -75,9 +70,8 @@ absl::StatusOr<report::Report> Checking::Check(const std::vector<std::string>& t
     budget.emplace(*max_memory_bytes_, [this] { return DeliverNothing(); });
     options.memory_is_short = &MemoryBudget::is_short();
   }
-  const auto inputs = OpenTraces(traces);
-  if (!inputs.ok()) return inputs.status();
-  auto report = checker::Check(Progress(Pointers(*inputs)).inputs(), options);
+  ASSIGN_OR_RETURN(const auto inputs, OpenTraces(traces));
+  auto report = checker::Check(Progress(Pointers(inputs)).inputs(), options);
   if (report.ok() && arguments_.Has("write-baseline")) {
     report->add_notes(absl::StrCat("wrote ", Count(report->summary().baselined(), "finding"),
                                    " to the baseline ", arguments_.Get("write-baseline")));

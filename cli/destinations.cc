@@ -5,7 +5,6 @@
 #include <system_error>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/html.h"
 #include "checker/report/json.h"
@@ -14,6 +13,8 @@
 #include "checker/triage/baseline.h"
 #include "checker/triage/lines.h"
 #include "cli/verdict.h"
+#include "common/status.h"
+#include "common/text.h"
 #include "re2/re2.h"
 
 namespace racecheck::cli {
@@ -34,8 +35,8 @@ absl::StatusOr<std::vector<Destination>> ListDestinations(const Arguments& argum
     const size_t colon = also.find(':');
     if (colon == std::string::npos || colon + 1 == also.size() ||
         std::ranges::count(Formats(), also.substr(0, colon)) == 0) {
-      return absl::InvalidArgumentError(absl::StrCat("--also takes ", absl::StrJoin(Formats(), "|"),
-                                                     ", a colon and a file, not \"", also, "\""));
+      return InvalidInput("--also takes ", absl::StrJoin(Formats(), "|"),
+                          ", a colon and a file, not \"", also, "\"");
     }
     all.push_back({also.substr(0, colon), also.substr(colon + 1)});
   }
@@ -60,17 +61,16 @@ absl::Status CheckNothingIsLost(const Destination& destination, const Arguments&
     if (!fs::is_regular_file(path, ignored)) return absl::OkStatus();
     const absl::StatusOr<std::string> old = checker::ReadSmallFile(path);
     // A baseline with a bad line, such as a merge conflict, is the very one to write anew.
-    if (old.ok() &&
-        (old->empty() || RE2::PartialMatch(*old, R"((?m)^\W*racecheck baseline \d+\s*$)"))) {
+    if (old.ok() && (old->empty() || RE2::PartialMatch(DecodeText(*old).utf8,
+                                                       R"((?m)^\W*racecheck baseline \d+\s*$)"))) {
       return absl::OkStatus();
     }
-    return absl::InvalidArgumentError(
-        absl::StrCat("--write-baseline would replace ", path, ", which is not a baseline"));
+    return InvalidInput("--write-baseline would replace ", path, ", which is not a baseline");
   }
   for (const char* flag : {"suppressions", "baseline"}) {
     for (const std::string& kept : arguments.GetAll(flag)) {
       if (!IsSameFile(path, kept)) continue;
-      return absl::InvalidArgumentError(absl::StrCat("a report would replace --", flag, "=", kept));
+      return InvalidInput("a report would replace --", flag, "=", kept);
     }
   }
   return absl::OkStatus();
@@ -101,21 +101,17 @@ std::vector<Flag> WithReportFlags(std::vector<Flag> flags) {
 }
 
 absl::StatusOr<std::vector<Destination>> OpenDestinations(const Arguments& arguments) {
-  absl::StatusOr<std::vector<Destination>> all = ListDestinations(arguments);
-  if (!all.ok()) return all;
-  for (Destination& destination : *all) {
+  ASSIGN_OR_RETURN(std::vector<Destination> all, ListDestinations(arguments));
+  for (Destination& destination : all) {
     const std::string& path = destination.path;
-    if (std::ranges::any_of(*all, [&](const Destination& other) {
+    if (std::ranges::any_of(all, [&](const Destination& other) {
           return other.output && IsSameFile(other.path, path);
         })) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("two outputs would go to ", path == "-" ? "standard output" : path));
+      return InvalidInput("two outputs would go to ", path == "-" ? "standard output" : path);
     }
-    if (absl::Status status = CheckNothingIsLost(destination, arguments); !status.ok())
-      return status;
-    auto output = Output::Open(Arguments{{{"output", {path}}}, arguments.operands});
-    if (!output.ok()) return output.status();
-    destination.output = *std::move(output);
+    RETURN_IF_ERROR(CheckNothingIsLost(destination, arguments));
+    ASSIGN_OR_RETURN(destination.output,
+                     Output::Open(Arguments{{{"output", {path}}}, arguments.operands}));
   }
   return all;
 }
@@ -123,9 +119,8 @@ absl::StatusOr<std::vector<Destination>> OpenDestinations(const Arguments& argum
 absl::StatusOr<int> Deliver(const report::Report& report, std::span<const Destination> destinations,
                             const Arguments& arguments, std::span<const std::string> subjects) {
   for (const Destination& destination : destinations) {
-    const absl::StatusOr<int> written =
-        Conclude(*destination.output, Render(report, destination, arguments, subjects), kExitClean);
-    if (!written.ok()) return written.status();
+    const std::string text = Render(report, destination, arguments, subjects);
+    RETURN_IF_ERROR(Conclude(*destination.output, text, kExitClean).status());
   }
   return ExitCodeOf(report);
 }

@@ -14,12 +14,11 @@
 #include "checker/report/printable.h"
 #include "cli/command.h"
 #include "cli/commands/commands.h"
-#include "cli/flags.h"
 #include "cli/help.h"
 #include "cli/output.h"
 #include "cli/stale_outputs.h"
-#include "cli/traces.h"
 #include "common/spelling.h"
+#include "common/status.h"
 #include "common/version.h"
 #include "trace/limits.h"
 
@@ -29,10 +28,9 @@ namespace {
 constexpr std::string_view kDefaultCommand = "check";
 
 absl::StatusOr<int> Print(const std::string& text) {
-  const auto output = Output::Open("-");
-  if (!output.ok()) return output.status();
-  (*output)->Write(text);
-  if (absl::Status status = (*output)->Commit(); !status.ok()) return status;
+  ASSIGN_OR_RETURN(const auto output, Output::Open("-"));
+  output->Write(text);
+  RETURN_IF_ERROR(output->Commit());
   return kExitClean;
 }
 
@@ -46,54 +44,38 @@ const Command* Find(std::span<const Command> commands, std::string_view name) {
   return found == commands.end() ? nullptr : &*found;
 }
 
-std::string GuessCommand(std::span<const Command> commands, const std::string& typed) {
+// A first word that is no command is a flag or a trace, unless it can only be a slip.
+absl::Status RefuseMistypedCommand(std::span<const Command> commands, const std::string& word) {
   std::vector<std::string> names = {"help"};
   for (const Command& command : commands) names.push_back(command.name);
-  return Closest(typed, names);
-}
-
-absl::Status UnknownCommand(std::span<const Command> commands, const std::string& typed) {
-  const std::string guess = GuessCommand(commands, typed);
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown command \"", typed, "\"; ",
-                   guess.empty() ? "see `racecheck --help`" : "did you mean " + guess + "?"));
-}
-
-// A first word that is no command is a flag or a trace, unless it can only be a slip.
-bool IsMistypedCommand(std::span<const Command> commands, const std::string& word) {
+  const std::string guess = Closest(word, names);
   std::error_code ignored;
-  return word.find_first_of("-./") == std::string::npos &&
-         !std::filesystem::exists(word, ignored) && !GuessCommand(commands, word).empty();
+  if (guess.empty() || word.find_first_of("-./") != std::string::npos ||
+      std::filesystem::exists(word, ignored)) {
+    return absl::OkStatus();
+  }
+  return InvalidInput("unknown command \"", word, "\"; did you mean ", guess, "?");
 }
 
 absl::StatusOr<int> Run(std::span<const std::string> words) {
   const std::vector<Command> commands = AllCommands();
-  if (words.empty())
-    return absl::InvalidArgumentError("no trace was given; see `racecheck --help`");
+  if (words.empty()) return InvalidInput("no trace was given; see `racecheck --help`");
   if (HasFlag(words, {"--version"})) {
     return Print(
         absl::StrCat("racecheck ", kVersion, " (trace format ", trace::kFormatVersion, ")\n"));
   }
   const bool asks_help = words[0] == "help" || HasFlag(words, {"--help", "-h"});
   if (words[0] == "help") words = words.subspan(1);
-  const Command* command = words.empty() ? nullptr : Find(commands, words[0]);
-  const bool runs_program =
-      command != nullptr && command->operands.find("COMMAND") != std::string::npos;
-  if (!asks_help) RemoveStaleOutputs(words.subspan(command == nullptr ? 0 : 1), runs_program);
-  if (command != nullptr) {
-    if (asks_help) return Print(Help(*command));
-    words = words.subspan(1);
-  } else {
-    if (!words.empty() && IsMistypedCommand(commands, words[0])) {
-      return UnknownCommand(commands, words[0]);
-    }
-    if (asks_help) return Print(Overview(commands));
-    command = Find(commands, kDefaultCommand);
-    if (command == nullptr) return UnknownCommand(commands, words[0]);
-  }
-  const absl::StatusOr<Arguments> arguments = ParseArguments(*command, words);
-  if (!arguments.ok()) return arguments.status();
-  return command->run(*arguments);
+  const Command* const named = words.empty() ? nullptr : Find(commands, words[0]);
+  const Command& command = named != nullptr ? *named : *Find(commands, kDefaultCommand);
+  if (named != nullptr) words = words.subspan(1);
+  if (!asks_help) RemoveStaleOutputs(command, words);
+  if (named == nullptr && !words.empty())
+    RETURN_IF_ERROR(RefuseMistypedCommand(commands, words[0]));
+  if (asks_help) return Print(named != nullptr ? Help(command) : Overview(commands));
+  ASSIGN_OR_RETURN(const Arguments arguments,
+                   ParseArguments("racecheck " + command.name, command.flags, words));
+  return command.run(arguments);
 }
 
 int Main(std::span<const std::string> words) {

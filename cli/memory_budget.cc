@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
+#include "common/status.h"
 #include "re2/re2.h"
 
 namespace racecheck::cli {
@@ -54,14 +54,11 @@ absl::StatusOr<uint64_t> ParseMemoryBudget(const std::string& text) {
   std::string unit;
   if (!RE2::FullMatch(absl::AsciiStrToLower(text), R"((\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?)", &number,
                       &unit)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--max-memory takes a size such as 512M or 4G, not \"", text, "\""));
+    return InvalidInput("--max-memory takes a size such as 512M or 4G, not \"", text, "\"");
   }
   const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit) + 1;
   const double bytes = std::ldexp(number, 10 * static_cast<int>(power));
-  if (bytes < kLeastBudget) {
-    return absl::InvalidArgumentError(absl::StrCat("--max-memory is at least 64M, not ", text));
-  }
+  if (bytes < kLeastBudget) return InvalidInput("--max-memory is at least 64M, not ", text);
   return static_cast<uint64_t>(std::min(bytes, 0x1p62));
 }
 

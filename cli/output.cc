@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -88,11 +89,10 @@ absl::StatusOr<std::unique_ptr<Output>> Output::Open(const Arguments& arguments)
         !is_hidden && fs::equivalent(fs::absolute(path, ignored).parent_path(), operand, ignored);
     if (exists &&
         (in_job || fs::equivalent(path, operand == "-" ? "/dev/stdin" : operand, ignored))) {
-      return absl::InvalidArgumentError(absl::StrCat("the output would replace the input ", path));
+      return InvalidInput("the output would replace the input ", path);
     }
     if (in_job) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the output ", path, " would become part of the input ", operand));
+      return InvalidInput("the output ", path, " would become part of the input ", operand);
     }
   }
   return Open(path);

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "checker/report/words.h"
+#include "common/status.h"
 #include "trace/write/writer.h"
 
 namespace racecheck::cli {
@@ -91,9 +92,8 @@ class WatchedInput final : public trace::Input {
 
   absl::StatusOr<std::unique_ptr<trace::FieldSource>> Open() const override {
     if (place_ == 0) meter_.BeginReading();
-    auto source = input_.Open();
-    if (!source.ok()) return source.status();
-    return std::make_unique<WatchedSource>(*std::move(source), meter_);
+    ASSIGN_OR_RETURN(auto source, input_.Open());
+    return std::make_unique<WatchedSource>(std::move(source), meter_);
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "checker/report/printable.h"
 #include "checker/triage/lines.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 
@@ -18,13 +19,9 @@ Flag RulesFlag() {
 absl::StatusOr<footprint::Rules> LoadRules(const Arguments& arguments) {
   footprint::Rules rules;
   for (const std::string& path : arguments.GetAll("rules")) {
-    const absl::StatusOr<std::string> text = checker::ReadSmallFile(path);
-    if (!text.ok()) return text.status();
-    const auto lines = checker::EntriesOf(path, *text, "rules");
-    if (!lines.ok()) return lines.status();
-    for (const checker::Line& line : *lines) {
-      if (absl::Status status = rules.Add(line.source, line.text); !status.ok()) return status;
-    }
+    ASSIGN_OR_RETURN(const std::string text, checker::ReadSmallFile(path));
+    ASSIGN_OR_RETURN(const auto lines, checker::EntriesOf(path, text, "rules"));
+    for (const checker::Line& line : lines) RETURN_IF_ERROR(rules.Add(line.source, line.text));
   }
   return rules;
 }

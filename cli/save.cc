@@ -1,5 +1,6 @@
 #include "cli/save.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 #include <string_view>
@@ -8,6 +9,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/output.h"
+#include "cli/traces.h"
+#include "common/status.h"
 #include "trace/inspect/print.h"
 #include "trace/trace.pb.h"
 #include "trace/write/writer.h"
@@ -18,25 +21,22 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::StatusOr<bool> IsCut(const trace::Input& input, v1::Header& header) {
-  const auto source = input.Open();
-  if (!source.ok()) return source.status();
+  ASSIGN_OR_RETURN(const auto source, input.Open());
   bool has_footer = false;
-  for (trace::Field field; (*source)->Next(field);) {
+  for (trace::Field field; source->Next(field);) {
     has_footer |= field.number == v1::Trace::kFooterFieldNumber;
     if (field.number == v1::Trace::kHeaderFieldNumber)
       header.ParseFromString(std::string(field.payload));
   }
-  if (!(*source)->status().ok()) return (*source)->status();
-  return (*source)->ended_early() || (header.streamed() && !has_footer);
+  RETURN_IF_ERROR(source->status());
+  return source->ended_early() || (header.streamed() && !has_footer);
 }
 
 absl::Status WriteBinary(const trace::Input& input, trace::Compression compression,
                          Output& output) {
   v1::Header header;
-  const absl::StatusOr<bool> cut = IsCut(input, header);
-  if (!cut.ok()) return cut.status();
-  const auto source = input.Open();
-  if (!source.ok()) return source.status();
+  ASSIGN_OR_RETURN(const bool cut, IsCut(input, header));
+  ASSIGN_OR_RETURN(const auto source, input.Open());
 
   // Output keeps the cause of a failed write for its Commit.
   const auto sink = [&](std::string_view bytes) {
@@ -45,15 +45,15 @@ absl::Status WriteBinary(const trace::Input& input, trace::Compression compressi
   trace::Writer writer(sink, compression);
   header.set_streamed(true);
   writer.Append(trace::kHeaderField, header.SerializeAsString());
-  for (trace::Field field; (*source)->Next(field);) {
+  for (trace::Field field; source->Next(field);) {
     if (field.number != v1::Trace::kHeaderFieldNumber &&
         field.number != v1::Trace::kFooterFieldNumber) {
       writer.Append(field.number, field.payload);
     }
   }
-  const std::error_code error = *cut ? writer.FinishWithoutFooter() : writer.Finish();
+  const std::error_code error = cut ? writer.FinishWithoutFooter() : writer.Finish();
   if (error && error != std::errc::io_error) return absl::InternalError(error.message());
-  return (*source)->status();
+  return source->status();
 }
 
 // A trace under such a name would be taken for something else, such as a repaired plan.
@@ -64,16 +64,19 @@ bool HasForeignEnding(const fs::path& path) {
 
 absl::StatusOr<std::unique_ptr<Output>> OpenTraceOutput(const std::string& path) {
   if (HasForeignEnding(path)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(path, ": what is written is a trace; name it .pb, .pb.zst or .txtpb"));
+    return InvalidInput(path, ": what is written is a trace; name it .pb, .pb.zst or .txtpb");
   }
   return Output::Open(path);
 }
 
-std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken) {
-  fs::path name = fs::path(input.name()).filename();
+fs::path SavedName(const fs::path& input) {
+  fs::path name = input.filename();
   while (HasForeignEnding(name)) name.replace_extension();
-  if (name.extension() == ".xml" || name.extension() == ".json") name.replace_extension(".trace");
+  return name;
+}
+
+std::string FileNameFor(const trace::Input& input, std::set<std::string>& taken) {
+  const fs::path name = SavedName(input.name());
   std::string unique = name;
   for (int copy = 2; !taken.insert(unique).second; ++copy)
     unique = absl::StrCat(copy, "-", name.string());
@@ -89,13 +92,12 @@ absl::Status CanSaveTrace(const std::string& path) {
 }
 
 absl::Status SaveTrace(const trace::Input& input, const std::string& path) {
-  const auto output = OpenTraceOutput(path);
-  if (!output.ok()) return output.status();
+  ASSIGN_OR_RETURN(const auto output, OpenTraceOutput(path));
   const absl::Status status =
       path.ends_with(".txtpb")
-          ? trace::PrintText(input, [&](std::string_view text) { return (*output)->Write(text); })
-          : WriteBinary(input, trace::CompressionFor(path), **output);
-  return status.ok() ? (*output)->Commit() : status;
+          ? trace::PrintText(input, [&](std::string_view text) { return output->Write(text); })
+          : WriteBinary(input, trace::CompressionFor(path), *output);
+  return status.ok() ? output->Commit() : status;
 }
 
 absl::Status SaveJob(std::span<const trace::Input* const> inputs, const std::string& directory) {
@@ -105,28 +107,36 @@ absl::Status SaveJob(std::span<const trace::Input* const> inputs, const std::str
 
   std::error_code error;
   fs::create_directories(directory, error);
-  fs::directory_iterator entry;
-  if (!error) entry = fs::directory_iterator(directory, error);
-  for (; !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  if (error) return absl::ErrnoToStatus(error.value(), directory);
+  for (const fs::path& file : FilesIn(directory, error)) {
+    const std::string name = file.filename();
     if (!name.starts_with('.') && !taken.contains(name)) {
       return absl::FailedPreconditionError(absl::StrCat(
           directory, ": it holds ", name, ", which is not of this job; name a new directory"));
     }
   }
-  if (error) return absl::InvalidArgumentError(absl::StrCat(directory, ": ", error.message()));
+  if (error) return absl::ErrnoToStatus(error.value(), directory);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (absl::Status status = SaveTrace(*inputs[i], fs::path(directory) / names[i]); !status.ok())
-      return status;
+    RETURN_IF_ERROR(SaveTrace(*inputs[i], fs::path(directory) / names[i]));
   }
   return absl::OkStatus();
+}
+
+bool IsSavedInput(const fs::path& file, std::span<const std::string> operands) {
+  const fs::path name = file.filename();
+  const auto gives_name = [&](const std::string& operand) {
+    std::error_code ignored;
+    return SavedName(operand) == name ||
+           std::ranges::count(FilesIn(operand, ignored), name, SavedName) > 0;
+  };
+  return std::ranges::any_of(operands, gives_name) && ReadsAsTrace(file);
 }
 
 absl::Status CheckDestination(const Arguments& arguments,
                               std::span<const trace::Input* const> inputs) {
   const fs::path path = arguments.Get("output");
   if (path.empty() || path == "-")
-    return absl::InvalidArgumentError("--output=PATH must say where the new trace goes");
+    return InvalidInput("--output=PATH must say where the new trace goes");
   std::vector<fs::path> originals(arguments.operands.begin(), arguments.operands.end());
   std::error_code ignored;
   for (const trace::Input* input : inputs) {
@@ -142,8 +152,7 @@ absl::Status CheckDestination(const Arguments& arguments,
     const bool is_file = !fs::is_directory(original, ignored);
     if (is_file && (fs::equivalent(original, path, ignored) ||
                     fs::equivalent(original, path / original.filename(), ignored))) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--output would overwrite ", original.string()));
+      return InvalidInput("--output would overwrite ", original.string());
     }
   }
   return absl::OkStatus();

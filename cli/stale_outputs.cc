@@ -17,11 +17,13 @@ namespace fs = std::filesystem;
 
 struct Paths {
   std::vector<std::string> outputs;
+  std::string folder;                 // The last value of the flag that may name one.
   std::vector<std::string> operands;  // And the values that stand apart from their flags.
   std::vector<std::string> values;    // What follows "=" in any other word.
 };
 
-Paths SortWords(std::span<const std::string> words, bool runs_program) {
+Paths SortWords(const Command& command, std::span<const std::string> words) {
+  const bool runs_program = command.operands.find("COMMAND") != std::string::npos;
   Paths paths;
   bool has_flags = true;
   // If "--" was forgotten, the flags after an operand may be the program's own.
@@ -45,16 +47,9 @@ Paths SortWords(std::span<const std::string> words, bool runs_program) {
       value.erase(0, colon + 1);
     }
     paths.outputs.push_back(value);
+    if (flag == "--" + command.folder_output.flag) paths.folder = value;
   }
   return paths;
-}
-
-bool ReadsAsTrace(const std::string& path) {
-  const auto inputs = OpenTraces({&path, 1});
-  if (!inputs.ok()) return false;
-  const auto source = inputs->front()->Open();
-  trace::Field field;
-  return source.ok() && (*source)->Next(field);
 }
 
 bool MayBeInput(const std::string& output, const Paths& paths) {
@@ -77,18 +72,31 @@ bool MayBeInput(const std::string& output, const Paths& paths) {
   }
   // A job's folder may hold links to its files.
   for (const std::string& operand : paths.operands) {
-    for (fs::directory_iterator entry(operand, ignored), end; entry != end;
-         entry.increment(ignored)) {
-      is_suspect |= fs::equivalent(entry->path(), output, ignored);
+    for (const fs::path& file : FilesIn(operand, ignored)) {
+      is_suspect |= fs::equivalent(file, output, ignored);
     }
   }
   return is_suspect && ReadsAsTrace(output);
 }
 
+// All its files, or none if any may be the user's own.
+std::vector<fs::path> OlderFilesInFolder(const Command& command, const Paths& paths) {
+  std::error_code ignored;
+  std::vector<fs::path> files = FilesIn(paths.folder, ignored);
+  std::erase_if(files,
+                [](const fs::path& file) { return file.filename().string().starts_with('.'); });
+  const bool are_older = std::ranges::all_of(files, [&](const fs::path& file) {
+    return fs::is_regular_file(fs::symlink_status(file, ignored)) &&
+           command.folder_output.writes(file, paths.operands);
+  });
+  return are_older ? files : std::vector<fs::path>();
+}
+
 }  // namespace
 
-void RemoveStaleOutputs(std::span<const std::string> words, bool runs_program) {
-  const Paths paths = SortWords(words, runs_program);
+void RemoveStaleOutputs(const Command& command, std::span<const std::string> words) {
+  Paths paths = SortWords(command, words);
+  for (const fs::path& file : OlderFilesInFolder(command, paths)) paths.outputs.push_back(file);
   for (const std::string& output : paths.outputs) {
     if (Output::WouldReplace(output) && !MayBeInput(output, paths)) Output::RemoveOlder(output);
   }

@@ -4,10 +4,13 @@
 #include <span>
 #include <string>
 
+#include "cli/command.h"
+
 namespace racecheck::cli {
 
-// Removes the files that --output, --also and --trace name, but never an input. `words` follow the
-// command's name, and need not be valid, so that this can come before anything that may fail.
-void RemoveStaleOutputs(std::span<const std::string> words, bool runs_program);
+// Removes the files that --output, --also and --trace name, but never an input. A folder is emptied
+// only if it holds nothing but files that the command writes. `words` follow the command's name,
+// and need not be valid, so that this can come before anything that may fail.
+void RemoveStaleOutputs(const Command& command, std::span<const std::string> words);
 
 }  // namespace racecheck::cli

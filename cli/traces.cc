@@ -2,6 +2,10 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
 #include "trace/open/open.h"
 
 namespace racecheck::cli {
@@ -9,7 +13,7 @@ namespace racecheck::cli {
 absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> OpenTraces(
     std::span<const std::string> paths) {
   if (paths.empty()) {
-    return absl::InvalidArgumentError(
+    return InvalidInput(
         "no trace was given; name a file, a job's directory, or - for standard input");
   }
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -17,6 +21,27 @@ absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> OpenTraces(
     setrlimit(RLIMIT_NOFILE, &files);
   }
   return trace::OpenInputs(paths);
+}
+
+bool ReadsAsTrace(const std::string& path) {
+  const auto inputs = OpenTraces({&path, 1});
+  if (!inputs.ok()) return false;
+  const auto source = inputs->front()->Open();
+  trace::Field field;
+  return source.ok() && (*source)->Next(field);
+}
+
+std::vector<std::filesystem::path> FilesIn(const std::filesystem::path& directory,
+                                           std::error_code& error) {
+  std::vector<std::filesystem::path> files;
+  for (std::filesystem::directory_iterator entry(directory, error), end; entry != end;
+       entry.increment(error)) {
+    files.push_back(entry->path());
+  }
+  std::ranges::sort(files, {}, [](const std::filesystem::path& p) {
+    return std::pair(p.native().size(), p.native());
+  });
+  return files;
 }
 
 std::vector<const trace::Input*> Pointers(std::span<const std::unique_ptr<trace::Input>> inputs) {

@@ -1,9 +1,11 @@
 // What the commands that read traces share.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,6 +16,12 @@ namespace racecheck::cli {
 // trace::OpenInputs, after requiring a path and making room for a job of thousands of files.
 absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> OpenTraces(
     std::span<const std::string> paths);
+
+bool ReadsAsTrace(const std::string& path);
+
+// Shorter names first, so that processes are numbered by pid.
+std::vector<std::filesystem::path> FilesIn(const std::filesystem::path& directory,
+                                           std::error_code& error);
 
 std::vector<const trace::Input*> Pointers(std::span<const std::unique_ptr<trace::Input>> inputs);
 

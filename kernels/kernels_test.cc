@@ -194,7 +194,7 @@ gdn::Request TestRequest(gdn::Phase phase, int64_t rows, int64_t value_heads = 3
           .rows = rows};
 }
 
-std::vector<gdn::Place> FourDestinations() {
+std::vector<gdn::BankAddress> FourDestinations() {
   return {{{5, 6}, 0x500000}, {{5, 6}, 0x600000}, {{5, 6}, 0x700000}, {{5, 6}, 0x800000}};
 }
 
@@ -249,12 +249,12 @@ TEST(GdnRequest, Refusals) {
   EXPECT_TRUE(refused(TestRequest(kDelta, 2), [](gdn::Request& r) { r.state_size = 160; }));
   for (const int rows : {8, 9, 16}) EXPECT_EQ(refused(TestRequest(kDelta, rows, 64)), rows > 8);
 
-  std::vector<gdn::Place> places = FourDestinations();
+  std::vector<gdn::BankAddress> places = FourDestinations();
   EXPECT_EQ(gdn::ExtensionRefusal(TestRequest(kDelta, 4), places), "");
   for (const int rows : {0, 1}) {
     EXPECT_NE(gdn::ExtensionRefusal(TestRequest(kDelta, rows), std::span(places).first(rows)), "");
   }
-  for (const gdn::Place& bad : {gdn::Place{{7, 6}, 1}, {{5, 7}, 1}, {{5, 6}, 0}}) {
+  for (const gdn::BankAddress& bad : {gdn::BankAddress{{7, 6}, 1}, {{5, 7}, 1}, {{5, 6}, 0}}) {
     places[2] = bad;
     EXPECT_NE(gdn::ExtensionRefusal(TestRequest(kDelta, 4), places), "");
   }

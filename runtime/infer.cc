@@ -39,7 +39,7 @@ absl::StatusOr<std::vector<int32_t>> EncodePrompt(const Model& model, const std:
     if (!chat) warnings.emplace("the chat template is not ChatML, so the prompt goes in raw");
   }
   absl::StatusOr<std::vector<int32_t>> tokens = model.tokenizer.Encode(chat.value_or(prompt));
-  if (!tokens.ok()) return FailureAt("--prompt", tokens.status());
+  RETURN_IF_ERROR(FailureAt("--prompt", tokens.status()));
   // A template supplies its own opening tokens.
   const std::vector<int32_t>& prefix = model.tokenizer.prefix();
   if (!chat) tokens->insert(tokens->begin(), prefix.begin(), prefix.end());
@@ -180,10 +180,10 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const std::string& name, co
   RunOptions options = plan.options;
   if (name == "cpu") return NewCpuBackend(options.threads);
   absl::StatusOr<std::unique_ptr<gpu::Driver>> driver = gpu::LoadDriver(name);
-  if (!driver.ok()) return FailureAt("--backend=" + name, driver.status());
+  RETURN_IF_ERROR(FailureAt("--backend=" + name, driver.status()));
   absl::StatusOr<std::unique_ptr<GpuBackend>> backend =
       NewGpuBackend(name, *std::move(driver), {plan.device_count(), options.tensor_parallel});
-  if (!backend.ok()) return FailureAt("--backend=" + name, backend.status());
+  RETURN_IF_ERROR(FailureAt("--backend=" + name, backend.status()));
   options.unit_budget = (*backend)->unit_budget();
   options.gpu = name == "cuda" ? "cuda" : "hip";
   ASSIGN_OR_RETURN(plan, MakePlan(model, options));

@@ -14,10 +14,10 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "common/mapped_file.h"
 #include "runtime/device/cpu_backend.h"
 #include "runtime/device/memory_limit.h"
 #include "runtime/engine.h"
-#include "runtime/files/mapped_file.h"
 #include "runtime/generate.h"
 #include "runtime/infer.h"
 #include "runtime/layer_split.h"
@@ -376,9 +376,9 @@ std::string ModelFlagWithEdit(const std::string& file, const std::string& from,
 
 TEST(Command, RefusesBadFlags) {
   for (const auto& [line, cause] : std::initializer_list<std::pair<const char*, const char*>>{
-           {"--device=2", "unknown argument '--device=2'; did you mean --devices?"},
+           {"--device=2", "unknown flag --device; did you mean --devices?"},
            {"-tokesn=2", "did you mean --tokens?"},
-           {"--", "see --help"},
+           {"--zebra", "see `racecheck-infer --help`"},
            {"Hello", "goes in --prompt"},
            {"--fault=skiped-layer", "did you mean skipped-layer?"},
            {"--trace=absent/run.txtpb", "is binary"},
@@ -400,7 +400,7 @@ TEST(Command, RefusesBadFlags) {
            {"--speculate=16", "use 0 to 15"},
            {"--threads=0", "use 1 to 256"},
            {"--prefill-chunk=0", "use 1 to 4096"},
-           {"--trace-level=lane", "neither launch nor tile"},
+           {"--trace-level=lane", "takes launch|tile, not \"lane\""},
            {"--plan-for=tpu", "tpu"},
            {"--explain-gemm=1,2", "--explain-gemm: "},
            {"--model=runtime/testdata/llama --fault=wrong-row-state", "needs a model with GDN"},
@@ -539,11 +539,19 @@ TEST(Command, ExplainsAGemm) {
   EXPECT_THAT(planned, testing::Not(HasSubstr("gfx942")));
 }
 
-TEST(Command, ReadsAConfigThatStartsWithAByteOrderMark) {
-  const Outcome marked =
-      RunInfer({ModelFlagWithEdit("llama/config.json", "{", "\xEF\xBB\xBF{\r\n"), "--digest"});
-  EXPECT_EQ(marked.err, "");
-  EXPECT_EQ(marked.out, RunInfer({"--model", Folder("llama"), "--digest"}).out);
+TEST(Command, ReadsAConfigInAnyEncoding) {
+  const std::string plain = Read(Folder("llama/config.json"));
+  std::string utf16;
+  for (const char ascii : plain) utf16 += {ascii, '\0'};
+  for (const std::string& saved : {"\xEF\xBB\xBF" + plain, utf16, "\xFF\xFE" + utf16}) {
+    const Outcome outcome = RunInfer({ModelFlagWith("llama/config.json", saved), "--digest"});
+    EXPECT_EQ(outcome.err, "");
+    EXPECT_EQ(outcome.out, RunInfer({"--model", Folder("llama"), "--digest"}).out);
+  }
+  ExpectRefusal({ModelFlagWith("llama/config.json", "\xFF\xFE\x01\xDC" + utf16)},
+                "config.json: the text is not valid UTF-16");
+  ExpectRefusal({ModelFlagWith("llama/config.json", "{\n\"caf\xE9\": 1}")},
+                "config.json: line 2: not valid JSON");
 }
 
 TEST(Command, AppliesAChatTemplateUnlessRaw) {

@@ -110,11 +110,15 @@ TEST(Gate, FollowsTheSampleOfVersion1AndRecordsInTheOrderOfTheCalls) {
 TEST(Gate, SaysWhatIsWrongWithAScheduleAndRunsEverythingAnyway) {
   const std::string path = testing::TempDir() + "schedule";
   const std::string header = "racecheck schedule 1\n";
+  std::string utf16;
+  for (const char ascii : header + "0 upload\r1.2") utf16 += {'\0', ascii};
   const std::pair<std::string, const char*> cases[] = {
+      {utf16, ""},
+      {"\xFE\xFF" + utf16, ""},
       {"\xEF\xBB\xBFracecheck schedule 1\r\n\r\n 0\tupload \r\n1.2", ""},
-      {"", "starts with the line"},
-      {std::string(100'000, 'x'), "starts with the line"},
-      {"racecheck schedule 2\n", "line 1: version 2 is not known"},
+      {"", "lacks the line"},
+      {std::string(100'000, 'x'), "line 1: a schedule file begins with"},
+      {"racecheck schedule 2\n", "line 1: it has version 2"},
       {header + "first\n", "line 2: expected an op's number"},
       {header + "1.\n", "line 2: expected an op's number"},
       {header + "0\n0\n", "line 3: this op is listed twice"},

@@ -1,25 +1,16 @@
 #include "capture/recorder/schedule.h"
 
-#include <cerrno>
+#include <algorithm>
 #include <charconv>
-#include <fstream>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <system_error>
 
+#include "common/line_file.h"
+
 namespace racecheck::capture {
 namespace {
-
-constexpr std::string_view kHeader = "racecheck schedule ";
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-constexpr std::string_view kSpaces = " \t\r";
-constexpr size_t kMaxLineBytes = 1 << 16;
-
-std::string_view Trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(kSpaces);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
-}
 
 bool TakeNumber(std::string_view& text, uint64_t& number) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -33,16 +24,8 @@ bool Take(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
-// These two return what is wrong with the line, or "".
-std::string ParseHeader(std::string_view line) {
-  uint64_t version = 0;
-  if (!Take(line, kHeader) || !TakeNumber(line, version) || !line.empty()) {
-    return "a schedule starts with the line \"racecheck schedule 1\"";
-  }
-  return version == 1 ? "" : "version " + std::to_string(version) + " is not known; this reads 1";
-}
-
-std::string ParseEntry(std::string_view line, Schedule::Entry& entry) {
+// Returns what is wrong with the line, if anything is.
+std::optional<std::string> ParseEntry(std::string_view line, Schedule::Entry& entry) {
   auto& [index, inner] = entry.number;
   bool valid = TakeNumber(line, index);
   if (valid && Take(line, ":")) return "it orders several processes, and a gate holds only one";
@@ -50,8 +33,8 @@ std::string ParseEntry(std::string_view line, Schedule::Entry& entry) {
   if (!valid || (!line.empty() && line[0] != ' ' && line[0] != '\t')) {
     return "expected an op's number, such as 120 or 120.3, and perhaps its site";
   }
-  entry.site = Trimmed(line);
-  return "";
+  entry.site = line.substr(std::min(line.size(), line.find_first_not_of(" \t")));
+  return std::nullopt;
 }
 
 }  // namespace
@@ -61,36 +44,21 @@ std::string AtLine(const std::string& path, int line, const std::string& fault) 
 }
 
 Schedule ReadSchedule(const std::string& path) {
-  const auto unreadable = [&] {
-    return Schedule{.error = path + ": cannot read: " + std::generic_category().message(errno)};
-  };
-  std::ifstream file(path);
-  if (!file) return unreadable();
+  std::string cause;
+  const std::optional<std::string> bytes = ReadSmallFile(path, cause);
+  if (!bytes) return {.error = path + ": cannot read: " + cause};
+  const LineFile file = ParseLineFile(DecodeText(*bytes), "schedule");
+  if (file.fault) return {.error = AtLine(path, file.fault->number, file.fault->text)};
+  if (!file.has_version) return {.error = path + ": it lacks the line `racecheck schedule 1`"};
   Schedule schedule;
   std::set<OpNumber> listed;
-  bool has_header = false;
-  std::string buffer(kMaxLineBytes, '\0');
-  for (int number = 1; !file.eof(); ++number) {
-    file.getline(buffer.data(), std::ssize(buffer));
-    if (file.bad()) return unreadable();
-    std::string_view line(buffer.data(), file.gcount() - (file.good() ? 1 : 0));
-    if (number == 1) Take(line, kByteOrderMark);
-    line = Trimmed(line);
-    std::string fault;
-    if (file.fail() && !file.eof()) {
-      fault = has_header ? "it is too long" : ParseHeader("");
-    } else if (line.empty() || line[0] == '#') {
-      continue;
-    } else if (!std::exchange(has_header, true)) {
-      fault = ParseHeader(line);
-    } else {
-      Schedule::Entry& entry = schedule.entries.emplace_back(Schedule::Entry{.line = number});
-      fault = ParseEntry(line, entry);
-      if (fault.empty() && !listed.insert(entry.number).second) fault = "this op is listed twice";
-    }
-    if (!fault.empty()) return {.error = AtLine(path, number, fault)};
+  for (const LineFile::Line& line : file.entries) {
+    Schedule::Entry& entry = schedule.entries.emplace_back(Schedule::Entry{.line = line.number});
+    std::optional<std::string> fault = ParseEntry(line.text, entry);
+    if (!fault && !listed.insert(entry.number).second) fault = "this op is listed twice";
+    if (fault) return {.error = AtLine(path, line.number, *fault)};
   }
-  return has_header ? schedule : Schedule{.error = path + ": " + ParseHeader("")};
+  return schedule;
 }
 
 }  // namespace racecheck::capture

@@ -1,5 +1,4 @@
-// What suppression and baseline files share. Each is UTF-8 text with an entry on each line, after
-// a line "racecheck FORMAT 1". That line may repeat, so that files can be concatenated.
+// Suppression, baseline and rules files, as common/line_file.h reads them, with errors as statuses.
 #pragma once
 
 #include <string>
@@ -8,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/line_file.h"
 
 namespace racecheck::checker {
 
@@ -18,11 +18,8 @@ struct Line {
   std::string text;    // Trimmed, and never empty.
 };
 
-// The line that opens a file of that format, without its newline.
-std::string VersionLine(std::string_view format);
-
 // Without blank lines, comments and version lines.
-absl::StatusOr<std::vector<Line>> EntriesOf(const std::string& name, std::string_view text,
+absl::StatusOr<std::vector<Line>> EntriesOf(const std::string& name, std::string_view bytes,
                                             std::string_view format);
 
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path);

@@ -1,15 +1,14 @@
 #include "cli/checking.h"
 #include "cli/commands/commands.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
 
 absl::StatusOr<int> Check(const Arguments& arguments) {
-  const absl::StatusOr<Checking> checking = Checking::Open(arguments, arguments.operands);
-  if (!checking.ok()) return checking.status();
-  const absl::StatusOr<report::Report> report = checking->Check(arguments.operands);
-  if (!report.ok()) return report.status();
-  return checking->Deliver(*report);
+  ASSIGN_OR_RETURN(const Checking checking, Checking::Open(arguments, arguments.operands));
+  ASSIGN_OR_RETURN(const report::Report report, checking.Check(arguments.operands));
+  return checking.Deliver(report);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 #include "cli/launch/trials.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -40,11 +41,10 @@ class Replayer {
     for (size_t i = 0; i < swaps.size() && finding.replay().outcome() != kChanges; ++i) {
       report::Replay replay;
       const std::string name = absl::StrCat("race", number, i == 0 ? "" : absl::StrCat("-", i + 1));
-      const absl::StatusOr<std::string> said = Try(swaps[i], name, replay);
-      if (!said.ok()) return said.status();
+      ASSIGN_OR_RETURN(const std::string said, Try(swaps[i], name, replay));
       if (i > 0 && replay.outcome() == kNotReplayed) continue;
       *finding.mutable_replay() = replay;
-      words = *said;
+      words = said;
     }
     finding.set_message(absl::StrCat(finding.message(), " [", finding.replay().outcome(), "]"));
     finding.add_details(words);
@@ -53,12 +53,10 @@ class Replayer {
 
  private:
   absl::StatusOr<Replayed> Run(const std::string& name, const std::string& schedule) {
-    const absl::StatusOr<Trial> trial = trials_.Run(command_, name, schedule);
-    if (!trial.ok()) return trial.status();
-    const absl::StatusOr<checker::Outcome> outcome = checker::ReadOutcome(Pointers(trial->inputs));
-    trials_.Discard(*trial);
-    if (!outcome.ok()) return outcome.status();
-    return Replayed{*outcome, trial->printed, trial->failure};
+    ASSIGN_OR_RETURN(const Trial trial, trials_.Run(command_, name, schedule));
+    ASSIGN_OR_RETURN(const checker::Outcome outcome, checker::ReadOutcome(Pointers(trial.inputs)));
+    trials_.Discard(trial);
+    return Replayed{outcome, trial.printed, trial.failure};
   }
 
   absl::StatusOr<std::string> Try(const checker::Swap& swap, const std::string& name,
@@ -66,13 +64,12 @@ class Replayer {
     replay.set_outcome(kNotReplayed);
     std::vector<Replayed> runs;
     for (const int first : {0, 1}) {
-      absl::StatusOr<Replayed> run = Run(name + (first == 0 ? "a" : "b"), swap.schedules[first]);
-      if (!run.ok()) return run.status();
-      if (!run->outcome.followed_schedule) {
+      ASSIGN_OR_RETURN(Replayed run, Run(name + (first == 0 ? "a" : "b"), swap.schedules[first]));
+      if (!run.outcome.followed_schedule) {
         return absl::StrCat("with ", report::Mention(swap.ops[first]), " first, the command ",
-                            run->failure.empty() ? "did not follow the schedule" : run->failure);
+                            run.failure.empty() ? "did not follow the schedule" : run.failure);
       }
-      runs.push_back(*std::move(run));
+      runs.push_back(std::move(run));
     }
     // What a command prints may hold times, so what its host reads goes first.
     const bool by_reads = runs[0].outcome.host_reads && runs[1].outcome.host_reads;
@@ -82,9 +79,8 @@ class Replayer {
     };
     const bool differs = digest(runs[0]) != digest(runs[1]);
     if (differs) {
-      const absl::StatusOr<Replayed> again = Run(name + "a-again", swap.schedules[0]);
-      if (!again.ok()) return again.status();
-      if (digest(*again) != digest(runs[0])) return "the output varies even under one schedule";
+      ASSIGN_OR_RETURN(const Replayed again, Run(name + "a-again", swap.schedules[0]));
+      if (digest(again) != digest(runs[0])) return "the output varies even under one schedule";
     }
     replay.set_outcome(differs ? kChanges : kNoEffect);
     for (const Replayed& run : runs) replay.add_digests(digest(run));
@@ -123,45 +119,36 @@ void Summarize(report::Report& report) {
 
 absl::StatusOr<int> Confirm(const Arguments& arguments) {
   const std::vector<std::string>& command = arguments.operands;
-  if (command.empty()) {
-    return absl::InvalidArgumentError("confirm needs a command: racecheck confirm -- COMMAND");
-  }
-  const auto destinations = OpenDestinations(arguments);
-  if (!destinations.ok()) return destinations.status();
-  const auto trials = Trials::Open(arguments);
-  if (!trials.ok()) return trials.status();
+  if (command.empty()) return InvalidInput("confirm needs a command: racecheck confirm -- COMMAND");
+  ASSIGN_OR_RETURN(const auto destinations, OpenDestinations(arguments));
+  ASSIGN_OR_RETURN(const auto trials, Trials::Open(arguments));
   // Under a schedule already, so that the replays meet the same ops.
-  const absl::StatusOr<Trial> first = (*trials)->Run(command, "first", checker::kPlainSchedule);
-  if (!first.ok()) return first.status();
-  const std::vector<const trace::Input*> inputs = Pointers(first->inputs);
-  absl::StatusOr<report::Report> report = checker::Check(inputs, OptionsFrom(arguments));
-  if (!report.ok()) return report.status();
-  if (!first->failure.empty()) {
-    const std::string failure = absl::StrCat(command[0], " ", first->failure);
-    if (report->verdict() != "findings") return absl::FailedPreconditionError(failure);
-    report->add_not_checked(failure);
+  ASSIGN_OR_RETURN(const Trial first, trials->Run(command, "first", checker::kPlainSchedule));
+  const std::vector<const trace::Input*> inputs = Pointers(first.inputs);
+  ASSIGN_OR_RETURN(report::Report report, checker::Check(inputs, OptionsFrom(arguments)));
+  if (!first.failure.empty()) {
+    const std::string failure = absl::StrCat(command[0], " ", first.failure);
+    if (report.verdict() != "findings") return absl::FailedPreconditionError(failure);
+    report.add_not_checked(failure);
   }
-  const absl::StatusOr<checker::Outcome> outcome = checker::ReadOutcome(inputs);
-  if (!outcome.ok()) return outcome.status();
-  const auto swaps = checker::FindSwaps(inputs, *report);
-  if (!swaps.ok()) return swaps.status();
+  ASSIGN_OR_RETURN(const checker::Outcome outcome, checker::ReadOutcome(inputs));
+  ASSIGN_OR_RETURN(const auto swaps, checker::FindSwaps(inputs, report));
 
-  Replayer replayer(**trials, command);
+  Replayer replayer(*trials, command);
   int races = 0;
-  for (int i = 0; i < report->findings_size(); ++i) {
-    report::Finding& finding = *report->mutable_findings(i);
-    if ((*swaps)[i].empty()) continue;
-    if (outcome->followed_schedule) {
-      if (absl::Status status = replayer.Label(++races, (*swaps)[i], finding); !status.ok())
-        return status;
+  for (int i = 0; i < report.findings_size(); ++i) {
+    report::Finding& finding = *report.mutable_findings(i);
+    if (swaps[i].empty()) continue;
+    if (outcome.followed_schedule) {
+      RETURN_IF_ERROR(replayer.Label(++races, swaps[i], finding));
       continue;
     }
     finding.mutable_replay()->set_outcome(kNotReplayed);
     finding.set_message(absl::StrCat(finding.message(), " [", kNotReplayed, "]"));
     finding.add_details("the command did not follow the schedule that $RACECHECK_SCHEDULE names");
   }
-  Summarize(*report);
-  return Deliver(*report, *destinations, arguments, command);
+  Summarize(report);
+  return Deliver(report, destinations, arguments, command);
 }
 
 }  // namespace
@@ -177,7 +164,7 @@ Command ConfirmCommand() {
           "digests,\n"
           "or without those what it prints. A race with no effect seen is still a race.\n"
           "Exits as `check` does.\n",
-      .flags = WithReportFlags({KeepFlag(), FailOnFlag()}),
+      .flags = WithReportFlags({KeepFlag(), TrialTimeoutFlag(), FailOnFlag()}),
       .examples = {{"racecheck confirm -- racecheck-infer --fault=shared-workspace",
                     "prove a race"}},
       .run = Confirm,

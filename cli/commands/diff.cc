@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "cli/commands/commands.h"
 #include "cli/destinations.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -24,8 +24,7 @@ absl::StatusOr<checker::DiffOptions> DiffOptionsFrom(const Arguments& arguments)
     const std::pair<std::string, std::string> ids = absl::StrSplit(given, absl::MaxSplits(':', 1));
     auto& [first, second] = options.requests.emplace_back();
     if (!absl::SimpleAtoi(ids.first, &first) || !absl::SimpleAtoi(ids.second, &second)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--request takes two ids and a colon, such as 1:3, not \"", given, "\""));
+      return InvalidInput("--request takes two ids and a colon, such as 1:3, not \"", given, "\"");
     }
   }
   return options;
@@ -33,26 +32,20 @@ absl::StatusOr<checker::DiffOptions> DiffOptionsFrom(const Arguments& arguments)
 
 absl::StatusOr<int> Diff(const Arguments& arguments) {
   const std::vector<std::string>& paths = arguments.operands;
-  if (paths.size() < 2) {
-    return absl::InvalidArgumentError("diff needs at least two runs: racecheck diff A B");
-  }
+  if (paths.size() < 2) return InvalidInput("diff needs at least two runs: racecheck diff A B");
   if (std::ranges::count(paths, "-") > 1) {
-    return absl::InvalidArgumentError("only one run can come from standard input");
+    return InvalidInput("only one run can come from standard input");
   }
-  const absl::StatusOr<checker::DiffOptions> options = DiffOptionsFrom(arguments);
-  if (!options.ok()) return options.status();
+  ASSIGN_OR_RETURN(const checker::DiffOptions options, DiffOptionsFrom(arguments));
   std::deque<std::vector<std::unique_ptr<trace::Input>>> open;
   std::vector<checker::NamedRun> runs;
   for (const std::string& path : paths) {
-    auto inputs = OpenTraces({&path, 1});
-    if (!inputs.ok()) return inputs.status();
-    runs.push_back({path, Pointers(open.emplace_back(*std::move(inputs)))});
+    ASSIGN_OR_RETURN(auto inputs, OpenTraces({&path, 1}));
+    runs.push_back({path, Pointers(open.emplace_back(std::move(inputs)))});
   }
-  const auto destinations = OpenDestinations(arguments);
-  if (!destinations.ok()) return destinations.status();
-  const absl::StatusOr<report::Report> report = checker::Diff(runs, *options);
-  if (!report.ok()) return report.status();
-  return Deliver(*report, *destinations, arguments, paths);
+  ASSIGN_OR_RETURN(const auto destinations, OpenDestinations(arguments));
+  ASSIGN_OR_RETURN(const report::Report report, checker::Diff(runs, options));
+  return Deliver(report, destinations, arguments, paths);
 }
 
 }  // namespace

@@ -4,22 +4,21 @@
 #include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
+#include "common/status.h"
 #include "trace/inspect/print.h"
 
 namespace racecheck::cli {
 namespace {
 
 absl::StatusOr<int> Dump(const Arguments& arguments) {
-  const auto inputs = OpenTraces(arguments.operands);
-  if (!inputs.ok()) return inputs.status();
-  const auto output = Output::Open(arguments);
-  if (!output.ok()) return output.status();
-  const auto write = [&](std::string_view text) { return (*output)->Write(text); };
-  for (const auto& input : *inputs) {
-    if (inputs->size() > 1) write("# " + report::Printable(input->name()) + "\n");
-    if (absl::Status status = trace::PrintText(*input, write); !status.ok()) return status;
+  ASSIGN_OR_RETURN(const auto inputs, OpenTraces(arguments.operands));
+  ASSIGN_OR_RETURN(const auto output, Output::Open(arguments));
+  const auto write = [&](std::string_view text) { return output->Write(text); };
+  for (const auto& input : inputs) {
+    if (inputs.size() > 1) write("# " + report::Printable(input->name()) + "\n");
+    RETURN_IF_ERROR(trace::PrintText(*input, write));
   }
-  if (absl::Status status = (*output)->Commit(); !status.ok()) return status;
+  RETURN_IF_ERROR(output->Commit());
   return kExitClean;
 }
 

@@ -6,23 +6,21 @@
 #include "cli/progress.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
 
 absl::StatusOr<int> Export(const Arguments& arguments) {
-  const auto inputs = OpenTraces(arguments.operands);
-  if (!inputs.ok()) return inputs.status();
-  const auto output = Output::Open(arguments);
-  if (!output.ok()) return output.status();
-  if ((*output)->is_terminal()) {
-    return absl::InvalidArgumentError("a timeline is for a viewer; give --output=FILE or a pipe");
+  ASSIGN_OR_RETURN(const auto inputs, OpenTraces(arguments.operands));
+  ASSIGN_OR_RETURN(const auto output, Output::Open(arguments));
+  if (output->is_terminal()) {
+    return InvalidInput("a timeline is for a viewer; give --output=FILE or a pipe");
   }
-  absl::Status status =
-      checker::Export(Progress(Pointers(*inputs)).inputs(), OptionsFrom(arguments),
-                      [&](std::string_view text) { return (*output)->Write(text); });
-  if (!status.ok()) return status;
-  return Conclude(**output, "", kExitClean);
+  const auto write = [&](std::string_view text) { return output->Write(text); };
+  RETURN_IF_ERROR(
+      checker::Export(Progress(Pointers(inputs)).inputs(), OptionsFrom(arguments), write));
+  return Conclude(*output, "", kExitClean);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "cli/save.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -24,28 +25,24 @@ std::string ListFixes(const report::Report& report, const std::string& path) {
 }
 
 absl::StatusOr<int> Fix(const Arguments& arguments) {
-  const auto opened = OpenTraces(arguments.operands);
-  if (!opened.ok()) return opened.status();
-  const std::vector<const trace::Input*> inputs = Pointers(*opened);
+  ASSIGN_OR_RETURN(const auto opened, OpenTraces(arguments.operands));
+  const std::vector<const trace::Input*> inputs = Pointers(opened);
   const std::string path = arguments.Get("output");
-  if (absl::Status status = CheckDestination(arguments, inputs); !status.ok()) return status;
+  RETURN_IF_ERROR(CheckDestination(arguments, inputs));
 
   checker::Options options = OptionsFrom(arguments);
-  const absl::StatusOr<checker::Repaired> repaired = checker::Repair(inputs, options);
-  if (!repaired.ok()) return repaired.status();
-  const std::vector<const trace::Input*> results = Pointers(repaired->inputs);
-  if (absl::Status status = SaveAsGiven(arguments, results); !status.ok()) return status;
+  ASSIGN_OR_RETURN(const checker::Repaired repaired, checker::Repair(inputs, options));
+  const std::vector<const trace::Input*> results = Pointers(repaired.inputs);
+  RETURN_IF_ERROR(SaveAsGiven(arguments, results));
 
   options.propose_fixes = false;
-  absl::StatusOr<report::Report> left = checker::Check(results, options);
-  if (!left.ok()) return left.status();
-  *left->mutable_fixes() = repaired->report.fixes();
-  left->mutable_notes()->MergeFrom(repaired->report.notes());
-  const auto output = Output::Open("-");
-  if (!output.ok()) return output.status();
-  const std::string applied = arguments.Get("format") == "text" ? ListFixes(*left, path) : "";
-  return Conclude(**output, applied + Render(*left, arguments, ColorFor(**output, arguments)),
-                  ExitCodeOf(*left));
+  ASSIGN_OR_RETURN(report::Report left, checker::Check(results, options));
+  *left.mutable_fixes() = repaired.report.fixes();
+  left.mutable_notes()->MergeFrom(repaired.report.notes());
+  ASSIGN_OR_RETURN(const auto output, Output::Open("-"));
+  const std::string applied = arguments.Get("format") == "text" ? ListFixes(left, path) : "";
+  return Conclude(*output, applied + Render(left, arguments, ColorFor(*output, arguments)),
+                  ExitCodeOf(left));
 }
 
 }  // namespace
@@ -68,6 +65,7 @@ Command FixCommand() {
                 ColorFlag()},
       .examples = {{"racecheck fix run.trace --output=fixed.trace", "repair one process"},
                    {"racecheck fix traces/ --output=fixed/", "repair a job"}},
+      .folder_output = {"output", IsSavedInput},
       .run = Fix,
   };
 }

@@ -3,16 +3,16 @@
 #include "cli/commands/commands.h"
 #include "cli/save.h"
 #include "cli/traces.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
 
 absl::StatusOr<int> Import(const Arguments& arguments) {
-  const auto opened = OpenTraces(arguments.operands);
-  if (!opened.ok()) return opened.status();
-  const std::vector<const trace::Input*> inputs = Pointers(*opened);
-  if (absl::Status status = CheckDestination(arguments, inputs); !status.ok()) return status;
-  if (absl::Status status = SaveAsGiven(arguments, inputs); !status.ok()) return status;
+  ASSIGN_OR_RETURN(const auto opened, OpenTraces(arguments.operands));
+  const std::vector<const trace::Input*> inputs = Pointers(opened);
+  RETURN_IF_ERROR(CheckDestination(arguments, inputs));
+  RETURN_IF_ERROR(SaveAsGiven(arguments, inputs));
   return kExitClean;
 }
 
@@ -34,6 +34,7 @@ Command ImportCommand() {
                  .help = "the file to write, or for several plans the directory"}},
       .examples = {{"racecheck import allreduce.xml --output=allreduce.txtpb", "convert one plan"},
                    {"racecheck import output/ --output=run.trace", "convert a PyPTO run"}},
+      .folder_output = {"output", IsSavedInput},
       .run = Import,
   };
 }

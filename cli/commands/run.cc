@@ -2,10 +2,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -26,6 +22,9 @@
 #include "cli/rules.h"
 #include "cli/save.h"
 #include "cli/traces.h"
+#include "common/scratch.h"
+#include "common/status.h"
+#include "re2/re2.h"
 
 namespace racecheck::cli {
 namespace {
@@ -35,53 +34,24 @@ namespace fs = std::filesystem;
 constexpr uint32_t kMaxDevices = 64;
 constexpr char kTracePrefix[] = "process-";
 
-absl::Status Usage(const std::string& message) { return absl::InvalidArgumentError(message); }
-
-class ScratchDirectory {
- public:
-  ScratchDirectory() {
-    const char* base = std::getenv("TMPDIR");
-    std::error_code ignored;
-    const fs::path parent = fs::absolute(base != nullptr && *base != 0 ? base : "/tmp", ignored);
-    std::string path = parent / "racecheck-XXXXXX";
-    if (mkdtemp(path.data()) != nullptr) path_ = path;
-    if (path_.empty()) {
-      status_ = Usage(
-          absl::StrCat("cannot make a folder in ", parent.string(), ": ", std::strerror(errno)));
-    }
-  }
-  ScratchDirectory(const ScratchDirectory&) = delete;
-  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
-  ~ScratchDirectory() {
-    std::error_code ignored;
-    if (!path_.empty()) fs::remove_all(path_, ignored);
-  }
-
-  const fs::path& path() const { return path_; }
-  const absl::Status& status() const { return status_; }
-
- private:
-  fs::path path_;
-  absl::Status status_;
-};
-
 absl::Status CheckUsage(const Arguments& arguments) {
   if (!arguments.Has("replay")) {
-    if (arguments.operands.empty()) return Usage("no program was given: racecheck run -- COMMAND");
+    if (arguments.operands.empty())
+      return InvalidInput("no program was given: racecheck run -- COMMAND");
     if (arguments.Has("devices") && !arguments.Has("virtual"))
-      return Usage("--devices needs --virtual");
+      return InvalidInput("--devices needs --virtual");
     return absl::OkStatus();
   }
-  if (!arguments.operands.empty()) return Usage("--replay runs no program");
+  if (!arguments.operands.empty()) return InvalidInput("--replay runs no program");
   for (const char* flag : {"virtual", "devices", "timeout", "keep-logs"}) {
     if (arguments.Has(flag))
-      return Usage(absl::StrCat("--replay runs no program, so it takes no --", flag));
+      return InvalidInput("--replay runs no program, so it takes no --", flag);
   }
   return absl::OkStatus();
 }
 
 bool IsOwnTrace(const fs::path& file) {
-  return file.filename().string().starts_with(kTracePrefix) && file.extension() == ".pb";
+  return RE2::FullMatch(file.filename().string(), absl::StrCat(kTracePrefix, R"(\d+\.pb)"));
 }
 
 // A long run must not end in finding that its trace has nowhere to go.
@@ -95,25 +65,24 @@ absl::Status CheckTracePath(const Arguments& arguments) {
     std::ranges::copy(arguments.GetAll(flag), std::back_inserter(others));
   }
   if (path == "-")
-    return Usage("--trace needs a file or a folder; standard output is the program's");
+    return InvalidInput("--trace needs a file or a folder; standard output is the program's");
   for (const std::string& other : others) {
     if (other == path || fs::equivalent(other, path, error))
-      return Usage("--trace would replace " + other);
+      return InvalidInput("--trace would replace " + other);
   }
   if (path.ends_with('/')) fs::create_directories(path, error);
   if (!path.ends_with('/') && !fs::is_directory(path, error)) return CanSaveTrace(path);
   for (const fs::path& file : FilesIn(path, error)) {
     if (IsOwnTrace(file) || file.filename().string().starts_with('.')) continue;
-    return Usage(absl::StrCat(path, ": it holds ", file.filename().string(),
-                              ", which is not of this job; name a new directory"));
+    return InvalidInput(path, ": it holds ", file.filename().string(),
+                        ", which is not of this job; name a new directory");
   }
-  return error ? Usage(absl::StrCat(path, ": ", error.message())) : absl::OkStatus();
+  return error ? InvalidInput(path, ": ", error.message()) : absl::OkStatus();
 }
 
 absl::Status KeepTrace(const std::string& path, const std::vector<std::string>& traces) {
-  const auto opened = OpenTraces(traces);
-  if (!opened.ok()) return opened.status();
-  const std::vector<const trace::Input*> inputs = Pointers(*opened);
+  ASSIGN_OR_RETURN(const auto opened, OpenTraces(traces));
+  const std::vector<const trace::Input*> inputs = Pointers(opened);
   std::error_code ignored;
   if (inputs.size() == 1 && !fs::is_directory(path, ignored)) return SaveTrace(*inputs[0], path);
   if (fs::is_regular_file(path, ignored)) fs::remove(path, ignored);
@@ -130,40 +99,30 @@ absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, con
   uint32_t devices = 1;
   if (arguments.Has("devices") && (!absl::SimpleAtoi(arguments.Get("devices"), &devices) ||
                                    devices < 1 || devices > kMaxDevices)) {
-    return Usage(absl::StrCat("--devices takes a number from 1 to ", kMaxDevices, ", not \"",
-                              arguments.Get("devices"), "\""));
+    return InvalidInput("--devices takes a number from 1 to ", kMaxDevices, ", not \"",
+                        arguments.Get("devices"), "\"");
   }
-  std::optional<std::chrono::duration<double>> limit;
-  if (double seconds = 0; arguments.Has("timeout")) {
-    if (!absl::SimpleAtod(arguments.Get("timeout"), &seconds) || !(seconds > 0)) {
-      return Usage("--timeout takes a positive number of seconds, not \"" +
-                   arguments.Get("timeout") + "\"");
-    }
-    limit.emplace(seconds);
-  }
-  const absl::StatusOr<std::string> program = FindProgram(arguments.operands.front());
-  if (!program.ok()) return program.status();
-  const absl::StatusOr<Variables> variables =
+  ASSIGN_OR_RETURN(const TimeLimit limit, TimeLimitFrom(arguments));
+  ASSIGN_OR_RETURN(const std::string program, FindProgram(arguments.operands.front()));
+  ASSIGN_OR_RETURN(
+      const Variables variables,
       ProbeVariables({.virtual_devices = is_virtual ? std::optional(devices) : std::nullopt,
                       .watch_host = arguments.Get("watch-host") != "off",
                       .copy_images = arguments.Has("keep-logs"),
                       .log_directory = logs,
-                      .scratch_directory = scratch});
-  if (!variables.ok()) return variables.status();
-  const absl::StatusOr<std::unique_ptr<LogFolder>> folder = LogFolder::Prepare(logs);
-  if (!folder.ok()) return folder.status();
+                      .scratch_directory = scratch}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LogFolder> folder, LogFolder::Prepare(logs));
 
-  const absl::StatusOr<Outcome> outcome =
-      RunProgram(*program, arguments.operands, *variables, limit, (*folder)->roster());
-  if (!outcome.ok()) return outcome.status();
+  ASSIGN_OR_RETURN(const Outcome outcome,
+                   RunProgram({arguments.operands, variables}, limit, &folder->roster()));
   std::string known;
-  if (is_virtual && HasStaticCudart(*program)) {
+  if (is_virtual && HasStaticCudart(program)) {
     known = absl::StrCat(
-        *program,
+        program,
         " links the CUDA runtime statically, so --virtual cannot stand in for it; "
         "relink with `nvcc -cudart shared`, or in CMake with CUDA_RUNTIME_LIBRARY Shared");
   }
-  return (*folder)->Seal(*outcome, known);
+  return folder->Seal(outcome, known);
 }
 
 // Writes a trace for each process into `directory`, and adds their paths to `traces`.
@@ -189,47 +148,44 @@ const char* WhyNoCalls(const Arguments& arguments, const Logs& logs) {
 }
 
 absl::StatusOr<int> Run(const Arguments& arguments) {
-  if (absl::Status status = CheckUsage(arguments); !status.ok()) return status;
-  absl::StatusOr<footprint::Rules> rules = LoadRules(arguments);
-  if (!rules.ok()) return rules.status();
+  RETURN_IF_ERROR(CheckUsage(arguments));
+  ASSIGN_OR_RETURN(footprint::Rules rules, LoadRules(arguments));
   const bool replays = arguments.Has("replay");
-  const absl::StatusOr<Checking> checking =
-      Checking::Open(arguments, {replays ? arguments.Get("replay") : arguments.operands[0]});
-  if (!checking.ok()) return checking.status();
-  if (absl::Status status = CheckTracePath(arguments); !status.ok()) return status;
-  const ScratchDirectory scratch;
-  if (!scratch.status().ok()) return scratch.status();
+  ASSIGN_OR_RETURN(
+      const Checking checking,
+      Checking::Open(arguments, {replays ? arguments.Get("replay") : arguments.operands[0]}));
+  RETURN_IF_ERROR(CheckTracePath(arguments));
+  const ScratchFolder scratch;
+  RETURN_IF_ERROR(scratch.status());
 
   std::error_code ignored;
   fs::path log_path = scratch.path() / "logs";
   if (arguments.Has("keep-logs")) log_path = fs::absolute(arguments.Get("keep-logs"), ignored);
   if (replays) log_path = arguments.Get("replay");
-  const absl::StatusOr<std::vector<std::string>> shortfalls =
-      replays ? std::vector<std::string>() : Capture(arguments, log_path, scratch.path());
-  if (!shortfalls.ok()) return shortfalls.status();
-  absl::StatusOr<Logs> logs = OpenLogs(log_path);
-  if (!logs.ok()) return logs.status();
-  if (replays && logs->logs.empty()) return Usage(log_path.string() + ": it holds no raw log");
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> shortfalls,
+      replays ? std::vector<std::string>() : Capture(arguments, log_path, scratch.path()));
+  ASSIGN_OR_RETURN(Logs logs, OpenLogs(log_path));
+  if (replays && logs.logs.empty())
+    return InvalidInput(log_path.string() + ": it holds no raw log");
   // Open files outlive their names, and an interruption from here on leaves little behind.
   fs::remove_all(scratch.path() / "logs", ignored);
 
-  const lower::Options options = {.rules = &*rules,
-                                  .gaps = replays ? logs->shortfalls : *shortfalls,
+  const lower::Options options = {.rules = &rules,
+                                  .gaps = replays ? logs.shortfalls : shortfalls,
                                   .uninitialized = arguments.Has("uninitialized"),
                                   .profiler_window = arguments.Has("profiler-window"),
-                                  .no_calls_gap = WhyNoCalls(arguments, *logs)};
+                                  .no_calls_gap = WhyNoCalls(arguments, logs)};
   std::vector<std::string> traces;
-  const absl::StatusOr<lower::Lowered> lowered = LowerInto(scratch.path(), *logs, options, traces);
-  if (!lowered.ok()) return lowered.status();
+  ASSIGN_OR_RETURN(const lower::Lowered lowered, LowerInto(scratch.path(), logs, options, traces));
   logs = Logs();
-  WarnOfUnused(*rules);
+  WarnOfUnused(rules);
 
   const absl::Status kept =
       arguments.Has("trace") ? KeepTrace(arguments.Get("trace"), traces) : absl::OkStatus();
-  absl::StatusOr<report::Report> report = checking->Check(traces);
-  if (!report.ok()) return report.status();
-  for (const std::string& note : lowered->notes) report->add_notes(report::Printable(note));
-  const absl::StatusOr<int> exit_code = checking->Deliver(*report);
+  ASSIGN_OR_RETURN(report::Report report, checking.Check(traces));
+  for (const std::string& note : lowered.notes) report.add_notes(report::Printable(note));
+  const absl::StatusOr<int> exit_code = checking.Deliver(report);
   return kept.ok() ? exit_code : kept;
 }
 
@@ -264,6 +220,7 @@ Command RunCommand() {
       .examples = {{"racecheck run -- ./engine", "check a run on the GPU"},
                    {"racecheck run --virtual --devices=2 -- ./engine", "check it without one"},
                    {"racecheck run --trace=run.pb --timeout=60 -- ./engine", "keep the trace"}},
+      .folder_output = {"trace", [](const fs::path& file, auto) { return IsOwnTrace(file); }},
       .run = Run,
   };
 }

@@ -14,6 +14,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/traces.h"
+#include "common/status.h"
 #include "trace/inspect/summary.h"
 
 namespace racecheck::cli {
@@ -107,23 +108,20 @@ std::string Describe(const std::string& name, const trace::Summary& summary) {
 }
 
 absl::StatusOr<int> Stats(const Arguments& arguments) {
-  const auto inputs = OpenTraces(arguments.operands);
-  if (!inputs.ok()) return inputs.status();
-  const auto output = Output::Open(arguments);
-  if (!output.ok()) return output.status();
+  ASSIGN_OR_RETURN(const auto inputs, OpenTraces(arguments.operands));
+  ASSIGN_OR_RETURN(const auto output, Output::Open(arguments));
   std::vector<std::string> blocks;
   uint64_t ops = 0;
-  for (const auto& input : *inputs) {
-    const absl::StatusOr<trace::Summary> summary = trace::Summarize(*input);
-    if (!summary.ok()) return summary.status();
-    blocks.push_back(Describe(input->name(), *summary));
-    ops += summary->run.ops;
+  for (const auto& input : inputs) {
+    ASSIGN_OR_RETURN(const trace::Summary summary, trace::Summarize(*input));
+    blocks.push_back(Describe(input->name(), summary));
+    ops += summary.run.ops;
   }
-  if (inputs->size() > 1) {
-    blocks.push_back(absl::StrCat(WithCommas(ops), " ops in ", inputs->size(), " files\n"));
+  if (inputs.size() > 1) {
+    blocks.push_back(absl::StrCat(WithCommas(ops), " ops in ", inputs.size(), " files\n"));
   }
-  (*output)->Write(absl::StrJoin(blocks, "\n"));
-  if (absl::Status status = (*output)->Commit(); !status.ok()) return status;
+  output->Write(absl::StrJoin(blocks, "\n"));
+  RETURN_IF_ERROR(output->Commit());
   return kExitClean;
 }
 

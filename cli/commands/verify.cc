@@ -17,6 +17,7 @@
 #include "cli/launch/trials.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -35,12 +36,11 @@ absl::StatusOr<std::vector<std::vector<std::string>>> Combinations(const Argumen
     const size_t equals = vary.find('=');
     const std::vector<std::string> values = absl::StrSplit(vary.substr(equals + 1), ',');
     if (equals == std::string::npos || equals == 0 || std::ranges::count(values, "") > 0) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "--vary takes a flag and its values, such as --vary=--devices=1,2, not \"", vary, "\""));
+      return InvalidInput(
+          "--vary takes a flag and its values, such as --vary=--devices=1,2, not \"", vary, "\"");
     }
     if (all.size() * values.size() > kMaxRuns) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--vary asks for over ", Count(kMaxRuns, "run")));
+      return InvalidInput("--vary asks for over ", Count(kMaxRuns, "run"));
     }
     for (const std::vector<std::string>& flags : std::exchange(all, {})) {
       for (const std::string& value : values) {
@@ -52,18 +52,16 @@ absl::StatusOr<std::vector<std::vector<std::string>>> Combinations(const Argumen
 }
 
 absl::StatusOr<std::vector<Setting>> ListSettings(const Arguments& arguments) {
-  const auto combinations = Combinations(arguments);
-  if (!combinations.ok()) return combinations.status();
-  size_t each = combinations->size() > 1 ? 1 : 2;
+  ASSIGN_OR_RETURN(const auto combinations, Combinations(arguments));
+  size_t each = combinations.size() > 1 ? 1 : 2;
   if (arguments.Has("runs") &&
       (!absl::SimpleAtoi(arguments.Get("runs"), &each) || each > kMaxRuns ||
-       each * combinations->size() < 2 || each * combinations->size() > kMaxRuns)) {
-    return absl::InvalidArgumentError(absl::StrCat("--runs=", arguments.Get("runs"),
-                                                   " must make from 2 to ", Count(kMaxRuns, "run"),
-                                                   " in all"));
+       each * combinations.size() < 2 || each * combinations.size() > kMaxRuns)) {
+    return InvalidInput("--runs=", arguments.Get("runs"), " must make from 2 to ",
+                        Count(kMaxRuns, "run"), " in all");
   }
   std::vector<Setting> settings;
-  for (const std::vector<std::string>& flags : *combinations) {
+  for (const std::vector<std::string>& flags : combinations) {
     for (size_t i = 0; i < each; ++i) {
       std::string name = absl::StrCat("run ", settings.size() + 1);
       if (!flags.empty()) absl::StrAppend(&name, " (", absl::StrJoin(flags, " "), ")");
@@ -135,46 +133,39 @@ class Checks {
 
 absl::StatusOr<int> Verify(const Arguments& arguments) {
   if (arguments.operands.empty()) {
-    return absl::InvalidArgumentError("verify needs a command: racecheck verify -- COMMAND");
+    return InvalidInput("verify needs a command: racecheck verify -- COMMAND");
   }
-  const absl::StatusOr<std::vector<Setting>> settings = ListSettings(arguments);
-  if (!settings.ok()) return settings.status();
-  const auto destinations = OpenDestinations(arguments);
-  if (!destinations.ok()) return destinations.status();
-  const auto trials = Trials::Open(arguments);
-  if (!trials.ok()) return trials.status();
+  ASSIGN_OR_RETURN(const std::vector<Setting> settings, ListSettings(arguments));
+  ASSIGN_OR_RETURN(const auto destinations, OpenDestinations(arguments));
+  ASSIGN_OR_RETURN(const auto trials, Trials::Open(arguments));
 
   const checker::Options options = OptionsFrom(arguments);
   Checks checks;
   std::deque<Trial> done;
   std::vector<checker::NamedRun> runs;
-  for (const Setting& setting : *settings) {
+  for (const Setting& setting : settings) {
     std::vector<std::string> command = arguments.operands;
     command.insert(command.end(), setting.flags.begin(), setting.flags.end());
-    absl::StatusOr<Trial> trial = (*trials)->Run(command, absl::StrCat("run", runs.size() + 1));
-    if (!trial.ok())
-      return absl::Status(trial.status().code(),
-                          absl::StrCat(setting.name, ": ", trial.status().message()));
+    absl::StatusOr<Trial> trial = trials->Run(command, absl::StrCat("run", runs.size() + 1));
+    RETURN_IF_ERROR(FailureAt(setting.name, trial.status()));
     runs.push_back({setting.name, Pointers(trial->inputs)});
-    absl::StatusOr<report::Report> checked = checker::Check(runs.back().inputs, options);
-    if (!checked.ok()) return checked.status();
-    if (!trial->failure.empty()) checked->add_not_checked(absl::StrCat("it ", trial->failure));
+    ASSIGN_OR_RETURN(report::Report checked, checker::Check(runs.back().inputs, options));
+    if (!trial->failure.empty()) checked.add_not_checked(absl::StrCat("it ", trial->failure));
     // A hang, say, is explained by its trace; any other failure is the command's own affair.
-    if (!trial->failure.empty() && checked->verdict() != "findings") {
+    if (!trial->failure.empty() && checked.verdict() != "findings") {
       return absl::FailedPreconditionError(
           absl::StrCat(setting.name, ": ", command[0], " ", trial->failure));
     }
-    checks.Add(setting.name, *checked);
+    checks.Add(setting.name, checked);
     done.push_back(*std::move(trial));
   }
-  absl::StatusOr<report::Report> report = checker::Diff(runs, {.strict = options.strict});
-  if (!report.ok()) return report.status();
-  if (report->verdict() != "findings" &&
+  ASSIGN_OR_RETURN(report::Report report, checker::Diff(runs, {.strict = options.strict}));
+  if (report.verdict() != "findings" &&
       std::ranges::count(done, done[0].printed, &Trial::printed) < std::ssize(done)) {
-    report->add_notes("the runs printed different text, which is not what is compared");
+    report.add_notes("the runs printed different text, which is not what is compared");
   }
-  std::move(checks).MergeInto(*report, options.fail_on_warning);
-  return Deliver(*report, *destinations, arguments, arguments.operands);
+  std::move(checks).MergeInto(report, options.fail_on_warning);
+  return Deliver(report, destinations, arguments, arguments.operands);
 }
 
 }  // namespace
@@ -197,6 +188,7 @@ Command VerifyCommand() {
                             .value = "FLAG=V1,V2,...",
                             .help = "append the flag with each value in turn; may be repeated"},
                            KeepFlag(),
+                           TrialTimeoutFlag(),
                            FailOnFlag(),
                            StrictFlag()}),
       .examples = {{"racecheck verify --runs=5 -- ./my-engine", "is it repeatable?"},

@@ -9,6 +9,7 @@
 #include "cli/progress.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -16,20 +17,17 @@ namespace {
 absl::StatusOr<int> Why(const Arguments& arguments) {
   const std::span<const std::string> operands = arguments.operands;
   if (operands.size() < 3) {
-    return absl::InvalidArgumentError("why needs a trace and two sites: racecheck why TRACE A B");
+    return InvalidInput("why needs a trace and two sites: racecheck why TRACE A B");
   }
-  const auto inputs = OpenTraces(operands.first(operands.size() - 2));
-  if (!inputs.ok()) return inputs.status();
-  const auto output = Output::Open(arguments);
-  if (!output.ok()) return output.status();
+  ASSIGN_OR_RETURN(const auto inputs, OpenTraces(operands.first(operands.size() - 2)));
+  ASSIGN_OR_RETURN(const auto output, Output::Open(arguments));
   const std::span<const std::string> sites = operands.last(2);
-  const auto why = checker::Why(Progress(Pointers(*inputs)).inputs(), sites[0], sites[1],
-                                OptionsFrom(arguments));
-  if (!why.ok()) return why.status();
+  ASSIGN_OR_RETURN(const auto why, checker::Why(Progress(Pointers(inputs)).inputs(), sites[0],
+                                                sites[1], OptionsFrom(arguments)));
   const bool json = arguments.Get("format") == "json";
-  return Conclude(**output,
-                  json ? report::ToJson(*why) : report::ToText(*why, ColorFor(**output, arguments)),
-                  why->ordered() ? kExitClean : kExitFindings);
+  return Conclude(*output,
+                  json ? report::ToJson(why) : report::ToText(why, ColorFor(*output, arguments)),
+                  why.ordered() ? kExitClean : kExitFindings);
 }
 
 }  // namespace

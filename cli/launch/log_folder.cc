@@ -7,16 +7,17 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <cstring>
 #include <optional>
+#include <system_error>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
 #include "capture/log/writer.h"
 #include "cli/launch/shortfalls.h"
+#include "cli/traces.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -25,10 +26,6 @@ namespace fs = std::filesystem;
 
 // Beside logs of version 1, which have no End record: how the run fell short, if it did.
 constexpr char kShortfallFile[] = "shortfall.txt";
-
-absl::Status Failure(const fs::path& path, int error) {
-  return absl::InvalidArgumentError(absl::StrCat(path.string(), ": ", std::strerror(error)));
-}
 
 // Empty if the file does not start as a log does.
 std::optional<LoggedProcess> Describe(std::string_view bytes) {
@@ -57,31 +54,20 @@ void WriteEnd(const fs::path& path, uint64_t offset, const std::string& frame) {
 
 }  // namespace
 
-std::vector<fs::path> FilesIn(const fs::path& directory, std::error_code& error) {
-  std::vector<fs::path> files;
-  for (fs::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {
-    files.push_back(entry->path());
-  }
-  std::ranges::sort(files, {},
-                    [](const fs::path& p) { return std::pair(p.native().size(), p.native()); });
-  return files;
-}
-
 absl::StatusOr<std::unique_ptr<LogFolder>> LogFolder::Prepare(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (!error && !FilesIn(path, error).empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--keep-logs needs a new or empty folder, and ", path.string(), " is not"));
+    return InvalidInput("--keep-logs needs a new or empty folder, and ", path.string(), " is not");
   }
-  if (error) return Failure(path, error.value());
+  if (error) return absl::ErrnoToStatus(error.value(), path.string());
   const int file = open((path / log::kRosterFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (file < 0) return Failure(path, errno);
+  if (file < 0) return absl::ErrnoToStatus(errno, path.string());
   int reason = posix_fallocate(file, 0, sizeof(log::Roster));
   void* page = mmap(nullptr, sizeof(log::Roster), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (page == MAP_FAILED) reason = errno;
   close(file);
-  if (reason != 0) return Failure(path, reason);
+  if (reason != 0) return absl::ErrnoToStatus(reason, path.string());
   return std::make_unique<LogFolder>(path, *static_cast<log::Roster*>(page));
 }
 
@@ -98,9 +84,9 @@ std::vector<std::string> LogFolder::Seal(const Outcome& outcome, const std::stri
   std::vector<LoggedProcess> processes;
   std::error_code ignored;
   for (const fs::path& file : FilesIn(path_, ignored)) {
-    const auto mapped =
-        file.extension() == log::kExtension ? lower::MappedFile::Open(file) : nullptr;
-    if (!mapped) continue;
+    if (file.extension() != log::kExtension) continue;
+    const absl::StatusOr<MappedFile> mapped = MappedFile::Open(file);
+    if (!mapped.ok()) continue;
     if (std::optional<LoggedProcess> process = Describe(mapped->bytes())) {
       files.push_back(file);
       processes.push_back(std::move(*process));
@@ -133,12 +119,12 @@ absl::StatusOr<Logs> OpenLogs(const fs::path& path) {
   for (const fs::path& file : is_folder ? FilesIn(path, error) : std::vector{path}) {
     const bool is_log = !is_folder || file.extension() == log::kExtension;
     if (!is_log && file.filename() != kShortfallFile) continue;
-    const auto& mapped = opened.files.emplace_back(lower::MappedFile::Open(file));
-    if (!mapped) return Failure(file, errno);
-    if (is_log) opened.logs.push_back({file.filename(), mapped->bytes()});
-    if (!is_log) opened.shortfalls.emplace_back(mapped->bytes());
+    ASSIGN_OR_RETURN(opened.files.emplace_back(), MappedFile::Open(file));
+    const std::string_view bytes = opened.files.back().bytes();
+    if (is_log) opened.logs.push_back({file.filename(), bytes});
+    if (!is_log) opened.shortfalls.emplace_back(bytes);
   }
-  if (error) return Failure(path, error.value());
+  if (error) return absl::ErrnoToStatus(error.value(), path.string());
   return opened;
 }
 

@@ -4,20 +4,15 @@
 #include <filesystem>
 #include <memory>
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "capture/log/roster.h"
 #include "capture/lower/lower.h"
-#include "capture/lower/mapped_file.h"
 #include "cli/launch/program.h"
+#include "common/mapped_file.h"
 
 namespace racecheck::cli {
-
-// Shorter names first, so that processes are numbered by pid.
-std::vector<std::filesystem::path> FilesIn(const std::filesystem::path& directory,
-                                           std::error_code& error);
 
 class LogFolder {
  public:
@@ -41,7 +36,7 @@ class LogFolder {
 };
 
 struct Logs {
-  std::vector<std::unique_ptr<lower::MappedFile>> files;
+  std::vector<MappedFile> files;
   std::vector<lower::RawLog> logs;
   std::vector<std::string> shortfalls;  // Those that are not in the logs themselves.
 };

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "capture/log/environment.h"
-#include "capture/lower/mapped_file.h"
+#include "common/mapped_file.h"
 
 namespace racecheck::cli {
 namespace {
@@ -89,8 +89,8 @@ absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options) {
 }
 
 bool HasStaticCudart(const std::string& path) {
-  const auto file = lower::MappedFile::Open(path);
-  if (!file || !file->bytes().starts_with("\177ELF")) return false;
+  const auto file = MappedFile::Open(path);
+  if (!file.ok() || !file->bytes().starts_with("\177ELF")) return false;
   const auto holds = [&](std::string_view text) {
     return memmem(file->bytes().data(), file->bytes().size(), text.data(), text.size()) != nullptr;
   };

@@ -1,7 +1,8 @@
-// Runs the program under test and all that it starts, to their end or to a time limit.
+// The launcher of `run`, `verify` and `confirm`. It runs the program under test and all that it
+// starts, to their end or to a time limit.
 //
-// The program keeps our process group and standard streams, so a terminal treats it as it would
-// without us. Signals sent to us are passed on, and we outlive them to report.
+// The program keeps our process group, so a terminal treats it as it would without us. Signals sent
+// to us are passed on, and we outlive them to report.
 #pragma once
 
 #include <sys/types.h>
@@ -9,30 +10,28 @@
 #include <chrono>
 #include <map>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "capture/log/roster.h"
+#include "common/flags.h"
+#include "common/spawn.h"
 
 namespace racecheck::cli {
 
-using Variables = std::map<std::string, std::string>;
+using TimeLimit = std::optional<std::chrono::duration<double>>;
 
-// The file that a shell would run for `name`.
-absl::StatusOr<std::string> FindProgram(const std::string& name);
+// What --timeout gives.
+absl::StatusOr<TimeLimit> TimeLimitFrom(const Arguments& arguments);
 
 struct Outcome {
   pid_t program = 0;
   // As waitpid gives them: the program's, and those of the processes that it left running.
   std::map<pid_t, int> statuses;
-  std::optional<std::chrono::duration<double>> stopped_after;  // The limit, if it was reached.
+  TimeLimit stopped_after;       // The limit, if it was reached.
+  bool was_interrupted = false;  // We were sent a signal that asks us to stop.
 };
 
-// `variables` are set on top of this process's. The roster is told of requests to stop.
-absl::StatusOr<Outcome> RunProgram(const std::string& path, std::vector<std::string> words,
-                                   const Variables& variables,
-                                   std::optional<std::chrono::duration<double>> limit,
-                                   log::Roster& roster);
+// The roster, if there is one, is told of requests to stop.
+absl::StatusOr<Outcome> RunProgram(Invocation invocation, TimeLimit limit, log::Roster* roster);
 
 }  // namespace racecheck::cli

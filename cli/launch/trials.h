@@ -5,17 +5,20 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "cli/command.h"
+#include "cli/launch/program.h"
+#include "common/scratch.h"
 #include "trace/input.h"
 
 namespace racecheck::cli {
 
-// --keep=DIR.
 Flag KeepFlag();
+Flag TrialTimeoutFlag();
 
 struct Trial {
   std::vector<std::unique_ptr<trace::Input>> inputs;
@@ -28,22 +31,18 @@ class Trials {
  public:
   // In the folder that --keep names, or else in a temporary one that goes when this does.
   static absl::StatusOr<std::unique_ptr<Trials>> Open(const Arguments& arguments);
-  Trials(const Trials&) = delete;
-  Trials& operator=(const Trials&) = delete;
-  ~Trials();
 
   // `name` is new, and fit for a file. `schedule` is the text of one, or empty. It is an error if
   // the command cannot start, is interrupted or leaves no trace.
   absl::StatusOr<Trial> Run(const std::vector<std::string>& command, const std::string& name,
-                            const std::string& schedule = "");
+                            const std::string& schedule = "") const;
   // Frees its disk space, unless that is to be kept.
   void Discard(const Trial& trial) const;
 
  private:
-  Trials(std::filesystem::path folder, bool kept) : folder_(std::move(folder)), kept_(kept) {}
-
-  const std::filesystem::path folder_;
-  const bool kept_;
+  std::optional<ScratchFolder> scratch_;
+  std::filesystem::path folder_;
+  TimeLimit limit_;
 };
 
 }  // namespace racecheck::cli

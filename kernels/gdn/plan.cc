@@ -15,7 +15,7 @@ gdn::Request RequestFor(const GdnShape& shape, gdn::Phase phase) {
           .flags = phase == gdn::Phase::kConv ? gdn::kStripMode : 0};
 }
 
-gdn::Place PlaceOf(int state) { return {.address = static_cast<uint32_t>(state + 1)}; }
+gdn::BankAddress AddressOf(int state) { return {.address = static_cast<uint32_t>(state + 1)}; }
 
 std::vector<GdnOperands> Cut(gdn::Request request, const GdnRun& run, const Matrix& in,
                              const Matrix& states, const Matrix& out) {
@@ -23,15 +23,15 @@ std::vector<GdnOperands> Cut(gdn::Request request, const GdnRun& run, const Matr
                            ? gdn::kMaxRows
                            : gdn::MaxDeltaRows(request.state_size, request.value_heads);
   if (!run.destinations.empty()) request.flags |= gdn::kSeparateState;
-  request.state = PlaceOf(run.state);
+  request.state = AddressOf(run.state);
   std::vector<GdnOperands> requests;
   for (int64_t done = 0; done < run.rows; done += request.rows) {
     request.first_row = (run.first_row + done) % gdn::kTileSide;
     request.rows = std::min({most, run.rows - done, gdn::kTileSide - request.first_row});
-    std::vector<gdn::Place> destinations;
+    std::vector<gdn::BankAddress> destinations;
     if (!run.destinations.empty()) {
       for (const int state : run.destinations.subspan(done, request.rows)) {
-        destinations.push_back(PlaceOf(state));
+        destinations.push_back(AddressOf(state));
       }
     }
     const int64_t tile = run.first_row + done - request.first_row;

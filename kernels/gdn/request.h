@@ -53,7 +53,7 @@ struct Bank {
   uint32_t Packed() const { return x + (uint32_t{y} << 16); }
 };
 
-struct Place {
+struct BankAddress {
   Bank bank;
   uint32_t address = 0;  // 0 is unset.
 };
@@ -66,10 +66,10 @@ struct Request {
   int64_t channels = 0;
   int64_t taps = 0;
   DType type = DType::kF32;  // Of the activations and the state.
-  Place input;
-  Place output;
-  Place parameters;  // The conv weight, or the gate block.
-  Place state;       // The conv window, or the recurrent state.
+  BankAddress input;
+  BankAddress output;
+  BankAddress parameters;  // The conv weight, or the gate block.
+  BankAddress state;       // The conv window, or the recurrent state.
   uint32_t flags = 0;
   int64_t first_row = 0;  // In the tile.
   int64_t rows = 0;       // 0 reads as 1.
@@ -125,10 +125,10 @@ inline std::string_view Refusal(const Request& request, Addressing addressing) {
 
 // Why these cannot be the destinations of the request's rows; empty if they can.
 inline std::string_view ExtensionRefusal(const Request& request,
-                                         std::span<const Place> destinations) {
+                                         std::span<const BankAddress> destinations) {
   if (request.rows < 2) return "one row takes no extension";
   if (std::ssize(destinations) != request.rows) return "each row needs a destination";
-  for (const Place& destination : destinations) {
+  for (const BankAddress& destination : destinations) {
     if (destination.address == 0) return "a destination is unset";
     if (destination.bank != request.state.bank) return "a destination is outside the state's bank";
   }
@@ -145,7 +145,7 @@ inline int64_t OutputPages(const Request& request) {
 }
 
 // Takes only what was not refused. Destinations go with kSeparateState, one for each row.
-inline Encoded Encode(const Request& request, std::span<const Place> destinations = {}) {
+inline Encoded Encode(const Request& request, std::span<const BankAddress> destinations = {}) {
   const auto word = [](int64_t value) { return static_cast<uint32_t>(value); };
   const bool conv = request.phase == Phase::kConv;
   Encoded encoded;

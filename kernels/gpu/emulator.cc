@@ -20,7 +20,7 @@ constexpr uint64_t kPauseNanoseconds = 10'000'000;
 enum class State : uint8_t { kReady, kPaused, kAtShuffle, kAtMatrix, kAtBarrier, kFinished };
 
 // A context is only how a fibre first gets on its stack: swapping one makes a system call.
-struct Fibre : Place {
+struct Fibre : ThreadContext {
   jmp_buf resume;
   State state;
   // What it hands to its warp, and gets back.
@@ -172,7 +172,7 @@ class EmulatedLaunch::Block {
     shared_.fill(std::byte{0xFF});
     for (int thread = 0; thread < call.threads; ++thread) {
       Fibre& fibre = *threads_.emplace_back(TakeFibre());
-      static_cast<Place&>(fibre) = {&call, index, thread, shared_.data(), 0};
+      static_cast<ThreadContext&>(fibre) = {&call, index, thread, shared_.data(), 0};
       fibre.state = State::kReady;
     }
   }

@@ -16,7 +16,7 @@ struct Fragments;
 enum class Scope : uint8_t;
 
 // Where the running fibre stands.
-struct Place {
+struct ThreadContext {
   const Call* call;
   Extent block;
   int thread;
@@ -27,7 +27,7 @@ struct Place {
 inline constexpr size_t kSharedBytes = 32 << 10;  // Two blocks fit in gfx90a's 64 KiB.
 inline constexpr bool kHasMatrixInstructions = true;
 
-inline thread_local Place* running = nullptr;
+inline thread_local ThreadContext* running = nullptr;
 
 inline int Thread() { return running->thread; }
 inline int Threads() { return running->call->threads; }

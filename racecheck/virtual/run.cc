@@ -3,10 +3,8 @@
 #include "racecheck/virtual/run.h"
 
 #include <cxxabi.h>
-#include <unistd.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
@@ -19,6 +17,7 @@
 #include "capture/log/records.h"
 #include "capture/log/writer.h"
 #include "capture/lower/lower.h"
+#include "common/scratch.h"
 
 // libracecheck_probe.so has these, and cannot be sealed into this archive.
 extern "C" const char* racecheck_probe_log_path(const char* directory);
@@ -30,31 +29,19 @@ namespace {
 // Holds the log, unless `racecheck run` has a place for it.
 class LogDirectory {
  public:
-  LogDirectory() {
-    const char* parent = std::getenv("TMPDIR");
-    path_ =
-        std::string(parent != nullptr && *parent == '/' ? parent : "/tmp") + "/racecheck-XXXXXX";
-    if (mkdtemp(path_.data()) == nullptr) path_.clear();
-    Read();
-  }
-  ~LogDirectory() {
-    std::error_code ignored;
-    if (getpid() == owner_ && !path_.empty()) std::filesystem::remove_all(path_, ignored);
-  }
-  LogDirectory(const LogDirectory&) = delete;
-  LogDirectory& operator=(const LogDirectory&) = delete;
+  LogDirectory() { Read(); }
 
   // Empty if there is no log.
   std::string Read() const {
-    const char* file = racecheck_probe_log_path(path_.empty() ? nullptr : path_.c_str());
+    const char* file =
+        racecheck_probe_log_path(folder_.status().ok() ? folder_.path().c_str() : nullptr);
     std::ostringstream bytes;
     if (file != nullptr) bytes << std::ifstream(file, std::ios::binary).rdbuf();
     return std::move(bytes).str();
   }
 
  private:
-  std::string path_;
-  pid_t owner_ = getpid();
+  ScratchFolder folder_;
 };
 
 // Before the program's own statics: a run must know of every stream and allocation.

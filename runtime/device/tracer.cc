@@ -252,7 +252,7 @@ Predecessors Tracer::ExpandWorkgroups(const kernels::Launch& launch, uint32_t no
 }
 
 std::shared_ptr<Execution> Tracer::RecordLaunch(const kernels::Launch& launch, const Origin& origin,
-                                                const Place& place) {
+                                                const Submission& submission) {
   TaskList list;
   Expand(launch, 0, origin, {}, list);
   std::shared_ptr<Execution> execution;
@@ -267,9 +267,9 @@ std::shared_ptr<Execution> Tracer::RecordLaunch(const kernels::Launch& launch, c
     Execution::Piece piece{task.portion.value_or(Portion{})};
     Written written(task, runs ? &piece : nullptr);
     capture::Op& op = written.op();
-    op.step = place.step;
-    op.queue = task.in_workgroup ? capture::kNoQueue : place.queue;
-    if (task.call != nullptr) op.queue = CallQueue(place.device);
+    op.step = submission.step;
+    op.queue = task.in_workgroup ? capture::kNoQueue : submission.queue;
+    if (task.call != nullptr) op.queue = CallQueue(submission.device);
     if (by_workgroup) {
       written.Follow(task.after, ids);
       op.id = ids.emplace_back(recorder_.NewOpId());
@@ -290,8 +290,8 @@ std::shared_ptr<Execution> Tracer::RecordLaunch(const kernels::Launch& launch, c
 }
 
 std::shared_ptr<Execution> Tracer::RecordGraph(TracedGraph& graph, GraphNodes nodes,
-                                               std::span<const Origin> origins, const Place& place,
-                                               Where where) {
+                                               std::span<const Origin> origins,
+                                               const Submission& submission, Where where) {
   TaskList list;
   list.tasks.reserve(std::max(nodes->size(), graph.list.tasks.size()));
   std::vector<uint32_t> ends;
@@ -302,8 +302,9 @@ std::shared_ptr<Execution> Tracer::RecordGraph(TracedGraph& graph, GraphNodes no
     ends.push_back(Expand(node.launch, index, origins[index], std::move(after), list).front());
   }
 
-  capture::Op op{
-      .site = {std::string_view(graph.name), where}, .queue = place.queue, .step = place.step};
+  capture::Op op{.site = {std::string_view(graph.name), where},
+                 .queue = submission.queue,
+                 .step = submission.step};
   const std::optional<uint64_t> shift =
       graph.nodes != nullptr ? RoundShift(graph.list.tasks, list.tasks) : std::nullopt;
   std::deque<std::vector<capture::Access>> patched;

@@ -78,7 +78,7 @@ class Tracer {
  public:
   using Arrivals = std::map<std::pair<std::string, int>, uint64_t>;  // By key and rank.
 
-  struct Place {
+  struct Submission {
     capture::QueueId queue;
     int device = 0;
     std::optional<uint64_t> step;
@@ -90,12 +90,12 @@ class Tracer {
   // These two return null unless there are digests or a schedule. With digests alone, the caller
   // has a stream run the result in place of the launches.
   std::shared_ptr<Execution> RecordLaunch(const kernels::Launch& launch, const Origin& origin,
-                                          const Place& place);
+                                          const Submission& submission);
   // Records one launch, with a patch for each op whose accesses have changed. If more than that has
   // changed, it defines the graph again first.
   std::shared_ptr<Execution> RecordGraph(TracedGraph& graph, GraphNodes nodes,
-                                         std::span<const Origin> origins, const Place& place,
-                                         Where where);
+                                         std::span<const Origin> origins,
+                                         const Submission& submission, Where where);
 
  private:
   // These two return the tasks that end what they added.

@@ -1,17 +1,18 @@
-// A read-only JSON value that keeps the parser's templates out of other files. No accessor fails:
-// what is absent, or of another type, reads as null, empty or nullopt. A value keeps its document
-// alive. Looking up a key is O(log n).
+// A read-only JSON value of a model's files. No accessor fails: what is absent, or of another type,
+// reads as null, empty or nullopt. A value keeps its document alive. Looking up a key is O(n), and
+// of two equal keys the last counts.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/json.h"
 
 namespace racecheck::runtime {
 
@@ -22,7 +23,7 @@ class Json {
   // Null if there is no such file.
   static absl::StatusOr<Json> LoadIfPresent(const std::string& path);
 
-  bool is_null() const;
+  bool is_null() const { return node_ == nullptr || Is(JsonNode::Type::kNull); }
   std::optional<bool> Bool() const;
   std::optional<int64_t> Int() const;
   std::optional<double> Number() const;
@@ -32,15 +33,16 @@ class Json {
 
   Json operator[](std::string_view key) const;
   std::vector<Json> Items() const;
-  std::vector<std::pair<std::string, Json>> Members() const;
+  std::map<std::string, Json> Members() const;
 
   // This value, unless it is null.
   Json Or(const Json& other) const { return is_null() ? other : *this; }
 
  private:
-  Json Child(const void* value) const;
+  bool Is(JsonNode::Type type) const { return node_ != nullptr && node_->type == type; }
+  Json Child(const JsonNode& node) const;
 
-  std::shared_ptr<const void> value_;
+  std::shared_ptr<const JsonNode> node_;
 };
 
 }  // namespace racecheck::runtime

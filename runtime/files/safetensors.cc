@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
+#include "runtime/files/model_file.h"
 
 namespace racecheck::runtime {
 namespace {
@@ -80,7 +81,7 @@ absl::StatusOr<Safetensors> Safetensors::Open(const std::string& folder) {
 }
 
 absl::Status Safetensors::AddFile(const std::string& path) {
-  ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(path));
+  ASSIGN_OR_RETURN(MappedFile file, MapModelFile(path));
   std::string_view bytes = files_.emplace_back(std::move(file)).bytes();
   uint64_t header_bytes = 0;
   if (bytes.size() < sizeof header_bytes)
@@ -92,7 +93,7 @@ absl::Status Safetensors::AddFile(const std::string& path) {
                         ": its header is longer than the file; cut short, or not safetensors");
   }
   const absl::StatusOr<Json> header = Json::Parse(bytes.substr(0, header_bytes));
-  if (!header.ok()) return FailureAt(path + ": header", header.status());
+  RETURN_IF_ERROR(FailureAt(path + ": header", header.status()));
   for (const auto& [name, description] : header->Members()) {
     if (name == "__metadata__") continue;
     const auto [entry, added] =

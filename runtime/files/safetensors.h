@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/mapped_file.h"
 #include "kernels/matrix.h"
 #include "runtime/files/json.h"
-#include "runtime/files/mapped_file.h"
 
 namespace racecheck::runtime {
 

@@ -55,7 +55,7 @@ void AddStopTokens(const char* file, const Json& settings, Model& model) {
 template <typename T>
 absl::StatusOr<T> ParseFile(const std::string& path, const Json& json) {
   absl::StatusOr<T> parsed = T::Parse(json);
-  if (!parsed.ok()) return FailureAt(path, parsed.status());
+  RETURN_IF_ERROR(FailureAt(path, parsed.status()));
   return parsed;
 }
 

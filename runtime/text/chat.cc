@@ -6,14 +6,13 @@
 #include "absl/strings/str_replace.h"
 #include "common/status.h"
 #include "runtime/files/json.h"
-#include "runtime/files/mapped_file.h"
+#include "runtime/files/model_file.h"
 
 namespace racecheck::runtime {
 
 absl::StatusOr<std::string> LoadChatTemplate(const std::string& folder) {
   if (const std::string path = folder + "/chat_template.jinja"; FileExists(path)) {
-    ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-    return std::string(file.bytes());
+    return ReadModelText(path);
   }
   ASSIGN_OR_RETURN(const Json config, Json::LoadIfPresent(folder + "/tokenizer_config.json"));
   for (const Json& named : config["chat_template"].Items()) {

@@ -405,6 +405,40 @@ class CliTest(unittest.TestCase):
         self.assertEqual(run("run", f"--trace={trace}", "--nope", "--", "true").returncode, 2)
         self.assertFalse(trace.exists())
 
+    def test_no_older_folder_survives_a_refusal_unless_it_holds_something_else(self) -> None:
+        job = self.save("op { queue: 9 }", "job/0").parent
+        out = self.scratch / "out"
+        for words, name in (
+            (["run", f"--trace={out}", "--", "./absent"], "process-0.pb"),
+            (["fix", job, "--output", out], "0"),
+            (["import", job, "--output", out, "--nope"], "0"),
+            (["witness", job, "--output", out], "race1a.schedule"),
+        ):
+            with self.subTest(words):
+                older, notes = self.save("op {}", f"out/{name}"), self.save("mine", "out/notes")
+                self.assertEqual(run(*words).returncode, 2)
+                self.assertTrue(older.exists() and notes.exists())
+                notes.unlink()
+                self.assertEqual(run(*words).returncode, 2)
+                self.assertEqual(list(out.iterdir()), [])
+
+    def test_a_folder_of_inputs_or_of_other_files_is_not_emptied(self) -> None:
+        trace = self.save("op { queue: 9 }", "job/0")
+        copy = self.save("not a trace", "copy/0")
+        for kept in (trace, copy):
+            self.assertEqual(run("fix", trace.parent, "--output", kept.parent).returncode, 2)
+            self.assertTrue(kept.exists())
+
+    def test_every_launcher_stops_all_that_a_program_started(self) -> None:
+        pid = self.scratch / "pid"
+        for command, status in (("run", 3), ("verify", 2), ("confirm", 2)):
+            with self.subTest(command):
+                script = f"sleep 600 & echo $! >{pid}; wait"
+                ended = run(command, "--timeout=1", "--", "sh", "-c", script)
+                self.assertEqual(ended.returncode, status)
+                self.assertIn("was stopped after 1 s", ended.stdout + ended.stderr)
+                self.assertFalse(Path("/proc", pid.read_text().strip()).exists())
+
     def test_a_programs_own_output_flag_removes_nothing(self) -> None:
         model = self.save("weights", "model.bin")
         self.assertEqual(run("run", "./train", "--epochs", "3", "--output", model).returncode, 2)

@@ -54,7 +54,8 @@ done
 says 0 "arg1 read-write anywhere # the kernel has no PTX" "$samples/sample.cubin"
 says 0 "arg1 read anywhere # the kernel has no PTX" "$samples/sample.bundle"
 
-for copy in "$rules" windows.rules; do
+for copy in "$rules" windows.rules wide.rules; do
+  iconv --from-code=UTF-8 --to-code=UTF-16 "$rules" >wide.rules
   sed 's/$/\r/' "$rules" >windows.rules
   prints "$samples/sample.bundle" --kernel=mixed --rules="$copy" <<'END'
 mixed

@@ -75,6 +75,11 @@ class FilesTest(ImportTest):
                 with self.subTest(name=name, variant=variant[:60]):
                     self.assertEqual(result(variant), expected)
 
+    def test_an_invalid_character_is_refused_by_its_line(self) -> None:
+        plan = RACY["allreduce.xml"].replace("<gpu", "<!-- \ud800 --><gpu", 1)
+        self.write("plan.xml", plan.encode("utf-16", "surrogatepass"))
+        self.assert_refused("plan.xml: line 3: the text is not valid UTF-16", "plan.xml")
+
     def test_an_imported_trace_reports_as_its_source_does(self) -> None:
         for name, text in RACY.items():
             self.write(name, text)

@@ -170,9 +170,16 @@ class TriageTest(Case):
             ]:
                 self.write("f", variant)
                 self.assertEqual(self.output(flag, ENGINE), expected)
-            for encoding in ["utf-16", "utf-16-le", "utf-16-be"]:
+            for encoding in ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]:
                 self.write("f", text.encode(encoding))
-                self.refuses("f: the text is UTF-16", flag, ENGINE)
+                self.assertEqual(self.output(flag, ENGINE), expected)
+            self.write("f", ("#\n#\ud800\n" + text).encode("utf-16", "surrogatepass"))
+            self.refuses("f:2: the text is not valid UTF-16", flag, ENGINE)
+
+    def test_a_baseline_saved_as_utf_16_can_be_written_anew(self) -> None:
+        self.write("known", BASELINE.read_text().encode("utf-16"))
+        self.output("--write-baseline=known", ENGINE, status=0)
+        self.assertTrue(self.read("known").startswith("racecheck baseline 1"))
 
     def test_bad_files_are_refused_by_line(self) -> None:
         for line, cause in {

@@ -47,7 +47,7 @@ chmod +x "$tree"/share/racecheck/examples/*.sh
 # The binaries hold these libraries, whose notices must travel with them.
 for package in libabsl-dev libc6-dev libjemalloc-dev liblz4-dev \
   libprotobuf-dev libprotozero-dev libpugixml-dev libre2-dev libstdc++6 \
-  libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev rapidjson-dev zlib1g-dev; do
+  libutf8proc-dev libxxhash-dev libzstd-dev rapidjson-dev zlib1g-dev; do
   notice=/usr/share/doc/$package/copyright
   [[ ! -f $notice ]] || put "share/racecheck/notices/${package%-dev}" <"$notice"
 done

@@ -10,6 +10,8 @@
 #include <system_error>
 #include <utility>
 
+#include "common/status.h"
+#include "common/text.h"
 #include "trace/import/deps.h"
 #include "trace/import/msccl.h"
 #include "trace/import/mscclpp.h"
@@ -25,25 +27,23 @@ constexpr size_t kHeadBytes = 4096;
 constexpr size_t kMaxFileBytes = size_t{2} << 30;
 constexpr int kMaxFolderDepth = 3;
 
-absl::Status Error(const std::string& name, const std::string& cause) {
-  return absl::InvalidArgumentError(absl::StrCat(name, ": ", cause));
-}
-
-// Nothing if it is not text.
-absl::StatusOr<std::optional<Source>> Load(const std::string& name, Storage& storage) {
+// Nothing if it is not text, which saves reading all of some other large file in a folder.
+absl::StatusOr<DecodedText> Load(const std::string& name, Storage& storage) {
   ByteWindow window(storage);
   window.Fill(kHeadBytes);
-  const Source head(name, window.bytes().substr(0, kHeadBytes));
-  if (head.text().find('\0') != std::string_view::npos) return std::nullopt;
+  const DecodedText head = DecodeText(window.bytes().substr(0, kHeadBytes));
+  if (head.failed) return head;
+  if (head.utf8.find('\0') != std::string::npos) return DecodedText();
   std::string bytes;
   while (window.Fill(1)) {
     bytes += window.bytes();
     window.Consume(window.bytes().size());
-    if (bytes.size() > kMaxFileBytes) return Error(name, "past the limit of 2 GiB for an import");
+    if (bytes.size() > kMaxFileBytes)
+      return InvalidInput(name, ": past the limit of 2 GiB for an import");
   }
-  if (!window.status().ok()) return Error(name, std::string(window.status().message()));
-  if (window.ended_inside_frame()) return Error(name, "the compressed file is cut short");
-  return Source(name, bytes);
+  RETURN_IF_ERROR(FailureAt(name, window.status()));
+  if (window.ended_inside_frame()) return InvalidInput(name, ": the compressed file is cut short");
+  return DecodeText(bytes);
 }
 
 // By signs that a file keeps when it is broken, so that its own reader can say how.
@@ -64,9 +64,9 @@ std::optional<Format> FormatOf(const Source& source) {
 
 absl::StatusOr<std::optional<ForeignFile>> RecognizePath(const std::string& path) {
   const int descriptor = TEMP_FAILURE_RETRY(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (descriptor < 0) return Error(path, std::generic_category().message(errno));
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, path);
   const absl::StatusOr<std::unique_ptr<Storage>> storage = DescriptorStorage(descriptor);
-  if (!storage.ok()) return Error(path, std::string(storage.status().message()));
+  RETURN_IF_ERROR(FailureAt(path, storage.status()));
   return Recognize(path, **storage);
 }
 
@@ -116,11 +116,14 @@ std::string Convert(const std::vector<const ForeignFile*>& files, JobPlace place
 }  // namespace
 
 absl::StatusOr<std::optional<ForeignFile>> Recognize(const std::string& name, Storage& storage) {
-  absl::StatusOr<std::optional<Source>> source = Load(name, storage);
-  if (!source.ok()) return source.status();
-  const std::optional<Format> format = *source ? FormatOf(**source) : std::nullopt;
+  ASSIGN_OR_RETURN(DecodedText text, Load(name, storage));
+  const auto source = std::make_shared<Source>(name, std::move(text.utf8));
+  const std::optional<Format> format = FormatOf(*source);
   if (!format) return std::nullopt;
-  return ForeignFile{*format, std::make_shared<Source>(**std::move(source))};
+  ForeignFile file{*format, source};
+  if (text.failed)
+    file.decoding = InvalidInput(name, ": line ", source->line_count(), ": ", kUndecodable);
+  return file;
 }
 
 absl::StatusOr<std::vector<ForeignFile>> FindPyptoFiles(const std::string& folder) {
@@ -133,15 +136,14 @@ absl::StatusOr<std::vector<ForeignFile>> FindPyptoFiles(const std::string& folde
     std::error_code ignored;
     if (!hidden && entry->is_regular_file(ignored)) paths.push_back(entry->path());
   }
-  if (error) return Error(folder, error.message());
+  if (error) return absl::ErrnoToStatus(error.value(), folder);
   std::ranges::sort(paths);
 
   std::vector<ForeignFile> files;
   for (const std::string& path : paths) {
-    absl::StatusOr<std::optional<ForeignFile>> file = RecognizePath(path);
-    if (!file.ok()) return file.status();
-    if (!*file || (!IsPart(**file) && (*file)->format != Format::kDeps)) continue;
-    files.emplace_back(**std::move(file)).folder = folder;
+    ASSIGN_OR_RETURN(std::optional<ForeignFile> file, RecognizePath(path));
+    if (!file || (!IsPart(*file) && file->format != Format::kDeps)) continue;
+    files.emplace_back(*std::move(file)).folder = folder;
   }
   return files;
 }
@@ -149,8 +151,10 @@ absl::StatusOr<std::vector<ForeignFile>> FindPyptoFiles(const std::string& folde
 absl::StatusOr<std::vector<Imported>> Import(std::span<const ForeignFile> files) {
   std::vector<std::vector<const ForeignFile*>> groups;
   std::vector<const ForeignFile*> parts;
-  for (const ForeignFile& file : files)
+  for (const ForeignFile& file : files) {
+    RETURN_IF_ERROR(file.decoding);
     (IsPart(file) ? parts : groups.emplace_back()).push_back(&file);
+  }
   if (!parts.empty()) groups.push_back(std::move(parts));
 
   std::vector<Imported> traces;
@@ -174,19 +178,20 @@ absl::StatusOr<pypto::Launch> ReadPyptoLaunch(std::span<const std::string> paths
   for (const std::string& path : paths) {
     const size_t known = files.size();
     if (std::error_code ignored; fs::is_directory(path, ignored)) {
-      const absl::StatusOr<std::vector<ForeignFile>> found = FindPyptoFiles(path);
-      if (!found.ok()) return found.status();
-      std::ranges::copy_if(*found, std::back_inserter(files), IsPart);
+      ASSIGN_OR_RETURN(const std::vector<ForeignFile> found, FindPyptoFiles(path));
+      std::ranges::copy_if(found, std::back_inserter(files), IsPart);
     } else {
-      const absl::StatusOr<std::optional<ForeignFile>> file = RecognizePath(path);
-      if (!file.ok()) return file.status();
-      if (*file && IsPart(**file)) files.push_back(**file);
+      ASSIGN_OR_RETURN(const std::optional<ForeignFile> file, RecognizePath(path));
+      if (file && IsPart(*file)) files.push_back(*file);
     }
-    if (files.size() == known) return Error(path, "no PyPTO log, topology or access file is here");
+    if (files.size() == known)
+      return InvalidInput(path, ": no PyPTO log, topology or access file is here");
   }
   std::vector<const ForeignFile*> parts;
-  parts.reserve(files.size());
-  for (const ForeignFile& file : files) parts.push_back(&file);
+  for (const ForeignFile& file : files) {
+    RETURN_IF_ERROR(file.decoding);
+    parts.push_back(&file);
+  }
   try {
     return ReadRun(parts).launch;
   } catch (const Refusal& refusal) {

@@ -32,7 +32,8 @@ enum class Format : uint8_t {
 struct ForeignFile {
   Format format = Format::kMsccl;
   std::shared_ptr<const Source> source;
-  std::string folder;  // If it was found by FindPyptoFiles.
+  std::string folder;     // If it was found by FindPyptoFiles.
+  absl::Status decoding;  // An error if `source` is only the part before an invalid character.
 };
 
 // Nothing if the bytes, once decompressed, are in none of the formats.

@@ -1,88 +1,33 @@
 #include "trace/import/json.h"
 
-#include <rapidjson/error/en.h>
-#include <rapidjson/reader.h>
-
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace racecheck::trace {
-namespace {
 
-// RapidJSON works on a copy of its own string stream, whose position would then lag behind.
-struct Cursor : rapidjson::StringStream {
-  using rapidjson::StringStream::StringStream;
-};
-
-}  // namespace
-
-class Json::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
- public:
-  Builder(const Source& source, const Cursor& cursor) : source_(source), cursor_(cursor) {}
-
-  bool Null() { return Add(Type::kNull, "null"); }
-  bool Bool(bool value) { return Add(Type::kBool, value ? "true" : "false"); }
-  bool RawNumber(const char* text, size_t size, bool) { return Add(Type::kNumber, {text, size}); }
-  bool String(const char* text, size_t size, bool) { return Add(Type::kString, {text, size}); }
-  bool Key(const char* text, size_t size, bool) { return key_.assign(text, size), true; }
-  bool StartObject() { return Open(Type::kObject); }
-  bool StartArray() { return Open(Type::kArray); }
-  bool EndArray(size_t) { return open_.pop_back(), true; }
-
-  bool EndObject(size_t) {
-    members_.clear();
-    for (const Json& member : open_.back()->children_) members_.push_back(&member);
-    const auto key_of = [](const Json* member) { return std::string_view(member->key_); };
-    std::ranges::sort(members_, {}, key_of);
-    if (const auto twin = std::ranges::adjacent_find(members_, {}, key_of); twin != members_.end())
-      std::max(twin[0], twin[1])->Reject(Excerpt(twin[0]->key_), " is given twice");
-    return EndArray(0);
+Json::Json(const Source& source, JsonNode node)
+    : source_(&source),
+      line_(source.LineAt(node.offset)),
+      type_(node.type),
+      key_(std::move(node.key)),
+      text_(std::move(node.text)) {
+  children_.reserve(node.children.size());
+  for (JsonNode& child : node.children) children_.push_back(Json(source, std::move(child)));
+  if (type_ != Type::kObject) return;
+  std::set<std::string_view> keys;
+  for (const Json& member : children_) {
+    if (!keys.insert(member.key_).second) member.Reject(Excerpt(member.key_), " is given twice");
   }
-
-  Json root;
-
- private:
-  static constexpr size_t kMaxDepth = 64;
-
-  bool Add(Type type, std::string_view text) {
-    last_ = open_.empty() ? &root : &open_.back()->children_.emplace_back();
-    last_->source_ = &source_;
-    last_->line_ = source_.LineAt(cursor_.Tell() - 1);
-    last_->type_ = type;
-    last_->key_ = !open_.empty() && open_.back()->type_ == Type::kArray ? open_.back()->key_ : key_;
-    last_->text_ = text;
-    return true;
-  }
-
-  bool Open(Type type) {
-    Add(type, type == Type::kArray ? "[...]" : "{...}");
-    if (open_.size() == kMaxDepth) last_->Reject("values nest more than ", kMaxDepth, " deep");
-    open_.push_back(last_);
-    return true;
-  }
-
-  const Source& source_;
-  const Cursor& cursor_;
-  std::vector<Json*> open_;
-  std::vector<const Json*> members_;
-  Json* last_ = nullptr;
-  std::string key_;
-};
+}
 
 Json Json::Parse(const Source& source) {
-  constexpr unsigned kFlags = rapidjson::kParseCommentsFlag | rapidjson::kParseTrailingCommasFlag |
-                              rapidjson::kParseNumbersAsStringsFlag;
-  Cursor cursor(source.text().data());
-  Builder builder(source, cursor);
-  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(cursor, builder);
-  if (result.IsError()) {
-    const bool at_end = result.Offset() >= source.text().size();
-    source.Reject(source.LineAt(result.Offset()), "not valid JSON: ",
-                  at_end ? "the file ends too soon" : rapidjson::GetParseError_En(result.Code()));
+  if (const size_t zero = source.text().find('\0'); zero != std::string_view::npos) {
+    source.Reject(source.LineAt(zero), "not valid JSON: a zero byte");
   }
-  if (cursor.Tell() < source.text().size())
-    source.Reject(source.LineAt(cursor.Tell()), "not valid JSON: a zero byte");
-  return std::move(builder.root);
+  absl::StatusOr<JsonNode> root = ParseJson(source.text(), JsonDialect::kLenient);
+  if (!root.ok()) throw Refusal{absl::StrCat(source.name(), ": ", root.status().message())};
+  return {source, *std::move(root)};
 }
 
 void Json::RejectAsNot(const std::string& expected) const {

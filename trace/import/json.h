@@ -1,5 +1,5 @@
 // A JSON document in which every value knows its line and its key, so that a wrong or missing one
-// is refused by name. RapidJSON parses it; comments and trailing commas are allowed.
+// is refused by name. Comments and trailing commas are allowed.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/json.h"
 #include "trace/import/source.h"
 
 namespace racecheck::trace {
@@ -41,8 +42,9 @@ class Json {
   }
 
  private:
-  class Builder;
-  enum class Type : uint8_t { kNull, kBool, kNumber, kString, kArray, kObject };
+  using Type = JsonNode::Type;
+
+  Json(const Source& source, JsonNode node);
 
   [[noreturn]] void RejectAsNot(const std::string& expected) const;
 

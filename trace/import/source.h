@@ -24,8 +24,7 @@ inline absl::string_view ForAbsl(std::string_view text) { return {text.data(), t
 
 class Source {
  public:
-  // UTF-16 and UTF-32 are told by their byte-order mark, or else by their zero bytes.
-  Source(std::string name, std::string_view bytes);
+  Source(std::string name, std::string utf8);
 
   const std::string& name() const { return name_; }
   std::string_view text() const { return text_; }

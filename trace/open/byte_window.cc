@@ -10,9 +10,11 @@
 #include <cstring>
 #include <new>
 #include <span>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "common/text.h"
 #include "trace/limits.h"
 
 namespace racecheck::trace {
@@ -154,6 +156,35 @@ class Gzip final : public Decompressor {
   bool ready_ = false;
 };
 
+class Decoded final : public ByteStream {
+ public:
+  explicit Decoded(std::unique_ptr<ByteWindow> text)
+      : text_(std::move(text)), decoder_([this] { return TakeBlock(); }) {}
+
+  absl::StatusOr<size_t> Read(std::span<char> into) override {
+    if (pending_.empty()) pending_ = decoder_.Next();
+    if (pending_.empty() && decoder_.failed()) return absl::InvalidArgumentError(kUndecodable);
+    if (pending_.empty() && !text_->status().ok()) return text_->status();
+    const size_t size = pending_.copy(into.data(), into.size());
+    pending_.remove_prefix(size);
+    return size;
+  }
+
+  bool inside_frame() const override { return text_->ended_inside_frame(); }
+
+ private:
+  std::string_view TakeBlock() {
+    text_->Fill(4);
+    const std::string_view block = text_->bytes();
+    text_->Consume(block.size());
+    return block;
+  }
+
+  const std::unique_ptr<ByteWindow> text_;
+  TextDecoder decoder_;
+  std::string_view pending_;
+};
+
 // A read error is left for the stream to meet again and report.
 std::unique_ptr<ByteStream> OpenStream(Storage& storage) {
   std::array<char, 4> magic{};
@@ -177,6 +208,9 @@ std::unique_ptr<ByteStream> OpenStream(Storage& storage) {
 }  // namespace
 
 ByteWindow::ByteWindow(Storage& storage) : stream_(OpenStream(storage)), buffer_(kWindowBytes) {}
+
+ByteWindow::ByteWindow(std::unique_ptr<ByteWindow> text)
+    : stream_(std::make_unique<Decoded>(std::move(text))), buffer_(kWindowBytes) {}
 
 ByteWindow::~ByteWindow() = default;
 

@@ -22,6 +22,8 @@ class ByteWindow {
 
   // `storage` must outlive the window.
   explicit ByteWindow(Storage& storage);
+  // Over what is left of `text`, decoded to UTF-8.
+  explicit ByteWindow(std::unique_ptr<ByteWindow> text);
   ~ByteWindow();
 
   // Valid until the next Fill.

@@ -11,8 +11,9 @@
 #include <system_error>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
+#include "common/text.h"
 #include "trace/import/import.h"
 #include "trace/open/binary_source.h"
 #include "trace/open/byte_window.h"
@@ -27,30 +28,12 @@ using Inputs = std::vector<std::unique_ptr<Input>>;
 
 constexpr size_t kSniffBytes = 512;
 
-// Every other byte is zero, and the rest are ASCII text.
-bool IsUnmarkedUtf16(std::string_view head) {
-  constexpr size_t kEnoughBytes = 16;
-  if (head.size() < kEnoughBytes) return false;
-  const size_t high = head[0] == '\0' ? 0 : 1;
-  for (size_t i = 0; i < kEnoughBytes; i += 2) {
-    const unsigned char low = head[i + 1 - high];
-    if (head[i + high] != '\0' || !(absl::ascii_isprint(low) || absl::ascii_isspace(low))) {
-      return false;
-    }
-  }
-  return true;
-}
-
 // Formats that people may well try, and that deserve better than "not a trace".
 absl::Status RefuseLookalike(std::string_view head) {
-  const auto refuse = [](const char* cause) { return absl::InvalidArgumentError(cause); };
-  if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff") ||
-      head.starts_with("\0\0\xfe\xff"sv) || IsUnmarkedUtf16(head)) {
-    return refuse("the text is UTF-16 or UTF-32; save it as UTF-8");
-  }
   if (head.starts_with("\xfd\x37zXZ") || head.starts_with("BZh") || head.starts_with("PK\3\4") ||
       head.starts_with("\x04\x22\x4d\x18")) {
-    return refuse("it is compressed with xz, bzip2, zip or lz4; only zstd and gzip can be read");
+    return InvalidInput(
+        "it is compressed with xz, bzip2, zip or lz4; only zstd and gzip can be read");
   }
   return absl::OkStatus();
 }
@@ -58,11 +41,10 @@ absl::Status RefuseLookalike(std::string_view head) {
 // The first byte cannot decide: a binary trace opens with 0x0a, a newline. But its ids, versions
 // and short lengths are control characters, which text does not have.
 bool IsBinary(std::string_view head) {
-  if (head.starts_with("\xef\xbb\xbf")) return false;
   const auto is_control = [](unsigned char c) {
     return c < ' ' && "\t\n\v\f\r\x1b"sv.find(static_cast<char>(c)) == std::string_view::npos;
   };
-  if (std::ranges::any_of(head, is_control) || BeginsAsTrace(head)) return true;
+  if (BeginsAsTrace(head) || std::ranges::any_of(DecodeText(head).utf8, is_control)) return true;
   // An op with only a long name is all printable: ':', a length, '2', a length, the name.
   return head.size() > 2 && head[0] == ':' && head[2] == '2';
 }

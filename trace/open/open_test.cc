@@ -234,8 +234,7 @@ TEST(Damage, GarbageIsAnErrorAndNotACut) {
       {std::string(100, '\0'), "not a racecheck trace"},
       {"\xa2\x06\x01x"s, "not a racecheck trace"},
       {"BZh91AY", "bzip2"},
-      {"\xff\xfeo\0p\0"s, "UTF-16"},
-      {"o\0p\0 \0{\0 \0 \0 \0}\0"s, "UTF-16"},
+      {"\xff\xfe#\0\0\xd8\n\0o\0p\0{\0}\0"s, "not valid UTF-16"},
       {Zstd(Binary()) + "junk!", "damaged zstd"},
       {Gzip(Binary()) + "junk!", "damaged gzip"},
       {Binary() + "\x3a", "stray bytes"},
@@ -280,6 +279,22 @@ TEST(TextFormat, ReadsAsPeopleSaveAndTypeIt) {
   };
   ASSERT_EQ(ReadBytes(plain).lines.front(), "site 0 a}#\"");
   for (const std::string& text : variants) EXPECT_EQ(ReadBytes(text), ReadBytes(plain)) << text;
+}
+
+TEST(TextFormat, ReadsUtf16AndUtf32OfAnyLength) {
+  std::string plain = "\n\n";  // In UTF-16, this begins as a binary trace would.
+  while (plain.size() < 100'000) plain += "op { name: \"a\" }\r\n";
+  for (const std::string& mark : {"\xff\xfe"s, "\xfe\xff"s, "\xff\xfe\0\0"s, "\0\0\xfe\xff"s}) {
+    std::string wide;
+    for (const char ascii : plain) {
+      std::string unit(mark.size(), '\0');
+      unit[mark.find('\xff')] = ascii;
+      wide += unit;
+    }
+    for (const std::string& bytes : {wide, mark + wide, Zstd(wide)}) {
+      EXPECT_EQ(ReadBytes(bytes), ReadBytes(plain));
+    }
+  }
 }
 
 TEST(TextFormat, ErrorsGiveTheLine) {

@@ -15,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/scratch.h"
 
 namespace racecheck::trace {
 namespace {
@@ -123,7 +124,7 @@ class SpooledPipe final : public Storage {
 
   absl::Status Spool(std::string_view bytes) {
     if (spool_.get() < 0) {
-      std::string path = TemporaryDirectory() + "/racecheck-XXXXXX";
+      std::string path = SpoolFolder() + "/racecheck-XXXXXX";
       spool_ = Descriptor(mkostemp(path.data(), O_CLOEXEC));
       if (spool_.get() < 0) return SpoolError();
       unlink(path.c_str());
@@ -136,16 +137,13 @@ class SpooledPipe final : public Storage {
     return absl::OkStatus();
   }
 
-  static std::string TemporaryDirectory() {
-    const char* chosen = std::getenv("TMPDIR");
-    if (chosen != nullptr && *chosen != '\0') return chosen;
-    return access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";  // /tmp is often memory.
-  }
+  // /tmp is often memory.
+  static std::string SpoolFolder() { return TemporaryFolder("/var/tmp"); }
 
   static absl::Status SpoolError() {
     const std::string cause = std::generic_category().message(errno);
     return absl::UnavailableError(absl::StrCat("must be read twice, but no copy could be kept in ",
-                                               TemporaryDirectory(), " (set TMPDIR): ", cause));
+                                               SpoolFolder(), " (set TMPDIR): ", cause));
   }
 
   const Descriptor pipe_;

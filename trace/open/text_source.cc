@@ -23,7 +23,6 @@ namespace {
 namespace protobuf = google::protobuf;
 
 constexpr int kEnd = -1;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr size_t kLongestQuotedName = 40;
 constexpr size_t kLongestMessage = 200;  // libprotobuf quotes whole tokens.
 
@@ -104,9 +103,6 @@ class Text final : public FieldSource {
         SkipComment();
       } else if (next != kEnd && absl::ascii_isspace(next)) {
         Take();
-      } else if (window_->Fill(kByteOrderMark.size()) &&
-                 window_->bytes().starts_with(kByteOrderMark)) {
-        window_->Consume(kByteOrderMark.size());
       } else {
         return next;
       }
@@ -272,7 +268,7 @@ class Text final : public FieldSource {
 }  // namespace
 
 std::unique_ptr<FieldSource> TextSource(std::unique_ptr<ByteWindow> window) {
-  return std::make_unique<Text>(std::move(window));
+  return std::make_unique<Text>(std::make_unique<ByteWindow>(std::move(window)));
 }
 
 }  // namespace racecheck::trace

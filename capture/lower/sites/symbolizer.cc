@@ -1,53 +1,17 @@
 #include "capture/lower/sites/symbolizer.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cerrno>
+#include <algorithm>
 #include <charconv>
-#include <cstdio>
-#include <optional>
 #include <string_view>
 #include <utility>
+
+#include "common/spawn.h"
 
 namespace racecheck::lower {
 namespace {
 
 // Keeps a command line well within the system's limit.
 constexpr size_t kAddressesPerRun = 20000;
-
-// What the program prints, or nothing if it cannot be started.
-std::optional<std::string> OutputOf(std::vector<std::string>& words) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return std::nullopt;
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-  pid_t child = 0;
-  // An empty environment keeps out the probes, if this process has them, and any debuginfod server.
-  char* no_variables[] = {nullptr};
-  const int error = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), no_variables);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-  std::string output;
-  char block[1 << 14];
-  for (ssize_t size = 0; (size = read(ends[0], block, sizeof block)) != 0;) {
-    if (size < 0 && errno != EINTR) break;
-    if (size > 0) output.append(block, size);
-  }
-  close(ends[0]);
-  if (error != 0) return std::nullopt;
-  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
-  }
-  return output;
-}
 
 std::string_view TakeLine(std::string_view& text) {
   const std::string_view line = text.substr(0, text.find('\n'));
@@ -96,13 +60,17 @@ bool Symbolize(const std::string& path, SourceFrames& frames) {
       char* const end = std::to_chars(digits, digits + sizeof digits, next->first, 16).ptr;
       words.push_back(std::string("0x").append(digits, end));
     }
-    std::optional<std::string> output;
+    // An empty environment keeps out the probes, if this process has them, and any debuginfod
+    // server.
+    Invocation tool = {
+        .words = std::move(words), .inherits_variables = false, .streams = {"", "", "/dev/null"}};
+    absl::StatusOr<std::string> output;
     // LLVM's comes first, since GNU's can misname the files of DWARF 5.
     for (const char* program : {"llvm-addr2line", "addr2line"}) {
-      words[0] = program;
-      if (!output) output = OutputOf(words);
+      tool.words[0] = program;
+      if (!output.ok()) output = OutputOf(tool);
     }
-    if (!output) return false;
+    if (!output.ok()) return false;
     Parse(*output, frames);
   }
   return true;

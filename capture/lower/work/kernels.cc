@@ -15,9 +15,9 @@
 #include "capture/footprint/rules/rules.h"
 #include "capture/image/module.h"
 #include "capture/log/records.h"
-#include "capture/lower/mapped_file.h"
 #include "capture/lower/memory/variables.h"
 #include "capture/lower/region.h"
+#include "common/mapped_file.h"
 
 namespace racecheck::lower {
 namespace {
@@ -68,14 +68,15 @@ class Kernels::Impl : private footprint::Memory {
     module.architecture = part.arch;
     if (!part.in_file) return module.images.push_back(record.tail);
     const std::string path(record.tail);
-    std::unique_ptr<MappedFile>& file = files_[path];
-    if (!file) file = MappedFile::Open(path);
-    if (file &&
+    absl::StatusOr<MappedFile>& file = files_[path];
+    if (!file.ok()) file = MappedFile::Open(path);
+    if (file.ok() &&
         Range{0, file->bytes().size()}.Contains(Range::Sized(part.file_offset, part.size))) {
       return module.images.push_back(file->bytes().substr(part.file_offset, part.size));
     }
-    remarks_.Gap(absl::StrCat("the device code in ", path, " cannot be read: ",
-                              file ? "the file has changed" : std::strerror(errno)));
+    remarks_.Gap(
+        absl::StrCat("cannot read the device code in ",
+                     file.ok() ? path + ": the file has changed" : file.status().message()));
   }
 
   void AddKernel(const log::Record& record) {
@@ -270,7 +271,7 @@ class Kernels::Impl : private footprint::Memory {
   Remarks& remarks_;
   lower::Memory& memory_;
   const Options& options_;
-  std::map<std::string, std::unique_ptr<MappedFile>> files_;
+  std::map<std::string, absl::StatusOr<MappedFile>> files_;
   footprint::Analyzer analyzer_;
   std::map<uint64_t, Module> modules_;
   std::map<uint64_t, Kernel> kernels_;

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 
 namespace racecheck::runtime::gpu {
 namespace {
@@ -29,9 +30,8 @@ absl::StatusOr<fs::path> Find(const std::string& vendor) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Driver>> LoadDriver(const std::string& vendor) {
-  const absl::StatusOr<fs::path> path = Find(vendor);
-  if (!path.ok()) return path.status();
-  void* library = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
+  ASSIGN_OR_RETURN(const fs::path path, Find(vendor));
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     return absl::UnavailableError(absl::StrCat("cannot load the back end: ", dlerror()));
   }
@@ -39,7 +39,7 @@ absl::StatusOr<std::unique_ptr<Driver>> LoadDriver(const std::string& vendor) {
       reinterpret_cast<decltype(&RacecheckNewDriver)>(dlsym(library, "RacecheckNewDriver"));
   std::unique_ptr<Driver> driver(make != nullptr ? make(kDriverVersion) : nullptr);
   if (driver != nullptr) return driver;
-  return absl::FailedPreconditionError(path->string() + " belongs to another version");
+  return absl::FailedPreconditionError(path.string() + " belongs to another version");
 }
 
 }  // namespace racecheck::runtime::gpu

@@ -1,21 +1,20 @@
-#include "cli/flags.h"
+#include "common/flags.h"
 
 #include <string>
 #include <vector>
 
 #include "gtest/gtest.h"
 
-namespace racecheck::cli {
+namespace racecheck {
 namespace {
 
 using Words = std::vector<std::string>;
 
 absl::StatusOr<Arguments> Parse(const Words& words) {
-  return ParseArguments({.name = "check",
-                         .flags = {{.name = "format", .choices = {"text", "json"}},
+  const std::vector<Flag> flags = {{.name = "format", .choices = {"text", "json"}},
                                    {.name = "rule", .value = "TEXT"},
-                                   {.name = "strict"}}},
-                        words);
+                                   {.name = "strict"}};
+  return ParseArguments("racecheck check", flags, words);
 }
 
 TEST(Flags, MayStandAnywhereInEitherForm) {
@@ -48,4 +47,4 @@ TEST(Flags, ErrorsSayWhatToType) {
 }
 
 }  // namespace
-}  // namespace racecheck::cli
+}  // namespace racecheck

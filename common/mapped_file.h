@@ -1,4 +1,4 @@
-// A whole file, mapped read-only. Pages load as they are touched.
+// A whole file, mapped read-only. Pages load as they are touched, and copies share the mapping.
 #pragma once
 
 #include <memory>
@@ -7,12 +7,11 @@
 
 #include "absl/status/statusor.h"
 
-namespace racecheck::runtime {
-
-bool FileExists(const std::string& path);
+namespace racecheck {
 
 class MappedFile {
  public:
+  // An error reads "PATH: cause".
   static absl::StatusOr<MappedFile> Open(const std::string& path);
 
   std::string_view bytes() const { return {mapping_.get(), size_}; }
@@ -22,4 +21,4 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-}  // namespace racecheck::runtime
+}  // namespace racecheck

@@ -1,4 +1,4 @@
-#include "cli/flags.h"
+#include "common/flags.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,23 +7,29 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/spelling.h"
+#include "common/status.h"
 
-namespace racecheck::cli {
+namespace racecheck {
 namespace {
 
-absl::Status UnknownFlag(const Command& command, const std::string& typed) {
+absl::Status UnknownFlag(const std::string& program, std::span<const Flag> flags,
+                         const std::string& typed) {
   std::vector<std::string> names = {"help"};
-  for (const Flag& flag : command.flags) names.push_back(flag.name);
+  for (const Flag& flag : flags) names.push_back(flag.name);
   const std::string guess =
       Closest(typed.substr(std::min(typed.find_first_not_of('-'), typed.size())), names);
   return absl::InvalidArgumentError(
       absl::StrCat("unknown flag ", typed, "; ",
-                   guess.empty() ? absl::StrCat("see `racecheck ", command.name, " --help`")
+                   guess.empty() ? absl::StrCat("see `", program, " --help`")
                                  : absl::StrCat("did you mean --", guess, "?")));
 }
 
+std::string Expected(const Flag& flag) {
+  return flag.choices.empty() ? flag.value : absl::StrJoin(flag.choices, "|");
+}
+
 absl::Status CheckValue(const Flag& flag, const std::string& value) {
-  const std::string expected = flag.choices.empty() ? flag.value : absl::StrJoin(flag.choices, "|");
+  const std::string expected = Expected(flag);
   if (value.empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat("--", flag.name, " needs a value: --", flag.name, "=", expected));
@@ -48,7 +54,7 @@ std::span<const std::string> Arguments::GetAll(std::string_view flag) const {
   return found->second;
 }
 
-absl::StatusOr<Arguments> ParseArguments(const Command& command,
+absl::StatusOr<Arguments> ParseArguments(const std::string& program, std::span<const Flag> flags,
                                          std::span<const std::string> words) {
   Arguments arguments;
   for (auto word = words.begin(); word != words.end(); ++word) {
@@ -61,10 +67,10 @@ absl::StatusOr<Arguments> ParseArguments(const Command& command,
       continue;
     }
     const size_t equals = word->find('=');
-    const std::string typed = word->substr(0, equals);
-    const auto flag = std::ranges::find(command.flags, typed,
-                                        [](const Flag& known) { return "--" + known.name; });
-    if (flag == command.flags.end()) return UnknownFlag(command, typed);
+    const std::string typed = *word == "-h" ? "--help" : word->substr(0, equals);
+    const auto flag =
+        std::ranges::find(flags, typed, [](const Flag& known) { return "--" + known.name; });
+    if (flag == flags.end()) return UnknownFlag(program, flags, typed);
     std::string value;
     if (equals != std::string::npos) {
       if (!flag->takes_value()) return absl::InvalidArgumentError(typed + " takes no value");
@@ -72,15 +78,34 @@ absl::StatusOr<Arguments> ParseArguments(const Command& command,
     } else if (flag->takes_value() && word + 1 != words.end() && !word[1].starts_with("--")) {
       value = *++word;
     }
-    if (flag->takes_value()) {
-      if (absl::Status status = CheckValue(*flag, value); !status.ok()) return status;
-    }
+    if (flag->takes_value()) RETURN_IF_ERROR(CheckValue(*flag, value));
     arguments.values[flag->name].push_back(std::move(value));
   }
-  for (const Flag& flag : command.flags) {
+  for (const Flag& flag : flags) {
     if (!flag.choices.empty()) arguments.values.try_emplace(flag.name, 1, flag.choices.front());
   }
   return arguments;
 }
 
-}  // namespace racecheck::cli
+std::string HelpTable(const std::string& title, const HelpRows& rows) {
+  if (rows.empty()) return "";
+  size_t width = 0;
+  for (const auto& [left, right] : rows) width = std::max(width, left.size());
+  std::string table = absl::StrCat("\n", title, ":\n");
+  for (const auto& [left, right] : rows) {
+    absl::StrAppend(&table, "  ", left, std::string(width - left.size() + 2, ' '), right, "\n");
+  }
+  return table;
+}
+
+std::string HelpTable(std::span<const Flag> flags) {
+  HelpRows rows;
+  for (const Flag& flag : flags) {
+    const std::string fallback = flag.choices.empty() ? "" : " (default: " + flag.choices[0] + ")";
+    rows.emplace_back(absl::StrCat("--", flag.name, flag.takes_value() ? "=" : "", Expected(flag)),
+                      flag.help + fallback);
+  }
+  return HelpTable("Flags", rows);
+}
+
+}  // namespace racecheck
