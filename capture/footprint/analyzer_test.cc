@@ -164,6 +164,11 @@ TEST_F(AnalyzerTest, LeavesOutTheDriversGridBarrier) {
   EXPECT_EQ(Show(kFirst, 0), "0+512");
 }
 
+TEST_F(AnalyzerTest, BoundsAnIndexFromAFormOfAnInstructionThatIsNotFollowed) {
+  Load(Kernel(std::string("add.u16x2 %i, %i, 1;") + kStoreAtI));
+  EXPECT_EQ(Show(kFirst, 0), "~0+1048576");
+}
+
 TEST_F(AnalyzerTest, DoubtsCodeForAnotherArchitecture) {
   launch_.architecture = 90;
   Load(Kernel(kStoreAtI, "sm_80"));

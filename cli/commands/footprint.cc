@@ -21,6 +21,7 @@
 #include "cli/footprint_view.h"
 #include "cli/output.h"
 #include "cli/rules.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -33,14 +34,6 @@ struct Request {
   std::vector<footprint::Setting> settings;
 };
 
-absl::Status About(const std::string& subject, const std::string& cause) {
-  return absl::InvalidArgumentError(absl::StrCat(subject, ": ", cause));
-}
-
-absl::Status About(const std::string& subject, const absl::Status& status) {
-  return status.ok() ? status : About(subject, std::string(status.message()));
-}
-
 absl::Status ParseSides(const Arguments& arguments, const std::string& flag,
                         std::array<uint32_t, 3>& sides) {
   if (!arguments.Has(flag)) return absl::OkStatus();
@@ -49,7 +42,7 @@ absl::Status ParseSides(const Arguments& arguments, const std::string& flag,
   for (size_t i = 0; i < words.size(); ++i) {
     if (i == sides.size() || !absl::SimpleAtoi(words[i], &sides[i]) || sides[i] == 0 ||
         sides[i] > INT32_MAX) {
-      return About("--" + flag, "expected one to three positive numbers, as in 32,4");
+      return InvalidInput("--", flag, ": expected one to three positive numbers, as in 32,4");
     }
   }
   return absl::OkStatus();
@@ -57,22 +50,21 @@ absl::Status ParseSides(const Arguments& arguments, const std::string& flag,
 
 absl::StatusOr<Request> ParseRequest(const Arguments& arguments) {
   Request request;
-  absl::Status status = ParseSides(arguments, "grid", request.launch.grid);
-  status.Update(ParseSides(arguments, "block", request.launch.block));
-  if (!status.ok()) return status;
+  RETURN_IF_ERROR(ParseSides(arguments, "grid", request.launch.grid));
+  RETURN_IF_ERROR(ParseSides(arguments, "block", request.launch.block));
   if (arguments.Has("architecture") &&
       !absl::SimpleAtoi(absl::StripPrefix(arguments.Get("architecture"), "sm_"),
                         &request.launch.architecture)) {
-    return About("--architecture", "expected a compute capability, as in 90 or sm_90");
+    return InvalidInput("--architecture: expected a compute capability, as in 90 or sm_90");
   }
   if (arguments.Has("kernel")) {
     const auto pattern = footprint::KernelPattern::Parse(arguments.Get("kernel"));
-    if (!pattern.ok()) return About("--kernel", pattern.status());
+    RETURN_IF_ERROR(FailureAt("--kernel", pattern.status()));
     request.kernels = *pattern;
   }
   for (const std::string& text : arguments.GetAll("set")) {
     const auto setting = footprint::Setting::Parse(text);
-    if (!setting.ok()) return About("--set", setting.status());
+    RETURN_IF_ERROR(FailureAt("--set", setting.status()));
     request.settings.push_back(*setting);
   }
   return request;
@@ -82,12 +74,13 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
   struct stat about = {};
   if (!file || fstat(fileno(file.get()), &about) != 0) {
-    return About(path, std::generic_category().message(errno));
+    return InvalidInput(path, ": ", std::generic_category().message(errno));
   }
-  if (!S_ISREG(about.st_mode)) return About(path, "not a regular file");
+  if (!S_ISREG(about.st_mode)) return InvalidInput(path, ": not a regular file");
   std::string contents(about.st_size, '\0');
   contents.resize(std::fread(contents.data(), 1, contents.size(), file.get()));
-  if (std::ferror(file.get()) != 0) return About(path, std::generic_category().message(errno));
+  if (std::ferror(file.get()) != 0)
+    return InvalidInput(path, ": ", std::generic_category().message(errno));
   return contents;
 }
 
@@ -98,9 +91,9 @@ class Listing {
 
   absl::Status AddModule(const Images& images) {
     const Result<image::Module> module = image::Module::Open(images);
-    if (!module.ok()) return absl::InvalidArgumentError(module.error().message);
+    if (!module.ok()) return InvalidInput(module.error().message);
     const auto symbols = module->ReadSymbols(request_.launch.architecture);
-    if (!symbols.ok()) return absl::InvalidArgumentError(symbols.error().message);
+    if (!symbols.ok()) return InvalidInput(symbols.error().message);
     const std::vector<image::Entry> entries = module->BestPtx(request_.launch.architecture);
 
     footprint::Analyzer analyzer;
@@ -120,9 +113,7 @@ class Listing {
           footprint::GuessMembers(name.signature, parameters, function ? &*function : nullptr),
           *symbols);
       for (const footprint::Setting& setting : request_.settings) {
-        if (absl::Status status = example.Set(setting); !status.ok()) {
-          return About("--set, for " + name.instance, status);
-        }
+        RETURN_IF_ERROR(FailureAt("--set, for " + name.instance, example.Set(setting)));
       }
       launch.arguments = example.arguments();
       footprint::Footprint found = analyzer.Analyze(launch, example);
@@ -177,38 +168,34 @@ bool HasPtx(const Images& images) {
 
 absl::StatusOr<int> Footprint(const Arguments& arguments) {
   if (arguments.operands.size() != 1) {
-    return absl::InvalidArgumentError("name one program, library or file of device code");
+    return InvalidInput("name one program, library or file of device code");
   }
   const std::string& path = arguments.operands[0];
-  absl::StatusOr<Request> request = ParseRequest(arguments);
-  if (!request.ok()) return request.status();
-  absl::StatusOr<footprint::Rules> rules = LoadRules(arguments);
-  if (!rules.ok()) return rules.status();
-  const auto output = Output::Open(arguments);
-  if (!output.ok()) return output.status();
-  const absl::StatusOr<std::string> contents = ReadFile(path);
-  if (!contents.ok()) return contents.status();
-  auto modules = image::ModulesInFile(*contents);
-  if (!modules.ok()) return About(path, modules.error().message);
+  ASSIGN_OR_RETURN(Request request, ParseRequest(arguments));
+  ASSIGN_OR_RETURN(footprint::Rules rules, LoadRules(arguments));
+  ASSIGN_OR_RETURN(const auto output, Output::Open(arguments));
+  ASSIGN_OR_RETURN(const std::string contents, ReadFile(path));
+  auto modules = image::ModulesInFile(contents);
+  if (!modules.ok()) return InvalidInput(path, ": ", modules.error().message);
   std::ranges::stable_partition(*modules, HasPtx);
 
   // One bad module does not hide the kernels of the others.
-  Listing listing(*std::move(request), *rules, **output);
+  Listing listing(std::move(request), rules, *output);
   absl::Status fault;
   for (const Images& images : *modules) {
-    if (listing.is_read()) fault.Update(About(path, listing.AddModule(images)));
+    if (listing.is_read()) fault.Update(FailureAt(path, listing.AddModule(images)));
   }
   if (listing.listed() == 0) {
-    if (!fault.ok()) return fault;
+    RETURN_IF_ERROR(fault);
     if (listing.seen() == 0)
-      return About(path, "it has no kernels; are they in one of its libraries?");
-    return About(path, absl::StrCat("--kernel matches the whole name of none of its ",
-                                    WithCommas(listing.seen()), " kernels; any text is `.*`"));
+      return InvalidInput(path, ": it has no kernels; are they in one of its libraries?");
+    return InvalidInput(path, ": --kernel matches the whole name of none of its ",
+                        WithCommas(listing.seen()), " kernels; any text is `.*`");
   }
-  (*output)->Write(listing.Summary());
-  if (absl::Status status = (*output)->Commit(); !status.ok()) return status;
-  if (!fault.ok()) return fault;
-  if (!arguments.Has("kernel")) WarnOfUnused(*rules);
+  output->Write(listing.Summary());
+  RETURN_IF_ERROR(output->Commit());
+  RETURN_IF_ERROR(fault);
+  if (!arguments.Has("kernel")) WarnOfUnused(rules);
   return kExitClean;
 }
 

@@ -75,6 +75,10 @@ struct Launch {
   std::vector<std::string_view> arguments;  // The bytes of each, by ordinal.
   uint32_t architecture = 0;                // The device's, such as 90. 0: unknown.
   uint32_t dynamic_shared_bytes = 0;
+
+  double threads() const {
+    return 1.0 * grid[0] * grid[1] * grid[2] * block[0] * block[1] * block[2];
+  }
 };
 
 // Why an access is only an upper bound.

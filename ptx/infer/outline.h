@@ -8,7 +8,7 @@
 
 #include "geometry/region.h"
 #include "ptx/infer/algebra/expr.h"
-#include "ptx/infer/evaluate/evaluator.h"
+#include "ptx/infer/evaluate/evaluate.h"
 #include "ptx/infer/footprint.h"
 #include "ptx/infer/library.h"
 
@@ -18,7 +18,7 @@ struct Outline {
   struct Group {
     std::optional<size_t> pointer;  // Into `pointers`. Without one, the regions are at addresses.
     Access kind;                    // All but its bytes and origin.
-    std::vector<Region> regions;
+    std::vector<geometry::Region> regions;
   };
 
   std::vector<Pointer> pointers;

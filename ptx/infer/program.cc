@@ -3,17 +3,18 @@
 #include <algorithm>
 #include <bit>
 #include <string>
+#include <utility>
+
+#include "common/status.h"
 
 namespace racecheck::footprint {
 namespace {
-
-using Kind = ptx::Operand::Kind;
 
 constexpr uint64_t kMaxParameterBytes = 1 << 16;
 constexpr uint64_t kMaxLivenessBits = uint64_t{1} << 30;
 constexpr uint32_t kMaxLoopDepth = 24;
 
-bool EndsBlock(Op op) { return op >= Op::kBranch && op <= Op::kTrap; }
+bool EndsBlock(const Step& step) { return step.role >= Role::kBranch && step.role <= Role::kTrap; }
 
 std::vector<uint32_t> Successors(const Block& block) {
   std::vector<uint32_t> successors = block.targets;
@@ -22,23 +23,23 @@ std::vector<uint32_t> Successors(const Block& block) {
 }
 
 // In the order of the text. The last is the exit.
-std::vector<Block> SplitIntoBlocks(const ptx::Function& function) {
-  const size_t count = function.instructions.size();
+std::vector<Block> SplitIntoBlocks(std::vector<ptx::Instruction> instructions) {
+  const size_t count = instructions.size();
   std::vector<Step> steps;
   steps.reserve(count);
   std::vector<uint32_t> block_at(count + 1, 0);  // At first, whether a block starts there.
   block_at[0] = block_at[count] = 1;
   const auto labels = [](const Step& step) {
-    const ptx::Operand& target = step.instruction->operands.back();
+    const ptx::Operand& target = step.operands.back();
     std::vector<uint32_t> positions;
-    if (target.kind == Kind::kLabel) positions.push_back(target.index);
+    if (target.kind == OperandKind::kLabel) positions.push_back(target.index);
     for (const ptx::Operand& label : target.elements) positions.push_back(label.index);
     return positions;
   };
-  for (const ptx::Instruction& instruction : function.instructions) {
-    const Step& step = steps.emplace_back(Decode(instruction));
-    if (EndsBlock(step.op)) block_at[steps.size()] = 1;
-    if (step.op != Op::kBranch) continue;
+  for (ptx::Instruction& instruction : instructions) {
+    const Step& step = steps.emplace_back(StepOf(std::move(instruction)));
+    if (EndsBlock(step)) block_at[steps.size()] = 1;
+    if (step.role != Role::kBranch) continue;
     for (const uint32_t position : labels(step)) block_at[position] = 1;
   }
   uint32_t last = 0;  // Block 0 is empty, so that the entry is in no loop.
@@ -47,13 +48,12 @@ std::vector<Block> SplitIntoBlocks(const ptx::Function& function) {
   std::vector<Block> blocks(last + 1);
   blocks[0].next = 1;
   for (size_t i = 0; i < count; ++i) {
-    const Step& step = steps[i];
     Block& block = blocks[block_at[i]];
-    block.steps.push_back(step);
-    const bool goes_on = !EndsBlock(step.op) || step.instruction->guard >= 0;
+    const Step& step = block.steps.emplace_back(std::move(steps[i]));
+    const bool goes_on = !EndsBlock(step) || step.guard >= 0;
     block.next = goes_on ? block_at[i] + 1 : kNoBlock;
-    if (step.op == Op::kReturn) block.targets = {last};
-    if (step.op != Op::kBranch) continue;
+    if (step.role == Role::kReturn) block.targets = {last};
+    if (step.role != Role::kBranch) continue;
     for (const uint32_t position : labels(step)) block.targets.push_back(block_at[position]);
   }
   return blocks;
@@ -125,12 +125,12 @@ absl::Status FindLoops(std::vector<Block>& blocks) {
 void FindAborts(std::vector<Block>& blocks) {
   for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {
     const auto harmless = [](const Step& step) {
-      return !HasEffect(step) || Prints(step) || step.op == Op::kBranch || step.op == Op::kTrap ||
-             step.space == StateSpace::kLocal || step.space == StateSpace::kParameter;
+      return !HasEffect(step) || Prints(step) || step.role == Role::kBranch ||
+             step.role == Role::kTrap || step.space == Space::kLocal || step.space == Space::kParam;
     };
     const std::vector<uint32_t> successors = Successors(*block);
     const bool goes_nowhere_else =
-        successors.empty() ? !block->steps.empty() && block->steps.back().op == Op::kTrap
+        successors.empty() ? !block->steps.empty() && block->steps.back().role == Role::kTrap
                            : std::ranges::all_of(successors, [&](uint32_t next) {
                                return blocks[next].only_aborts;
                              });
@@ -153,7 +153,7 @@ void FindWhatMatters(Program& program) {
       AddResults(step, registers);
       for (const uint32_t result : registers) writers[result].push_back(&step);
       registers.clear();
-      const auto& operands = step.instruction->operands;
+      const auto& operands = step.operands;
       for (size_t i = step.has_result; i < operands.size(); ++i)
         AddRegisters(operands[i], registers);
       for (const uint32_t input : registers) program.read[input] = true;
@@ -187,24 +187,26 @@ void Slice(Program& program) {
   bool is_possible = program.function.is_kernel;
   for (const Block& block : program.blocks) {
     for (const Step& step : block.steps) {
-      is_needed |= step.op == Op::kLoad && step.space == StateSpace::kShared &&
+      is_needed |= step.role == Role::kLoad && step.space == Space::kShared &&
                    step.type.is_integer() && matters(step);
     }
   }
   for (const Block& block : program.blocks) {
-    is_possible = is_possible && is_needed && std::ranges::none_of(block.steps, HidesSharedStores);
+    is_possible =
+        is_possible && is_needed && std::ranges::none_of(block.steps, &Step::hides_shared_stores);
   }
   if (is_possible) {
     for (Block& block : program.blocks) {
       for (Step& step : block.steps)
         step.follows_shared =
-            step.op != Op::kMatrix && (step.op != Op::kLoad || step.type.is_integer());
+            step.role != Role::kMatrix && (step.role != Role::kLoad || step.type.is_integer());
     }
     FindWhatMatters(program);
   }
   for (Block& block : program.blocks) {
     std::erase_if(block.steps,
                   [&](const Step& step) { return !HasEffect(step) && !matters(step); });
+    block.steps.shrink_to_fit();
   }
 }
 
@@ -228,7 +230,7 @@ void FindLiveRegisters(Program& program) {
       registers.clear();
       AddResults(step, registers);
       for (const uint32_t result : registers) {
-        if (step.instruction->guard < 0) add(killed[b], result);
+        if (step.guard < 0) add(killed[b], result);
         for (uint32_t loop = blocks[b].loop; loop != kNoBlock; loop = blocks[loop].outer_loop) {
           add(assigned[loop], result);
         }
@@ -266,10 +268,11 @@ void MarkParameterBytes(const Step& step, const ptx::Operand& operand, Program& 
   const auto bytes_of = [&](const ptx::Operand& name) -> std::vector<bool>* {
     const uint32_t ordinal = name.index - program.function.result_count;
     const bool is_parameter =
-        name.kind == Kind::kVariable && ordinal < program.parameter_bytes.size();
+        name.kind == OperandKind::kVariable && ordinal < program.parameter_bytes.size();
     return is_parameter ? &program.parameter_bytes[ordinal] : nullptr;
   };
-  if (step.op == Op::kLoad && operand.kind == Kind::kAddress && bytes_of(operand.elements[0])) {
+  if (step.role == Role::kLoad && operand.kind == OperandKind::kAddress &&
+      bytes_of(operand.elements[0])) {
     std::vector<bool>& bytes = *bytes_of(operand.elements[0]);
     const uint64_t size = step.lanes * step.type.bits / 8;
     for (uint64_t i = 0; i < size; ++i) {
@@ -285,12 +288,12 @@ void MarkParameterBytes(const Step& step, const ptx::Operand& operand, Program& 
 
 absl::StatusOr<Program> Program::Build(ptx::Function function) {
   Program program = {.function = std::move(function)};
-  program.blocks = SplitIntoBlocks(program.function);
+  program.blocks = SplitIntoBlocks(std::move(program.function.instructions));
   Order(program);
   if (program.blocks.size() * program.function.registers.size() > kMaxLivenessBits) {
     return absl::ResourceExhaustedError("it is too large to analyse");
   }
-  if (absl::Status status = FindLoops(program.blocks); !status.ok()) return status;
+  RETURN_IF_ERROR(FindLoops(program.blocks));
   FindAborts(program.blocks);
   Slice(program);
   FindLiveRegisters(program);
@@ -301,7 +304,7 @@ absl::StatusOr<Program> Program::Build(ptx::Function function) {
   }
   for (const Block& block : program.blocks) {
     for (const Step& step : block.steps) {
-      for (const ptx::Operand& operand : step.instruction->operands) {
+      for (const ptx::Operand& operand : step.operands) {
         MarkParameterBytes(step, operand, program);
       }
     }

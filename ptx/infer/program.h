@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ptx/infer/instructions/instruction.h"
+#include "ptx/infer/instructions/step.h"
 #include "ptx/syntax/module.h"
 
 namespace racecheck::footprint {
@@ -33,7 +33,7 @@ struct Program {
 
   bool InLoop(uint32_t block, uint32_t header) const;
 
-  ptx::Function function;
+  ptx::Function function;     // Without its instructions.
   std::vector<Block> blocks;  // From the entry.
   uint32_t exit = kNoBlock;   // An empty block that every return goes to.
   std::vector<bool> matters;  // By register.

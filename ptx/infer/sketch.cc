@@ -198,11 +198,10 @@ void Solve(Algebra& algebra, const std::vector<Touch>& touches, const Memory& me
 
 Outline Sketch(Library& library, Library::Code kernel, const Launch& launch,
                const PointerWords& pointers, const Memory& memory) {
-  for (const bool unrolls : {true, false}) {
+  for (const Effort effort : {Effort{kStepsToUnroll, /*unrolls=*/true}, Effort{kStepsToEvaluate}}) {
     Algebra algebra;
     std::optional<Evaluation> evaluation =
-        Evaluator(algebra, library, launch, memory, unrolls)
-            .Run(kernel, pointers, unrolls ? kStepsToUnroll : kStepsToEvaluate);
+        Evaluate(algebra, library, kernel, launch, pointers, memory, effort);
     if (!evaluation) continue;
     Outline outline = {.waits = evaluation->waits,
                        .triggers_before_wait = evaluation->triggers_before_wait,
@@ -210,10 +209,7 @@ Outline Sketch(Library& library, Library::Code kernel, const Launch& launch,
                        .opaque = std::move(evaluation->opaque)};
     JoinBranches(algebra, evaluation->touches);
     DoubtSeedsOfSwaps(evaluation->touches);
-    double threads = 1;
-    for (size_t axis = 0; axis < 3; ++axis)
-      threads *= static_cast<double>(launch.block[axis]) * launch.grid[axis];
-    CountLoneThreadsOnce(algebra, *evaluation, threads, memory);
+    CountLoneThreadsOnce(algebra, *evaluation, launch.threads(), memory);
     Solve(algebra, evaluation->touches, memory, outline);
     outline.pointers = algebra.pointers();
     outline.steps = algebra.work();

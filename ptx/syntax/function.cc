@@ -23,7 +23,7 @@ struct Scope {
   };
   struct Family {  // %r<count>
     uint32_t count;
-    std::string_view type;
+    Type type;
   };
 
   std::unordered_map<std::string_view, Name> names;
@@ -47,7 +47,7 @@ class FunctionParser {
   }
 
  private:
-  uint32_t AddRegister(Scope& scope, std::string_view name, std::string_view type) {
+  uint32_t AddRegister(Scope& scope, std::string_view name, Type type) {
     const uint32_t index = function_.registers.size();
     function_.registers.push_back(type);
     scope.names[name] = {Kind::kRegister, index};
@@ -186,23 +186,35 @@ class FunctionParser {
     }
     instruction.mnemonic = lexer_.TakeName();
     if (lexer_.Accept(":")) return ParseLabel(instruction.mnemonic);
-    while (lexer_.token().starts_with('.')) {
-      instruction.mnemonic = {instruction.mnemonic.begin(), lexer_.Take().end()};
-    }
+    ParseModifiers(instruction);
     if (lexer_.token() != ";") {
       instruction.operands.reserve(3);
       do {
         instruction.operands.push_back(ParseOperand(0));
       } while (lexer_.Accept(","));
     }
-    const std::string_view opcode = instruction.opcode();
-    if (opcode == "bra" || opcode == "brx") NoteBranch(instruction);
+    if (instruction.opcode == "bra" || instruction.opcode == "brx") NoteBranch(instruction);
     lexer_.Expect(";");
     function_.instructions.push_back(std::move(instruction));
   }
 
+  // Most are in the mnemonic's token, but a blank may come before any.
+  void ParseModifiers(Instruction& instruction) {
+    std::string_view rest = instruction.mnemonic;
+    instruction.opcode = rest.substr(0, rest.find('.'));
+    for (rest.remove_prefix(instruction.opcode.size()); !rest.empty();) {
+      const std::string_view name = rest.substr(1, rest.find('.', 1) - 1);
+      instruction.AddModifier(name);
+      rest.remove_prefix(1 + name.size());
+    }
+    while (lexer_.token().starts_with('.')) {
+      instruction.AddModifier(lexer_.token().substr(1));
+      instruction.mnemonic = {instruction.mnemonic.begin(), lexer_.Take().end()};
+    }
+  }
+
   void NoteBranch(Instruction& branch) {
-    const bool indexed = branch.opcode() == "brx";
+    const bool indexed = branch.opcode == "brx";
     if (branch.operands.size() != (indexed ? 2 : 1) || branch.operands.back().name.empty()) {
       return lexer_.Fail("a branch has no label");
     }
@@ -244,15 +256,10 @@ class FunctionParser {
     const std::string_view token = lexer_.token();
     if (!lexer_.AtNumber() || token.size() < 2) return std::nullopt;
     const char letter = token[1] | 0x20;
-    if (token[0] == '0' && (letter == 'f' || letter == 'd')) {
-      uint64_t bits = 0;
-      if (std::from_chars(token.begin() + 2, token.end(), bits, 16).ptr != token.end()) {
-        lexer_.Fail("expected a number");
-      }
-      lexer_.Take();
+    if (const std::optional<uint64_t> bits = lexer_.AcceptFloatBits()) {
       return Operand{.kind = Kind::kFloat,
                      .index = letter == 'f' ? 32u : 64u,
-                     .value = static_cast<int64_t>(bits)};
+                     .value = static_cast<int64_t>(*bits)};
     }
     if (letter == 'x' || token.find_first_of(".eE") == std::string_view::npos) return std::nullopt;
     std::string text(lexer_.Take());

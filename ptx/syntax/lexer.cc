@@ -18,61 +18,63 @@ constexpr std::array<bool, 256> SetOf(std::string_view characters) {
 }
 
 constexpr auto kWord = SetOf("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$%");
-constexpr auto kEndsPlainText = SetOf("{}/\"");
+constexpr auto kEndsPlainText = SetOf({"{}/\"\0", 5});
 
 bool IsWord(char c) { return kWord[static_cast<unsigned char>(c)]; }
+bool IsBlank(char c) { return c > 0 && c <= ' '; }
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-
-std::optional<Space> SpaceOf(std::string_view directive) {
-  if (directive == ".reg") return Space::kRegister;
-  if (directive == ".param") return Space::kParam;
-  if (directive == ".local") return Space::kLocal;
-  if (directive == ".shared") return Space::kShared;
-  if (directive == ".global" || directive == ".tex") return Space::kGlobal;
-  if (directive == ".const") return Space::kConst;
-  return std::nullopt;
-}
 
 }  // namespace
 
-bool Lexer::IsSpace(std::string_view directive) { return SpaceOf(directive).has_value(); }
+bool Lexer::IsSpace(std::string_view directive) {
+  return directive.starts_with('.') && SpaceOf(directive.substr(1));
+}
 bool Lexer::AtName() const { return !done() && IsWord(token_[0]) && !IsDigit(token_[0]); }
 bool Lexer::AtNumber() const { return !done() && IsDigit(token_[0]); }
 
 bool Lexer::SkipComment() {
-  const std::string_view opening = text_.substr(next_, 2);
-  if (opening != "//" && opening != "/*") return false;
-  const std::string_view closing = opening == "//" ? "\n" : "*/";
-  const size_t end = text_.find(closing, next_ + 2);
-  next_ = end == std::string_view::npos ? text_.size() : end + closing.size();
+  if (Peek(1) == '/') {
+    SkipToLineEnd();
+    return true;
+  }
+  if (Peek(1) != '*') return false;
+  next_ += 2;
+  while (Peek() != '\0' && (Peek() != '*' || Peek(1) != '/')) ++next_;
+  if (Peek() != '\0') next_ += 2;
   return true;
+}
+
+void Lexer::SkipToLineEnd() {
+  size_t at = next_;
+  while (at < text_.size() && text_[at] != '\n' && text_[at] != '\0') ++at;
+  next_ = at;
 }
 
 void Lexer::SkipString() {
   ++next_;
-  while (next_ < text_.size() && text_[next_] != '"') next_ += text_[next_] == '\\' ? 2 : 1;
-  next_ = std::min(next_ + 1, text_.size());
+  while (Peek() != '\0' && Peek() != '"') next_ += Peek() == '\\' && Peek(1) != '\0' ? 2 : 1;
+  if (Peek() == '"') ++next_;
 }
 
 void Lexer::Advance() {
   do {
-    while (next_ < text_.size() && static_cast<unsigned char>(text_[next_]) <= ' ') ++next_;
-  } while (next_ < text_.size() && text_[next_] == '/' && SkipComment());
+    while (IsBlank(Peek())) ++next_;
+  } while (Peek() == '/' && SkipComment());
   const size_t begin = next_;
-  const char first = begin < text_.size() ? text_[begin] : '\0';
+  const char first = Peek();
   if (first == '"') {
     SkipString();
   } else if (first == '.' || IsWord(first)) {
-    for (++next_; next_ < text_.size(); ++next_) {
-      const char c = text_[next_];
+    for (++next_;; ++next_) {
+      const char c = Peek();
       if (IsWord(c) || (c == '.' && first != '.')) continue;
-      if (c != ':' || text_.substr(next_, 2) != "::") break;
+      if (c != ':' || Peek(1) != ':') break;
       ++next_;
     }
   } else if (first != '\0') {
     ++next_;
   }
-  token_ = text_.substr(begin, next_ - begin);
+  token_ = {text_.data() + begin, next_ - begin};
 }
 
 std::string_view Lexer::Take() {
@@ -87,18 +89,12 @@ std::string_view Lexer::TakeName() {
   return Take();
 }
 
-bool Lexer::Accept(std::string_view expected) {
-  if (token_ != expected) return false;
-  Advance();
-  return true;
-}
-
 void Lexer::Expect(std::string_view expected) {
   if (!Accept(expected)) Fail("expected '" + std::string(expected) + "'");
 }
 
 void Lexer::SkipLine() {
-  next_ = std::min(text_.find('\n', next_), text_.size());
+  SkipToLineEnd();
   Advance();
 }
 
@@ -110,14 +106,13 @@ void Lexer::SkipPast(std::string_view end) {
 const char* Lexer::SkipBlock() {
   if (token_ != "{") Fail("expected '{'");
   for (size_t depth = 1; depth > 0;) {
-    while (next_ < text_.size() && !kEndsPlainText[static_cast<unsigned char>(text_[next_])]) {
-      ++next_;
-    }
-    if (next_ == text_.size()) {
+    const auto ends_plain_text = [](unsigned char c) { return kEndsPlainText[c]; };
+    next_ = std::find_if(text_.begin() + next_, text_.end(), ends_plain_text) - text_.begin();
+    const char c = Peek();
+    if (c == '\0') {
       Fail("this block is never closed");
       break;
     }
-    const char c = text_[next_];
     if (c == '"') {
       SkipString();
     } else if (c != '/' || !SkipComment()) {
@@ -129,6 +124,17 @@ const char* Lexer::SkipBlock() {
   const char* end = text_.data() + next_;
   Advance();
   return end;
+}
+
+std::optional<uint64_t> Lexer::AcceptFloatBits() {
+  if (token_.size() < 2 || token_[0] != '0') return std::nullopt;
+  if (const char letter = token_[1] | 0x20; letter != 'f' && letter != 'd') return std::nullopt;
+  uint64_t bits = 0;
+  if (std::from_chars(token_.begin() + 2, token_.end(), bits, 16).ptr != token_.end()) {
+    Fail("expected a number");
+  }
+  Advance();
+  return bits;
 }
 
 int64_t Lexer::TakeFactor(int depth) {
@@ -166,7 +172,7 @@ int64_t Lexer::TakeInteger(int depth) {
     while (Accept("*")) product *= TakeFactor(depth);
     sum += product;
   } while (token_ == "+" || token_ == "-");
-  if (token_ == "<" && text_.substr(next_, 1) == "<") {
+  if (token_ == "<" && Peek() == '<') {
     Advance();
     Advance();
     sum <<= TakeInteger(depth + 1) & 63;
@@ -175,6 +181,7 @@ int64_t Lexer::TakeInteger(int depth) {
 }
 
 void Lexer::TakeQualifiers(Variable& variable) {
+  if (!token_.starts_with('.')) Fail("expected a type");
   uint64_t lanes = 1;
   bool is_pointer = false;  // What follows .ptr describes the target.
   while (token_.starts_with('.')) {
@@ -189,20 +196,22 @@ void Lexer::TakeQualifiers(Variable& variable) {
       is_pointer = true;
     } else if (qualifier == "v2" || qualifier == "v4" || qualifier == "v8") {
       lanes = qualifier[1] - '0';
-    } else if (variable.type.empty()) {
-      variable.type = qualifier;
+    } else if (variable.type.bits == 0) {
+      // A reference to a texture, sampler or surface is a handle.
+      variable.type = TypeOf(qualifier.ends_with("ref") ? "b64" : qualifier);
     }
   }
-  if (variable.type.empty()) Fail("expected a type");
-  variable.size = lanes * ((BitsOf(variable.type) + 7) / 8);
+  variable.size = lanes * ((variable.type.bits + 7) / 8);
   if (variable.alignment == 1) variable.alignment = std::max<uint64_t>(variable.size, 1);
 }
 
 std::vector<Variable> Lexer::TakeDeclaration(bool in_list, std::vector<uint32_t>* counts) {
-  const std::optional<Space> space = SpaceOf(token_);
-  if (!space) Fail("expected a state space");
-  Advance();
-  Variable common = {.space = space.value_or(Space::kParam)};
+  Variable common;
+  if (IsSpace(token_)) {
+    common.space = *SpaceOf(Take().substr(1));
+  } else {
+    Fail("expected a state space");
+  }
   TakeQualifiers(common);
   std::vector<Variable> variables;
   do {

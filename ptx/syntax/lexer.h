@@ -1,9 +1,11 @@
 // Splits PTX into tokens, and reads the pieces that modules and function bodies share.
 //
 // The first failure sticks: from then on every token is empty, so callers need not check each step.
+// The text ends at a zero byte, and nothing past one is read, so its size may be an overestimate.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,13 +26,19 @@ class Lexer {
 
   std::string_view Take();
   std::string_view TakeName();
-  bool Accept(std::string_view expected);
+  bool Accept(std::string_view expected) {
+    if (token_ != expected) return false;
+    Advance();
+    return true;
+  }
   void Expect(std::string_view expected);
   void SkipLine();
   void SkipPast(std::string_view end);
   // From `{` past its `}`, without making tokens. Returns where it ends.
   const char* SkipBlock();
 
+  // A float that is written as its bits, as in 0f3F800000.
+  std::optional<uint64_t> AcceptFloatBits();
   // An integer constant expression.
   int64_t TakeInteger(int depth = 0);
 
@@ -44,8 +52,12 @@ class Lexer {
   uint32_t Line();  // Of the current token, from 1.
 
  private:
+  char Peek(size_t ahead = 0) const {
+    return next_ + ahead < text_.size() ? text_[next_ + ahead] : '\0';
+  }
   void Advance();
   bool SkipComment();
+  void SkipToLineEnd();
   void SkipString();
   int64_t TakeFactor(int depth);
   void TakeQualifiers(Variable& variable);

@@ -28,39 +28,20 @@ std::string_view SkipSignature(Lexer& lexer) {
 
 }  // namespace
 
-uint32_t BitsOf(std::string_view type) {
-  if (type == "pred") return 1;
-  if (type == "tf32") return 32;
-  if (type.starts_with("bf16")) type.remove_prefix(1);
-  if (type.size() < 2 || std::string_view("bsuf").find(type[0]) == std::string_view::npos) return 0;
-  uint32_t lanes = 1;
-  if (type.ends_with("x2")) {
-    lanes = 2;
-    type.remove_suffix(2);
-  }
-  type.remove_prefix(1);
-  const bool known = type == "32" || type == "64" || type == "16" || type == "8" || type == "128";
-  return known ? lanes * LeadingNumber(type) : 0;
-}
-
-std::vector<std::string_view> Instruction::modifiers() const {
-  std::vector<std::string_view> parts;
-  for (size_t dot = mnemonic.find('.'); dot != std::string_view::npos;) {
-    const size_t next = mnemonic.find('.', dot + 1);
-    const std::string_view part = mnemonic.substr(0, next).substr(dot + 1);
-    parts.push_back(part.substr(0, part.find_first_of(" \t\r\n")));
-    dot = next;
-  }
-  return parts;
-}
-
-bool Instruction::Has(std::string_view modifier) const {
-  for (size_t at = 0; (at = mnemonic.find(modifier, at + 1)) != std::string_view::npos;) {
-    const size_t end = at + modifier.size();
-    const bool whole = end == mnemonic.size() || mnemonic[end] == '.' || mnemonic[end] <= ' ';
-    if (mnemonic[at - 1] == '.' && whole) return true;
-  }
-  return false;
+std::optional<std::string> InitialBytes(const Variable& variable) {
+  if (variable.initializer.empty() || variable.type.bits < 8 || variable.type.bits > 64)
+    return std::nullopt;
+  Lexer lexer(variable.initializer);
+  const bool is_list = lexer.Accept("{");
+  std::string bytes;
+  do {
+    const std::optional<uint64_t> real = lexer.AcceptFloatBits();
+    const uint64_t bits = real ? *real : lexer.TakeInteger();
+    bytes.append(reinterpret_cast<const char*>(&bits), variable.type.bits / 8);
+  } while (lexer.Accept(","));
+  if (is_list) lexer.Expect("}");
+  if (!lexer.done() || !lexer.error().empty() || bytes.size() > variable.size) return std::nullopt;
+  return bytes;
 }
 
 Result<Module> Module::Index(std::string_view text) {

@@ -3,62 +3,30 @@
 // Module::Index finds where each function and variable is, in one quick pass over the text.
 // A function's body is parsed only when it is asked for. Every string_view points into the text,
 // which must outlive the module and its functions. Malformed text gives an error with its line.
+// This folder links into probes, so it uses the standard library alone and throws nothing.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "common/result.h"
+#include "ptx/syntax/instruction.h"
 
 namespace racecheck::ptx {
-
-enum class Space : uint8_t { kRegister, kParam, kLocal, kShared, kGlobal, kConst };
 
 // A parameter, or a variable of a function or module.
 struct Variable {
   std::string_view name;
   Space space = Space::kParam;
-  std::string_view type;  // Of an element, without the dot: "u64", "b8".
-  uint64_t size = 0;      // Bytes in all; 0 for an array of unstated length.
+  Type type;          // Of an element.
+  uint64_t size = 0;  // Bytes in all; 0 for an array of unstated length.
   uint64_t alignment = 1;
   std::string_view initializer;  // The text after `=`.
-};
-
-struct Operand {
-  enum class Kind : uint8_t {
-    kRegister,  // Function::registers[index].
-    kInteger,   // `value`.
-    kFloat,     // The bits in `value`: of a float if `index` is 32, of a double if it is 64.
-    kVariable,  // The address of Function::variables[index], plus `value`.
-    kLabel,     // Function::instructions[index], which may be one past the last.
-    kSymbol,    // Any other `name`, plus `value`: "%tid.x", "_", a module's variable or function.
-    kAddress,   // [elements[0] + value]. Textures and tensor copies have further elements.
-    kVector,    // {elements}, or the pair  a|b.
-    kList,      // (elements), in a call; also the labels that an indexed branch chooses from.
-  };
-
-  Kind kind = Kind::kInteger;
-  bool negated = false;  // !p
-  uint32_t index = 0;
-  int64_t value = 0;
-  std::string_view name;  // As written. For a register, any selector after it: "x", "b0".
-  std::vector<Operand> elements;
-};
-
-struct Instruction {
-  std::string_view mnemonic;  // With its modifiers: "ld.global.nc.v4.f32".
-  int32_t guard = -1;         // The register of  @p, or -1.
-  bool guard_negated = false;
-  std::vector<Operand> operands;
-  uint32_t line = 0;  // In the PTX, from the function's first.
-
-  std::string_view opcode() const { return mnemonic.substr(0, mnemonic.find('.')); }  // "ld".
-  std::vector<std::string_view> modifiers() const;  // "global", "nc", "v4", "f32".
-  bool Has(std::string_view modifier) const;
 };
 
 // Nested scopes are resolved: a name declared twice is two registers or variables.
@@ -72,15 +40,14 @@ struct Function {
   std::vector<Variable> variables;
   uint32_t result_count = 0;
   uint32_t parameter_count = 0;
-  // The type of each register that an instruction names: "pred", "b32".
-  std::vector<std::string_view> registers;
+  std::vector<Type> registers;  // Those that an instruction names.
   // The register that stands for each result or parameter in Space::kRegister, by variable.
   std::unordered_map<uint32_t, uint32_t> passed_in_register;
   std::vector<Instruction> instructions;
 };
 
-// The bits in a type such as "u32" or "bf16x2". 1 for "pred", and 0 if it is not a type.
-uint32_t BitsOf(std::string_view type);
+// What a variable starts as, if that is a number or a flat list of them. Zeros follow.
+std::optional<std::string> InitialBytes(const Variable& variable);
 
 class Module {
  public:

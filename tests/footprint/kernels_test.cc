@@ -168,7 +168,7 @@ TEST(KernelsTest, SayWhyTheyAreNotExact) {
   EXPECT_EQ(Through(2, gather).doubt, Doubt::kNone);
   const Access masked = Through(1, {"masked", X(2), X(32), {kA, kB}});
   EXPECT_EQ(masked.doubt, Doubt::kLoadedGuard);
-  EXPECT_EQ(masked.size, 256);
+  EXPECT_EQ(masked.region.run_bytes, 256);
   EXPECT_EQ(Through(1, {"polls", X(1), X(32), {kA, kB, kC}}).doubt, Doubt::kDeviceFlag);
   for (const Call& call :
        {Call{"batched", X(3), X(32), {kA, 20}}, Call{"indirect", X(1), X(1), {0x100, kA}},
@@ -207,10 +207,10 @@ TEST(KernelsTest, KnowWhatFollowsTheDependencyWait) {
 TEST(KernelsTest, AreExactOnHugeGrids) {
   const Access filled = Through(0, {"fill", X(1 << 20), X(1024), {kA, 1'000'000'001}});
   EXPECT_TRUE(filled.exact());
-  EXPECT_EQ(filled.size, 4'000'000'004);
+  EXPECT_EQ(filled.region.run_bytes, 4'000'000'004);
   const Access ramped = Through(0, {"ramp", X(3), X(32), {kA, 50'000'000'001}});
   EXPECT_TRUE(ramped.exact());
-  EXPECT_EQ(ramped.size, 200'000'000'004);
+  EXPECT_EQ(ramped.region.run_bytes, 200'000'000'004);
 }
 
 TEST(ReferenceTest, FindsTheBytesThatTheSourceNames) {

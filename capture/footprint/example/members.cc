@@ -49,12 +49,12 @@ std::set<uint32_t> Numbers(const ptx::Function& code) {
   std::set<uint32_t> addresses;
   // Backwards, so that a sum's use is known before its terms are met.
   for (auto step = code.instructions.rbegin(); step != code.instructions.rend(); ++step) {
-    const std::string_view opcode = step->opcode();
+    const std::string_view opcode = step->opcode;
     const std::vector<Operand>& operands = step->operands;
     if (operands.size() < 2) continue;
     const bool arithmetic =
         IsOneOf(opcode, {"mul", "mad", "div", "rem", "shl", "shr", "cvt", "neg", "min", "max"}) ||
-        (opcode == "setp" && !step->Has("eq") && !step->Has("ne"));
+        (opcode == "setp" && !step->HasAny(ptx::Modifier::kEq, ptx::Modifier::kNe));
     const bool passes_on = IsOneOf(opcode, {"add", "sub", "mov", "selp", "mad"}) &&
                            numbers.contains(operands[0].index) &&
                            !addresses.contains(operands[0].index);
@@ -72,19 +72,18 @@ Members LoadedMembers(const ptx::Function& code) {
   const std::set<uint32_t> numbers = Numbers(code);
   Members members;
   for (const ptx::Instruction& load : code.instructions) {
-    if (load.opcode() != "ld" || load.operands.size() < 2 || load.operands[1].elements.empty())
+    if (load.opcode != "ld" || load.operands.size() < 2 || load.operands[1].elements.empty())
       continue;
     const Operand& base = load.operands[1].elements[0];
     if (base.kind != Operand::Kind::kVariable || base.index >= code.parameter_count) continue;
-    const std::string_view type = load.mnemonic.substr(load.mnemonic.rfind('.') + 1);
-    const uint32_t size = ptx::BitsOf(type) / 8;
+    const uint32_t size = load.type.bits / 8;
     if (size == 0 || size > sizeof(uint64_t)) continue;
     const Operand& target = load.operands[0];
     auto offset = static_cast<uint32_t>(base.value + load.operands[1].value);
     for (const Operand& result :
          target.elements.empty() ? std::span(&target, 1) : std::span(target.elements)) {
       Kind kind = size == 8 && !numbers.contains(result.index) ? Kind::kPointer : Kind::kInteger;
-      if (type == "f32" || type == "f64") kind = Kind::kFloat;
+      if (load.type.is_f32_or_f64()) kind = Kind::kFloat;
       members.try_emplace({base.index, offset}, Member{base.index, offset, size, kind});
       offset += size;
     }

@@ -138,6 +138,11 @@ class Algebra {
   Expr Constant(Int value);
   Expr Variable(Range range, Traits traits = 0);
   Expr Unknown(Range range, Traits traits);
+  // Any value of a register. A width that is not followed counts as 64.
+  Expr UnknownOf(uint32_t bits, Traits traits) {
+    if (bits == 0 || bits > 64) bits = 64;
+    return Unknown(Range::OfType(bits, /*is_signed=*/bits >= 32), traits);
+  }
   Expr Load(Expr address, Range range, Traits traits);
   Expr NewPointer(Pointer pointer);
   const Pointer& pointer(size_t index) const { return pointers_[index]; }

@@ -1,7 +1,16 @@
 // Loops. A trial run of the body, with each carried value displaced by a variable, shows how the
 // values move. If each has a rule in terms of a counter, one more run covers all iterations.
 // Otherwise one iteration is peeled off, which is always right, and the rest is tried again.
-#include "ptx/infer/evaluate/evaluator.h"
+//
+// Take  for (i = t; i < n; i += 32) p[i] = 0.  With i displaced to t + d, the trial ends with
+// t + d + 32, so the rule is  i = t + 32c  for the counter c. The test then gives c its last value,
+// (n - t - 1) / 32, and the one store is to  p + 4t + 128c.
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "ptx/infer/algebra/trip_count.h"
+#include "ptx/infer/evaluate/walker.h"
 
 namespace racecheck::footprint {
 namespace {
@@ -11,10 +20,8 @@ constexpr int kMaxPeeledApart = 40;  // Iterations that some threads run and oth
 constexpr int kIterationsTried = 3;  // Later ones rarely find a rule that these did not.
 constexpr Int kMaxFilledEntries = 64;
 
-}  // namespace
-
 // A register or cell that one iteration hands to the next.
-struct Evaluator::Carried {
+struct Carried {
   size_t position = 0;  // In ValuesOf.
   uint32_t bits = 0;    // 1 for a condition.
   Expr first = nullptr;
@@ -23,7 +30,7 @@ struct Evaluator::Carried {
   Expr rule = nullptr;          // Its value in the iteration of the counter.
 };
 
-struct Evaluator::Trial {
+struct Trial {
   Expr counter = nullptr;
   std::vector<Carried> carried;
   Expr goes_on = nullptr;
@@ -31,43 +38,69 @@ struct Evaluator::Trial {
   bool peeling_helps = false;
 };
 
-std::vector<Expr*> Evaluator::ValuesOf(State& state) {
+std::vector<Expr*> ValuesOf(State& state) {
   std::vector<Expr*> values = {&state.waited};
   for (Expr& value : state.registers) values.push_back(&value);
   for (auto& [place, cell] : state.cells) values.push_back(&cell.value);
   return values;
 }
 
-Evaluator::Arrivals Evaluator::RunLoop(uint32_t header, State state) {
+class Loop {
+ public:
+  Loop(SymbolicDevice& device, Frame& frame, const Scope& scope, uint32_t header)
+      : device_(device), algebra_(device.algebra), frame_(frame), scope_(scope), header_(header) {}
+
+  Arrivals Run(State state);
+
+ private:
+  Arrivals RunBody(const Scope& scope, State state) {
+    return Walker(device_, frame_, scope).RunBlocks(header_, header_, std::move(state));
+  }
+  Trial Try(const State& entry);
+  Expr GuessLoosely(const Carried& carried, Expr counter);
+  void FindRules(Trial& trial);
+  Expr Reaches(const Trips& trips, Expr counter, Traits doubt);
+  Arrivals Summarize(State entry, const Trial& trial);
+  Arrivals AfterLastIteration(Arrivals exits, Expr goes_on, Expr counter, Expr last);
+
+  SymbolicDevice& device_;
+  Algebra& algebra_;
+  Frame& frame_;
+  const Scope& scope_;  // Around the loop.
+  const uint32_t header_;
+};
+
+Arrivals Loop::Run(State state) {
+  Walker walker(device_, frame_, scope_);
   Arrivals exits;
   const auto leave = [&](Arrivals& arrivals) {
-    for (auto& [block, leaving] : arrivals) Arrive(block, std::move(leaving), exits);
+    for (auto& [block, leaving] : arrivals) walker.Arrive(block, std::move(leaving), exits);
   };
   int apart = 0;
-  for (int peeled = 0; !Stopped(); ++peeled) {
-    const bool may_peel =
-        unrolls_ && peeled < kMaxPeeled && apart < (scope_.is_trial ? 2 : kMaxPeeledApart);
+  for (int peeled = 0; !device_.budget.spent(); ++peeled) {
+    const bool may_peel = device_.effort.unrolls && peeled < kMaxPeeled &&
+                          apart < (scope_.is_trial ? 2 : kMaxPeeledApart);
     if (peeled < kIterationsTried || !may_peel) {
-      const Trial trial = Try(header, state);
-      if (Stopped()) break;
+      const Trial trial = Try(state);
+      if (device_.budget.spent()) break;
       const bool runs_once =
           trial.trips.valid == algebra_.True() && trial.trips.last->range.hi <= 0;
       if (!(runs_once && peeled < kMaxPeeled) && !(may_peel && trial.peeling_helps)) {
-        Arrivals rest = Summarize(header, std::move(state), trial);
+        Arrivals rest = Summarize(std::move(state), trial);
         leave(rest);
         break;
       }
     }
     const Expr path = state.path;
-    Arrivals after = RunBlocks(header, header, std::move(state));
-    auto again = after.extract(header);
+    Arrivals after = RunBody(scope_, std::move(state));
+    auto again = after.extract(header_);
     leave(after);
     if (again.empty()) break;
     state = std::move(again.mapped());
     if (state.path == path) continue;
     ++apart;
     if (state.path->Has(kPolled) && !scope_.is_trial) apart = kMaxPeeledApart;
-    if (!MayHold(algebra_.And(scope_.condition, state.path))) {
+    if (!device_.budget.MayHold(algebra_.And(scope_.condition, state.path))) {
       // No thread is left, so any way out may take them, which keeps its condition simple.
       if (!exits.empty())
         exits.begin()->second.path = algebra_.Or(exits.begin()->second.path, state.path);
@@ -77,8 +110,8 @@ Evaluator::Arrivals Evaluator::RunLoop(uint32_t header, State state) {
   return exits;
 }
 
-Evaluator::Trial Evaluator::Try(uint32_t header, const State& entry) {
-  const Block& block = frame_->code.program->blocks[header];
+Trial Loop::Try(const State& entry) {
+  const Block& block = frame_.program().blocks[header_];
   Trial trial = {.counter = algebra_.Variable({0, kLastIteration})};
   State state = entry;
   state.path = algebra_.True();
@@ -92,7 +125,7 @@ Evaluator::Trial Evaluator::Try(uint32_t header, const State& entry) {
       value = carried.displacement = algebra_.NotNegative(algebra_.Variable({-1, 0}));
       return;
     }
-    if (value == nullptr) carried.first = UnknownOf(bits, kUnmodelled);
+    if (value == nullptr) carried.first = algebra_.UnknownOf(bits, kUnmodelled);
     // Wider than the register, so that no wrap is dropped; a pointer keeps its base.
     const bool is_pointer = bits == 64 && BaseOf(carried.first) != nullptr;
     carried.displacement = algebra_.Variable(Range::OfType(is_pointer ? 61 : bits + 2, true));
@@ -100,20 +133,19 @@ Evaluator::Trial Evaluator::Try(uint32_t header, const State& entry) {
   };
   displace(0, 1);
   for (size_t i = 0; i < block.live.size(); ++i) {
-    const uint32_t bits = ptx::BitsOf(frame_->code.program->function.registers[block.live[i]]);
+    const uint32_t bits = frame_.TypeAt(block.live[i]).bits;
     if (block.assigned[i]) displace(1 + i, bits == 0 ? 64 : std::min(bits, 64u));
   }
   size_t position = 1 + block.live.size();
   for (const auto& [place, cell] : entry.cells) displace(position++, 8 * cell.bytes);
 
   const Expr given = algebra_.And(scope_.condition, entry.path);
-  const Scope outer = std::exchange(scope_, {.condition = given, .is_trial = true});
-  const uint64_t indexed_stores = indexed_stores_;
-  Arrivals after = RunBlocks(header, header, std::move(state));
-  scope_ = outer;
+  const uint64_t indexed_stores = device_.private_memory.indexed_stores();
+  Arrivals after = RunBody({.condition = given, .is_trial = true}, std::move(state));
 
-  const auto again = after.find(header);
-  trial.goes_on = again == after.end() || Stopped() ? algebra_.False() : again->second.path;
+  const auto again = after.find(header_);
+  trial.goes_on =
+      again == after.end() || device_.budget.spent() ? algebra_.False() : again->second.path;
   if (trial.goes_on == algebra_.False()) {
     trial.trips = {.valid = algebra_.True(), .last = algebra_.False()};
     for (Carried& carried : trial.carried) carried.rule = carried.first;
@@ -128,18 +160,18 @@ Evaluator::Trial Evaluator::Try(uint32_t header, const State& entry) {
   FindRules(trial);
   trial.trips = CountTrips(algebra_, trial.goes_on, trial.counter, given);
   trial.peeling_helps |= trial.trips.may_end_early && !trial.goes_on->Has(kUnknown);
-  trial.peeling_helps |= indexed_stores != indexed_stores_ && !outer.is_trial &&
-                         trial.trips.last->range.hi < kMaxFilledEntries;
+  trial.peeling_helps |= indexed_stores != device_.private_memory.indexed_stores() &&
+                         !scope_.is_trial && trial.trips.last->range.hi < kMaxFilledEntries;
   return trial;
 }
 
 // For a value with no rule: it is unknown, but a pointer stays with its allocation.
-Expr Evaluator::GuessLoosely(const Carried& carried, Expr counter) {
+Expr Loop::GuessLoosely(const Carried& carried, Expr counter) {
   const Traits traits = carried.next == nullptr ? kLoaded : carried.next->traits;
   const Expr at_start = algebra_.Zero(counter);
   if (carried.bits == 1)
     return algebra_.Choose(at_start, carried.first, algebra_.UnknownCondition(traits));
-  Expr later = UnknownOf(carried.bits, traits);
+  Expr later = algebra_.UnknownOf(carried.bits, traits);
   if (carried.next != nullptr) {
     if (const Expr base = BaseOf(carried.next)) {
       later = algebra_.Add(base, later);
@@ -150,7 +182,7 @@ Expr Evaluator::GuessLoosely(const Carried& carried, Expr counter) {
   return algebra_.Select(at_start, carried.first, later);
 }
 
-void Evaluator::FindRules(Trial& trial) {
+void Loop::FindRules(Trial& trial) {
   const Expr counter = trial.counter;
   // The value that it has if it grows by the same amount each time, as it does the first time.
   const auto in_steps = [&](const Carried& carried) -> Expr {
@@ -185,7 +217,7 @@ void Evaluator::FindRules(Trial& trial) {
   };
 
   // Each round gives rules to those that it can, trying the more exact kinds of rule first.
-  for (int kind = 0; kind < 3 && !Stopped();) {
+  for (int kind = 0; kind < 3 && !device_.budget.spent();) {
     Replacements found;
     for (Carried& carried : trial.carried) {
       if (carried.rule != nullptr) continue;
@@ -213,7 +245,7 @@ void Evaluator::FindRules(Trial& trial) {
 }
 
 // Whether a thread that starts the loop runs the iteration `counter`.
-Expr Evaluator::Reaches(const Trips& trips, Expr counter, Traits doubt) {
+Expr Loop::Reaches(const Trips& trips, Expr counter, Traits doubt) {
   Expr within = algebra_.True();
   for (const Expr limit : trips.limits)
     within = algebra_.And(within, algebra_.AtMost(counter, limit));
@@ -225,7 +257,7 @@ Expr Evaluator::Reaches(const Trips& trips, Expr counter, Traits doubt) {
   return within->Has(kUnknown) ? algebra_.Or(algebra_.Zero(counter), within) : within;
 }
 
-Evaluator::Arrivals Evaluator::Summarize(uint32_t header, State entry, const Trial& trial) {
+Arrivals Loop::Summarize(State entry, const Trial& trial) {
   const Trips& trips = trial.trips;
   const bool is_valid = trips.valid == algebra_.True();
   const Range iterations = {
@@ -237,20 +269,16 @@ Evaluator::Arrivals Evaluator::Summarize(uint32_t header, State entry, const Tri
   for (const Carried& carried : trial.carried) *values[carried.position] = carried.rule;
   algebra_.Replace({{trial.counter, counter}}, values);
   const Expr path = std::exchange(entry.path, algebra_.True());
-  const Scope outer = scope_;
-  scope_.condition =
-      algebra_.And(algebra_.And(outer.condition, path), Reaches(trips, counter, doubt));
-  scope_.counter = counter;
-  scope_.points *= static_cast<double>(iterations.count());
-  const size_t first_touch = result_.touches.size();
-  Arrivals exits = RunBlocks(header, header, std::move(entry));
-  // From the second iteration on, all of the body follows a poll anywhere in it.
-  if (!outer.is_trial && (trial.goes_on->Has(kPolled) || first_after_poll_)) {
-    first_after_poll_ = std::min(first_after_poll_.value_or(SIZE_MAX), first_touch);
-  }
-  scope_ = outer;
+  Scope inner = scope_;
+  inner.condition =
+      algebra_.And(algebra_.And(scope_.condition, path), Reaches(trips, counter, doubt));
+  inner.counter = counter;
+  inner.points *= static_cast<double>(iterations.count());
+  const size_t first_touch = device_.touches.size();
+  Arrivals exits = RunBody(inner, std::move(entry));
+  if (!scope_.is_trial) device_.touches.NoteLoop(first_touch, trial.goes_on);
 
-  const auto again = exits.extract(header);
+  const auto again = exits.extract(header_);
   Expr last = trips.last;
   if (trips.may_end_early) last = algebra_.Minimum(last, algebra_.Unknown(iterations, doubt));
   if (!is_valid) last = algebra_.Select(trips.valid, last, algebra_.Unknown(iterations, doubt));
@@ -261,8 +289,7 @@ Evaluator::Arrivals Evaluator::Summarize(uint32_t header, State entry, const Tri
 }
 
 // Every thread that starts a loop leaves it, so the ways out share all of them.
-Evaluator::Arrivals Evaluator::AfterLastIteration(Arrivals exits, Expr goes_on, Expr counter,
-                                                  Expr last) {
+Arrivals Loop::AfterLastIteration(Arrivals exits, Expr goes_on, Expr counter, Expr last) {
   Expr accounted = goes_on;
   for (const auto& [block, leaving] : exits) accounted = algebra_.Or(accounted, leaving.path);
   const bool some_end_inside = accounted != algebra_.True();
@@ -279,6 +306,13 @@ Evaluator::Arrivals Evaluator::AfterLastIteration(Arrivals exits, Expr goes_on, 
     rest = algebra_.And(rest, algebra_.Not(leaving.path));
   }
   return exits;
+}
+
+}  // namespace
+
+Arrivals RunLoop(SymbolicDevice& device, Frame& frame, const Scope& scope, uint32_t header,
+                 State state) {
+  return Loop(device, frame, scope, header).Run(std::move(state));
 }
 
 }  // namespace racecheck::footprint

@@ -1,9 +1,11 @@
-#include "ptx/infer/instructions/floats.h"
-
+// Floating-point instructions on constants, for branches that a float argument decides.
 #include <bit>
 #include <cmath>
-#include <string>
+#include <tuple>
 #include <type_traits>
+#include <vector>
+
+#include "ptx/infer/instructions/families.h"
 
 namespace racecheck::footprint {
 namespace {
@@ -24,57 +26,78 @@ std::optional<Int> ToBits(Float x) {
 }
 
 double Widen(const Step& step, Int bits) {
-  return step.source_type.bits == 32 ? FromBits<float>(bits, step.Has("ftz"))
+  return step.source_type.bits == 32 ? FromBits<float>(bits, step.Has(Modifier::kFtz))
                                      : FromBits<double>(bits, /*flush=*/false);
 }
 
-template <typename Float>
-std::optional<Int> Calculate(const Step& step, std::span<const Int> operands) {
-  const auto at = [&](size_t i) {
-    return i < operands.size() ? FromBits<Float>(operands[i], step.Has("ftz")) : Float{NAN};
-  };
-  switch (step.op) {
-    case Op::kAdd:
-      return ToBits(at(0) + at(1));
-    case Op::kSub:
-      return ToBits(at(0) - at(1));
-    case Op::kMul:
-      return ToBits(at(0) * at(1));
-    case Op::kMad:
-      return ToBits(std::fma(at(0), at(1), at(2)));
-    case Op::kDiv:
-      return ToBits(at(0) / at(1));
-    case Op::kRcp:
-      return ToBits(1 / at(0));
-    case Op::kSqrt:
-      return ToBits(std::sqrt(at(0)));
-    case Op::kNeg:
-      return ToBits(-at(0));
-    case Op::kAbs:
-      return ToBits(std::fabs(at(0)));
-    case Op::kMin:
-    case Op::kMax:
-      if (operands.size() != 2 || std::isunordered(at(0), at(1)) || step.Has("abs")) break;
-      return ToBits((at(0) < at(1)) == (step.op == Op::kMin) ? at(0) : at(1));
-    default:
-      break;
+// Whether the host rounds as the device does.
+bool IsExact(const ptx::Instruction& text) {
+  using enum Modifier;
+  return !text.HasAny(kApprox, kFull, kRz, kRm, kRp, kRna, kSat, kRelu);
+}
+
+bool OnFloats(const ptx::Instruction& text) { return text.type.is_f32_or_f64() && IsExact(text); }
+
+bool OnTwoFloats(const ptx::Instruction& text) {
+  return OnFloats(text) && text.operands.size() == 3 && !text.Has(Modifier::kAbs);
+}
+
+bool ConvertsFloats(const ptx::Instruction& text) {
+  return OnTwoTypes(text) && IsExact(text) && text.operands.size() == 2 &&
+         (!text.type.is_integer() || !text.source_type.is_integer());
+}
+
+// A float is its bits, and an integer its value. Empty unless all are constant.
+std::vector<Int> ConstantInputs(Execution& x) {
+  if ((x.TraitsOfInputs() & kUnknown) != 0) return {};
+  std::vector<Int> inputs;
+  for (size_t i = 1; i < x.step.operands.size(); ++i) {
+    const Expr input = x.algebra.Concrete(x.Value(i, x.step.source_type));
+    if (!input->is_constant()) return {};
+    inputs.push_back(input->value);
   }
-  return std::nullopt;
+  return inputs;
+}
+
+constexpr auto kSum = [](auto a, auto b, auto) { return a + b; };
+constexpr auto kDifference = [](auto a, auto b, auto) { return a - b; };
+constexpr auto kProduct = [](auto a, auto b, auto) { return a * b; };
+constexpr auto kFused = [](auto a, auto b, auto c) { return std::fma(a, b, c); };
+constexpr auto kRatio = [](auto a, auto b, auto) { return a / b; };
+constexpr auto kReciprocal = [](auto a, auto, auto) { return 1 / a; };
+constexpr auto kRoot = [](auto a, auto, auto) { return std::sqrt(a); };
+constexpr auto kNegation = [](auto a, auto, auto) { return -a; };
+constexpr auto kMagnitude = [](auto a, auto, auto) { return std::fabs(a); };
+// These pass a NaN on, which leaves the result unknown.
+constexpr auto kLesser = [](auto a, auto b, auto) { return a < b || std::isnan(a) ? a : b; };
+constexpr auto kGreater = [](auto a, auto b, auto) { return a < b || std::isnan(b) ? b : a; };
+
+template <const auto& kOperation>
+void Folds(Execution& x) {
+  const std::vector<Int> inputs = ConstantInputs(x);
+  const auto fold = [&]<typename Float>(Float missing) {
+    const auto at = [&](size_t i) {
+      return i < inputs.size() ? FromBits<Float>(inputs[i], x.step.Has(Modifier::kFtz)) : missing;
+    };
+    return ToBits<Float>(kOperation(at(0), at(1), at(2)));
+  };
+  const std::optional<Int> result = x.step.type.bits == 32 ? fold(float{NAN}) : fold(double{NAN});
+  x.Give(result ? x.algebra.Constant(*result) : nullptr);
 }
 
 std::optional<Int> Convert(const Step& step, Int operand) {
   if (step.source_type.is_integer()) {
-    if (step.type.of != Type::Class::kFloat) return std::nullopt;
+    if (!step.type.is_f32_or_f64()) return std::nullopt;
     return step.type.bits == 32 ? ToBits(static_cast<float>(operand))
                                 : ToBits(static_cast<double>(operand));
   }
-  if (step.source_type.of != Type::Class::kFloat) return std::nullopt;
+  if (!step.source_type.is_f32_or_f64()) return std::nullopt;
   double x = Widen(step, operand);
-  if (step.Has("rzi")) x = std::trunc(x);
-  if (step.Has("rmi")) x = std::floor(x);
-  if (step.Has("rpi")) x = std::ceil(x);
-  if (step.Has("rni")) x = std::nearbyint(x);
-  if (step.type.of == Type::Class::kFloat) {
+  if (step.Has(Modifier::kRzi)) x = std::trunc(x);
+  if (step.Has(Modifier::kRmi)) x = std::floor(x);
+  if (step.Has(Modifier::kRpi)) x = std::ceil(x);
+  if (step.Has(Modifier::kRni)) x = std::nearbyint(x);
+  if (step.type.is_f32_or_f64()) {
     return step.type.bits == 32 ? ToBits(static_cast<float>(x)) : ToBits(x);
   }
   if (!step.type.is_integer() || std::isnan(x)) return std::nullopt;
@@ -82,31 +105,39 @@ std::optional<Int> Convert(const Step& step, Int operand) {
   return std::clamp(static_cast<Int>(std::clamp(x, -0x1p70, 0x1p70)), range.lo, range.hi);
 }
 
-}  // namespace
-
-std::optional<Int> FoldFloats(const Step& step, std::span<const Int> operands) {
-  for (const std::string_view inexact :
-       {"approx", "full", "rz", "rm", "rp", "rna", "sat", "relu"}) {
-    if (step.Has(inexact)) return std::nullopt;
-  }
-  if (step.op == Op::kCvt) return operands.size() == 1 ? Convert(step, operands[0]) : std::nullopt;
-  if (step.type.of != Type::Class::kFloat) return std::nullopt;
-  return step.type.bits == 32 ? Calculate<float>(step, operands)
-                              : Calculate<double>(step, operands);
+Expr Conversion(Execution& x) {
+  const std::vector<Int> inputs = ConstantInputs(x);
+  const std::optional<Int> result = inputs.empty() ? std::nullopt : Convert(x.step, inputs[0]);
+  return result ? x.algebra.Constant(*result) : nullptr;
 }
 
+constexpr Meaning kTable[] = {
+    {"add", OnFloats, Folds<kSum>},        {"sub", OnFloats, Folds<kDifference>},
+    {"mul", OnFloats, Folds<kProduct>},    {"mad fma", OnFloats, Folds<kFused>},
+    {"div", OnFloats, Folds<kRatio>},      {"rcp", OnFloats, Folds<kReciprocal>},
+    {"sqrt", OnFloats, Folds<kRoot>},      {"neg", OnFloats, Folds<kNegation>},
+    {"abs", OnFloats, Folds<kMagnitude>},  {"min", OnTwoFloats, Folds<kLesser>},
+    {"max", OnTwoFloats, Folds<kGreater>}, {"cvt", ConvertsFloats, Gives<Conversion>},
+};
+
+}  // namespace
+
+Family Floats() { return kTable; }
+
 std::optional<bool> CompareFloats(const Step& step, Int a, Int b) {
-  if (step.source_type.of != Type::Class::kFloat) return std::nullopt;
+  using enum Modifier;
+  if (!step.source_type.is_f32_or_f64()) return std::nullopt;
   const double x = Widen(step, a);
   const double y = Widen(step, b);
   const bool unordered = std::isunordered(x, y);
-  const std::pair<std::string, bool> tests[] = {{"eq", x == y}, {"ne", x != y}, {"lt", x < y},
-                                                {"le", x <= y}, {"gt", x > y},  {"ge", x >= y}};
-  for (const auto& [name, holds] : tests) {
-    if (step.Has(name)) return holds && !unordered;
-    if (step.Has(name + "u")) return holds || unordered;
+  const std::tuple<Modifier, Modifier, bool> tests[] = {{kEq, kEqu, x == y}, {kNe, kNeu, x != y},
+                                                        {kLt, kLtu, x < y},  {kLe, kLeu, x <= y},
+                                                        {kGt, kGtu, x > y},  {kGe, kGeu, x >= y}};
+  for (const auto& [ordered, or_unordered, holds] : tests) {
+    if (step.Has(ordered)) return holds && !unordered;
+    if (step.Has(or_unordered)) return holds || unordered;
   }
-  if (step.Has("num") || step.Has("nan")) return unordered == step.Has("nan");
+  if (step.HasAny(kNum, kNan)) return unordered == step.Has(kNan);
   return std::nullopt;
 }
 

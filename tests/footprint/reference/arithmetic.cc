@@ -184,7 +184,7 @@ uint64_t Compute(const Step& step, const Values& in) {
       if (!step.Has(kShared)) return a;
       return step.Has(kTo) ? a - kSharedWindow : a + kSharedWindow;
     case Op::kIsspacep:
-      if (step.text->Has("global")) return in[0] < kSharedWindow ? 1 : 0;
+      if (Names(*step.text, "global")) return in[0] < kSharedWindow ? 1 : 0;
       return in[0] - (step.Has(kShared) ? kSharedWindow : kStackWindow) < kWindowBytes ? 1 : 0;
     default:
       return ComputeBits(step, in);
@@ -203,13 +203,13 @@ bool Compare(const Step& step, uint64_t a, uint64_t b) {
 }
 
 uint64_t WithCarry(const Step& step, const Values& in, bool& carry) {
-  const std::string_view opcode = step.text->opcode();
+  const std::string_view opcode = step.text->opcode;
   const bool multiplies = opcode.starts_with("mad");
   const Wide a = Truncate(multiplies ? Multiply(step, in[0], in[1]) : in[0], step.type.bits);
   const Wide b = Wide{Truncate(multiplies ? in[2] : in[1], step.type.bits)} +
                  (opcode.ends_with('c') && carry ? 1 : 0);
   const Wide result = opcode.starts_with("sub") ? a - b : a + b;
-  if (step.text->Has("cc")) carry = result >> step.type.bits != 0;
+  if (Names(*step.text, "cc")) carry = result >> step.type.bits != 0;
   return result;
 }
 
@@ -217,14 +217,14 @@ uint64_t AtomicResult(const Step& step, uint64_t old, uint64_t b, uint64_t c) {
   const ptx::Instruction& text = *step.text;
   const Wide held = Number(old, step.type);
   const Wide given = Number(b, step.type);
-  if (text.Has("exch") || step.type.kind == 'h') return b;
-  if (text.Has("cas")) return held == given ? c : old;
-  if (text.Has("inc")) return held >= given ? 0 : old + 1;
-  if (text.Has("dec")) return held == 0 || held > given ? b : old - 1;
+  if (Names(text, "exch") || step.type.kind == 'h') return b;
+  if (Names(text, "cas")) return held == given ? c : old;
+  if (Names(text, "inc")) return held >= given ? 0 : old + 1;
+  if (Names(text, "dec")) return held == 0 || held > given ? b : old - 1;
   for (const auto& [name, op] :
        {std::pair("add", Op::kAdd), std::pair("min", Op::kMin), std::pair("max", Op::kMax),
         std::pair("and", Op::kAnd), std::pair("or", Op::kOr), std::pair("xor", Op::kXor)}) {
-    if (text.Has(name)) return Compute({.text = &text, .op = op, .type = step.type}, {old, b});
+    if (Names(text, name)) return Compute({.text = &text, .op = op, .type = step.type}, {old, b});
   }
   Lacks(step);
 }

@@ -59,37 +59,53 @@ uint64_t Append(uint64_t& end, const ptx::Variable& variable) {
   return start;
 }
 
-Type TypeOf(std::string_view name) {
-  const uint32_t bits = ptx::BitsOf(name);
+Type NamedType(std::string_view name) {
+  const uint32_t bits = ptx::TypeOf(name).bits;
   if (name == "f32" || name == "f64") return {'f', bits};
   const bool plain = name.find_first_not_of("0123456789", 1) == std::string_view::npos;
   return {name == "pred" || (plain && name[0] != 'f') ? name[0] : 'h', bits};
 }
 
 Op OpOf(const ptx::Instruction& text, const Step& step) {
-  const auto named = kOps.find(text.opcode());
+  const auto named = kOps.find(text.opcode);
   const Op op = named == kOps.end() ? Op::kUnknown : named->second;
   const bool on_halves = step.type.kind == 'h' || step.source_type.kind == 'h';
   if (on_halves && op <= Op::kSet && op != Op::kMov) return Op::kData;
-  if (text.Has("cc")) return Op::kCarry;
-  if (op == Op::kGridWait && !text.Has("wait")) return Op::kNothing;
-  if (op == Op::kBarrier && text.Has("warp")) return Op::kWarp;
-  if (op == Op::kMatrix && text.Has("mma")) return Op::kData;
+  if (Names(text, "cc")) return Op::kCarry;
+  if (op == Op::kGridWait && !Names(text, "wait")) return Op::kNothing;
+  if (op == Op::kBarrier && Names(text, "warp")) return Op::kWarp;
+  if (op == Op::kMatrix && Names(text, "mma")) return Op::kData;
   if (op == Op::kCopy) {
     const bool moves = text.operands.size() >= 2 && text.operands[1].kind == Kind::kAddress;
     if (!moves) return Op::kNothing;
-    if (text.Has("bulk")) return text.Has("tensor") ? Op::kTensorCopy : Op::kBulkCopy;
+    if (Names(text, "bulk")) return Names(text, "tensor") ? Op::kTensorCopy : Op::kBulkCopy;
   }
   return op;
 }
 
 bool HasResult(const ptx::Instruction& text, Op op) {
   if (text.operands.empty() || text.operands[0].kind == Kind::kAddress) return false;
-  if (text.opcode() == "bar" || text.opcode() == "barrier") return text.Has("red");
+  if (text.opcode == "bar" || text.opcode == "barrier") return Names(text, "red");
   return op != Op::kNothing && op != Op::kBranch && op != Op::kIndexedBranch && op != Op::kCall;
 }
 
 }  // namespace
+
+std::vector<std::string_view> ModifiersOf(const ptx::Instruction& text) {
+  std::vector<std::string_view> parts;
+  for (size_t dot = text.mnemonic.find('.'); dot != std::string_view::npos;) {
+    const size_t next = text.mnemonic.find('.', dot + 1);
+    const std::string_view part = text.mnemonic.substr(0, next).substr(dot + 1);
+    parts.push_back(part.substr(0, part.find_first_of(" \t\r\n")));
+    dot = next;
+  }
+  return parts;
+}
+
+bool Names(const ptx::Instruction& text, std::string_view modifier) {
+  return text.mnemonic.find(modifier) != std::string_view::npos &&
+         std::ranges::count(ModifiersOf(text), modifier) != 0;
+}
 
 Program::Program(std::span<const ptx::Module> modules, const footprint::Launch& launch,
                  const footprint::Memory& memory)
@@ -196,9 +212,9 @@ void Program::Flatten(const Routine& routine, const ptx::Operand& operand, Step&
 
 Step Program::Decode(const Routine& routine, const ptx::Instruction& instruction) {
   Step step{.text = &instruction};
-  for (const std::string_view modifier : instruction.modifiers()) {
-    if (ptx::BitsOf(modifier) != 0) {
-      step.source_type = TypeOf(modifier);
+  for (const std::string_view modifier : ModifiersOf(instruction)) {
+    if (ptx::TypeOf(modifier).bits != 0) {
+      step.source_type = NamedType(modifier);
       if (step.type.bits == 0) step.type = step.source_type;
     }
     if (kFlags.contains(modifier)) step.flags |= 1U << kFlags.at(modifier);

@@ -61,6 +61,10 @@ struct Source {
   uint64_t value = 0;  // Is added.
 };
 
+// These read the mnemonic's text, so that ptx/syntax's decoding of it is tested too.
+std::vector<std::string_view> ModifiersOf(const ptx::Instruction& text);
+bool Names(const ptx::Instruction& text, std::string_view modifier);
+
 struct Routine;
 
 struct Step {

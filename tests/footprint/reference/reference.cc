@@ -56,10 +56,10 @@ std::optional<int> ShuffleSource(const Step& step, int lane, const Values& in) {
   const int b = static_cast<int>(in[1] % kLanes);
   const int segment = static_cast<int>((in[2] >> 8) % kLanes);
   const int limit = (lane & segment) | (static_cast<int>(in[2] % kLanes) & ~segment);
-  if (step.text->Has("up")) return lane - b >= limit ? std::optional(lane - b) : std::nullopt;
+  if (Names(*step.text, "up")) return lane - b >= limit ? std::optional(lane - b) : std::nullopt;
   int source = (lane & segment) | (b & ~segment);
-  if (step.text->Has("down")) source = lane + b;
-  if (step.text->Has("bfly")) source = lane ^ b;
+  if (Names(*step.text, "down")) source = lane + b;
+  if (Names(*step.text, "bfly")) source = lane ^ b;
   return source <= limit ? std::optional(source) : std::nullopt;
 }
 
@@ -76,16 +76,17 @@ void RunTogether(const Step& step, uint32_t group, std::span<Thread> warp) {
   for (uint32_t rest = group; rest != 0; rest &= rest - 1) {
     const int lane = std::countr_zero(rest);
     std::array<uint64_t, 2> out = {group, 0};
-    if (text.opcode() == "shfl") {
+    if (text.opcode == "shfl") {
       const std::optional<int> source = ShuffleSource(step, lane, in[lane]);
       out = {in[source.value_or(lane)][0], source.has_value()};
-    } else if (text.opcode() == "elect") {
+    } else if (text.opcode == "elect") {
       out = {static_cast<uint64_t>(std::countr_zero(group)), rest == group};
-    } else if (text.Has("ballot")) {
+    } else if (Names(text, "ballot")) {
       out[0] = ballot;
-    } else if (text.opcode() == "vote") {
-      out[0] = static_cast<uint64_t>(
-          text.Has("any") ? ballot != 0 : ballot == group || (text.Has("uni") && ballot == 0));
+    } else if (text.opcode == "vote") {
+      out[0] = static_cast<uint64_t>(Names(text, "any")
+                                         ? ballot != 0
+                                         : ballot == group || (Names(text, "uni") && ballot == 0));
     }
     for (size_t i = 0; i < step.results.size(); ++i) warp[lane].Set(step.results[i], out[i]);
     warp[lane].blocked_at = nullptr;
@@ -124,7 +125,8 @@ bool ReleaseBarrier(std::span<Thread> block) {
     const Step* step = std::exchange(thread.blocked_at, nullptr);
     if (step == nullptr || step->results.empty()) continue;
     const bool holds = step->Has(kWithAnd) ? agreeing == waiting : agreeing != 0;
-    thread.Set(step->results[0], step->text->Has("popc") ? agreeing : static_cast<uint64_t>(holds));
+    thread.Set(step->results[0],
+               Names(*step->text, "popc") ? agreeing : static_cast<uint64_t>(holds));
   }
   return waiting != 0;
 }

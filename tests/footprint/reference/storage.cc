@@ -26,7 +26,7 @@ bool CopiesToGlobal(const Step& step) {
   return step.text->mnemonic.find(".global") < step.text->mnemonic.find(".shared");
 }
 
-Use WriteOrReduce(const Step& step) { return step.text->Has("reduce") ? kAtomic : kWrite; }
+Use WriteOrReduce(const Step& step) { return Names(*step.text, "reduce") ? kAtomic : kWrite; }
 
 }  // namespace
 
@@ -92,11 +92,12 @@ void Storage::Copy(const Step& step, Thread& thread) {
   uint64_t from = thread.Get(step.sources[1]);
   const uint64_t size = Truncate(thread.Get(step.sources[2]), 32);
   uint64_t read = size;
-  const size_t operands = step.sources.size() - (step.text->Has("L2::cache_hint") ? 1 : 0);
+  const size_t operands = step.sources.size() - (Names(*step.text, "L2::cache_hint") ? 1 : 0);
   if (step.op == Op::kCopy && operands == 4) {
     const Source& last = step.sources[3];
-    const bool predicate = last.kind != Source::Kind::kConstant &&
-                           thread.frames.back().routine->function.registers[last.index] == "pred";
+    const bool predicate =
+        last.kind != Source::Kind::kConstant &&
+        thread.frames.back().routine->function.registers[last.index].is_predicate();
     read = predicate ? size * (~thread.Get(last) & 1) : Truncate(thread.Get(last), 32);
   }
   uint64_t& shared = CopiesToGlobal(step) ? from : to;
@@ -140,13 +141,13 @@ void Storage::Matrix(const Step& step, Thread& thread) {
   uint64_t m = 0;
   uint64_t n = 0;
   uint64_t k = 0;
-  for (const std::string_view modifier : text.modifiers()) {
+  for (const std::string_view modifier : ModifiersOf(text)) {
     std::sscanf(std::string(modifier).c_str(), "m%lun%luk%lu", &m, &n, &k);
   }
-  uint64_t lines = text.Has("b") ? k : m;
-  uint64_t length = text.Has("a") ? k : n;
-  if (text.Has("col")) std::swap(lines, length);
-  const bool loads = text.Has("load");
+  uint64_t lines = Names(text, "b") ? k : m;
+  uint64_t length = Names(text, "a") ? k : n;
+  if (Names(text, "col")) std::swap(lines, length);
+  const bool loads = Names(text, "load");
   const bool strided = text.operands.size() == 3;
   const uint64_t stride = strided ? Truncate(thread.Get(step.sources.back()), 32) : length;
   for (uint64_t line = 0; line < lines; ++line) {
