@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "capture/footprint/rules/kernel_name.h"
 #include "checker/report/printable.h"
+#include "common/cpp_name.h"
 
 namespace racecheck::cli {
 namespace {
@@ -136,7 +136,7 @@ std::string DescribeFootprint(const Example& example, const footprint::Footprint
   }
   for (const auto& [name, accesses] : by_variable) {
     const uint64_t address = example.Variable(name).value_or(footprint::Allocation()).address;
-    text += Rows(footprint::KernelName(name).signature, address, accesses, found.waits, example);
+    text += Rows(CppName(name).signature, address, accesses, found.waits, example);
   }
   text += Rows("address 0", 0, by_allocation[0], found.waits, example);
   if (!found.opaque.empty()) text += Row("opaque", found.opaque);

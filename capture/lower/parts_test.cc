@@ -70,8 +70,6 @@ TEST(Names, ComeFromTheStatement) {
   EXPECT_EQ(VariableIn("hipMalloc(\n reinterpret_cast<void**>(&ctx->in[i]), n);"), "ctx->in[i]");
   EXPECT_EQ(VariableIn("cudaHostRegister(input.data(), n, 0);"), "input");
   EXPECT_EQ(VariableIn("return cudaMalloc(ptr, size);"), "");
-  EXPECT_EQ(WithoutSignature("void (anonymous namespace)::f<int (*)(), 2>(int*)"),
-            "f<int (*)(), 2>");
 }
 
 }  // namespace

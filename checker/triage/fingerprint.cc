@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "common/cpp_name.h"
 #include "re2/re2.h"
 
 #define XXH_INLINE_ALL
@@ -28,26 +28,6 @@ std::string WithoutAddresses(std::string text) {
   return text;
 }
 
-// "engine::Layer::Run" for "void engine::{anonymous}::Layer<T>::Run(int) const [with T = float]".
-// Compilers spell the rest differently, and put paths and line numbers in the names of lambdas.
-std::string BareName(const std::string& function) {
-  std::string outside_brackets;
-  int depth = 0;
-  for (const char c : function) {
-    if (c == '(' || c == '<' || c == '[' || c == '{') ++depth;
-    if (depth == 0) outside_brackets += c;
-    if (depth > 0 && (c == ')' || c == '>' || c == ']' || c == '}')) --depth;
-  }
-  static const LazyRE2 kNoise = {R"(\b(const|volatile|mutable|noexcept|operator)\b|\+0x\w+|[&*])"};
-  RE2::GlobalReplace(&outside_brackets, *kNoise, "");
-  std::string name;
-  for (const absl::string_view word : absl::StrSplit(outside_brackets, ' ')) {
-    std::string parts = absl::StrJoin(absl::StrSplit(word, ':', absl::SkipEmpty()), "::");
-    if (!parts.empty()) name = std::move(parts);
-  }
-  return WithoutAddresses(std::move(name));
-}
-
 std::string Identity(const report::Op& op) {
   std::string identity;
   const auto add = [&](const std::string& part) {
@@ -56,7 +36,7 @@ std::string Identity(const report::Op& op) {
   add(WithoutAddresses(op.name()));
   for (int i = 0; i < op.frames_size() && i < kFramesHashed; ++i) {
     const report::Frame& frame = op.frames(i);
-    add(BareName(frame.function()));
+    add(WithoutAddresses(PortableName(frame.function())));
     add(frame.file().substr(frame.file().find_last_of("/\\") + 1));
   }
   return identity;

@@ -12,7 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "capture/footprint/analyzer.h"
 #include "capture/footprint/example/example.h"
-#include "capture/footprint/rules/kernel_name.h"
+#include "capture/footprint/rules/kernel_pattern.h"
 #include "capture/image/image.h"
 #include "capture/image/module.h"
 #include "checker/report/printable.h"
@@ -105,7 +105,7 @@ class Listing {
     for (const auto& [mangled, parameters] : symbols->kernels) {
       // The linked image of relocatable code repeats the kernels of its units, without their PTX.
       if (!seen_.insert(mangled).second && entries.empty()) continue;
-      const footprint::KernelName name(mangled);
+      const CppName name(mangled);
       if (request_.kernels && !request_.kernels->Matches(name)) continue;
       launch.kernel = mangled;
       const std::optional<ptx::Function> function = analyzer.PtxOf(launch);

@@ -2,8 +2,6 @@
 // run`.
 #include "racecheck/virtual/run.h"
 
-#include <cxxabi.h>
-
 #include <cstdlib>
 #include <fstream>
 #include <map>
@@ -17,6 +15,7 @@
 #include "capture/log/records.h"
 #include "capture/log/writer.h"
 #include "capture/lower/lower.h"
+#include "common/cpp_name.h"
 #include "common/scratch.h"
 
 // libracecheck_probe.so has these, and cannot be sealed into this archive.
@@ -54,27 +53,10 @@ std::vector<log::Record> RecordsOf(std::string_view bytes) {
   return records;
 }
 
-// Without the return type, which is void, and the parameters.
-std::string SourceName(const std::string& mangled) {
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      mangled.starts_with("_Z") ? abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr)
-                                : nullptr,
-      std::free);
-  if (demangled == nullptr) return mangled;
-  std::string_view name = demangled.get();
-  if (name.starts_with("void ")) name.remove_prefix(5);
-  int depth = 0;
-  for (size_t end = name.size(); end-- > 0;) {
-    depth += static_cast<int>(name[end] == ')') - static_cast<int>(name[end] == '(');
-    if (name[end] == '(' && depth == 0) return std::string(name.substr(0, end));
-  }
-  return std::string(name);
-}
-
 Launch LaunchOf(const log::Record& record, const std::string& mangled) {
   const auto logged = record.As<log::Launch>();
   const log::Target& target = logged.target;
-  Launch launch{.kernel = SourceName(mangled),
+  Launch launch{.kernel = CppName(mangled).instance,
                 .grid = std::to_array(logged.grid),
                 .block = std::to_array(logged.block),
                 .shared_bytes = logged.shared_bytes,

@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "capture/footprint/rules/expression.h"
-#include "capture/footprint/rules/kernel_name.h"
+#include "capture/footprint/rules/kernel_pattern.h"
 #include "ptx/infer/footprint.h"
 
 namespace racecheck::footprint {

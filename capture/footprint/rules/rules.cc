@@ -54,7 +54,7 @@ absl::Status Rules::Add(const std::string& source, std::string_view line) {
 const std::vector<size_t>& Rules::Matching(std::string_view kernel) {
   const auto [known, is_new] = matching_.try_emplace(std::string(kernel));
   if (is_new) {
-    const KernelName name(kernel);
+    const CppName name(kernel);
     for (size_t i = 0; i < rules_.size(); ++i) {
       if (!rules_[i].rule->kernel.Matches(name)) continue;
       rules_[i].used = true;

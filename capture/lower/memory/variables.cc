@@ -1,7 +1,7 @@
 #include "capture/lower/memory/variables.h"
 
-#include "capture/footprint/rules/kernel_name.h"
 #include "capture/log/records.h"
+#include "common/cpp_name.h"
 
 namespace racecheck::lower {
 
@@ -21,7 +21,7 @@ void Variables::Add(const log::Record& record, uint32_t device) {
         .memory = variable.managed ? log::Memory::kManaged : log::Memory::kDevice,
         .origin = Allocation::Origin::kVariable,
         .device = variable.managed ? std::nullopt : std::optional(device)};
-    allocation = space_.Add(fresh, {.given = footprint::KernelName(record.tail).instance}).get();
+    allocation = space_.Add(fresh, {.given = CppName(record.tail).instance}).get();
   }
   for (const auto& [user, buffer] : unplaced_[id]) {
     if (!variable.managed && user != record.header.device) continue;
@@ -43,7 +43,7 @@ std::optional<Range> Variables::Find(const Id& id, uint32_t device) const {
 BufferId Variables::UnplacedBuffer(const Id& id, uint32_t device) {
   BufferId& buffer = unplaced_[id][device];
   if (buffer == BufferId{}) {
-    buffer = out_.AddBuffer({{.given = footprint::KernelName(id.second).instance}, INT64_MAX});
+    buffer = out_.AddBuffer({{.given = CppName(id.second).instance}, INT64_MAX});
   }
   return buffer;
 }

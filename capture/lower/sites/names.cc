@@ -66,27 +66,6 @@ std::optional<uint32_t> NumberAfter(std::string_view text,
 
 }  // namespace
 
-std::string WithoutSignature(std::string_view function) {
-  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  std::string name;
-  int depth = 0;
-  for (size_t i = 0; i < function.size(); ++i) {
-    const char c = function[i];
-    if (function.substr(i).starts_with(kAnonymous)) {
-      i += kAnonymous.size() - 1;
-    } else if (depth == 0 && c == '(') {
-      break;
-    } else if (depth == 0 && c == ' ') {
-      name.clear();  // That was the return type.
-    } else {
-      if (c == '<' || c == '(' || c == '{') ++depth;
-      if (c == '>' || c == ')' || c == '}') --depth;
-      name += c;
-    }
-  }
-  return name.empty() ? std::string(function) : name;
-}
-
 std::string Abridged(std::string_view kernel) {
   constexpr std::string_view kRest = "...>";
   const size_t open = kernel.find('<');

@@ -12,9 +12,6 @@
 
 namespace racecheck::lower {
 
-// "ns::scale<float>" for "void ns::scale<float>(float*, int)".
-std::string WithoutSignature(std::string_view function);
-
 // Cuts short the template arguments of a name that would fill several lines.
 std::string Abridged(std::string_view kernel);
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "capture/log/records.h"
 #include "capture/lower/sites/names.h"
+#include "common/cpp_name.h"
 
 namespace racecheck::lower {
 namespace {

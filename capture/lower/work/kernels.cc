@@ -11,12 +11,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "capture/footprint/analyzer.h"
-#include "capture/footprint/rules/kernel_name.h"
 #include "capture/footprint/rules/rules.h"
 #include "capture/image/module.h"
 #include "capture/log/records.h"
 #include "capture/lower/memory/variables.h"
 #include "capture/lower/region.h"
+#include "common/cpp_name.h"
 #include "common/mapped_file.h"
 
 namespace racecheck::lower {
@@ -81,7 +81,7 @@ class Kernels::Impl : private footprint::Memory {
 
   void AddKernel(const log::Record& record) {
     const auto kernel = record.As<log::Kernel>();
-    kernels_[kernel.id] = {kernel.module, record.tail, footprint::KernelName(record.tail).instance};
+    kernels_[kernel.id] = {kernel.module, record.tail, CppName(record.tail).instance};
   }
 
   void AddVariable(const log::Record& record, uint32_t device) { variables_.Add(record, device); }

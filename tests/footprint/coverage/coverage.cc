@@ -13,9 +13,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "capture/footprint/analyzer.h"
-#include "capture/footprint/rules/kernel_name.h"
 #include "capture/image/module.h"
 #include "capture/lower/lower.h"
+#include "common/cpp_name.h"
 #include "tests/footprint/coverage/precision.h"
 
 namespace racecheck::footprint {
@@ -49,7 +49,7 @@ class Survey {
     const Footprint footprint = analyzer_.Analyze(launch, memory);
     analysis_seconds_ += CpuSeconds() - start;
 
-    const KernelName name(launch.kernel);
+    const CppName name(launch.kernel);
     Row& row = rows_[name.bare];
     ++row.launches;
     if (!footprint.opaque.empty()) {
