@@ -74,20 +74,18 @@ LineFile ParseLineFile(const DecodedText& text, std::string_view format) {
   return file;
 }
 
-std::optional<std::string> ReadSmallFile(const std::string& path, std::string& cause) {
+Result<std::string> ReadSmallFile(const std::string& path) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
   std::string bytes;
   std::array<char, size_t{1} << 14> block{};
   while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
     bytes.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
     if (bytes.size() > kMaxFileMebibytes << 20) {
-      cause = "it is past the limit of " + std::to_string(kMaxFileMebibytes) + " MiB";
-      return std::nullopt;
+      return Error{"it is past the limit of " + std::to_string(kMaxFileMebibytes) + " MiB"};
     }
   }
   if (file && std::ferror(file.get()) == 0) return bytes;
-  cause = std::generic_category().message(errno);
-  return std::nullopt;
+  return Error{std::generic_category().message(errno)};
 }
 
 }  // namespace racecheck

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/result.h"
 #include "common/text.h"
 
 namespace racecheck {
@@ -28,7 +29,7 @@ std::string VersionLine(std::string_view format);
 
 LineFile ParseLineFile(const DecodedText& text, std::string_view format);
 
-// Reads a file or a pipe of up to 64 MiB. On failure, returns nothing and sets `cause`.
-std::optional<std::string> ReadSmallFile(const std::string& path, std::string& cause);
+// Reads a file or a pipe of up to 64 MiB. An error does not name it.
+Result<std::string> ReadSmallFile(const std::string& path);
 
 }  // namespace racecheck

@@ -101,8 +101,8 @@ absl::Status SettleReplay(Flags& flags, std::set<std::string>& warnings) {
   if (replay.schedule.empty() || fs::is_fifo(replay.schedule, ignored)) return absl::OkStatus();
   if (fs::equivalent(replay.schedule, trace, ignored))
     return InvalidInput("the trace would overwrite the schedule ", replay.schedule);
-  const std::string error = capture::ReadSchedule(replay.schedule).error;
-  return error.empty() ? absl::OkStatus() : InvalidInput(error);
+  const auto schedule = capture::ReadSchedule(replay.schedule);
+  return schedule.ok() ? absl::OkStatus() : InvalidInput(schedule.error().message);
 }
 
 // Made from the prompt alone, so that a request has one id in whatever batch.

@@ -564,6 +564,17 @@ TEST(Command, AppliesAChatTemplateUnlessRaw) {
               HasSubstr("not ChatML"));
 }
 
+TEST(Command, AChatTemplateMeansTheSameWithAnyLineEnding) {
+  const auto answer = [](const std::string& end) {
+    const std::string text = "<|im_start|>system" + end + "Be brief.<|im_end|>" + end;
+    return RunInfer({ModelFlagWith("qwen/chat_template.jinja", text), "--tokens=1", "--digest"})
+        .out;
+  };
+  EXPECT_EQ(answer("\r\n"), answer("\n"));
+  EXPECT_EQ(answer("\r"), answer("\n"));
+  EXPECT_NE(answer(" "), answer("\n"));
+}
+
 TEST(Command, WarnsOfDroppedBoundariesAndRuns) {
   const Outcome outcome = RunInfer({"--devices=3", "--boundaries=30,15", "--tokens=2", "--digest"});
   EXPECT_EQ(outcome.code, 0);

@@ -37,9 +37,12 @@ class Gate::Impl {
                [this](const Waits::NodePtr& node) { OnReady(node); }) {
     if (scheduled() && !recorder.enabled()) Fail("a schedule needs a recorder that is on");
     if (path_.empty()) return;
-    Schedule schedule = ReadSchedule(path_);
-    if (!schedule.error.empty()) Fail(schedule.error);
-    entries_ = std::move(schedule.entries);
+    Result<std::vector<ScheduledOp>> schedule = ReadSchedule(path_);
+    if (schedule.ok()) {
+      entries_ = std::move(*schedule);
+    } else {
+      Fail(schedule.error().message);
+    }
     for (size_t i = 0; i < entries_.size(); ++i) listed_[entries_[i].number].entry = i;
   }
 
@@ -176,7 +179,7 @@ class Gate::Impl {
   Backlog backlog_;
   Waits waits_;
 
-  std::vector<Schedule::Entry> entries_;
+  std::vector<ScheduledOp> entries_;
   std::map<OpNumber, Listed> listed_;
   size_t next_ = 0;       // In `entries_`.
   bool in_list_ = false;  // The last op to run was listed, so the next listed one goes at once.

@@ -25,7 +25,7 @@ bool Take(std::string_view& text, std::string_view prefix) {
 }
 
 // Returns what is wrong with the line, if anything is.
-std::optional<std::string> ParseEntry(std::string_view line, Schedule::Entry& entry) {
+std::optional<std::string> ParseEntry(std::string_view line, ScheduledOp& entry) {
   auto& [index, inner] = entry.number;
   bool valid = TakeNumber(line, index);
   if (valid && Take(line, ":")) return "it orders several processes, and a gate holds only one";
@@ -43,20 +43,19 @@ std::string AtLine(const std::string& path, int line, const std::string& fault) 
   return path + ": line " + std::to_string(line) + ": " + fault;
 }
 
-Schedule ReadSchedule(const std::string& path) {
-  std::string cause;
-  const std::optional<std::string> bytes = ReadSmallFile(path, cause);
-  if (!bytes) return {.error = path + ": cannot read: " + cause};
+Result<std::vector<ScheduledOp>> ReadSchedule(const std::string& path) {
+  const Result<std::string> bytes = ReadSmallFile(path);
+  if (!bytes.ok()) return Error{path + ": cannot read: " + bytes.error().message};
   const LineFile file = ParseLineFile(DecodeText(*bytes), "schedule");
-  if (file.fault) return {.error = AtLine(path, file.fault->number, file.fault->text)};
-  if (!file.has_version) return {.error = path + ": it lacks the line `racecheck schedule 1`"};
-  Schedule schedule;
+  if (file.fault) return Error{AtLine(path, file.fault->number, file.fault->text)};
+  if (!file.has_version) return Error{path + ": it lacks the line `racecheck schedule 1`"};
+  std::vector<ScheduledOp> schedule;
   std::set<OpNumber> listed;
   for (const LineFile::Line& line : file.entries) {
-    Schedule::Entry& entry = schedule.entries.emplace_back(Schedule::Entry{.line = line.number});
+    ScheduledOp& entry = schedule.emplace_back(ScheduledOp{.line = line.number});
     std::optional<std::string> fault = ParseEntry(line.text, entry);
     if (!fault && !listed.insert(entry.number).second) fault = "this op is listed twice";
-    if (fault) return {.error = AtLine(path, line.number, *fault)};
+    if (fault) return Error{AtLine(path, line.number, *fault)};
   }
   return schedule;
 }

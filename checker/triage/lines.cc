@@ -3,7 +3,6 @@
 #include <utf8proc.h>
 
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -42,10 +41,9 @@ absl::StatusOr<std::vector<Line>> EntriesOf(const std::string& name, std::string
 }
 
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
-  std::string cause;
-  std::optional<std::string> bytes = racecheck::ReadSmallFile(path, cause);
-  if (!bytes) return InvalidInput(path, ": ", cause);
-  return *std::move(bytes);
+  Result<std::string> bytes = racecheck::ReadSmallFile(path);
+  if (!bytes.ok()) return InvalidInput(path, ": ", bytes.error().message);
+  return std::move(*bytes);
 }
 
 }  // namespace racecheck::checker

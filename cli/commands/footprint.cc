@@ -1,10 +1,5 @@
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <set>
-#include <system_error>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -21,6 +16,7 @@
 #include "cli/footprint_view.h"
 #include "cli/output.h"
 #include "cli/rules.h"
+#include "common/mapped_file.h"
 #include "common/status.h"
 
 namespace racecheck::cli {
@@ -68,20 +64,6 @@ absl::StatusOr<Request> ParseRequest(const Arguments& arguments) {
     request.settings.push_back(*setting);
   }
   return request;
-}
-
-absl::StatusOr<std::string> ReadFile(const std::string& path) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  struct stat about = {};
-  if (!file || fstat(fileno(file.get()), &about) != 0) {
-    return InvalidInput(path, ": ", std::generic_category().message(errno));
-  }
-  if (!S_ISREG(about.st_mode)) return InvalidInput(path, ": not a regular file");
-  std::string contents(about.st_size, '\0');
-  contents.resize(std::fread(contents.data(), 1, contents.size(), file.get()));
-  if (std::ferror(file.get()) != 0)
-    return InvalidInput(path, ": ", std::generic_category().message(errno));
-  return contents;
 }
 
 class Listing {
@@ -174,8 +156,8 @@ absl::StatusOr<int> Footprint(const Arguments& arguments) {
   ASSIGN_OR_RETURN(Request request, ParseRequest(arguments));
   ASSIGN_OR_RETURN(footprint::Rules rules, LoadRules(arguments));
   ASSIGN_OR_RETURN(const auto output, Output::Open(arguments));
-  ASSIGN_OR_RETURN(const std::string contents, ReadFile(path));
-  auto modules = image::ModulesInFile(contents);
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  auto modules = image::ModulesInFile(file.bytes());
   if (!modules.ok()) return InvalidInput(path, ": ", modules.error().message);
   std::ranges::stable_partition(*modules, HasPtx);
 

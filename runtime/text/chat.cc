@@ -12,7 +12,9 @@ namespace racecheck::runtime {
 
 absl::StatusOr<std::string> LoadChatTemplate(const std::string& folder) {
   if (const std::string path = folder + "/chat_template.jinja"; FileExists(path)) {
-    return ReadModelText(path);
+    ASSIGN_OR_RETURN(const std::string text, ReadModelText(path));
+    // Jinja reads every line ending as a newline.
+    return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
   }
   ASSIGN_OR_RETURN(const Json config, Json::LoadIfPresent(folder + "/tokenizer_config.json"));
   for (const Json& named : config["chat_template"].Items()) {

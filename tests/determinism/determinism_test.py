@@ -285,7 +285,7 @@ class Replay(Case):
         self.refuses("race1a.schedule: line", *SMALL, *RANKS, "--schedule=out/race1a.schedule")
 
         before = (self.folder / "bad.pb").read_bytes()
-        self.refuses("starts with the line", *SMALL, "--schedule=bad.pb", "--trace=new.pb")
+        self.refuses("begins with the line", *SMALL, "--schedule=bad.pb", "--trace=new.pb")
         self.refuses("No such file", *SMALL, "--schedule=absent", "--trace=bad.pb")
         self.assertEqual((self.folder / "bad.pb").read_bytes(), before)
         self.refuses("needs --trace", *SMALL, "--trace-digests")
