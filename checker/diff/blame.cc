@@ -83,7 +83,7 @@ struct Evidence {
 
 bool Lists(std::span<const Operand> operands, const Bytes& bytes) {
   return std::ranges::any_of(operands, [&](const Operand& operand) {
-    return operand.writes == bytes.user.writes() && operand.offset == bytes.offset() &&
+    return operand.writes == bytes.accessor.writes() && operand.offset == bytes.offset() &&
            bytes.index.value_or(operand.index) == operand.index;
   });
 }
@@ -190,7 +190,7 @@ class Inquiry {
     const auto located = order.Locate(work(side).id);
     if (!located.ok() || !*located) return located.status();
     evidence.op = **located;
-    // Footprints follow the accesses one for one, unless an approximate one was clipped.
+    // The checker's accesses follow the trace's one for one, unless an approximate one was clipped.
     if (evidence.op.bytes.size() == work(side).accesses) {
       for (uint32_t i = 0; Bytes & bytes : evidence.op.bytes) bytes.index = i++;
     }
@@ -202,15 +202,16 @@ class Inquiry {
                   [&](const Bytes& bytes) { return bytes.index && Lists(other_rows, bytes); });
     evidence.op_with_equal = evidence.op;
     std::erase_if(evidence.op.bytes, [&](const Bytes& bytes) {
-      const bool is_result = judgement_.inputs_differ && bytes.user.mode == trace::Mode::kWrite;
+      const bool is_result = judgement_.inputs_differ && bytes.accessor.mode == trace::Mode::kWrite;
       return is_result || (Lists(evidence.equal, bytes) && !Lists(evidence.different, bytes));
     });
     // What is known to differ is the best lead.
     std::ranges::stable_partition(evidence.op.bytes, [&](const Bytes& bytes) {
-      return Lists(evidence.different, bytes) && bytes.user.writes() != judgement_.inputs_differ;
+      return Lists(evidence.different, bytes) &&
+             bytes.accessor.writes() != judgement_.inputs_differ;
     });
     std::erase_if(evidence.op_with_equal.bytes, [&](const Bytes& bytes) {
-      return judgement_.inputs_differ || bytes.user.writes() || !Lists(evidence.equal, bytes);
+      return judgement_.inputs_differ || bytes.accessor.writes() || !Lists(evidence.equal, bytes);
     });
     if (!finding_.has_buffer() && !evidence.op.bytes.empty()) NameBuffer(evidence.op.bytes[0]);
 
@@ -222,7 +223,7 @@ class Inquiry {
       if (hop == 0) evidence.writers = history->writers;
       suspects.clear();
       for (Suspect& writer : history->writers) {
-        if (!IsVouchedFor(side, writer) && suspects.size() < kMaxFollowed) {
+        if (!WasCompared(side, writer) && suspects.size() < kMaxFollowed) {
           suspects.push_back(std::move(writer));
         }
       }
@@ -230,8 +231,8 @@ class Inquiry {
     return absl::OkStatus();
   }
 
-  bool IsVouchedFor(int side, const Suspect& op) const {
-    return case_.tally.vouched[side].Contains(case_.runs.survey[side]->NumberOf(op.id));
+  bool WasCompared(int side, const Suspect& op) const {
+    return case_.tally.outputs_compared[side].Contains(case_.runs.survey[side]->NumberOf(op.id));
   }
 
   void NameBuffer(const Bytes& bytes) {
@@ -371,28 +372,28 @@ class Inquiry {
     std::string configs[2];
     std::string words[2] = {"no op", "no op"};
     std::string names[2];
-    bool unvouched = false;
+    bool uncompared = false;
     for (const int side : {0, 1}) {
       if (evidence_[side].writers.empty()) continue;
       const Suspect& writer = *std::ranges::max_element(
           evidence_[side].writers, {},
-          [&](const Suspect& op) { return std::pair(!IsVouchedFor(side, op), op.time); });
+          [&](const Suspect& op) { return std::pair(!WasCompared(side, op), op.time); });
       absl::StatusOr<std::string> config = ConfigAt(side, writer.id);
       if (!config.ok()) return config.status();
       configs[side] = *std::move(config);
       words[side] = Whereabouts(writer.op);
       names[side] = absl::StrCat(writer.op.name(), "/", writer.op.layer());
-      unvouched |= !IsVouchedFor(side, writer);
+      uncompared |= !WasCompared(side, writer);
       *out().add_because() = writer.op;
     }
-    if (unvouched && configs[0] != configs[1] && !configs[0].empty() && !configs[1].empty()) {
+    if (uncompared && configs[0] != configs[1] && !configs[0].empty() && !configs[1].empty()) {
       Cause("config", "a different config in the op that wrote them, " + words[0]);
       ShowConfigs(configs[0], configs[1]);
     } else if (names[0] != names[1]) {
       Cause("structure", "they were written by different ops");
       for (const int side : {0, 1})
         Detail(absl::StrCat("  ", case_.names[side], ": ", words[side]));
-    } else if (unvouched) {
+    } else if (uncompared) {
       Cause("input",
             "at or before the op that wrote them, whose output was not compared: " + words[0]);
     } else {

@@ -94,17 +94,17 @@ class Comparison {
   }
 
   // "12 ops (`a`, `b`)".
-  std::string Ops(const Heap& heap) const {
+  std::string Ops(const CountedOps& ops) const {
     constexpr size_t kMaxNames = 3;
     std::vector<std::string> names;
-    names.reserve(heap.sites.size());
-    for (const Word site : heap.sites) names.push_back(Quoted(runs_.words[site]));
+    names.reserve(ops.sites.size());
+    for (const Word site : ops.sites) names.push_back(Quoted(runs_.words[site]));
     std::ranges::sort(names);
     if (names.size() > kMaxNames) {
       names.resize(kMaxNames);
       names.emplace_back("...");
     }
-    return absl::StrCat(Count(heap.size(), "op"), " (", absl::StrJoin(names, ", "), ")");
+    return absl::StrCat(Count(ops.size(), "op"), " (", absl::StrJoin(names, ", "), ")");
   }
 
   void SayWhatWasLeftOut(bool differs) {
@@ -134,19 +134,20 @@ class Comparison {
     if (alignment.requests_paired_in_order) {
       note("no request has the same id in both runs, so they were paired in order");
     }
-    const auto excused = [&](Excuse excuse) -> const Heap& {
-      return tally_.excused[static_cast<size_t>(excuse)];
+    const auto skipped = [&](SkipReason reason) -> const CountedOps& {
+      return tally_.skipped[static_cast<size_t>(reason)];
     };
-    if (excused(Excuse::kNoRequest).ops[0].size() > tally_.matched.size()) {
+    if (skipped(SkipReason::kNoRequest).ops[0].size() > tally_.matched.size()) {
       Doubt(prefix + "the runs batch their requests differently, and most ops name no request");
     }
     std::vector<std::string> parts;
-    if (excused(Excuse::kOtherRequest).size() > 0) parts.emplace_back("other requests' rows");
-    if (excused(Excuse::kRedone).size() > 0) parts.emplace_back("rows that were computed again");
-    for (const auto& [excuse, words] : {std::pair{Excuse::kNoRequest, " of no request"},
-                                        {Excuse::kSetUp, " of the set-up"},
-                                        {Excuse::kHandOver, " that hand data over"}}) {
-      if (excused(excuse).size() > 0) parts.push_back(Ops(excused(excuse)) + words);
+    if (skipped(SkipReason::kOtherRequest).size() > 0) parts.emplace_back("other requests' rows");
+    if (skipped(SkipReason::kRedone).size() > 0)
+      parts.emplace_back("rows that were computed again");
+    for (const auto& [reason, words] : {std::pair{SkipReason::kNoRequest, " of no request"},
+                                        {SkipReason::kSetUp, " of the set-up"},
+                                        {SkipReason::kHandOver, " that hand data over"}}) {
+      if (skipped(reason).size() > 0) parts.push_back(Ops(skipped(reason)) + words);
     }
     if (!parts.empty()) note("left out, for want of a counterpart: " + absl::StrJoin(parts, "; "));
     if (differs) return;

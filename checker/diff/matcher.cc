@@ -50,7 +50,7 @@ struct Group {
 };
 
 // A group's units on one queue, and their hashes with and without their order.
-struct Lane {
+struct QueueUnits {
   std::vector<Held*> units;
   uint64_t sequence = 0;
   uint64_t contents = 0;
@@ -60,9 +60,9 @@ size_t WeightOf(const Unit& unit) {
   return kWeightOfUnit + unit.own.size() + unit.work->shared.size();
 }
 
-bool OnOneLane(std::span<const Held> held) {
+bool OnOneQueue(std::span<const Held> held) {
   return std::ranges::all_of(held, [&](const Held& one) {
-    return one.unit.lane() != nullptr && one.unit.lane() == held[0].unit.lane();
+    return one.unit.queue() != nullptr && one.unit.queue() == held[0].unit.queue();
   });
 }
 
@@ -80,8 +80,8 @@ class Matcher {
     UnitMaker makers[] = {{0, *runs_.survey[0], *runs_.survey[1], alignment_, runs_.words},
                           {1, *runs_.survey[1], *runs_.survey[0], alignment_, runs_.words}};
     int side = 0;
-    const UnitMaker::Excused excused = [&](const Work& work, Excuse excuse) {
-      listener_.OnExcused(side, work, excuse);
+    const UnitMaker::Skipped skipped = [&](const Work& work, SkipReason reason) {
+      listener_.OnSkipped(side, work, reason);
     };
     std::vector<Unit> units;
     while (!ended_[0] || !ended_[1]) {
@@ -91,7 +91,7 @@ class Matcher {
       ended_[side] = op == nullptr;
       if (op == nullptr || !DoesWork(*op)) continue;
       units.clear();
-      makers[side].Split(*op, streams[side], excused, units);
+      makers[side].Split(*op, streams[side], skipped, units);
       for (Unit& unit : units) {
         const Key key = KeyOf(unit);
         if ((key.Hash() >> 32) % shares == share) Add(side, key, std::move(unit));
@@ -194,8 +194,8 @@ class Matcher {
     const bool in_step = a.size() == b.size() ||
                          (old_ != UINT64_MAX &&
                           runs_.survey[0]->CountOf(site).all == runs_.survey[1]->CountOf(site).all);
-    const bool ordered = in_step && OnOneLane(a) && OnOneLane(b);
-    if (!ordered && old_ == UINT64_MAX) PairLanes(a, b);
+    const bool ordered = in_step && OnOneQueue(a) && OnOneQueue(b);
+    if (!ordered && old_ == UINT64_MAX) PairQueues(a, b);
     for (size_t i = 0; in_step && i < a.size() && i < b.size(); ++i) {
       if (a[i].unit.work == nullptr || b[i].unit.work == nullptr) continue;
       if (ordered ? a[i].arrival <= old_ || b[i].arrival <= old_
@@ -211,39 +211,39 @@ class Matcher {
   }
 
   // Two queues that hold the same units are counterparts, so a change of order between them shows.
-  void PairLanes(std::vector<Held>& a, std::vector<Held>& b) {
-    std::vector<Lane> lanes[] = {LanesOf(a), LanesOf(b)};
-    for (const auto hash : {&Lane::sequence, &Lane::contents}) {
-      std::multimap<uint64_t, Lane*> others;
-      for (Lane& lane : lanes[1]) {
-        if (!lane.units.empty()) others.emplace(lane.*hash, &lane);
+  void PairQueues(std::vector<Held>& a, std::vector<Held>& b) {
+    std::vector<QueueUnits> queues[] = {QueuesOf(a), QueuesOf(b)};
+    for (const auto hash : {&QueueUnits::sequence, &QueueUnits::contents}) {
+      std::multimap<uint64_t, QueueUnits*> others;
+      for (QueueUnits& queue : queues[1]) {
+        if (!queue.units.empty()) others.emplace(queue.*hash, &queue);
       }
-      for (Lane& lane : lanes[0]) {
-        const auto other = others.lower_bound(lane.*hash);
-        if (other == others.end() || other->first != lane.*hash ||
-            other->second->units.size() != lane.units.size())
+      for (QueueUnits& queue : queues[0]) {
+        const auto other = others.lower_bound(queue.*hash);
+        if (other == others.end() || other->first != queue.*hash ||
+            other->second->units.size() != queue.units.size())
           continue;
-        for (size_t i = 0; i < lane.units.size(); ++i)
-          Pair(*lane.units[i], *other->second->units[i]);
-        lane.units.clear();
+        for (size_t i = 0; i < queue.units.size(); ++i)
+          Pair(*queue.units[i], *other->second->units[i]);
+        queue.units.clear();
         others.extract(other).mapped()->units.clear();
       }
     }
   }
 
-  std::vector<Lane> LanesOf(std::vector<Held>& all) const {
-    std::vector<Lane> lanes;
+  std::vector<QueueUnits> QueuesOf(std::vector<Held>& all) const {
+    std::vector<QueueUnits> queues;
     absl::flat_hash_map<const void*, size_t> indices;
     for (Held& held : all) {
-      if (held.unit.lane() == nullptr) continue;
-      const size_t index = indices.try_emplace(held.unit.lane(), lanes.size()).first->second;
-      Lane& lane = index < lanes.size() ? lanes[index] : lanes.emplace_back();
+      if (held.unit.queue() == nullptr) continue;
+      const size_t index = indices.try_emplace(held.unit.queue(), queues.size()).first->second;
+      QueueUnits& queue = index < queues.size() ? queues[index] : queues.emplace_back();
       const uint64_t signature = Signature(held.unit, Likeness::kIdentical);
-      lane.units.push_back(&held);
-      lane.sequence = Mix(lane.sequence, signature);
-      lane.contents += signature;
+      queue.units.push_back(&held);
+      queue.sequence = Mix(queue.sequence, signature);
+      queue.contents += signature;
     }
-    return lanes;
+    return queues;
   }
 
   void PairAlike(std::vector<Held>& a, std::vector<Held>& b, Likeness likeness) {

@@ -31,7 +31,7 @@ class MatchListener {
   virtual void OnPair(const Unit& a, const Unit& b, const Judgement& judgement) = 0;
   // `reconfigured`: its site has another config in the other run, which may need fewer ops.
   virtual void OnLone(int side, const Unit& unit, bool reconfigured) = 0;
-  virtual void OnExcused(int side, const Work& work, Excuse excuse) = 0;
+  virtual void OnSkipped(int side, const Work& work, SkipReason reason) = 0;
 };
 
 // Holds about `budget` operands, at under 100 bytes each. False if no sharing out makes that do.

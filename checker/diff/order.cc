@@ -54,28 +54,25 @@ class EarliestFinder : public Bounded {
   uint64_t seen_ = 0;
 };
 
-Bytes BytesOf(const Footprint& footprint) {
-  return {footprint.space.number,
-          footprint.region,
-          footprint.user,
-          footprint.buffer ? std::optional(footprint.buffer->info) : std::nullopt,
-          footprint.float_addends,
-          footprint.tag != 0};
+Bytes BytesOf(const MemoryAccess& access) {
+  return {access.space.number,  access.region,
+          access.accessor,      access.buffer ? std::optional(access.buffer->info) : std::nullopt,
+          access.float_addends, access.tag != 0};
 }
 
 // One run of an op, with all its bytes.
 struct Seen {
-  Seen(const Task& task, Stamp stamp) : op(task.op), stamp(stamp), footprints(task.footprints) {}
+  Seen(const Task& task, Stamp stamp) : op(task.op), stamp(stamp), accesses(task.accesses) {}
 
   Suspect AsSuspect(report::Op described) const {
     Suspect suspect{std::move(described), op.id, stamp.time};
-    for (const Footprint& footprint : footprints) suspect.bytes.push_back(BytesOf(footprint));
+    for (const MemoryAccess& access : accesses) suspect.bytes.push_back(BytesOf(access));
     return suspect;
   }
 
   OpInfo op;
   Stamp stamp;
-  Footprints footprints;
+  MemoryAccesses accesses;
 };
 
 class Locator : public Bounded {
@@ -102,7 +99,7 @@ class Historian : public Bounded {
  public:
   struct Touch {
     std::shared_ptr<const Seen> by;
-    const Footprint* footprint = nullptr;  // One of `by`'s.
+    const MemoryAccess* access = nullptr;  // One of `by`'s.
   };
   struct Clash {
     Touch first;
@@ -137,15 +134,15 @@ class Historian : public Bounded {
     for (Watch& watch : watches_) {
       const Bytes& bytes = *watch.bytes;
       const bool is_suspect = task.op.id == watch.id;
-      for (const Footprint& footprint : task.footprints) {
-        if (footprint.space.number != bytes.space) continue;
-        if (is_suspect ? footprint.region != bytes.region || footprint.user != bytes.user
-                       : !Conflicts(footprint.user, bytes.user) ||
-                             !Share(footprint.region, bytes.region)) {
+      for (const MemoryAccess& access : task.accesses) {
+        if (access.space.number != bytes.space) continue;
+        if (is_suspect ? access.region != bytes.region || access.accessor != bytes.accessor
+                       : !Conflicts(access.accessor, bytes.accessor) ||
+                             !Share(access.region, bytes.region)) {
           continue;
         }
         if (!seen) seen = std::make_shared<Seen>(task, order.stamp());
-        const Touch touch{seen, &footprint};
+        const Touch touch{seen, &access};
         if (is_suspect) {
           Arrive(watch, touch, order);
         } else if (!watch.own) {
@@ -161,19 +158,19 @@ class Historian : public Bounded {
     // If the suspect follows this one, it follows those too.
     std::erase_if(watch.latest, [&](const Touch& old) { return order.Covers(old.by->stamp); });
     if (watch.latest.size() < kMaxTouches) watch.latest.push_back(touch);
-    const Footprint& footprint = *touch.footprint;
-    if (!footprint.user.writes() || watch.bytes->user.mode == trace::Mode::kWrite) return;
+    const MemoryAccess& access = *touch.access;
+    if (!access.accessor.writes() || watch.bytes->accessor.mode == trace::Mode::kWrite) return;
 
     Write write{touch};
     std::erase_if(watch.writes, [&](const Write& old) {
-      const Footprint& before = *old.touch.footprint;
-      if (!Share(before.region, footprint.region)) return false;
+      const MemoryAccess& before = *old.touch.access;
+      if (!Share(before.region, access.region)) return false;
       if (!order.Covers(old.touch.by->stamp)) {
-        if (Conflicts(before.user, footprint.user)) write.races_with = old.touch;
+        if (Conflicts(before.accessor, access.accessor)) write.races_with = old.touch;
         return false;
       }
       const geometry::Region within[] = {before.region, watch.bytes->region};
-      return geometry::FindUncoveredByte(within, {&footprint.region, 1}).outcome ==
+      return geometry::FindUncoveredByte(within, {&access.region, 1}).outcome ==
              geometry::ByteSearch::Outcome::kNone;
     });
     if (watch.writes.size() == kMaxTouches) watch.writes.erase(watch.writes.begin());
@@ -243,12 +240,12 @@ absl::StatusOr<History> RunOrder::Trace(std::span<const Suspect> suspects) {
     history.writers.push_back(writer->AsSuspect(Describe(writer->op)));
   }
   if (const std::optional<Historian::Clash>& clash = (*historian)->clash) {
-    const User a = clash->first.footprint->user;
-    const User b = clash->second.footprint->user;
+    const Accessor a = clash->first.access->accessor;
+    const Accessor b = clash->second.access->accessor;
     Race& race =
         history.race.emplace(Race{std::string(Name(RaceKey(a, b).kind)),
                                   {Describe(clash->first.by->op), Describe(clash->second.by->op)},
-                                  BytesOf(*clash->second.footprint),
+                                  BytesOf(*clash->second.access),
                                   !a.approximate && !b.approximate});
     race.ops[0].set_role(std::string(Role(a.mode)));
     race.ops[1].set_role(std::string(Role(b.mode)));

@@ -21,7 +21,7 @@ namespace racecheck::checker::diff {
 struct Bytes {
   uint64_t space = 0;
   geometry::Region region;
-  User user;
+  Accessor accessor;
   std::optional<BufferInfo> buffer;
   uint32_t float_addends = 0;
   bool tagged = false;

@@ -27,14 +27,14 @@ bool MayHandOver(const Work& work) {
 
 }  // namespace
 
-void Heap::Add(int side, const Work& work) {
+void CountedOps::Add(int side, const Work& work) {
   if (ops[side].Insert(work.number)) sites.insert(work.site);
 }
 
-void Tally::OnExcused(int side, const Work& work, Excuse excuse) {
+void Tally::OnSkipped(int side, const Work& work, SkipReason reason) {
   // An op that computes outside the steps may as well finish the run as set it up.
-  if (excuse == Excuse::kSetUp && work.computes) return incomparable.Add(side, work);
-  excused[static_cast<size_t>(excuse)].Add(side, work);
+  if (reason == SkipReason::kSetUp && work.computes) return incomparable.Add(side, work);
+  skipped[static_cast<size_t>(reason)].Add(side, work);
 }
 
 // Buffers are sized for the run, and what matters of them shows where they are read.
@@ -56,13 +56,13 @@ void Tally::OnPair(const Unit& a, const Unit& b, const Judgement& judgement) {
     if (judgement.values_differ() && !(work.crosses && b.work->crosses)) {
       return miscopied.Add(0, work);
     }
-    OnExcused(0, work, Excuse::kHandOver);
-    return OnExcused(1, *b.work, Excuse::kHandOver);
+    OnSkipped(0, work, SkipReason::kHandOver);
+    return OnSkipped(1, *b.work, SkipReason::kHandOver);
   }
   if (judgement.inputs_compared || judgement.outputs_compared) compared.Insert(work.number);
   if (judgement.outputs_compared && !judgement.unhashed) {
-    vouched[0].Insert(work.number);
-    vouched[1].Insert(b.work->number);
+    outputs_compared[0].Insert(work.number);
+    outputs_compared[1].Insert(b.work->number);
   }
   if (judgement.shape_differs) misshapen.Insert(work.number);
   if (judgement.unhashed) unhashed.Add(0, work);
@@ -73,7 +73,7 @@ void Tally::OnPair(const Unit& a, const Unit& b, const Judgement& judgement) {
   } else if (!judgement.work_differs()) {
     if (judgement.config_differs) reconfigured.Add(0, work);
   } else if (!judgement.config_differs && IsMereSetUp(work)) {
-    OnExcused(0, work, Excuse::kSetUp);
+    OnSkipped(0, work, SkipReason::kSetUp);
   } else if (!judgement.config_differs && alignment.batched_otherwise) {
     incomparable.Add(0, work);
   } else {
@@ -90,10 +90,10 @@ void Tally::OnLone(int side, const Unit& unit, bool is_reconfigured) {
   if (is_reconfigured) {
     reconfigured.Add(side, work);
   } else if (IsMereSetUp(work)) {
-    OnExcused(side, work, Excuse::kSetUp);
+    OnSkipped(side, work, SkipReason::kSetUp);
   } else if (alignment.placed_otherwise ? work.only_moves || (is_foreign && MayHandOver(work))
                                         : work.only_moves && is_foreign) {
-    OnExcused(side, work, Excuse::kHandOver);
+    OnSkipped(side, work, SkipReason::kHandOver);
   } else if (alignment.batched_otherwise || !other.missing.empty() ||
              (alignment.placed_otherwise && is_foreign)) {
     incomparable.Add(side, work);

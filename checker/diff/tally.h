@@ -34,7 +34,7 @@ class OpSet {
 };
 
 // Some ops, for a sentence about them.
-struct Heap {
+struct CountedOps {
   void Add(int side, const Work& work);
   uint64_t size() const { return ops[0].size() + ops[1].size(); }
 
@@ -55,15 +55,15 @@ struct Counts {
   OpSet compared;
   OpSet differing;
   OpSet misshapen;
-  OpSet vouched[2];  // Their results were compared, whatever the outcome.
-  OpSet unlike[2];   // They differ in structure or config.
+  OpSet outputs_compared[2];  // Their results were compared, whatever the outcome.
+  OpSet unlike[2];            // They differ in structure or config.
 
-  Heap excused[static_cast<size_t>(Excuse::kCount)];
-  Heap unhashed;
-  Heap incomparable;  // Rows that the other run lacks, or cuts otherwise.
-  Heap miscopied;     // Copies of different bytes, which may be hand-overs or results.
-  Heap reconfigured;  // With equal results.
-  Heap regraphed;
+  CountedOps skipped[static_cast<size_t>(SkipReason::kCount)];
+  CountedOps unhashed;
+  CountedOps incomparable;  // Rows that the other run lacks, or cuts otherwise.
+  CountedOps miscopied;     // Copies of different bytes, which may be hand-overs or results.
+  CountedOps reconfigured;  // With equal results.
+  CountedOps regraphed;
 
   // By op number and row. Pairs with different values, and differences of any other kind.
   std::map<std::pair<uint64_t, Row>, Difference> of_values;
@@ -85,7 +85,7 @@ class Tally : public MatchListener, public Counts {
   void Reset() override { static_cast<Counts&>(*this) = {}; }
   void OnPair(const Unit& a, const Unit& b, const Judgement& judgement) override;
   void OnLone(int side, const Unit& unit, bool reconfigured) override;
-  void OnExcused(int side, const Work& work, Excuse excuse) override;
+  void OnSkipped(int side, const Work& work, SkipReason reason) override;
 
  private:
   void AddValues(const Difference& difference);

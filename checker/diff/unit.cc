@@ -133,7 +133,7 @@ void UnitMaker::AddOperands(const StreamedOp& op, Work& work) {
   }
 }
 
-void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Excused& excused,
+void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Skipped& skipped,
                       std::vector<Unit>& units) {
   const auto work =
       std::make_shared<Work>(Work{.id = op.id,
@@ -163,11 +163,11 @@ void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Excuse
   if (shared == operands.begin()) {
     work->sets_up = alignment_.by_step && !op.step && !op.layer;
     const bool rearranged = alignment_.placed_otherwise || alignment_.batched_otherwise;
-    if (alignment_.batched_otherwise && op.step) return excused(*work, Excuse::kNoRequest);
+    if (alignment_.batched_otherwise && op.step) return skipped(*work, SkipReason::kNoRequest);
     // With more uploads in one run, nothing says which is which. Their readers are compared.
     if (work->sets_up && rearranged &&
         own_.CountOf(op.site).set_up != other_.CountOf(op.site).set_up) {
-      return excused(*work, Excuse::kSetUp);
+      return skipped(*work, SkipReason::kSetUp);
     }
     units.push_back({work});
   }
@@ -177,7 +177,7 @@ void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Excuse
     if (row.first != kUnpaired) {
       units.push_back({work, row, {first, end}});
     } else {
-      excused(*work, row.second ? Excuse::kOtherRequest : Excuse::kRedone);
+      skipped(*work, row.second ? SkipReason::kOtherRequest : SkipReason::kRedone);
     }
     first = end;
   }

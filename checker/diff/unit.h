@@ -57,7 +57,7 @@ struct Work {
 
 struct Unit {
   // The queue that orders it among others of its site, if any does.
-  const void* lane() const { return work->graph == 0 ? work->queue : nullptr; }
+  const void* queue() const { return work->graph == 0 ? work->queue : nullptr; }
 
   std::shared_ptr<const Work> work;
   Row row;
@@ -65,18 +65,18 @@ struct Unit {
 };
 
 // Why an op, or a row of one, is not compared.
-enum class Excuse : uint8_t { kOtherRequest, kNoRequest, kRedone, kSetUp, kHandOver, kCount };
+enum class SkipReason : uint8_t { kOtherRequest, kNoRequest, kRedone, kSetUp, kHandOver, kCount };
 
 // Splits the ops of one run (`side` is 0 or 1) into the units that can have counterparts.
 class UnitMaker {
  public:
-  using Excused = std::function<void(const Work&, Excuse)>;
+  using Skipped = std::function<void(const Work&, SkipReason)>;
 
   UnitMaker(int side, const Survey& own, const Survey& other, const Alignment& alignment,
             Words& words)
       : side_(side), own_(own), other_(other), alignment_(alignment), words_(words) {}
 
-  void Split(const StreamedOp& op, const OpStream& stream, const Excused& excused,
+  void Split(const StreamedOp& op, const OpStream& stream, const Skipped& skipped,
              std::vector<Unit>& units);
 
  private:

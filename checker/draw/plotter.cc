@@ -25,7 +25,7 @@ std::optional<Slice> Plotter::Add(const Step& step) {
                     arrows_.begin() + static_cast<ptrdiff_t>(count));
     return std::nullopt;
   }
-  const Slice slice = Place(step.task->op, earliest);
+  const Slice slice = AddSlice(step.task->op, earliest);
   steps_.push_back({.end = slice.tick + 1, .track = slice.track, .is_task = true});
   end_of_all_ = std::max(end_of_all_, slice.tick + 1);
   std::erase_if(arrows_, [&](const Arrow& arrow) {
@@ -38,7 +38,7 @@ std::optional<Slice> Plotter::Add(const Step& step) {
   return slice;
 }
 
-Slice Plotter::AddStuck(const OpInfo& op) { return Place(op, end_of_all_); }
+Slice Plotter::AddStuck(const OpInfo& op) { return AddSlice(op, end_of_all_); }
 
 Slice Plotter::SliceAt(Time time) const {
   const Placed& placed = steps_[time - 1];
@@ -78,7 +78,7 @@ void Plotter::KeepLatestOfEachQueue() {
   std::ranges::stable_sort(arrows_, std::greater<>(), [](const Arrow& a) { return a.from.tick; });
 }
 
-Slice Plotter::Place(const OpInfo& op, uint64_t earliest) {
+Slice Plotter::AddSlice(const OpInfo& op, uint64_t earliest) {
   const Track wanted{op.id.process, op.queue, static_cast<bool>(op.graph)};
   std::vector<uint32_t>& rows = rows_[{wanted.process, wanted.queue, wanted.in_graph}];
   const auto start_on = [&](uint32_t track) { return std::max(tracks_[track].free_at, earliest); };

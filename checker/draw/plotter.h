@@ -60,7 +60,7 @@ class Plotter {
 
   uint64_t Gather(const Step& step);
   void KeepLatestOfEachQueue();
-  Slice Place(const OpInfo& op, uint64_t earliest);
+  Slice AddSlice(const OpInfo& op, uint64_t earliest);
 
   std::deque<Placed> steps_;  // By time, from 1.
   std::deque<Arrow> sources_;

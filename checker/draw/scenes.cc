@@ -64,7 +64,7 @@ class Surroundings : public Observer {
     if (added) line.number = static_cast<uint32_t>(lines_.size());
     if (kept) {
       const bool sync = task == nullptr || (task->action != trace::Action::kNone && !task->opaque &&
-                                            task->footprints.empty());
+                                            task->accesses.empty());
       line.kept.push_back({order.time(), line.ops, task == nullptr, sync});
     }
     if (task != nullptr) ++line.ops;
@@ -283,7 +283,7 @@ class Painter {
       if (party.buffer) return party.buffer->base;
       const Task* task = party.op_known ? nullptr : timeline_.TaskAt(party.time);
       if (task == nullptr) continue;
-      for (const Footprint& each : task->footprints) {
+      for (const MemoryAccess& each : task->accesses) {
         if (each.buffer && each.space.number == witness.space && each.region == party.region)
           return each.buffer->info.base;
       }

@@ -171,9 +171,9 @@ class Explainer {
     const Task* task = party.op_known ? nullptr : timeline_.TaskAt(party.time);
     if (task == nullptr) return;
     party.op = task->op;
-    for (const Footprint& footprint : task->footprints) {
-      if (footprint.buffer && footprint.space.number == space && footprint.region == party.region) {
-        party.buffer = footprint.buffer->info;
+    for (const MemoryAccess& access : task->accesses) {
+      if (access.buffer && access.space.number == space && access.region == party.region) {
+        party.buffer = access.buffer->info;
       }
     }
   }

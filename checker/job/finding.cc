@@ -69,11 +69,11 @@ Party Party::Earlier(SiteId site, Time time, std::string_view role) {
 
 Party Party::Stuck(const OpInfo& op, std::string_view role) { return {.op = op, .role = role}; }
 
-Party PartyOf(const Task& task, Time time, const Footprint& footprint) {
-  Party party = Party::Current(task, time, Role(footprint.user.mode));
-  party.op.site = footprint.user.site;
-  party.region = footprint.region;
-  if (footprint.buffer) party.buffer = footprint.buffer->info;
+Party PartyOf(const Task& task, Time time, const MemoryAccess& access) {
+  Party party = Party::Current(task, time, Role(access.accessor.mode));
+  party.op.site = access.accessor.site;
+  party.region = access.region;
+  if (access.buffer) party.buffer = access.buffer->info;
   return party;
 }
 

@@ -70,7 +70,7 @@ struct Party {
 };
 
 std::string_view Role(trace::Mode mode);
-Party PartyOf(const Task& task, Time time, const Footprint& footprint);
+Party PartyOf(const Task& task, Time time, const MemoryAccess& access);
 
 struct Witness {
   std::vector<Party> parties;

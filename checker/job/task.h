@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "checker/job/catalog.h"
-#include "checker/job/footprint.h"
+#include "checker/job/memory_access.h"
 #include "checker/order/shared.h"
 #include "trace/op.h"
 
@@ -56,7 +56,7 @@ struct Task {
   enum class Defect : uint8_t { kNone, kUnrecordedEvent, kAmbiguousSignal };
 
   OpInfo op;
-  Footprints footprints;
+  MemoryAccesses accesses;
   trace::Action action = trace::Action::kNone;
   bool opaque = false;
   bool observed = false;  // Its wait, join or await.
@@ -64,7 +64,7 @@ struct Task {
   Shared<Buffer> buffer;  // The one it allocates or frees.
   std::string channel;    // The key it awaits, or the communicator of its first call.
 
-  // A folded launch stands for all its graph's ops, and `footprints` are theirs.
+  // A folded launch stands for all its graph's ops, and `accesses` are theirs.
   bool folded = false;
   std::vector<LayerUse> folded_layers;  // Sorted.
 };

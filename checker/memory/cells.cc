@@ -54,8 +54,8 @@ bool Sweep(TreeNode& node, RegionQuery& query, uint64_t& work) {
 }  // namespace
 
 RegionTree& ShadowSpace::LabelledTree() {
-  for (const auto& [cell, user] : unlabelled)
-    RegionTree::AddLabel(*cell, user.bits(), user.writes());
+  for (const auto& [cell, accessor] : unlabelled)
+    RegionTree::AddLabel(*cell, accessor.bits(), accessor.writes());
   unlabelled.clear();
   return tree;
 }
@@ -79,7 +79,7 @@ void ShadowCells::GrowSlots() {
 
 std::pair<ShadowCell*, ShadowGroup*> ShadowCells::FindOrAdd(SpaceId space,
                                                             const geometry::Region& region,
-                                                            User user) {
+                                                            Accessor accessor) {
   if (2 * cells_.size() >= slots_.size()) GrowSlots();
   const uint32_t hash = Hash(space, region.start, region.run_bytes, region.axes);
   Slot& slot = SlotOf(hash, [&](const ShadowCell& cell) {
@@ -87,19 +87,19 @@ std::pair<ShadowCell*, ShadowGroup*> ShadowCells::FindOrAdd(SpaceId space,
   });
   if (slot.cell_number != 0) {
     ShadowCell& cell = cells_[slot.cell_number - 1];
-    return {&cell, &GroupOf(cell, user)};
+    return {&cell, &GroupOf(cell, accessor)};
   }
-  ShadowCell& cell = AddCell(space, region, user);
+  ShadowCell& cell = AddCell(space, region, accessor);
   slot = {hash, static_cast<uint32_t>(cells_.size())};
   return {&cell, &cell.first_group};
 }
 
-ShadowCell& ShadowCells::AddCell(SpaceId id, const geometry::Region& region, User user) {
+ShadowCell& ShadowCells::AddCell(SpaceId id, const geometry::Region& region, Accessor accessor) {
   ShadowSpace& space = spaces_.try_emplace(id.number, id, tuning_).first->second;
   ShadowCell& cell = cells_.emplace_back();
   cell.region = region;
   cell.space = &space;
-  cell.first_group.user = user;
+  cell.first_group.accessor = accessor;
 
   RegionQuery query(region, overlaps_);
   FindNeighbours(cell, query);
@@ -107,28 +107,29 @@ ShadowCell& ShadowCells::AddCell(SpaceId id, const geometry::Region& region, Use
   for (ShadowCell* other : cell.neighbours) AddNeighbour(*other, cell);
 
   Extent extent = query.extent();
-  extent.label = user.bits();
-  if (user.writes()) extent.last_marked = extent.last;
+  extent.label = accessor.bits();
+  if (accessor.writes()) extent.last_marked = extent.last;
   space.tree.Insert(cell, extent);
   return cell;
 }
 
-ShadowGroup& ShadowCells::GroupOf(ShadowCell& cell, User user) {
+ShadowGroup& ShadowCells::GroupOf(ShadowCell& cell, Accessor accessor) {
   ShadowGroup* last_near = &cell.first_group;
   int near = 1;
-  for (; last_near->user != user && near < kNearGroups && last_near->next_in_cell != nullptr;
+  for (;
+       last_near->accessor != accessor && near < kNearGroups && last_near->next_in_cell != nullptr;
        ++near) {
     last_near = last_near->next_in_cell;
   }
-  if (last_near->user == user) return *last_near;
-  ShadowGroup** far = near == kNearGroups ? &far_groups_[{&cell, user.bits()}] : nullptr;
+  if (last_near->accessor == accessor) return *last_near;
+  ShadowGroup** far = near == kNearGroups ? &far_groups_[{&cell, accessor.bits()}] : nullptr;
   if (far != nullptr && *far != nullptr) return **far;
 
   ShadowGroup& group = later_groups_.emplace_back();
-  group.user = user;
+  group.accessor = accessor;
   group.next_in_cell = std::exchange(last_near->next_in_cell, &group);
   if (far != nullptr) *far = &group;
-  cell.space->unlabelled.emplace_back(&cell, user);
+  cell.space->unlabelled.emplace_back(&cell, accessor);
   return group;
 }
 

@@ -9,7 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
-#include "checker/job/footprint.h"
+#include "checker/job/memory_access.h"
 #include "checker/memory/region_tree.h"
 #include "checker/order/stamp_sets.h"
 #include "checker/order/window.h"
@@ -19,14 +19,14 @@ namespace racecheck::checker {
 struct ShadowSpace;
 
 struct ShadowGroup {
-  User user;
+  Accessor accessor;
   LatestOps ops;
   bool on_frontier = false;
   ShadowGroup* next_on_frontier = nullptr;
   ShadowGroup* next_in_cell = nullptr;
 };
 
-// In its tree, a cell is labelled with its users, and marked if any of them writes.
+// In its tree, a cell is labelled with its accessors, and marked if any of them writes.
 struct ShadowCell : TreeCell {
   enum class Neighbours : uint8_t {
     kListed,
@@ -36,7 +36,7 @@ struct ShadowCell : TreeCell {
 
   void PutOnFrontier(ShadowGroup& group) {
     if (std::exchange(group.on_frontier, true)) return;
-    group.next_on_frontier = std::exchange(group.user.writes() ? writes : reads, &group);
+    group.next_on_frontier = std::exchange(group.accessor.writes() ? writes : reads, &group);
   }
 
   // The frontier, as two lists.
@@ -57,7 +57,7 @@ struct ShadowSpace {
 
   SpaceId id;
   RegionTree tree;
-  std::vector<std::pair<ShadowCell*, User>> unlabelled;
+  std::vector<std::pair<ShadowCell*, Accessor>> unlabelled;
 };
 
 class ShadowCells {
@@ -77,7 +77,7 @@ class ShadowCells {
   size_t group_count() const { return cells_.size() + later_groups_.size(); }
 
   std::pair<ShadowCell*, ShadowGroup*> FindOrAdd(SpaceId space, const geometry::Region& region,
-                                                 User user);
+                                                 Accessor accessor);
 
   // See Observer::Prefetch.
   void Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
@@ -100,8 +100,8 @@ class ShadowCells {
   template <class Matches>
   Slot& SlotOf(uint32_t hash, Matches matches);
   void GrowSlots();
-  ShadowCell& AddCell(SpaceId id, const geometry::Region& region, User user);
-  ShadowGroup& GroupOf(ShadowCell& cell, User user);
+  ShadowCell& AddCell(SpaceId id, const geometry::Region& region, Accessor accessor);
+  ShadowGroup& GroupOf(ShadowCell& cell, Accessor accessor);
   void FindNeighbours(ShadowCell& cell, RegionQuery& query) const;
   void AddNeighbour(ShadowCell& cell, ShadowCell& neighbour) const;
 

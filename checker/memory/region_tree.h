@@ -64,7 +64,7 @@ struct TreeNode {
   // The owner's: it stands for the writes, and perhaps the reads, of all the cells beneath. The
   // tree drops it when a cell is added or relabelled there.
   struct Summary {
-    Cover cover;
+    UpperBound bound;
     bool has_reads = false;
   };
 

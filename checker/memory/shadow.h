@@ -1,6 +1,6 @@
 // The accesses that a later one could still race with.
 //
-// A cell is one distinct region, and holds a group per user. A group keeps only its latest ops:
+// A cell is one distinct region, and holds a group per accessor. A group keeps only its latest ops:
 // whatever races with a dropped one races with the one that replaced it, at the same site.
 //
 // A write takes the groups that it follows off its cell's frontier. Whatever races with those also
@@ -17,8 +17,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "checker/job/floors.h"
 #include "checker/job/task.h"
+#include "checker/job/watermarks.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
 #include "geometry/overlap_cache.h"
@@ -27,7 +27,7 @@ namespace racecheck::checker {
 
 // An earlier access that conflicts with the current one and does not precede it.
 struct Conflict {
-  User user;
+  Accessor accessor;
   Stamp op;
   const geometry::Region& region;
   geometry::ByteSearch shared;
@@ -37,30 +37,30 @@ class ConflictListener {
  public:
   virtual ~ConflictListener() = default;
 
-  // Called at least once for each user that races with the footprint.
-  virtual void OnConflict(const Footprint& footprint, const Conflict& conflict) = 0;
-  // Whether more conflicts of the footprint with this user would be of no interest.
-  virtual bool HasEnough(const Footprint& footprint, User user) const = 0;
+  // Called at least once for each accessor that races with the access.
+  virtual void OnConflict(const MemoryAccess& access, const Conflict& conflict) = 0;
+  // Whether more conflicts of the access with this accessor would be of no interest.
+  virtual bool HasEnough(const MemoryAccess& access, Accessor accessor) const = 0;
 };
 
 class ShadowCells;
 
-// A reading has at most one, since it leaves notes in the footprints.
+// A reading has at most one, since it leaves notes in the accesses.
 class Shadow {
  public:
   explicit Shadow(const Tuning& tuning);
   ~Shadow();
 
-  // Both are about the order's current op, and Record comes after a Check of the same footprints.
-  void Check(const Footprints& footprints, Order& order, ConflictListener& listener);
-  void Record(const Footprints& footprints, Order& order);
+  // Both are about the order's current op, and Record comes after a Check of the same accesses.
+  void Check(const MemoryAccesses& accesses, Order& order, ConflictListener& listener);
+  void Record(const MemoryAccesses& accesses, Order& order);
 
   // See Observer::Prefetch.
   void Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
                 const Order& order);
-  static void Prefetch(const Footprint& footprint);
+  static void Prefetch(const MemoryAccess& access);
 
-  void Retire(const Order& order, const Floors& floors);
+  void Retire(const Order& order, const Watermarks& watermarks);
   size_t size() const;
   // Cells and entries of the index looked at so far.
   uint64_t work() const { return work_; }

@@ -66,7 +66,7 @@ class Clock {
 struct Point {
   Clock clock;
   Stamp stamp;
-  uint64_t floor_id = 0;  // The Floor that it is known to be above.
+  uint64_t watermark_id = 0;  // The Watermark that it is known to be above.
 
   Time Reached(Slot slot) const { return slot == stamp.slot ? stamp.time : clock[slot]; }
   bool Reached(Stamp slotted) const { return Reached(slotted.slot) >= slotted.time; }

@@ -45,8 +45,8 @@ void LooseGraph::AddExit(Stamp from, const Point& exit) {
   }
 }
 
-void LooseGraph::Retire(const Point& floor) {
-  while (!nodes_.empty() && FirstWithin(nodes_.front().exits, floor)) {
+void LooseGraph::Retire(const Point& watermark) {
+  while (!nodes_.empty() && FirstWithin(nodes_.front().exits, watermark)) {
     first_time_ = nodes_.front().time + 1;
     nodes_.pop_front();
     ++first_node_;

@@ -29,8 +29,8 @@ class LooseGraph {
 
   // A retired op precedes every op still to come, and its node is gone.
   bool Retired(Stamp op) const { return op.time < first_time_; }
-  // Retires the oldest nodes, for as long as they have an exit within `floor`.
-  void Retire(const Point& floor);
+  // Retires the oldest nodes, for as long as they have an exit within `watermark`.
+  void Retire(const Point& watermark);
 
   // These take ops that are not retired.
   std::optional<Stamp> ExitWithin(Stamp op, const Point& point) const;

@@ -19,14 +19,14 @@ void Order::Join(const Point& predecessor) {
   if (stamp.slotted() && current_->clock[stamp.slot] > stamp.time) stamp = {};
 }
 
-void Order::CloseAnywhere(Lane* lane) {
-  const std::optional<Slot> slot = lane != nullptr ? SlotOf(*lane) : std::nullopt;
-  Place(slot ? slot : LandmarkSlot());
+void Order::CloseAnywhere(SlotClaim* claim) {
+  const std::optional<Slot> slot = claim != nullptr ? SlotOf(*claim) : std::nullopt;
+  GiveStamp(slot ? slot : LandmarkSlot());
 }
 
 void Order::CloseMerge() {
   const bool needs_node = AnyPredecessor([](Stamp op) { return op.loose(); });
-  Place(needs_node ? LandmarkSlot() : Stamp::kMerge);
+  GiveStamp(needs_node ? LandmarkSlot() : Stamp::kMerge);
 }
 
 void Order::AlsoFollow(const Point& predecessor) {
@@ -35,20 +35,20 @@ void Order::AlsoFollow(const Point& predecessor) {
   if (predecessor.stamp.loose()) Link(predecessor.stamp);
 }
 
-void Order::Release(Lane& lane) {
-  lane.released = true;
-  if (lane.slot) slots_[*lane.slot].claimed = false;
+void Order::Release(SlotClaim& claim) {
+  claim.released = true;
+  if (claim.slot) slots_[*claim.slot].claimed = false;
 }
 
-std::optional<Slot> Order::SlotOf(Lane& lane) {
-  if (lane.slot) {
+std::optional<Slot> Order::SlotOf(SlotClaim& claim) {
+  if (claim.slot) {
     // Only one of a graph's parallel branches can continue its queue's chain.
-    return current_->Reached(*lane.slot) == slots_[*lane.slot].last ? lane.slot : std::nullopt;
+    return current_->Reached(*claim.slot) == slots_[*claim.slot].last ? claim.slot : std::nullopt;
   }
-  lane.slot = ReusableSlot();
-  if (!lane.slot && slots_.size() < tuning_.max_slots) lane.slot = NewSlot();
-  if (lane.slot) slots_[*lane.slot].claimed = !lane.released;
-  return lane.slot;
+  claim.slot = ReusableSlot();
+  if (!claim.slot && slots_.size() < tuning_.max_slots) claim.slot = NewSlot();
+  if (claim.slot) slots_[*claim.slot].claimed = !claim.released;
+  return claim.slot;
 }
 
 std::optional<Slot> Order::LandmarkSlot() {
@@ -76,7 +76,7 @@ Slot Order::NewSlot() {
   return static_cast<Slot>(slots_.size() - 1);
 }
 
-void Order::Place(std::optional<Slot> slot) {
+void Order::GiveStamp(std::optional<Slot> slot) {
   const Stamp first = current_->stamp;
   if (first.slotted() && first.slot != slot) current_->clock.Raise(first.slot, first.time);
   ++now_;
@@ -109,48 +109,48 @@ bool Order::CoversLoose(Stamp op) {
   return PlainlyCoversLoose(op) || (current_->stamp.loose() && loose_.Reaches(op, current_->stamp));
 }
 
-bool Order::Covers(const Cover& cover) {
-  return std::ranges::all_of(cover, [&](Stamp op) { return Covers(op); });
+bool Order::Covers(const UpperBound& bound) {
+  return std::ranges::all_of(bound, [&](Stamp op) { return Covers(op); });
 }
 
-void Order::Extend(Cover& cover, Stamp op) const {
+void Order::Extend(UpperBound& bound, Stamp op) const {
   constexpr size_t kMaxSize = 3;
   if (op.loose()) {
     if (loose_.Retired(op)) return;
     // Many loose ops share one exit, which the current op's siblings follow too.
     op = loose_.ExitWithin(op, *current_).value_or(op);
   }
-  for (Stamp& member : cover) {
+  for (Stamp& member : bound) {
     if (member.time == op.time || member.time == time()) return;
     if (op.slotted() && member.slot == op.slot) {
       member.time = std::max(member.time, op.time);
       return;
     }
   }
-  if (cover.size() < kMaxSize) {
-    cover.push_back(op);
+  if (bound.size() < kMaxSize) {
+    bound.push_back(op);
     return;
   }
   const auto is_merge = [](Stamp stamp) { return stamp.slot == Stamp::kMerge; };
   if (op.time != time() && other_predecessors_.size() + 1 < kMaxSize && !AnyPredecessor(is_merge)) {
-    cover.assign(other_predecessors_.begin(), other_predecessors_.end());
-    cover.push_back(first_predecessor_);
+    bound.assign(other_predecessors_.begin(), other_predecessors_.end());
+    bound.push_back(first_predecessor_);
   } else {
-    cover.assign(1, current_->stamp);
+    bound.assign(1, current_->stamp);
   }
 }
 
-bool Order::Climb(const Floor& floor) {
-  for (Slot slot = 0; slot < floor.point.clock.size(); ++slot) {
-    if (current_->Reached(slot) < floor.point.clock[slot]) return false;
+bool Order::Climb(const Watermark& watermark) {
+  for (Slot slot = 0; slot < watermark.point.clock.size(); ++slot) {
+    if (current_->Reached(slot) < watermark.point.clock[slot]) return false;
   }
-  current_->floor_id = floor.id;
+  current_->watermark_id = watermark.id;
   return true;
 }
 
-bool Order::IsWithin(Stamp op, const Floor& floor) const {
-  if (op.slotted()) return floor.point.Reached(op);
-  return loose_.Retired(op) || loose_.ExitWithin(op, floor.point);
+bool Order::IsWithin(Stamp op, const Watermark& watermark) const {
+  if (op.slotted()) return watermark.point.Reached(op);
+  return loose_.Retired(op) || loose_.ExitWithin(op, watermark.point);
 }
 
 }  // namespace racecheck::checker

@@ -19,16 +19,16 @@
 namespace racecheck::checker {
 
 // A queue's claim on a slot.
-struct Lane {
+struct SlotClaim {
   std::optional<Slot> slot;
   bool released = false;
 };
 
 // A few ops that stand for many: whatever follows all of the few follows all of the many.
-using Cover = absl::InlinedVector<Stamp, 3>;
+using UpperBound = absl::InlinedVector<Stamp, 3>;
 
 // What all ops still to come, of one process or of the job, are expected to follow.
-struct Floor {
+struct Watermark {
   Point point;
   uint64_t id = 0;
 };
@@ -47,12 +47,12 @@ class Order {
   void Follow(const Point& predecessor) {
     if (!predecessor.stamp.slotted() || !current_->Reached(predecessor.stamp)) Join(predecessor);
   }
-  // `lane` may be null.
-  void Close(Lane* lane) {
+  // `claim` may be null.
+  void Close(SlotClaim* claim) {
     Stamp& stamp = current_->stamp;
-    const bool continues_lane =
-        lane != nullptr && lane->slot == stamp.slot && slots_[stamp.slot].last == stamp.time;
-    if (!continues_lane) return CloseAnywhere(lane);
+    const bool continues_chain =
+        claim != nullptr && claim->slot == stamp.slot && slots_[stamp.slot].last == stamp.time;
+    if (!continues_chain) return CloseAnywhere(claim);
     slots_[stamp.slot].last = stamp.time = ++now_;
     if (!other_predecessors_.empty()) LinkPredecessors();
   }
@@ -61,8 +61,8 @@ class Order {
 
   // Gives the current op one more predecessor.
   void AlsoFollow(const Point& predecessor);
-  // Lets other ops use the lane's slot.
-  void Release(Lane& lane);
+  // Lets other ops use the claim's slot.
+  void Release(SlotClaim& claim);
 
   const Point& current() const { return *current_; }
   Stamp stamp() const { return current_->stamp; }
@@ -75,15 +75,17 @@ class Order {
   bool PlainlyCovers(Stamp op) const {
     return op.slotted() ? current_->Reached(op) : PlainlyCoversLoose(op);
   }
-  bool Covers(const Cover& cover);
-  // Makes `cover`, which the current op follows, stand for `op` too, which it also follows.
-  void Extend(Cover& cover, Stamp op) const;
+  bool Covers(const UpperBound& bound);
+  // Makes `bound`, which the current op follows, stand for `op` too, which it also follows.
+  void Extend(UpperBound& bound, Stamp op) const;
 
-  // Whether the current op follows everything within `floor`.
-  bool IsAbove(const Floor& floor) { return current_->floor_id == floor.id || Climb(floor); }
-  bool IsWithin(Stamp op, const Floor& floor) const;
-  // Forgets loose ops within the job's floor.
-  void Retire(const Floor& floor) { loose_.Retire(floor.point); }
+  // Whether the current op follows everything within `watermark`.
+  bool IsAbove(const Watermark& watermark) {
+    return current_->watermark_id == watermark.id || Climb(watermark);
+  }
+  bool IsWithin(Stamp op, const Watermark& watermark) const;
+  // Forgets loose ops within the job's watermark.
+  void Retire(const Watermark& watermark) { loose_.Retire(watermark.point); }
 
   [[gnu::always_inline]] void Prefetch(Stamp op) const {
     if (op.loose() && !loose_.Retired(op)) loose_.Prefetch(op);
@@ -99,16 +101,16 @@ class Order {
   };
 
   void Join(const Point& predecessor);
-  void CloseAnywhere(Lane* lane);
+  void CloseAnywhere(SlotClaim* claim);
   void LinkPredecessors();
-  bool Climb(const Floor& floor);
+  bool Climb(const Watermark& watermark);
   template <class Test>
   bool AnyPredecessor(Test test) const;
-  std::optional<Slot> SlotOf(Lane& lane);
+  std::optional<Slot> SlotOf(SlotClaim& claim);
   std::optional<Slot> LandmarkSlot();
   std::optional<Slot> ReusableSlot() const;
   Slot NewSlot();
-  void Place(std::optional<Slot> slot);
+  void GiveStamp(std::optional<Slot> slot);
   void Link(Stamp loose_predecessor);
   bool CoversLoose(Stamp op);
   bool PlainlyCoversLoose(Stamp op) const;

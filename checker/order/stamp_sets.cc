@@ -7,8 +7,8 @@
 namespace racecheck::checker {
 namespace {
 
-// Below this size, testing each member is as quick as testing a cover.
-constexpr size_t kWorthACover = 8;
+// Below this size, testing each member is as quick as testing an upper bound.
+constexpr size_t kWorthABound = 8;
 constexpr size_t kLongList = 1024;
 // How far back AddCurrent looks for a member that makes the new one redundant.
 constexpr size_t kRecentMembers = 4;
@@ -32,11 +32,11 @@ void KeepOnePerSlot(Stamps& ops, Compare first) {
 }  // namespace
 
 void LatestOps::KeepOlder(Order& order) {
-  if (older_ && older_->cover && order.Covers(*older_->cover)) older_.reset();
+  if (older_ && older_->bound && order.Covers(*older_->bound)) older_.reset();
   if (empty() || order.PlainlyCovers(newest_)) return;
   if (!older_) older_ = std::make_unique<Older>();
   auto& ops = older_->ops;
-  older_->cover.reset();
+  older_->bound.reset();
   if (ops.size() >= older_->compact_at) {
     const size_t before = ops.size();
     EraseIf(ops, [&](Stamp op) { return order.PlainlyCovers(op); });
@@ -49,7 +49,7 @@ void LatestOps::KeepOlder(Order& order) {
 }
 
 std::optional<Stamp> LatestOps::FindUnorderedOlder(Order& order) {
-  if (older_->cover && order.Covers(*older_->cover)) return std::nullopt;
+  if (older_->bound && order.Covers(*older_->bound)) return std::nullopt;
   auto& ops = older_->ops;
   for (size_t i = ops.size(); i-- > 0;) {
     if (order.Covers(ops[i])) continue;
@@ -57,29 +57,29 @@ std::optional<Stamp> LatestOps::FindUnorderedOlder(Order& order) {
     std::swap(ops[i], ops.back());
     return ops.back();
   }
-  older_->cover.reset();
-  if (ops.size() >= kWorthACover) {
-    Cover cover;
-    for (const Stamp op : ops) order.Extend(cover, op);
-    older_->cover = std::make_unique<Cover>(std::move(cover));
+  older_->bound.reset();
+  if (ops.size() >= kWorthABound) {
+    UpperBound bound;
+    for (const Stamp op : ops) order.Extend(bound, op);
+    older_->bound = std::make_unique<UpperBound>(std::move(bound));
   }
   return std::nullopt;
 }
 
-void LatestOps::AddTo(Cover& cover, const Order& order) const {
-  if (!empty()) order.Extend(cover, newest_);
+void LatestOps::AddTo(UpperBound& bound, const Order& order) const {
+  if (!empty()) order.Extend(bound, newest_);
   if (!older_) return;
-  if (older_->cover) {
-    for (const Stamp op : *older_->cover) order.Extend(cover, op);
+  if (older_->bound) {
+    for (const Stamp op : *older_->bound) order.Extend(bound, op);
   } else {
-    for (const Stamp op : older_->ops) order.Extend(cover, op);
+    for (const Stamp op : older_->ops) order.Extend(bound, op);
   }
 }
 
-void LatestOps::Retire(const Order& order, const Floor& floor) {
-  if (!empty() && order.IsWithin(newest_, floor)) newest_ = {};
+void LatestOps::Retire(const Order& order, const Watermark& watermark) {
+  if (!empty() && order.IsWithin(newest_, watermark)) newest_ = {};
   if (!older_) return;
-  EraseIf(older_->ops, [&](Stamp op) { return order.IsWithin(op, floor); });
+  EraseIf(older_->ops, [&](Stamp op) { return order.IsWithin(op, watermark); });
   if (empty() && !older_->ops.empty()) {
     newest_ = older_->ops.back();
     older_->ops.pop_back();
@@ -107,9 +107,9 @@ std::optional<Stamp> EarliestOps::FindPreceding(Order& order) const {
   return std::nullopt;
 }
 
-std::optional<Stamp> EarliestOps::FindWithin(const Floor& floor, const Order& order) const {
+std::optional<Stamp> EarliestOps::FindWithin(const Watermark& watermark, const Order& order) const {
   for (const Stamp op : ops_) {
-    if (order.IsWithin(op, floor)) return op;
+    if (order.IsWithin(op, watermark)) return op;
   }
   return std::nullopt;
 }

@@ -29,11 +29,11 @@ class LatestOps {
     return older_ ? FindUnorderedOlder(order) : std::nullopt;
   }
 
-  // Makes `cover` stand for all the members. Only after FindUnordered found none.
-  void AddTo(Cover& cover, const Order& order) const;
+  // Makes `bound` stand for all the members. Only after FindUnordered found none.
+  void AddTo(UpperBound& bound, const Order& order) const;
 
-  // Drops the members within `floor`.
-  void Retire(const Order& order, const Floor& floor);
+  // Drops the members within `watermark`.
+  void Retire(const Order& order, const Watermark& watermark);
 
   // Fetches what AddCurrent will look at.
   void Prefetch(const Order& order) const {
@@ -45,7 +45,7 @@ class LatestOps {
   struct Older {
     absl::InlinedVector<Stamp, 2> ops;
     size_t compact_at = 4;
-    std::unique_ptr<Cover> cover;  // Stands for all of `ops`.
+    std::unique_ptr<UpperBound> bound;  // Stands for all of `ops`.
   };
 
   void KeepOlder(Order& order);
@@ -63,7 +63,7 @@ class EarliestOps {
   void AddCurrent(const Order& order);
   std::optional<Stamp> FindPreceding(Order& order) const;
   // A member that precedes every op still to come.
-  std::optional<Stamp> FindWithin(const Floor& floor, const Order& order) const;
+  std::optional<Stamp> FindWithin(const Watermark& watermark, const Order& order) const;
   // Makes `op`, which has run, the only member.
   void Reset(Stamp op) { ops_.assign(1, op); }
 

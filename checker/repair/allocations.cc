@@ -20,14 +20,14 @@ uint64_t Allocations::EarliestPosition(const Task& task) {
   if (task.action == trace::Action::kAlloc) {
     task.buffer->Get<Allocation>().next_position = id.position + 1;
   }
-  if (task.footprints.empty()) latest_calls_[{id.process, task.op.site}] = id.position;
+  if (task.accesses.empty()) latest_calls_[{id.process, task.op.site}] = id.position;
 
   uint64_t alone = 0;
   uint64_t& earliest = task.op.queue ? earliest_by_queue_[*task.op.queue] : alone;
-  for (const Footprint& footprint : task.footprints) {
-    if (!footprint.buffer) continue;
-    std::optional<uint64_t>& position = footprint.buffer->Get<Allocation>().next_position;
-    if (!position) position = PositionAfterAllocation(*footprint.buffer, id);
+  for (const MemoryAccess& access : task.accesses) {
+    if (!access.buffer) continue;
+    std::optional<uint64_t>& position = access.buffer->Get<Allocation>().next_position;
+    if (!position) position = PositionAfterAllocation(*access.buffer, id);
     earliest = std::max(earliest, *position);
   }
   return earliest;

@@ -14,17 +14,17 @@ namespace {
 constexpr geometry::Address kWordBytes = 8;
 constexpr geometry::Address kMaxFlagRowBytes = 256;  // A word for each of 64 blocks or ranks.
 
-bool SeesValues(const Footprint& access) {
-  const trace::Mode mode = access.user.mode;
+bool SeesValues(const MemoryAccess& access) {
+  const trace::Mode mode = access.accessor.mode;
   return mode == trace::Mode::kRead || mode == trace::Mode::kReadWrite || access.returns_old_value;
 }
 
 // Whether the shared bytes of the two accesses may be flags rather than data.
-bool MayBeFlags(const Footprint& read, const Footprint& write, bool is_between_devices) {
+bool MayBeFlags(const MemoryAccess& read, const MemoryAccess& write, bool is_between_devices) {
   if (read.returns_old_value || write.returns_old_value) return true;
-  if (is_between_devices && (read.user.approximate || write.user.approximate)) return true;
+  if (is_between_devices && (read.accessor.approximate || write.accessor.approximate)) return true;
   // Two kernels that both update more than a word share a workspace.
-  const bool both_update = read.user.writes() && SeesValues(write);
+  const bool both_update = read.accessor.writes() && SeesValues(write);
   const geometry::Address shorter_run = std::min(read.region.run_bytes, write.region.run_bytes);
   return shorter_run <= (both_update ? kWordBytes : kMaxFlagRowBytes);
 }
@@ -35,10 +35,10 @@ bool MayPoll(const Task& reader, const Task& writer, const Catalog& catalog) {
   // The ranks of one kernel may poll the data itself, whatever its size.
   const bool are_ranks =
       is_between_devices && catalog.site(reader.op.site).name == catalog.site(writer.op.site).name;
-  for (const Footprint& read : reader.footprints) {
+  for (const MemoryAccess& read : reader.accesses) {
     if (!SeesValues(read)) continue;
-    for (const Footprint& write : writer.footprints) {
-      if (!write.user.writes() || read.space.number != write.space.number) continue;
+    for (const MemoryAccess& write : writer.accesses) {
+      if (!write.accessor.writes() || read.space.number != write.space.number) continue;
       if (!are_ranks && !MayBeFlags(read, write, is_between_devices)) continue;
       if (geometry::FindSharedByte(read.region, write.region).outcome !=
           geometry::ByteSearch::Outcome::kNone) {

@@ -40,14 +40,14 @@ class Proposer : public Observer, ConflictListener {
     const Task& task = *step.task;
     if (task.op.graph) NoteMeeting(task);
     current_ = {task.op, allocations_.EarliestPosition(task)};
-    const bool touches = !task.footprints.empty() || task.opaque;
+    const bool touches = !task.accesses.empty() || task.opaque;
     if (!touches && !task.buffer) return;
     task_ = &task;
     do {
       FindHazards(task, order);
     } while (FollowHazards(task, order));
 
-    shadow_.Record(task.footprints, order);
+    shadow_.Record(task.accesses, order);
     RecordLifetimes(task, order);
     if (touches) {
       initialization_.Observe(task, order);
@@ -61,11 +61,11 @@ class Proposer : public Observer, ConflictListener {
 
   size_t size() const override { return shadow_.size() + staleness_.size() + past_.size(); }
 
-  void Retire(const Order& order, const Floors& floors) override {
-    shadow_.Retire(order, floors);
-    staleness_.Retire(order, floors);
-    initialization_.Retire(floors);
-    while (!past_.empty() && order.IsWithin(past_.front().point.stamp, floors.job))
+  void Retire(const Order& order, const Watermarks& watermarks) override {
+    shadow_.Retire(order, watermarks);
+    staleness_.Retire(order, watermarks);
+    initialization_.Retire(watermarks);
+    while (!past_.empty() && order.IsWithin(past_.front().point.stamp, watermarks.job))
       past_.pop_front();
   }
 
@@ -148,26 +148,29 @@ class Proposer : public Observer, ConflictListener {
         PutCurrentBefore(should_be_second, fault.key());
       }
     }
-    shadow_.Check(task.footprints, order, *this);
+    shadow_.Check(task.accesses, order, *this);
   }
 
-  void OnConflict(const Footprint& footprint, const Conflict& conflict) override {
-    const FindingKey cause = RaceKey(footprint.user, conflict.user);
+  void OnConflict(const MemoryAccess& access, const Conflict& conflict) override {
+    const FindingKey cause = RaceKey(access.accessor, conflict.accessor);
     if (interlocks_.contains(cause)) return;
-    const Past* reader = conflict.user.writes() || !any_lacks_data_ ? nullptr : Find(conflict.op);
+    const Past* reader =
+        conflict.accessor.writes() || !any_lacks_data_ ? nullptr : Find(conflict.op);
     const bool comes_from_peer = reader != nullptr && reader->awaits_peers_data &&
                                  reader->op.id.process != task_->op.id.process;
     if (comes_from_peer ||
-        (reader != nullptr && (reader->lacks_tag == 0 || reader->lacks_tag == footprint.tag))) {
+        (reader != nullptr && (reader->lacks_tag == 0 || reader->lacks_tag == access.tag))) {
       // The first write from each site is the one that was meant; later ones belong to later steps.
       const auto [first, added] =
-          suppliers_.try_emplace({conflict.op.time, footprint.user.site}, task_->op.id);
+          suppliers_.try_emplace({conflict.op.time, access.accessor.site}, task_->op.id);
       if (first->second == task_->op.id && PutCurrentBefore(conflict.op, cause)) return;
     }
     hazards_.push_back({conflict.op, cause});
   }
 
-  bool HasEnough(const Footprint& /*footprint*/, User /*user*/) const override { return false; }
+  bool HasEnough(const MemoryAccess& /*access*/, Accessor /*accessor*/) const override {
+    return false;
+  }
 
   // The latest first, as it may bring the others with it. Returns whether it followed any.
   bool FollowHazards(const Task& task, Order& order) {
@@ -228,15 +231,15 @@ class Proposer : public Observer, ConflictListener {
   // it.
   bool AwaitsPeersData(const Task& task) {
     bool awaits = false;
-    for (const Footprint& footprint : task.footprints) {
-      if (footprint.space.owner != SpaceId::kJobWide) continue;
-      RegionIndex<TreeCell>& written = shared_writes_[footprint.space.number];
-      if (footprint.user.writes()) {
-        written.FindOrAdd(footprint.region);
+    for (const MemoryAccess& access : task.accesses) {
+      if (access.space.owner != SpaceId::kJobWide) continue;
+      RegionIndex<TreeCell>& written = shared_writes_[access.space.number];
+      if (access.accessor.writes()) {
+        written.FindOrAdd(access.region);
         continue;
       }
       bool is_written = false;
-      written.ForEachOverlap({footprint.region, overlaps_}, [&](TreeCell&) {
+      written.ForEachOverlap({access.region, overlaps_}, [&](TreeCell&) {
         is_written = true;
         return false;
       });
@@ -253,8 +256,8 @@ class Proposer : public Observer, ConflictListener {
       if (finding.last_counted != time) continue;
       any_lacks_data_ = true;
       if (finding.key.kind == Kind::kUninitializedRead) return 0;
-      for (const Footprint& read : task.footprints) {
-        if (!read.user.writes() && read.tag != 0) tag = read.tag;
+      for (const MemoryAccess& read : task.accesses) {
+        if (!read.accessor.writes() && read.tag != 0) tag = read.tag;
       }
     }
     return tag;

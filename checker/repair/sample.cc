@@ -113,7 +113,7 @@ std::optional<Plan> PlanFromSample(const Job& job, const Analysis& original,
 
   std::vector<StandingWait> waits;
   for (const auto& [wait, fix] : *fix_of) waits.push_back(wait);
-  Job mended{job.inputs, job.options, job.catalog, job.census, job.may_retire, waits};
+  Job mended{job.inputs, job.options, job.catalog, job.totals, job.may_retire, waits};
   const absl::StatusOr<Analysis> analysis = Analyze(mended);
   if (!analysis.ok() || analysis->reading.stopped_short) return std::nullopt;
   const Outcome after(*analysis, exempt);

@@ -35,7 +35,7 @@ class Rules : public Observer {
   void OnStep(const Step& step, Order& order) override {
     if (step.task == nullptr) return;
     const Task& task = *step.task;
-    if (!task.footprints.empty() || task.opaque) {
+    if (!task.accesses.empty() || task.opaque) {
       ObserveMemory(task, order);
     } else if (task.buffer) {
       CheckLifetimes(task, order, findings_);
@@ -44,18 +44,18 @@ class Rules : public Observer {
     if (task.op.layer || task.folded) ObserveLayers(task, order);
   }
 
-  // Most tasks are of no interest to most rules, which one look at their footprints settles.
+  // Most tasks are of no interest to most rules, which one look at their accesses settles.
   void ObserveMemory(const Task& task, Order& order) {
     bool is_suspect = false;
     bool needs_initializing = task.opaque;
     bool has_tags = staleness_.has_seen_tags();
-    for (const Footprint& footprint : task.footprints) {
-      is_suspect |= footprint.leaves_buffer || footprint.float_addends != 0;
-      needs_initializing |= footprint.may_be_uninitialized;
-      has_tags |= footprint.tag != 0;
-      has_tagged_host_access_ |= footprint.tag != 0 && footprint.user.host_access;
+    for (const MemoryAccess& access : task.accesses) {
+      is_suspect |= access.leaves_buffer || access.float_addends != 0;
+      needs_initializing |= access.may_be_uninitialized;
+      has_tags |= access.tag != 0;
+      has_tagged_host_access_ |= access.tag != 0 && access.accessor.host_access;
     }
-    if (is_suspect) CheckFootprints(task, order.time(), findings_);
+    if (is_suspect) CheckAccesses(task, order.time(), findings_);
     CheckLifetimes(task, order, findings_);
     races_.Observe(task, order);
     if (needs_initializing) initialization_.Observe(task, order);
@@ -92,19 +92,19 @@ class Rules : public Observer {
     races_.shadow().Prefetch(space, start, access, order);
   }
 
-  void Prefetch(const Footprints& footprints) override {
-    for (const Footprint& footprint : footprints) {
-      Shadow::Prefetch(footprint);
-      PrefetchLifetime(footprint);
+  void Prefetch(const MemoryAccesses& accesses) override {
+    for (const MemoryAccess& access : accesses) {
+      Shadow::Prefetch(access);
+      PrefetchLifetime(access);
     }
   }
 
-  void Retire(const Order& order, const Floors& floors) override {
+  void Retire(const Order& order, const Watermarks& watermarks) override {
     peak_entries_ = std::max(peak_entries_, size() + order.size());
-    races_.shadow().Retire(order, floors);
-    staleness_.Retire(order, floors);
-    opacity_.Retire(order, floors);
-    initialization_.Retire(floors);
+    races_.shadow().Retire(order, watermarks);
+    staleness_.Retire(order, watermarks);
+    opacity_.Retire(order, watermarks);
+    initialization_.Retire(watermarks);
   }
 
   // Host accesses may be unordered with no race to show it.

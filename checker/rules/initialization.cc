@@ -5,9 +5,9 @@
 namespace racecheck::checker {
 namespace {
 
-inline bool NeedsNoLook(const Footprint& footprint, const Order& order) {
-  const Stamp op = footprint.initialized_by;
-  return !footprint.may_be_uninitialized || (op.time != 0 && order.PlainlyCovers(op));
+inline bool NeedsNoLook(const MemoryAccess& access, const Order& order) {
+  const Stamp op = access.initialized_by;
+  return !access.may_be_uninitialized || (op.time != 0 && order.PlainlyCovers(op));
 }
 
 }  // namespace
@@ -16,24 +16,25 @@ void InitializationRule::Observe(const Task& task, Order& order) {
   // The launch that checked the graph precedes this one, and made the same reads and writes.
   if (task.folded) return;
   // Reads come first, since an op's own writes do not precede them.
-  for (const Footprint& read : task.footprints) {
-    if (!read.user.writes() && !read.user.approximate && !NeedsNoLook(read, order))
+  for (const MemoryAccess& read : task.accesses) {
+    if (!read.accessor.writes() && !read.accessor.approximate && !NeedsNoLook(read, order))
       CheckRead(task, read, order);
   }
-  for (const Footprint& write : task.footprints) {
-    if (write.user.writes() && !NeedsNoLook(write, order)) AddWrite(write, order);
+  for (const MemoryAccess& write : task.accesses) {
+    if (write.accessor.writes() && !NeedsNoLook(write, order)) AddWrite(write, order);
   }
   if (task.opaque) opaque_ops_[task.op.id.process].AddCurrent(order);
 }
 
-void InitializationRule::AddWrite(const Footprint& write, Order& order) {
+void InitializationRule::AddWrite(const MemoryAccess& write, Order& order) {
   auto& written = write.buffer->Get<Written>();
   written.AddWrite(write, order, common_);
   peak_size_ = std::max(peak_size_, written.size());
-  if (floors_ != nullptr) written.JoinIfGrown(floors_->Of(write.space), order, common_.tuning);
+  if (watermarks_ != nullptr)
+    written.JoinIfGrown(watermarks_->Of(write.space), order, common_.tuning);
 }
 
-bool InitializationRule::FollowsOpaqueOp(const Task& task, const Footprint& read,
+bool InitializationRule::FollowsOpaqueOp(const Task& task, const MemoryAccess& read,
                                          Order& order) const {
   const auto follows_one_of = [&](uint32_t process) {
     const auto ops = opaque_ops_.find(process);
@@ -44,8 +45,8 @@ bool InitializationRule::FollowsOpaqueOp(const Task& task, const Footprint& read
          (object != nullptr && std::ranges::any_of(object->opaque_users, follows_one_of));
 }
 
-void InitializationRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
-  const FindingKey key(Kind::kUninitializedRead, read.user.site);
+void InitializationRule::CheckRead(const Task& task, const MemoryAccess& read, Order& order) {
+  const FindingKey key(Kind::kUninitializedRead, read.accessor.site);
   const Finding* known = findings_.Find(key);
   const bool only_counting = known != nullptr && (known->severity == Severity::kError ||
                                                   FollowsOpaqueOp(task, read, order));

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "checker/job/finding.h"
-#include "checker/job/floors.h"
+#include "checker/job/watermarks.h"
 #include "checker/order/order.h"
 #include "checker/order/stamp_sets.h"
 #include "checker/rules/written.h"
@@ -19,23 +19,23 @@ class InitializationRule {
       : findings_(findings), common_{tuning} {}
 
   void Observe(const Task& task, Order& order);
-  // Each buffer makes use of `floors`, which must last, when its writes have next doubled.
-  void Retire(const Floors& floors) { floors_ = &floors; }
+  // Each buffer makes use of `watermarks`, which must last, when its writes have next doubled.
+  void Retire(const Watermarks& watermarks) { watermarks_ = &watermarks; }
   // The most regions that one buffer has had.
   size_t peak_size() const { return peak_size_; }
   // Regions weighed as evidence so far.
   uint64_t work() const { return common_.work; }
 
  private:
-  void AddWrite(const Footprint& write, Order& order);
-  void CheckRead(const Task& task, const Footprint& read, Order& order);
+  void AddWrite(const MemoryAccess& write, Order& order);
+  void CheckRead(const Task& task, const MemoryAccess& read, Order& order);
   // Whether an opaque op that can reach the bytes precedes the read.
-  bool FollowsOpaqueOp(const Task& task, const Footprint& read, Order& order) const;
+  bool FollowsOpaqueOp(const Task& task, const MemoryAccess& read, Order& order) const;
 
   Findings& findings_;
   Written::Common common_;
   std::map<uint32_t, EarliestOps> opaque_ops_;  // By process.
-  const Floors* floors_ = nullptr;
+  const Watermarks* watermarks_ = nullptr;
   size_t peak_size_ = 0;
 };
 

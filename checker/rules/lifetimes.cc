@@ -26,7 +26,7 @@ struct BufferUses {
 
   LatestOps latest;
   Stamp first;
-  User user;
+  Accessor accessor;
 };
 
 namespace {
@@ -36,20 +36,20 @@ class Life : public Buffer::State {
   static constexpr Buffer::Topic kTopic = Buffer::Topic::kLifetime;
 
   // It never moves.
-  BufferUses& UsesBy(User user) {
+  BufferUses& UsesBy(Accessor accessor) {
     for (BufferUses& uses : near()) {
-      if (uses.user == user) return uses;
+      if (uses.accessor == accessor) return uses;
     }
-    BufferUses& uses = near_count_ < near_.size() ? near_[near_count_++] : far_[user.bits()];
-    uses.user = user;
+    BufferUses& uses = near_count_ < near_.size() ? near_[near_count_++] : far_[accessor.bits()];
+    uses.accessor = accessor;
     CopyTo(uses);
     return uses;
   }
 
   template <class Visit>
-  void ForEachUser(Visit visit) {
+  void ForEachAccessor(Visit visit) {
     for (BufferUses& uses : near()) visit(uses);
-    for (auto& [user, uses] : far_) visit(uses);
+    for (auto& [accessor, uses] : far_) visit(uses);
   }
 
   void CopyTo(BufferUses& to) const {
@@ -66,15 +66,15 @@ class Life : public Buffer::State {
   // Most blocks of an allocator have a writer and a reader or two.
   size_t near_count_ = 0;
   std::array<BufferUses, 3> near_;
-  std::map<uint64_t, BufferUses> far_;  // By the bits of their user.
+  std::map<uint64_t, BufferUses> far_;  // By the bits of their accessor.
 };
 
-// The footprint has a buffer.
-[[gnu::always_inline]] inline BufferUses& UsesOf(const Footprint& footprint) {
-  if (footprint.buffer_uses == nullptr) {
-    footprint.buffer_uses = &footprint.buffer->Get<Life>().UsesBy(footprint.user);
+// The access has a buffer.
+[[gnu::always_inline]] inline BufferUses& UsesOf(const MemoryAccess& access) {
+  if (access.buffer_uses == nullptr) {
+    access.buffer_uses = &access.buffer->Get<Life>().UsesBy(access.accessor);
   }
-  return *footprint.buffer_uses;
+  return *access.buffer_uses;
 }
 
 [[gnu::always_inline]] inline void Record(BufferUses& uses, Order& order) {
@@ -85,9 +85,9 @@ class Life : public Buffer::State {
 // Records the task's uses up to the first that is not plainly sound, and says whether that was all.
 // Recording a use does not change which faults a task without an alloc or a free has.
 bool RecordSoundUses(const Task& task, Order& order) {
-  for (const Footprint& footprint : task.footprints) {
-    if (footprint.buffer_uses == nullptr && !footprint.buffer) continue;
-    BufferUses& uses = UsesOf(footprint);
+  for (const MemoryAccess& access : task.accesses) {
+    if (access.buffer_uses == nullptr && !access.buffer) continue;
+    BufferUses& uses = UsesOf(access);
     if (uses.freed || (uses.alloc && !order.Covers(*uses.alloc))) return false;
     Record(uses, order);
   }
@@ -101,18 +101,18 @@ std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order) {
   if (task.buffer) {
     // An alloc precedes nothing that ran before it; a free has to follow all of that.
     const bool frees = task.action == trace::Action::kFree;
-    task.buffer->Get<Life>().ForEachUser([&](BufferUses& uses) {
+    task.buffer->Get<Life>().ForEachAccessor([&](BufferUses& uses) {
       const std::optional<Stamp> use = frees ? uses.latest.FindUnordered(order) : uses.first;
       if (!use) return;
       faults.push_back({frees ? Kind::kUseAfterFree : Kind::kUseBeforeAlloc, task.buffer.get(),
-                        uses.user, *use, task.op.site, order.stamp()});
+                        uses.accessor, *use, task.op.site, order.stamp()});
     });
   }
-  for (const Footprint& use : task.footprints) {
+  for (const MemoryAccess& use : task.accesses) {
     if (!use.buffer) continue;
     const auto add = [&](Kind kind, const Boundary& boundary) {
       faults.push_back(
-          {kind, use.buffer.get(), use.user, order.stamp(), boundary.site, boundary.op});
+          {kind, use.buffer.get(), use.accessor, order.stamp(), boundary.site, boundary.op});
     };
     const Life& life = use.buffer->Get<Life>();
     if (life.alloc && !order.Covers(life.alloc->op)) add(Kind::kUseBeforeAlloc, *life.alloc);
@@ -122,26 +122,27 @@ std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order) {
 }
 
 void RecordLifetimes(const Task& task, Order& order) {
-  for (const Footprint& use : task.footprints) {
+  for (const MemoryAccess& use : task.accesses) {
     if (use.buffer) Record(UsesOf(use), order);
   }
   if (!task.buffer) return;
   Life& life = task.buffer->Get<Life>();
   (task.action == trace::Action::kFree ? life.free : life.alloc) = {task.op.site, order.stamp()};
-  life.ForEachUser([&](BufferUses& uses) { life.CopyTo(uses); });
+  life.ForEachAccessor([&](BufferUses& uses) { life.CopyTo(uses); });
 }
 
-void PrefetchLifetime(const Footprint& footprint) { PrefetchWhole(footprint.buffer_uses); }
+void PrefetchLifetime(const MemoryAccess& access) { PrefetchWhole(access.buffer_uses); }
 
 void CheckLifetimes(const Task& task, Order& order, Findings& findings) {
   if (!task.buffer && RecordSoundUses(task, order)) return;
   for (const LifetimeFault& fault : FindLifetimeFaults(task, order)) {
-    const Doubt doubt = fault.user.approximate ? Doubt::kApproximate : Doubt::kNone;
+    const Doubt doubt = fault.accessor.approximate ? Doubt::kApproximate : Doubt::kNone;
     Witness* witness = findings.Add(fault.key(), SeverityOf(doubt), order.time());
     if (witness == nullptr) continue;
-    witness->parties = {Party::Earlier(fault.user.site, fault.use.time, Role(fault.user.mode)),
-                        Party::Earlier(fault.boundary_site, fault.boundary.time,
-                                       fault.kind == Kind::kUseAfterFree ? "free" : "alloc")};
+    witness->parties = {
+        Party::Earlier(fault.accessor.site, fault.use.time, Role(fault.accessor.mode)),
+        Party::Earlier(fault.boundary_site, fault.boundary.time,
+                       fault.kind == Kind::kUseAfterFree ? "free" : "alloc")};
     witness->parties.front().buffer = fault.buffer->info;
     witness->doubt = doubt;
     witness->ordered_wrongly =

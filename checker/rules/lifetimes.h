@@ -1,5 +1,5 @@
-// use-after-free and use-before-alloc. Each buffer keeps its latest uses by user, which its alloc
-// and its free are checked against whenever they turn up.
+// use-after-free and use-before-alloc. Each buffer keeps its latest uses by accessor, which its
+// alloc and its free are checked against whenever they turn up.
 #pragma once
 
 #include <vector>
@@ -11,11 +11,11 @@ namespace racecheck::checker {
 
 // Either the use or the boundary, an alloc or a free, is the order's current op.
 struct LifetimeFault {
-  FindingKey key() const { return {kind, user.site, boundary_site}; }
+  FindingKey key() const { return {kind, accessor.site, boundary_site}; }
 
   Kind kind = Kind::kUseAfterFree;
   const Buffer* buffer = nullptr;
-  User user;
+  Accessor accessor;
   Stamp use;
   SiteId boundary_site{};
   Stamp boundary;
@@ -25,7 +25,7 @@ struct LifetimeFault {
 std::vector<LifetimeFault> FindLifetimeFaults(const Task& task, Order& order);
 void RecordLifetimes(const Task& task, Order& order);
 
-void PrefetchLifetime(const Footprint& footprint);
+void PrefetchLifetime(const MemoryAccess& access);
 
 // Finds, reports and records.
 void CheckLifetimes(const Task& task, Order& order, Findings& findings);

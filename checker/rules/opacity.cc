@@ -56,8 +56,8 @@ void OpacityRule::TouchPeers(const Task& task, Order& order) {
   std::set<uint32_t> peers;
   const auto add = [&](std::span<const uint32_t> more) { peers.insert(more.begin(), more.end()); };
   if (task.opaque) add(sharing_.OpaquePeersOf(task.op.id.process));
-  for (const Footprint& footprint : task.footprints) {
-    const SharedObject* object = footprint.buffer ? footprint.buffer->object : nullptr;
+  for (const MemoryAccess& access : task.accesses) {
+    const SharedObject* object = access.buffer ? access.buffer->object : nullptr;
     if (object != nullptr) add(object->opaque_users);
   }
   peers.erase(task.op.id.process);
@@ -71,11 +71,11 @@ void OpacityRule::Report(Party opaque, Time other, Time now) {
   witness->unordered_with = other;
 }
 
-void OpacityRule::Retire(const Order& order, const Floors& floors) {
+void OpacityRule::Retire(const Order& order, const Watermarks& watermarks) {
   for (Reach& reach : by_process_) {
-    reach.loose_touchers.Retire(order, floors.job);
-    reach.opaque.Retire(order, floors.job);
-    for (auto& [site, ops] : reach.opaque_by_site) ops.Retire(order, floors.job);
+    reach.loose_touchers.Retire(order, watermarks.job);
+    reach.opaque.Retire(order, watermarks.job);
+    for (auto& [site, ops] : reach.opaque_by_site) ops.Retire(order, watermarks.job);
   }
 }
 

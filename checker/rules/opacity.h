@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "checker/job/finding.h"
-#include "checker/job/floors.h"
 #include "checker/job/sharing.h"
+#include "checker/job/watermarks.h"
 #include "checker/order/order.h"
 #include "checker/order/stamp_sets.h"
 
@@ -18,9 +18,9 @@ class OpacityRule {
  public:
   OpacityRule(Sharing& sharing, Findings& findings) : sharing_(sharing), findings_(findings) {}
 
-  // The task is the order's current op, and is opaque or has a footprint.
+  // The task is the order's current op, and is opaque or has an access.
   void Observe(const Task& task, Order& order);
-  void Retire(const Order& order, const Floors& floors);
+  void Retire(const Order& order, const Watermarks& watermarks);
 
  private:
   // One process's opaque ops, and the ops of any process that touch what those can reach.
@@ -28,7 +28,7 @@ class OpacityRule {
     void AddToucher(Order& order);
     std::optional<Stamp> FindUnorderedToucher(Order& order);
 
-    // Every op with a footprint passes through these, so slotted ones take the cheaper path.
+    // Every op with an access passes through these, so slotted ones take the cheaper path.
     std::vector<Time> last_toucher_by_slot;
     LatestOps loose_touchers;
     LatestOps opaque;

@@ -8,18 +8,18 @@
 namespace racecheck::checker {
 namespace {
 
-Doubt DoubtOf(User a, User b) {
+Doubt DoubtOf(Accessor a, Accessor b) {
   return a.approximate || b.approximate ? Doubt::kApproximate : Doubt::kNone;
 }
 
-std::string Scope(User atomic) {
+std::string Scope(Accessor atomic) {
   if (atomic.scope == 0) return "throughout the system";
   return absl::StrCat("only within device ", atomic.scope - 1);
 }
 
 }  // namespace
 
-FindingKey RaceKey(User a, User b) {
+FindingKey RaceKey(Accessor a, Accessor b) {
   if (AreAtomicTogether(a, b)) return {Kind::kAtomicOrder, a.site, b.site};
   return {a.writes() && b.writes() ? Kind::kWriteWrite : Kind::kReadWrite, a.site, b.site};
 }
@@ -27,27 +27,28 @@ FindingKey RaceKey(User a, User b) {
 void RaceRule::Observe(const Task& task, Order& order) {
   task_ = &task;
   time_ = order.time();
-  shadow_.Check(task.footprints, order, *this);
-  shadow_.Record(task.footprints, order);
+  shadow_.Check(task.accesses, order, *this);
+  shadow_.Record(task.accesses, order);
 }
 
-void RaceRule::OnConflict(const Footprint& footprint, const Conflict& conflict) {
-  // All its footprints count, since HasEnough may pass over the conflicts of some.
-  for (const Footprint& each : task_->footprints)
-    tagged_read_raced_ |= each.tag != 0 && !each.user.writes();
+void RaceRule::OnConflict(const MemoryAccess& access, const Conflict& conflict) {
+  // All its accesses count, since HasEnough may pass over the conflicts of some.
+  for (const MemoryAccess& each : task_->accesses)
+    tagged_read_raced_ |= each.tag != 0 && !each.accessor.writes();
   const bool decided = conflict.shared.outcome == geometry::ByteSearch::Outcome::kFound;
-  const Doubt doubt = decided ? DoubtOf(footprint.user, conflict.user) : Doubt::kUndecided;
+  const Doubt doubt = decided ? DoubtOf(access.accessor, conflict.accessor) : Doubt::kUndecided;
   Witness* witness =
-      findings_.Add(RaceKey(footprint.user, conflict.user), SeverityOf(doubt), time_);
+      findings_.Add(RaceKey(access.accessor, conflict.accessor), SeverityOf(doubt), time_);
   if (witness == nullptr) return;
-  Party earlier = Party::Earlier(conflict.user.site, conflict.op.time, Role(conflict.user.mode));
+  Party earlier =
+      Party::Earlier(conflict.accessor.site, conflict.op.time, Role(conflict.accessor.mode));
   earlier.region = conflict.region;
-  witness->parties = {std::move(earlier), PartyOf(*task_, time_, footprint)};
+  witness->parties = {std::move(earlier), PartyOf(*task_, time_, access)};
   witness->doubt = doubt;
-  witness->space = footprint.space.number;
+  witness->space = access.space.number;
   if (decided) witness->byte = conflict.shared.byte;
-  const User first = conflict.user;
-  const User second = footprint.user;
+  const Accessor first = conflict.accessor;
+  const Accessor second = access.accessor;
   if (first.mode == trace::Mode::kAtomic && second.mode == trace::Mode::kAtomic &&
       !AreAtomicTogether(first, second)) {
     witness->details = {absl::StrCat("their scopes differ: the first is atomic ", Scope(first),
@@ -55,10 +56,10 @@ void RaceRule::OnConflict(const Footprint& footprint, const Conflict& conflict) 
   }
 }
 
-bool RaceRule::HasEnough(const Footprint& footprint, User user) const {
-  const Finding* finding = findings_.Find(RaceKey(footprint.user, user));
+bool RaceRule::HasEnough(const MemoryAccess& access, Accessor accessor) const {
+  const Finding* finding = findings_.Find(RaceKey(access.accessor, accessor));
   return finding != nullptr && finding->last_counted == time_ &&
-         finding->severity >= SeverityOf(DoubtOf(footprint.user, user));
+         finding->severity >= SeverityOf(DoubtOf(access.accessor, accessor));
 }
 
 }  // namespace racecheck::checker

@@ -6,8 +6,8 @@
 
 namespace racecheck::checker {
 
-// The users conflict.
-FindingKey RaceKey(User a, User b);
+// The accessors conflict.
+FindingKey RaceKey(Accessor a, Accessor b);
 
 class RaceRule : ConflictListener {
  public:
@@ -22,8 +22,8 @@ class RaceRule : ConflictListener {
   const Shadow& shadow() const { return shadow_; }
 
  private:
-  void OnConflict(const Footprint& footprint, const Conflict& conflict) override;
-  bool HasEnough(const Footprint& footprint, User user) const override;
+  void OnConflict(const MemoryAccess& access, const Conflict& conflict) override;
+  bool HasEnough(const MemoryAccess& access, Accessor accessor) const override;
 
   Shadow shadow_;
   Findings& findings_;

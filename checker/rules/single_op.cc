@@ -30,18 +30,18 @@ void CheckWait(const Task& task, Time time, Findings& findings) {
                                 : "the wait returns at once, so it orders nothing"};
 }
 
-void CheckFootprints(const Task& task, Time time, Findings& findings) {
-  for (const Footprint& footprint : task.footprints) {
-    const SiteId site = footprint.user.site;
-    if (!footprint.user.approximate && footprint.leaves_buffer) {
+void CheckAccesses(const Task& task, Time time, Findings& findings) {
+  for (const MemoryAccess& access : task.accesses) {
+    const SiteId site = access.accessor.site;
+    if (!access.accessor.approximate && access.leaves_buffer) {
       if (Witness* witness = findings.Add({Kind::kOutOfBounds, site}, Severity::kError, time)) {
-        witness->parties = {PartyOf(task, time, footprint)};
+        witness->parties = {PartyOf(task, time, access)};
       }
     }
-    if (footprint.float_addends >= kAddendsThatRoundByOrder) {
+    if (access.float_addends >= kAddendsThatRoundByOrder) {
       if (Witness* witness = findings.Add({Kind::kAtomicOrder, site}, Severity::kWarning, time)) {
-        witness->parties = {PartyOf(task, time, footprint)};
-        witness->details = {DescribeAddends(footprint.float_addends)};
+        witness->parties = {PartyOf(task, time, access)};
+        witness->details = {DescribeAddends(access.float_addends)};
       }
     }
   }

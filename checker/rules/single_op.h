@@ -14,6 +14,6 @@ std::string DescribeAddends(uint32_t addends);
 
 // The task has a defect.
 void CheckWait(const Task& task, Time time, Findings& findings);
-void CheckFootprints(const Task& task, Time time, Findings& findings);
+void CheckAccesses(const Task& task, Time time, Findings& findings);
 
 }  // namespace racecheck::checker

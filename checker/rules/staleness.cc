@@ -21,7 +21,7 @@ namespace {
 
 struct Write {
   Stamp op;
-  User user;
+  Accessor accessor;
   uint64_t tag = 0;
   absl::InlinedVector<Time, 2> follows;  // Sorted.
   std::shared_ptr<const geometry::Region>
@@ -198,17 +198,18 @@ StalenessRule::StalenessRule(const Tuning& tuning, Findings& findings, Overwritt
 StalenessRule::~StalenessRule() = default;
 
 void StalenessRule::Observe(const Task& task, Order& order) {
-  for (const Footprint& read : task.footprints) {
-    if (read.tag != 0 && !read.user.writes() && !read.user.approximate)
+  for (const MemoryAccess& read : task.accesses) {
+    if (read.tag != 0 && !read.accessor.writes() && !read.accessor.approximate)
       CheckRead(task, read, order);
   }
-  for (const Footprint& write : task.footprints) {
-    if (write.user.writes() && (write.tag != 0 || !IsClearOfTags(write))) AddWrite(write, order);
+  for (const MemoryAccess& write : task.accesses) {
+    if (write.accessor.writes() && (write.tag != 0 || !IsClearOfTags(write)))
+      AddWrite(write, order);
   }
 }
 
 // Most writes are nowhere near a tag, and that stays so until a region is added.
-bool StalenessRule::IsClearOfTags(const Footprint& write) {
+bool StalenessRule::IsClearOfTags(const MemoryAccess& write) {
   if (regions_added_ < write.clear_of_tags_until) return true;
   bool overlaps = false;
   if (const auto space = spaces_.find(write.space.number); space != spaces_.end()) {
@@ -221,7 +222,7 @@ bool StalenessRule::IsClearOfTags(const Footprint& write) {
   return !overlaps;
 }
 
-void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& order) {
+void StalenessRule::CheckRead(const Task& task, const MemoryAccess& read, Order& order) {
   const auto space = spaces_.find(read.space.number);
   if (space == spaces_.end()) return;
   const Index& index = space->second->index;
@@ -254,14 +255,15 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
         geometry::FindUncoveredByte(both, overwrites[write->op.time]);
     if (stale.outcome == geometry::ByteSearch::Outcome::kNone) continue;
     const bool found = stale.outcome == geometry::ByteSearch::Outcome::kFound;
-    const Doubt doubt = !found                    ? Doubt::kUndecided
-                        : write->user.approximate ? Doubt::kApproximate
-                                                  : Doubt::kNone;
-    Witness* witness = findings_.Add({Kind::kStaleRead, read.user.site, write->user.site},
+    const Doubt doubt = !found                        ? Doubt::kUndecided
+                        : write->accessor.approximate ? Doubt::kApproximate
+                                                      : Doubt::kNone;
+    Witness* witness = findings_.Add({Kind::kStaleRead, read.accessor.site, write->accessor.site},
                                      SeverityOf(doubt), order.time());
     if (witness == nullptr) continue;
-    witness->parties = {PartyOf(task, order.time(), read),
-                        Party::Earlier(write->user.site, write->op.time, Role(write->user.mode))};
+    witness->parties = {
+        PartyOf(task, order.time(), read),
+        Party::Earlier(write->accessor.site, write->op.time, Role(write->accessor.mode))};
     witness->parties.back().region = write->whole ? *write->whole : *region;
     witness->doubt = doubt;
     witness->space = read.space.number;
@@ -271,24 +273,22 @@ void StalenessRule::CheckRead(const Task& task, const Footprint& read, Order& or
   }
 }
 
-void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
-  auto space = spaces_.find(footprint.space.number);
+void StalenessRule::AddWrite(const MemoryAccess& access, Order& order) {
+  auto space = spaces_.find(access.space.number);
   if (space == spaces_.end()) {
     space =
         spaces_
-            .emplace(
-                footprint.space.number,
-                std::make_unique<Space>(Space{footprint.space, Index(tuning_, overlaps_, work_)}))
+            .emplace(access.space.number,
+                     std::make_unique<Space>(Space{access.space, Index(tuning_, overlaps_, work_)}))
             .first;
-    if (footprint.buffer && footprint.buffer->placeless)
-      space->second->only_buffer = footprint.buffer;
+    if (access.buffer && access.buffer->placeless) space->second->only_buffer = access.buffer;
   }
   Index& index = space->second->index;
   const auto precedes = [&](const Write& write) { return order.Precedes(write.op); };
-  if (overwritten_ == Overwritten::kDrop) CutOut(index, footprint.region, precedes, size_);
+  if (overwritten_ == Overwritten::kDrop) CutOut(index, access.region, precedes, size_);
 
-  Write write{order.stamp(), footprint.user, footprint.tag};
-  for (const Seen& seen : LatestWrites(index, footprint.region, HasNoTag, precedes)) {
+  Write write{order.stamp(), access.accessor, access.tag};
+  for (const Seen& seen : LatestWrites(index, access.region, HasNoTag, precedes)) {
     if (seen.write->tag != 0) write.follows.push_back(seen.write->op.time);
   }
   // An untagged write matters only for what it hides.
@@ -297,7 +297,7 @@ void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   write.follows.erase(std::unique(write.follows.begin(), write.follows.end()), write.follows.end());
 
   const uint64_t insertions = index.insertions();
-  Cell& cell = index.FindOrAdd(footprint.region);
+  Cell& cell = index.FindOrAdd(access.region);
   regions_added_ += index.insertions() - insertions;
   RegionTree::AddLabel(cell, LabelOf(write.tag));
   auto* chain =
@@ -311,15 +311,15 @@ void StalenessRule::AddWrite(const Footprint& footprint, Order& order) {
   ++size_;
 }
 
-void StalenessRule::Retire(const Order& order, const Floors& floors) {
+void StalenessRule::Retire(const Order& order, const Watermarks& watermarks) {
   std::erase_if(spaces_, [](const auto& entry) {
     const Shared<Buffer>& buffer = entry.second->only_buffer;
     return buffer && buffer->references == 1;
   });
   size_ = 0;
   for (auto& [number, space] : spaces_) {
-    const Floor& floor = floors.Of(space->id);
-    const auto retired = [&](const Write& write) { return order.IsWithin(write.op, floor); };
+    const Watermark& watermark = watermarks.Of(space->id);
+    const auto retired = [&](const Write& write) { return order.IsWithin(write.op, watermark); };
     const absl::flat_hash_set<Time> tagged = DropOverwritten(space->index, retired);
     const auto hides_nothing = [&](const Write& write) {
       return write.tag == 0 &&

@@ -14,7 +14,7 @@
 #include <memory>
 
 #include "checker/job/finding.h"
-#include "checker/job/floors.h"
+#include "checker/job/watermarks.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
 #include "geometry/overlap_cache.h"
@@ -29,7 +29,7 @@ class StalenessRule {
   ~StalenessRule();
 
   void Observe(const Task& task, Order& order);
-  void Retire(const Order& order, const Floors& floors);
+  void Retire(const Order& order, const Watermarks& watermarks);
   // Until it is, only tasks with a tag need be observed.
   bool has_seen_tags() const { return !spaces_.empty(); }
   size_t size() const { return size_; }
@@ -39,9 +39,9 @@ class StalenessRule {
  private:
   struct Space;
 
-  bool IsClearOfTags(const Footprint& write);
-  void CheckRead(const Task& task, const Footprint& read, Order& order);
-  void AddWrite(const Footprint& footprint, Order& order);
+  bool IsClearOfTags(const MemoryAccess& write);
+  void CheckRead(const Task& task, const MemoryAccess& read, Order& order);
+  void AddWrite(const MemoryAccess& access, Order& order);
 
   Tuning tuning_;
   Findings& findings_;

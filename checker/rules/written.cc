@@ -28,7 +28,7 @@ struct Write : TreeCell {
 
 struct Fact {
   geometry::Region region;
-  Cover cover;
+  UpperBound bound;
 };
 
 // By start address. They only save work, so any may be missed or dropped.
@@ -66,12 +66,12 @@ class GapSearch {
         order_(order),
         common_(common) {}
 
-  void Add(const geometry::Region& region, const Cover& cover) {
+  void Add(const geometry::Region& region, const UpperBound& bound) {
     if (region.start >= rest().end() || region.end() <= rest().start) return;
-    if (!order_.Covers(cover)) return;
+    if (!order_.Covers(bound)) return;
     regions_.push_back(region);
     ++added_;
-    for (const Stamp op : cover) order_.Extend(cover_, op);
+    for (const Stamp op : bound) order_.Extend(bound_, op);
   }
 
   // Goes from gap to gap for as long as that is cheaper than taking every write would be. Nothing
@@ -105,7 +105,7 @@ class GapSearch {
   }
 
   bool took_several() const { return added_ > 1; }
-  Cover& cover() { return cover_; }
+  UpperBound& bound() { return bound_; }
 
  private:
   // The addresses that are not yet known to be written.
@@ -142,12 +142,12 @@ class GapSearch {
   Written::Common& common_;
   std::vector<geometry::Region> regions_;
   size_t added_ = 0;
-  Cover cover_;  // Stands for the ops behind all that were added.
+  UpperBound bound_;  // Stands for the ops behind all that were added.
 };
 
-// So that the footprint's next use needs no search.
-void NoteInitialized(const Footprint& footprint, const Cover& cover, const Order& order) {
-  footprint.initialized_by = cover.size() == 1 ? cover.front() : order.stamp();
+// So that the access's next use needs no search.
+void NoteInitialized(const MemoryAccess& access, const UpperBound& bound, const Order& order) {
+  access.initialized_by = bound.size() == 1 ? bound.front() : order.stamp();
 }
 
 }  // namespace
@@ -168,23 +168,23 @@ Written::Later& Written::later(const Tuning& tuning) {
   return *later_;
 }
 
-bool Written::IsKnown(const Footprint& footprint, Order& order) const {
+bool Written::IsKnown(const MemoryAccess& access, Order& order) const {
   if (first_op_.time == 0) return false;
-  if (geometry::PlainlyContains(first_region_, footprint.region) && order.Covers(first_op_)) {
-    footprint.initialized_by = first_op_;
+  if (geometry::PlainlyContains(first_region_, access.region) && order.Covers(first_op_)) {
+    access.initialized_by = first_op_;
     return true;
   }
   if (!later_) return false;
-  for (auto [near, last] = later_->facts.Near(footprint.region.start); near != last; ++near) {
-    const auto& [region, cover] = near->second;
-    if (!geometry::PlainlyContains(region, footprint.region) || !order.Covers(cover)) continue;
-    NoteInitialized(footprint, cover, order);
+  for (auto [near, last] = later_->facts.Near(access.region.start); near != last; ++near) {
+    const auto& [region, bound] = near->second;
+    if (!geometry::PlainlyContains(region, access.region) || !order.Covers(bound)) continue;
+    NoteInitialized(access, bound, order);
     return true;
   }
   return false;
 }
 
-void Written::AddWrite(const Footprint& write, Order& order, const Common& common) {
+void Written::AddWrite(const MemoryAccess& write, Order& order, const Common& common) {
   if (IsKnown(write, order)) return;
   if (first_op_.time == 0) {
     first_region_ = write.region;
@@ -195,33 +195,33 @@ void Written::AddWrite(const Footprint& write, Order& order, const Common& commo
   write.initialized_by = order.stamp();
 }
 
-geometry::ByteSearch Written::FindUnwritten(const Footprint& read, Order& order, Common& common,
+geometry::ByteSearch Written::FindUnwritten(const MemoryAccess& read, Order& order, Common& common,
                                             Effort effort) {
   if (IsKnown(read, order)) return {};
   auto& [writes, facts, size_when_joined] = later(common.tuning);
   GapSearch search(read.region, order, common);
   if (first_op_.time != 0) search.Add(first_region_, {first_op_});
   for (auto [near, last] = facts.Near(read.region.start); near != last; ++near) {
-    search.Add(near->second.region, near->second.cover);
+    search.Add(near->second.region, near->second.bound);
   }
   const std::optional<geometry::ByteSearch> gap = search.Run(writes, effort);
   if (!gap || gap->outcome != Outcome::kNone) return gap.value_or(geometry::ByteSearch());
-  NoteInitialized(read, search.cover(), order);
+  NoteInitialized(read, search.bound(), order);
   if (search.took_several()) {
-    facts.Learn({read.region, std::move(search.cover())}, size() + common.tuning.join_after_writes);
+    facts.Learn({read.region, std::move(search.bound())}, size() + common.tuning.join_after_writes);
   }
   return {};
 }
 
 // Any one retired op can speak for all, as each precedes whatever will ask.
-void Written::JoinIfGrown(const Floor& floor, const Order& order, const Tuning& tuning) {
+void Written::JoinIfGrown(const Watermark& watermark, const Order& order, const Tuning& tuning) {
   if (!later_ || size() < 2 * later_->size_when_joined + tuning.join_after_writes) return;
   RegionIndex<Write>& writes = later_->writes;
   std::vector<geometry::Region> retired;
   Stamp retired_op;
   for (std::unique_ptr<Write>& taken : writes.TakeCells()) {
     const std::unique_ptr<Write> write = std::move(taken);
-    if (const std::optional<Stamp> op = write->ops.FindWithin(floor, order)) {
+    if (const std::optional<Stamp> op = write->ops.FindWithin(watermark, order)) {
       retired.push_back(write->region);
       retired_op = *op;
     } else {

@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "checker/job/buffer.h"
-#include "checker/job/footprint.h"
+#include "checker/job/memory_access.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
 #include "geometry/overlap_cache.h"
@@ -32,14 +32,14 @@ class Written : public Buffer::State {
   Written();
   ~Written() override;
 
-  void AddWrite(const Footprint& write, Order& order, const Common& common);
+  void AddWrite(const MemoryAccess& write, Order& order, const Common& common);
   // A byte of `read` that nothing before the current op wrote. A quick search finds none if that
   // takes many lookups.
-  geometry::ByteSearch FindUnwritten(const Footprint& read, Order& order, Common& common,
+  geometry::ByteSearch FindUnwritten(const MemoryAccess& read, Order& order, Common& common,
                                      Effort effort);
-  // Once the writes have doubled, joins those within `floor`, so that a cache which is filled row
-  // by row keeps few.
-  void JoinIfGrown(const Floor& floor, const Order& order, const Tuning& tuning);
+  // Once the writes have doubled, joins those within `watermark`, so that a cache which is filled
+  // row by row keeps few.
+  void JoinIfGrown(const Watermark& watermark, const Order& order, const Tuning& tuning);
 
   // Distinct regions, beside that of the first write.
   size_t size() const;
@@ -47,7 +47,7 @@ class Written : public Buffer::State {
  private:
   struct Later;
 
-  bool IsKnown(const Footprint& footprint, Order& order) const;
+  bool IsKnown(const MemoryAccess& access, Order& order) const;
   Later& later(const Tuning& tuning);
 
   // Most blocks of an allocator are written once and whole, and need no more than these two.

@@ -107,7 +107,7 @@ class Collectives::Meeting : public Rendezvous {
  public:
   std::string Describe() const override {
     const trace::Call& call = members.front().call;
-    std::string text = absl::StrCat(Place(), " (", DescribeCall(call), ")");
+    std::string text = absl::StrCat(Name(), " (", DescribeCall(call), ")");
     std::vector<uint32_t> late;
     std::vector<uint32_t> present;
     for (const Member* member : ByRank(/*only_started=*/false)) {
@@ -127,7 +127,7 @@ class Collectives::Meeting : public Rendezvous {
     return parts;
   }
 
-  std::string Place() const {
+  std::string Name() const {
     const std::string on = absl::StrCat(" on ", Quoted(communicator));
     if (!route) return absl::StrCat("collective ", position + 1, on);
     return absl::StrCat("message ", position + 1, " from rank ", route->first, " to rank ",
@@ -168,8 +168,8 @@ class Collectives::Meeting : public Rendezvous {
   }
 };
 
-Collectives::Collectives(Scheduler& scheduler, Census& census)
-    : scheduler_(scheduler), census_(census) {}
+Collectives::Collectives(Scheduler& scheduler, RendezvousTotals& totals)
+    : scheduler_(scheduler), totals_(totals) {}
 Collectives::~Collectives() = default;
 
 bool Collectives::Receives(const trace::Call& call) {
@@ -178,8 +178,8 @@ bool Collectives::Receives(const trace::Call& call) {
 }
 
 Shared<Node> Collectives::Enter(const trace::Call& call, const OpInfo& op, Shared<Node> started) {
-  if (census_.stage == Census::Stage::kCounting) {
-    if (!IsPointToPoint(call.kind)) ++census_.calls[View(call.communicator)][call.rank];
+  if (totals_.stage == RendezvousTotals::Stage::kCounting) {
+    if (!IsPointToPoint(call.kind)) ++totals_.calls[View(call.communicator)][call.rank];
     return {};
   }
   auto named = communicators_.find(call.communicator);
@@ -201,7 +201,7 @@ Shared<Node> Collectives::Enter(const trace::Call& call, const OpInfo& op, Share
     member = sends ? 0 : 1;
   } else {
     if (communicator.size && communicator.size != call.ranks) {
-      census_.assumption_failed |= census_.stage == Census::Stage::kAssuming;
+      totals_.assumption_failed |= totals_.stage == RendezvousTotals::Stage::kAssuming;
     }
     communicator.size = call.ranks;
   }
@@ -230,8 +230,8 @@ Shared<Node> Collectives::Enter(const trace::Call& call, const OpInfo& op, Share
 bool Collectives::IsFull(const Meeting& meeting) const {
   if (meeting.route) return meeting.members.size() == 2;
   if (meeting.members.size() < meeting.least_size) return false;
-  const auto calls = census_.calls.find(View(meeting.communicator));
-  if (calls == census_.calls.end()) return true;
+  const auto calls = totals_.calls.find(View(meeting.communicator));
+  if (calls == totals_.calls.end()) return true;
   const auto takes_part = [&](const auto& rank) { return rank.second > meeting.position; };
   return std::cmp_equal(meeting.members.size(), std::ranges::count_if(calls->second, takes_part));
 }
@@ -274,7 +274,7 @@ void Collectives::ReportMismatches(Findings& findings) const {
     Witness* witness =
         findings.Add({Kind::kCollectiveMismatch, low->op.site, high->op.site}, Severity::kError, 0);
     if (witness == nullptr) continue;
-    witness->subject = absl::StrCat("ranks first diverge at ", first->Place(), ", in ",
+    witness->subject = absl::StrCat("ranks first diverge at ", first->Name(), ", in ",
                                     absl::StrJoin(Differences(*low, *high), " and "));
     witness->parties = {Party::Stuck(low->op, "call"), Party::Stuck(high->op, "call")};
     witness->details = CallsByRank(first->ByRank(/*only_started=*/true));

@@ -11,7 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "checker/job/finding.h"
-#include "checker/schedule/census.h"
+#include "checker/schedule/rendezvous_totals.h"
 #include "checker/schedule/scheduler.h"
 #include "trace/op.h"
 
@@ -19,11 +19,11 @@ namespace racecheck::checker {
 
 class Collectives {
  public:
-  Collectives(Scheduler& scheduler, Census& census);
+  Collectives(Scheduler& scheduler, RendezvousTotals& totals);
   ~Collectives();
 
   // Enters a call whose op starts at `started`. The result runs once all the partners have started,
-  // and follows the starts of those that send data. Null during a census.
+  // and follows the starts of those that send data. Null in a reading that only counts.
   Shared<Node> Enter(const trace::Call& call, const OpInfo& op, Shared<Node> started);
 
   // Whether data flows to the caller.
@@ -64,7 +64,7 @@ class Collectives {
   void Close(Meeting& meeting, Communicator& communicator);
 
   Scheduler& scheduler_;
-  Census& census_;
+  RendezvousTotals& totals_;
   std::vector<SharedRank> shared_ranks_;
   std::map<std::string, Communicator, std::less<>> communicators_;
 };

@@ -36,27 +36,27 @@ bool Feed::AddInPlace(const trace::Op& op) {
       !awaited_early_.empty()) {
     return false;
   }
-  Scheduler& scheduler = machinery_.scheduler;
+  Scheduler& scheduler = state_.scheduler;
   QueueState& queue = names_.queues[op.queue];
   QueueState& root = op.issuer == kNoIndex ? queue : names_.queues[op.issuer];
   const Node* awaited = op.action == Action::kWait ? names_.event(op.target).get() : nullptr;
   if (op.action == Action::kWait && (awaited == nullptr || !awaited->done())) return false;
   if (!scheduler.CanFollow(queue.last) || (root.last && !root.last->done())) return false;
   const bool is_bare = op.action != Action::kNone && op.accesses.empty() && !op.layer;
-  StandingWaits& standing = machinery_.standing_waits;
+  StandingWaits& standing = state_.standing_waits;
   const bool may_stand = !is_bare && standing.Involves(names_.origins[op.site].site);
   if (may_stand && !scheduler.held().empty()) return false;
 
-  Order& order = machinery_.order;
+  Order& order = state_.order;
   order.Open(scheduler.Unshared(queue.last).point);
   if (&root != &queue && root.last) order.Follow(root.last->point);
   if (may_stand) standing.WaitInPlace({names_.origins[op.site].site, queue.id}, order);
   if (awaited != nullptr) order.Follow(awaited->point);
-  order.Close(queue.lane);
+  order.Close(queue.claim);
   root.is_root = true;
 
   if (is_bare && queue.device) {
-    ++machinery_.counts.all;
+    ++state_.counts.all;
     task_.action = Action::kNone;  // The last op read is no longer a host's wait.
   } else {
     TellListener(op, queue);
@@ -70,7 +70,7 @@ bool Feed::AddInPlace(const trace::Op& op) {
 [[gnu::flatten]] void Feed::TellListener(const trace::Op& op, const QueueState& queue) {
   id_ = {process_, op.position};
   Describe(op, op.accesses, {.queue = queue.id, .device = queue.device});
-  machinery_.scheduler.listener().OnStep({&task_, queue.lane, process_});
+  state_.scheduler.listener().OnStep({&task_, queue.claim, process_});
 }
 
 void Feed::AddAny(const trace::Op& op) {
@@ -80,7 +80,7 @@ void Feed::AddAny(const trace::Op& op) {
   if (queue != nullptr) {
     context.queue = queue->id;
     context.device = queue->device;
-    context.lane = queue->lane;
+    context.claim = queue->claim;
     DependOn(queue->last, Via::kQueue);
   }
   if (op.issuer != kNoIndex) {
@@ -94,7 +94,7 @@ void Feed::AddAny(const trace::Op& op) {
   }
   for (const trace::Index id : op.after) DependOnLater(names_.op_with_id(id), Via::kAfter);
 
-  StandingWaits& standing = machinery_.standing_waits;
+  StandingWaits& standing = state_.standing_waits;
   const bool may_stand = standing.Involves(names_.origins[op.site].site) && queue != nullptr;
   if (may_stand) standing.Wait({names_.origins[op.site].site, queue->id}, dependencies_);
 
@@ -103,8 +103,8 @@ void Feed::AddAny(const trace::Op& op) {
   Shared<Node> finish = Submit(op, op.accesses, context, placeholder);
   if (op.id != kNoIndex) names_.op_with_id(op.id) = finish;
   if (may_stand) standing.Pass({names_.origins[op.site].site, queue->id}, finish);
-  if (queue != nullptr) machinery_.scheduler.Replace(queue->last, std::move(finish));
-  if (op.release != nullptr) names_.Release(*op.release, machinery_.order);
+  if (queue != nullptr) state_.scheduler.Replace(queue->last, std::move(finish));
+  if (op.release != nullptr) names_.Release(*op.release, state_.order);
 }
 
 // As ShadowCells::Prefetch, for the ops that it waits for.
@@ -118,12 +118,12 @@ void Feed::Prefetch(const trace::Op& op) {
     __builtin_prefetch(&names_.op_with_id(at_link(0) = id));
     PrefetchWhole(names_.op_with_id(at_link(1)).get());
     if (const Shared<Node>& node = names_.op_with_id(at_link(2))) {
-      machinery_.order.Prefetch(node->point.stamp);
+      state_.order.Prefetch(node->point.stamp);
     }
   }
   for (const trace::Access& access : op.accesses) {
     const auto [space, base] = names_.OriginOf(access);
-    observer_.Prefetch(space, base + access.offset, access, machinery_.order);
+    observer_.Prefetch(space, base + access.offset, access, state_.order);
   }
 }
 
@@ -141,9 +141,9 @@ inline void Feed::PrefetchOpsAfter(const GraphState& graph, size_t position) {
     __builtin_prefetch(op.key.data());
     __builtin_prefetch(op.calls.data());
   }
-  graph.kept[at_link(1)].footprints.PrefetchList();
-  graph.kept[at_link(2)].footprints.PrefetchEach();
-  observer_.Prefetch(graph.kept[at_link(3)].footprints);
+  graph.kept[at_link(1)].accesses.PrefetchList();
+  graph.kept[at_link(2)].accesses.PrefetchEach();
+  observer_.Prefetch(graph.kept[at_link(3)].accesses);
 }
 
 std::optional<StuckQueue> Feed::LastHostWait(const Catalog& catalog) const {
@@ -174,7 +174,7 @@ std::optional<StuckQueue> Feed::LastHostWait(const Catalog& catalog) const {
 }
 
 void Feed::DependOnLater(Shared<Node>& node, Via via) {
-  if (!node) node = machinery_.scheduler.Placeholder();
+  if (!node) node = state_.scheduler.Placeholder();
   DependOn(node, via);
 }
 
@@ -199,26 +199,26 @@ inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> a
   if (task_.buffer) task_.buffer = {};
   if (!task_.channel.empty()) task_.channel.clear();
   if (context.kept != nullptr && context.kept->known) {
-    task_.footprints = context.kept->footprints;
-    machinery_.counts.Add(context.kept->precision);
+    task_.accesses = context.kept->accesses;
+    state_.counts.Add(context.kept->precision);
     return;
   }
-  task_.footprints.Assign(
-      [&](Footprints::List& list) { names_.AppendFootprints(accesses, origin, list); });
+  task_.accesses.Assign(
+      [&](MemoryAccesses::List& list) { names_.AppendAccesses(accesses, origin, list); });
   const Precision precision = PrecisionOf(accesses, op.opaque, origin);
-  machinery_.counts.Add(precision);
-  if (context.kept != nullptr) *context.kept = {task_.footprints, precision, true};
+  state_.counts.Add(precision);
+  if (context.kept != nullptr) *context.kept = {task_.accesses, precision, true};
 }
 
 Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> accesses,
                           const Context& context, Node* placeholder) {
   Describe(op, accesses, context);
   const bool orders = Orders(op);
-  machinery_.has_observed |= op.observed;
+  state_.has_observed |= op.observed;
   Shared<Node> posted;
   switch (op.action) {
     case Action::kCollective:
-      return SubmitCollective(op, context.lane, placeholder);
+      return SubmitCollective(op, context.claim, placeholder);
     case Action::kLaunch:
       return SubmitLaunch(op, context, placeholder);
     case Action::kWait: {
@@ -240,7 +240,7 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
       }
       break;
     case Action::kAwait: {
-      Signals::Match match = machinery_.signals.Wait(
+      Signals::Match match = state_.signals.Wait(
           {op.key, context.round + op.round, op.await_count, op.await_waiters, orders});
       if (match.ambiguous && !op.observed) task_.defect = Task::Defect::kAmbiguousSignal;
       task_.channel = op.key;
@@ -261,37 +261,37 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
     case Action::kSignal:
       break;
   }
-  Shared<Node> finish = SubmitTask(&task_, context.lane, placeholder);
-  if (op.action == Action::kRecord) machinery_.scheduler.Replace(names_.event(op.target), finish);
+  Shared<Node> finish = SubmitTask(&task_, context.claim, placeholder);
+  if (op.action == Action::kRecord) state_.scheduler.Replace(names_.event(op.target), finish);
   if (op.action == Action::kSignal) {
-    machinery_.signals.Post(op.key, context.round + op.round, finish);
+    state_.signals.Post(op.key, context.round + op.round, finish);
   }
   return finish;
 }
 
 // Three steps: the start, which partners see; the task, whose accesses only its own rank orders;
 // and the finish, which follows the starts of the ranks that send to this one.
-Shared<Node> Feed::SubmitCollective(const trace::Op& op, Lane* lane, Node* placeholder) {
+Shared<Node> Feed::SubmitCollective(const trace::Op& op, SlotClaim* claim, Node* placeholder) {
   const Shared<Node> started = SubmitTask(nullptr, nullptr, nullptr);
   absl::InlinedVector<Shared<Node>, 2> meetings;
   for (const trace::Call& call : op.calls) {
-    meetings.push_back(machinery_.collectives.Enter(call, task_.op, started));
+    meetings.push_back(state_.collectives.Enter(call, task_.op, started));
     DependOn(meetings.back(), Via::kGate);
   }
   if (!op.calls.empty()) task_.channel = op.calls.front().communicator;
-  const Shared<Node> task = SubmitTask(&task_, lane, nullptr);
+  const Shared<Node> task = SubmitTask(&task_, claim, nullptr);
 
   dependencies_.assign(1, {task.get(), Via::kPart});
   for (size_t i = 0; i < op.calls.size(); ++i) {
     if (Collectives::Receives(op.calls[i])) DependOn(meetings[i], Via::kCollective);
   }
-  return SubmitTask(nullptr, lane, placeholder);
+  return SubmitTask(nullptr, claim, placeholder);
 }
 
 // The launch's own task runs beside the graph's ops, between a start and a finish.
 Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Node* placeholder) {
   GraphState& graph = names_.graphs[op.target];
-  if (MayFold(op, graph)) return SubmitFolded(graph, context.lane, placeholder);
+  if (MayFold(op, graph)) return SubmitFolded(graph, context.claim, placeholder);
 
   Context inside = context;
   inside.step = task_.op.step;
@@ -302,10 +302,10 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
                                                task_.op.site,
                                                context.graph,
                                                task_.op.position_in_graph});
-  // A task that no rule compares with others can be the start itself, and so stay on its lane.
-  const bool stands_apart = !task_.footprints.empty() || task_.opaque || task_.op.layer;
+  // A task that no rule compares with others can be the start itself, and so keep its queue's slot.
+  const bool stands_apart = !task_.accesses.empty() || task_.opaque || task_.op.layer;
   const Shared<Node> start = stands_apart ? SubmitTask(nullptr, nullptr, nullptr)
-                                          : SubmitTask(&task_, context.lane, nullptr);
+                                          : SubmitTask(&task_, context.claim, nullptr);
   Shared<Node> own = start;
   if (stands_apart) {
     dependencies_.assign(1, {start.get(), Via::kPart});
@@ -329,7 +329,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
 
   dependencies_.assign(1, {own.get(), Via::kPart});
   for (const trace::Index end : graph.ends) DependOn(finishes[end], Via::kLaunch);
-  Shared<Node> finish = SubmitTask(nullptr, context.lane, placeholder);
+  Shared<Node> finish = SubmitTask(nullptr, context.claim, placeholder);
   if (graph.can_fold && op.patches.empty() && !context.graph) {
     graph.checked_by = finish;
     graph.checked_on = context.queue;
@@ -338,8 +338,8 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
 }
 
 bool Feed::MayFold(const trace::Op& launch, GraphState& graph) {
-  if (!graph.checked_by || !machinery_.options.tuning.fold_graphs || !launch.patches.empty() ||
-      !task_.footprints.empty() || launch.opaque || launch.layer) {
+  if (!graph.checked_by || !state_.options.tuning.fold_graphs || !launch.patches.empty() ||
+      !task_.accesses.empty() || launch.opaque || launch.layer) {
     return false;
   }
   if (!graph.folded) Fold(graph);
@@ -352,9 +352,9 @@ void Feed::Fold(GraphState& graph) {
   Task& folded = graph.folded.emplace();
   folded.action = Action::kLaunch;
   folded.folded = true;
-  folded.footprints.Assign([&](Footprints::List& list) {
+  folded.accesses.Assign([&](MemoryAccesses::List& list) {
     for (const trace::Op& op : graph.ops) {
-      names_.AppendFootprints(op.accesses, names_.origins[op.site], list);
+      names_.AppendAccesses(op.accesses, names_.origins[op.site], list);
     }
     RemoveRepeats(list);
   });
@@ -363,20 +363,20 @@ void Feed::Fold(GraphState& graph) {
     const SiteId site = names_.origins[op.site].site;
     if (op.layer) layers.insert({*op.layer, site});
     graph.folded_counts.Add(PrecisionOf(op.accesses, op.opaque, names_.origins[op.site]));
-    machinery_.folded_sites.insert(site);
+    state_.folded_sites.insert(site);
   }
   folded.folded_layers.assign(layers.begin(), layers.end());
-  for (const Footprint& footprint : folded.footprints) {
-    graph.folded_needs_initializing |= footprint.may_be_uninitialized;
+  for (const MemoryAccess& access : folded.accesses) {
+    graph.folded_needs_initializing |= access.may_be_uninitialized;
   }
 }
 
-Shared<Node> Feed::SubmitFolded(GraphState& graph, Lane* lane, Node* placeholder) {
+Shared<Node> Feed::SubmitFolded(GraphState& graph, SlotClaim* claim, Node* placeholder) {
   Task& folded = *graph.folded;  // NOLINT(bugprone-unchecked-optional-access): MayFold made it.
   folded.op = task_.op;
   id_.inner += static_cast<uint32_t>(graph.ops.size());
-  machinery_.counts.Add(graph.folded_counts);
-  return SubmitTask(&folded, lane, placeholder);
+  state_.counts.Add(graph.folded_counts);
+  return SubmitTask(&folded, claim, placeholder);
 }
 
 }  // namespace racecheck::checker

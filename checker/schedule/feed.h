@@ -22,7 +22,7 @@
 namespace racecheck::checker {
 
 // What the processes of one reading have in common.
-struct Machinery {
+struct ReadingState {
   const Options& options;
   Order& order;
   Scheduler& scheduler;
@@ -37,10 +37,10 @@ struct Machinery {
 
 class Feed {
  public:
-  Feed(uint32_t process, Names& names, Machinery& machinery, Observer& observer)
+  Feed(uint32_t process, Names& names, ReadingState& state, Observer& observer)
       : process_(process),
         names_(names),
-        machinery_(machinery),
+        state_(state),
         observer_(observer),
         may_add_in_place_(!observer.wants_every_edge()) {}
 
@@ -62,7 +62,7 @@ class Feed {
   struct Context {
     std::optional<QueueId> queue;
     std::optional<uint32_t> device;
-    Lane* lane = nullptr;
+    SlotClaim* claim = nullptr;
     std::optional<uint64_t> step;
     uint64_t round = 0;
     Shared<GraphRun> graph;
@@ -78,11 +78,11 @@ class Feed {
   // Each of these starts after `dependencies_`, and returns the node at which the op finishes.
   Shared<Node> Submit(const trace::Op& op, std::span<const trace::Access> accesses,
                       const Context& context, Node* placeholder);
-  Shared<Node> SubmitCollective(const trace::Op& op, Lane* lane, Node* placeholder);
+  Shared<Node> SubmitCollective(const trace::Op& op, SlotClaim* claim, Node* placeholder);
   Shared<Node> SubmitLaunch(const trace::Op& op, const Context& context, Node* placeholder);
-  Shared<Node> SubmitFolded(GraphState& graph, Lane* lane, Node* placeholder);
-  Shared<Node> SubmitTask(const Task* task, Lane* lane, Node* placeholder) {
-    return machinery_.scheduler.Submit({task, lane, process_, dependencies_}, placeholder);
+  Shared<Node> SubmitFolded(GraphState& graph, SlotClaim* claim, Node* placeholder);
+  Shared<Node> SubmitTask(const Task* task, SlotClaim* claim, Node* placeholder) {
+    return state_.scheduler.Submit({task, claim, process_, dependencies_}, placeholder);
   }
 
   void Describe(const trace::Op& op, std::span<const trace::Access> accesses,
@@ -92,7 +92,7 @@ class Feed {
   }
   // Whether the action of the op orders it in this reading.
   bool Orders(const trace::Op& op) const {
-    return op.observed ? machinery_.counts_observed : !(op.incidental && machinery_.options.strict);
+    return op.observed ? state_.counts_observed : !(op.incidental && state_.options.strict);
   }
   void DependOnLater(Shared<Node>& node, Via via);
   void PrefetchOpsAfter(const GraphState& graph, size_t position);
@@ -101,7 +101,7 @@ class Feed {
 
   uint32_t process_;
   Names& names_;
-  Machinery& machinery_;
+  ReadingState& state_;
   Observer& observer_;
   bool may_add_in_place_;
   bool has_free_ops_ = false;

@@ -17,7 +17,8 @@ bool IsPlain(const trace::Op& op) {
          std::ranges::all_of(op.after, [&](trace::Index other) { return other < op.position; });
 }
 
-// A folded launch vouches that each of its layers follows the one before, if it has that one.
+// A folded launch is taken to show that each of its layers follows the one before, if it has that
+// one.
 bool LayersAreInOrder(std::span<const trace::Op> graph) {
   std::set<uint32_t> layers;
   std::set<uint32_t> in_order;
@@ -41,15 +42,15 @@ bool CanFold(std::span<const trace::Op> graph) {
   return std::ranges::all_of(graph, IsPlain) && LayersAreInOrder(graph);
 }
 
-void RemoveRepeats(Footprints::List& footprints) {
+void RemoveRepeats(MemoryAccesses::List& accesses) {
   using Axes = std::vector<std::pair<uint64_t, uint64_t>>;
   std::set<std::tuple<const Buffer*, geometry::Address, geometry::Address, Axes, uint64_t>> seen;
-  std::erase_if(footprints, [&](const Shared<Footprint>& footprint) {
-    const geometry::Region& region = footprint->region;
+  std::erase_if(accesses, [&](const Shared<MemoryAccess>& access) {
+    const geometry::Region& region = access->region;
     Axes axes;
     for (const geometry::Axis& axis : region.axes) axes.emplace_back(axis.count, axis.stride_bytes);
-    return !seen.emplace(footprint->buffer.get(), region.start, region.run_bytes, std::move(axes),
-                         footprint->user.bits())
+    return !seen.emplace(access->buffer.get(), region.start, region.run_bytes, std::move(axes),
+                         access->accessor.bits())
                 .second;
   });
 }

@@ -13,6 +13,6 @@ namespace racecheck::checker {
 // False if some rule needs the order of the graph's ops at each launch.
 bool CanFold(std::span<const trace::Op> graph);
 
-void RemoveRepeats(Footprints::List& footprints);
+void RemoveRepeats(MemoryAccesses::List& accesses);
 
 }  // namespace racecheck::checker

@@ -5,7 +5,7 @@
 
 #include "checker/job/catalog.h"
 #include "checker/options.h"
-#include "checker/schedule/census.h"
+#include "checker/schedule/rendezvous_totals.h"
 #include "checker/schedule/standing_waits.h"
 #include "trace/input.h"
 
@@ -16,7 +16,7 @@ struct Job {
   std::span<const trace::Input* const> inputs;
   Options options;
   Catalog& catalog;
-  Census census;
+  RendezvousTotals totals;
   // False once an op has turned up that does not follow what had been forgotten.
   bool may_retire = true;
   std::span<const StandingWait> standing_waits;

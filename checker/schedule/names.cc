@@ -51,13 +51,13 @@ void OpCounts::Add(const OpCounts& other) {
 void Names::SetProcess(uint32_t process) {
   process_ = process;
   addresses_ = spaces_.Private(process);
-  footprint_maker_ = FootprintMaker(addresses_);
+  access_cache_ = AccessCache(addresses_);
 }
 
 void Names::OnQueue(trace::Index index, const v1::Queue& queue) {
   const auto device = queue.has_device() ? std::optional(queue.device()) : std::nullopt;
   const QueueId id = catalog_.Intern(Queue{process_, queue.id(), queue.name(), device});
-  Grown(queues, index) = {.id = id, .device = device, .lane = &lanes_.emplace_back()};
+  Grown(queues, index) = {.id = id, .device = device, .claim = &claims_.emplace_back()};
 }
 
 void Names::OnSite(trace::Index index, const v1::Site& declared) {
@@ -80,15 +80,15 @@ void Names::OnBuffer(trace::Index index, const trace::Buffer& declared) {
     buffer->info.unit = declared.unit;
     buffer->info.unit_bytes = declared.unit_bytes;
   }
-  switch (declared.place) {
-    case trace::Buffer::Place::kNone:
+  switch (declared.placement) {
+    case trace::Buffer::Placement::kNone:
       buffer->space = spaces_.Private(process_);
       buffer->placeless = true;
       break;
-    case trace::Buffer::Place::kAddress:
+    case trace::Buffer::Placement::kAddress:
       buffer->space = addresses_;
       break;
-    case trace::Buffer::Place::kShared:
+    case trace::Buffer::Placement::kShared:
       buffer->space = spaces_.OfSharedObject(declared.shared_key);
       buffer->object = &catalog_.sharing().AddMapping(declared.shared_key, process_);
       break;
@@ -106,7 +106,7 @@ void Names::OnGraph(trace::Index index, const trace::Graph& graph) {
 
 void Names::Release(const trace::Release& release, Order& order) {
   for (const trace::Index index : release.queues) {
-    if (queues[index].lane != nullptr) order.Release(*queues[index].lane);
+    if (queues[index].claim != nullptr) order.Release(*queues[index].claim);
     queues[index] = {};
   }
   for (const trace::Index index : release.events) event(index) = {};

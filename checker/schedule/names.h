@@ -30,7 +30,7 @@ class Spaces {
   absl::flat_hash_map<std::string, uint64_t> shared_;
 };
 
-// How well an op's footprint is known.
+// How well an op's accesses are known.
 enum class Precision : uint8_t { kNoAccess, kExact, kApproximate, kOpaque };
 
 inline Precision PrecisionOf(std::span<const trace::Access> accesses, bool is_opaque,
@@ -61,7 +61,7 @@ struct OpCounts {
 struct QueueState {
   QueueId id{};
   std::optional<uint32_t> device;
-  Lane* lane = nullptr;  // Null once released.
+  SlotClaim* claim = nullptr;  // Null once released.
   Shared<Node> last;
   // Whether ops have started from this queue with no issuer behind them.
   bool is_root = false;
@@ -69,7 +69,7 @@ struct QueueState {
 
 // What a graph's op touches, from the first launch that does not patch it.
 struct KeptAccesses {
-  Footprints footprints;
+  MemoryAccesses accesses;
   Precision precision = Precision::kNoAccess;
   bool known = false;
 };
@@ -107,11 +107,11 @@ class Names : public trace::Declarations {
 
   Shared<Node>& event(trace::Index index) { return Grown(events_, index); }
   Shared<Node>& op_with_id(trace::Index index) { return Grown(ids_, index); }
-  [[gnu::always_inline]] void AppendFootprints(std::span<const trace::Access> accesses,
-                                               Origin origin, Footprints::List& footprints) {
-    for (const trace::Access& access : accesses) {
+  [[gnu::always_inline]] void AppendAccesses(std::span<const trace::Access> listed, Origin origin,
+                                             MemoryAccesses::List& accesses) {
+    for (const trace::Access& access : listed) {
       Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
-      footprint_maker_.Append(access, origin, buffer, footprints);
+      access_cache_.Append(access, origin, buffer, accesses);
     }
   }
   // The space of an access, and the address that its offset counts from.
@@ -142,8 +142,8 @@ class Names : public trace::Declarations {
   Observer& observer_;
   uint32_t process_ = 0;
   SpaceId addresses_;
-  FootprintMaker footprint_maker_;
-  std::deque<Lane> lanes_;  // Held steps may outlast their queue's release.
+  AccessCache access_cache_;
+  std::deque<SlotClaim> claims_;  // Held steps may outlast their queue's release.
   std::vector<Shared<Node>> events_;
   std::vector<Shared<Node>> ids_;
 };

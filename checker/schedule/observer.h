@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "checker/job/floors.h"
 #include "checker/job/task.h"
+#include "checker/job/watermarks.h"
 #include "checker/order/order.h"
 #include "checker/schedule/scheduler.h"
 
@@ -29,13 +29,13 @@ class Observer {
 
   // How many entries Retire might free.
   virtual size_t size() const { return 0; }
-  virtual void Retire(const Order& /*order*/, const Floors& /*floors*/) {}
+  virtual void Retire(const Order& /*order*/, const Watermarks& /*watermarks*/) {}
 
   // A hint that one of the next few ops makes this access, from `start`.
   virtual void Prefetch(SpaceId /*space*/, geometry::Address /*start*/,
                         const trace::Access& /*access*/, const Order& /*order*/) {}
-  // The same for footprints that an earlier op had.
-  virtual void Prefetch(const Footprints& /*footprints*/) {}
+  // The same for accesses that an earlier op had.
+  virtual void Prefetch(const MemoryAccesses& /*accesses*/) {}
 
   // True ends the reading early.
   virtual bool satisfied() const { return false; }

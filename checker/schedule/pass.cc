@@ -11,8 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "checker/report/words.h"
 #include "checker/schedule/feed.h"
-#include "checker/schedule/floor_finder.h"
 #include "checker/schedule/untangle.h"
+#include "checker/schedule/watermark_finder.h"
 #include "trace/read/read_ahead.h"
 
 namespace racecheck::checker {
@@ -53,15 +53,15 @@ class Pass : public StepListener {
         order_(job.options.tuning),
         scheduler_(order_, *this, static_cast<uint32_t>(job.inputs.size()),
                    job.options.tuning.ops_per_turn == 1),
-        machinery_{job.options,
-                   order_,
-                   scheduler_,
-                   {scheduler_, job.census},
-                   {scheduler_, job.census},
-                   StandingWaits(job.standing_waits)},
+        state_{job.options,
+               order_,
+               scheduler_,
+               {scheduler_, job.totals},
+               {scheduler_, job.totals},
+               StandingWaits(job.standing_waits)},
         retire_at_(job.options.tuning.retire_after_entries) {
-    floors_.by_process.resize(job.inputs.size());
-    machinery_.counts_observed = job.counts_observed;
+    watermarks_.by_process.resize(job.inputs.size());
+    state_.counts_observed = job.counts_observed;
   }
 
   absl::Status Run() {
@@ -69,7 +69,7 @@ class Pass : public StepListener {
     return Merge();
   }
 
-  bool fell_below_floor() const { return fell_below_floor_; }
+  bool fell_below_watermark() const { return fell_below_watermark_; }
   Reading Conclude();
 
  private:
@@ -83,7 +83,7 @@ class Pass : public StepListener {
   std::vector<StuckQueue> Waits() const;
 
   bool ShouldStop() const {
-    return fell_below_floor_ || job_.census.assumption_failed || observer_.satisfied();
+    return fell_below_watermark_ || job_.totals.assumption_failed || observer_.satisfied();
   }
   std::string NameOf(const Source& source) const { return job_.inputs[source.input]->name(); }
 
@@ -92,12 +92,12 @@ class Pass : public StepListener {
   Spaces spaces_;
   Order order_;
   Scheduler scheduler_;
-  Machinery machinery_;
+  ReadingState state_;
   std::vector<Source> sources_;  // By place in the job.
-  Floors floors_;
+  Watermarks watermarks_;
   size_t retire_at_;
   size_t untangle_at_ = kHeldStepsBeforeUntangling;
-  bool fell_below_floor_ = false;
+  bool fell_below_watermark_ = false;
   bool stopped_short_ = false;
 };
 
@@ -153,7 +153,7 @@ absl::Status Pass::Open() {
       named_job = &source;
     }
     source.names->SetProcess(place);
-    source.feed = std::make_unique<Feed>(place, *source.names, machinery_, observer_);
+    source.feed = std::make_unique<Feed>(place, *source.names, state_, observer_);
   }
   return absl::OkStatus();
 }
@@ -213,14 +213,14 @@ void Pass::Unpark(std::deque<uint32_t>& turns) {
 }
 
 void Pass::OnStep(const Step& step) {
-  if (step.task != nullptr && !order_.IsAbove(floors_.by_process[step.process])) {
-    fell_below_floor_ = true;
+  if (step.task != nullptr && !order_.IsAbove(watermarks_.by_process[step.process])) {
+    fell_below_watermark_ = true;
   }
   observer_.OnStep(step, order_);
 }
 
 void Pass::Retire() {
-  FloorFinder finder(sources_.size());
+  WatermarkFinder finder(sources_.size());
   for (uint32_t place = 0; place < sources_.size(); ++place) {
     const Source& source = sources_[place];
     if (source.finished) continue;
@@ -228,9 +228,9 @@ void Pass::Retire() {
                         source.feed->has_free_ops());
   }
   finder.AddHeldSteps(scheduler_);
-  if (finder.Raise(floors_)) {
-    observer_.Retire(order_, floors_);
-    order_.Retire(floors_.job);
+  if (finder.Raise(watermarks_)) {
+    observer_.Retire(order_, watermarks_);
+    order_.Retire(watermarks_.job);
   }
   const size_t left = observer_.size() + order_.size() + scheduler_.held().size();
   retire_at_ = 2 * left + job_.options.tuning.retire_after_entries;
@@ -293,11 +293,11 @@ Reading Pass::Conclude() {
   reading.stopped_short = stopped_short_;
   if (stopped_short_) {
     reading.missing.push_back(absl::StrCat("the memory budget was reached, so only the first ",
-                                           Count(machinery_.counts.all, "op"), " were read"));
+                                           Count(state_.counts.all, "op"), " were read"));
   }
-  machinery_.collectives.ReportMismatches(reading.findings);
+  state_.collectives.ReportMismatches(reading.findings);
   ReportDeadlocks(scheduler_, job_.catalog, reading.missing.empty(), reading.findings);
-  for (const auto& [communicator, rank, first, second] : machinery_.collectives.shared_ranks()) {
+  for (const auto& [communicator, rank, first, second] : state_.collectives.shared_ranks()) {
     reading.missing.push_back(absl::StrCat("processes ", sources_[first].process, " and ",
                                            sources_[second].process, " both call as rank ", rank,
                                            " of ", Quoted(communicator),
@@ -309,23 +309,23 @@ Reading Pass::Conclude() {
     ++reading.stuck_ops;
     observer_.OnStuck(*node->held->task);
   }
-  reading.counts = machinery_.counts;
-  reading.has_observed = machinery_.has_observed;
+  reading.counts = state_.counts;
+  reading.has_observed = state_.has_observed;
   reading.steps = order_.time();
-  reading.folded_sites = std::move(machinery_.folded_sites);
+  reading.folded_sites = std::move(state_.folded_sites);
   reading.search_work = order_.work();
-  reading.standing_wait_counts = machinery_.standing_waits.counts();
+  reading.standing_wait_counts = state_.standing_waits.counts();
   return reading;
 }
 
-absl::Status TakeCensus(Job& job) {
-  job.census = {.stage = Census::Stage::kCounting};
+absl::Status CountRendezvous(Job& job) {
+  job.totals = {.stage = RendezvousTotals::Stage::kCounting};
   // With no waits on signals and collectives, ops follow less than they should.
   const bool may_retire = std::exchange(job.may_retire, false);
   Observer nobody;
   absl::Status status = Pass(job, nobody).Run();
   job.may_retire = may_retire;
-  job.census.stage = Census::Stage::kKnown;
+  job.totals.stage = RendezvousTotals::Stage::kKnown;
   return status;
 }
 
@@ -336,16 +336,16 @@ absl::StatusOr<Reading> Read(Job& job, const std::function<Observer&()>& new_obs
     {
       Pass pass(job, new_observer());
       if (absl::Status status = pass.Run(); !status.ok()) return status;
-      if (!job.census.assumption_failed) {
-        if (!pass.fell_below_floor()) return pass.Conclude();
+      if (!job.totals.assumption_failed) {
+        if (!pass.fell_below_watermark()) return pass.Conclude();
         job.may_retire = false;
         continue;
       }
     }
-    if (job.census.stage == Census::Stage::kKnown) {
+    if (job.totals.stage == RendezvousTotals::Stage::kKnown) {
       return absl::DataLossError("a trace changed while it was being read");
     }
-    if (absl::Status status = TakeCensus(job); !status.ok()) return status;
+    if (absl::Status status = CountRendezvous(job); !status.ok()) return status;
   }
 }
 

@@ -48,7 +48,7 @@ Shared<Node> Scheduler::Placeholder(Rendezvous* rendezvous) {
     if (orders(*dependency)) order_.Follow(dependency->node->point);
   }
   if (step.task != nullptr || step.finishes_op()) {
-    order_.Close(step.lane);
+    order_.Close(step.claim);
   } else {
     order_.CloseMerge();
   }
@@ -82,7 +82,7 @@ void Scheduler::Hold(const Step& step, Node& node) {
   Held& held = *node.held;
   held.submitted = true;
   if (step.task != nullptr) held.task = *step.task;
-  held.lane = step.lane;
+  held.claim = step.claim;
   held.process = step.process;
   if (step.process != Step::kNoProcess) ++held_by_process_[step.process];
   for (const Dependency& dependency : step.dependencies) {
@@ -129,7 +129,7 @@ void Scheduler::RunWave() {
     const Held& held = *node.held;
     dependencies_.clear();
     for (const auto& [other, via] : held.dependencies) dependencies_.push_back({other.get(), via});
-    Run({held.task ? &*held.task : nullptr, held.lane, held.process, dependencies_}, node);
+    Run({held.task ? &*held.task : nullptr, held.claim, held.process, dependencies_}, node);
     LetGo(node);
   }
 }

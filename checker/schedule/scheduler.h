@@ -46,7 +46,7 @@ struct Step {
   static constexpr uint32_t kNoProcess = UINT32_MAX;
 
   const Task* task = nullptr;
-  Lane* lane = nullptr;  // Must outlive the scheduler's use of the step.
+  SlotClaim* claim = nullptr;  // Must outlive the scheduler's use of the step.
   uint32_t process = kNoProcess;
   std::span<const Dependency> dependencies;
 
@@ -70,7 +70,7 @@ class Rendezvous : public Counted {
 struct Held {
   bool submitted = false;  // False for a placeholder.
   std::optional<Task> task;
-  Lane* lane = nullptr;
+  SlotClaim* claim = nullptr;
   uint32_t process = Step::kNoProcess;
   absl::InlinedVector<std::pair<Shared<Node>, Via>, 2> dependencies;
   Shared<Rendezvous> rendezvous;
@@ -124,7 +124,7 @@ class Scheduler {
     if (!to || to->references > 1) to = NewNode();
     to->point.clock.CopyFrom(node.point.clock);
     to->point.stamp = node.point.stamp;
-    to->point.floor_id = node.point.floor_id;
+    to->point.watermark_id = node.point.watermark_id;
   }
   StepListener& listener() const { return listener_; }
 

@@ -49,7 +49,8 @@ class Signals::Round : public Rendezvous {
   uint32_t promised_awaits = 0;
 };
 
-Signals::Signals(Scheduler& scheduler, Census& census) : scheduler_(scheduler), census_(census) {}
+Signals::Signals(Scheduler& scheduler, RendezvousTotals& totals)
+    : scheduler_(scheduler), totals_(totals) {}
 Signals::~Signals() = default;
 
 Signals::Key& Signals::KeyNamed(std::string_view key) { return keys_[View(key)]; }
@@ -57,7 +58,7 @@ Signals::Key& Signals::KeyNamed(std::string_view key) { return keys_[View(key)];
 Signals::Round& Signals::RoundOf(Key& key, std::string_view name, uint64_t number) {
   Shared<Round>& round = key.rounds[number];
   if (!round) {
-    if (key.last_forgotten >= number) census_.assumption_failed = true;
+    if (key.last_forgotten >= number) totals_.assumption_failed = true;
     round = Shared<Round>(new Round);
     round->key = name;
     round->number = number;
@@ -66,26 +67,26 @@ Signals::Round& Signals::RoundOf(Key& key, std::string_view name, uint64_t numbe
 }
 
 uint64_t Signals::KnownPosts(std::string_view key, uint64_t round) const {
-  const auto rounds = census_.posts.find(View(key));
-  if (rounds == census_.posts.end()) return 0;
+  const auto rounds = totals_.posts.find(View(key));
+  if (rounds == totals_.posts.end()) return 0;
   const auto posts = rounds->second.find(round);
   return posts == rounds->second.end() ? 0 : posts->second;
 }
 
 void Signals::Post(std::string_view name, uint64_t number, Shared<Node> node) {
-  if (census_.stage == Census::Stage::kCounting) {
-    ++census_.posts[View(name)][number];
+  if (totals_.stage == RendezvousTotals::Stage::kCounting) {
+    ++totals_.posts[View(name)][number];
     return;
   }
   Key& key = KeyNamed(name);
   Round& round = RoundOf(key, name, number);
   round.posts.push_back(std::move(node));
-  if (round.posts.size() > round.least_counted) census_.assumption_failed = true;
+  if (round.posts.size() > round.least_counted) totals_.assumption_failed = true;
   Settle(key, round);
 }
 
 Signals::Match Signals::Wait(const Await& await) {
-  if (census_.stage == Census::Stage::kCounting) return {};
+  if (totals_.stage == RendezvousTotals::Stage::kCounting) return {};
   Key& key = KeyNamed(await.key);
   Round& round = RoundOf(key, await.key, await.round);
   ++round.awaits;
@@ -93,8 +94,8 @@ Signals::Match Signals::Wait(const Await& await) {
 
   Match match;
   match.ambiguous =
-      round.posts.size() > await.count ||
-      (census_.stage == Census::Stage::kKnown && KnownPosts(await.key, await.round) > await.count);
+      round.posts.size() > await.count || (totals_.stage == RendezvousTotals::Stage::kKnown &&
+                                           KnownPosts(await.key, await.round) > await.count);
   if (!match.ambiguous) {
     round.least_counted = std::min(round.least_counted, await.count);
     round.most_counted = std::max(round.most_counted, await.count);
@@ -121,8 +122,8 @@ void Signals::Settle(Key& key, Round& round) {
   }
   const bool over = round.promised_awaits != 0 && round.awaits >= round.promised_awaits &&
                     round.posts.size() >= round.most_counted;
-  // After a census nothing is forgotten, since a false promise may be what made it necessary.
-  if (over && census_.stage == Census::Stage::kAssuming) {
+  // Once the totals are known nothing is forgotten, since a false promise may have led to that.
+  if (over && totals_.stage == RendezvousTotals::Stage::kAssuming) {
     const uint64_t number = round.number;
     key.last_forgotten = std::max(key.last_forgotten.value_or(0), number);
     key.rounds.erase(number);

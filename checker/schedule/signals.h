@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
-#include "checker/schedule/census.h"
+#include "checker/schedule/rendezvous_totals.h"
 #include "checker/schedule/scheduler.h"
 
 namespace racecheck::checker {
@@ -28,7 +28,7 @@ class Signals {
     bool ambiguous = false;
   };
 
-  Signals(Scheduler& scheduler, Census& census);
+  Signals(Scheduler& scheduler, RendezvousTotals& totals);
   ~Signals();
 
   void Post(std::string_view name, uint64_t number, Shared<Node> node);
@@ -48,7 +48,7 @@ class Signals {
   void Settle(Key& key, Round& round);
 
   Scheduler& scheduler_;
-  Census& census_;
+  RendezvousTotals& totals_;
   absl::flat_hash_map<std::string, Key> keys_;
 };
 

@@ -23,9 +23,9 @@ StandingWaits::StandingWaits(std::span<const StandingWait> waits)
   }
 }
 
-void StandingWaits::Wait(Place place, std::vector<Dependency>& dependencies) {
-  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
-    if (waits_[i].to != place || std::exchange(sources_[i].is_awaited, true)) continue;
+void StandingWaits::Wait(SiteOnQueue at, std::vector<Dependency>& dependencies) {
+  for (const size_t i : by_site_[static_cast<size_t>(at.site)]) {
+    if (waits_[i].to != at || std::exchange(sources_[i].is_awaited, true)) continue;
     Node& source = *sources_[i].node;
     const auto follows = [&](const Dependency& d) { return PlainlyFollows(*d.node, source); };
     if (std::ranges::any_of(dependencies, follows)) continue;
@@ -34,15 +34,15 @@ void StandingWaits::Wait(Place place, std::vector<Dependency>& dependencies) {
   }
 }
 
-void StandingWaits::Pass(Place place, const Shared<Node>& finish) {
-  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
-    if (waits_[i].from == place) sources_[i] = {finish, false};
+void StandingWaits::Pass(SiteOnQueue at, const Shared<Node>& finish) {
+  for (const size_t i : by_site_[static_cast<size_t>(at.site)]) {
+    if (waits_[i].from == at) sources_[i] = {finish, false};
   }
 }
 
-void StandingWaits::WaitInPlace(Place place, Order& order) {
-  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
-    if (waits_[i].to != place || std::exchange(sources_[i].is_awaited, true)) continue;
+void StandingWaits::WaitInPlace(SiteOnQueue at, Order& order) {
+  for (const size_t i : by_site_[static_cast<size_t>(at.site)]) {
+    if (waits_[i].to != at || std::exchange(sources_[i].is_awaited, true)) continue;
     const Point& source = sources_[i].node->point;
     if (source.stamp.slotted() && order.current().Reached(source.stamp)) continue;
     order.Follow(source);
@@ -50,9 +50,9 @@ void StandingWaits::WaitInPlace(Place place, Order& order) {
   }
 }
 
-void StandingWaits::PassInPlace(Place place, const Node& finish, Scheduler& scheduler) {
-  for (const size_t i : by_site_[static_cast<size_t>(place.site)]) {
-    if (waits_[i].from != place) continue;
+void StandingWaits::PassInPlace(SiteOnQueue at, const Node& finish, Scheduler& scheduler) {
+  for (const size_t i : by_site_[static_cast<size_t>(at.site)]) {
+    if (waits_[i].from != at) continue;
     scheduler.Copy(finish, sources_[i].node);
     sources_[i].is_awaited = false;
   }

@@ -14,34 +14,34 @@ namespace racecheck::checker {
 
 // Each op at `to` follows the latest earlier op at `from`. Both are outside graphs, in one process.
 struct StandingWait {
-  struct Place {
+  struct SiteOnQueue {
     SiteId site{};
     QueueId queue{};
 
-    friend auto operator<=>(const Place&, const Place&) = default;
+    friend auto operator<=>(const SiteOnQueue&, const SiteOnQueue&) = default;
   };
 
-  Place from;
-  Place to;
+  SiteOnQueue from;
+  SiteOnQueue to;
 
   friend auto operator<=>(const StandingWait&, const StandingWait&) = default;
 };
 
 class StandingWaits {
  public:
-  using Place = StandingWait::Place;
+  using SiteOnQueue = StandingWait::SiteOnQueue;
 
   explicit StandingWaits(std::span<const StandingWait> waits);
 
   bool Involves(SiteId site) const { return static_cast<size_t>(site) < by_site_.size(); }
-  // Adds what an op at `place` must wait for, and does not follow already.
-  void Wait(Place place, std::vector<Dependency>& dependencies);
-  void Pass(Place place, const Shared<Node>& finish);
+  // Adds what an op at `at` must wait for, and does not follow already.
+  void Wait(SiteOnQueue at, std::vector<Dependency>& dependencies);
+  void Pass(SiteOnQueue at, const Shared<Node>& finish);
 
   // The same for an op that runs in its queue's node, while none is held. The first takes it once
   // it is open, and the second keeps a copy, so that the queue's node stays its own.
-  void WaitInPlace(Place place, Order& order);
-  void PassInPlace(Place place, const Node& finish, Scheduler& scheduler);
+  void WaitInPlace(SiteOnQueue at, Order& order);
+  void PassInPlace(SiteOnQueue at, const Node& finish, Scheduler& scheduler);
 
   // For each wait, how often it was needed.
   const std::vector<uint64_t>& counts() const { return counts_; }

@@ -50,7 +50,7 @@ class Occurrences : public Observer {
     if (step.task == nullptr) return;
     const Task& task = *step.task;
     const auto site = sites_.find(task.op.site);
-    if (site == sites_.end() || task.footprints.empty()) return;
+    if (site == sites_.end() || task.accesses.empty()) return;
     for (const size_t race : site->second.races) {
       const auto& [key, times] = wanted_[race];
       for (const int party : {0, 1}) {
@@ -59,13 +59,13 @@ class Occurrences : public Observer {
       const std::deque<Recent>& others =
           sites_.at(key.low == task.op.site ? key.high : key.low).recent;
       const auto other = std::ranges::find_if(others, [&](const Recent& recent) {
-        return !order.Covers(recent.stamp) && Race(recent.footprints, task.footprints, key);
+        return !order.Covers(recent.stamp) && Race(recent.accesses, task.accesses, key);
       });
       if (other != others.end()) Add({other->op, task.op}, found[race]);
     }
     std::deque<Recent>& recent = site->second.recent;
     if (recent.size() == kRecentOps) recent.pop_back();
-    recent.push_front({task.op, order.stamp(), task.footprints});
+    recent.push_front({task.op, order.stamp(), task.accesses});
   }
 
   std::vector<Found> found;
@@ -74,18 +74,18 @@ class Occurrences : public Observer {
   struct Recent {
     OpInfo op;
     Stamp stamp;
-    Footprints footprints;
+    MemoryAccesses accesses;
   };
   struct SiteState {
     std::vector<size_t> races;
     std::deque<Recent> recent;  // Latest first.
   };
 
-  static bool Race(const Footprints& earlier, const Footprints& later, FindingKey key) {
-    for (const Footprint& a : earlier) {
-      for (const Footprint& b : later) {
-        if (a.space.number == b.space.number && Conflicts(a.user, b.user) &&
-            RaceKey(a.user, b.user) == key &&
+  static bool Race(const MemoryAccesses& earlier, const MemoryAccesses& later, FindingKey key) {
+    for (const MemoryAccess& a : earlier) {
+      for (const MemoryAccess& b : later) {
+        if (a.space.number == b.space.number && Conflicts(a.accessor, b.accessor) &&
+            RaceKey(a.accessor, b.accessor) == key &&
             geometry::FindSharedByte(a.region, b.region).outcome ==
                 geometry::ByteSearch::Outcome::kFound) {
           return true;

@@ -10,8 +10,8 @@ namespace {
 
 void DecodeShared(Wire wire, Buffer& buffer) {
   using M = v1::Shared;
-  if (buffer.place != Buffer::Place::kShared) buffer.base = 0;
-  buffer.place = Buffer::Place::kShared;
+  if (buffer.placement != Buffer::Placement::kShared) buffer.base = 0;
+  buffer.placement = Buffer::Placement::kShared;
   while (wire.Next()) {
     if (wire.tag() == Bytes(M::kKeyFieldNumber)) {
       buffer.shared_key = wire.String();
@@ -42,7 +42,7 @@ Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
       case Varint(M::kUnitBytesFieldNumber):     buffer.unit_bytes = wire.Uint64(); break;
       // clang-format on
       case Varint(M::kAddressFieldNumber):
-        buffer.place = Buffer::Place::kAddress;
+        buffer.placement = Buffer::Placement::kAddress;
         buffer.shared_key = {};
         buffer.base = wire.Uint64();
         break;

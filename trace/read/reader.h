@@ -34,12 +34,12 @@ struct Header {
 };
 
 struct Buffer {
-  enum class Place : uint8_t { kNone, kAddress, kShared };
+  enum class Placement : uint8_t { kNone, kAddress, kShared };
 
   uint64_t id = 0;
   std::string_view name;
   uint64_t size = 0;
-  Place place = Place::kNone;
+  Placement placement = Placement::kNone;
   std::string_view shared_key;
   uint64_t base = 0;  // Its address, or its offset in the shared object.
   std::optional<uint32_t> device;

@@ -90,7 +90,7 @@ class Log final : public Declarations {
     constexpr std::array kPlaces = {"nowhere", "address", "shared"};
     lines_.push_back(absl::StrCat(
         "buffer ", index, " ", std::string(buffer.name), " ",
-        kPlaces.at(static_cast<size_t>(buffer.place)), "(", std::string(buffer.shared_key), " ",
+        kPlaces.at(static_cast<size_t>(buffer.placement)), "(", std::string(buffer.shared_key), " ",
         buffer.base, "+", buffer.size, ")", One("device", buffer.device.value_or(kNoIndex)),
         One("layer", buffer.layer.value_or(kNoIndex)), One("site", buffer.site),
         buffer.uninitialized ? " uninitialized" : ""));

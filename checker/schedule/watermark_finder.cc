@@ -1,10 +1,10 @@
-#include "checker/schedule/floor_finder.h"
+#include "checker/schedule/watermark_finder.h"
 
 #include <algorithm>
 
 namespace racecheck::checker {
 
-void FloorFinder::AddStart(uint32_t process, const Clock& start) {
+void WatermarkFinder::AddStart(uint32_t process, const Clock& start) {
   std::optional<Clock>& lowest = lowest_[process];
   if (lowest) {
     lowest->Meet(start);
@@ -13,12 +13,12 @@ void FloorFinder::AddStart(uint32_t process, const Clock& start) {
   }
 }
 
-void FloorFinder::AddUnreadOps(uint32_t process, std::span<const QueueState> queues, bool rooted,
-                               bool has_free_ops) {
+void WatermarkFinder::AddUnreadOps(uint32_t process, std::span<const QueueState> queues,
+                                   bool rooted, bool has_free_ops) {
   bool has_root = false;
   for (const QueueState& queue : queues) {
     // Without the promise, a queue that is declared but still unused may start from nothing.
-    const bool may_be_root = !rooted && queue.lane != nullptr && !queue.last;
+    const bool may_be_root = !rooted && queue.claim != nullptr && !queue.last;
     if (!queue.is_root && !may_be_root) continue;
     has_root = true;
     // The first of a queue's held steps speaks for those behind it.
@@ -30,7 +30,7 @@ void FloorFinder::AddUnreadOps(uint32_t process, std::span<const QueueState> que
   if (!has_root || has_free_ops) AddStart(process, Clock());
 }
 
-void FloorFinder::AddHeldSteps(const Scheduler& scheduler) {
+void WatermarkFinder::AddHeldSteps(const Scheduler& scheduler) {
   for (const Shared<Node>& node : scheduler.held()) {
     const Held& held = *node->held;
     if (held.process == Step::kNoProcess) continue;
@@ -48,28 +48,29 @@ void FloorFinder::AddHeldSteps(const Scheduler& scheduler) {
   }
 }
 
-bool FloorFinder::Raise(Floors& floors) const {
-  uint64_t id = floors.job.id;
+bool WatermarkFinder::Raise(Watermarks& watermarks) const {
+  uint64_t id = watermarks.job.id;
   std::optional<Clock> job;
   for (size_t process = 0; process < lowest_.size(); ++process) {
-    Floor& floor = floors.by_process[process];
+    Watermark& watermark = watermarks.by_process[process];
     const std::optional<Clock>& lowest = lowest_[process];
     if (!lowest) continue;
-    floor.point.clock.Join(*lowest);
+    watermark.point.clock.Join(*lowest);
     if (job) {
-      job->Meet(floor.point.clock);
+      job->Meet(watermark.point.clock);
     } else {
-      job = floor.point.clock;
+      job = watermark.point.clock;
     }
   }
-  if (job) floors.job.point.clock.Join(*job);
-  for (Floor& floor : floors.by_process) {
-    floor.point.clock.Join(floors.job.point.clock);
-    floor.id = ++id;
+  if (job) watermarks.job.point.clock.Join(*job);
+  for (Watermark& watermark : watermarks.by_process) {
+    watermark.point.clock.Join(watermarks.job.point.clock);
+    watermark.id = ++id;
   }
-  floors.job.id = ++id;
-  return std::ranges::any_of(floors.by_process,
-                             [](const Floor& floor) { return floor.point.clock.size() > 0; });
+  watermarks.job.id = ++id;
+  return std::ranges::any_of(watermarks.by_process, [](const Watermark& watermark) {
+    return watermark.point.clock.size() > 0;
+  });
 }
 
 }  // namespace racecheck::checker

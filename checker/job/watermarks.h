@@ -8,12 +8,12 @@
 namespace racecheck::checker {
 
 // What every task still to come follows. Retiring is a bet: the pass checks each task against its
-// floor, and starts again without retiring if one is not above it.
-struct Floors {
-  std::vector<Floor> by_process;
-  Floor job;
+// watermark, and starts again without retiring if one is not above it.
+struct Watermarks {
+  std::vector<Watermark> by_process;
+  Watermark job;
 
-  const Floor& Of(SpaceId space) const {
+  const Watermark& Of(SpaceId space) const {
     return space.owner == SpaceId::kJobWide ? job : by_process[space.owner];
   }
 };

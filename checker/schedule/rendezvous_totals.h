@@ -10,7 +10,7 @@
 
 namespace racecheck::checker {
 
-struct Census {
+struct RendezvousTotals {
   enum class Stage : uint8_t { kAssuming, kCounting, kKnown };
 
   Stage stage = Stage::kAssuming;

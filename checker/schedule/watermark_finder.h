@@ -1,5 +1,5 @@
 // Works out what every task still to come will follow: the pointwise minimum of the points that one
-// could start from. A host that never waits for its work holds the floor down.
+// could start from. A host that never waits for its work holds the watermark down.
 #pragma once
 
 #include <cstddef>
@@ -15,17 +15,17 @@
 
 namespace racecheck::checker {
 
-class FloorFinder {
+class WatermarkFinder {
  public:
-  explicit FloorFinder(size_t processes) : lowest_(processes) {}
+  explicit WatermarkFinder(size_t processes) : lowest_(processes) {}
 
   void AddUnreadOps(uint32_t process, std::span<const QueueState> queues, bool rooted,
                     bool has_free_ops);
   void AddHeldSteps(const Scheduler& scheduler);
 
-  // Floors only rise, since what is below an earlier one is already forgotten. Returns
+  // Watermarks only rise, since what is below an earlier one is already forgotten. Returns
   // whether anything is within one.
-  bool Raise(Floors& floors) const;
+  bool Raise(Watermarks& watermarks) const;
 
  private:
   void AddStart(uint32_t process, const Clock& start);

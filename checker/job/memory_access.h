@@ -1,7 +1,8 @@
 // The bytes that one access touches, with who touches them and how.
 //
-// A program repeats the same few thousand accesses at every step. So equal ones share a Footprint,
-// and the rules note in it where their state for it lies, which spares them a lookup each.
+// A program repeats the same few thousand accesses at every step. So equal ones share a
+// MemoryAccess, and the rules note in it where their state for it lies, which spares them a lookup
+// each.
 #pragma once
 
 #include <array>
@@ -19,8 +20,8 @@
 
 namespace racecheck::checker {
 
-// Accesses with equal users race with the same things.
-struct User {
+// Accesses with equal accessors race with the same things.
+struct Accessor {
   SiteId site{};
   trace::Mode mode : 3 = trace::Mode::kRead;
   bool approximate : 1 = false;
@@ -32,16 +33,16 @@ struct User {
 
   bool writes() const { return mode != trace::Mode::kRead; }
   uint64_t bits() const { return std::bit_cast<uint64_t>(*this); }
-  friend bool operator==(User a, User b) { return a.bits() == b.bits(); }
+  friend bool operator==(Accessor a, Accessor b) { return a.bits() == b.bits(); }
 };
-static_assert(sizeof(User) == 8 && std::has_unique_object_representations_v<User>);
+static_assert(sizeof(Accessor) == 8 && std::has_unique_object_representations_v<Accessor>);
 
-inline bool AreAtomicTogether(User a, User b) {
+inline bool AreAtomicTogether(Accessor a, Accessor b) {
   return a.mode == trace::Mode::kAtomic && b.mode == trace::Mode::kAtomic && a.scope == b.scope;
 }
 
 // Whether two unordered accesses that share a byte are a race.
-inline bool Conflicts(User a, User b) {
+inline bool Conflicts(Accessor a, Accessor b) {
   if (a.host_access && b.host_access) return false;
   const bool commute = a.commutes_as != 0 && a.commutes_as == b.commutes_as && a.scope == b.scope;
   return (a.writes() || b.writes()) && !commute;
@@ -58,11 +59,11 @@ struct ShadowGroup;
 struct BufferUses;
 
 // Never empty. An approximate access that had to be clipped is several.
-struct Footprint : Counted {
+struct MemoryAccess : Counted {
   bool leaves_buffer = false;
   bool may_be_uninitialized = false;
   bool returns_old_value = false;  // For an atomic.
-  User user;
+  Accessor accessor;
   uint64_t tag = 0;
   uint32_t float_addends = 0;  // For a floating-point atomic ADD.
 
@@ -81,19 +82,19 @@ struct Footprint : Counted {
 };
 
 // Copies share one list, since each launch of a graph copies those of all its ops.
-class Footprints {
+class MemoryAccesses {
  public:
-  using List = std::vector<Shared<Footprint>>;
+  using List = std::vector<Shared<MemoryAccess>>;
 
   class Iterator {
    public:
-    explicit Iterator(const Shared<Footprint>* at) : at_(at) {}
-    const Footprint& operator*() const { return **at_; }
+    explicit Iterator(const Shared<MemoryAccess>* at) : at_(at) {}
+    const MemoryAccess& operator*() const { return **at_; }
     void operator++() { ++at_; }
     bool operator==(const Iterator&) const = default;
 
    private:
-    const Shared<Footprint>* at_;
+    const Shared<MemoryAccess>* at_;
   };
 
   Iterator begin() const { return Iterator(items_.data()); }
@@ -106,9 +107,9 @@ class Footprints {
     __builtin_prefetch(items_.data());
   }
   void PrefetchEach() const {
-    for (const Footprint& footprint : *this) {
-      __builtin_prefetch(&footprint);
-      __builtin_prefetch(&footprint.initialized_by.slot);
+    for (const MemoryAccess& access : *this) {
+      __builtin_prefetch(&access);
+      __builtin_prefetch(&access.initialized_by.slot);
     }
   }
 
@@ -126,27 +127,27 @@ class Footprints {
     List list;
   };
 
-  std::span<const Shared<Footprint>> items_;
+  std::span<const Shared<MemoryAccess>> items_;
   Shared<Owner> owner_;
 };
 
-// Makes the footprints of one process, and remembers a bounded number of recent ones.
-class FootprintMaker {
+// Makes the accesses of one process, and remembers a bounded number of recent ones.
+class AccessCache {
  public:
   // `addresses` is the space of an access with no buffer.
-  explicit FootprintMaker(SpaceId addresses = {}) : addresses_(addresses), recent_(kFewestRecent) {}
+  explicit AccessCache(SpaceId addresses = {}) : addresses_(addresses), recent_(kFewestRecent) {}
 
-  [[gnu::flatten]] void Append(const trace::Access& access, Origin origin, Buffer* buffer,
-                               Footprints::List& footprints) {
-    const Key key{buffer, access.offset, access.size, access.tag,
+  [[gnu::flatten]] void Append(const trace::Access& listed, Origin origin, Buffer* buffer,
+                               MemoryAccesses::List& accesses) {
+    const Key key{buffer, listed.offset, listed.size, listed.tag,
                   uint64_t{static_cast<uint32_t>(origin.site)} << 32 |
-                      access.dimensions.size() << 16 | uint64_t{origin.host_access} << 9 |
-                      uint64_t{access.approximate} << 8 | static_cast<uint8_t>(access.mode)};
+                      listed.dimensions.size() << 16 | uint64_t{origin.host_access} << 9 |
+                      uint64_t{listed.approximate} << 8 | static_cast<uint8_t>(listed.mode)};
     Recent& recent = recent_[PlaceOf(key)];
-    if (recent.key == key && (access.dimensions.empty() || HasDimensions(recent, access))) {
-      footprints.push_back(recent.footprint);
+    if (recent.key == key && (listed.dimensions.empty() || HasDimensions(recent, listed))) {
+      accesses.push_back(recent.access);
     } else {
-      Make(access, origin, key, recent, footprints);
+      Make(listed, origin, key, recent, accesses);
     }
   }
 
@@ -165,7 +166,7 @@ class FootprintMaker {
   };
   struct Recent {
     Key key;
-    Shared<Footprint> footprint;  // Keeps the key's buffer from being replaced at its address.
+    Shared<MemoryAccess> access;  // Keeps the key's buffer from being replaced at its address.
     std::array<trace::Dimension, 2> dimensions;
   };
 
@@ -174,10 +175,10 @@ class FootprintMaker {
     return (place + (key.rest ^ key.rest >> 29) + (key.size << 20)) * 0x9e3779b97f4a7c15 >> 32;
   }
   size_t PlaceOf(const Key& key) const { return Hash(key) >> 16 & (recent_.size() - 1); }
-  static bool HasDimensions(const Recent& recent, const trace::Access& access);
-  bool MissedBefore(const Key& key, const trace::Access& access);
-  [[gnu::noinline]] void Make(const trace::Access& access, Origin origin, const Key& key,
-                              Recent& recent, Footprints::List& footprints);
+  static bool HasDimensions(const Recent& recent, const trace::Access& listed);
+  bool MissedBefore(const Key& key, const trace::Access& listed);
+  [[gnu::noinline]] void Make(const trace::Access& listed, Origin origin, const Key& key,
+                              Recent& recent, MemoryAccesses::List& accesses);
 
   SpaceId addresses_;
   std::vector<Recent> recent_;
