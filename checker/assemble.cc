@@ -27,7 +27,7 @@ std::optional<size_t> FixOf(const Finding& finding, const Plan& plan) {
 
 // Errors before warnings; then the kinds that cause others; then in the order they happened.
 auto Urgency(const Finding& finding) {
-  Time time = finding.witness.parties.empty() ? UINT64_MAX : 0;
+  Time time = finding.witness.parties.empty() ? Time{UINT64_MAX} : kNoTime;
   for (const Party& party : finding.witness.parties) time = std::max(time, party.time);
   return std::tuple(finding.severity != Severity::kError,
                     std::min(finding.key.kind, Kind::kUseAfterFree), time, finding.key.kind);

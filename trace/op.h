@@ -14,8 +14,18 @@
 
 namespace racecheck::trace {
 
-using Index = uint32_t;
-inline constexpr Index kNoIndex = UINT32_MAX;
+enum class QueueIndex : uint32_t {};
+enum class SiteIndex : uint32_t {};
+enum class BufferIndex : uint32_t {};
+enum class EventIndex : uint32_t {};
+enum class GraphIndex : uint32_t {};
+enum class OpIndex : uint32_t {};
+
+inline constexpr QueueIndex kNoQueue{UINT32_MAX};
+inline constexpr SiteIndex kNoSite{UINT32_MAX};
+inline constexpr BufferIndex kNoBuffer{UINT32_MAX};
+inline constexpr EventIndex kNoEvent{UINT32_MAX};
+inline constexpr OpIndex kNoOp{UINT32_MAX};
 
 // The values are those of Access.Mode.
 enum class Mode : uint8_t { kRead = 1, kWrite = 2, kReadWrite = 3, kAtomic = 4 };
@@ -33,7 +43,7 @@ using geometry::Dimension;
 struct Access {
   Mode mode = Mode::kRead;
   bool approximate = false;
-  Index buffer = kNoIndex;  // kNoIndex: `offset` is an address.
+  BufferIndex buffer = kNoBuffer;  // kNoBuffer: `offset` is an address.
   uint64_t offset = 0;
   uint64_t size = 0;
   std::span<const Dimension> dimensions;
@@ -53,17 +63,17 @@ struct Call {
 };
 
 struct Patch {
-  Index position = 0;  // In the graph's list of ops. No two patches of a launch share one.
+  uint32_t position = 0;  // In the graph's list of ops. No two patches of a launch share one.
   std::span<const Access> accesses;
 };
 
 // Events and op ids that no op has named before are left out.
 struct Release {
-  std::span<const Index> queues;
-  std::span<const Index> events;
-  std::span<const Index> buffers;
-  std::span<const Index> graphs;
-  std::span<const Index> ids;
+  std::span<const QueueIndex> queues;
+  std::span<const EventIndex> events;
+  std::span<const BufferIndex> buffers;
+  std::span<const GraphIndex> graphs;
+  std::span<const OpIndex> ids;
 };
 
 enum class Action : uint8_t {
@@ -80,27 +90,31 @@ enum class Action : uint8_t {
 };
 
 struct Op {
+  EventIndex event() const { return EventIndex{target}; }     // Of kRecord and kWait.
+  GraphIndex graph() const { return GraphIndex{target}; }     // Of kLaunch.
+  BufferIndex buffer() const { return BufferIndex{target}; }  // Of kAlloc and kFree.
+
   uint64_t position = 0;  // Field::index, or for an op of a graph its place in the graph's list.
-  Index site = 0;         // Always set: `name`, and no origin at all, become sites too.
-  Index queue = kNoIndex;
-  Index issuer = kNoIndex;
+  SiteIndex site{};       // Always set: `name`, and no origin at all, become sites too.
+  QueueIndex queue = kNoQueue;
+  QueueIndex issuer = kNoQueue;
   // Outside a graph these are indices of op ids; an id gets one when it is first named, so `after`
   // may hold that of a later op. Inside a graph `id` is unset and `after` holds positions.
-  Index id = kNoIndex;
-  std::span<const Index> after;
+  OpIndex id = kNoOp;
+  std::span<const OpIndex> after;
   std::span<const Access> accesses;
 
   Action action = Action::kNone;
   bool opaque = false;
   bool incidental = false;
   bool observed = false;
-  Index target = kNoIndex;         // The action's event, graph or buffer.
-  std::span<const Index> joined;   // kJoin: queues.
-  std::string_view key;            // kSignal and kAwait.
-  uint32_t await_count = 1;        // At least 1.
-  uint32_t await_waiters = 0;      // 0: unknown.
-  std::span<const Call> calls;     // kCollective.
-  std::span<const Patch> patches;  // kLaunch, in order of position.
+  uint32_t target = UINT32_MAX;        // The action's event, graph or buffer.
+  std::span<const QueueIndex> joined;  // kJoin: queues.
+  std::string_view key;                // kSignal and kAwait.
+  uint32_t await_count = 1;            // At least 1.
+  uint32_t await_waiters = 0;          // 0: unknown.
+  std::span<const Call> calls;         // kCollective.
+  std::span<const Patch> patches;      // kLaunch, in order of position.
 
   uint64_t round = 0;
   std::optional<uint32_t> layer;

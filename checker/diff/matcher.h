@@ -5,6 +5,10 @@
 // The runs are read side by side, and equal units cancel at once, so memory holds only what is out
 // of step. If that outgrows the budget, the runs are read again for one share of the keys at a
 // time.
+//
+// Take one key whose units have the digests 1, 2, 3 in one run and 1, 3, 9 in the other. The two 1s
+// cancel as they are read. If each run has them on one queue, the rest pair as 2 with 3 and 3
+// with 9. If not, the two 3s pair, which leaves 2 with 9 as the only difference.
 #pragma once
 
 #include <cstddef>

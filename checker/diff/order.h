@@ -36,7 +36,7 @@ struct Bytes {
 struct Suspect {
   report::Op op;
   OpId id;
-  Time time = 0;
+  Time time = kNoTime;
   std::vector<Bytes> bytes;
 };
 

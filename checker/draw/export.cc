@@ -154,8 +154,9 @@ class Exporter : public Observer {
       bool marked = false;
       for (const Party& party : finding.witness.parties) {
         const auto stuck = stuck_at_.find(party.op.id);
-        if (party.time == 0 && stuck == stuck_at_.end()) continue;
-        WriteMark(name, party, party.time == 0 ? stuck->second : plotter_.SliceAt(party.time));
+        if (party.time == kNoTime && stuck == stuck_at_.end()) continue;
+        WriteMark(name, party,
+                  party.time == kNoTime ? stuck->second : plotter_.SliceAt(party.time));
         marked = true;
       }
       if (!marked) WriteNotice(name);

@@ -11,8 +11,6 @@ constexpr size_t kMaxRows = 64;
 // A collective of n ranks would otherwise draw n * n arrows.
 constexpr size_t kMaxSourcesOfMeeting = 16;
 
-bool IsWait(Via via) { return via != Via::kQueue && via != Via::kPart; }
-
 }  // namespace
 
 std::optional<Slice> Plotter::Add(const Step& step) {
@@ -41,7 +39,7 @@ std::optional<Slice> Plotter::Add(const Step& step) {
 Slice Plotter::AddStuck(const OpInfo& op) { return AddSlice(op, end_of_all_); }
 
 Slice Plotter::SliceAt(Time time) const {
-  const Placed& placed = steps_[time - 1];
+  const Placed& placed = steps_[Raw(time) - 1];
   return {placed.track, placed.end - 1};
 }
 
@@ -52,7 +50,7 @@ uint64_t Plotter::Gather(const Step& step) {
   uint64_t earliest = 0;
   for (const auto [node, via] : step.dependencies) {
     const Time time = node->point.stamp.time;
-    const Placed& earlier = steps_[time - 1];
+    const Placed& earlier = steps_[Raw(time) - 1];
     earliest = std::max(earliest, earlier.end);
     if (via == Via::kGate) continue;
     if (earlier.is_task) arrows_.push_back({SliceAt(time), via});

@@ -18,7 +18,7 @@ namespace racecheck::checker {
 namespace {
 
 constexpr size_t kMaxScenes = 200;
-constexpr Time kLookAhead = 2000;
+constexpr uint64_t kLookAhead = 2000;
 constexpr ptrdiff_t kOpsBefore = 2;
 constexpr ptrdiff_t kOpsAfter = 1;
 constexpr size_t kMaxHops = 6;
@@ -26,7 +26,7 @@ constexpr size_t kMaxArrowsPerOp = 3;
 
 // A moment that has an op.
 struct Sighting {
-  Time time = 0;
+  Time time = kNoTime;
   uint64_t ops_before = 0;
   bool finish = false;
   bool sync = false;
@@ -86,10 +86,10 @@ class Surroundings : public Observer {
 std::vector<Time> TimesOf(const Witness& witness) {
   std::vector<Time> times;
   for (const Party& party : witness.parties) {
-    if (party.time == 0) return {};
+    if (party.time == kNoTime) return {};
     times.push_back(party.time);
   }
-  if (witness.unordered_with != 0) times.push_back(witness.unordered_with);
+  if (witness.unordered_with != kNoTime) times.push_back(witness.unordered_with);
   return times;
 }
 
@@ -149,14 +149,14 @@ class Painter {
     for (size_t i = 0; i < open.size() && i < kMaxLooks; ++i) {
       const auto [earlier, via] = open[i];
       const Moment* source = timeline_.At(earlier);
-      const bool is_wait = via != Via::kQueue && via != Via::kPart;
+
       if (source == nullptr) continue;
       if (source->op) {
-        if (is_wait) waits.push_back({source, target, via});
+        if (IsWait(via)) waits.push_back({source, target, via});
         continue;
       }
       for (const auto& [next, inner] : source->predecessors) {
-        open.emplace_back(next, is_wait ? via : inner);
+        open.emplace_back(next, IsWait(via) ? via : inner);
       }
     }
     return waits;
@@ -190,7 +190,7 @@ class Painter {
     }
     AddWaitsOf(party);
     size_t added = 0;
-    for (auto it = own; it != line.kept.end() && it->time <= party + kLookAhead; ++it) {
+    for (auto it = own; it != line.kept.end() && it->time <= After(party, kLookAhead); ++it) {
       for (const Hop& hop : WaitsOf(it->time)) {
         if (hop.from->time == party && added++ < kMaxArrowsPerOp) AddArrow(hop);
       }
@@ -337,7 +337,7 @@ absl::Status AddScenes(Job& job, const Analysis& analysis, const Plan& plan,
   for (const size_t i : chosen) {
     const std::vector<Time> times = TimesOf(analysis.findings.all()[i].witness);
     if (!times.empty()) pairs.emplace_back(times.front(), times.back());
-    for (const Time time : times) pairs.emplace_back(time, time + kLookAhead);
+    for (const Time time : times) pairs.emplace_back(time, After(time, kLookAhead));
   }
   auto surroundings = std::make_unique<Surroundings>(pairs);
   if (!pairs.empty()) {

@@ -108,9 +108,9 @@ std::optional<report::Overlap> BytesOf(Kind kind, const Witness& witness,
 }
 
 std::pair<Time, Time> TimesOf(const Witness& witness) {
-  if (witness.parties.empty()) return {0, 0};
+  if (witness.parties.empty()) return {};
   const Time other =
-      witness.unordered_with != 0 ? witness.unordered_with : witness.parties.back().time;
+      witness.unordered_with != kNoTime ? witness.unordered_with : witness.parties.back().time;
   return {witness.parties.front().time, other};
 }
 
@@ -205,7 +205,7 @@ class Explainer {
   // From the last op that both sides follow, the first wait on the way to either.
   void AddLastOrder(const Witness& witness, report::Finding& out) {
     const auto [a, b] = TimesOf(witness);
-    if (a == 0 || b == 0 || a == b) return;
+    if (a == kNoTime || b == kNoTime || a == b) return;
     const std::optional<Time> common = timeline_.LastCommon(a, b);
     if (!common) {
       out.add_details(timeline_.lost_track() ? "what last ordered them lies too far back to show"

@@ -10,24 +10,22 @@
 namespace racecheck::checker {
 namespace {
 
-constexpr Time kLookBack = 20'000;
-constexpr Time kMaxSpan = 400'000;
+constexpr uint64_t kLookBack = 20'000;
+constexpr uint64_t kMaxSpan = 400'000;
 constexpr size_t kMaxMoments = 500'000;
 // Shared by all searches, so that thousands of findings do not each walk the whole window.
 constexpr size_t kMaxSearchSteps = 10'000'000;
 
-bool IsWait(Via via) { return via != Via::kQueue && via != Via::kPart; }
-
 }  // namespace
 
 Timeline::Timeline(std::span<const std::pair<Time, Time>> pairs) {
-  const auto before = [](Time time) { return time - std::min(time, kLookBack); };
+  const auto before = [](Time time) { return Time{Raw(time) - std::min(Raw(time), kLookBack)}; };
   for (const auto& [a, b] : pairs) {
     tasks_.try_emplace(a);
     tasks_.try_emplace(b);
     const auto [early, late] = std::minmax(a, b);
     last_ = std::max(last_, late);
-    if (late - early <= kMaxSpan) windows_.emplace_back(before(early), late);
+    if (late <= After(early, kMaxSpan)) windows_.emplace_back(before(early), late);
   }
   std::ranges::sort(windows_, std::greater<>());
 }
@@ -73,7 +71,7 @@ bool Timeline::Spend() { return ++search_steps_ <= kMaxSearchSteps; }
 
 std::vector<Hop> Timeline::ChainBetween(Time from, Time to) {
   struct Next {
-    Time time = 0;
+    Time time = kNoTime;
     Via via = Via::kPart;
   };
   // Backward from `to`; a wait costs one and any other edge nothing.

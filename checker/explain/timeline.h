@@ -16,7 +16,7 @@
 namespace racecheck::checker {
 
 struct Moment {
-  Time time = 0;
+  Time time = kNoTime;
   // The op that this step is or finishes. Nothing for other meeting points.
   std::optional<OpInfo> op;
   std::string channel;
@@ -56,8 +56,8 @@ class Timeline : public Observer {
   std::map<Time, std::optional<Task>> tasks_;
   std::vector<std::pair<Time, Time>> windows_;  // Latest first.
   std::vector<Moment> moments_;
-  Time now_ = 0;
-  Time last_ = 0;
+  Time now_ = kNoTime;
+  Time last_ = kNoTime;
   size_t search_steps_ = 0;
   bool lost_track_ = false;
 };

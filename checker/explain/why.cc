@@ -44,8 +44,8 @@ absl::StatusOr<Sites> Match(const Catalog& catalog, const std::string& text) {
 }
 
 struct Pair {
-  Time first = 0;
-  Time second = 0;
+  Time first = kNoTime;
+  Time second = kNoTime;
   bool ordered = false;
 };
 

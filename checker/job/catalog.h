@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "checker/job/sharing.h"
+#include "common/ids.h"
 
 namespace racecheck::checker {
 
@@ -60,8 +61,8 @@ class Catalog {
   QueueId Intern(Queue queue);
   void SetTerms(SiteId id, Terms terms);
 
-  const Site& site(SiteId id) const { return sites_[static_cast<uint32_t>(id)]; }
-  const Queue& queue(QueueId id) const { return queues_[static_cast<uint32_t>(id)]; }
+  const Site& site(SiteId id) const { return sites_[Raw(id)]; }
+  const Queue& queue(QueueId id) const { return queues_[Raw(id)]; }
   // Null unless the site comes from another tool's file.
   const Terms* terms(SiteId id) const;
   size_t site_count() const { return sites_.size(); }

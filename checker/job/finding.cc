@@ -80,7 +80,7 @@ Party PartyOf(const Task& task, Time time, const MemoryAccess& access) {
 Witness* Findings::Add(FindingKey key, Severity severity, Time time, uint64_t times) {
   const auto [entry, added] = index_.try_emplace(key, findings_.size());
   Finding& finding = added ? findings_.emplace_back(Finding{key}) : findings_[entry->second];
-  if (time == 0 || time != finding.last_counted) finding.count += times;
+  if (time == kNoTime || time != finding.last_counted) finding.count += times;
   finding.last_counted = time;
   if (!added && severity <= finding.severity) return nullptr;
   finding.severity = severity;

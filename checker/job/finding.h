@@ -63,7 +63,7 @@ struct Party {
 
   OpInfo op;
   bool op_known = true;
-  Time time = 0;  // 0 if it never ran.
+  Time time = kNoTime;  // 0 if it never ran.
   std::string_view role;
   std::optional<geometry::Region> region;
   std::optional<BufferInfo> buffer;
@@ -80,7 +80,7 @@ struct Witness {
   std::string subject;  // Completes the report's headline, for kinds without a buffer.
   std::vector<std::string> details;
   // An op that is not part of the finding's identity but is unordered with its only party.
-  Time unordered_with = 0;
+  Time unordered_with = kNoTime;
   // Of a lifetime finding: the use is outside the buffer's life in every schedule.
   bool ordered_wrongly = false;
 };
@@ -108,7 +108,7 @@ struct Finding {
   FindingKey key;
   Severity severity = Severity::kWarning;
   uint64_t count = 0;
-  Time last_counted = 0;
+  Time last_counted = kNoTime;
   Witness witness;
 };
 

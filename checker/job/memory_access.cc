@@ -42,7 +42,7 @@ Shared<MemoryAccess> Describe(const trace::Access& listed, Origin origin, Buffer
   access.region = std::move(region);
   if (listed.mode == trace::Mode::kAtomic) {
     const trace::Atomic& atomic = listed.atomic;
-    static_assert(v1::XOR < 8 && v1::DataType_MAX < 16, "User::commutes_as has 7 bits");
+    static_assert(v1::XOR < 8 && v1::DataType_MAX < 16, "Accessor::commutes_as has 7 bits");
     if (Commutes(atomic)) access.accessor.commutes_as = atomic.op << 4 | atomic.type;
     if (atomic.device) access.accessor.scope = *atomic.device + 1;
     access.returns_old_value = atomic.returns;

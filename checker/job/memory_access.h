@@ -20,7 +20,7 @@
 
 namespace racecheck::checker {
 
-// Accesses with equal accessors race with the same things.
+// Who makes an access, and how. Accesses with equal accessors race with the same things.
 struct Accessor {
   SiteId site{};
   trace::Mode mode : 3 = trace::Mode::kRead;
@@ -58,6 +58,20 @@ struct ShadowCell;
 struct ShadowGroup;
 struct BufferUses;
 
+// Where the rules' state for one access lies. All of it can be found again, so it is no part of the
+// access's value, and a rule may fill it in through a const access.
+struct LookupCache {
+  uint64_t shadow_generation =
+      0;  // Names the one Shadow, as it then was, that the next two are of.
+  ShadowCell* shadow_cell = nullptr;
+  ShadowGroup* shadow_group = nullptr;
+  BufferUses* buffer_uses = nullptr;
+  // If set, whatever follows this op follows writes of all the bytes.
+  Stamp initialized_by;
+  // While the count of tagged regions is below this, none of them overlaps it.
+  uint64_t clear_of_tags_until = 0;
+};
+
 // Never empty. An approximate access that had to be clipped is several.
 struct MemoryAccess : Counted {
   bool leaves_buffer = false;
@@ -67,15 +81,7 @@ struct MemoryAccess : Counted {
   uint64_t tag = 0;
   uint32_t float_addends = 0;  // For a floating-point atomic ADD.
 
-  mutable uint32_t shadow_generation = 0;  // In which the next two hold.
-  mutable ShadowCell* shadow_cell = nullptr;
-  mutable ShadowGroup* shadow_group = nullptr;
-  mutable BufferUses* buffer_uses = nullptr;
-  // If set, whatever follows this op follows writes of all the bytes.
-  mutable Stamp initialized_by;
-  // While the count of tagged regions is below this, none of them overlaps it.
-  mutable uint64_t clear_of_tags_until = 0;
-
+  mutable LookupCache cache;
   Shared<Buffer> buffer;  // Null for a raw address.
   SpaceId space;
   geometry::Region region;
@@ -109,7 +115,7 @@ class MemoryAccesses {
   void PrefetchEach() const {
     for (const MemoryAccess& access : *this) {
       __builtin_prefetch(&access);
-      __builtin_prefetch(&access.initialized_by.slot);
+      __builtin_prefetch(&access.cache.initialized_by.slot);
     }
   }
 
@@ -140,10 +146,10 @@ class AccessCache {
   [[gnu::flatten]] void Append(const trace::Access& listed, Origin origin, Buffer* buffer,
                                MemoryAccesses::List& accesses) {
     const Key key{buffer, listed.offset, listed.size, listed.tag,
-                  uint64_t{static_cast<uint32_t>(origin.site)} << 32 |
-                      listed.dimensions.size() << 16 | uint64_t{origin.host_access} << 9 |
-                      uint64_t{listed.approximate} << 8 | static_cast<uint8_t>(listed.mode)};
-    Recent& recent = recent_[PlaceOf(key)];
+                  uint64_t{Raw(origin.site)} << 32 | listed.dimensions.size() << 16 |
+                      uint64_t{origin.host_access} << 9 | uint64_t{listed.approximate} << 8 |
+                      static_cast<uint8_t>(listed.mode)};
+    Recent& recent = recent_[IndexOf(key)];
     if (recent.key == key && (listed.dimensions.empty() || HasDimensions(recent, listed))) {
       accesses.push_back(recent.access);
     } else {
@@ -174,7 +180,7 @@ class AccessCache {
     const uint64_t place = reinterpret_cast<uintptr_t>(key.buffer) + key.offset * 0x9e3779b1;
     return (place + (key.rest ^ key.rest >> 29) + (key.size << 20)) * 0x9e3779b97f4a7c15 >> 32;
   }
-  size_t PlaceOf(const Key& key) const { return Hash(key) >> 16 & (recent_.size() - 1); }
+  size_t IndexOf(const Key& key) const { return Hash(key) >> 16 & (recent_.size() - 1); }
   static bool HasDimensions(const Recent& recent, const trace::Access& listed);
   bool MissedBefore(const Key& key, const trace::Access& listed);
   [[gnu::noinline]] void Make(const trace::Access& listed, Origin origin, const Key& key,

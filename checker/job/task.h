@@ -61,6 +61,8 @@ struct Task {
   bool opaque = false;
   bool observed = false;  // Its wait, join or await.
   Defect defect = Defect::kNone;
+  // Set on a wait for an unrecorded event, and on the later record that it missed.
+  trace::EventIndex missed_event = trace::kNoEvent;
   Shared<Buffer> buffer;  // The one it allocates or frees.
   std::string channel;    // The key it awaits, or the communicator of its first call.
 

@@ -1,6 +1,7 @@
 #include "checker/memory/cells.h"
 
 #include "checker/order/prefetch.h"
+#include "common/dcheck.h"
 
 namespace racecheck::checker {
 namespace {
@@ -157,6 +158,7 @@ void ShadowCells::Prefetch(SpaceId space, geometry::Address start, const trace::
 }
 
 void ShadowCells::Refresh(ShadowCell& cell) const {
+  DCHECK(cell.state == Neighbours::kOutdated);
   cell.neighbours.clear();
   cell.state = Neighbours::kListed;
   for (TreeNode* node = cell.leaf; node != nullptr && node->swept; node = node->parent) {
@@ -176,6 +178,7 @@ void ShadowCells::FindNeighbours(ShadowCell& cell, RegionQuery& query) const {
 }
 
 void ShadowCells::AddNeighbour(ShadowCell& cell, ShadowCell& neighbour) const {
+  DCHECK(&cell != &neighbour && cell.space == neighbour.space);
   if (cell.state != Neighbours::kListed) return;
   if (cell.neighbours.size() < tuning_.max_neighbours) return cell.neighbours.push_back(&neighbour);
   cell.state = Neighbours::kTooMany;

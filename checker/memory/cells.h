@@ -1,4 +1,9 @@
 // The store behind Shadow: groups, their cells, and which cells overlap.
+//
+// Accesses of [0, 64), [32, 96) and [96, 128) make three cells, and the first two list each other
+// as neighbours, so later accesses of them search nothing. If an access of the whole buffer then
+// overlaps too many cells to list, it lists none and tells none. It only marks their lists
+// outdated, and each is rebuilt at that cell's next use.
 #pragma once
 
 #include <array>

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "common/dcheck.h"
 #include "geometry/axes.h"
 
 namespace racecheck::checker {
@@ -50,10 +51,11 @@ Entry EntryFor(TreeNode& node) {
 }
 
 Entry& EntryOf(const TreeCell& cell) {
+  DCHECK(cell.leaf != nullptr);
   return *std::ranges::find(cell.leaf->entries, &cell, [](const Entry& e) { return e.cell; });
 }
 
-std::vector<Entry>::iterator PlaceInParent(const TreeNode& node) {
+std::vector<Entry>::iterator EntryInParent(const TreeNode& node) {
   return std::ranges::find(node.parent->entries, &node, [](const Entry& e) { return e.child; });
 }
 
@@ -84,6 +86,7 @@ TreeNode& RegionTree::NewNode(bool is_leaf) {
 }
 
 void RegionTree::Insert(TreeCell& cell, const Extent& extent) {
+  DCHECK(cell.leaf == nullptr && extent.first <= extent.last && max_entries_ >= 2);
   if (root_ == nullptr) root_ = &NewNode(/*is_leaf=*/true);
   TreeNode* node = root_;
   bool is_last = true;
@@ -115,16 +118,17 @@ void RegionTree::Remove(TreeCell& cell) {
   cell.leaf = nullptr;
   for (; node->parent != nullptr; node = node->parent) {
     if (node->entries.empty()) {
-      node->parent->entries.erase(PlaceInParent(*node));
+      node->parent->entries.erase(EntryInParent(*node));
       spare_nodes_.push_back(node);
     } else {
-      *PlaceInParent(*node) = EntryFor(*node);
+      *EntryInParent(*node) = EntryFor(*node);
     }
   }
   if (node->entries.empty()) spare_nodes_.push_back(std::exchange(root_, nullptr));
 }
 
 void RegionTree::Split(TreeNode& node, size_t kept) {
+  DCHECK(kept > 0 && kept < node.entries.size());
   if (node.parent == nullptr) {
     root_ = node.parent = &NewNode(/*is_leaf=*/false);
     root_->entries.push_back({.child = &node});
@@ -137,7 +141,7 @@ void RegionTree::Split(TreeNode& node, size_t kept) {
   for (const Entry& entry : next.entries) {
     (next.is_leaf ? entry.cell->leaf : entry.child->parent) = &next;
   }
-  const auto place = PlaceInParent(node);
+  const auto place = EntryInParent(node);
   *place = EntryFor(node);
   node.parent->entries.insert(place + 1, EntryFor(next));
 }
@@ -152,7 +156,7 @@ void RegionTree::AddLabel(TreeCell& cell, uint64_t label, bool marks) {
     const bool changes = mixed != extent->label || last_marked > extent->last_marked;
     extent->label = mixed;
     extent->last_marked = std::max(extent->last_marked, last_marked);
-    extent = changes && node->parent != nullptr ? &PlaceInParent(*node)->extent : nullptr;
+    extent = changes && node->parent != nullptr ? &EntryInParent(*node)->extent : nullptr;
   }
 }
 
@@ -162,7 +166,7 @@ void RegionTree::SetLabel(TreeCell& cell, uint64_t label) {
     node->summaries = {};
     if (own == nullptr) continue;
     const bool changes = std::exchange(*own, label) != label;
-    own = changes && node->parent != nullptr ? &PlaceInParent(*node)->extent.label : nullptr;
+    own = changes && node->parent != nullptr ? &EntryInParent(*node)->extent.label : nullptr;
     if (own == nullptr) continue;
     for (const Entry& entry : node->entries) label = MixLabels(label, entry.extent.label);
   }

@@ -3,6 +3,11 @@
 // Each entry knows where the last byte beneath it is and, if those regions share a pitch, which
 // columns they use. So a search costs O(log n + overlaps), for side-by-side columns too.
 // Interleaved regions with many different pitches are each tested.
+//
+// Take the 64-byte columns of a matrix whose rows are 1,024 bytes. Each spans nearly the whole
+// matrix, so first and last bytes exclude none. But an entry above the first eight columns has the
+// pitch 1,024 and the columns [0, 512), so a search for the column [640, 704) passes over all
+// eight.
 #pragma once
 
 #include <array>

@@ -1,5 +1,6 @@
 #include "checker/memory/shadow.h"
 
+#include <atomic>
 #include <bit>
 #include <optional>
 #include <tuple>
@@ -7,6 +8,7 @@
 
 #include "checker/memory/cells.h"
 #include "checker/order/prefetch.h"
+#include "common/dcheck.h"
 
 namespace racecheck::checker {
 namespace {
@@ -17,6 +19,18 @@ using Group = ShadowGroup;
 // Indices of a node's summaries.
 constexpr size_t kForOthers = 0;
 constexpr size_t kForHostAccesses = 1;
+
+uint64_t NewGeneration() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+bool AreAllOf(uint64_t generation, const MemoryAccesses& accesses) {
+  for (const MemoryAccess& access : accesses) {
+    if (access.cache.shadow_generation != generation) return false;
+  }
+  return true;
+}
 
 // Checks one access against the cells that it overlaps.
 class Checker {
@@ -90,6 +104,7 @@ class Checker {
     for (const TreeNode::Entry& entry : node.entries) {
       if (!Matters(entry.extent)) continue;
       if (!node.is_leaf) {
+        DCHECK(entry.child->summaries[sort()] != nullptr);
         for (const Stamp op : entry.child->summaries[sort()]->bound) {
           order_.Extend(summary->bound, op);
         }
@@ -167,18 +182,21 @@ class Checker {
 }  // namespace
 
 Shadow::Shadow(const Tuning& tuning)
-    : tuning_(tuning), cells_(std::make_unique<ShadowCells>(tuning_, overlaps_, work_)) {}
+    : tuning_(tuning),
+      cells_(std::make_unique<ShadowCells>(tuning_, overlaps_, work_)),
+      generation_(NewGeneration()) {}
 Shadow::~Shadow() = default;
 
 void Shadow::Check(const MemoryAccesses& accesses, Order& order, ConflictListener& listener) {
   follows_frontiers_ = true;
+  checked_ = order.time();
   for (const MemoryAccess& access : accesses) {
-    if (access.shadow_generation != generation_) {
-      std::tie(access.shadow_cell, access.shadow_group) =
+    if (access.cache.shadow_generation != generation_) {
+      std::tie(access.cache.shadow_cell, access.cache.shadow_group) =
           cells_->FindOrAdd(access.space, access.region, access.accessor);
-      access.shadow_generation = generation_;
+      access.cache.shadow_generation = generation_;
     }
-    Cell& cell = *access.shadow_cell;
+    Cell& cell = *access.cache.shadow_cell;
     if (cell.state == Cell::Neighbours::kOutdated) cells_->Refresh(cell);
     Checker checker(access, order, listener, overlaps_, work_);
     if (cell.state == Cell::Neighbours::kTooMany) {
@@ -192,9 +210,10 @@ void Shadow::Check(const MemoryAccesses& accesses, Order& order, ConflictListene
 }
 
 void Shadow::Record(const MemoryAccesses& accesses, Order& order) {
+  DCHECK(checked_ == order.time() && AreAllOf(generation_, accesses));
   for (const MemoryAccess& access : accesses) {
-    Group& group = *access.shadow_group;
-    Cell& cell = *access.shadow_cell;
+    Group& group = *access.cache.shadow_group;
+    Cell& cell = *access.cache.shadow_cell;
     if (access.accessor.writes()) {
       Prune(cell.writes, access.accessor, order, follows_frontiers_);
       Prune(cell.reads, access.accessor, order, follows_frontiers_);
@@ -213,10 +232,10 @@ void Shadow::Prefetch(SpaceId space, geometry::Address start, const trace::Acces
 
 // The pointers may be those of an earlier generation, which does a prefetch no harm.
 void Shadow::Prefetch(const MemoryAccess& access) {
-  if (access.shadow_cell == nullptr) return;
-  __builtin_prefetch(static_cast<const void*>(&access.shadow_cell->writes));
-  __builtin_prefetch(&access.shadow_cell->state);
-  PrefetchWhole(access.shadow_group);
+  if (access.cache.shadow_cell == nullptr) return;
+  __builtin_prefetch(static_cast<const void*>(&access.cache.shadow_cell->writes));
+  __builtin_prefetch(&access.cache.shadow_cell->state);
+  PrefetchWhole(access.cache.shadow_group);
 }
 
 // Builds the cells anew from what is left.
@@ -233,7 +252,8 @@ void Shadow::Retire(const Order& order, const Watermarks& watermarks) {
     }
   });
   cells_ = std::move(left);
-  ++generation_;
+  generation_ = NewGeneration();
+  checked_ = kNoTime;
 }
 
 size_t Shadow::size() const { return cells_->group_count(); }

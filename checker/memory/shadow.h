@@ -11,6 +11,15 @@
 //
 // Host accesses do not race with each other, and are often unordered. So they pass over each other
 // on the frontier, take only each other off it, and have summaries of their own.
+//
+//   op  site   access of [0, 64)  follows  the cell's frontier afterwards
+//   1   fill   write                       fill
+//   2   use    read               1        fill, use
+//   3   clear  write              2        clear
+//   4   peek   read               1        clear, peek
+//
+// Op 4 finds op 3 unordered on the frontier, and only then looks at all three groups. It races with
+// `clear`, follows `fill`, and does not conflict with `use`.
 #pragma once
 
 #include <cstddef>
@@ -45,7 +54,6 @@ class ConflictListener {
 
 class ShadowCells;
 
-// A reading has at most one, since it leaves notes in the accesses.
 class Shadow {
  public:
   explicit Shadow(const Tuning& tuning);
@@ -71,7 +79,8 @@ class Shadow {
   geometry::OverlapCache overlaps_;
   uint64_t work_ = 0;
   std::unique_ptr<ShadowCells> cells_;
-  uint32_t generation_ = 1;         // Of `cells_`.
+  uint64_t generation_;  // Of `cells_`. No other Shadow has had it.
+  Time checked_ = kNoTime;
   bool follows_frontiers_ = false;  // Whether the op is known to follow those of its own cells.
 };
 

@@ -7,27 +7,28 @@ namespace racecheck::checker {
 
 namespace {
 
-constexpr Slot kWide = 32;
+constexpr uint32_t kWide = 32;
 
 // Times stay below 2^63, so a difference's top bit compares them. That vectorises on any processor.
-Time IsNegative(Time difference) { return difference >> 63; }
-Time Later(Time a, Time b) { return a - ((a - b) & -IsNegative(a - b)); }
+uint64_t Minus(Time a, Time b) { return Raw(a) - Raw(b); }
+uint64_t IsNegative(uint64_t difference) { return difference >> 63; }
+Time Later(Time a, Time b) { return Time{Raw(a) - (Minus(a, b) & -IsNegative(Minus(a, b)))}; }
 
-bool IsAtMost(const Time* a, const Time* b, Slot count) {
-  Time differences = 0;
-  for (Slot slot = 0; slot < count; ++slot) differences |= b[slot] - a[slot];
+bool IsAtMost(const Time* a, const Time* b, uint32_t count) {
+  uint64_t differences = 0;
+  for (uint32_t slot = 0; slot < count; ++slot) differences |= Minus(b[slot], a[slot]);
   return IsNegative(differences) == 0;
 }
 
 }  // namespace
 
-Time* Clock::Reallocate(Slot min_size) {
-  const Slot old_size = size();
-  const Slot new_size = std::max(old_size, min_size);
+Time* Clock::Reallocate(uint32_t min_size) {
+  const uint32_t old_size = size();
+  const uint32_t new_size = std::max(old_size, min_size);
   auto* entries = ::new (Entries::operator new(sizeof(Entries) + new_size * sizeof(Time))) Entries;
   entries->size = new_size;
   if (entries_) std::copy_n(entries_->times(), old_size, entries->times());
-  std::fill(entries->times() + old_size, entries->times() + new_size, 0);
+  std::fill(entries->times() + old_size, entries->times() + new_size, kNoTime);
   entries_ = Shared<Entries>(entries);
   return entries->times();
 }
@@ -46,7 +47,7 @@ void Clock::Join(const Clock& other) {
     entries_ = other.entries_;
     return;
   }
-  const Slot count = other.size();
+  const uint32_t count = other.size();
   const Time* theirs = other.entries_->times();
   // Ranks that leave a collective then share one wide clock, where each would have a copy.
   if (count >= kWide && entries_->references > 1 && size() <= count &&
@@ -55,14 +56,15 @@ void Clock::Join(const Clock& other) {
     return;
   }
   Time* mine = Own(count);
-  for (Slot slot = 0; slot < count; ++slot) mine[slot] = Later(mine[slot], theirs[slot]);
+  for (uint32_t slot = 0; slot < count; ++slot) mine[slot] = Later(mine[slot], theirs[slot]);
 }
 
 void Clock::Meet(const Clock& other) {
-  const Slot count = size();
+  const uint32_t count = size();
   if (count == 0) return;
   Time* mine = Own(count);
-  for (Slot slot = 0; slot < count; ++slot) mine[slot] = std::min(mine[slot], other[slot]);
+  for (uint32_t slot = 0; slot < count; ++slot)
+    mine[slot] = std::min(mine[slot], other[Slot{slot}]);
 }
 
 }  // namespace racecheck::checker

@@ -7,18 +7,23 @@
 #include <cstdint>
 
 #include "checker/order/shared.h"
+#include "common/ids.h"
 
 namespace racecheck::checker {
 
-using Time = uint64_t;
-using Slot = uint32_t;
+enum class Time : uint64_t {};
+enum class Slot : uint32_t {};
+
+inline constexpr Time kNoTime{};  // Before every op.
+
+inline Time After(Time time, uint64_t steps = 1) { return Time{Raw(time) + steps}; }
 
 // Names an op that has run.
 struct Stamp {
-  static constexpr Slot kLoose = UINT32_MAX;      // On no slot; `node` is its place in LooseGraph.
-  static constexpr Slot kMerge = UINT32_MAX - 1;  // No op at all, only the join of several clocks.
+  static constexpr Slot kLoose{UINT32_MAX};      // On no slot; `node` is its place in LooseGraph.
+  static constexpr Slot kMerge{UINT32_MAX - 1};  // No op at all, only the join of several clocks.
 
-  Time time = 0;
+  Time time = kNoTime;
   Slot slot = kMerge;
   uint32_t node = 0;
 
@@ -30,13 +35,15 @@ static_assert(sizeof(Stamp) == 16);
 // A vector clock. Copies share their entries until one is changed.
 class Clock {
  public:
-  Time operator[](Slot slot) const { return slot < size() ? entries_->times()[slot] : 0; }
-  Slot size() const { return entries_ ? entries_->size : 0; }
+  Time operator[](Slot slot) const {
+    return Raw(slot) < size() ? entries_->times()[Raw(slot)] : kNoTime;
+  }
+  uint32_t size() const { return entries_ ? entries_->size : 0; }
 
   // As assignment, but a narrow clock keeps entries of its own, so neither is later copied.
   void CopyFrom(const Clock& other);
   void Raise(Slot slot, Time time) {
-    if ((*this)[slot] < time) Own(slot + 1)[slot] = time;
+    if ((*this)[slot] < time) Own(Raw(slot) + 1)[Raw(slot)] = time;
   }
   // The pointwise maximum and minimum.
   void Join(const Clock& other);
@@ -44,7 +51,7 @@ class Clock {
 
  private:
   struct alignas(Time) Entries : Counted {
-    Slot size = 0;
+    uint32_t size = 0;
 
     Time* times() { return reinterpret_cast<Time*>(this + 1); }
     static void* operator new(size_t bytes) { return ::operator new(bytes); }
@@ -52,11 +59,11 @@ class Clock {
   };
 
   // At least `min_size` entries that no other clock shares.
-  Time* Own(Slot min_size) {
+  Time* Own(uint32_t min_size) {
     const bool owns = entries_ && entries_->size >= min_size && entries_->references == 1;
     return owns ? entries_->times() : Reallocate(min_size);
   }
-  Time* Reallocate(Slot min_size);
+  Time* Reallocate(uint32_t min_size);
 
   Shared<Entries> entries_;
 };

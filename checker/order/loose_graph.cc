@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/dcheck.h"
+
 namespace racecheck::checker {
 namespace {
 
@@ -21,6 +23,7 @@ Stamp LooseGraph::Add(Time time) {
 }
 
 void LooseGraph::AddEdge(Stamp from, Stamp to) {
+  DCHECK(from.loose() && from.time < to.time && IsNewest(to));
   if (Retired(from) || KnownToReach(from, to)) return;
   Node& source = At(from.node);
   Node& target = At(to.node);
@@ -31,6 +34,7 @@ void LooseGraph::AddEdge(Stamp from, Stamp to) {
 }
 
 void LooseGraph::AddExit(Stamp from, const Point& exit) {
+  DCHECK(from.loose() && exit.stamp.slotted() && from.time < exit.stamp.time);
   if (Retired(from)) return;
   stack_.assign(1, from.node);
   while (!stack_.empty()) {
@@ -47,7 +51,7 @@ void LooseGraph::AddExit(Stamp from, const Point& exit) {
 
 void LooseGraph::Retire(const Point& watermark) {
   while (!nodes_.empty() && FirstWithin(nodes_.front().exits, watermark)) {
-    first_time_ = nodes_.front().time + 1;
+    first_time_ = After(nodes_.front().time);
     nodes_.pop_front();
     ++first_node_;
   }
@@ -69,6 +73,7 @@ size_t LooseGraph::CostAfterStep(const Frontier& frontier) const {
 }
 
 bool LooseGraph::Reaches(Stamp from, Stamp to) {
+  DCHECK(Live(from.node) && IsNewest(to));
   if (KnownToReach(from, to)) return true;
   // Depth grows along every edge, so a path has only nodes between these two depths.
   const uint32_t low = Depth(from);

@@ -5,6 +5,14 @@
 // For the second case each node lists its exits: slotted ops that follow it, such that every
 // slotted op that follows it is, or follows, one of them. Adding exits costs O(edges) per exit, and
 // most nodes get one.
+//
+//   a ──> b ──> [H] ──> d      H is slotted, and the rest are loose.
+//   └───> c ──> e
+//
+// Closing H makes it an exit of b, and then of a. So "a precedes d" is one look at d's clock, which
+// has reached H. e's clock has no H, so "a precedes e" searches forward from a and backward from e,
+// and the two meet at c. "b precedes e" needs no search: their depths are 2 and 3, and there is no
+// edge between them.
 #pragma once
 
 #include <cstddef>
@@ -52,8 +60,8 @@ class LooseGraph {
   using NodeId = uint32_t;
 
   struct Node {
-    Time time = 0;
-    Time reaches = 0;
+    Time time = kNoTime;
+    Time reaches = kNoTime;
     uint64_t visit = 0;
     uint32_t depth = 1;
     absl::InlinedVector<Stamp, 1> exits;
@@ -71,6 +79,7 @@ class LooseGraph {
   };
 
   bool Live(NodeId id) const { return NodeId{id - first_node_} < nodes_.size(); }
+  bool IsNewest(Stamp op) const { return NodeId{op.node - first_node_} + 1 == nodes_.size(); }
   Node& At(NodeId id) { return nodes_[NodeId{id - first_node_}]; }
   const Node& At(NodeId id) const { return nodes_[NodeId{id - first_node_}]; }
   void Start(Frontier& frontier, NodeId id);
@@ -78,7 +87,7 @@ class LooseGraph {
 
   Window<Node> nodes_;
   NodeId first_node_ = 0;
-  Time first_time_ = 0;
+  Time first_time_ = kNoTime;
   uint64_t visits_ = 0;
   uint64_t work_ = 0;
   Frontier forward_{.edges = &Node::successors};

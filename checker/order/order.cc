@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/dcheck.h"
+
 namespace racecheck::checker {
 
 template <class Test>
@@ -12,6 +14,7 @@ bool Order::AnyPredecessor(Test test) const {
 // Until the op is closed, its point stays under the stamp of the first predecessor: if the op then
 // takes the same slot and has learned nothing new, the clock is never copied.
 void Order::Join(const Point& predecessor) {
+  DCHECK(&predecessor != current_ && predecessor.stamp.time <= now_);
   predecessor.AddTo(current_->clock);
   other_predecessors_.push_back(predecessor.stamp);
   // That stamp must not hide a later time on its slot.
@@ -30,12 +33,14 @@ void Order::CloseMerge() {
 }
 
 void Order::AlsoFollow(const Point& predecessor) {
+  DCHECK(current_->stamp.time == now_ && predecessor.stamp.time < now_);
   predecessor.AddTo(current_->clock);
   other_predecessors_.push_back(predecessor.stamp);
   if (predecessor.stamp.loose()) Link(predecessor.stamp);
 }
 
 void Order::Release(SlotClaim& claim) {
+  DCHECK(!claim.released);
   claim.released = true;
   if (claim.slot) slots_[*claim.slot].claimed = false;
 }
@@ -65,7 +70,8 @@ std::optional<Slot> Order::LandmarkSlot() {
 }
 
 std::optional<Slot> Order::ReusableSlot() const {
-  for (Slot slot = 0; slot < slots_.size(); ++slot) {
+  for (uint32_t i = 0; i < slots_.size(); ++i) {
+    const Slot slot{i};
     if (!slots_[slot].claimed && current_->Reached(slot) == slots_[slot].last) return slot;
   }
   return std::nullopt;
@@ -77,9 +83,11 @@ Slot Order::NewSlot() {
 }
 
 void Order::GiveStamp(std::optional<Slot> slot) {
+  // A slot is a chain.
+  DCHECK(!slot || slot == Stamp::kMerge || current_->Reached(*slot) == slots_[*slot].last);
   const Stamp first = current_->stamp;
   if (first.slotted() && first.slot != slot) current_->clock.Raise(first.slot, first.time);
-  ++now_;
+  now_ = After(now_);
   current_->stamp = slot ? Stamp{now_, *slot} : loose_.Add(now_);
   if (current_->stamp.slotted()) slots_[current_->stamp.slot].last = now_;
   LinkPredecessors();
@@ -101,6 +109,7 @@ void Order::Link(Stamp loose_predecessor) {
 }
 
 bool Order::PlainlyCoversLoose(Stamp op) const {
+  DCHECK(op.loose() && op.time <= now_);  // No rule may ask about a merge.
   if (op.time == time() || loose_.Retired(op) || loose_.ExitWithin(op, *current_)) return true;
   return current_->stamp.loose() && loose_.KnownToReach(op, current_->stamp);
 }
@@ -115,6 +124,7 @@ bool Order::Covers(const UpperBound& bound) {
 
 void Order::Extend(UpperBound& bound, Stamp op) const {
   constexpr size_t kMaxSize = 3;
+  DCHECK(op.loose() || (op.slotted() && current_->Reached(op)));
   if (op.loose()) {
     if (loose_.Retired(op)) return;
     // Many loose ops share one exit, which the current op's siblings follow too.
@@ -141,8 +151,8 @@ void Order::Extend(UpperBound& bound, Stamp op) const {
 }
 
 bool Order::Climb(const Watermark& watermark) {
-  for (Slot slot = 0; slot < watermark.point.clock.size(); ++slot) {
-    if (current_->Reached(slot) < watermark.point.clock[slot]) return false;
+  for (uint32_t i = 0; i < watermark.point.clock.size(); ++i) {
+    if (current_->Reached(Slot{i}) < watermark.point.clock[Slot{i}]) return false;
   }
   current_->watermark_id = watermark.id;
   return true;

@@ -4,6 +4,17 @@
 // except a few landmarks, hubs and links of long chains, which take a slot and so end searches.
 // Which ops get a slot affects only speed: an op joins a slot only if it follows the slot's last
 // op.
+//
+//   time  op                     slot  clock
+//   1     write, on queue A      0     {}
+//   2     record, on A           0     {}
+//   3     clear, on queue B      1     {}
+//   4     wait for 2, on B       1     {0: 2}
+//   5     rewrite, on A          0     {}
+//   6     read, on B             1     {0: 2}    the same entries as op 4's, not a copy
+//
+// With op 6 current, op 1 precedes it, because its clock has reached time 2 on slot 0. Op 3 does,
+// by being earlier on op 6's own slot, which the clock leaves out. Op 5 does not, since 5 > 2.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +35,7 @@ struct SlotClaim {
   bool released = false;
 };
 
-// A few ops that stand for many: whatever follows all of the few follows all of the many.
+// A few ops that are at or after many: whatever follows all of the few follows all of the many.
 using UpperBound = absl::InlinedVector<Stamp, 3>;
 
 // What all ops still to come, of one process or of the job, are expected to follow.
@@ -53,7 +64,8 @@ class Order {
     const bool continues_chain =
         claim != nullptr && claim->slot == stamp.slot && slots_[stamp.slot].last == stamp.time;
     if (!continues_chain) return CloseAnywhere(claim);
-    slots_[stamp.slot].last = stamp.time = ++now_;
+    now_ = After(now_);
+    slots_[stamp.slot].last = stamp.time = now_;
     if (!other_predecessors_.empty()) LinkPredecessors();
   }
   // For a point that only joins others, and that no rule will ask about.
@@ -96,7 +108,7 @@ class Order {
 
  private:
   struct SlotState {
-    Time last = 0;
+    Time last = kNoTime;
     bool claimed = false;
   };
 
@@ -117,9 +129,9 @@ class Order {
 
   Tuning tuning_;
   LooseGraph loose_;
-  std::vector<SlotState> slots_;
+  IdVector<Slot, SlotState> slots_;
   uint32_t landmarks_ = 0;
-  Time now_ = 0;
+  Time now_ = kNoTime;
   Point* current_ = nullptr;
   // Those of the current op that no other was seen to follow.
   Stamp first_predecessor_;

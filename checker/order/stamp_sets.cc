@@ -4,6 +4,8 @@
 #include <functional>
 #include <utility>
 
+#include "common/dcheck.h"
+
 namespace racecheck::checker {
 namespace {
 
@@ -32,6 +34,7 @@ void KeepOnePerSlot(Stamps& ops, Compare first) {
 }  // namespace
 
 void LatestOps::KeepOlder(Order& order) {
+  DCHECK(newest_.time <= order.time());
   if (older_ && older_->bound && order.Covers(*older_->bound)) older_.reset();
   if (empty() || order.PlainlyCovers(newest_)) return;
   if (!older_) older_ = std::make_unique<Older>();

@@ -1,4 +1,7 @@
 // Sets of ops that keep only what one question needs.
+//
+// Take a1 then a2 on one queue, and b1 on another, added in that order. LatestOps keeps a2 and b1,
+// since whatever follows a2 follows a1. EarliestOps keeps a1 and b1, for the same reason.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +17,7 @@ namespace racecheck::checker {
 // so the usual size is one, and at most about two per slot plus the unordered loose ops.
 class LatestOps {
  public:
-  bool empty() const { return newest_.time == 0; }
+  bool empty() const { return newest_.time == kNoTime; }
   size_t size() const { return (empty() ? 0 : 1) + (older_ ? older_->ops.size() : 0); }
   Stamp newest() const { return newest_; }
 

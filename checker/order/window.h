@@ -7,6 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "common/dcheck.h"
+
 namespace racecheck::checker {
 
 template <class T>
@@ -28,6 +30,7 @@ class Window {
 
   // The item is destroyed with the rest of its block.
   void pop_front() {
+    DCHECK(!empty());
     if (++begin_ % kBlock != 0) return;
     const size_t spent = begin_ / kBlock;
     blocks_[spent - 1].reset();

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <string>
 #include <utility>
 
 #include "checker/schedule/pass.h"
@@ -13,9 +12,9 @@ namespace {
 class EarlyWaits : public Observer {
  public:
   void OnStep(const Step& step, Order& order) override {
-    if (step.task == nullptr || step.task->channel.empty()) return;
+    if (step.task == nullptr || step.task->missed_event == trace::kNoEvent) return;
     const Task& task = *step.task;
-    const std::pair event(task.op.id.process, task.channel);
+    const std::pair event(task.op.id.process, task.missed_event);
     if (task.defect == Task::Defect::kUnrecordedEvent)
       waits_[event].emplace_back(task.op, order.stamp());
     if (task.action != trace::Action::kRecord) return;
@@ -31,7 +30,7 @@ class EarlyWaits : public Observer {
   std::vector<Edge>& edges() { return edges_; }
 
  private:
-  std::map<std::pair<uint32_t, std::string>, std::vector<std::pair<OpInfo, Stamp>>> waits_;
+  std::map<std::pair<uint32_t, trace::EventIndex>, std::vector<std::pair<OpInfo, Stamp>>> waits_;
   std::vector<Edge> edges_;
 };
 

@@ -91,7 +91,7 @@ class Proposer : public Observer, ConflictListener {
   };
   struct LastWait {
     size_t edge = 0;
-    Time target = 0;
+    Time target = kNoTime;
   };
 
   // Whether an edge to or from it is just that, and not one to a launch or past a collective.

@@ -60,7 +60,7 @@ double ShareToSample(const Job& job, const Analysis& original, const Exemptions&
   for (const Finding& finding : original.findings.all()) {
     if (exempt.contains(finding.key)) continue;
     for (const Party& party : finding.witness.parties) {
-      needed = std::max(needed, 2 * share(party.time, reading.steps));
+      needed = std::max(needed, 2 * share(Raw(party.time), reading.steps));
     }
   }
   return needed;

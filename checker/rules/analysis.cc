@@ -117,7 +117,8 @@ class Rules : public Observer {
     placement_.Check(plans_, findings_);
     if (reading.missing.empty()) analysis.broken_links = layer_order_.Check(catalog, findings_);
     for (Finding& finding : reading.findings.all()) {
-      *findings_.Add(finding.key, finding.severity, 0, finding.count) = std::move(finding.witness);
+      *findings_.Add(finding.key, finding.severity, kNoTime, finding.count) =
+          std::move(finding.witness);
     }
     analysis.work =
         reading.search_work + races_.shadow().work() + staleness_.work() + initialization_.work();

@@ -6,8 +6,8 @@ namespace racecheck::checker {
 namespace {
 
 inline bool NeedsNoLook(const MemoryAccess& access, const Order& order) {
-  const Stamp op = access.initialized_by;
-  return !access.may_be_uninitialized || (op.time != 0 && order.PlainlyCovers(op));
+  const Stamp op = access.cache.initialized_by;
+  return !access.may_be_uninitialized || (op.time != kNoTime && order.PlainlyCovers(op));
 }
 
 }  // namespace

@@ -56,7 +56,8 @@ void PlacementRule::Check(const LayerPlans& plans, Findings& findings) const {
     }
   }
   if (misplaced_buffers > 0) {
-    Witness& witness = *findings.Add(Kind::kLayerPlacement, Severity::kError, 0, misplaced_buffers);
+    Witness& witness =
+        *findings.Add(Kind::kLayerPlacement, Severity::kError, kNoTime, misplaced_buffers);
     witness.subject = "a layer's buffer is on the wrong device";
     witness.details = std::move(details);
   }
@@ -71,7 +72,7 @@ void PlacementRule::Check(const LayerPlans& plans, Findings& findings) const {
   for (const auto& [order, fault] : misplaced) {
     const auto& [uses, text] = fault;
     const FindingKey key(Kind::kLayerPlacement, uses->first->op.site);
-    if (Witness* witness = findings.Add(key, Severity::kError, 0, uses->count)) {
+    if (Witness* witness = findings.Add(key, Severity::kError, kNoTime, uses->count)) {
       witness->parties = {Party{.op = uses->first->op, .time = uses->first->time, .role = "op"}};
       witness->subject = text;
     }

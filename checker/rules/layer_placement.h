@@ -26,7 +26,7 @@ class PlacementRule {
  private:
   struct First {
     OpInfo op;
-    Time time = 0;
+    Time time = kNoTime;
   };
   struct Uses {
     uint64_t count = 0;

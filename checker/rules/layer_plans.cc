@@ -144,7 +144,7 @@ void LayerPlans::Check(Findings& findings) const {
     }
   }
   if (faults.empty()) return;
-  if (Witness* witness = findings.Add(Kind::kLayerPlan, Severity::kError, 0)) {
+  if (Witness* witness = findings.Add(Kind::kLayerPlan, Severity::kError, kNoTime)) {
     witness->subject = "the plans do not give each layer one owner";
     witness->details = std::move(faults);
   }

@@ -71,10 +71,10 @@ class Life : public Buffer::State {
 
 // The access has a buffer.
 [[gnu::always_inline]] inline BufferUses& UsesOf(const MemoryAccess& access) {
-  if (access.buffer_uses == nullptr) {
-    access.buffer_uses = &access.buffer->Get<Life>().UsesBy(access.accessor);
+  if (access.cache.buffer_uses == nullptr) {
+    access.cache.buffer_uses = &access.buffer->Get<Life>().UsesBy(access.accessor);
   }
-  return *access.buffer_uses;
+  return *access.cache.buffer_uses;
 }
 
 [[gnu::always_inline]] inline void Record(BufferUses& uses, Order& order) {
@@ -86,7 +86,7 @@ class Life : public Buffer::State {
 // Recording a use does not change which faults a task without an alloc or a free has.
 bool RecordSoundUses(const Task& task, Order& order) {
   for (const MemoryAccess& access : task.accesses) {
-    if (access.buffer_uses == nullptr && !access.buffer) continue;
+    if (access.cache.buffer_uses == nullptr && !access.buffer) continue;
     BufferUses& uses = UsesOf(access);
     if (uses.freed || (uses.alloc && !order.Covers(*uses.alloc))) return false;
     Record(uses, order);
@@ -131,7 +131,7 @@ void RecordLifetimes(const Task& task, Order& order) {
   life.ForEachAccessor([&](BufferUses& uses) { life.CopyTo(uses); });
 }
 
-void PrefetchLifetime(const MemoryAccess& access) { PrefetchWhole(access.buffer_uses); }
+void PrefetchLifetime(const MemoryAccess& access) { PrefetchWhole(access.cache.buffer_uses); }
 
 void CheckLifetimes(const Task& task, Order& order, Findings& findings) {
   if (!task.buffer && RecordSoundUses(task, order)) return;

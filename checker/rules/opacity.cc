@@ -9,14 +9,13 @@ namespace racecheck::checker {
 void OpacityRule::Reach::AddToucher(Order& order) {
   const Stamp op = order.stamp();
   if (!op.slotted()) return loose_touchers.AddCurrent(order);
-  if (op.slot >= last_toucher_by_slot.size()) last_toucher_by_slot.resize(op.slot + 1);
-  last_toucher_by_slot[op.slot] = op.time;
+  last_toucher_by_slot.Grown(op.slot) = op.time;
 }
 
 std::optional<Stamp> OpacityRule::Reach::FindUnorderedToucher(Order& order) {
   std::optional<Stamp> latest = loose_touchers.FindUnordered(order);
-  for (Slot slot = 0; slot < last_toucher_by_slot.size(); ++slot) {
-    const Stamp op{last_toucher_by_slot[slot], slot};
+  for (uint32_t i = 0; i < last_toucher_by_slot.size(); ++i) {
+    const Stamp op{last_toucher_by_slot[Slot{i}], Slot{i}};
     if (!order.Covers(op) && (!latest || op.time > latest->time)) latest = op;
   }
   return latest;

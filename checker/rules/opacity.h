@@ -29,7 +29,7 @@ class OpacityRule {
     std::optional<Stamp> FindUnorderedToucher(Order& order);
 
     // Every op with an access passes through these, so slotted ones take the cheaper path.
-    std::vector<Time> last_toucher_by_slot;
+    IdVector<Slot, Time> last_toucher_by_slot;
     LatestOps loose_touchers;
     LatestOps opaque;
     std::map<SiteId, LatestOps> opaque_by_site;

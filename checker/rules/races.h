@@ -28,7 +28,7 @@ class RaceRule : ConflictListener {
   Shadow shadow_;
   Findings& findings_;
   const Task* task_ = nullptr;
-  Time time_ = 0;
+  Time time_ = kNoTime;
   bool tagged_read_raced_ = false;
 };
 

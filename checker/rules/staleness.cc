@@ -210,7 +210,7 @@ void StalenessRule::Observe(const Task& task, Order& order) {
 
 // Most writes are nowhere near a tag, and that stays so until a region is added.
 bool StalenessRule::IsClearOfTags(const MemoryAccess& write) {
-  if (regions_added_ < write.clear_of_tags_until) return true;
+  if (regions_added_ < write.cache.clear_of_tags_until) return true;
   bool overlaps = false;
   if (const auto space = spaces_.find(write.space.number); space != spaces_.end()) {
     space->second->index.ForEachOverlap({write.region, overlaps_}, [&](const Cell&) {
@@ -218,7 +218,7 @@ bool StalenessRule::IsClearOfTags(const MemoryAccess& write) {
       return false;
     });
   }
-  if (!overlaps) write.clear_of_tags_until = regions_added_ + 1;
+  if (!overlaps) write.cache.clear_of_tags_until = regions_added_ + 1;
   return !overlaps;
 }
 

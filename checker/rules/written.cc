@@ -147,7 +147,7 @@ class GapSearch {
 
 // So that the access's next use needs no search.
 void NoteInitialized(const MemoryAccess& access, const UpperBound& bound, const Order& order) {
-  access.initialized_by = bound.size() == 1 ? bound.front() : order.stamp();
+  access.cache.initialized_by = bound.size() == 1 ? bound.front() : order.stamp();
 }
 
 }  // namespace
@@ -169,9 +169,9 @@ Written::Later& Written::later(const Tuning& tuning) {
 }
 
 bool Written::IsKnown(const MemoryAccess& access, Order& order) const {
-  if (first_op_.time == 0) return false;
+  if (first_op_.time == kNoTime) return false;
   if (geometry::PlainlyContains(first_region_, access.region) && order.Covers(first_op_)) {
-    access.initialized_by = first_op_;
+    access.cache.initialized_by = first_op_;
     return true;
   }
   if (!later_) return false;
@@ -186,13 +186,13 @@ bool Written::IsKnown(const MemoryAccess& access, Order& order) const {
 
 void Written::AddWrite(const MemoryAccess& write, Order& order, const Common& common) {
   if (IsKnown(write, order)) return;
-  if (first_op_.time == 0) {
+  if (first_op_.time == kNoTime) {
     first_region_ = write.region;
     first_op_ = order.stamp();
   } else {
     later(common.tuning).writes.FindOrAdd(write.region).ops.AddCurrent(order);
   }
-  write.initialized_by = order.stamp();
+  write.cache.initialized_by = order.stamp();
 }
 
 geometry::ByteSearch Written::FindUnwritten(const MemoryAccess& read, Order& order, Common& common,
@@ -200,7 +200,7 @@ geometry::ByteSearch Written::FindUnwritten(const MemoryAccess& read, Order& ord
   if (IsKnown(read, order)) return {};
   auto& [writes, facts, size_when_joined] = later(common.tuning);
   GapSearch search(read.region, order, common);
-  if (first_op_.time != 0) search.Add(first_region_, {first_op_});
+  if (first_op_.time != kNoTime) search.Add(first_region_, {first_op_});
   for (auto [near, last] = facts.Near(read.region.start); near != last; ++near) {
     search.Add(near->second.region, near->second.bound);
   }

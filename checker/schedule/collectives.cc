@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/words.h"
+#include "common/dcheck.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::checker {
@@ -178,6 +179,7 @@ bool Collectives::Receives(const trace::Call& call) {
 }
 
 Shared<Node> Collectives::Enter(const trace::Call& call, const OpInfo& op, Shared<Node> started) {
+  DCHECK(call.rank < call.ranks && started);
   if (totals_.stage == RendezvousTotals::Stage::kCounting) {
     if (!IsPointToPoint(call.kind)) ++totals_.calls[View(call.communicator)][call.rank];
     return {};
@@ -271,8 +273,8 @@ void Collectives::ReportMismatches(Findings& findings) const {
     if (first == nullptr) continue;
 
     const auto [low, high] = pair;
-    Witness* witness =
-        findings.Add({Kind::kCollectiveMismatch, low->op.site, high->op.site}, Severity::kError, 0);
+    Witness* witness = findings.Add({Kind::kCollectiveMismatch, low->op.site, high->op.site},
+                                    Severity::kError, kNoTime);
     if (witness == nullptr) continue;
     witness->subject = absl::StrCat("ranks first diverge at ", first->Name(), ", in ",
                                     absl::StrJoin(Differences(*low, *high), " and "));

@@ -10,11 +10,13 @@
 #include "checker/order/prefetch.h"
 #include "checker/report/words.h"
 #include "checker/schedule/folding.h"
+#include "common/dcheck.h"
 
 namespace racecheck::checker {
 
 using trace::Action;
-using trace::kNoIndex;
+using trace::kNoOp;
+using trace::kNoQueue;
 
 namespace {
 
@@ -31,15 +33,15 @@ void Copy(const std::optional<T>& from, std::optional<T>& to) {
 }  // namespace
 
 bool Feed::AddInPlace(const trace::Op& op) {
-  if (op.action > Action::kWait || op.queue == kNoIndex || op.id != kNoIndex || !op.after.empty() ||
+  if (op.action > Action::kWait || op.queue == kNoQueue || op.id != kNoOp || !op.after.empty() ||
       op.opaque || op.incidental || op.observed || op.release != nullptr ||
       !awaited_early_.empty()) {
     return false;
   }
   Scheduler& scheduler = state_.scheduler;
   QueueState& queue = names_.queues[op.queue];
-  QueueState& root = op.issuer == kNoIndex ? queue : names_.queues[op.issuer];
-  const Node* awaited = op.action == Action::kWait ? names_.event(op.target).get() : nullptr;
+  QueueState& root = op.issuer == kNoQueue ? queue : names_.queues[op.issuer];
+  const Node* awaited = op.action == Action::kWait ? names_.event(op.event()).get() : nullptr;
   if (op.action == Action::kWait && (awaited == nullptr || !awaited->done())) return false;
   if (!scheduler.CanFollow(queue.last) || (root.last && !root.last->done())) return false;
   const bool is_bare = op.action != Action::kNone && op.accesses.empty() && !op.layer;
@@ -61,7 +63,7 @@ bool Feed::AddInPlace(const trace::Op& op) {
   } else {
     TellListener(op, queue);
   }
-  if (op.action == Action::kRecord) scheduler.Copy(*queue.last, names_.event(op.target));
+  if (op.action == Action::kRecord) scheduler.Copy(*queue.last, names_.event(op.event()));
   if (may_stand)
     standing.PassInPlace({names_.origins[op.site].site, queue.id}, *queue.last, scheduler);
   return true;
@@ -76,14 +78,15 @@ bool Feed::AddInPlace(const trace::Op& op) {
 void Feed::AddAny(const trace::Op& op) {
   dependencies_.clear();
   Context context;
-  QueueState* queue = op.queue == kNoIndex ? nullptr : &names_.queues[op.queue];
+  QueueState* queue = op.queue == kNoQueue ? nullptr : &names_.queues[op.queue];
   if (queue != nullptr) {
+    DCHECK(queue->claim != nullptr);  // The reader hands over no op of a released queue.
     context.queue = queue->id;
     context.device = queue->device;
     context.claim = queue->claim;
     DependOn(queue->last, Via::kQueue);
   }
-  if (op.issuer != kNoIndex) {
+  if (op.issuer != kNoQueue) {
     QueueState& issuer = names_.queues[op.issuer];
     issuer.is_root = true;
     DependOn(issuer.last, Via::kIssuer);
@@ -92,16 +95,16 @@ void Feed::AddAny(const trace::Op& op) {
   } else {
     has_free_ops_ = true;
   }
-  for (const trace::Index id : op.after) DependOnLater(names_.op_with_id(id), Via::kAfter);
+  for (const trace::OpIndex id : op.after) DependOnLater(names_.op_with_id(id), Via::kAfter);
 
   StandingWaits& standing = state_.standing_waits;
   const bool may_stand = standing.Involves(names_.origins[op.site].site) && queue != nullptr;
   if (may_stand) standing.Wait({names_.origins[op.site].site, queue->id}, dependencies_);
 
   id_ = {process_, op.position};
-  Node* placeholder = op.id == kNoIndex ? nullptr : names_.op_with_id(op.id).get();
+  Node* placeholder = op.id == kNoOp ? nullptr : names_.op_with_id(op.id).get();
   Shared<Node> finish = Submit(op, op.accesses, context, placeholder);
-  if (op.id != kNoIndex) names_.op_with_id(op.id) = finish;
+  if (op.id != kNoOp) names_.op_with_id(op.id) = finish;
   if (may_stand) standing.Pass({names_.origins[op.site].site, queue->id}, finish);
   if (queue != nullptr) state_.scheduler.Replace(queue->last, std::move(finish));
   if (op.release != nullptr) names_.Release(*op.release, state_.order);
@@ -110,8 +113,8 @@ void Feed::AddAny(const trace::Op& op) {
 // As ShadowCells::Prefetch, for the ops that it waits for.
 void Feed::Prefetch(const trace::Op& op) {
   constexpr size_t kCallsPerLink = 4;
-  for (const trace::Index id : op.after) {
-    const auto at_link = [&](size_t link) -> trace::Index& {
+  for (const trace::OpIndex id : op.after) {
+    const auto at_link = [&](size_t link) -> trace::OpIndex& {
       return upcoming_ids_[(upcoming_count_ - link * kCallsPerLink) % upcoming_ids_.size()];
     };
     ++upcoming_count_;
@@ -196,6 +199,7 @@ inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> a
   task_.opaque = op.opaque;
   task_.observed = op.observed;
   task_.defect = Task::Defect::kNone;
+  task_.missed_event = trace::kNoEvent;
   if (task_.buffer) task_.buffer = {};
   if (!task_.channel.empty()) task_.channel.clear();
   if (context.kept != nullptr && context.kept->known) {
@@ -222,19 +226,18 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
     case Action::kLaunch:
       return SubmitLaunch(op, context, placeholder);
     case Action::kWait: {
-      const Shared<Node>& recorded = names_.event(op.target);
+      const Shared<Node>& recorded = names_.event(op.event());
       if (!recorded && !op.observed) {
         task_.defect = Task::Defect::kUnrecordedEvent;
-        // Such a wait and the record that it misses share a channel, by which a fix pairs them.
-        task_.channel = std::to_string(op.target);
-        awaited_early_.insert(op.target);
+        task_.missed_event = op.event();
+        awaited_early_.insert(op.event());
       }
       if (orders) DependOn(recorded, Via::kEvent);
       break;
     }
     case Action::kJoin:
       joined_.clear();
-      for (const trace::Index queue : op.joined) {
+      for (const trace::QueueIndex queue : op.joined) {
         joined_.push_back(names_.queues[queue].id);
         if (orders) DependOn(names_.queues[queue].last, Via::kJoin);
       }
@@ -250,19 +253,20 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
     }
     case Action::kAlloc:
     case Action::kFree:
-      task_.buffer = names_.buffers[op.target];
+      task_.buffer = names_.buffers[op.buffer()];
       if (op.action == Action::kAlloc) task_.buffer->info.allocated_at = task_.op.site;
       break;
     case Action::kRecord:
-      if (!awaited_early_.empty() && awaited_early_.erase(op.target) > 0)
-        task_.channel = std::to_string(op.target);
+      if (!awaited_early_.empty() && awaited_early_.erase(op.event()) > 0) {
+        task_.missed_event = op.event();
+      }
       break;
     case Action::kNone:
     case Action::kSignal:
       break;
   }
   Shared<Node> finish = SubmitTask(&task_, context.claim, placeholder);
-  if (op.action == Action::kRecord) state_.scheduler.Replace(names_.event(op.target), finish);
+  if (op.action == Action::kRecord) state_.scheduler.Replace(names_.event(op.event()), finish);
   if (op.action == Action::kSignal) {
     state_.signals.Post(op.key, context.round + op.round, finish);
   }
@@ -290,7 +294,7 @@ Shared<Node> Feed::SubmitCollective(const trace::Op& op, SlotClaim* claim, Node*
 
 // The launch's own task runs beside the graph's ops, between a start and a finish.
 Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Node* placeholder) {
-  GraphState& graph = names_.graphs[op.target];
+  GraphState& graph = names_.graphs[op.graph()];
   if (MayFold(op, graph)) return SubmitFolded(graph, context.claim, placeholder);
 
   Context inside = context;
@@ -318,7 +322,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
   for (const trace::Op& inner : graph.ops) {
     PrefetchOpsAfter(graph, inner.position);
     dependencies_.clear();
-    for (const trace::Index other : inner.after) DependOnLater(finishes[other], Via::kAfter);
+    for (const trace::OpIndex other : inner.after) DependOnLater(finishes[Raw(other)], Via::kAfter);
     if (inner.after.empty()) DependOn(start, Via::kLaunch);
     const bool patched = patch != op.patches.end() && patch->position == inner.position;
     ++id_.inner;
@@ -328,7 +332,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
   }
 
   dependencies_.assign(1, {own.get(), Via::kPart});
-  for (const trace::Index end : graph.ends) DependOn(finishes[end], Via::kLaunch);
+  for (const uint32_t end : graph.ends) DependOn(finishes[end], Via::kLaunch);
   Shared<Node> finish = SubmitTask(nullptr, context.claim, placeholder);
   if (graph.can_fold && op.patches.empty() && !context.graph) {
     graph.checked_by = finish;

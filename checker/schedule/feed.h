@@ -109,8 +109,8 @@ class Feed {
   OpId id_;
   Task task_;
   std::vector<Dependency> dependencies_;
-  absl::flat_hash_set<trace::Index> awaited_early_;  // Events waited for and not yet recorded.
-  std::array<trace::Index, 16> upcoming_ids_{};      // A ring.
+  absl::flat_hash_set<trace::EventIndex> awaited_early_;  // Events waited for and not yet recorded.
+  std::array<trace::OpIndex, 16> upcoming_ids_{};         // A ring.
   size_t upcoming_count_ = 0;
   std::vector<QueueId> joined_;  // By the latest join.
 };

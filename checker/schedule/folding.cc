@@ -8,13 +8,16 @@
 #include <utility>
 #include <vector>
 
+#include "common/ids.h"
+
 namespace racecheck::checker {
 namespace {
 
 bool IsPlain(const trace::Op& op) {
   return op.action == trace::Action::kNone && !op.opaque && !op.step &&
          std::ranges::all_of(op.accesses, [](const trace::Access& a) { return a.tag == 0; }) &&
-         std::ranges::all_of(op.after, [&](trace::Index other) { return other < op.position; });
+         std::ranges::all_of(op.after,
+                             [&](trace::OpIndex other) { return Raw(other) < op.position; });
 }
 
 // A folded launch is taken to show that each of its layers follows the one before, if it has that
@@ -25,7 +28,8 @@ bool LayersAreInOrder(std::span<const trace::Op> graph) {
   std::vector<std::optional<uint32_t>> highest_reached(graph.size());
   for (const trace::Op& op : graph) {
     std::optional<uint32_t> before;
-    for (const trace::Index other : op.after) before = std::max(before, highest_reached[other]);
+    for (const trace::OpIndex other : op.after)
+      before = std::max(before, highest_reached[Raw(other)]);
     highest_reached[op.position] = std::max(before, op.layer);
     if (!op.layer) continue;
     layers.insert(*op.layer);

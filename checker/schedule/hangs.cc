@@ -118,7 +118,7 @@ void Report(const Deadlock& deadlock, const Catalog& catalog, Findings& findings
   constexpr size_t kMaxShown = 8;
   const std::vector<const Held*>& tasks = deadlock.tasks;
   const FindingKey key(Kind::kDeadlock, tasks.front()->task->op.site, tasks.back()->task->op.site);
-  Witness* witness = findings.Add(key, Severity::kError, 0);
+  Witness* witness = findings.Add(key, Severity::kError, kNoTime);
   if (witness == nullptr) return;
   witness->subject = !deadlock.is_cycle  ? "a wait that nothing in the trace ends"
                      : tasks.size() == 1 ? "an op waits for something that comes after it"

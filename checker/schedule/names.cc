@@ -11,15 +11,15 @@ namespace racecheck::checker {
 namespace {
 
 // The ops that no later op waits for. Every other op precedes one of them, even in a cycle.
-std::vector<trace::Index> Ends(std::span<const trace::Op> ops) {
+std::vector<uint32_t> Ends(std::span<const trace::Op> ops) {
   std::vector<bool> awaited(ops.size());
   for (const trace::Op& op : ops) {
-    for (const trace::Index other : op.after) {
-      if (other < op.position) awaited[other] = true;
+    for (const trace::OpIndex other : op.after) {
+      if (Raw(other) < op.position) awaited[Raw(other)] = true;
     }
   }
-  std::vector<trace::Index> ends;
-  for (trace::Index position = 0; position < ops.size(); ++position) {
+  std::vector<uint32_t> ends;
+  for (uint32_t position = 0; position < ops.size(); ++position) {
     if (!awaited[position]) ends.push_back(position);
   }
   return ends;
@@ -54,28 +54,28 @@ void Names::SetProcess(uint32_t process) {
   access_cache_ = AccessCache(addresses_);
 }
 
-void Names::OnQueue(trace::Index index, const v1::Queue& queue) {
+void Names::OnQueue(trace::QueueIndex index, const v1::Queue& queue) {
   const auto device = queue.has_device() ? std::optional(queue.device()) : std::nullopt;
   const QueueId id = catalog_.Intern(Queue{process_, queue.id(), queue.name(), device});
-  Grown(queues, index) = {.id = id, .device = device, .claim = &claims_.emplace_back()};
+  queues.Grown(index) = {.id = id, .device = device, .claim = &claims_.emplace_back()};
 }
 
-void Names::OnSite(trace::Index index, const v1::Site& declared) {
+void Names::OnSite(trace::SiteIndex index, const v1::Site& declared) {
   Site site{declared.name()};
   for (const v1::Frame& frame : declared.frame()) {
     site.frames.push_back({frame.function(), frame.file(), frame.line()});
   }
   const SiteId id = catalog_.Intern(std::move(site));
-  Grown(origins, index) = {id, declared.host_access()};
+  origins.Grown(index) = {id, declared.host_access()};
   if (declared.has_terms() && catalog_.terms(id) == nullptr)
     catalog_.SetTerms(id, TermsOf(declared.terms()));
 }
 
-void Names::OnBuffer(trace::Index index, const trace::Buffer& declared) {
+void Names::OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) {
   Shared<Buffer> buffer(new Buffer);
   buffer->info = {std::string(declared.name), declared.size, declared.base, declared.device};
   if (declared.name.empty()) buffer->info.name = absl::StrCat("#", declared.id);
-  if (declared.site != trace::kNoIndex) buffer->info.allocated_at = origins[declared.site].site;
+  if (declared.site != trace::kNoSite) buffer->info.allocated_at = origins[declared.site].site;
   if (!declared.unit.empty()) {
     buffer->info.unit = declared.unit;
     buffer->info.unit_bytes = declared.unit_bytes;
@@ -97,22 +97,22 @@ void Names::OnBuffer(trace::Index index, const trace::Buffer& declared) {
   buffer->layer = declared.layer;
   buffer->declared_before = next_position;
   observer_.OnBuffer(*buffer);
-  Grown(buffers, index) = std::move(buffer);
+  buffers.Grown(index) = std::move(buffer);
 }
 
-void Names::OnGraph(trace::Index index, const trace::Graph& graph) {
-  Grown(graphs, index) = {graph.id, graph.name, graph.ops, Ends(graph.ops), CanFold(graph.ops)};
+void Names::OnGraph(trace::GraphIndex index, const trace::Graph& graph) {
+  graphs.Grown(index) = {graph.id, graph.name, graph.ops, Ends(graph.ops), CanFold(graph.ops)};
 }
 
 void Names::Release(const trace::Release& release, Order& order) {
-  for (const trace::Index index : release.queues) {
+  for (const trace::QueueIndex index : release.queues) {
     if (queues[index].claim != nullptr) order.Release(*queues[index].claim);
     queues[index] = {};
   }
-  for (const trace::Index index : release.events) event(index) = {};
-  for (const trace::Index index : release.buffers) buffers[index] = {};
-  for (const trace::Index index : release.graphs) Grown(graphs, index) = {};
-  for (const trace::Index index : release.ids) op_with_id(index) = {};
+  for (const trace::EventIndex index : release.events) event(index) = {};
+  for (const trace::BufferIndex index : release.buffers) buffers[index] = {};
+  for (const trace::GraphIndex index : release.graphs) graphs.Grown(index) = {};
+  for (const trace::OpIndex index : release.ids) op_with_id(index) = {};
 }
 
 }  // namespace racecheck::checker

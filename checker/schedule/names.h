@@ -15,6 +15,7 @@
 #include "checker/job/task.h"
 #include "checker/schedule/observer.h"
 #include "checker/schedule/scheduler.h"
+#include "common/ids.h"
 #include "trace/read/reader.h"
 
 namespace racecheck::checker {
@@ -78,7 +79,7 @@ struct GraphState {
   uint64_t id = 0;
   std::string_view name;
   std::span<const trace::Op> ops;
-  std::vector<trace::Index> ends;  // The launch finishes when these ops have.
+  std::vector<uint32_t> ends;  // The launch finishes when these ops have.
   bool can_fold = false;
   std::vector<KeptAccesses> kept;  // By op.
 
@@ -98,45 +99,41 @@ class Names : public trace::Declarations {
   // Before anything is declared.
   void SetProcess(uint32_t process);
 
-  void OnQueue(trace::Index index, const v1::Queue& queue) override;
-  void OnSite(trace::Index index, const v1::Site& declared) override;
-  void OnBuffer(trace::Index index, const trace::Buffer& declared) override;
-  void OnGraph(trace::Index index, const trace::Graph& graph) override;
+  void OnQueue(trace::QueueIndex index, const v1::Queue& queue) override;
+  void OnSite(trace::SiteIndex index, const v1::Site& declared) override;
+  void OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) override;
+  void OnGraph(trace::GraphIndex index, const trace::Graph& graph) override;
   void OnLayerPlan(const v1::LayerPlan& plan) override { observer_.OnLayerPlan(plan); }
   void OnGap(std::string_view reason) override { ++gaps[std::string(reason)]; }
 
-  Shared<Node>& event(trace::Index index) { return Grown(events_, index); }
-  Shared<Node>& op_with_id(trace::Index index) { return Grown(ids_, index); }
+  Shared<Node>& event(trace::EventIndex index) { return events_.Grown(index); }
+  Shared<Node>& op_with_id(trace::OpIndex index) { return ids_.Grown(index); }
+  // Null for a raw address.
+  Buffer* BufferOf(const trace::Access& access) const {
+    return access.buffer == trace::kNoBuffer ? nullptr : buffers[access.buffer].get();
+  }
   [[gnu::always_inline]] void AppendAccesses(std::span<const trace::Access> listed, Origin origin,
                                              MemoryAccesses::List& accesses) {
     for (const trace::Access& access : listed) {
-      Buffer* buffer = access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
-      access_cache_.Append(access, origin, buffer, accesses);
+      access_cache_.Append(access, origin, BufferOf(access), accesses);
     }
   }
   // The space of an access, and the address that its offset counts from.
   std::pair<SpaceId, geometry::Address> OriginOf(const trace::Access& access) const {
-    const Buffer* buffer =
-        access.buffer == trace::kNoIndex ? nullptr : buffers[access.buffer].get();
+    const Buffer* buffer = BufferOf(access);
     if (buffer == nullptr) return {addresses_, 0};
     return {buffer->space, buffer->info.base};
   }
   void Release(const trace::Release& release, Order& order);
 
-  std::vector<QueueState> queues;
-  std::vector<Origin> origins;  // By site.
-  std::vector<Shared<Buffer>> buffers;
-  std::vector<GraphState> graphs;
+  IdVector<trace::QueueIndex, QueueState> queues;
+  IdVector<trace::SiteIndex, Origin> origins;
+  IdVector<trace::BufferIndex, Shared<Buffer>> buffers;
+  IdVector<trace::GraphIndex, GraphState> graphs;
   std::map<std::string, uint64_t> gaps;  // How often each reason was given.
   uint64_t next_position = 0;            // Of the op to be read next.
 
  private:
-  template <class T>
-  static T& Grown(std::vector<T>& table, trace::Index index) {
-    if (index >= table.size()) table.resize(size_t{index} + 1);
-    return table[index];
-  }
-
   Catalog& catalog_;
   Spaces& spaces_;
   Observer& observer_;
@@ -144,8 +141,8 @@ class Names : public trace::Declarations {
   SpaceId addresses_;
   AccessCache access_cache_;
   std::deque<SlotClaim> claims_;  // Held steps may outlast their queue's release.
-  std::vector<Shared<Node>> events_;
-  std::vector<Shared<Node>> ids_;
+  IdVector<trace::EventIndex, Shared<Node>> events_;
+  IdVector<trace::OpIndex, Shared<Node>> ids_;
 };
 
 }  // namespace racecheck::checker

@@ -311,7 +311,7 @@ Reading Pass::Conclude() {
   }
   reading.counts = state_.counts;
   reading.has_observed = state_.has_observed;
-  reading.steps = order_.time();
+  reading.steps = Raw(order_.time());
   reading.folded_sites = std::move(state_.folded_sites);
   reading.search_work = order_.work();
   reading.standing_wait_counts = state_.standing_waits.counts();

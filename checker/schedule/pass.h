@@ -32,7 +32,7 @@ struct Reading {
   std::vector<std::string> missing;  // Why the trace is not complete.
   std::vector<StuckQueue> stuck_queues;
   OpCounts counts;
-  Time steps = 0;
+  uint64_t steps = 0;
   uint64_t stuck_ops = 0;
   absl::flat_hash_set<SiteId> folded_sites;
   uint64_t search_work = 0;

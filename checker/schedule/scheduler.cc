@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/dcheck.h"
+
 namespace racecheck::checker {
 
 // Stuck steps refer to each other in cycles, and in chains too long to free recursively.
@@ -56,6 +58,7 @@ Shared<Node> Scheduler::Placeholder(Rendezvous* rendezvous) {
 }
 
 Shared<Node> Scheduler::Submit(const Step& step, Node* placeholder) {
+  DCHECK(placeholder == nullptr || (!placeholder->done() && !placeholder->held->submitted));
   const auto can_run = [&] {
     return std::ranges::all_of(step.dependencies,
                                [](const Dependency& d) { return d.node->done(); });
@@ -96,6 +99,7 @@ void Scheduler::Hold(const Step& step, Node& node) {
 // May free the node.
 void Scheduler::LetGo(Node& node) {
   const std::unique_ptr<Held> held = std::move(node.held);
+  DCHECK(held->blockers == 0 && held_[held->index].get() == &node);
   for (Node* waiter : held->waiters) {
     if (--waiter->held->blockers == 0) ready_.push_back(waiter);
   }
@@ -111,6 +115,7 @@ void Scheduler::LetGo(Node& node) {
 
 void Scheduler::Drop(Node& node, size_t dependency) {
   Held& held = *node.held;
+  DCHECK(!held.dependencies[dependency].first->done());
   auto& waiters = held.dependencies[dependency].first->held->waiters;
   waiters.erase(std::ranges::find(waiters, &node));
   held.dependencies.erase(held.dependencies.begin() + dependency);
@@ -127,6 +132,7 @@ void Scheduler::RunWave() {
     Node& node = *ready_.front();
     ready_.pop_front();
     const Held& held = *node.held;
+    DCHECK(std::ranges::all_of(held.dependencies, [](const auto& d) { return d.first->done(); }));
     dependencies_.clear();
     for (const auto& [other, via] : held.dependencies) dependencies_.push_back({other.get(), via});
     Run({held.task ? &*held.task : nullptr, held.claim, held.process, dependencies_}, node);

@@ -2,6 +2,10 @@
 //
 // A step whose dependences have run, which is nearly every step of a recorded trace, runs at once
 // and is not copied. Any other is held until they have. What is still held at the end is stuck.
+//
+// Take a file that lists b, which is after a, then c behind b on its queue, and then a. Reading b
+// makes a placeholder for a, and holds b on it. c is held on b. Reading a runs it as that
+// placeholder, which lets b go, and b lets c go. So the listener hears a, b, c.
 #pragma once
 
 #include <cstdint>
@@ -33,6 +37,8 @@ enum class Via : uint8_t {
   kPart,  // Both are parts of one op or one rendezvous.
   kGate,  // May block, but promises no order.
 };
+
+inline bool IsWait(Via via) { return via != Via::kQueue && via != Via::kPart; }
 
 struct Node;
 

@@ -7,6 +7,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "checker/report/words.h"
+#include "common/dcheck.h"
 
 namespace racecheck::checker {
 
@@ -86,6 +87,7 @@ void Signals::Post(std::string_view name, uint64_t number, Shared<Node> node) {
 }
 
 Signals::Match Signals::Wait(const Await& await) {
+  DCHECK(await.count >= 1);
   if (totals_.stage == RendezvousTotals::Stage::kCounting) return {};
   Key& key = KeyNamed(await.key);
   Round& round = RoundOf(key, await.key, await.round);

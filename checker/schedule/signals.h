@@ -1,5 +1,10 @@
 // Matches awaits with the signals of their key and round, anywhere in the job. A round is forgotten
 // once its promised waiters have all been read.
+//
+// An await that counts 2 gets a placeholder, which is submitted behind both posts when the second
+// is read. A third post shows that the await was ambiguous, after it has already been taken as
+// order. So the reading is given up, one that only counts follows, and the next knows from the
+// start.
 #pragma once
 
 #include <cstdint>

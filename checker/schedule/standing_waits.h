@@ -33,8 +33,8 @@ class StandingWaits {
 
   explicit StandingWaits(std::span<const StandingWait> waits);
 
-  bool Involves(SiteId site) const { return static_cast<size_t>(site) < by_site_.size(); }
-  // Adds what an op at `at` must wait for, and does not follow already.
+  bool Involves(SiteId site) const { return Raw(site) < by_site_.size(); }
+  // Adds what an op there must wait for, and does not follow already.
   void Wait(SiteOnQueue at, std::vector<Dependency>& dependencies);
   void Pass(SiteOnQueue at, const Shared<Node>& finish);
 
@@ -53,8 +53,8 @@ class StandingWaits {
   };
 
   std::span<const StandingWait> waits_;
-  std::vector<std::vector<size_t>> by_site_;  // The waits with an end there.
-  std::vector<Source> sources_;               // By wait.
+  IdVector<SiteId, std::vector<size_t>> by_site_;  // The waits with an end there.
+  std::vector<Source> sources_;                    // By wait.
   std::vector<uint64_t> counts_;
 };
 

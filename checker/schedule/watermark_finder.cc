@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/dcheck.h"
+
 namespace racecheck::checker {
 
 void WatermarkFinder::AddStart(uint32_t process, const Clock& start) {
@@ -49,6 +51,7 @@ void WatermarkFinder::AddHeldSteps(const Scheduler& scheduler) {
 }
 
 bool WatermarkFinder::Raise(Watermarks& watermarks) const {
+  DCHECK(watermarks.by_process.size() == lowest_.size());
   uint64_t id = watermarks.job.id;
   std::optional<Clock> job;
   for (size_t process = 0; process < lowest_.size(); ++process) {

@@ -1,5 +1,9 @@
 // Works out what every task still to come will follow: the pointwise minimum of the points that one
 // could start from. A host that never waits for its work holds the watermark down.
+//
+// Take two host threads that issue all the work. One has waited for a stream up to time 90, and the
+// other only up to 40. Every later task starts from one of the two, so it follows that stream up to
+// 40, and what the stream did until then can race with nothing more.
 #pragma once
 
 #include <cstddef>

@@ -14,6 +14,10 @@
 
 namespace racecheck::trace {
 
+// Of a task or a buffer.
+using Index = uint32_t;
+inline constexpr Index kNoIndex = UINT32_MAX;
+
 // A file's place among the files that are checked together.
 struct JobPlace {
   uint32_t process = 0;

@@ -1,19 +1,13 @@
 #include "trace/inspect/summary.h"
 
 #include <span>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/ids.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::trace {
 namespace {
-
-template <typename T>
-T& Slot(std::vector<T>& list, Index index) {
-  if (index >= list.size()) list.resize(index + 1);
-  return list[index];
-}
 
 // `weight` is 1, or -1 to take accesses back.
 void CountAccesses(std::span<const Access> accesses, int weight, OpCounts& counts) {
@@ -37,30 +31,30 @@ class Counter final : public Declarations {
  public:
   explicit Counter(Summary& summary) : summary_(summary) {}
 
-  void OnQueue(Index index, const v1::Queue& queue) override {
+  void OnQueue(QueueIndex index, const v1::Queue& queue) override {
     ++summary_.queues;
     if (queue.has_device()) summary_.devices.insert(queue.device());
     const std::string name = absl::StrCat(
         queue.name().empty() ? absl::StrCat("queue ", queue.id()) : queue.name(),
         queue.has_device() ? absl::StrCat(" (device ", queue.device(), ")") : " (host)");
-    Slot(queue_ops_, index) = &summary_.listed_ops_by_queue_name[name];
+    queue_ops_.Grown(index) = &summary_.listed_ops_by_queue_name[name];
   }
 
-  void OnSite(Index index, const v1::Site& site) override {
+  void OnSite(SiteIndex index, const v1::Site& site) override {
     ++summary_.sites;
-    Slot(site_ops_, index) = &summary_.listed_ops_by_site_name[site.name()];
+    site_ops_.Grown(index) = &summary_.listed_ops_by_site_name[site.name()];
   }
 
-  void OnBuffer(Index /*index*/, const Buffer& buffer) override {
+  void OnBuffer(BufferIndex /*index*/, const Buffer& buffer) override {
     ++summary_.buffers;
     if (buffer.device) summary_.devices.insert(*buffer.device);
   }
 
-  void OnGraph(Index index, const Graph& graph) override {
+  void OnGraph(GraphIndex index, const Graph& graph) override {
     ++summary_.launched_graphs;
     OpCounts counts;
     for (const Op& op : graph.ops) Count(op, counts);
-    Slot(graphs_, index) = {graph.ops, counts};
+    graphs_.Grown(index) = {graph.ops, counts};
   }
 
   void OnLayerPlan(const v1::LayerPlan& /*plan*/) override { ++summary_.layer_plans; }
@@ -70,7 +64,7 @@ class Counter final : public Declarations {
   void OnListedOp(const Op& op) {
     ++summary_.listed_ops;
     ++*site_ops_[op.site];
-    if (op.queue != kNoIndex) ++*queue_ops_[op.queue];
+    if (op.queue != kNoQueue) ++*queue_ops_[op.queue];
     Count(op, summary_.run);
   }
 
@@ -86,7 +80,7 @@ class Counter final : public Declarations {
     if (op.opaque) ++counts.opaque;
     CountAccesses(op.accesses, 1, counts);
     if (op.action != Action::kLaunch) return;
-    const CountedGraph& graph = graphs_[op.target];
+    const CountedGraph& graph = graphs_[op.graph()];
     Add(graph.counts, counts);
     for (const Patch& patch : op.patches) {
       CountAccesses(graph.ops[patch.position].accesses, -1, counts);
@@ -95,10 +89,10 @@ class Counter final : public Declarations {
   }
 
   Summary& summary_;
-  // By index; they point into the summary's maps.
-  std::vector<uint64_t*> queue_ops_;
-  std::vector<uint64_t*> site_ops_;
-  std::vector<CountedGraph> graphs_;
+  // They point into the summary's maps.
+  IdVector<QueueIndex, uint64_t*> queue_ops_;
+  IdVector<SiteIndex, uint64_t*> site_ops_;
+  IdVector<GraphIndex, CountedGraph> graphs_;
 };
 
 }  // namespace

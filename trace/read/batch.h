@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <memory_resource>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "trace/read/op_arena.h"
 #include "trace/read/reader.h"
 
 namespace racecheck::trace {
@@ -31,10 +31,10 @@ class Batch final : public Declarations {
   size_t size() const { return size_; }
   std::span<const Declaration> declarations() const { return declarations_; }
 
-  void OnQueue(Index index, const v1::Queue& queue) override;
-  void OnSite(Index index, const v1::Site& site) override;
-  void OnBuffer(Index index, const Buffer& buffer) override;
-  void OnGraph(Index index, const Graph& graph) override;
+  void OnQueue(QueueIndex index, const v1::Queue& queue) override;
+  void OnSite(SiteIndex index, const v1::Site& site) override;
+  void OnBuffer(BufferIndex index, const Buffer& buffer) override;
+  void OnGraph(GraphIndex index, const Graph& graph) override;
   void OnLayerPlan(const v1::LayerPlan& plan) override;
   void OnDevice(const v1::Device& device) override;
   void OnGap(std::string_view reason) override;
@@ -42,11 +42,6 @@ class Batch final : public Declarations {
  private:
   static constexpr size_t kMaxBytes = size_t{128} << 10;
 
-  const Op* KeepWhole(const Op& original);
-  template <class T>
-  std::span<T> Keep(std::span<const T> items);
-  std::string_view Keep(std::string_view text);
-  std::span<const Access> KeepWhole(std::span<const Access> accesses);
   void Defer(std::function<void(Declarations&)> make);
 
   std::vector<uint64_t> words_;
@@ -54,8 +49,7 @@ class Batch final : public Declarations {
   std::vector<Declaration> declarations_;
   std::vector<std::shared_ptr<const void>> graphs_;  // Those that its ops release.
   std::vector<std::byte> first_block_;
-  std::pmr::monotonic_buffer_resource arena_;  // For whole ops and declarations.
-  size_t kept_bytes_ = 0;
+  OpArena arena_;  // For whole ops and declarations.
 };
 
 }  // namespace racecheck::trace

@@ -65,8 +65,8 @@ struct Draft {
   AccessList accesses;
   AccessList patch_accesses;
   std::vector<Call> calls;
-  std::vector<Index> after;
-  std::vector<Index> joined;
+  std::vector<OpIndex> after;
+  std::vector<QueueIndex> joined;
   std::vector<Patch> patches;
 
   // Never changed. GCC copies it with a few moves, but zeroes a new Op with a slow `rep stos`.

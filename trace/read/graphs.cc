@@ -1,13 +1,13 @@
 #include "trace/read/graphs.h"
 
 #include <algorithm>
-#include <memory_resource>
 #include <span>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "trace/limits.h"
 #include "trace/read/invalid.h"
+#include "trace/read/op_arena.h"
 #include "trace/read/wire.h"
 #include "trace/trace.pb.h"
 
@@ -35,7 +35,7 @@ auto WithinNestingLimit(uint64_t graph_id, const Work& work) {
 struct Graphs::State {
   // An op that only a patch can make valid, since its own accesses name a released buffer.
   struct StaleOp {
-    Index position;
+    uint32_t position;
     uint64_t buffer_id;
   };
 
@@ -59,7 +59,7 @@ struct Graphs::State {
     }
   }
 
-  Index PositionOf(uint64_t op_id, const char* user) const {
+  uint32_t PositionOf(uint64_t op_id, const char* user) const {
     const auto found = positions.find(op_id);
     if (found == positions.end()) {
       Reject(user, " names op id ", op_id, ", which no op of graph ", id, " has");
@@ -83,32 +83,6 @@ struct Graphs::State {
     launch.op.patches = launch.patches;
   }
 
-  template <typename T>
-  std::span<T> Keep(std::span<const T> items) {
-    if (items.empty()) return {};
-    T* copy = static_cast<T*>(arena.allocate(items.size_bytes(), alignof(T)));
-    std::uninitialized_copy(items.begin(), items.end(), copy);
-    return {copy, items.size()};
-  }
-
-  std::span<const Access> KeepAccesses(std::span<const Access> accesses) {
-    const std::span<Access> copy = Keep(accesses);
-    for (Access& access : copy) access.dimensions = Keep(access.dimensions);
-    return copy;
-  }
-
-  // Stores a copy of the op that does not point into its draft.
-  void KeepOp(Op op) {
-    op.after = Keep(op.after);
-    op.accesses = KeepAccesses(op.accesses);
-    op.joined = Keep(op.joined);
-    op.calls = Keep(op.calls);
-    const std::span<Patch> patches = Keep(op.patches);
-    for (Patch& patch : patches) patch.accesses = KeepAccesses(patch.accesses);
-    op.patches = patches;
-    ops.push_back(op);
-  }
-
   // Called on the way down from a launch, or from an audit, with the depth of this graph.
   void Enter(int depth) {
     if (entered) Reject("graph ", id, " launches itself");
@@ -126,7 +100,7 @@ struct Graphs::State {
   std::string payload;
   std::string_view name;
   size_t op_count = 0;
-  absl::flat_hash_map<uint64_t, Index> positions;  // By op id.
+  absl::flat_hash_map<uint64_t, uint32_t> positions;  // By op id.
 
   bool entered = false;
   bool audited = false;
@@ -136,12 +110,12 @@ struct Graphs::State {
   bool linked = false;
   uint64_t linked_epoch = 0;
   std::vector<Op> ops;
-  std::pmr::monotonic_buffer_resource arena;
+  OpArena arena;
   uint64_t expanded_ops = 0;
   std::vector<StaleOp> stale_ops;
 
   // What a launch changes for later ops. A valid trace runs each of these once.
-  std::vector<Index> effects;  // Positions of allocs, frees and launches that have effects.
+  std::vector<uint32_t> effects;  // Positions of allocs, frees and launches that have effects.
   bool releases = false;
   ReleasedIds released;
   uint64_t released_by = 0;  // The pass that last handed them to a launch.
@@ -171,7 +145,7 @@ void Graphs::Declare(const Field& field) {
       wire.SkipUnknown(M::kOpFieldNumber);
     }
   }
-  const Index index = ids_.Declare(graph->id);
+  const GraphIndex index = ids_.Declare(graph->id);
   graph->ForEachOp([&](const Draft& draft) {
     if (draft.queue_id != 0 || draft.issuer_id != 0) {
       Reject("the ops of a graph may have no queue or issuer");
@@ -180,8 +154,7 @@ void Graphs::Declare(const Field& field) {
       Reject("op id ", draft.id, " is given to two ops");
     }
   });
-  live_.resize(ids_.size());
-  live_[index] = std::move(graph);
+  live_.Grown(index) = std::move(graph);
 }
 
 void Graphs::Launch(Draft& draft) {
@@ -190,7 +163,7 @@ void Graphs::Launch(Draft& draft) {
   if (graph->has_effects()) RunEffects(*graph, draft);
 }
 
-Index Graphs::Release(uint64_t id) {
+GraphIndex Graphs::Release(uint64_t id) {
   ++pass_;
   std::unique_ptr<State>& graph = live_[ids_.Get(id)];
   if (WithinNestingLimit(id, [&] { return Audit(*graph, 1, false); })) {
@@ -225,18 +198,19 @@ std::shared_ptr<const void> Graphs::TakeReleased() {
 }
 
 Graphs::State* Graphs::Find(uint64_t id) {
-  if (const Index index = ids_.Find(id); index != kNoIndex) return live_[index].get();
+  if (const GraphIndex index = ids_.Find(id); index != IdTable<GraphIndex>::kNoIndex)
+    return live_[index].get();
   const auto found = unaudited_.find(id);
   return found == unaudited_.end() ? nullptr : found->second.get();
 }
 
 Graphs::State& Graphs::ResolveLaunch(Draft& draft, int depth) {
-  draft.op.target = ids_.Get(draft.target_id);
-  State& graph = *live_[draft.op.target];
+  draft.op.target = Raw(ids_.Get(draft.target_id));
+  State& graph = *live_[draft.op.graph()];
   if (!graph.linked || graph.linked_epoch != Epoch()) {
     const bool first = !graph.linked;
     Link(graph, depth);
-    if (first) declarations_.OnGraph(draft.op.target, {graph.id, graph.name, graph.ops});
+    if (first) declarations_.OnGraph(draft.op.graph(), {graph.id, graph.name, graph.ops});
   }
   names_.ResolveAccesses(draft.patch_accesses);
   graph.PlacePatches(draft);
@@ -264,18 +238,18 @@ void Graphs::LinkOp(State& graph, Draft& draft, int depth) {
   Op& op = draft.op;
   names_.ResolveSiteAndAction(draft);
   LinkAccesses(graph, draft);
-  for (const Index queue : op.joined) names_.queues.Watch(queue);
+  for (const QueueIndex queue : op.joined) names_.queues.Watch(queue);
   bool has_effect = false;
   if (op.action == Action::kRecord || op.action == Action::kWait) {
-    names_.events.Watch(op.target);
+    names_.events.Watch(op.event());
   } else if (op.action == Action::kAlloc || op.action == Action::kFree) {
-    names_.buffers.Watch(op.target);
+    names_.buffers.Watch(op.buffer());
     has_effect = true;
   } else if (op.action == Action::kLaunch) {
     const State& child = ResolveLaunch(draft, depth + 1);
-    ids_.Watch(op.target);
+    ids_.Watch(op.graph());
     for (const Access& access : draft.patch_accesses.accesses) {
-      if (access.buffer != kNoIndex) names_.buffers.Watch(access.buffer);
+      if (access.buffer != kNoBuffer) names_.buffers.Watch(access.buffer);
     }
     graph.Nest(child);
     graph.expanded_ops += child.expanded_ops;
@@ -287,9 +261,10 @@ void Graphs::LinkOp(State& graph, Draft& draft, int depth) {
   if (graph.linked) return;
 
   draft.after.clear();
-  for (const uint64_t id : draft.after_ids) draft.after.push_back(graph.PositionOf(id, "`after`"));
+  for (const uint64_t id : draft.after_ids)
+    draft.after.push_back(OpIndex{graph.PositionOf(id, "`after`")});
   op.after = draft.after;
-  graph.KeepOp(op);
+  graph.arena.Detach(graph.ops.emplace_back(op));
   if (has_effect) graph.effects.push_back(op.position);
   if (draft.releases) {
     draft.released.ops.clear();  // They are local, and go when the launch ends anyway.
@@ -301,24 +276,24 @@ void Graphs::LinkOp(State& graph, Draft& draft, int depth) {
 void Graphs::LinkAccesses(State& graph, Draft& draft) {
   for (const AccessList::Detail& detail : draft.accesses.details) {
     if (names_.buffers.IsReleased(detail.buffer_id)) {
-      graph.stale_ops.push_back({static_cast<Index>(draft.op.position), detail.buffer_id});
+      graph.stale_ops.push_back({static_cast<uint32_t>(draft.op.position), detail.buffer_id});
       draft.op.accesses = {};
       return;
     }
   }
   names_.ResolveAccesses(draft.accesses);
   for (const Access& access : draft.op.accesses) {
-    if (access.buffer != kNoIndex) names_.buffers.Watch(access.buffer);
+    if (access.buffer != kNoBuffer) names_.buffers.Watch(access.buffer);
   }
 }
 
 void Graphs::RunEffects(State& graph, Draft& launch) {
-  for (const Index position : graph.effects) {
+  for (const uint32_t position : graph.effects) {
     const Op& op = graph.ops[position];
     if (op.action == Action::kLaunch) {
-      RunEffects(*live_[op.target], launch);
+      RunEffects(*live_[op.graph()], launch);
     } else {
-      names_.CountLifetime(op.action, op.target);
+      names_.CountLifetime(op.action, op.buffer());
     }
   }
   // A graph that one launch runs many times releases its names once.
@@ -344,7 +319,7 @@ bool Graphs::Audit(State& graph, int depth, bool final) {
 
 bool Graphs::AuditOp(State& graph, Draft& draft, int depth, bool final) {
   bool whole = true;
-  const auto require = [&](const IdTable& table, uint64_t id) {
+  const auto require = [&](const auto& table, uint64_t id) {
     if (table.WasDeclared(id)) return;
     if (final || id == 0) table.RejectNotLive(id);
     whole = false;
@@ -355,8 +330,8 @@ bool Graphs::AuditOp(State& graph, Draft& draft, int depth, bool final) {
   for (const AccessList* list : {&draft.accesses, &draft.patch_accesses}) {
     for (const AccessList::Detail& detail : list->details) {
       if (detail.buffer_id != 0) require(names_.buffers, detail.buffer_id);
-      const Index buffer = names_.buffers.Find(detail.buffer_id);
-      if (buffer != kNoIndex) names_.CheckReach(buffer, detail);
+      const BufferIndex buffer = names_.buffers.Find(detail.buffer_id);
+      if (buffer != kNoBuffer) names_.CheckReach(buffer, detail);
     }
   }
   if (draft.releases) {

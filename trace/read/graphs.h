@@ -35,7 +35,7 @@ class Graphs {
   void Launch(Draft& draft);
 
   // The graph's ops last until DropReleased, unless they are taken first.
-  Index Release(uint64_t id);
+  GraphIndex Release(uint64_t id);
   void DropReleased() {
     if (!released_.empty()) Drop();
   }
@@ -63,9 +63,9 @@ class Graphs {
 
   Names& names_;
   Declarations& declarations_;
-  IdTable ids_{"graph"};
+  IdTable<GraphIndex> ids_{"graph"};
   uint64_t pass_ = 0;  // Numbers each walk over nested graphs, so that it can mark what it visited.
-  std::vector<std::unique_ptr<State>> live_;  // By index.
+  IdVector<GraphIndex, std::unique_ptr<State>> live_;
   std::vector<std::unique_ptr<State>> released_;
   absl::btree_map<uint64_t, std::unique_ptr<State>> unaudited_;  // Released ones, by id.
 };

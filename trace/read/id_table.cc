@@ -27,12 +27,14 @@ void IntervalSet::Insert(uint64_t value) {
   }
 }
 
-Index IdTable::Declare(uint64_t id) {
+template <class Index>
+Index IdTable<Index>::Declare(uint64_t id) {
   if (WasDeclared(id)) Reject(noun_, " ", id, " is declared twice");
   return Add(id);
 }
 
-Index IdTable::Release(uint64_t id) {
+template <class Index>
+Index IdTable<Index>::Release(uint64_t id) {
   const Index index = Find(id);
   if (index == kNoIndex) {
     if (id == 0 || IsReleased(id)) RejectNotLive(id);
@@ -42,27 +44,31 @@ Index IdTable::Release(uint64_t id) {
     } else {
       collided_.erase(id);
     }
-    if (watched_[index]) ++watched_releases_;
-    watched_[index] = false;
+    auto watched = watched_[static_cast<uint32_t>(index)];
+    if (watched) ++watched_releases_;
+    watched = false;
     free_.push_back(index);
   }
   released_.Insert(id);
   return index;
 }
 
-void IdTable::RejectNotLive(uint64_t id) const {
+template <class Index>
+void IdTable<Index>::RejectNotLive(uint64_t id) const {
   if (id == 0) Reject(noun_, " 0 is not allowed: ids start at 1");
   if (IsReleased(id)) Reject(noun_, " ", id, " is used after its release");
   Reject(noun_, " ", id, " was never declared before this use");
 }
 
-Index IdTable::FindCollided(uint64_t id) const {
+template <class Index>
+Index IdTable<Index>::FindCollided(uint64_t id) const {
   const auto found = collided_.find(id);
   return found == collided_.end() ? kNoIndex : found->second;
 }
 
 // Ids that had slots of their own still do.
-void IdTable::Grow() {
+template <class Index>
+void IdTable<Index>::Grow() {
   std::vector<Slot> grown(2 * slots_.size());
   mask_ = grown.size() - 1;
   for (const Slot& slot : slots_) {
@@ -71,11 +77,12 @@ void IdTable::Grow() {
   slots_.swap(grown);
 }
 
-Index IdTable::Add(uint64_t id) {
+template <class Index>
+Index IdTable<Index>::Add(uint64_t id) {
   if (id == 0 || IsReleased(id)) RejectNotLive(id);
-  Index index = size();
+  auto index = static_cast<Index>(size());
   if (free_.empty()) {
-    if (index == kNoIndex) Reject("the limit of ", kNoIndex, " live ids is reached");
+    if (index == kNoIndex) Reject("the limit of ", size(), " live ids is reached");
     watched_.push_back(false);
     while (slots_.size() < 2 * size()) Grow();
   } else {
@@ -89,5 +96,12 @@ Index IdTable::Add(uint64_t id) {
   }
   return index;
 }
+
+template class IdTable<uint32_t>;
+template class IdTable<QueueIndex>;
+template class IdTable<BufferIndex>;
+template class IdTable<EventIndex>;
+template class IdTable<GraphIndex>;
+template class IdTable<OpIndex>;
 
 }  // namespace racecheck::trace

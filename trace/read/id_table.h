@@ -30,8 +30,11 @@ class IntervalSet {
 };
 
 // Methods throw when the trace breaks a rule; see invalid.h.
+template <class Index>
 class IdTable {
  public:
+  static constexpr Index kNoIndex{UINT32_MAX};
+
   // `noun` is what messages call such an id.
   explicit IdTable(const char* noun) : noun_(noun) {}
 
@@ -68,7 +71,7 @@ class IdTable {
   [[noreturn]] void RejectNotLive(uint64_t id) const;
 
   // Whoever depends on some ids staying live watches them, and looks again when the count moves.
-  void Watch(Index index) { watched_[index] = true; }
+  void Watch(Index index) { watched_[static_cast<uint32_t>(index)] = true; }
   uint64_t watched_releases() const { return watched_releases_; }
 
   // One more than the highest index so far.

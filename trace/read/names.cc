@@ -55,17 +55,16 @@ Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
 
 }  // namespace
 
-Index Names::DeclareQueue(const v1::Queue& queue) {
-  const Index index = queues.Declare(queue.id());
-  if (index >= kMaxLiveQueues) Reject("past the limit of ", kMaxLiveQueues, " live queues");
+QueueIndex Names::DeclareQueue(const v1::Queue& queue) {
+  const QueueIndex index = queues.Declare(queue.id());
+  if (Raw(index) >= kMaxLiveQueues) Reject("past the limit of ", kMaxLiveQueues, " live queues");
   declarations_.OnQueue(index, queue);
   return index;
 }
 
 void Names::DeclareSite(const v1::Site& site) {
   sites.Declare(site.id());
-  declared_sites_.push_back(site_count_);
-  declarations_.OnSite(site_count_++, site);
+  declarations_.OnSite(declared_sites_.emplace_back(SiteIndex{site_count_++}), site);
 }
 
 void Names::DeclareBuffer(std::string_view payload) {
@@ -75,9 +74,8 @@ void Names::DeclareBuffer(std::string_view payload) {
     Reject("buffer ", buffer.id, " has a byte at or past 2^64");
   }
   if (site_id != 0) buffer.site = declared_sites_[sites.Get(site_id)];
-  const Index index = buffers.Declare(buffer.id);
-  buffer_states_.resize(buffers.size());
-  buffer_states_[index] = {.id = buffer.id, .base = buffer.base};
+  const BufferIndex index = buffers.Declare(buffer.id);
+  buffer_states_.Grown(index) = {.id = buffer.id, .base = buffer.base};
   declarations_.OnBuffer(index, buffer);
 }
 
@@ -87,7 +85,7 @@ void Names::ResolveJoin(Draft& draft) const {
   draft.op.joined = draft.joined;
 }
 
-void Names::CountLifetime(Action action, Index buffer) {
+void Names::CountLifetime(Action action, BufferIndex buffer) {
   BufferState& state = buffer_states_[buffer];
   bool& done = action == Action::kAlloc ? state.allocated : state.freed;
   if (done) {
@@ -101,15 +99,16 @@ void Names::RejectReach(const AccessList::Detail& detail) {
   Reject("an access through buffer ", detail.buffer_id, " reaches a byte at or past 2^64");
 }
 
-Index Names::SiteNamed(std::string_view name) {
+SiteIndex Names::SiteNamed(std::string_view name) {
   const auto found = named_sites_.find(absl::string_view(name.data(), name.size()));
   if (found != named_sites_.end()) return found->second;
   RequireUtf8(name);
   v1::Site site;
   site.set_name(std::string(name));
-  named_sites_.emplace(site.name(), site_count_);
-  declarations_.OnSite(site_count_, site);
-  return site_count_++;
+  const SiteIndex index{site_count_++};
+  named_sites_.emplace(site.name(), index);
+  declarations_.OnSite(index, site);
+  return index;
 }
 
 }  // namespace racecheck::trace

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/ids.h"
 #include "trace/op.h"
 #include "trace/read/draft.h"
 #include "trace/read/id_table.h"
@@ -21,7 +22,7 @@ class Names {
  public:
   explicit Names(Declarations& declarations) : declarations_(declarations) {}
 
-  Index DeclareQueue(const v1::Queue& queue);
+  QueueIndex DeclareQueue(const v1::Queue& queue);
   void DeclareSite(const v1::Site& site);
   void DeclareBuffer(std::string_view payload);
 
@@ -30,9 +31,9 @@ class Names {
     Op& op = draft.op;
     op.site = draft.site_id ? declared_sites_[sites.Get(*draft.site_id)] : SiteNamed(draft.name);
     if (op.action == Action::kRecord || op.action == Action::kWait) {
-      op.target = events.Name(draft.target_id);
+      op.target = Raw(events.Name(draft.target_id));
     } else if (op.action == Action::kAlloc || op.action == Action::kFree) {
-      op.target = buffers.Get(draft.target_id);
+      op.target = Raw(buffers.Get(draft.target_id));
     } else if (op.action == Action::kJoin) {
       ResolveJoin(draft);
     }
@@ -49,24 +50,24 @@ class Names {
     }
   }
 
-  void CheckReach(Index buffer, const AccessList::Detail& detail) const {
+  void CheckReach(BufferIndex buffer, const AccessList::Detail& detail) const {
     if (detail.last_byte > UINT64_MAX - buffer_states_[buffer].base) RejectReach(detail);
   }
 
-  // kNoIndex unless the site is declared.
-  Index FindSite(uint32_t id) const {
-    const Index index = sites.Find(id);
-    return index == kNoIndex ? kNoIndex : declared_sites_[index];
+  // kNoSite unless the site is declared.
+  SiteIndex FindSite(uint32_t id) const {
+    const uint32_t declaration = sites.Find(id);
+    return declaration == IdTable<uint32_t>::kNoIndex ? kNoSite : declared_sites_[declaration];
   }
-  uint64_t BaseOf(Index buffer) const { return buffer_states_[buffer].base; }
+  uint64_t BaseOf(BufferIndex buffer) const { return buffer_states_[buffer].base; }
 
   // Counts one run of an `alloc` or a `free`.
-  void CountLifetime(Action action, Index buffer);
+  void CountLifetime(Action action, BufferIndex buffer);
 
-  IdTable queues{"queue"};
-  IdTable sites{"site"};
-  IdTable buffers{"buffer"};
-  IdTable events{"event"};
+  IdTable<QueueIndex> queues{"queue"};
+  IdTable<uint32_t> sites{"site"};  // Numbers the declarations.
+  IdTable<BufferIndex> buffers{"buffer"};
+  IdTable<EventIndex> events{"event"};
 
  private:
   struct BufferState {
@@ -78,15 +79,15 @@ class Names {
 
   [[noreturn]] static void RejectReach(const AccessList::Detail& detail);
   void ResolveJoin(Draft& draft) const;
-  Index SiteNamed(std::string_view name);
+  SiteIndex SiteNamed(std::string_view name);
 
   Declarations& declarations_;
-  std::vector<BufferState> buffer_states_;
+  IdVector<BufferIndex, BufferState> buffer_states_;
 
   // Declared and named sites take their indices from one count.
-  Index site_count_ = 0;
-  std::vector<Index> declared_sites_;  // By index in `sites`.
-  absl::flat_hash_map<std::string, Index> named_sites_;
+  uint32_t site_count_ = 0;
+  std::vector<SiteIndex> declared_sites_;  // By index in `sites`.
+  absl::flat_hash_map<std::string, SiteIndex> named_sites_;
 };
 
 }  // namespace racecheck::trace

@@ -8,7 +8,7 @@ const uint64_t* Cursor::UnpackRest(const uint64_t* at, uint32_t shape) {
   Dimension* dimension = dimensions_.data();
   for (Access& access : std::span(accesses_.data(), Byte(shape, kAccessesShift))) {
     const uint32_t own_shape = High(at[0]);
-    access.buffer = Low(at[0]);
+    access.buffer = BufferIndex{Low(at[0])};
     access.offset = at[1];
     access.size = at[2];
     at += 3;
@@ -20,7 +20,7 @@ const uint64_t* Cursor::UnpackRest(const uint64_t* at, uint32_t shape) {
       *dimension++ = {at[0], static_cast<int64_t>(at[1])};
     }
   }
-  for (Index& id : std::span(after_.data(), Byte(shape, kAfterShift))) id = Low(*at++);
+  for (OpIndex& id : std::span(after_.data(), Byte(shape, kAfterShift))) id = OpIndex{Low(*at++)};
   if ((shape & kHasLayer) != 0) op_.layer = Low(*at++);
   if ((shape & kHasStep) != 0) op_.step = *at++;
   return at;

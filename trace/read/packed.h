@@ -70,10 +70,10 @@ class Cursor {
       return whole;
     }
     op_.position = position_++;
-    op_.site = Low(at[0]);
-    op_.queue = High(at[0]);
-    op_.issuer = Low(at[1]);
-    op_.id = High(at[1]);
+    op_.site = SiteIndex{Low(at[0])};
+    op_.queue = QueueIndex{High(at[0])};
+    op_.issuer = QueueIndex{Low(at[1])};
+    op_.id = OpIndex{High(at[1])};
     op_.target = Low(at[2]);
     const uint32_t shape = High(at[2]);
     op_.action = static_cast<Action>(Byte(shape, 0));
@@ -97,7 +97,7 @@ class Cursor {
   uint64_t position_ = 0;
   Op op_;
   std::array<Access, kMaxAccesses> accesses_;
-  std::array<Index, kMaxAfter> after_{};
+  std::array<OpIndex, kMaxAfter> after_{};
   std::array<Dimension, kMaxAccesses * kMaxDimensions> dimensions_;
 };
 

@@ -80,23 +80,23 @@ uint64_t* PackAccess(Wire wire, const Names& names, uint64_t* at) {
   if (mode < M::READ || mode > M::READ_WRITE || (offset | size) >> kMaxOffsetBits != 0) {
     return nullptr;
   }
-  Index buffer = kNoIndex;
+  BufferIndex buffer = kNoBuffer;
   if (buffer_id != 0) {
     buffer = names.buffers.Find(buffer_id);
-    if (buffer == kNoIndex || names.BaseOf(buffer) >> kMaxOffsetBits != 0) return nullptr;
+    if (buffer == kNoBuffer || names.BaseOf(buffer) >> kMaxOffsetBits != 0) return nullptr;
   }
   auto shape = static_cast<uint32_t>(mode);
   uint64_t* const end = wire.at_end() ? at + 3 : PackRestOfAccess(wire, shape, at + 3);
-  at[0] = packed::Pair(buffer, shape);
+  at[0] = packed::Pair(Raw(buffer), shape);
   at[1] = offset;
   at[2] = size;
   return end;
 }
 
 // An id of 0 names nothing. False if another is not live.
-bool Resolve(const IdTable& table, uint64_t id, Index& index) {
+bool Resolve(const IdTable<QueueIndex>& table, uint64_t id, QueueIndex& index) {
   index = table.Find(id);
-  return index != kNoIndex || id == 0;
+  return index != kNoQueue || id == 0;
 }
 
 }  // namespace
@@ -147,26 +147,26 @@ bool Resolve(const IdTable& table, uint64_t id, Index& index) {
     }
   }
 
-  Index queue = kNoIndex;
-  Index issuer = kNoIndex;
-  const Index site = names.FindSite(site_id);
-  if (site == kNoIndex || !after.fit() || !Resolve(names.queues, queue_id, queue) ||
+  QueueIndex queue = kNoQueue;
+  QueueIndex issuer = kNoQueue;
+  const SiteIndex site = names.FindSite(site_id);
+  if (site == kNoSite || !after.fit() || !Resolve(names.queues, queue_id, queue) ||
       !Resolve(names.queues, issuer_id, issuer) ||
       (rooted != nullptr && !rooted->IsUsual(queue, issuer)) ||
-      (id != 0 && op_ids.Find(id) != kNoIndex)) {
+      (id != 0 && op_ids.Find(id) != kNoOp)) {
     return nullptr;
   }
   for (size_t i = 0; i < after.size; ++i) {
-    const Index predecessor = op_ids.Find(after.values[i]);
-    if (predecessor == kNoIndex) return nullptr;
-    *at++ = predecessor;
+    const OpIndex predecessor = op_ids.Find(after.values[i]);
+    if (predecessor == kNoOp) return nullptr;
+    *at++ = Raw(predecessor);
   }
   if ((labels & packed::kHasLayer) != 0) *at++ = layer;
   if ((labels & packed::kHasStep) != 0) *at++ = step;
 
-  words[0] = packed::Pair(site, queue);
-  words[1] = packed::Pair(issuer, id != 0 ? op_ids.Name(id) : kNoIndex);
-  words[2] = packed::Pair(action != Action::kNone ? names.events.Name(event_id) : kNoIndex,
+  words[0] = packed::Pair(Raw(site), Raw(queue));
+  words[1] = packed::Pair(Raw(issuer), Raw(id != 0 ? op_ids.Name(id) : kNoOp));
+  words[2] = packed::Pair(Raw(action != Action::kNone ? names.events.Name(event_id) : kNoEvent),
                           static_cast<uint32_t>(action) | accesses << packed::kAccessesShift |
                               static_cast<uint32_t>(after.size) << packed::kAfterShift | labels);
   return at;

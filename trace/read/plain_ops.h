@@ -17,7 +17,7 @@ struct PlainOps {
   uint64_t* Pack(std::string_view payload, uint64_t* words) const;
 
   Names& names;
-  IdTable& op_ids;
+  IdTable<OpIndex>& op_ids;
   const RootedPromise* rooted = nullptr;  // Null without the promise.
 };
 

@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "common/dcheck.h"
 #include "trace/read/batch.h"
 
 namespace racecheck::trace {
@@ -22,10 +23,10 @@ class ReadAhead::Relay final : public Declarations {
  public:
   explicit Relay(Declarations& first) : to(&first) {}
 
-  void OnQueue(Index index, const v1::Queue& queue) override { to->OnQueue(index, queue); }
-  void OnSite(Index index, const v1::Site& site) override { to->OnSite(index, site); }
-  void OnBuffer(Index index, const Buffer& buffer) override { to->OnBuffer(index, buffer); }
-  void OnGraph(Index index, const Graph& graph) override { to->OnGraph(index, graph); }
+  void OnQueue(QueueIndex index, const v1::Queue& queue) override { to->OnQueue(index, queue); }
+  void OnSite(SiteIndex index, const v1::Site& site) override { to->OnSite(index, site); }
+  void OnBuffer(BufferIndex index, const Buffer& buffer) override { to->OnBuffer(index, buffer); }
+  void OnGraph(GraphIndex index, const Graph& graph) override { to->OnGraph(index, graph); }
   void OnLayerPlan(const v1::LayerPlan& plan) override { to->OnLayerPlan(plan); }
   void OnDevice(const v1::Device& device) override { to->OnDevice(device); }
   void OnGap(std::string_view reason) override { to->OnGap(reason); }
@@ -49,6 +50,8 @@ class ReadAhead::Pipeline {
   uint64_t NextStop(packed::Cursor& cursor) {
     while (true) {
       const uint64_t taken = cursor.given() - ops_before_batch_;
+      DCHECK(batch_ == nullptr || taken <= batch_->size());
+      DCHECK(undeclared_.empty() || taken <= undeclared_.front().before_op);
       for (; !undeclared_.empty() && undeclared_.front().before_op == taken;
            undeclared_ = undeclared_.subspan(1)) {
         undeclared_.front().make(declarations_);
@@ -57,6 +60,7 @@ class ReadAhead::Pipeline {
         return ops_before_batch_ +
                (undeclared_.empty() ? batch_->size() : undeclared_.front().before_op);
       }
+      DCHECK(undeclared_.empty());
       batch_ = TakeBatch();
       if (batch_ == nullptr) return cursor.given();
       ops_before_batch_ = cursor.given();
@@ -86,6 +90,7 @@ class ReadAhead::Pipeline {
   const Batch* TakeBatch() {
     std::unique_lock lock(mutex_);
     if (batch_ != nullptr) ++emptied_;
+    DCHECK(emptied_ <= filled_);
     if (waiting() <= kBatches / 2) room_.notify_one();
     if (waiting() == 0) work_.wait(lock, [&] { return ended_ || waiting() > kBatches / 2; });
     if (waiting() == 0) {
@@ -112,6 +117,7 @@ class ReadAhead::Pipeline {
     const bool has_more = batch.Fill(reader_);
 
     std::unique_lock lock(mutex_);
+    DCHECK(waiting() < kBatches);  // Or it has just overwritten the batch being read.
     ++filled_;
     if (!has_more) return false;
     if (waiting() > kBatches / 2) work_.notify_one();
@@ -161,6 +167,7 @@ absl::StatusOr<std::unique_ptr<ReadAhead>> ReadAhead::Open(const Input& input,
 }
 
 const Op* ReadAhead::NextAfterStop() {
+  DCHECK(peeked_.given() <= stop_);  // Nothing past the run, or past a declaration, was shown.
   if (!pipeline_) {
     if (stop_ < direct_ops_) return NextDirectly();
     try {

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 #include "google/protobuf/stubs/logging.h"
 #include "trace/limits.h"
 #include "trace/read/draft.h"
@@ -54,7 +55,7 @@ Header ParseHeader(std::string_view payload) {
 }
 
 // Releases each distinct id through `release`, and collects the indices that become free.
-template <typename ReleaseId>
+template <typename Index, typename ReleaseId>
 std::span<const Index> ReleaseEach(std::vector<uint64_t>& ids, std::vector<Index>& indices,
                                    const ReleaseId& release) {
   if (ids.empty()) return {};
@@ -64,7 +65,8 @@ std::span<const Index> ReleaseEach(std::vector<uint64_t>& ids, std::vector<Index
     ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   }
   for (const uint64_t id : ids) {
-    if (const Index index = release(id); index != kNoIndex) indices.push_back(index);
+    if (const Index index = release(id); index != IdTable<Index>::kNoIndex)
+      indices.push_back(index);
   }
   return indices;
 }
@@ -131,7 +133,7 @@ class Reader::Impl {
   };
 
   [[gnu::cold]] void Fail(const Invalid& invalid) {
-    status_ = absl::InvalidArgumentError(absl::StrCat(name_, ": ", invalid.cause));
+    status_ = InvalidInput(name_, ": ", invalid.cause);
     done_ = true;
   }
 
@@ -227,7 +229,7 @@ class Reader::Impl {
     names_.ResolveSiteAndAction(draft_);
     names_.ResolveAccesses(draft_.accesses);
     if (op.action == Action::kAlloc || op.action == Action::kFree) {
-      names_.CountLifetime(op.action, op.target);
+      names_.CountLifetime(op.action, op.buffer());
     } else if (op.action == Action::kLaunch) {
       graphs_.Launch(draft_);
     }
@@ -236,8 +238,8 @@ class Reader::Impl {
   }
 
   [[gnu::noinline]] void ResolveId() {
-    Index index = op_ids_.Find(draft_.id);
-    if (index == kNoIndex) {
+    OpIndex index = op_ids_.Find(draft_.id);
+    if (index == kNoOp) {
       index = op_ids_.Name(draft_.id);
     } else if (forward_uses_.erase(index) == 0) {
       Reject("op id ", draft_.id, " is given to two ops");
@@ -248,8 +250,8 @@ class Reader::Impl {
   [[gnu::noinline]] void ResolveAfter() {
     draft_.after.clear();
     for (const uint64_t id : draft_.after_ids) {
-      Index index = op_ids_.Find(id);
-      if (index == kNoIndex) {
+      OpIndex index = op_ids_.Find(id);
+      if (index == kNoOp) {
         index = op_ids_.Name(id);
         forward_uses_.emplace(index, ForwardUse{id, field_.index, field_.place});
       }
@@ -259,9 +261,9 @@ class Reader::Impl {
   }
 
   [[gnu::noinline]] void ApplyRelease() {
-    const auto declared = [](IdTable& table) {
+    const auto declared = [](auto& table) {
       return [&table](uint64_t id) {
-        if (table.Find(id) == kNoIndex) table.RejectNotLive(id);
+        table.Get(id);  // Throws unless it is live.
         return table.Release(id);
       };
     };
@@ -273,7 +275,7 @@ class Reader::Impl {
     release_.events = ReleaseEach(ids.events, freed_.events,
                                   [&](uint64_t id) { return names_.events.Release(id); });
     release_.ids = ReleaseEach(ids.ops, freed_.ids, [&](uint64_t id) {
-      const Index index = op_ids_.Release(id);
+      const OpIndex index = op_ids_.Release(id);
       if (!forward_uses_.empty() && forward_uses_.contains(index)) {
         Reject("op id ", id, " is released, but an `after` names it and no op has had it");
       }
@@ -310,14 +312,18 @@ class Reader::Impl {
   Draft draft_;
   Release release_;
   struct {
-    std::vector<Index> queues, events, buffers, graphs, ids;
+    std::vector<QueueIndex> queues;
+    std::vector<EventIndex> events;
+    std::vector<BufferIndex> buffers;
+    std::vector<GraphIndex> graphs;
+    std::vector<OpIndex> ids;
   } freed_;  // What `release_` points into.
 
   Names names_;
   Graphs graphs_;
   RootedPromise rooted_;
-  IdTable op_ids_{"op id"};
-  absl::flat_hash_map<Index, ForwardUse> forward_uses_;
+  IdTable<OpIndex> op_ids_{"op id"};
+  absl::flat_hash_map<OpIndex, ForwardUse> forward_uses_;
 
   uint64_t op_count_ = 0;
   uint64_t next_position_ = 0;  // Unless the source inserts or drops ops.
@@ -331,9 +337,7 @@ class Reader::Impl {
 absl::StatusOr<std::unique_ptr<Reader>> Reader::Open(const Input& input,
                                                      Declarations& declarations) {
   absl::StatusOr<std::unique_ptr<FieldSource>> source = input.Open();
-  if (!source.ok()) {
-    return absl::InvalidArgumentError(absl::StrCat(input.name(), ": ", source.status().message()));
-  }
+  RETURN_IF_ERROR(FailureAt(input.name(), source.status()));
   auto impl = std::make_unique<Impl>(input.name(), *std::move(source), declarations);
   impl->ReadHeader();
   if (!impl->status().ok()) return impl->status();

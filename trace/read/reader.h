@@ -45,7 +45,7 @@ struct Buffer {
   std::optional<uint32_t> device;
   std::optional<uint32_t> layer;
   bool uninitialized = false;
-  Index site = kNoIndex;
+  SiteIndex site = kNoSite;
   std::string_view unit;
   uint64_t unit_bytes = 0;
 };
@@ -62,13 +62,13 @@ class Declarations {
  public:
   virtual ~Declarations() = default;
 
-  virtual void OnQueue(Index /*index*/, const v1::Queue& /*queue*/) {}
-  virtual void OnSite(Index /*index*/, const v1::Site& /*site*/) {}
-  virtual void OnBuffer(Index /*index*/, const Buffer& /*buffer*/) {}
+  virtual void OnQueue(QueueIndex /*index*/, const v1::Queue& /*queue*/) {}
+  virtual void OnSite(SiteIndex /*index*/, const v1::Site& /*site*/) {}
+  virtual void OnBuffer(BufferIndex /*index*/, const Buffer& /*buffer*/) {}
   // Comes just before the graph's first launch, after the graphs that it launches itself.
   // An op's `accesses` are meaningful only in a launch that does not patch it: they may name a
   // buffer that has since been released, and are empty if it already was.
-  virtual void OnGraph(Index /*index*/, const Graph& /*graph*/) {}
+  virtual void OnGraph(GraphIndex /*index*/, const Graph& /*graph*/) {}
   virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}
   virtual void OnDevice(const v1::Device& /*device*/) {}
   virtual void OnGap(std::string_view /*reason*/) {}

@@ -291,14 +291,14 @@ TEST(IdTable, AgreesWithAMapAndGrowsOnlyWithWhatIsLive) {
   constexpr size_t kLive = 100;
   for (const uint64_t stride : {1, 3, 4096}) {
     std::mt19937 random(1);
-    IdTable table("event");
-    std::map<uint64_t, Index> live;
+    IdTable<EventIndex> table("event");
+    std::map<uint64_t, EventIndex> live;
     for (uint64_t id = stride; id < 5000 * stride; id += stride) {
       live[id] = table.Declare(id);
       if (live.size() < kLive) continue;
       const auto victim = std::next(live.begin(), static_cast<int>(random() % kLive));
       ASSERT_EQ(table.Release(victim->first), victim->second);
-      ASSERT_EQ(table.Find(victim->first), kNoIndex);
+      ASSERT_EQ(table.Find(victim->first), kNoEvent);
       ASSERT_TRUE(table.IsReleased(victim->first));
       live.erase(victim);
     }

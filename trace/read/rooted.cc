@@ -11,15 +11,14 @@ constexpr const char* kBroken = "the header promises `rooted`, but ";
 
 }  // namespace
 
-void RootedPromise::OnQueue(Index index, uint32_t id, bool is_host) {
-  if (index >= queues_.size()) queues_.resize(index + 1);
-  queues_[index] = {id, is_host ? State::kUnusedHost : State::kDevice};
+void RootedPromise::OnQueue(QueueIndex index, uint32_t id, bool is_host) {
+  queues_.Grown(index) = {id, is_host ? State::kUnusedHost : State::kDevice};
   if (is_host && first_declared_host_ == 0) first_declared_host_ = id;
 }
 
 void RootedPromise::CheckUnusual(const Op& op) {
-  const bool on_host = op.queue != kNoIndex && !Is(op.queue, State::kDevice);
-  if (!on_host && op.issuer == kNoIndex) {
+  const bool on_host = op.queue != kNoQueue && !Is(op.queue, State::kDevice);
+  if (!on_host && op.issuer == kNoQueue) {
     Reject(kBroken, "this op has no issuer and is not on a host queue");
   }
   if (!on_host && Is(op.issuer, State::kDevice)) {
@@ -28,7 +27,7 @@ void RootedPromise::CheckUnusual(const Op& op) {
   if (op.issuer != op.queue && Is(op.issuer, State::kUnusedHost)) OpenAsRoot(queues_[op.issuer]);
   if (!Is(op.queue, State::kUnusedHost)) return;
   const bool joins_host = std::ranges::any_of(
-      op.joined, [&](Index other) { return other != op.queue && !Is(other, State::kDevice); });
+      op.joined, [&](QueueIndex other) { return other != op.queue && !Is(other, State::kDevice); });
   if (!joins_host) OpenAsRoot(queues_[op.queue]);
   queues_[op.queue].state = State::kOpenHost;
   any_host_open_ = true;

@@ -5,23 +5,23 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
+#include "common/ids.h"
 #include "trace/op.h"
 
 namespace racecheck::trace {
 
 class RootedPromise {
  public:
-  void OnQueue(Index index, uint32_t id, bool is_host);
+  void OnQueue(QueueIndex index, uint32_t id, bool is_host);
 
   // Throws if the op breaks the promise; see invalid.h.
   void Check(const Op& op) {
     if (!IsUsual(op.queue, op.issuer)) CheckUnusual(op);
   }
   // If so, such an op keeps the promise and changes nothing here.
-  bool IsUsual(Index queue, Index issuer) const {
-    return issuer == kNoIndex ? Is(queue, State::kOpenHost)
+  bool IsUsual(QueueIndex queue, QueueIndex issuer) const {
+    return issuer == kNoQueue ? Is(queue, State::kOpenHost)
                               : Is(issuer, State::kOpenHost) && !Is(queue, State::kUnusedHost);
   }
 
@@ -32,13 +32,13 @@ class RootedPromise {
     State state = State::kDevice;
   };
 
-  bool Is(Index queue, State state) const {
-    return queue != kNoIndex && queues_[queue].state == state;
+  bool Is(QueueIndex queue, State state) const {
+    return queue != kNoQueue && queues_[queue].state == state;
   }
   void CheckUnusual(const Op& op);
   void OpenAsRoot(Queue& queue);
 
-  std::vector<Queue> queues_;
+  IdVector<QueueIndex, Queue> queues_;
   uint32_t first_declared_host_ = 0;
   bool any_host_open_ = false;
   bool root_open_ = false;

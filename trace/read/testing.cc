@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/ids.h"
 #include "trace/open/open.h"
 #include "trace/read/read_ahead.h"
 #include "trace/read/reader.h"
@@ -14,12 +15,16 @@
 namespace racecheck::trace {
 namespace {
 
+template <class Index>
 std::string One(const char* label, Index index) {
-  return index == kNoIndex ? "" : absl::StrCat(" ", label, "=", index);
+  const auto number = static_cast<uint32_t>(index);
+  return number == UINT32_MAX ? "" : absl::StrCat(" ", label, "=", number);
 }
 
+template <class Index>
 std::string Many(const char* label, std::span<const Index> indices) {
-  return indices.empty() ? "" : absl::StrCat(" ", label, "=", absl::StrJoin(indices, ","));
+  const auto show = [](std::string* out, Index index) { absl::StrAppend(out, Raw(index)); };
+  return indices.empty() ? "" : absl::StrCat(" ", label, "=", absl::StrJoin(indices, ",", show));
 }
 
 std::string Show(std::span<const Access> accesses) {
@@ -27,7 +32,7 @@ std::string Show(std::span<const Access> accesses) {
   std::string text;
   for (const Access& access : accesses) {
     absl::StrAppend(&text, " ", kModes.at(static_cast<size_t>(access.mode)), "(",
-                    access.buffer == kNoIndex ? "raw" : absl::StrCat(access.buffer), " ",
+                    access.buffer == kNoBuffer ? "raw" : absl::StrCat(Raw(access.buffer)), " ",
                     access.offset, "+", access.size);
     for (const Dimension& dimension : access.dimensions) {
       absl::StrAppend(&text, " ", dimension.count, "x", dimension.stride_bytes);
@@ -80,23 +85,23 @@ class Log final : public Declarations {
  public:
   explicit Log(std::vector<std::string>& lines) : lines_(lines) {}
 
-  void OnQueue(Index index, const v1::Queue& queue) override {
-    lines_.push_back(absl::StrCat("queue ", index, " ", queue.name()));
+  void OnQueue(QueueIndex index, const v1::Queue& queue) override {
+    lines_.push_back(absl::StrCat("queue ", Raw(index), " ", queue.name()));
   }
-  void OnSite(Index index, const v1::Site& site) override {
-    lines_.push_back(absl::StrCat("site ", index, " ", site.name()));
+  void OnSite(SiteIndex index, const v1::Site& site) override {
+    lines_.push_back(absl::StrCat("site ", Raw(index), " ", site.name()));
   }
-  void OnBuffer(Index index, const Buffer& buffer) override {
+  void OnBuffer(BufferIndex index, const Buffer& buffer) override {
     constexpr std::array kPlaces = {"nowhere", "address", "shared"};
     lines_.push_back(absl::StrCat(
-        "buffer ", index, " ", std::string(buffer.name), " ",
+        "buffer ", Raw(index), " ", std::string(buffer.name), " ",
         kPlaces.at(static_cast<size_t>(buffer.placement)), "(", std::string(buffer.shared_key), " ",
-        buffer.base, "+", buffer.size, ")", One("device", buffer.device.value_or(kNoIndex)),
-        One("layer", buffer.layer.value_or(kNoIndex)), One("site", buffer.site),
+        buffer.base, "+", buffer.size, ")", One("device", buffer.device.value_or(UINT32_MAX)),
+        One("layer", buffer.layer.value_or(UINT32_MAX)), One("site", buffer.site),
         buffer.uninitialized ? " uninitialized" : ""));
   }
-  void OnGraph(Index index, const Graph& graph) override {
-    lines_.push_back(absl::StrCat("graph ", index, " ", std::string(graph.name)));
+  void OnGraph(GraphIndex index, const Graph& graph) override {
+    lines_.push_back(absl::StrCat("graph ", Raw(index), " ", std::string(graph.name)));
     for (const Op& op : graph.ops) lines_.push_back("  " + Show(op));
   }
   void OnLayerPlan(const v1::LayerPlan& plan) override {
