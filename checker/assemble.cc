@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "checker/explain/describer.h"
 #include "checker/repair/wording.h"
+#include "checker/report/enums.h"
 #include "checker/report/words.h"
 
 namespace racecheck::checker {
@@ -37,10 +38,10 @@ auto Urgency(const Finding& finding) {
 // named with them and listed before them.
 void LinkRacesToBrokenWaits(google::protobuf::RepeatedPtrField<report::Finding>& findings) {
   for (int i = 0; i < findings.size(); ++i) {
-    const std::string kind = findings[i].kind();
-    if (kind != Name(Kind::kAmbiguousSignal) && kind != Name(Kind::kUnrecordedEvent)) continue;
+    const Kind kind = report::KindOf(findings[i]);
+    if (kind != Kind::kAmbiguousSignal && kind != Kind::kUnrecordedEvent) continue;
     const report::Op wait = findings[i].ops(0);
-    const uint64_t reach = kind == Name(Kind::kUnrecordedEvent) ? kReachOfAWait : UINT64_MAX;
+    const uint64_t reach = kind == Kind::kUnrecordedEvent ? kReachOfAWait : UINT64_MAX;
     const auto is_behind = [&](const report::Op& op) {
       return op.has_queue() && op.queue() == wait.queue() && op.device() == wait.device() &&
              op.process() == wait.process() && op.index() >= wait.index() &&
@@ -50,7 +51,8 @@ void LinkRacesToBrokenWaits(google::protobuf::RepeatedPtrField<report::Finding>&
     for (int j = findings.size() - 1; j >= 0; --j) {
       report::Finding& race = findings[j];
       if (race.fixes().empty() || std::ranges::none_of(race.ops(), is_behind)) continue;
-      race.add_details(absl::StrCat("the likely cause is the ", kind, " at ", Quoted(wait.name())));
+      race.add_details(
+          absl::StrCat("the likely cause is the ", Name(kind), " at ", Quoted(wait.name())));
       first = std::min(first, j);
     }
     for (int j = i; j > first; --j) findings.SwapElements(j, j - 1);
@@ -108,7 +110,7 @@ void AddPlans(const LayerPlans& plans, report::Report& out) {
 
 report::Summary Summarize(const Job& job, const Reading& reading, const report::Report& out) {
   report::Summary summary;
-  summary.set_errors(std::ranges::count(out.findings(), "error", &report::Finding::severity));
+  summary.set_errors(std::ranges::count_if(out.findings(), report::IsError));
   summary.set_warnings(out.findings_size() - summary.errors());
   summary.set_baselined(
       std::ranges::count(out.accepted(), "baseline", &report::Finding::accepted_by));
@@ -141,11 +143,11 @@ void AddWhatWasNotChecked(const Analysis& analysis, report::Report& out) {
   if (reading.counts.all == 0) out.add_not_checked("the trace has no ops");
   if (reading.stuck_ops > 0)
     out.add_not_checked(absl::StrCat(Count(reading.stuck_ops, "op"), " never started"));
-  const std::string unchecked(Name(Kind::kUnchecked));
-  if (const auto sites = std::ranges::count(out.findings(), unchecked, &report::Finding::kind)) {
+
+  if (const auto sites = std::ranges::count(out.findings(), Kind::kUnchecked, report::KindOf)) {
     out.add_not_checked(absl::StrCat("opaque ops run beside other work at ", Count(sites, "site")));
   }
-  if (const auto sites = std::ranges::count(out.accepted(), unchecked, &report::Finding::kind)) {
+  if (const auto sites = std::ranges::count(out.accepted(), Kind::kUnchecked, report::KindOf)) {
     out.add_notes(absl::StrCat("opaque ops at ", Count(sites, "site"),
                                " could not be checked, and that is accepted"));
   }
@@ -187,10 +189,14 @@ void Assemble(const Job& job, const Analysis& analysis, std::vector<report::Find
         "the search for fixes reached its limit, so waits may cure more of these findings");
   }
   const report::Summary& summary = *out.mutable_summary() = Summarize(job, analysis.reading, out);
-  out.set_fail_on(job.options.fail_on_warning ? "warning" : "error");
+  out.set_fail_on(
+      report::Name(job.options.fail_on_warning ? Severity::kWarning : Severity::kError));
   const bool fails =
       summary.errors() > 0 || (job.options.fail_on_warning && summary.warnings() > 0);
-  out.set_verdict(fails ? "findings" : out.not_checked().empty() ? "clean" : "incomplete");
+  using enum report::Verdict;
+  out.set_verdict(report::Name(fails                       ? kFindings
+                               : out.not_checked().empty() ? kClean
+                                                           : kIncomplete));
 }
 
 }  // namespace racecheck::checker

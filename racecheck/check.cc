@@ -12,6 +12,7 @@
 #include "capture/recorder/recorder.h"
 #include "checker/check.h"
 #include "checker/diff/diff.h"
+#include "checker/report/enums.h"
 #include "checker/report/json.h"
 #include "checker/report/printable.h"
 #include "checker/report/text.h"
@@ -47,7 +48,7 @@ namespace {
 
 Finding Convert(const report::Finding& found, const report::Report& report) {
   Finding finding{.kind = found.kind(),
-                  .severity = found.severity() == "warning" ? Severity::kWarning : Severity::kError,
+                  .severity = report::IsError(found) ? Severity::kError : Severity::kWarning,
                   .message = found.message(),
                   .count = found.count(),
                   .buffer = found.buffer().name(),
@@ -73,12 +74,8 @@ Report Convert(const report::Report& checked) {
   for (const report::Finding& found : checked.findings()) {
     report.findings.push_back(Convert(found, checked));
   }
-  if (checked.verdict() == "clean") {
-    report.verdict = Verdict::kClean;
-  } else if (checked.verdict() == "findings") {
-    report.verdict = Verdict::kFindings;
-  } else {
-    report.verdict = Verdict::kIncomplete;
+  report.verdict = static_cast<Verdict>(report::VerdictOf(checked));  // Both are the exit code.
+  if (report.verdict == Verdict::kIncomplete) {
     report.findings.push_back(
         {.kind = "incomplete", .message = absl::StrJoin(report.not_checked, "; "), .count = 1});
   }
@@ -88,7 +85,7 @@ Report Convert(const report::Report& checked) {
 Report Refusal(const absl::Status& status) {
   const std::string cause = report::Printable(std::string(status.message()));
   report::Report view;
-  view.set_verdict("invalid");
+  view.set_verdict(report::Name(report::Verdict::kInvalid));
   view.add_not_checked(cause);
   return {.verdict = Verdict::kInvalid,
           .findings = {{.kind = "invalid", .message = cause, .count = 1}},

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/check.h"
+#include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
 #include "checker/rules/single_op.h"
@@ -41,13 +42,7 @@ report::Op Describe(const Work& work, const Survey& survey, const Words& words) 
   return op;
 }
 
-std::string Whereabouts(const report::Op& op) {
-  std::string text = report::Mention(op);
-  for (const std::string& part : {report::Place(op, op.process() > 0), report::Phase(op)}) {
-    if (!part.empty()) absl::StrAppend(&text, ", ", part);
-  }
-  return text;
-}
+std::string Whereabouts(const report::Op& op) { return report::Whereabouts(op, op.process() > 0); }
 
 std::string NameOf(const Bytes& bytes) {
   return bytes.buffer ? Quoted(bytes.buffer->name) : "unnamed memory";
@@ -93,8 +88,8 @@ class Inquiry {
   Inquiry(const Case& of, const Difference& difference)
       : case_(of), units_(difference.units), judgement_(difference.judgement) {
     const Unit& unit = difference.any();
-    finding_.set_kind("divergence");
-    finding_.set_severity("error");
+    finding_.set_kind(Name(Kind::kDivergence));
+    finding_.set_severity(report::Name(InfoOf(Kind::kDivergence).severity));
     finding_.set_count(1);
     for (const int side : {0, 1}) {
       out().add_runs(of.names[side]);
@@ -275,8 +270,8 @@ class Inquiry {
     for (const int side : {0, 1}) {
       const std::optional<Race>& race = evidence_[side].race;
       if (!race) continue;
-      Cause(race->kind == "atomic-order" ? race->kind : "race",
-            absl::StrCat(race->certain ? "" : "possible ", race->kind, " race on ",
+      Cause(race->kind == Kind::kAtomicOrder ? Name(race->kind) : "race",
+            absl::StrCat(race->certain ? "" : "possible ", Name(race->kind), " race on ",
                          NameOf(race->bytes), " in ", case_.names[side]));
       for (const report::Op& op : race->ops) {
         Detail(absl::StrCat("  ", op.role(), ": ", Whereabouts(op)));
@@ -313,13 +308,10 @@ class Inquiry {
   }
 
   bool Concerns(const report::Finding& finding, const Evidence& evidence) const {
-    const std::string& kind = finding.kind();
-    if (kind == "collective-mismatch") return true;
-    if (kind == "layer-order") return judgement_.inputs_differ;
-    if (kind != "stale-read" && kind != "uninitialized-read" && kind != "out-of-bounds" &&
-        !kind.starts_with("use-")) {
-      return false;
-    }
+    const Kind kind = report::KindOf(finding);
+    if (kind == Kind::kCollectiveMismatch) return true;
+    if (kind == Kind::kLayerOrder) return judgement_.inputs_differ;
+    if (FamilyOf(kind) != Family::kWrongBytes && FamilyOf(kind) != Family::kLifetime) return false;
     // A finding stands for every buffer that its site meets in that way, and names only the first.
     return finding.ops_size() > 0 && finding.ops(0).name() == evidence.op.op.name() &&
            std::ranges::any_of(evidence.op.bytes, [&](const Bytes& bytes) {

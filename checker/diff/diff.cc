@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/diff/blame.h"
+#include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
 #include "checker/triage/fingerprint.h"
@@ -22,6 +23,13 @@ bool ComesFirst(const Difference& a, const Difference& b) {
   if (x.step && y.step && x.step != y.step) return x.step < y.step;
   if (x.layer && y.layer && x.layer != y.layer) return x.layer < y.layer;
   return !a.judgement.inputs_differ && b.judgement.inputs_differ;
+}
+
+enum class Result : uint8_t { kSame, kDiffers, kUnknown, kUnrelated };
+
+const char* Name(Result result) {
+  constexpr const char* kNames[] = {"same", "differs", "unknown", "unrelated"};
+  return kNames[static_cast<int>(result)];
 }
 
 class Comparison {
@@ -46,12 +54,12 @@ class Comparison {
     }
     if (!*fits) Doubt(Both() + " list their ops in orders too far apart to be held in memory");
     if (!*fits || runs_.survey[0]->sites.empty() || runs_.survey[1]->sites.empty()) {
-      out.set_outcome("unknown");
+      out.set_outcome(Name(Result::kUnknown));
       return absl::OkStatus();
     }
     if (const std::optional<std::string> reason = WhyUnrelated()) {
       Doubt(absl::StrCat(Both(), " do not line up: ", *reason));
-      out.set_outcome("unrelated");
+      out.set_outcome(Name(Result::kUnrelated));
       return absl::OkStatus();
     }
     out.set_matched_ops(tally_.matched.size());
@@ -59,7 +67,9 @@ class Comparison {
     out.set_differing_ops(tally_.differing.size());
     const bool differs = !tally_.of_values.empty() || !tally_.of_structure.empty();
     SayWhatWasLeftOut(differs);
-    out.set_outcome(differs ? "differs" : in_doubt_ ? "unknown" : "same");
+    out.set_outcome(Name(differs     ? Result::kDiffers
+                         : in_doubt_ ? Result::kUnknown
+                                     : Result::kSame));
     return differs ? AddFinding() : absl::OkStatus();
   }
 
@@ -243,29 +253,29 @@ class Comparison {
 void Conclude(report::Report& report) {
   report::Determinism& out = *report.mutable_determinism();
   using Outcome = report::Determinism::Comparison;
-  const auto count = [&](const char* outcome) {
-    return std::ranges::count(out.comparisons(), outcome, &Outcome::outcome);
+  const auto count = [&](Result result) {
+    return std::ranges::count(out.comparisons(), Name(result), &Outcome::outcome);
   };
   const Outcome& least = *std::ranges::min_element(out.comparisons(), {}, &Outcome::compared_ops);
   const bool several = out.comparisons_size() > 1;
-  if (count("differs") > 0) {
-    report.set_verdict("findings");
-    out.set_conclusion(several ? absl::StrCat("differs: ", count("differs"), " of the ",
+  if (count(Result::kDiffers) > 0) {
+    report.set_verdict(report::Name(report::Verdict::kFindings));
+    out.set_conclusion(several ? absl::StrCat("differs: ", count(Result::kDiffers), " of the ",
                                               out.comparisons_size(), " runs after ", out.runs(0))
                                : absl::StrCat("differs: ", out.runs(0), " and ", out.runs(1)));
-  } else if (count("same") == out.comparisons_size()) {
-    report.set_verdict("clean");
+  } else if (count(Result::kSame) == out.comparisons_size()) {
+    report.set_verdict(report::Name(report::Verdict::kClean));
     out.set_conclusion(absl::StrCat("same: equal bits in ", several ? "at least " : "",
                                     Count(least.compared_ops(), "op"), " of ", out.runs_size(),
                                     " runs"));
   } else {
-    report.set_verdict("incomplete");
-    out.set_conclusion(count("unrelated") > 0
+    report.set_verdict(report::Name(report::Verdict::kIncomplete));
+    out.set_conclusion(count(Result::kUnrelated) > 0
                            ? "could not tell: these runs do not line up"
                            : absl::StrCat("could not tell: no difference in the ",
                                           Count(least.matched_ops(), "op"), " that line up"));
   }
-  report.set_fail_on("error");
+  report.set_fail_on(report::Name(Severity::kError));
   report.mutable_summary()->set_errors(report.findings_size());
   std::vector<report::Finding> findings(report.findings().begin(), report.findings().end());
   AddFingerprints(findings);

@@ -210,7 +210,7 @@ absl::StatusOr<std::unique_ptr<T>> RunOrder::Observe(const Arguments&... argumen
   if (!observed.ok()) return observed.status();
   processes_ = observed->reading.processes;
   gave_up_ |= observed->observer->overflowed;
-  is_broken_ |= !observed->reading.findings.all().empty();
+  is_broken_ |= !observed->reading.mismatches.empty() || !observed->reading.deadlocks.empty();
   return std::move(observed->observer);
 }
 
@@ -243,7 +243,7 @@ absl::StatusOr<History> RunOrder::Trace(std::span<const Suspect> suspects) {
     const Accessor a = clash->first.access->accessor;
     const Accessor b = clash->second.access->accessor;
     Race& race =
-        history.race.emplace(Race{std::string(Name(RaceKey(a, b).kind)),
+        history.race.emplace(Race{RaceKey(a, b).kind,
                                   {Describe(clash->first.by->op), Describe(clash->second.by->op)},
                                   BytesOf(*clash->second.access),
                                   !a.approximate && !b.approximate});

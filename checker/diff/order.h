@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <optional>
 #include <set>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,6 +12,7 @@
 #include "checker/diff/tally.h"
 #include "checker/job/task.h"
 #include "checker/report/report.pb.h"
+#include "checker/rules/kinds.h"
 #include "checker/schedule/pass.h"
 
 namespace racecheck::checker::diff {
@@ -41,7 +41,7 @@ struct Suspect {
 };
 
 struct Race {
-  std::string kind;  // As `check` calls it.
+  Kind kind;
   report::Op ops[2];
   Bytes bytes;
   bool certain = true;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "checker/draw/plotter.h"
 #include "checker/explain/describer.h"
+#include "checker/report/enums.h"
 #include "checker/report/json_writer.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
@@ -63,7 +64,7 @@ class Exporter : public Observer {
     if (!slice) return;
     WriteOp(step.task->op, *slice, "op");
     for (const Arrow& arrow : plotter_.arrows()) {
-      WriteFlow(NameOf(arrow.via, step.task->op), "wait", arrow.from, *slice);
+      WriteFlow(Name(arrow.via), "wait", arrow.from, *slice);
     }
   }
 
@@ -71,15 +72,6 @@ class Exporter : public Observer {
   bool satisfied() const override { return stopped_; }
 
  private:
-  const std::string& NameOf(Via via, const OpInfo& op) {
-    const auto [entry, added] = via_names_.try_emplace(via);
-    if (added) {
-      const Moment any{.op = op};
-      entry->second = describer_.Describe(Hop{&any, &any, via}).via();
-    }
-    return entry->second;
-  }
-
   // Its name and its location.
   const std::pair<std::string, std::string>& WordsFor(SiteId id) {
     const auto [entry, added] = sites_.try_emplace(id);
@@ -148,9 +140,9 @@ class Exporter : public Observer {
     int number = 0;
     for (const Finding& finding : analysis_.findings.all()) {
       const std::string name =
-          absl::StrCat(finding.severity == Severity::kError ? "error: " : "warning: ",
+          absl::StrCat(report::Name(finding.severity), ": ",
                        finding.witness.doubt == Doubt::kNone ? "" : "possible ",
-                       std::string(Name(finding.key.kind)), " #", ++number);
+                       Name(finding.key.kind), " #", ++number);
       bool marked = false;
       for (const Party& party : finding.witness.parties) {
         const auto stuck = stuck_at_.find(party.op.id);
@@ -217,7 +209,6 @@ class Exporter : public Observer {
   const Write& write_;
   JsonWriter out_{JsonWriter::Layout::kCompact};
   Plotter plotter_;
-  std::map<Via, std::string> via_names_;
   absl::flat_hash_map<SiteId, std::pair<std::string, std::string>> sites_;
   std::vector<OpInfo> stuck_;
   std::map<OpId, Slice> stuck_at_;

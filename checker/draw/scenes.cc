@@ -113,7 +113,8 @@ class Painter {
       // A stale read follows its write, and a free may come before a use or beside it.
       scene_.set_unordered(common ? *common != early
                                   : finding.key.kind != Kind::kStaleRead &&
-                                        (!timeline_.lost_track() || !IsLifetime(finding.key.kind)));
+                                        (!timeline_.lost_track() ||
+                                         FamilyOf(finding.key.kind) != Family::kLifetime));
       for (const Time party : parties) {
         if (common && *common != party) AddChain(*common, party);
       }
@@ -132,10 +133,6 @@ class Painter {
   }
 
  private:
-  static bool IsLifetime(Kind kind) {
-    return kind == Kind::kUseAfterFree || kind == Kind::kUseBeforeAlloc;
-  }
-
   bool HasOp(Time time) const { return timeline_.At(time) != nullptr && timeline_.At(time)->op; }
   const OpInfo& OpAt(Time time) const { return *timeline_.At(time)->op; }
 
@@ -166,7 +163,7 @@ class Painter {
     times_.insert({hop.from->time, hop.to->time});
     const bool along_line =
         RunsInLine(*hop.to->op) && Line::KeyOf(*hop.from->op) == Line::KeyOf(*hop.to->op);
-    if (!along_line) arrows_[{hop.from->time, hop.to->time}] = describer_.Describe(hop).via();
+    if (!along_line) arrows_[{hop.from->time, hop.to->time}] = Name(hop.via);
   }
 
   // What the host issued an op behind is shown only as part of a chain.

@@ -6,7 +6,6 @@
 #include "checker/report/words.h"
 
 namespace racecheck::checker {
-namespace {
 
 const char* Name(Via via) {
   switch (via) {
@@ -31,8 +30,6 @@ const char* Name(Via via) {
   }
   return "";
 }
-
-}  // namespace
 
 report::Site Describer::Describe(SiteId id) const {
   const Site& site = catalog_.site(id);

@@ -11,6 +11,9 @@
 
 namespace racecheck::checker {
 
+// As report.proto spells it in a Link.
+const char* Name(Via via);
+
 class Describer {
  public:
   Describer(const Catalog& catalog, std::span<const Process> processes)

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "checker/explain/describer.h"
 #include "checker/explain/timeline.h"
+#include "checker/report/enums.h"
 #include "checker/report/words.h"
 #include "geometry/describe.h"
 
@@ -48,21 +49,6 @@ Uncertainty UncertaintyOf(Doubt doubt) {
   return {};
 }
 
-// What completes "... on `buffer`", for the kinds that are about memory.
-const char* Headline(const Finding& finding) {
-  switch (finding.key.kind) {
-    case Kind::kWriteWrite:
-    case Kind::kReadWrite:
-      return " race on ";
-    case Kind::kAtomicOrder:
-      return finding.witness.parties.size() == 2 ? " race on " : " inside one op, on ";
-    case Kind::kOutOfBounds:
-      return " access to ";
-    default:
-      return " of ";
-  }
-}
-
 int64_t Saturated(geometry::Address value) {
   return static_cast<int64_t>(std::clamp<geometry::Address>(value, INT64_MIN, INT64_MAX));
 }
@@ -95,7 +81,7 @@ std::optional<report::Overlap> SharedBytes(const geometry::Region& a, const geom
 // The bytes that show the mistake.
 std::optional<report::Overlap> BytesOf(Kind kind, const Witness& witness,
                                        geometry::Address origin) {
-  if (kind == Kind::kUninitializedRead || kind == Kind::kStaleRead) {
+  if (InfoOf(kind).one_byte != nullptr) {
     if (!witness.byte) return std::nullopt;
     return Range(*witness.byte - origin, *witness.byte - origin + 1, true);
   }
@@ -124,8 +110,8 @@ class Explainer {
     for (Party& party : witness.parties) Complete(party, witness.space);
 
     report::Finding out;
-    out.set_kind(std::string(Name(finding.key.kind)));
-    out.set_severity(finding.severity == Severity::kError ? "error" : "warning");
+    out.set_kind(Name(finding.key.kind));
+    out.set_severity(report::Name(finding.severity));
     out.set_count(finding.count);
     if (const Uncertainty doubt = UncertaintyOf(witness.doubt); doubt.reason != nullptr) {
       out.set_possible_because(doubt.reason);
@@ -196,8 +182,9 @@ class Explainer {
                              const report::Finding& out) {
     const std::string kind = (out.has_possible_because() ? "possible " : "") + out.kind();
     if (!witness.subject.empty()) return absl::StrCat(kind, ": ", witness.subject);
-    std::string text = absl::StrCat(
-        kind, Headline(finding), out.has_buffer() ? Quoted(out.buffer().name()) : "unnamed memory");
+    std::string text =
+        absl::StrCat(kind, " ", finding.key.info().before_buffer, " ",
+                     out.has_buffer() ? Quoted(out.buffer().name()) : "unnamed memory");
     if (out.buffer().has_device()) absl::StrAppend(&text, " (device ", out.buffer().device(), ")");
     return text;
   }

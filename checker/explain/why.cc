@@ -172,7 +172,7 @@ absl::StatusOr<report::Explanation> Why(std::span<const trace::Input* const> inp
     const auto [first, second] =
         std::minmax(race->witness.parties.front().time, race->witness.parties.back().time);
     pair = {first, second, race->witness.ordered_wrongly};
-    out.add_notes(absl::StrCat("this pair is reported as ", View(Name(race->key.kind))));
+    out.add_notes(absl::StrCat("this pair is reported as ", Name(race->key.kind)));
     if (race->witness.doubt == Doubt::kObservedOrder) {
       out.add_notes("in this run one came after the other, but no synchronisation was seen");
     }

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "absl/container/inlined_vector.h"
-#include "checker/job/finding.h"
+#include "checker/rules/finding.h"
 
 namespace racecheck::checker {
 

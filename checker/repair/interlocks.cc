@@ -59,9 +59,7 @@ std::optional<std::pair<Time, Time>> UnorderedPair(const Finding& finding) {
   const std::vector<Party>& parties = finding.witness.parties;
   const Kind kind = finding.key.kind;
   if (kind == Kind::kUnchecked) return std::pair(parties[0].time, finding.witness.unordered_with);
-  const bool is_race =
-      kind == Kind::kWriteWrite || kind == Kind::kReadWrite || kind == Kind::kAtomicOrder;
-  if (!is_race || parties.size() != 2) return std::nullopt;
+  if (finding.key.info().family != Family::kRace) return std::nullopt;
   return std::pair(parties[0].time, parties[1].time);
 }
 

@@ -10,9 +10,8 @@ Outcome::Outcome(const Analysis& analysis, const Exemptions& exempt)
     if (exempt.interlocks.contains(finding.key)) interlock_counts[finding.key] = finding.count;
     if (exempt.contains(finding.key)) continue;
     findings[finding.key] = finding.severity;
-    const bool within_one_op =
-        finding.key.kind == Kind::kAtomicOrder && finding.witness.parties.size() == 1;
-    has_hazard |= IsHazard(finding.key.kind) && !within_one_op;
+    const Family family = finding.key.info().family;
+    has_hazard |= family == Family::kRace || family == Family::kLifetime;
   }
   if (exempt.contains(Kind::kLayerOrder)) return;
   for (const BrokenLink& link : analysis.broken_links) {

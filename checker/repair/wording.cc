@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "checker/report/phrases.h"
 #include "checker/report/words.h"
 
 namespace racecheck::checker {
@@ -20,13 +21,9 @@ OpInfo InfoOf(const End& end, bool for_every_launch, const Catalog& catalog) {
   return op;
 }
 
-std::string NameOf(const report::Op& op) {
-  return op.name().empty() ? absl::StrCat("op ", op.index()) : op.name();
-}
-
 std::string Instruction(const report::Op& from, const report::Op& to, const Edge& edge) {
-  const std::string source = NameOf(from);
-  const std::string target = NameOf(to);
+  const std::string source = report::Name(from);
+  const std::string target = report::Name(to);
   if (edge.cause.kind == Kind::kUnrecordedEvent && edge.cause.low == edge.to.site) {
     return absl::StrCat("issue ", source, " before ", target, ", so that the wait takes effect");
   }
@@ -109,43 +106,7 @@ const char* Advice(const Finding& finding, const Plan& plan) {
   if (RestsOnObservedOrder(finding.witness.doubt)) {
     return "if the host hands the work over, make that seen; if it does not, order the ops";
   }
-  switch (finding.key.kind) {
-    case Kind::kCollectiveMismatch:
-      return "make every rank issue the same calls in the same order";
-    case Kind::kDeadlock:
-      return "add the missing signal or call, or reorder the waits; group a send with its receive";
-    case Kind::kLayerPlan:
-      return "compute the split once, and give every component that plan";
-    case Kind::kLayerPlacement:
-      return "take the device from the plan";
-    case Kind::kAmbiguousSignal:
-      return "count every post, or give each use of the key its own round";
-    case Kind::kUnrecordedEvent:
-      return "record the event before issuing the wait";
-    case Kind::kOutOfBounds:
-      return "trim the access, or make the buffer larger";
-    case Kind::kUseAfterFree:
-      return "free the buffer after its last use";
-    case Kind::kUseBeforeAlloc:
-      return "allocate the buffer before its first use";
-    case Kind::kAtomicOrder:
-      if (finding.witness.parties.size() == 1) {
-        return "for the same bits on every run, write partial sums and add them in a fixed order";
-      }
-      [[fallthrough]];
-    case Kind::kWriteWrite:
-    case Kind::kReadWrite:
-      return "order the two ops, or give each its own bytes";
-    case Kind::kUninitializedRead:
-      return "write these bytes first, or read fewer";
-    case Kind::kStaleRead:
-      return "check the index that the read uses, and that the expected write comes last";
-    case Kind::kLayerOrder:
-      return "run every planned layer, each behind the one before";
-    case Kind::kUnchecked:
-      return "declare what the op touches";
-  }
-  return "";
+  return finding.key.info().advice;
 }
 
 }  // namespace racecheck::checker

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/report/text.h"
@@ -37,7 +38,7 @@ Case CaseOf(const Finding& finding, const Report& report) {
     test.message = "suppressed, because " + finding.reason();
   } else if (finding.has_accepted_by()) {
     test.message = "in the baseline";
-  } else if (finding.severity() == "error" || report.fail_on() == "warning") {
+  } else if (SeverityOf(finding) >= SeverityNamed(report.fail_on())) {
     test.outcome = "failure";
     test.message = Headline(finding);
   } else {

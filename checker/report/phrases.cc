@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "checker/report/enums.h"
 #include "checker/report/words.h"
 
 namespace racecheck::report {
@@ -27,9 +28,8 @@ std::string InUnits(int64_t bytes, const Buffer& buffer) {
 std::string Units(const Finding& finding) {
   const Overlap& bytes = finding.overlap();
   const Buffer& buffer = finding.buffer();
-  if (finding.kind() == "uninitialized-read") {
-    return absl::StrCat(buffer.unit(), " ", InUnits(bytes.begin(), buffer),
-                        " is one of those that nothing before it writes");
+  if (const char* words = checker::InfoOf(KindOf(finding)).one_byte) {
+    return absl::StrCat(buffer.unit(), " ", InUnits(bytes.begin(), buffer), " ", words);
   }
   return absl::StrCat(finding.ops_size() == 2 ? "both touch " : "it touches ",
                       bytes.every_byte() ? "" : "some of ", buffer.unit(), "s [",
@@ -37,17 +37,15 @@ std::string Units(const Finding& finding) {
 }
 
 std::string Bytes(const Finding& finding) {
-  if (finding.buffer().unit_bytes() != 0 && finding.kind() != "stale-read") return Units(finding);
+  if (finding.buffer().unit_bytes() != 0 && KindOf(finding) != Kind::kStaleRead)
+    return Units(finding);
   const Overlap& bytes = finding.overlap();
   const bool addresses = !finding.has_buffer();
   const auto number = [&](int64_t n) {
     return addresses ? absl::StrCat("0x", absl::Hex(n)) : absl::StrCat(n);
   };
-  if (finding.kind() == "uninitialized-read" || finding.kind() == "stale-read") {
-    return absl::StrCat(addresses ? "address " : "byte ", number(bytes.begin()),
-                        finding.kind() == "stale-read"
-                            ? " is one of those that are stale"
-                            : " is one of those that nothing before it writes");
+  if (const char* words = checker::InfoOf(KindOf(finding)).one_byte) {
+    return absl::StrCat(addresses ? "address " : "byte ", number(bytes.begin()), " ", words);
   }
   std::string text = finding.ops_size() == 2 ? "both touch " : "it touches ";
   if (bytes.has_tile()) {
@@ -108,6 +106,14 @@ std::string Phase(const Op& op) {
   return absl::StrJoin(parts, ", ");
 }
 
+std::string Whereabouts(const Op& op, bool with_process) {
+  std::string text = Mention(op);
+  for (const std::string& part : {Place(op, with_process), Phase(op)}) {
+    if (!part.empty()) absl::StrAppend(&text, ", ", part);
+  }
+  return text;
+}
+
 std::string Headline(const Finding& finding) {
   if (finding.count() <= 1) return finding.message();
   return absl::StrCat(finding.message(), ", ", Count(finding.count(), "time"));
@@ -128,7 +134,7 @@ std::vector<std::string> Facts(const Finding& finding) {
     facts.push_back(absl::StrCat(Name(op), " goes through ", Quoted(op.buffer()),
                                  ", which aliases ", Quoted(buffer.name())));
   }
-  if (buffer.has_allocated_at() || finding.kind() == "out-of-bounds") {
+  if (buffer.has_allocated_at() || KindOf(finding) == Kind::kOutOfBounds) {
     const std::string size = buffer.unit_bytes() == 0
                                  ? Count(buffer.size(), "byte")
                                  : Count(buffer.size() / buffer.unit_bytes(), buffer.unit());

@@ -18,6 +18,8 @@ std::string Mention(const Op& op);
 std::string Place(const Op& op, bool with_process);
 // "step 0, layer 12".
 std::string Phase(const Op& op);
+// All three, as one phrase.
+std::string Whereabouts(const Op& op, bool with_process);
 
 // "read-write race on `hidden[1]` (device 1), 96 times".
 std::string Headline(const Finding& finding);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/report/text.h"
+#include "checker/rules/kinds.h"
 
 namespace racecheck::report {
 namespace {
@@ -25,29 +27,8 @@ constexpr const char* kSchema =
 constexpr const char* kIncomplete = "incomplete";
 
 std::string_view Meaning(std::string_view rule) {
-  using Rule = std::pair<std::string_view, std::string_view>;
-  static constexpr auto kRules = std::to_array<Rule>({
-      {"write-write", "Unordered ops write the same bytes"},
-      {"read-write", "An op reads bytes that an unordered op writes"},
-      {"atomic-order", "The outcome of atomic updates depends on their order"},
-      {"use-after-free", "An access does not precede its buffer's free"},
-      {"use-before-alloc", "An access does not follow its buffer's allocation"},
-      {"out-of-bounds", "An access leaves its buffer"},
-      {"uninitialized-read", "An op reads bytes that nothing before it writes"},
-      {"stale-read", "An op reads another value than the one it expects"},
-      {"ambiguous-signal", "More ops post a signal than its wait counts"},
-      {"collective-mismatch", "The ranks of a collective make different calls"},
-      {"deadlock", "Ops wait for each other, or for something that never comes"},
-      {"layer-plan", "The plans do not give each layer one owner"},
-      {"layer-placement", "A layer's op or buffer is on the wrong device"},
-      {"layer-order", "A step does not run each layer after the one before"},
-      {"unrecorded-event", "A wait is for an event that was not recorded"},
-      {"unchecked", "An op with an unknown footprint runs beside other work"},
-      {"divergence", "Two runs part at this op"},
-      {kIncomplete, "Not all of the run could be checked"},
-  });
-  const auto found = std::ranges::find(kRules, rule, &Rule::first);
-  return found == kRules.end() ? rule : found->second;
+  const std::optional<checker::Kind> kind = checker::KindNamed(rule);
+  return kind ? checker::InfoOf(*kind).description : "Not all of the run could be checked";
 }
 
 std::string Uri(const std::string& path) {

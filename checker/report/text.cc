@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/report/words.h"
@@ -35,8 +36,8 @@ constexpr const char* kGreen = "1;32";
 constexpr const char* kYellow = "1;33";
 constexpr const char* kCyan = "1;36";
 
-Styled Severity(const Finding& finding) {
-  return {finding.severity() == "error" ? kRed : kYellow, finding.severity() + ":"};
+Styled SeverityLabel(const Finding& finding) {
+  return {IsError(finding) ? kRed : kYellow, finding.severity() + ":"};
 }
 
 // All text passes through here, so no name from a trace reaches the terminal unescaped.
@@ -92,7 +93,7 @@ Row OpRow(const std::string& label, const Op& op, bool with_process) {
 }
 
 void PrintFinding(const Finding& finding, const Report& report, Page& page) {
-  page.Line(Severity(finding), " ", Styled{kBold, Headline(finding)});
+  page.Line(SeverityLabel(finding), " ", Styled{kBold, Headline(finding)});
   std::vector<Row> rows;
   for (const Op& op : finding.ops())
     rows.push_back(OpRow(op.role(), op, report.summary().processes() > 1));
@@ -116,7 +117,7 @@ void PrintFindings(const Report& report, Page& page) {
       const auto is_given = [&](uint32_t fix) {
         return std::ranges::count(root->fixes(), fix) > 0;
       };
-      const bool is_graver = other.severity() == "error" && root->severity() != "error";
+      const bool is_graver = SeverityOf(other) > SeverityOf(*root);
       return is_graver || other.has_replay() || other.fixes().empty() ||
              !std::ranges::all_of(other.fixes(), is_given);
     });
@@ -124,7 +125,7 @@ void PrintFindings(const Report& report, Page& page) {
     for (auto other = root + 1; other != end && other - root <= kMaxListed; ++other) {
       std::vector<std::string> ops;
       for (const Op& op : other->ops()) ops.push_back(Mention(op));
-      page.Line("    ", Severity(*other), " ", Headline(*other), ops.empty() ? "" : ": ",
+      page.Line("    ", SeverityLabel(*other), " ", Headline(*other), ops.empty() ? "" : ": ",
                 absl::StrJoin(ops, " and "));
     }
     page.More(end - root - 1, "    ");
@@ -257,13 +258,13 @@ std::string ToText(const Report& report, Color color) {
     page.Line(Styled{kYellow, "not checked:"}, " ", report.not_checked(i));
   }
   page.More(report.not_checked_size());
-  if (report.verdict() == "findings") {
+  const char* style = VerdictOf(report) == Verdict::kClean ? kGreen : kYellow;
+  if (VerdictOf(report) == Verdict::kFindings) {
     page.Line(Styled{kBold, Conclusion(report)});
   } else if (report.has_determinism()) {
-    page.Line(Styled{report.verdict() == "clean" ? kGreen : kYellow, Conclusion(report)});
+    page.Line(Styled{style, Conclusion(report)});
   } else {
-    page.Line(Styled{report.verdict() == "clean" ? kGreen : kYellow, report.verdict() + ":"}, " ",
-              Conclusion(report));
+    page.Line(Styled{style, report.verdict() + ":"}, " ", Conclusion(report));
   }
   return page.text();
 }

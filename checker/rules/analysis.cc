@@ -1,6 +1,8 @@
 #include "checker/rules/analysis.h"
 
 #include <algorithm>
+#include <span>
+#include <string_view>
 #include <utility>
 
 #include "checker/rules/initialization.h"
@@ -18,6 +20,16 @@ template <class Visit>
 void ForEachLayer(const Task& task, Visit visit) {
   if (task.op.layer) visit(LayerUse{*task.op.layer, task.op.site});
   for (const LayerUse use : task.folded_layers) visit(use);
+}
+
+void AddHangs(Kind kind, std::span<const Hang> hangs, std::string_view role, Findings& findings) {
+  for (const Hang& hang : hangs) {
+    Witness* witness = findings.Add({kind, hang.first_site, hang.last_site});
+    if (witness == nullptr) continue;
+    for (const OpInfo& op : hang.ops) witness->parties.push_back({.op = op, .role = role});
+    witness->subject = hang.subject;
+    witness->details = hang.details;
+  }
 }
 
 class Rules : public Observer {
@@ -116,10 +128,8 @@ class Rules : public Observer {
     plans_.Check(findings_);
     placement_.Check(plans_, findings_);
     if (reading.missing.empty()) analysis.broken_links = layer_order_.Check(catalog, findings_);
-    for (Finding& finding : reading.findings.all()) {
-      *findings_.Add(finding.key, finding.severity, kNoTime, finding.count) =
-          std::move(finding.witness);
-    }
+    AddHangs(Kind::kCollectiveMismatch, reading.mismatches, "call", findings_);
+    AddHangs(Kind::kDeadlock, reading.deadlocks, "blocked", findings_);
     analysis.work =
         reading.search_work + races_.shadow().work() + staleness_.work() + initialization_.work();
     analysis.equations_solved = races_.shadow().equations_solved();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "checker/job/finding.h"
+#include "checker/rules/finding.h"
 #include "checker/rules/layer_order.h"
 #include "checker/rules/layer_plans.h"
 #include "checker/schedule/job.h"
@@ -15,7 +15,7 @@ namespace racecheck::checker {
 
 struct Analysis {
   Reading reading;
-  Findings findings;  // The reading's among them.
+  Findings findings;
   LayerPlans plans;
   std::vector<BrokenLink> broken_links;
   // What scaling tests count: steps of searching, hard overlaps, and the most entries held at once.

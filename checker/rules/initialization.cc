@@ -58,9 +58,8 @@ void InitializationRule::CheckRead(const Task& task, const MemoryAccess& read, O
   const Doubt doubt = !found                               ? Doubt::kUndecided
                       : FollowsOpaqueOp(task, read, order) ? Doubt::kOpaqueWriter
                                                            : Doubt::kNone;
-  if (Witness* witness = findings_.Add(key, SeverityOf(doubt), order.time())) {
+  if (Witness* witness = findings_.Add(key, order.time(), doubt)) {
     witness->parties = {PartyOf(task, order.time(), read)};
-    witness->doubt = doubt;
     if (found) witness->byte = unwritten.byte;
   }
 }

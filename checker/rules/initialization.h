@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <map>
 
-#include "checker/job/finding.h"
 #include "checker/job/watermarks.h"
 #include "checker/order/order.h"
 #include "checker/order/stamp_sets.h"
+#include "checker/rules/finding.h"
 #include "checker/rules/written.h"
 
 namespace racecheck::checker {

@@ -120,7 +120,7 @@ std::vector<BrokenLink> LayerOrderRule::Check(const Catalog& catalog, Findings& 
     }
   }
   if (faults > 0) {
-    Witness& witness = *findings.Add(Kind::kLayerOrder, Severity::kError, kNoTime, faults);
+    Witness& witness = *findings.Add(Kind::kLayerOrder, kNoTime, Doubt::kNone, faults);
     witness.subject = "a step does not run each layer after the one before";
     witness.details = std::move(details);
   }

@@ -9,9 +9,9 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "checker/job/finding.h"
 #include "checker/order/order.h"
 #include "checker/order/stamp_sets.h"
+#include "checker/rules/finding.h"
 #include "checker/rules/layer_plans.h"
 
 namespace racecheck::checker {

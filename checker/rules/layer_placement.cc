@@ -57,7 +57,7 @@ void PlacementRule::Check(const LayerPlans& plans, Findings& findings) const {
   }
   if (misplaced_buffers > 0) {
     Witness& witness =
-        *findings.Add(Kind::kLayerPlacement, Severity::kError, kNoTime, misplaced_buffers);
+        *findings.Add(Kind::kLayerPlacement, kNoTime, Doubt::kNone, misplaced_buffers);
     witness.subject = "a layer's buffer is on the wrong device";
     witness.details = std::move(details);
   }
@@ -72,7 +72,7 @@ void PlacementRule::Check(const LayerPlans& plans, Findings& findings) const {
   for (const auto& [order, fault] : misplaced) {
     const auto& [uses, text] = fault;
     const FindingKey key(Kind::kLayerPlacement, uses->first->op.site);
-    if (Witness* witness = findings.Add(key, Severity::kError, kNoTime, uses->count)) {
+    if (Witness* witness = findings.Add(key, kNoTime, Doubt::kNone, uses->count)) {
       witness->parties = {Party{.op = uses->first->op, .time = uses->first->time, .role = "op"}};
       witness->subject = text;
     }

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "checker/job/finding.h"
+#include "checker/rules/finding.h"
 #include "checker/rules/layer_plans.h"
 
 namespace racecheck::checker {

@@ -144,7 +144,7 @@ void LayerPlans::Check(Findings& findings) const {
     }
   }
   if (faults.empty()) return;
-  if (Witness* witness = findings.Add(Kind::kLayerPlan, Severity::kError, kNoTime)) {
+  if (Witness* witness = findings.Add(Kind::kLayerPlan)) {
     witness->subject = "the plans do not give each layer one owner";
     witness->details = std::move(faults);
   }

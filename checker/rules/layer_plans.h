@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "checker/job/finding.h"
+#include "checker/rules/finding.h"
 
 namespace racecheck::v1 {
 class LayerPlan;

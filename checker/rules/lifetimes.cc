@@ -137,14 +137,13 @@ void CheckLifetimes(const Task& task, Order& order, Findings& findings) {
   if (!task.buffer && RecordSoundUses(task, order)) return;
   for (const LifetimeFault& fault : FindLifetimeFaults(task, order)) {
     const Doubt doubt = fault.accessor.approximate ? Doubt::kApproximate : Doubt::kNone;
-    Witness* witness = findings.Add(fault.key(), SeverityOf(doubt), order.time());
+    Witness* witness = findings.Add(fault.key(), order.time(), doubt);
     if (witness == nullptr) continue;
     witness->parties = {
         Party::Earlier(fault.accessor.site, fault.use.time, Role(fault.accessor.mode)),
         Party::Earlier(fault.boundary_site, fault.boundary.time,
                        fault.kind == Kind::kUseAfterFree ? "free" : "alloc")};
     witness->parties.front().buffer = fault.buffer->info;
-    witness->doubt = doubt;
     witness->ordered_wrongly =
         order.Precedes(fault.kind == Kind::kUseAfterFree ? fault.boundary : fault.use);
   }

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "checker/job/finding.h"
 #include "checker/order/order.h"
+#include "checker/rules/finding.h"
 
 namespace racecheck::checker {
 

@@ -64,7 +64,7 @@ void OpacityRule::TouchPeers(const Task& task, Order& order) {
 }
 
 void OpacityRule::Report(Party opaque, Time other, Time now) {
-  Witness* witness = findings_.Add({Kind::kUnchecked, opaque.op.site}, Severity::kWarning, now);
+  Witness* witness = findings_.Add({Kind::kUnchecked, opaque.op.site}, now);
   if (witness == nullptr) return;
   witness->parties = {std::move(opaque)};
   witness->unordered_with = other;

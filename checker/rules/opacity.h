@@ -6,11 +6,11 @@
 #include <optional>
 #include <vector>
 
-#include "checker/job/finding.h"
 #include "checker/job/sharing.h"
 #include "checker/job/watermarks.h"
 #include "checker/order/order.h"
 #include "checker/order/stamp_sets.h"
+#include "checker/rules/finding.h"
 
 namespace racecheck::checker {
 

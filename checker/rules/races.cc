@@ -37,14 +37,12 @@ void RaceRule::OnConflict(const MemoryAccess& access, const Conflict& conflict) 
     tagged_read_raced_ |= each.tag != 0 && !each.accessor.writes();
   const bool decided = conflict.shared.outcome == geometry::ByteSearch::Outcome::kFound;
   const Doubt doubt = decided ? DoubtOf(access.accessor, conflict.accessor) : Doubt::kUndecided;
-  Witness* witness =
-      findings_.Add(RaceKey(access.accessor, conflict.accessor), SeverityOf(doubt), time_);
+  Witness* witness = findings_.Add(RaceKey(access.accessor, conflict.accessor), time_, doubt);
   if (witness == nullptr) return;
   Party earlier =
       Party::Earlier(conflict.accessor.site, conflict.op.time, Role(conflict.accessor.mode));
   earlier.region = conflict.region;
   witness->parties = {std::move(earlier), PartyOf(*task_, time_, access)};
-  witness->doubt = doubt;
   witness->space = access.space.number;
   if (decided) witness->byte = conflict.shared.byte;
   const Accessor first = conflict.accessor;
@@ -59,7 +57,7 @@ void RaceRule::OnConflict(const MemoryAccess& access, const Conflict& conflict) 
 bool RaceRule::HasEnough(const MemoryAccess& access, Accessor accessor) const {
   const Finding* finding = findings_.Find(RaceKey(access.accessor, accessor));
   return finding != nullptr && finding->last_counted == time_ &&
-         finding->severity >= SeverityOf(DoubtOf(access.accessor, accessor));
+         finding->severity >= finding->key.SeverityWith(DoubtOf(access.accessor, accessor));
 }
 
 }  // namespace racecheck::checker

@@ -1,8 +1,8 @@
 // write-write, read-write and atomic-order.
 #pragma once
 
-#include "checker/job/finding.h"
 #include "checker/memory/shadow.h"
+#include "checker/rules/finding.h"
 
 namespace racecheck::checker {
 

@@ -18,9 +18,8 @@ std::string DescribeAddends(uint32_t addends) {
 
 void CheckWait(const Task& task, Time time, Findings& findings) {
   const bool ambiguous = task.defect == Task::Defect::kAmbiguousSignal;
-  Witness* witness =
-      ambiguous ? findings.Add({Kind::kAmbiguousSignal, task.op.site}, Severity::kError, time)
-                : findings.Add({Kind::kUnrecordedEvent, task.op.site}, Severity::kWarning, time);
+  Witness* witness = findings.Add(
+      {ambiguous ? Kind::kAmbiguousSignal : Kind::kUnrecordedEvent, task.op.site}, time);
   if (witness == nullptr) return;
   witness->parties = {Party::Current(task, time, "wait")};
   witness->subject =
@@ -34,12 +33,12 @@ void CheckAccesses(const Task& task, Time time, Findings& findings) {
   for (const MemoryAccess& access : task.accesses) {
     const SiteId site = access.accessor.site;
     if (!access.accessor.approximate && access.leaves_buffer) {
-      if (Witness* witness = findings.Add({Kind::kOutOfBounds, site}, Severity::kError, time)) {
+      if (Witness* witness = findings.Add({Kind::kOutOfBounds, site}, time)) {
         witness->parties = {PartyOf(task, time, access)};
       }
     }
     if (access.float_addends >= kAddendsThatRoundByOrder) {
-      if (Witness* witness = findings.Add({Kind::kAtomicOrder, site}, Severity::kWarning, time)) {
+      if (Witness* witness = findings.Add({Kind::kAtomicOrder, site}, time)) {
         witness->parties = {PartyOf(task, time, access)};
         witness->details = {DescribeAddends(access.float_addends)};
       }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "checker/job/finding.h"
+#include "checker/rules/finding.h"
 
 namespace racecheck::checker {
 

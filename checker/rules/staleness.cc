@@ -259,13 +259,12 @@ void StalenessRule::CheckRead(const Task& task, const MemoryAccess& read, Order&
                         : write->accessor.approximate ? Doubt::kApproximate
                                                       : Doubt::kNone;
     Witness* witness = findings_.Add({Kind::kStaleRead, read.accessor.site, write->accessor.site},
-                                     SeverityOf(doubt), order.time());
+                                     order.time(), doubt);
     if (witness == nullptr) continue;
     witness->parties = {
         PartyOf(task, order.time(), read),
         Party::Earlier(write->accessor.site, write->op.time, Role(write->accessor.mode))};
     witness->parties.back().region = write->whole ? *write->whole : *region;
-    witness->doubt = doubt;
     witness->space = read.space.number;
     if (found) witness->byte = stale.byte;
     witness->details = {absl::StrCat("the read expects tag ", read.tag,

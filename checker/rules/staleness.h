@@ -13,10 +13,10 @@
 #include <map>
 #include <memory>
 
-#include "checker/job/finding.h"
 #include "checker/job/watermarks.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
+#include "checker/rules/finding.h"
 #include "geometry/overlap_cache.h"
 
 namespace racecheck::checker {

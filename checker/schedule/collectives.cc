@@ -256,7 +256,8 @@ void Collectives::Close(Meeting& meeting, Communicator& communicator) {
   scheduler_.Submit({.dependencies = starts}, meeting.all_started.get());
 }
 
-void Collectives::ReportMismatches(Findings& findings) const {
+std::vector<Hang> Collectives::FindMismatches() const {
+  std::vector<Hang> mismatches;
   for (const auto& [name, communicator] : communicators_) {
     const Meeting* first = nullptr;
     std::pair<const Member*, const Member*> pair;
@@ -273,14 +274,12 @@ void Collectives::ReportMismatches(Findings& findings) const {
     if (first == nullptr) continue;
 
     const auto [low, high] = pair;
-    Witness* witness = findings.Add({Kind::kCollectiveMismatch, low->op.site, high->op.site},
-                                    Severity::kError, kNoTime);
-    if (witness == nullptr) continue;
-    witness->subject = absl::StrCat("ranks first diverge at ", first->Name(), ", in ",
-                                    absl::StrJoin(Differences(*low, *high), " and "));
-    witness->parties = {Party::Stuck(low->op, "call"), Party::Stuck(high->op, "call")};
-    witness->details = CallsByRank(first->ByRank(/*only_started=*/true));
+    Hang& hang = mismatches.emplace_back(Hang{low->op.site, high->op.site, {low->op, high->op}});
+    hang.subject = absl::StrCat("ranks first diverge at ", first->Name(), ", in ",
+                                absl::StrJoin(Differences(*low, *high), " and "));
+    hang.details = CallsByRank(first->ByRank(/*only_started=*/true));
   }
+  return mismatches;
 }
 
 }  // namespace racecheck::checker

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "checker/job/finding.h"
+#include "checker/schedule/hangs.h"
 #include "checker/schedule/rendezvous_totals.h"
 #include "checker/schedule/scheduler.h"
 #include "trace/op.h"
@@ -39,8 +39,8 @@ class Collectives {
   // The first on each communicator.
   const std::vector<SharedRank>& shared_ranks() const { return shared_ranks_; }
 
-  // Reports each communicator's first mismatch, once everything has been read.
-  void ReportMismatches(Findings& findings) const;
+  // Each communicator's first mismatch, once everything has been read.
+  std::vector<Hang> FindMismatches() const;
 
  private:
   class Meeting;

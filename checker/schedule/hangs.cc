@@ -114,24 +114,23 @@ void SortTasks(std::vector<const Held*>& tasks, const Catalog& catalog) {
   });
 }
 
-void Report(const Deadlock& deadlock, const Catalog& catalog, Findings& findings) {
+Hang Describe(const Deadlock& deadlock, const Catalog& catalog) {
   constexpr size_t kMaxShown = 8;
   const std::vector<const Held*>& tasks = deadlock.tasks;
-  const FindingKey key(Kind::kDeadlock, tasks.front()->task->op.site, tasks.back()->task->op.site);
-  Witness* witness = findings.Add(key, Severity::kError, kNoTime);
-  if (witness == nullptr) return;
-  witness->subject = !deadlock.is_cycle  ? "a wait that nothing in the trace ends"
-                     : tasks.size() == 1 ? "an op waits for something that comes after it"
-                                         : absl::StrCat(tasks.size(), " ops wait for each other");
+  Hang hang{tasks.front()->task->op.site, tasks.back()->task->op.site};
+  hang.subject = !deadlock.is_cycle  ? "a wait that nothing in the trace ends"
+                 : tasks.size() == 1 ? "an op waits for something that comes after it"
+                                     : absl::StrCat(tasks.size(), " ops wait for each other");
   for (const Held* held : std::span(tasks).first(std::min(tasks.size(), kMaxShown))) {
     const OpInfo& op = held->task->op;
-    witness->parties.push_back(Party::Stuck(op, "blocked"));
+    hang.ops.push_back(op);
     std::string detail = absl::StrCat(Quoted(catalog.site(op.site).name), " waits for ",
                                       WaitsFor(*held, catalog).value_or("its queue"));
-    if (std::ranges::count(witness->details, detail) == 0) {
-      witness->details.push_back(std::move(detail));
+    if (std::ranges::count(hang.details, detail) == 0) {
+      hang.details.push_back(std::move(detail));
     }
   }
+  return hang;
 }
 
 // The tasks of a cycle that do more than stand in line behind another.
@@ -152,8 +151,8 @@ std::vector<const Held*> RootsOfCycle(std::span<const Shared<Node>> nodes,
 
 }  // namespace
 
-void ReportDeadlocks(const Scheduler& scheduler, const Catalog& catalog, bool trace_is_complete,
-                     Findings& findings) {
+std::vector<Hang> FindDeadlocks(const Scheduler& scheduler, const Catalog& catalog,
+                                bool trace_is_complete) {
   const std::span<const Shared<Node>> nodes = scheduler.held();
   const WaitGraph graph = BuildWaitGraph(nodes);
   const auto is_missing = [&](size_t i) { return trace_is_complete && !nodes[i]->held->submitted; };
@@ -180,7 +179,10 @@ void ReportDeadlocks(const Scheduler& scheduler, const Catalog& catalog, bool tr
 
   for (Deadlock& deadlock : deadlocks) SortTasks(deadlock.tasks, catalog);
   std::ranges::sort(deadlocks, {}, [](const Deadlock& d) { return d.tasks.front()->task->op.id; });
-  for (const Deadlock& deadlock : deadlocks) Report(deadlock, catalog, findings);
+  std::vector<Hang> hangs;
+  hangs.reserve(deadlocks.size());
+  for (const Deadlock& deadlock : deadlocks) hangs.push_back(Describe(deadlock, catalog));
+  return hangs;
 }
 
 std::vector<StuckQueue> StuckQueues(const Scheduler& scheduler, const Catalog& catalog) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "checker/job/catalog.h"
-#include "checker/job/finding.h"
 #include "checker/schedule/scheduler.h"
 
 namespace racecheck::checker {
@@ -16,9 +15,18 @@ struct StuckQueue {
   std::string waits_for;
 };
 
+// Ops that wait for ever, or calls that do not match.
+struct Hang {
+  SiteId first_site{};
+  SiteId last_site{};
+  std::vector<OpInfo> ops;  // The first few.
+  std::string subject;
+  std::vector<std::string> details;
+};
+
 // A cycle is always a deadlock. A missing signal or partner is one only if the trace is complete.
-void ReportDeadlocks(const Scheduler& scheduler, const Catalog& catalog, bool trace_is_complete,
-                     Findings& findings);
+std::vector<Hang> FindDeadlocks(const Scheduler& scheduler, const Catalog& catalog,
+                                bool trace_is_complete);
 
 // Leaves out queues that wait only for their issuer to get further.
 std::vector<StuckQueue> StuckQueues(const Scheduler& scheduler, const Catalog& catalog);

@@ -295,8 +295,8 @@ Reading Pass::Conclude() {
     reading.missing.push_back(absl::StrCat("the memory budget was reached, so only the first ",
                                            Count(state_.counts.all, "op"), " were read"));
   }
-  state_.collectives.ReportMismatches(reading.findings);
-  ReportDeadlocks(scheduler_, job_.catalog, reading.missing.empty(), reading.findings);
+  reading.mismatches = state_.collectives.FindMismatches();
+  reading.deadlocks = FindDeadlocks(scheduler_, job_.catalog, reading.missing.empty());
   for (const auto& [communicator, rank, first, second] : state_.collectives.shared_ranks()) {
     reading.missing.push_back(absl::StrCat("processes ", sources_[first].process, " and ",
                                            sources_[second].process, " both call as rank ", rank,

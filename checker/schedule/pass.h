@@ -11,7 +11,6 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
-#include "checker/job/finding.h"
 #include "checker/schedule/hangs.h"
 #include "checker/schedule/job.h"
 #include "checker/schedule/names.h"
@@ -27,8 +26,9 @@ struct Process {
 
 // What a reading learns without any observer. Only `processes` is set if the observer ended it.
 struct Reading {
-  std::vector<Process> processes;    // By place in the job.
-  Findings findings;                 // Mismatches and deadlocks.
+  std::vector<Process> processes;  // By place in the job.
+  std::vector<Hang> mismatches;
+  std::vector<Hang> deadlocks;
   std::vector<std::string> missing;  // Why the trace is not complete.
   std::vector<StuckQueue> stuck_queues;
   OpCounts counts;

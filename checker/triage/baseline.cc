@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/report/words.h"
@@ -32,7 +33,7 @@ std::string Describe(const report::Finding& finding) {
 
 struct Known {
   const std::string* fingerprint;
-  const std::string* severity;
+  Severity severity;
   const std::string* description;
 };
 
@@ -44,8 +45,7 @@ struct Alike {
     std::erase_if(findings, [&](report::Finding* finding) {
       const std::string description = Describe(*finding);
       const auto entry = std::ranges::find_if(known, [&](const Known& each) {
-        return (*each.severity == "error" || finding->severity() == "warning") &&
-               fits(*finding, description, each);
+        return each.severity >= report::SeverityOf(*finding) && fits(*finding, description, each);
       });
       if (entry == known.end()) return false;
       known.erase(entry);
@@ -80,7 +80,7 @@ std::vector<Known> Settle(Alike alike) {
     return Describe(finding) == *known.description;
   });
   alike.Match([](const report::Finding& finding, const auto&, const Known& known) {
-    return finding.severity() == *known.severity;
+    return report::SeverityOf(finding) == known.severity;
   });
   alike.Match([](const auto&...) { return true; });
   take_worsened([](const auto&...) { return true; });
@@ -101,15 +101,17 @@ absl::Status Baseline::Add(const std::string& name, std::string_view text) {
   static const LazyRE2 kEntry = {R"((\S+)\s+(error|warning)(?:\s+(.*))?)"};
   for (const Line& line : *lines) {
     std::string fingerprint;
+    std::string severity;
     Entry entry;
-    if (!RE2::FullMatch(line.text, *kEntry, &fingerprint, &entry.severity, &entry.description) ||
+    if (!RE2::FullMatch(line.text, *kEntry, &fingerprint, &severity, &entry.description) ||
         HashOf(fingerprint).empty()) {
       return line.Error(line.text.starts_with("<<<<<<<")
                             ? "it has a merge conflict"
                             : "expected a fingerprint, then `error` or `warning`");
     }
+    entry.severity = report::SeverityNamed(severity);
     const auto [known, added] = entries_.try_emplace(fingerprint, entry);
-    if (!added && entry.severity == "error") known->second = entry;
+    if (!added && entry.severity == Severity::kError) known->second = entry;
   }
   return absl::OkStatus();
 }
@@ -118,7 +120,7 @@ report::Baseline Baseline::Apply(std::span<report::Finding> findings) const {
   std::map<std::string_view, Alike> by_hash;
   for (const auto& [fingerprint, entry] : entries_) {
     by_hash[HashOf(fingerprint)].known.push_back(
-        {&fingerprint, &entry.severity, &entry.description});
+        {&fingerprint, entry.severity, &entry.description});
   }
   for (report::Finding& finding : findings) {
     if (finding.has_accepted_by()) continue;
@@ -127,8 +129,8 @@ report::Baseline Baseline::Apply(std::span<report::Finding> findings) const {
   report::Baseline outcome;
   for (auto& [hash, alike] : by_hash) {
     for (const Known& left : Settle(std::move(alike))) {
-      outcome.add_unused(
-          absl::StrCat(*left.fingerprint, " ", *left.severity, " ", *left.description));
+      outcome.add_unused(absl::StrCat(*left.fingerprint, " ", report::Name(left.severity), " ",
+                                      *left.description));
     }
   }
   return outcome;

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "checker/report/report.pb.h"
+#include "checker/rules/kinds.h"
 
 namespace racecheck::checker {
 
@@ -25,7 +26,7 @@ class Baseline {
 
  private:
   struct Entry {
-    std::string severity;
+    Severity severity = Severity::kError;
     std::string description;
   };
 

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "checker/report/enums.h"
 #include "common/cpp_name.h"
 #include "re2/re2.h"
 
@@ -62,7 +63,7 @@ std::string Hash(const report::Finding& finding) {
     sites.push_back(WithoutAddresses(finding.buffer().name()));
   std::ranges::sort(sites);
   // How many ops are blocked depends on the number of ranks.
-  if (finding.kind() == "deadlock")
+  if (report::KindOf(finding) == Kind::kDeadlock)
     sites.erase(std::unique(sites.begin(), sites.end()), sites.end());
   const std::string text = absl::StrCat(finding.kind(), ";", absl::StrJoin(sites, ";"));
   return absl::StrCat(absl::Hex(XXH3_64bits(text.data(), text.size()), absl::kZeroPad16));

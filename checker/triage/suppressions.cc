@@ -7,8 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "checker/job/finding.h"
+#include "checker/report/enums.h"
 #include "checker/triage/lines.h"
+#include "common/status.h"
 #include "re2/re2.h"
 
 namespace racecheck::checker {
@@ -16,10 +17,16 @@ namespace {
 
 using Pattern = Suppression::Pattern;
 
-std::vector<std::string> KindNames() {
+absl::StatusOr<std::optional<Kind>> ParseKind(const Line& line, const std::string& word) {
+  if (word == "*") return std::nullopt;
   std::vector<std::string> names;
-  for (uint8_t i = 0; !Name(Kind{i}).empty(); ++i) names.emplace_back(Name(Kind{i}));
-  return names;
+  for (const KindInfo& info : AllKinds()) {
+    if (info.kind == Kind::kDivergence) continue;  // `diff` takes no suppressions.
+    if (info.name == word) return info.kind;
+    names.emplace_back(info.name);
+  }
+  return line.Error(
+      absl::StrCat("`", word, "` is not a kind of finding; use * or ", absl::StrJoin(names, ", ")));
 }
 
 absl::StatusOr<Pattern> ParsePattern(const Line& line, absl::string_view word) {
@@ -65,13 +72,8 @@ absl::StatusOr<Suppression> Parse(const Line& line) {
   if (!words.ok()) return words.status();
   suppression.only_possible = words->size() > 1 && words->front() == "possible";
   if (suppression.only_possible) words->erase(words->begin());
-  suppression.kind = words->front();
-  if (const std::vector<std::string> kinds = KindNames();
-      suppression.kind != "*" && std::ranges::count(kinds, suppression.kind) == 0) {
-    return line.Error(absl::StrCat("`", suppression.kind, "` is not a kind of finding; use * or ",
-                                   absl::StrJoin(kinds, ", ")));
-  }
-  if (suppression.kind == "*" && words->size() == 1) return line.Error("* needs a pattern");
+  ASSIGN_OR_RETURN(suppression.kind, ParseKind(line, words->front()));
+  if (!suppression.kind && words->size() == 1) return line.Error("* needs a pattern");
   if (words->size() > 3) {
     return line.Error("a suppression has at most two patterns; put one with spaces in quotes");
   }
@@ -94,7 +96,8 @@ bool Pattern::Matches(const report::Op& op) const {
 
 bool Suppression::Matches(const report::Finding& finding) const {
   // Accepting what could not be checked changes the verdict's meaning, so it takes saying so.
-  if (kind == "*" ? finding.kind() == Name(Kind::kUnchecked) : finding.kind() != kind) return false;
+  const Kind found = report::KindOf(finding);
+  if (kind ? found != kind : found == Kind::kUnchecked) return false;
   if (only_possible && !finding.has_possible_because()) return false;
   if (patterns.empty()) return true;
   return std::ranges::any_of(finding.ops(), [&](const report::Op& first) {

@@ -6,12 +6,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "checker/report/report.pb.h"
+#include "checker/rules/kinds.h"
 
 namespace re2 {
 class RE2;
@@ -33,7 +35,7 @@ struct Suppression {
   bool Matches(const report::Finding& finding) const;
 
   report::Suppression written;  // With no hits.
-  std::string kind;             // Or "*", for all but `unchecked`.
+  std::optional<Kind> kind;     // Nothing for "*", which is all but `unchecked`.
   bool only_possible = false;   // It stops matching a finding that becomes certain.
   std::vector<Pattern> patterns;
 };

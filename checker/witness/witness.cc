@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "checker/explain/describer.h"
+#include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/rules/observed_order.h"
@@ -114,11 +115,8 @@ SiteId SiteOf(const report::Op& op, Catalog& catalog) {
 }
 
 std::string Entry(const OpInfo& info, const report::Op& op, bool with_process) {
-  std::string comment = report::Mention(op);
-  for (const std::string& part : {report::Place(op, with_process), report::Phase(op)}) {
-    if (!part.empty()) absl::StrAppend(&comment, ", ", part);
-  }
-  std::string text = absl::StrCat("# ", report::Printable(comment), "\n");
+  std::string text =
+      absl::StrCat("# ", report::Printable(report::Whereabouts(op, with_process)), "\n");
   if (with_process) absl::StrAppend(&text, op.process(), ":");
   absl::StrAppend(&text, info.id.position);
   if (info.id.inner != 0) absl::StrAppend(&text, ".", info.id.inner);
@@ -145,9 +143,7 @@ Swap SwapOf(const Pair& pair, const report::Finding& finding, const Describer& d
 }  // namespace
 
 bool IsRace(const report::Finding& finding) {
-  const std::string& kind = finding.kind();
-  return finding.ops_size() == 2 &&
-         (kind == "write-write" || kind == "read-write" || kind == "atomic-order");
+  return finding.ops_size() == 2 && FamilyOf(report::KindOf(finding)) == Family::kRace;
 }
 
 absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
@@ -165,13 +161,12 @@ absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
   for (int i = 0; i < report.findings_size(); ++i) {
     const report::Finding& finding = report.findings(i);
     if (!IsRace(finding)) continue;
-    for (const Kind kind : {Kind::kWriteWrite, Kind::kReadWrite, Kind::kAtomicOrder}) {
-      const FindingKey key(kind, SiteOf(finding.ops(0), catalog), SiteOf(finding.ops(1), catalog));
-      const Finding* found = analysis->findings.Find(key);
-      if (Name(kind) != finding.kind() || found == nullptr) continue;
-      wanted.push_back({key, {found->witness.parties[0].time, found->witness.parties[1].time}});
-      findings.push_back(i);
-    }
+    const FindingKey key(report::KindOf(finding), SiteOf(finding.ops(0), catalog),
+                         SiteOf(finding.ops(1), catalog));
+    const Finding* found = analysis->findings.Find(key);
+    if (found == nullptr) continue;
+    wanted.push_back({key, {found->witness.parties[0].time, found->witness.parties[1].time}});
+    findings.push_back(i);
   }
   const auto observed = ReadWith<Occurrences>(job, std::span<const Wanted>(wanted));
   if (!observed.ok()) return observed.status();

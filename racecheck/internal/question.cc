@@ -4,18 +4,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "checker/job/finding.h"
 #include "checker/report/words.h"
+#include "checker/rules/kinds.h"
 
 namespace racecheck::internal {
 namespace {
 
 std::vector<std::string> Kinds() {
   std::vector<std::string> kinds;
-  for (uint8_t i = 0; !Name(checker::Kind{i}).empty(); ++i) {
-    kinds.emplace_back(Name(checker::Kind{i}));
-  }
-  kinds.insert(kinds.end(), {"divergence", "incomplete", "invalid"});
+  for (const checker::KindInfo& info : checker::AllKinds()) kinds.emplace_back(info.name);
+  kinds.insert(kinds.end(), {"incomplete", "invalid"});
   return kinds;
 }
 

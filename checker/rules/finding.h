@@ -14,35 +14,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "checker/job/task.h"
 #include "checker/order/clock.h"
+#include "checker/rules/kinds.h"
 
 namespace racecheck::checker {
-
-// In the order in which reports list them: a kind that can cause another comes first.
-enum class Kind : uint8_t {
-  kCollectiveMismatch,
-  kDeadlock,
-  kLayerPlan,
-  kLayerPlacement,
-  kAmbiguousSignal,
-  kUnrecordedEvent,
-  kOutOfBounds,
-  kUseAfterFree,
-  kUseBeforeAlloc,
-  kWriteWrite,
-  kReadWrite,
-  kAtomicOrder,
-  kUninitializedRead,
-  kStaleRead,
-  kLayerOrder,
-  kUnchecked,
-};
-
-std::string_view Name(Kind kind);
-
-// Whether a finding of this kind can be two ops that lack an order: a race or a lifetime finding.
-bool IsHazard(Kind kind);
-
-enum class Severity : uint8_t { kWarning, kError };
 
 // Why a finding is only possible.
 enum class Doubt : uint8_t {
@@ -59,11 +33,10 @@ enum class Doubt : uint8_t {
 struct Party {
   static Party Current(const Task& task, Time time, std::string_view role);
   static Party Earlier(SiteId site, Time time, std::string_view role);
-  static Party Stuck(const OpInfo& op, std::string_view role);
 
   OpInfo op;
   bool op_known = true;
-  Time time = kNoTime;  // 0 if it never ran.
+  Time time = kNoTime;  // kNoTime if it never ran.
   std::string_view role;
   std::optional<geometry::Region> region;
   std::optional<BufferInfo> buffer;
@@ -91,6 +64,13 @@ struct FindingKey {
   FindingKey(Kind kind, SiteId a = kNoSite, SiteId b = kNoSite)  // NOLINT: a kind alone is a key.
       : kind(kind), low(std::min(a, b)), high(std::max(a, b)) {}
 
+  const KindInfo& info() const {
+    return kind == Kind::kAtomicOrder && high == kNoSite ? AtomicOrderWithinOneOp() : InfoOf(kind);
+  }
+  Severity SeverityWith(Doubt doubt) const {
+    return doubt == Doubt::kNone ? info().severity : Severity::kWarning;
+  }
+
   friend auto operator<=>(const FindingKey&, const FindingKey&) = default;
   template <class Hash>
   friend Hash AbslHashValue(Hash hash, const FindingKey& key) {
@@ -115,9 +95,9 @@ struct Finding {
 // One finding per key, in order of discovery, with the first witness of its highest severity.
 class Findings {
  public:
-  // Counts occurrences, once per op unless `time` is 0. Returns the witness to fill in if this
-  // occurrence is the one to show, and otherwise null.
-  Witness* Add(FindingKey key, Severity severity, Time time, uint64_t times = 1);
+  // Counts occurrences, once per op unless `time` is kNoTime. Returns the witness to fill in if
+  // this occurrence is the one to show, and otherwise null.
+  Witness* Add(FindingKey key, Time time = kNoTime, Doubt doubt = Doubt::kNone, uint64_t times = 1);
 
   const Finding* Find(FindingKey key) const;
   std::deque<Finding>& all() { return findings_; }
@@ -130,10 +110,6 @@ class Findings {
 
 inline bool RestsOnObservedOrder(Doubt doubt) {
   return doubt == Doubt::kObservedOrder || doubt == Doubt::kObservedOrderUnread;
-}
-
-inline Severity SeverityOf(Doubt doubt) {
-  return doubt == Doubt::kNone ? Severity::kError : Severity::kWarning;
 }
 
 }  // namespace racecheck::checker
