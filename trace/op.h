@@ -40,6 +40,18 @@ struct Atomic {
 
 using geometry::Dimension;
 
+// What an access's bytes are. No verdict rests on it.
+struct Labels {
+  std::optional<uint64_t> digest;
+  std::string_view role;
+  uint64_t request = 0;
+  std::optional<uint64_t> position;
+};
+inline constexpr Labels kNoLabels;
+
+// Whether a reader hands out `Access::labels` and `Op::config`, which only comparing runs needs.
+enum class Detail : bool { kWithoutLabels, kWithLabels };
+
 struct Access {
   Mode mode = Mode::kRead;
   bool approximate = false;
@@ -49,6 +61,7 @@ struct Access {
   std::span<const Dimension> dimensions;
   uint64_t tag = 0;
   Atomic atomic;
+  const Labels* labels = &kNoLabels;
 };
 
 struct Call {
@@ -119,7 +132,8 @@ struct Op {
   uint64_t round = 0;
   std::optional<uint32_t> layer;
   std::optional<uint64_t> step;
-  const Release* release = nullptr;
+  const Release* release = nullptr;  // Inside a graph it is empty: the launch has what it releases.
+  std::string_view config;
 };
 
 }  // namespace racecheck::trace

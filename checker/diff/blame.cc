@@ -1,13 +1,13 @@
 #include "checker/diff/blame.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/check.h"
+#include "checker/explain/describer.h"
 #include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
@@ -20,28 +20,6 @@ namespace {
 constexpr int kMaxHops = 4;
 constexpr size_t kMaxFollowed = 16;
 
-report::Op Describe(const Work& work, const Survey& survey, const Words& words) {
-  report::Op op;
-  op.set_name(work.declared_site != nullptr ? work.declared_site->name() : words[work.site]);
-  for (int i = 0; work.declared_site != nullptr && i < work.declared_site->frame_size(); ++i) {
-    const v1::Frame& frame = work.declared_site->frame(i);
-    report::Frame& added = *op.add_frames();
-    added.set_function(frame.function());
-    added.set_file(frame.file());
-    added.set_line(frame.line());
-  }
-  op.set_process(survey.files[work.id.process].process);
-  op.set_index(work.id.position);
-  if (work.graph != 0) op.set_graph(words[work.graph]);
-  if (work.queue != nullptr) {
-    op.set_queue(Queue{.id = work.queue->id(), .name = work.queue->name()}.DisplayName());
-    if (work.queue->has_device()) op.set_device(work.queue->device());
-  }
-  if (work.step) op.set_step(*work.step);
-  if (work.layer) op.set_layer(*work.layer);
-  return op;
-}
-
 std::string Whereabouts(const report::Op& op) { return report::Whereabouts(op, op.process() > 0); }
 
 std::string NameOf(const Bytes& bytes) {
@@ -50,19 +28,6 @@ std::string NameOf(const Bytes& bytes) {
 
 std::string ConfigInWords(const std::string& config) {
   return config.empty() ? "none" : absl::StrCat("\"", config, "\"");
-}
-
-std::set<std::vector<uint32_t>> DevicesOf(uint32_t layer, const Survey& survey) {
-  std::set<std::vector<uint32_t>> devices;
-  for (const File& file : survey.files) {
-    for (const v1::LayerPlan& plan : file.plans) {
-      for (const v1::LayerPlan::Stage& stage : plan.stage()) {
-        if (stage.begin() > layer || layer >= stage.end()) continue;
-        devices.emplace(stage.device().begin(), stage.device().end());
-      }
-    }
-  }
-  return devices;
 }
 
 // What one run shows about the op.
@@ -94,7 +59,8 @@ class Inquiry {
     for (const int side : {0, 1}) {
       out().add_runs(of.names[side]);
       if (units_[side].work == nullptr) continue;
-      *finding_.add_ops() = Describe(work(side), *of.runs.survey[side], of.runs.words);
+      const Survey& survey = *of.runs.survey[side];
+      *finding_.add_ops() = Describer(survey.catalog, survey.processes).Describe(work(side).op);
       finding_.mutable_ops()->rbegin()->set_role(of.names[side]);
     }
     if (unit.row.first != 0) out().set_request(unit.row.first);
@@ -182,7 +148,7 @@ class Inquiry {
   absl::Status Gather(int side) {
     Evidence& evidence = evidence_[side];
     RunOrder& order = *case_.orders[side];
-    const auto located = order.Locate(work(side).id);
+    const auto located = order.Locate(work(side).op.id);
     if (!located.ok() || !*located) return located.status();
     evidence.op = **located;
     // The checker's accesses follow the trace's one for one, unless an approximate one was clipped.
@@ -350,11 +316,11 @@ class Inquiry {
   }
 
   absl::StatusOr<std::string> ConfigAt(int side, OpId id) const {
-    OpStream stream(case_.runs.survey[side]->files, case_.runs.words);
-    while (const StreamedOp* op = stream.Next()) {
-      if (op->id == id) return ConfigOf(*op->op);
+    RunReader run(*case_.runs.survey[side]);
+    while (const ListedOp* op = run.Next()) {
+      if (op->info.id == id) return ConfigOf(*op->op);
     }
-    if (!stream.status().ok()) return stream.status();
+    RETURN_IF_ERROR(run.status());
     return "";
   }
 
@@ -412,7 +378,9 @@ class Inquiry {
     const Survey& b = *case_.runs.survey[1];
     if (a.plans == b.plans || a.plans.empty() || b.plans.empty()) return false;
     const report::Op& op = finding_.ops(0);
-    if (op.has_layer() && DevicesOf(op.layer(), a) == DevicesOf(op.layer(), b)) return false;
+    if (op.has_layer() &&
+        a.layer_plans.DevicesOf(op.layer()) == b.layer_plans.DevicesOf(op.layer()))
+      return false;
     Cause("layer-plan", "a different layer plan");
     Detail(absl::StrCat("  ", case_.names[0], ": ", absl::StrJoin(a.plans, "; ")));
     Detail(absl::StrCat("  ", case_.names[1], ": ", absl::StrJoin(b.plans, "; ")));

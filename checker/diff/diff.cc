@@ -20,8 +20,8 @@ namespace {
 bool ComesFirst(const Difference& a, const Difference& b) {
   const Work& x = *a.any().work;
   const Work& y = *b.any().work;
-  if (x.step && y.step && x.step != y.step) return x.step < y.step;
-  if (x.layer && y.layer && x.layer != y.layer) return x.layer < y.layer;
+  if (x.op.step && y.op.step && x.op.step != y.op.step) return x.op.step < y.op.step;
+  if (x.op.layer && y.op.layer && x.op.layer != y.op.layer) return x.op.layer < y.op.layer;
   return !a.judgement.inputs_differ && b.judgement.inputs_differ;
 }
 

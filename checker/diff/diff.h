@@ -2,7 +2,7 @@
 // first is compared with the first, and gives at most one finding. The verdict is "clean" only if
 // values were compared and all are equal.
 //
-// Two runs that are the same are each read three times, and runs that differ a few times more.
+// Two runs that are the same are each read twice, and runs that differ a few times more.
 #pragma once
 
 #include <cstddef>

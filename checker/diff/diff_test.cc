@@ -272,6 +272,24 @@ TEST(Diff, FollowsTheOrderAcrossProcesses) {
   EXPECT_EQ(Brief(DiffJobs({job(1), {job(1)[1]}}).value()), "unknown");
 }
 
+TEST(Diff, GivesAGraphsOpTheStepOfItsLaunchButNotItsLayer) {
+  const auto run = [](int digest) {
+    return absl::StrCat("!graph { id: 1 name: 'g' op { name: 'gemm' step: 1",
+                        Access(absl::StrCat("Wy=", digest)), " } }; launch s7 l3 | launch: 1");
+  };
+  const report::Report report = DiffOps(run(1), run(2));
+  ASSERT_EQ(Brief(report), "gemm outputs kernel");
+  const report::Op& op = report.findings(0).ops(0);
+  EXPECT_EQ(op.graph(), "g");
+  EXPECT_EQ(op.step(), 7);
+  EXPECT_FALSE(op.has_layer());
+}
+
+TEST(Diff, TakesAGraphsOpThatOnlyReleasesForNoWork) {
+  const std::string graph = "!graph { id: 1 op { name: 'done' release { event: 5 } } };";
+  EXPECT_EQ(Brief(DiffOps("a Wx=1", graph + "a Wx=1; launch | launch: 1")), "same");
+}
+
 TEST(Diff, ComparesEachLaterRunWithTheFirst) {
   const report::Report report =
       DiffJobs({{Text("g Wy=1")}, {Text("g Wy=1")}, {Text("g Wy=2")}}).value();

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "common/status.h"
 
 namespace racecheck::checker::diff {
 namespace {
@@ -62,7 +63,7 @@ size_t WeightOf(const Unit& unit) {
 
 bool OnOneQueue(std::span<const Held> held) {
   return std::ranges::all_of(held, [&](const Held& one) {
-    return one.unit.queue() != nullptr && one.unit.queue() == held[0].unit.queue();
+    return one.unit.queue() && one.unit.queue() == held[0].unit.queue();
   });
 }
 
@@ -75,8 +76,7 @@ class Matcher {
       : runs_(runs), alignment_(runs.alignment), budget_(budget), listener_(listener) {}
 
   absl::StatusOr<bool> Run(uint64_t share, uint64_t shares) {
-    OpStream streams[] = {{runs_.survey[0]->files, runs_.words},
-                          {runs_.survey[1]->files, runs_.words}};
+    RunReader readers[] = {RunReader(*runs_.survey[0]), RunReader(*runs_.survey[1])};
     UnitMaker makers[] = {{0, *runs_.survey[0], *runs_.survey[1], alignment_, runs_.words},
                           {1, *runs_.survey[1], *runs_.survey[0], alignment_, runs_.words}};
     int side = 0;
@@ -86,12 +86,12 @@ class Matcher {
     std::vector<Unit> units;
     while (!ended_[0] || !ended_[1]) {
       side = ended_[0] || (!ended_[1] && weight_[1] < weight_[0]) ? 1 : 0;
-      const StreamedOp* op = streams[side].Next();
-      if (op == nullptr && !streams[side].status().ok()) return streams[side].status();
+      const ListedOp* op = readers[side].Next();
+      if (op == nullptr) RETURN_IF_ERROR(readers[side].status());
       ended_[side] = op == nullptr;
       if (op == nullptr || !DoesWork(*op)) continue;
       units.clear();
-      makers[side].Split(*op, streams[side], skipped, units);
+      makers[side].Split(*op, skipped, units);
       for (Unit& unit : units) {
         const Key key = KeyOf(unit);
         if ((key.Hash() >> 32) % shares == share) Add(side, key, std::move(unit));
@@ -108,8 +108,8 @@ class Matcher {
   Key KeyOf(const Unit& unit) const {
     const Work& work = *unit.work;
     const bool by_step = alignment_.by_step && !alignment_.batched_otherwise;
-    return {by_step ? work.step.value_or(UINT64_MAX) : 0,
-            alignment_.by_layer ? work.layer.value_or(UINT32_MAX) : 0, work.site, unit.row.first,
+    return {by_step ? work.op.step.value_or(UINT64_MAX) : 0,
+            alignment_.by_layer ? work.op.layer.value_or(UINT32_MAX) : 0, work.site, unit.row.first,
             unit.row.second.value_or(UINT64_MAX)};
   }
 
@@ -233,10 +233,10 @@ class Matcher {
 
   std::vector<QueueUnits> QueuesOf(std::vector<Held>& all) const {
     std::vector<QueueUnits> queues;
-    absl::flat_hash_map<const void*, size_t> indices;
+    absl::flat_hash_map<QueueId, size_t> indices;
     for (Held& held : all) {
-      if (held.unit.queue() == nullptr) continue;
-      const size_t index = indices.try_emplace(held.unit.queue(), queues.size()).first->second;
+      if (!held.unit.queue()) continue;
+      const size_t index = indices.try_emplace(*held.unit.queue(), queues.size()).first->second;
       QueueUnits& queue = index < queues.size() ? queues[index] : queues.emplace_back();
       const uint64_t signature = Signature(held.unit, Likeness::kIdentical);
       queue.units.push_back(&held);
@@ -303,11 +303,11 @@ class Matcher {
 absl::StatusOr<bool> Match(Runs& runs, size_t budget, MatchListener& listener) {
   for (uint64_t shares = 1; shares <= kMaxShares; shares *= 4) {
     listener.Reset();
-    absl::StatusOr<bool> fits = true;
-    for (uint64_t share = 0; share < shares && fits.ok() && *fits; ++share) {
-      fits = Matcher(runs, budget, listener).Run(share, shares);
+    bool fits = true;
+    for (uint64_t share = 0; share < shares && fits; ++share) {
+      ASSIGN_OR_RETURN(fits, Matcher(runs, budget, listener).Run(share, shares));
     }
-    if (!fits.ok() || *fits) return fits;
+    if (fits) return true;
   }
   listener.Reset();
   return false;

@@ -197,25 +197,21 @@ class Historian : public Bounded {
 
 }  // namespace
 
-RunOrder::RunOrder(const Survey& survey, bool strict)
-    : survey_(survey), job_{{}, {.strict = strict}, catalog_} {
-  for (const File& file : survey.files) inputs_.push_back(file.input);
-  job_.inputs = inputs_;
-  job_.options.tuning.fold_graphs = false;
-}
+RunOrder::RunOrder(Survey& survey, bool strict)
+    : survey_(survey),
+      job_{survey.inputs, {.strict = strict, .tuning = {.fold_graphs = false}}, survey.catalog} {}
 
 template <class T, class... Arguments>
 absl::StatusOr<std::unique_ptr<T>> RunOrder::Observe(const Arguments&... arguments) {
   absl::StatusOr<Observed<T>> observed = ReadWith<T>(job_, arguments...);
   if (!observed.ok()) return observed.status();
-  processes_ = observed->reading.processes;
   gave_up_ |= observed->observer->overflowed;
   is_broken_ |= !observed->reading.mismatches.empty() || !observed->reading.deadlocks.empty();
   return std::move(observed->observer);
 }
 
 report::Op RunOrder::Describe(const OpInfo& op) const {
-  return Describer(catalog_, processes_).Describe(op);
+  return Describer(survey_.catalog, survey_.processes).Describe(op);
 }
 
 absl::StatusOr<std::set<uint64_t>> RunOrder::Earliest(const OpSet& ops) {

@@ -55,7 +55,7 @@ struct History {
 
 class RunOrder {
  public:
-  RunOrder(const Survey& survey, bool strict);
+  RunOrder(Survey& survey, bool strict);
 
   // The numbers of the first few of `ops` that none of `ops` precedes.
   absl::StatusOr<std::set<uint64_t>> Earliest(const OpSet& ops);
@@ -63,7 +63,7 @@ class RunOrder {
   absl::StatusOr<std::optional<Suspect>> Locate(OpId id);
   absl::StatusOr<History> Trace(std::span<const Suspect> suspects);
 
-  std::span<const trace::Input* const> inputs() const { return inputs_; }
+  std::span<const trace::Input* const> inputs() const { return survey_.inputs; }
   // Whether a reading was given up, because the order of too many queue-less ops had to be held.
   bool gave_up() const { return gave_up_; }
   // Whether a reading came upon mismatched collectives or a deadlock.
@@ -75,10 +75,7 @@ class RunOrder {
   report::Op Describe(const OpInfo& op) const;
 
   const Survey& survey_;
-  std::vector<const trace::Input*> inputs_;
-  Catalog catalog_;
   Job job_;
-  std::vector<Process> processes_;
   bool gave_up_ = false;
   bool is_broken_ = false;
 };

@@ -6,73 +6,58 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/words.h"
-#include "checker/schedule/pass.h"
-#include "trace/read/reader.h"
+#include "common/status.h"
 
 namespace racecheck::checker::diff {
 namespace {
+
+constexpr uint32_t kOpsPerTurn = 64;
 
 struct HeadersOnly : Observer {
   bool satisfied() const override { return true; }
 };
 
-struct Gaps : trace::Declarations {
-  void OnGap(std::string_view reason) override {
-    if (!first) first = reason;
-  }
-
-  std::optional<std::string> first;
-};
-
-// Only the reader sees the whole run: the checker's order could outgrow memory on a wide graph.
-absl::Status Validate(std::span<const trace::Input* const> inputs, Survey& survey) {
-  Catalog catalog;
-  Job job{inputs, {}, catalog};
-  const auto opened = ReadWith<HeadersOnly>(job);
-  if (!opened.ok()) return opened.status();
+// The run has been read to its end.
+void NoteWhatIsMissing(const RunReader& run, Survey& survey) {
+  const size_t files = survey.processes.size();
   uint64_t expected = 0;
-  for (const Process& process : opened->reading.processes) {
-    survey.files.push_back({inputs[process.input], process.number});
-    Gaps gaps;
-    const auto reader = trace::Reader::Open(*inputs[process.input], gaps);
-    if (!reader.ok()) return reader.status();
-    while ((*reader)->Next() != nullptr) {
-    }
-    if (!(*reader)->status().ok()) return (*reader)->status();
+  for (size_t i = 0; i < files; ++i) {
+    const FileReader& file = run.file(i);
+    const uint32_t number = survey.processes[i].number;
     const std::string who =
-        inputs.size() == 1 ? "its trace" : absl::StrCat("the trace of process ", process.number);
-    if ((*reader)->cut()) survey.missing.push_back(who + " is cut short");
-    if (gaps.first) survey.missing.push_back(absl::StrCat(who, " has a gap: ", *gaps.first));
-    expected =
-        std::max<uint64_t>({expected, (*reader)->header().process_count, process.number + 1});
+        files == 1 ? "its trace" : absl::StrCat("the trace of process ", number);
+    if (file.reader().cut()) survey.missing.push_back(who + " is cut short");
+    if (const auto& gaps = file.names().gaps; !gaps.empty()) {
+      survey.missing.push_back(absl::StrCat(who, " has a gap: ", gaps.begin()->first));
+    }
+    expected = std::max<uint64_t>({expected, file.reader().header().process_count, number + 1});
   }
-  if (expected > inputs.size()) {
+  if (expected > files) {
     survey.missing.push_back(absl::StrCat("it has ", Count(expected, "process"), ", and ",
-                                          Count(inputs.size(), "trace"), " to show for them"));
+                                          Count(files, "trace"), " to show for them"));
   }
-  return absl::OkStatus();
 }
 
-void AddAccesses(const StreamedOp& op, Survey& survey) {
+void AddAccesses(const ListedOp& op, Survey& survey) {
   absl::flat_hash_set<uint64_t> seated;
-  const uint64_t step = op.step.value_or(0);
-  for (const v1::Access& access : *op.accesses) {
-    survey.has_roles |= !access.role().empty();
-    survey.has_digests |= access.has_digest();
-    if (access.request() == 0) continue;
-    survey.has_positions |= access.has_position();
+  const uint64_t step = op.info.step.value_or(0);
+  for (const trace::Access& access : op.accesses) {
+    const trace::Labels& labels = *access.labels;
+    survey.has_roles |= !labels.role.empty();
+    survey.has_digests |= labels.digest.has_value();
+    if (labels.request == 0) continue;
+    survey.has_positions |= labels.position.has_value();
     Request& request =
-        survey.requests.try_emplace(access.request(), Request{survey.requests.size()})
-            .first->second;
-    if (seated.insert(access.request()).second) {
+        survey.requests.try_emplace(labels.request, Request{survey.requests.size()}).first->second;
+    if (seated.insert(labels.request).second) {
       request.seat = std::max<uint64_t>(request.seat, seated.size() - 1);
     }
     auto pass = std::ranges::lower_bound(request.passes, step, {}, &Request::Pass::step);
     if (pass == request.passes.end() || pass->step != step)
       pass = request.passes.insert(pass, {step});
-    if (!access.has_position() || access.mode() == v1::Access::READ) continue;
-    pass->first = std::min(pass->first, access.position());
-    pass->last = std::max(pass->last, access.position());
+    if (!labels.position || access.mode == trace::Mode::kRead) continue;
+    pass->first = std::min(pass->first, *labels.position);
+    pass->last = std::max(pass->last, *labels.position);
   }
 }
 
@@ -85,12 +70,11 @@ void FindRedone(std::vector<Request::Pass>& passes) {
   }
 }
 
-std::string InWords(const v1::LayerPlan& plan) {
+std::string InWords(const LayerPlan& plan) {
   std::vector<std::string> stages;
-  for (const v1::LayerPlan::Stage& stage : plan.stage()) {
-    if (stage.begin() >= stage.end()) continue;
-    const std::span<const uint32_t> devices(stage.device().data(), stage.device_size());
-    stages.push_back(absl::StrCat(stage.begin(), "-", stage.end() - 1, " on ",
+  for (const auto& [layers, devices] : plan.stages) {
+    if (layers.begin >= layers.end) continue;
+    stages.push_back(absl::StrCat(layers.begin, "-", layers.end - 1, " on ",
                                   devices.empty() ? "the host" : Numbered("device", devices)));
   }
   return "layers " + absl::StrJoin(stages, ", ");
@@ -104,10 +88,47 @@ std::vector<uint64_t> InOrderOfArrival(const Survey& survey) {
 
 }  // namespace
 
-bool DoesWork(const StreamedOp& streamed) {
-  const v1::Op& op = *streamed.op;
-  return !streamed.accesses->empty() || op.opaque() || op.has_collective() ||
-         (op.action_case() == v1::Op::ACTION_NOT_SET && !op.has_release());
+Word Words::Intern(std::string_view text) {
+  if (const auto known = words_.find(View(text)); known != words_.end()) return known->second;
+  const auto word = static_cast<Word>(texts_.size());
+  words_.emplace(texts_.emplace_back(text), word);
+  return word;
+}
+
+Word Words::Of(const Site& site) {
+  return Intern(site.name.empty() && !site.frames.empty() ? site.frames[0].function : site.name);
+}
+
+bool DoesWork(const ListedOp& listed) {
+  const trace::Op& op = *listed.op;
+  return !listed.accesses.empty() || op.opaque || op.action == trace::Action::kCollective ||
+         (op.action == trace::Action::kNone && op.release == nullptr);
+}
+
+RunReader::RunReader(Survey& survey) : plans_(survey.layer_plans) {
+  Observer& observer = *this;
+  for (uint32_t i = 0; i < survey.processes.size(); ++i) {
+    FileReader& file = files_.emplace_back(survey.catalog, observer);
+    status_.Update(file.Open(*survey.inputs[survey.processes[i].input], i));
+    waiting_.insert({.process = i});
+  }
+}
+
+const ListedOp* RunReader::Next() {
+  while (status_.ok() && (left_in_turn_ > 0 || !waiting_.empty())) {
+    if (left_in_turn_ == 0) {
+      turn_ = waiting_.extract(waiting_.begin()).value();
+      left_in_turn_ = kOpsPerTurn;
+    }
+    if (const ListedOp* op = files_[turn_.process].Next()) {
+      turn_ = {op->info.step.value_or(turn_.step), turn_.ops + 1, turn_.process};
+      if (--left_in_turn_ == 0) waiting_.insert(turn_);
+      return op;
+    }
+    status_ = files_[turn_.process].reader().status();
+    left_in_turn_ = 0;
+  }
+  return nullptr;
 }
 
 bool Request::IsRedone(uint64_t step, uint64_t position) const {
@@ -128,35 +149,40 @@ SiteCount Survey::CountOf(Word site) const {
 }
 
 absl::StatusOr<Survey> TakeSurvey(std::span<const trace::Input* const> inputs, Words& words) {
-  Survey survey;
-  if (absl::Status status = Validate(inputs, survey); !status.ok()) return status;
+  Survey survey{inputs};
+  // A whole Pass could outgrow memory on a wide graph, so it only puts the files in order.
+  Job job{inputs, {}, survey.catalog};
+  ASSIGN_OR_RETURN(const auto opened, ReadWith<HeadersOnly>(job));
+  survey.processes = opened.reading.processes;
   survey.launches.resize(inputs.size());
   std::vector<uint64_t> ops(inputs.size());
-  OpStream stream(survey.files, words);
-  while (const StreamedOp* op = stream.Next()) {
-    ++ops[op->id.process];
-    if (op->id.inner > 0) {
-      auto& launches = survey.launches[op->id.process];
-      if (op->id.inner == 1) launches.emplace_back(op->id.position, 0);
-      launches.back().second = op->ordinal - op->id.position;
+  RunReader run(survey);
+  while (const ListedOp* listed = run.Next()) {
+    const OpInfo& op = listed->info;
+    ++ops[op.id.process];
+    if (op.id.inner > 0) {
+      auto& launches = survey.launches[op.id.process];
+      if (op.id.inner == 1) launches.emplace_back(op.id.position, 0);
+      launches.back().second = listed->ordinal - op.id.position;
     }
-    if (!DoesWork(*op)) continue;
-    SiteCount& count = survey.sites[op->site];
+    if (!DoesWork(*listed)) continue;
+    SiteCount& count = survey.sites[words.Of(survey.catalog.site(op.site))];
     ++count.all;
-    count.set_up += !op->step && !op->layer;
-    survey.has_steps |= op->step.has_value();
-    survey.has_layers |= op->layer.has_value();
-    AddAccesses(*op, survey);
+    count.set_up += !op.step && !op.layer;
+    survey.has_steps |= op.step.has_value();
+    survey.has_layers |= op.layer.has_value();
+    AddAccesses(*listed, survey);
   }
-  if (!stream.status().ok()) return stream.status();
+  RETURN_IF_ERROR(run.status());
+  NoteWhatIsMissing(run, survey);
   for (auto& [id, request] : survey.requests) FindRedone(request.passes);
-  for (size_t place = 0; place < ops.size(); ++place) {
+  for (const uint64_t count : ops) {
     survey.first_numbers.push_back(survey.ops);
-    survey.ops += ops[place];
-    for (const v1::LayerPlan& plan : survey.files[place].plans) survey.plans.insert(InWords(plan));
-    for (const auto& [id, queue] : survey.files[place].queues) {
-      if (queue.has_device()) survey.devices.insert(queue.device());
-    }
+    survey.ops += count;
+  }
+  for (const LayerPlan& plan : survey.layer_plans.all()) survey.plans.insert(InWords(plan));
+  for (uint32_t i = 0; i < survey.catalog.queue_count(); ++i) {
+    if (const auto device = survey.catalog.queue(QueueId{i}).device) survey.devices.insert(*device);
   }
   return survey;
 }

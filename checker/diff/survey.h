@@ -3,21 +3,42 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "checker/diff/op_stream.h"
+#include "checker/rules/layer_plans.h"
+#include "checker/schedule/file_reader.h"
+#include "checker/schedule/pass.h"
 
 namespace racecheck::checker::diff {
 
+// Stands for a name in both runs. 0 is the empty one.
+using Word = uint32_t;
+
+class Words {
+ public:
+  Words() { Intern(""); }
+
+  Word Intern(std::string_view text);
+  // What a site lines up on: its name, or with none its innermost function.
+  Word Of(const Site& site);
+  const std::string& operator[](Word word) const { return texts_[word]; }
+
+ private:
+  std::deque<std::string> texts_;
+  absl::flat_hash_map<absl::string_view, Word> words_;
+};
+
 // Whether an op computes or touches anything, as opposed to only ordering others.
-bool DoesWork(const StreamedOp& streamed);
+bool DoesWork(const ListedOp& listed);
 
 struct Request {
   // A step that it takes part in, and the positions that the step writes.
@@ -48,7 +69,10 @@ struct Survey {
   uint64_t NumberOf(OpId id) const;
   SiteCount CountOf(Word site) const;
 
-  std::vector<File> files;
+  std::span<const trace::Input* const> inputs;
+  std::vector<Process> processes;
+  Catalog catalog;
+  LayerPlans layer_plans;
   std::vector<std::string> missing;  // Why the trace is not complete.
   uint64_t ops = 0;
   bool has_steps = false;
@@ -59,14 +83,43 @@ struct Survey {
   absl::flat_hash_map<Word, SiteCount> sites;  // Of the ops that do work.
   absl::flat_hash_map<uint64_t, Request> requests;
   std::set<uint32_t> devices;
-  std::set<std::string> plans;  // In words.
+  std::set<std::string> plans;  // `layer_plans`, in words.
 
   std::vector<uint64_t> first_numbers;  // By process.
   // By process: each launch's position, and how many ops graphs have added once it has run.
   std::vector<std::vector<std::pair<uint64_t, uint64_t>>> launches;
 };
 
-// Fails on an invalid trace.
+// A run's ops. Its files take turns, the one at the lowest step first.
+class RunReader : Observer {
+ public:
+  explicit RunReader(Survey& survey);
+
+  // Valid until the next call. Null at the end, or after an error.
+  const ListedOp* Next();
+  absl::Status status() const { return status_; }
+  const FileReader& file(size_t process) const { return files_[process]; }
+
+ private:
+  struct Turn {
+    uint64_t step = 0;
+    uint64_t ops = 0;
+    uint32_t process = 0;
+
+    friend auto operator<=>(const Turn&, const Turn&) = default;
+  };
+
+  void OnLayerPlan(const v1::LayerPlan& plan) override { plans_.Add(plan); }
+
+  LayerPlans& plans_;
+  std::deque<FileReader> files_;
+  std::set<Turn> waiting_;
+  Turn turn_;
+  uint32_t left_in_turn_ = 0;
+  absl::Status status_;
+};
+
+// Fails on an invalid trace. `inputs` must outlive the survey.
 absl::StatusOr<Survey> TakeSurvey(std::span<const trace::Input* const> inputs, Words& words);
 
 using RequestPairs = std::vector<std::pair<uint64_t, uint64_t>>;

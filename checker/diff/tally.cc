@@ -51,7 +51,7 @@ void Tally::OnPair(const Unit& a, const Unit& b, const Judgement& judgement) {
   offered[1].Insert(b.work->number);
   matched.Insert(work.number);
   // The n-th hand-over of two splits carries the output of different layers.
-  if (alignment.placed_otherwise && work.only_moves && b.work->only_moves && !work.layer &&
+  if (alignment.placed_otherwise && work.only_moves && b.work->only_moves && !work.op.layer &&
       !judgement.identical()) {
     if (judgement.values_differ() && !(work.crosses && b.work->crosses)) {
       return miscopied.Add(0, work);
@@ -116,13 +116,13 @@ void Tally::AddValues(const Difference& difference) {
       KeepIfEarly(of_values, {work.number, unit.row}, difference);
     }
   }
-  if (work.layer) layers.insert(*work.layer);
+  if (work.op.layer) layers.insert(*work.op.layer);
   if (unit.row.first != 0) requests.insert(unit.row.first);
-  if (const std::optional<uint64_t> step = work.step) {
+  if (const std::optional<uint64_t> step = work.op.step) {
     const auto [low, high] = steps.value_or(std::pair(*step, *step));
     steps = {std::min(low, *step), std::max(high, *step)};
   }
-  if (!last || std::tie(last->step, last->number) < std::tie(work.step, work.number)) {
+  if (!last || std::tie(last->op.step, last->number) < std::tie(work.op.step, work.number)) {
     last = unit.work;
   }
 }

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "trace/trace.pb.h"
 
 namespace racecheck::checker::diff {
 namespace {
@@ -12,37 +13,37 @@ namespace {
 constexpr uint64_t kUnpaired = UINT64_MAX;
 
 // A flag or an arrival counter, which has no one value that the op could be said to leave.
-bool OnlySynchronizes(const v1::Access& access) {
-  const v1::Atomic& atomic = access.atomic();
-  return access.mode() == v1::Access::ATOMIC && !access.has_digest() && !atomic.returns() &&
-         atomic.type() >= v1::I8 && atomic.type() <= v1::U64;
+bool OnlySynchronizes(const trace::Access& access) {
+  const trace::Atomic& atomic = access.atomic;
+  return access.mode == trace::Mode::kAtomic && !access.labels->digest && !atomic.returns &&
+         atomic.type >= v1::I8 && atomic.type <= v1::U64;
 }
 
-bool OnlyMoves(const v1::Op& op, std::span<const Operand> operands, const OpStream& stream) {
-  if (op.has_collective()) {
-    return std::ranges::all_of(op.collective().call(), [](const v1::Collective& call) {
-      return call.kind() == v1::Collective::SEND || call.kind() == v1::Collective::RECV;
+bool OnlyMoves(const trace::Op& op, std::span<const Operand> operands) {
+  if (op.action == trace::Action::kCollective) {
+    return std::ranges::all_of(op.calls, [](const trace::Call& call) {
+      return call.kind == v1::Collective::SEND || call.kind == v1::Collective::RECV;
     });
   }
   std::vector<const Operand*> parts[2];
-  if (operands.size() % 2 != 0 || operands.empty() || op.opaque()) return false;
+  if (operands.size() % 2 != 0 || operands.empty() || op.opaque) return false;
   for (const Operand& operand : operands) parts[operand.writes].push_back(&operand);
-  return std::ranges::equal(parts[0], parts[1], [&](const Operand* from, const Operand* to) {
+  return std::ranges::equal(parts[0], parts[1], [](const Operand* from, const Operand* to) {
     if (from->bytes != to->bytes) return false;
     if (from->digest && to->digest) return from->digest == to->digest;
-    return stream.DeviceOf(from->buffer) != stream.DeviceOf(to->buffer);
+    return from->device != to->device;
   });
 }
 
-bool CrossesDevices(std::span<const Operand> operands, const OpStream& stream) {
-  const std::optional<uint32_t> first = stream.DeviceOf(operands.front().buffer);
+bool CrossesDevices(std::span<const Operand> operands) {
+  const std::optional<uint32_t> first = operands.front().device;
   return first && std::ranges::any_of(operands, [&](const Operand& operand) {
-           return stream.DeviceOf(operand.buffer).value_or(*first) != *first;
+           return operand.device.value_or(*first) != *first;
          });
 }
 
-bool Reads(const v1::Access& access) {
-  return access.mode() == v1::Access::READ || access.mode() == v1::Access::READ_WRITE;
+bool Reads(const trace::Access& access) {
+  return access.mode == trace::Mode::kRead || access.mode == trace::Mode::kReadWrite;
 }
 
 // An op's rows are those that it writes, or for a request that it only reads, those that it reads.
@@ -87,43 +88,45 @@ void Merge(std::span<const Operand> a, std::span<const Operand> b, const Visit& 
 
 }  // namespace
 
-std::string ConfigOf(const v1::Op& op) {
-  std::string config = op.config();
-  for (const v1::Collective& call : op.collective().call()) {
-    std::string words = v1::Collective::Kind_Name(call.kind());
-    if (call.type() != 0) absl::StrAppend(&words, " ", v1::DataType_Name(call.type()));
-    if (call.reduce() != 0) absl::StrAppend(&words, " ", v1::Operator_Name(call.reduce()));
+std::string ConfigOf(const trace::Op& op) {
+  std::string config(op.config);
+  for (const trace::Call& call : op.calls) {
+    std::string words = v1::Collective::Kind_Name(call.kind);
+    if (call.type != 0) absl::StrAppend(&words, " ", v1::DataType_Name(call.type));
+    if (call.reduce != 0) absl::StrAppend(&words, " ", v1::Operator_Name(call.reduce));
     absl::StrAppend(&config, config.empty() ? "" : ", ", absl::AsciiStrToLower(words), " of ",
-                    call.ranks(), " ranks");
+                    call.ranks, " ranks");
   }
   return config;
 }
 
-void UnitMaker::AddOperands(const StreamedOp& op, Work& work) {
-  work.operands.reserve(op.accesses->size());
-  for (const v1::Access& access : *op.accesses) {
-    Operand operand{.bytes = access.size(),
-                    .offset = access.offset(),
-                    .buffer = access.buffer(),
-                    .writes = access.mode() != v1::Access::READ,
-                    .approximate = access.approximate()};
-    for (int d = 0; d < access.count_size() && d < access.stride_size(); ++d) {
-      operand.bytes *= access.count(d);
-      if (access.stride(d) < 0) operand.offset += (access.count(d) - 1) * access.stride(d);
+void UnitMaker::AddOperands(const ListedOp& listed, Work& work) {
+  const OpInfo& op = listed.info;
+  work.operands.reserve(listed.accesses.size());
+  for (const trace::Access& access : listed.accesses) {
+    const trace::Labels& labels = *access.labels;
+    Operand operand{.digest = labels.digest,
+                    .bytes = access.size,
+                    .offset = access.offset,
+                    .writes = access.mode != trace::Mode::kRead,
+                    .approximate = access.approximate};
+    for (const auto& [count, stride] : access.dimensions) {
+      operand.bytes *= count;
+      if (stride < 0) operand.offset += (count - 1) * stride;
     }
     if (operand.bytes == 0) continue;
     operand.index = work.accesses++;
     if (OnlySynchronizes(access)) continue;
-    if (access.has_digest()) operand.digest = access.digest();
-    if (alignment_.by_role) operand.role = words_.Intern(access.role());
-    if (alignment_.by_request && access.request() != 0) {
+    if (const Buffer* buffer = listed.names->BufferOf(access)) operand.device = buffer->info.device;
+    if (alignment_.by_role) operand.role = words_.Intern(labels.role);
+    if (alignment_.by_request && labels.request != 0) {
       const auto& paired = alignment_.requests[side_];
-      const auto found = paired.find(access.request());
+      const auto found = paired.find(labels.request);
       operand.row.first = found == paired.end() ? kUnpaired : found->second;
-      if (alignment_.by_position && access.has_position()) {
-        operand.row.second = access.position();
+      if (alignment_.by_position && labels.position) {
+        operand.row.second = labels.position;
         if (alignment_.batched_otherwise && op.step && found != paired.end() &&
-            own_.requests.at(access.request()).IsRedone(*op.step, access.position())) {
+            own_.requests.at(labels.request).IsRedone(*op.step, *labels.position)) {
           operand.row = {kUnpaired, std::nullopt};
         }
       }
@@ -133,26 +136,22 @@ void UnitMaker::AddOperands(const StreamedOp& op, Work& work) {
   }
 }
 
-void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Skipped& skipped,
-                      std::vector<Unit>& units) {
+void UnitMaker::Split(const ListedOp& listed, const Skipped& skipped, std::vector<Unit>& units) {
+  const OpInfo& op = listed.info;
   const auto work =
-      std::make_shared<Work>(Work{.id = op.id,
-                                  .number = own_.first_numbers[op.id.process] + op.ordinal,
-                                  .site = op.site,
-                                  .graph = op.graph,
-                                  .declared_site = op.declared_site,
-                                  .queue = op.queue,
-                                  .step = op.step,
-                                  .layer = op.layer,
-                                  .config = ConfigOf(*op.op),
-                                  .collective = op.op->has_collective(),
-                                  .opaque = op.op->opaque()});
-  for (const v1::Collective& call : op.op->collective().call()) work->elements += call.count();
+      std::make_shared<Work>(Work{.op = op,
+                                  .number = own_.first_numbers[op.id.process] + listed.ordinal,
+                                  .site = words_.Of(own_.catalog.site(op.site)),
+                                  .config = ConfigOf(*listed.op),
+                                  .collective = listed.op->action == trace::Action::kCollective,
+                                  .opaque = listed.op->opaque});
+  if (op.graph) work->graph = words_.Intern(op.graph->name.empty() ? "#" : op.graph->name);
+  for (const trace::Call& call : listed.op->calls) work->elements += call.count;
   std::vector<Operand>& operands = work->operands;
-  AddOperands(op, *work);
-  work->only_moves = OnlyMoves(*op.op, operands, stream);
-  work->crosses = work->only_moves && (work->collective || CrossesDevices(operands, stream));
-  work->computes = !work->only_moves && std::ranges::any_of(*op.accesses, Reads);
+  AddOperands(listed, *work);
+  work->only_moves = OnlyMoves(*listed.op, operands);
+  work->crosses = work->only_moves && (work->collective || CrossesDevices(operands));
+  work->computes = !work->only_moves && std::ranges::any_of(listed.accesses, Reads);
   if (alignment_.by_request) MarkOwn(operands);
   if (!std::ranges::is_sorted(operands, {}, &Operand::meaning)) {
     std::ranges::stable_sort(operands, {}, &Operand::meaning);
@@ -166,7 +165,7 @@ void UnitMaker::Split(const StreamedOp& op, const OpStream& stream, const Skippe
     if (alignment_.batched_otherwise && op.step) return skipped(*work, SkipReason::kNoRequest);
     // With more uploads in one run, nothing says which is which. Their readers are compared.
     if (work->sets_up && rearranged &&
-        own_.CountOf(op.site).set_up != other_.CountOf(op.site).set_up) {
+        own_.CountOf(work->site).set_up != other_.CountOf(work->site).set_up) {
       return skipped(*work, SkipReason::kSetUp);
     }
     units.push_back({work});

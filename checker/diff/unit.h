@@ -11,7 +11,6 @@
 #include <tuple>
 #include <vector>
 
-#include "checker/diff/op_stream.h"
 #include "checker/diff/survey.h"
 
 namespace racecheck::checker::diff {
@@ -24,8 +23,8 @@ struct Operand {
   Row row;
   std::optional<uint64_t> digest;
   uint64_t bytes = 0;
-  uint64_t offset = 0;  // Of its lowest byte.
-  uint64_t buffer = 0;
+  uint64_t offset = 0;             // Of its lowest byte.
+  std::optional<uint32_t> device;  // Its buffer's.
   Word role = 0;
   uint32_t index = 0;  // Among the op's accesses that are not empty.
   bool shared = true;  // It is no unit's own: a weight, a workspace, a cache.
@@ -34,14 +33,10 @@ struct Operand {
 };
 
 struct Work {
-  OpId id;
+  OpInfo op;
   uint64_t number = 0;
   Word site = 0;
   Word graph = 0;
-  const v1::Site* declared_site = nullptr;
-  const v1::Queue* queue = nullptr;
-  std::optional<uint64_t> step;
-  std::optional<uint32_t> layer;
   std::string config;     // With what it says of its collective calls.
   uint64_t elements = 0;  // Of those calls.
   bool collective = false;
@@ -57,7 +52,7 @@ struct Work {
 
 struct Unit {
   // The queue that orders it among others of its site, if any does.
-  const void* queue() const { return work->graph == 0 ? work->queue : nullptr; }
+  std::optional<QueueId> queue() const { return work->graph == 0 ? work->op.queue : std::nullopt; }
 
   std::shared_ptr<const Work> work;
   Row row;
@@ -76,11 +71,10 @@ class UnitMaker {
             Words& words)
       : side_(side), own_(own), other_(other), alignment_(alignment), words_(words) {}
 
-  void Split(const StreamedOp& op, const OpStream& stream, const Skipped& skipped,
-             std::vector<Unit>& units);
+  void Split(const ListedOp& listed, const Skipped& skipped, std::vector<Unit>& units);
 
  private:
-  void AddOperands(const StreamedOp& op, Work& work);
+  void AddOperands(const ListedOp& listed, Work& work);
 
   int side_;
   const Survey& own_;
@@ -90,7 +84,7 @@ class UnitMaker {
 };
 
 // The op's config, and what it says of its collective calls.
-std::string ConfigOf(const v1::Op& op);
+std::string ConfigOf(const trace::Op& op);
 
 struct Judgement {
   bool values_differ() const { return inputs_differ || outputs_differ; }

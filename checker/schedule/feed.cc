@@ -18,20 +18,6 @@ using trace::Action;
 using trace::kNoOp;
 using trace::kNoQueue;
 
-namespace {
-
-// Copying a whole optional that was just written in parts stalls the processor.
-template <class T>
-void Copy(const std::optional<T>& from, std::optional<T>& to) {
-  if (from) {
-    to = *from;  // NOLINT(bugprone-optional-value-conversion): that is the point.
-  } else {
-    to.reset();
-  }
-}
-
-}  // namespace
-
 bool Feed::AddInPlace(const trace::Op& op) {
   if (op.action > Action::kWait || op.queue == kNoQueue || op.id != kNoOp || !op.after.empty() ||
       op.opaque || op.incidental || op.observed || op.release != nullptr ||
@@ -71,7 +57,7 @@ bool Feed::AddInPlace(const trace::Op& op) {
 
 [[gnu::flatten]] void Feed::TellListener(const trace::Op& op, const QueueState& queue) {
   id_ = {process_, op.position};
-  Describe(op, op.accesses, {.queue = queue.id, .device = queue.device});
+  Describe(op, op.accesses, {{queue.id, queue.device}});
   state_.scheduler.listener().OnStep({&task_, queue.claim, process_});
 }
 
@@ -188,13 +174,7 @@ inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> a
   info.id.position = id_.position;
   info.id.inner = id_.inner;
   const Origin origin = names_.origins[op.site];
-  info.site = origin.site;
-  Copy(context.queue, info.queue);
-  Copy(context.device, info.device);
-  Copy(op.layer, info.layer);
-  Copy(context.step ? context.step : op.step, info.step);
-  if (info.graph.get() != context.graph.get()) info.graph = context.graph;
-  info.position_in_graph = static_cast<uint32_t>(op.position);
+  context.Describe(op, origin.site, info);
   task_.action = op.action;
   task_.opaque = op.opaque;
   task_.observed = op.observed;
@@ -297,15 +277,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
   GraphState& graph = names_.graphs[op.graph()];
   if (MayFold(op, graph)) return SubmitFolded(graph, context.claim, placeholder);
 
-  Context inside = context;
-  inside.step = task_.op.step;
-  inside.round += op.round;
-  inside.graph = Shared<GraphRun>(new GraphRun{{},
-                                               graph.id,
-                                               std::string(graph.name),
-                                               task_.op.site,
-                                               context.graph,
-                                               task_.op.position_in_graph});
+  Context inside{OpContext::Inside(task_.op, graph), context.claim, context.round + op.round};
   // A task that no rule compares with others can be the start itself, and so keep its queue's slot.
   const bool stands_apart = !task_.accesses.empty() || task_.opaque || task_.op.layer;
   const Shared<Node> start = stands_apart ? SubmitTask(nullptr, nullptr, nullptr)
@@ -318,17 +290,15 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
 
   std::vector<Shared<Node>> finishes(graph.ops.size());
   graph.kept.resize(graph.ops.size());
-  auto patch = op.patches.begin();
-  for (const trace::Op& inner : graph.ops) {
+  for (LaunchedOps ops(op, graph); !ops.done();) {
+    const auto [inner, accesses, patched] = ops.Next();
     PrefetchOpsAfter(graph, inner.position);
     dependencies_.clear();
     for (const trace::OpIndex other : inner.after) DependOnLater(finishes[Raw(other)], Via::kAfter);
     if (inner.after.empty()) DependOn(start, Via::kLaunch);
-    const bool patched = patch != op.patches.end() && patch->position == inner.position;
     ++id_.inner;
     inside.kept = patched ? nullptr : &graph.kept[inner.position];
-    finishes[inner.position] = Submit(inner, patched ? patch++->accesses : inner.accesses, inside,
-                                      finishes[inner.position].get());
+    finishes[inner.position] = Submit(inner, accesses, inside, finishes[inner.position].get());
   }
 
   dependencies_.assign(1, {own.get(), Via::kPart});

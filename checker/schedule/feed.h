@@ -14,6 +14,7 @@
 #include "checker/schedule/collectives.h"
 #include "checker/schedule/hangs.h"
 #include "checker/schedule/job.h"
+#include "checker/schedule/launch.h"
 #include "checker/schedule/names.h"
 #include "checker/schedule/scheduler.h"
 #include "checker/schedule/signals.h"
@@ -58,14 +59,9 @@ class Feed {
   std::optional<StuckQueue> LastHostWait(const Catalog& catalog) const;
 
  private:
-  // What an op takes from the list or the launch that it stands in.
-  struct Context {
-    std::optional<QueueId> queue;
-    std::optional<uint32_t> device;
+  struct Context : OpContext {
     SlotClaim* claim = nullptr;
-    std::optional<uint64_t> step;
     uint64_t round = 0;
-    Shared<GraphRun> graph;
     KeptAccesses* kept = nullptr;
   };
 

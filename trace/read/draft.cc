@@ -1,6 +1,7 @@
 #include "trace/read/draft.h"
 
 #include <algorithm>
+#include <protozero/pbf_reader.hpp>
 #include <protozero/varint.hpp>
 
 #include "trace/limits.h"
@@ -58,10 +59,34 @@ uint64_t LastByte(const Access& access, std::span<const Dimension> dimensions, b
   return last;
 }
 
+[[gnu::noinline]] void DecodeLabels(std::string_view payload, Labels& labels) {
+  using M = v1::Access;
+  for (protozero::pbf_reader access(payload.data(), payload.size()); access.next();) {
+    switch (access.tag_and_type()) {
+      case protozero::tag_and_type(uint32_t{M::kDigestFieldNumber},
+                                   protozero::pbf_wire_type::fixed64):
+        labels.digest = access.get_fixed64();
+        break;
+      case Bytes(M::kRoleFieldNumber): {
+        const protozero::data_view role = access.get_view();
+        labels.role = {role.data(), role.size()};
+        RequireUtf8(labels.role);
+        break;
+      }
+        // clang-format off
+      case Varint(M::kRequestFieldNumber):  labels.request = access.get_uint64(); break;
+      case Varint(M::kPositionFieldNumber): labels.position = access.get_uint64(); break;
+      default: access.skip();
+        // clang-format on
+    }
+  }
+}
+
 void DecodeAccess(Wire wire, AccessList& list) {
   using M = v1::Access;
   Access& access = AppendWithinLimit(list.accesses, "accesses");
   AccessList::Detail& detail = list.details.emplace_back();
+  if (list.has_labels) DecodeLabels(wire.rest(), list.labels.emplace_back());
   const size_t first = list.dimensions.size();
   size_t counts = 0;
   size_t strides = 0;
@@ -117,10 +142,12 @@ void Clear(AccessList& list) {
   list.accesses.clear();
   list.details.clear();
   list.dimensions.clear();
+  list.labels.clear();
 }
 
 // Waits until the list is whole, since a vector that grows moves.
-void PointAtDimensions(AccessList& list) {
+void PointAtParts(AccessList& list) {
+  for (size_t i = 0; i < list.labels.size(); ++i) list.accesses[i].labels = &list.labels[i];
   if (list.dimensions.empty()) return;
   for (size_t i = 0; i < list.accesses.size(); ++i) {
     list.accesses[i].dimensions =
@@ -279,11 +306,17 @@ void DecodeField(Wire& wire, Draft& draft) {
     case Varint(M::kOpaqueFieldNumber):     op.opaque = wire.Bool(); break;
     case Varint(M::kIncidentalFieldNumber): op.incidental = wire.Bool(); break;
     case Varint(M::kObservedFieldNumber):   op.observed = wire.Bool(); break;
-    case Bytes(M::kConfigFieldNumber):      wire.Bytes(); break;
     case Varint(M::kRoundFieldNumber):      op.round = wire.Uint64(); break;
     case Bytes(M::kPatchFieldNumber):       DecodePatch(wire.Message(), draft); break;
     case Bytes(M::kReleaseFieldNumber):     DecodeRelease(wire.Message(), draft); break;
     // clang-format on
+    case Bytes(M::kConfigFieldNumber):
+      if (draft.accesses.has_labels) {
+        op.config = wire.String();
+      } else {
+        wire.Bytes();
+      }
+      break;
     case Bytes(M::kNameFieldNumber):
       draft.site_id.reset();
       draft.name = wire.Bytes();
@@ -349,9 +382,9 @@ void ReleasedIds::Append(const ReleasedIds& other) {
 
   if (!patch_ids.empty()) {
     if (op.action != Action::kLaunch) Reject("it has a `patch` but no `launch`");
-    PointAtDimensions(patch_accesses);
+    PointAtParts(patch_accesses);
   }
-  PointAtDimensions(accesses);
+  PointAtParts(accesses);
   op.accesses = accesses.accesses;
   op.calls = calls;
 }

@@ -24,6 +24,8 @@ struct AccessList {
   std::vector<Access> accesses;
   std::vector<Detail> details;  // One for each access.
   std::vector<Dimension> dimensions;
+  bool has_labels = false;
+  std::vector<Labels> labels;  // If so, one for each access.
 };
 
 struct ReleasedIds {
@@ -43,6 +45,10 @@ struct Draft {
     uint32_t first_access = 0;  // In `patch_accesses`.
     uint32_t access_count = 0;
   };
+
+  explicit Draft(Detail detail) {
+    accesses.has_labels = patch_accesses.has_labels = detail == Detail::kWithLabels;
+  }
 
   // Strings point into `payload`. Throws; see invalid.h.
   void Decode(std::string_view payload);

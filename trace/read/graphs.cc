@@ -42,7 +42,7 @@ struct Graphs::State {
   // Decodes each op in turn, and puts its place in any error.
   template <typename Visit>
   void ForEachOp(const Visit& visit) const {
-    Draft draft;
+    Draft draft(detail);
     uint64_t position = 0;
     for (Wire wire(payload); wire.Next();) {
       if (wire.tag() != Bytes(v1::Graph::kOpFieldNumber)) {
@@ -97,6 +97,7 @@ struct Graphs::State {
 
   uint64_t id = 0;
   uint64_t place = 0;
+  Detail detail{};
   std::string payload;
   std::string_view name;
   size_t op_count = 0;
@@ -123,8 +124,8 @@ struct Graphs::State {
   bool has_effects() const { return releases || !effects.empty(); }
 };
 
-Graphs::Graphs(Names& names, Declarations& declarations)
-    : names_(names), declarations_(declarations) {}
+Graphs::Graphs(Names& names, Declarations& declarations, Detail detail)
+    : names_(names), declarations_(declarations), detail_(detail) {}
 
 Graphs::~Graphs() = default;
 
@@ -132,6 +133,7 @@ void Graphs::Declare(const Field& field) {
   using M = v1::Graph;
   auto graph = std::make_unique<State>();
   graph->place = field.place;
+  graph->detail = detail_;
   graph->payload = field.payload;
   for (Wire wire(graph->payload); wire.Next();) {
     if (wire.tag() == Varint(M::kIdFieldNumber)) {
@@ -264,6 +266,8 @@ void Graphs::LinkOp(State& graph, Draft& draft, int depth) {
   for (const uint64_t id : draft.after_ids)
     draft.after.push_back(OpIndex{graph.PositionOf(id, "`after`")});
   op.after = draft.after;
+  static constexpr trace::Release kByTheLaunch;
+  if (draft.releases) op.release = &kByTheLaunch;
   graph.arena.Detach(graph.ops.emplace_back(op));
   if (has_effect) graph.effects.push_back(op.position);
   if (draft.releases) {

@@ -25,7 +25,7 @@ namespace racecheck::trace {
 
 class Graphs {
  public:
-  Graphs(Names& names, Declarations& declarations);
+  Graphs(Names& names, Declarations& declarations, Detail detail);
   ~Graphs();
 
   void Declare(const Field& field);
@@ -63,6 +63,7 @@ class Graphs {
 
   Names& names_;
   Declarations& declarations_;
+  Detail detail_;
   IdTable<GraphIndex> ids_{"graph"};
   uint64_t pass_ = 0;  // Numbers each walk over nested graphs, so that it can mark what it visited.
   IdVector<GraphIndex, std::unique_ptr<State>> live_;

@@ -45,6 +45,7 @@ class OpArena {
     op.after = Keep(op.after);
     op.joined = Keep(op.joined);
     op.key = Keep(op.key);
+    op.config = Keep(op.config);
     const std::span<Call> calls = Keep(op.calls);
     for (Call& call : calls) call.communicator = Keep(call.communicator);
     op.calls = calls;
@@ -62,6 +63,10 @@ class OpArena {
     const std::span<Access> kept = Keep(accesses);
     for (Access& access : kept) {
       if (!access.dimensions.empty()) access.dimensions = Keep(access.dimensions);
+      if (access.labels == &kNoLabels) continue;
+      Labels* labels = KeepOne(*access.labels);
+      labels->role = Keep(labels->role);
+      access.labels = labels;
     }
     return kept;
   }

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "common/dcheck.h"
 #include "common/status.h"
 #include "google/protobuf/stubs/logging.h"
 #include "trace/limits.h"
@@ -75,12 +76,14 @@ std::span<const Index> ReleaseEach(std::vector<uint64_t>& ids, std::vector<Index
 
 class Reader::Impl {
  public:
-  Impl(std::string name, std::unique_ptr<FieldSource> source, Declarations& declarations)
+  Impl(std::string name, std::unique_ptr<FieldSource> source, Declarations& declarations,
+       Detail detail)
       : name_(std::move(name)),
         source_(std::move(source)),
         declarations_(declarations),
+        draft_(detail),
         names_(declarations),
-        graphs_(names_, declarations) {}
+        graphs_(names_, declarations, detail) {}
 
   void ReadHeader() {
     try {
@@ -109,6 +112,7 @@ class Reader::Impl {
   }
 
   size_t NextPlain(std::span<uint64_t>& room) {
+    DCHECK(!draft_.accesses.has_labels);
     const uint64_t first = op_count_;
     if (done_) return 0;
     try {
@@ -334,11 +338,11 @@ class Reader::Impl {
   absl::Status status_;
 };
 
-absl::StatusOr<std::unique_ptr<Reader>> Reader::Open(const Input& input,
-                                                     Declarations& declarations) {
+absl::StatusOr<std::unique_ptr<Reader>> Reader::Open(const Input& input, Declarations& declarations,
+                                                     Detail detail) {
   absl::StatusOr<std::unique_ptr<FieldSource>> source = input.Open();
   RETURN_IF_ERROR(FailureAt(input.name(), source.status()));
-  auto impl = std::make_unique<Impl>(input.name(), *std::move(source), declarations);
+  auto impl = std::make_unique<Impl>(input.name(), *std::move(source), declarations, detail);
   impl->ReadHeader();
   if (!impl->status().ok()) return impl->status();
   return std::unique_ptr<Reader>(new Reader(std::move(impl)));

@@ -78,7 +78,8 @@ class Reader {
  public:
   // Reads only the header. `input` and `declarations` must outlive the reader.
   static absl::StatusOr<std::unique_ptr<Reader>> Open(const Input& input,
-                                                      Declarations& declarations);
+                                                      Declarations& declarations,
+                                                      Detail detail = Detail::kWithoutLabels);
   ~Reader();
 
   const Header& header() const;
@@ -88,6 +89,7 @@ class Reader {
 
   // Reads the plain ops that come next into `room` (packed.h), which it shortens from the front.
   // It stops at anything else, which is for Next, or short of the end of `room`. Returns how many.
+  // The packed form has no labels, so this is not for a reader that was asked for them.
   size_t NextPlain(std::span<uint64_t>& room);
 
   // Keeps the graphs that the last op released for as long as the result is kept.

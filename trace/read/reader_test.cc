@@ -236,14 +236,15 @@ TEST(Reader, UsesReleasedIndicesAgain) {
 }
 
 TEST(Reader, HandsOutInnerGraphsFirstAndFoldsTheirReleasesIntoTheLaunch) {
-  EXPECT_THAT(ReadBytes(R"(graph { id: 1 name: "outer"
+  EXPECT_THAT(
+      ReadBytes(R"(graph { id: 1 name: "outer"
                                    op { id: 8 after: 4 launch: 2 } op { id: 4 launch: 2 } }
                            graph { id: 2 name: "inner" op { record: 3 release { event: 3 } } }
                            op { launch: 1 patch { op: 4 } patch { op: 8 } release { graph: 1 } })")
-                  .lines,
-              ElementsAre("site 0 ", "graph 1 inner", "  0:record target=0 site=0", "graph 0 outer",
-                          "  0:launch target=1 site=0 after=1", "  1:launch target=1 site=0",
-                          "0:launch target=0 site=0 patch(0) patch(1) release events=0 graphs=0"));
+          .lines,
+      ElementsAre("site 0 ", "graph 1 inner", "  0:record target=0 site=0 release", "graph 0 outer",
+                  "  0:launch target=1 site=0 after=1", "  1:launch target=1 site=0",
+                  "0:launch target=0 site=0 patch(0) patch(1) release events=0 graphs=0"));
 }
 
 TEST(Reader, DecodesAsLibprotobufWould) {

@@ -5,6 +5,7 @@
 // tag before the caller's switch does, and lives in memory; this cursor stays in registers.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <protozero/types.hpp>
 #include <string_view>
@@ -40,6 +41,7 @@ class Wire {
     return true;
   }
 
+  std::string_view rest() const { return {at_, static_cast<size_t>(end_ - at_)}; }
   bool at_end() const { return at_ == end_; }
   uint32_t tag() const { return tag_; }
   uint32_t number() const { return tag_ >> 3; }
