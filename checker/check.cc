@@ -13,6 +13,7 @@
 #include "checker/repair/sample.h"
 #include "checker/rules/observed_order.h"
 #include "checker/triage/triage.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -57,49 +58,41 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
                             Fixes fixes) {
   Catalog catalog;
   Job job{inputs, options, catalog};
-  const absl::StatusOr<Analysis> analysis = AnalyzeAndWeigh(job);
-  if (!analysis.ok()) return analysis.status();
+  ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeAndWeigh(job));
   const Job to_mend = job;
   // What has been found is worth the little memory that explaining it takes.
   job.options.memory_is_short = nullptr;
-  auto findings = ExplainFindings(job, *analysis);
-  if (!findings.ok()) return findings.status();
+  ASSIGN_OR_RETURN(auto findings, ExplainFindings(job, analysis));
 
   report::Report report;
   const Triage accepts_nothing;
-  (options.triage != nullptr ? *options.triage : accepts_nothing).Apply(*findings, report);
-  const absl::StatusOr<Keys> interlocks = FindInterlocks(job, *analysis);
-  if (!interlocks.ok()) return interlocks.status();
-  absl::StatusOr<Plan> plan =
-      PlanFixes(to_mend, *analysis, {NotToFix(*analysis, *findings), *interlocks}, fixes);
-  if (!plan.ok()) return plan.status();
-  plan->interlocks = *interlocks;
+  (options.triage != nullptr ? *options.triage : accepts_nothing).Apply(findings, report);
+  ASSIGN_OR_RETURN(const Keys interlocks, FindInterlocks(job, analysis));
+  ASSIGN_OR_RETURN(Plan plan,
+                   PlanFixes(to_mend, analysis, {NotToFix(analysis, findings), interlocks}, fixes));
+  plan.interlocks = interlocks;
   if (options.draw_scenes) {
-    absl::Status drawn =
-        AddScenes(job, *analysis, *plan, ReadingOrder(analysis->findings.all(), *plan), *findings);
-    if (!drawn.ok()) return drawn;
+    RETURN_IF_ERROR(
+        AddScenes(job, analysis, plan, ReadingOrder(analysis.findings.all(), plan), findings));
   }
-  Assemble(job, *analysis, std::move(*findings), *plan, report);
-  return Checked{std::move(report), analysis->reading.processes, std::move(*plan)};
+  Assemble(job, analysis, std::move(findings), plan, report);
+  return Checked{std::move(report), analysis.reading.processes, std::move(plan)};
 }
 
 }  // namespace
 
 absl::StatusOr<report::Report> Check(std::span<const trace::Input* const> inputs,
                                      const Options& options) {
-  absl::StatusOr<Checked> checked =
-      Run(inputs, options, options.propose_fixes ? Fixes::kToReport : Fixes::kNone);
-  if (!checked.ok()) return checked.status();
-  return std::move(checked->report);
+  ASSIGN_OR_RETURN(Checked checked,
+                   Run(inputs, options, options.propose_fixes ? Fixes::kToReport : Fixes::kNone));
+  return std::move(checked.report);
 }
 
 absl::StatusOr<Repaired> Repair(std::span<const trace::Input* const> inputs,
                                 const Options& options) {
-  absl::StatusOr<Checked> checked = Run(inputs, options, Fixes::kToApply);
-  if (!checked.ok()) return checked.status();
-  auto repaired = WithEdges(inputs, checked->processes, checked->plan.AllEdges());
-  if (!repaired.ok()) return repaired.status();
-  return Repaired{std::move(checked->report), std::move(*repaired)};
+  ASSIGN_OR_RETURN(Checked checked, Run(inputs, options, Fixes::kToApply));
+  ASSIGN_OR_RETURN(auto repaired, WithEdges(inputs, checked.processes, checked.plan.AllEdges()));
+  return Repaired{std::move(checked.report), std::move(repaired)};
 }
 
 }  // namespace racecheck::checker

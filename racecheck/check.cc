@@ -17,6 +17,7 @@
 #include "checker/report/printable.h"
 #include "checker/report/text.h"
 #include "checker/triage/triage.h"
+#include "common/status.h"
 #include "trace/open/open.h"
 
 namespace racecheck {
@@ -31,9 +32,8 @@ struct Trace::Impl {
     if (!error.empty()) return absl::InvalidArgumentError(error);
     std::vector<std::unique_ptr<trace::Input>> inputs;
     if (!paths.empty()) {
-      auto files = trace::OpenInputs(paths);
-      if (!files.ok()) return files.status();
-      inputs = *std::move(files);
+      ASSIGN_OR_RETURN(auto files, trace::OpenInputs(paths));
+      inputs = std::move(files);
     }
     for (const Bytes& part : in_memory) inputs.push_back(trace::MemoryInput(part.name, part.bytes));
     return inputs;

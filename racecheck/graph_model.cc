@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/words.h"
+#include "common/status.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::graph {
@@ -42,7 +43,7 @@ std::string Listed(const std::vector<int64_t>& numbers) {
 
 absl::Status AddBuffer(const Model::Tensor& tensor, v1::Trace& trace) {
   const auto refuse = [&](const std::string& cause) {
-    return absl::InvalidArgumentError(absl::StrCat("tensor ", Quoted(tensor.name), " ", cause));
+    return InvalidInput("tensor ", Quoted(tensor.name), " ", cause);
   };
   int64_t size = BytesOf(tensor.type);
   if (size == 0) return refuse("has no known element type");
@@ -86,10 +87,10 @@ absl::Status AddAccess(const Model& model, const Model::Use& use, v1::Access& ac
   const Model::Tensor& tensor = model.tensors[use.tensor];
   // In bytes, a tile that is too wide would wrap into the next row and go unnoticed.
   if (!Fits(use.tile, tensor.shape)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "task ", Quoted(model.tasks[use.task].name), ": the tile of shape ", Listed(use.tile.shape),
-        " at ", Listed(use.tile.offset), " is not within tensor ", Quoted(tensor.name),
-        " of shape ", Listed(tensor.shape)));
+    return InvalidInput("task ", Quoted(model.tasks[use.task].name), ": the tile of shape ",
+                        Listed(use.tile.shape), " at ", Listed(use.tile.offset),
+                        " is not within tensor ", Quoted(tensor.name), " of shape ",
+                        Listed(tensor.shape));
   }
   access.set_buffer(use.tensor + 1);
   SetRegion(use.tile, tensor, access);
@@ -165,12 +166,11 @@ absl::StatusOr<std::string> Encode(const Model& model) {
   // With no field at all, an empty graph would read as a file that was cut.
   trace.mutable_header()->set_producer("racecheck::TaskGraph");
   for (const Model::Tensor& tensor : model.tensors) {
-    if (absl::Status status = AddBuffer(tensor, trace); !status.ok()) return status;
+    RETURN_IF_ERROR(AddBuffer(tensor, trace));
   }
   AddTasks(model, trace);
   for (const Model::Use& use : model.uses) {
-    absl::Status status = AddAccess(model, use, *trace.mutable_op(use.task)->add_access());
-    if (!status.ok()) return status;
+    RETURN_IF_ERROR(AddAccess(model, use, *trace.mutable_op(use.task)->add_access()));
   }
   for (size_t i = 0; i + 1 < model.device_tasks.size(); ++i) {
     trace.add_op()->set_name("end of device task " + model.device_tasks[i]);

@@ -12,6 +12,7 @@
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
 #include "checker/rules/single_op.h"
+#include "common/status.h"
 
 namespace racecheck::checker::diff {
 namespace {
@@ -86,9 +87,9 @@ class Inquiry {
                                   ? "its inputs are equal and its outputs differ"
                                   : "it is the first op whose outputs differ");
     for (const int side : {0, 1}) {
-      if (absl::Status status = Gather(side); !status.ok()) return status;
+      RETURN_IF_ERROR(Gather(side));
     }
-    if (absl::Status status = Decide(); !status.ok()) return status;
+    RETURN_IF_ERROR(Decide());
     return std::move(finding_);
   }
 
@@ -148,9 +149,9 @@ class Inquiry {
   absl::Status Gather(int side) {
     Evidence& evidence = evidence_[side];
     RunOrder& order = *case_.orders[side];
-    const auto located = order.Locate(work(side).op.id);
-    if (!located.ok() || !*located) return located.status();
-    evidence.op = **located;
+    ASSIGN_OR_RETURN(const std::optional<Suspect> located, order.Locate(work(side).op.id));
+    if (!located) return absl::OkStatus();
+    evidence.op = *located;
     // The checker's accesses follow the trace's one for one, unless an approximate one was clipped.
     if (evidence.op.bytes.size() == work(side).accesses) {
       for (uint32_t i = 0; Bytes & bytes : evidence.op.bytes) bytes.index = i++;
@@ -178,12 +179,11 @@ class Inquiry {
 
     std::vector<Suspect> suspects = {evidence.op};
     for (int hop = 0; hop < kMaxHops && !suspects.empty() && !evidence.race; ++hop) {
-      absl::StatusOr<History> history = order.Trace(suspects);
-      if (!history.ok()) return history.status();
-      evidence.race = history->race;
-      if (hop == 0) evidence.writers = history->writers;
+      ASSIGN_OR_RETURN(History history, order.Trace(suspects));
+      evidence.race = history.race;
+      if (hop == 0) evidence.writers = history.writers;
       suspects.clear();
-      for (Suspect& writer : history->writers) {
+      for (Suspect& writer : history.writers) {
         if (!WasCompared(side, writer) && suspects.size() < kMaxFollowed) {
           suspects.push_back(std::move(writer));
         }
@@ -210,22 +210,21 @@ class Inquiry {
   absl::Status Decide() {
     bool found = BlameRace() || BlameAddends();
     for (int side = 0; side < 2 && !found; ++side) {
-      if (absl::Status status = CheckRun(side); !status.ok()) return status;
+      RETURN_IF_ERROR(CheckRun(side));
     }
     found = found || BlameFindings();
     found = BlameConfig() || found;
     // An input may have changed between its digest and its use.
     for (int side = 0; side < 2 && !found; ++side) {
       if (evidence_[side].op_with_equal.bytes.empty()) continue;
-      const auto history = case_.orders[side]->Trace({&evidence_[side].op_with_equal, 1});
-      if (!history.ok()) return history.status();
-      evidence_[side].race = history->race;
+      ASSIGN_OR_RETURN(const auto history,
+                       case_.orders[side]->Trace({&evidence_[side].op_with_equal, 1}));
+      evidence_[side].race = history.race;
       found = BlameRace();
     }
     if (!found && judgement_.inputs_differ) {
-      const absl::StatusOr<bool> blamed = BlameWriters();
-      if (!blamed.ok()) return blamed.status();
-      if (!*blamed) BlameInput();
+      ASSIGN_OR_RETURN(const bool blamed, BlameWriters());
+      if (!blamed) BlameInput();
     } else if (!found && !BlameGraph() && !BlamePlan()) {
       BlameKernel();
     }
@@ -267,9 +266,9 @@ class Inquiry {
                             std::ranges::none_of(evidence_[side].op.bytes, &Bytes::tagged))) {
       return absl::OkStatus();
     }
-    const auto report = Check(order.inputs(), {.strict = case_.strict, .propose_fixes = false});
-    if (!report.ok()) return report.status();
-    evidence_[side].findings.assign(report->findings().begin(), report->findings().end());
+    ASSIGN_OR_RETURN(const auto report,
+                     Check(order.inputs(), {.strict = case_.strict, .propose_fixes = false}));
+    evidence_[side].findings.assign(report.findings().begin(), report.findings().end());
     return absl::OkStatus();
   }
 
@@ -336,9 +335,8 @@ class Inquiry {
       const Suspect& writer = *std::ranges::max_element(
           evidence_[side].writers, {},
           [&](const Suspect& op) { return std::pair(!WasCompared(side, op), op.time); });
-      absl::StatusOr<std::string> config = ConfigAt(side, writer.id);
-      if (!config.ok()) return config.status();
-      configs[side] = *std::move(config);
+      ASSIGN_OR_RETURN(std::string config, ConfigAt(side, writer.id));
+      configs[side] = std::move(config);
       words[side] = Whereabouts(writer.op);
       names[side] = absl::StrCat(writer.op.name(), "/", writer.op.layer());
       uncompared |= !WasCompared(side, writer);

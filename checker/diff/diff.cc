@@ -10,6 +10,7 @@
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
 #include "checker/triage/fingerprint.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace diff {
@@ -45,15 +46,14 @@ class Comparison {
   absl::Status Run() {
     report::Determinism::Comparison& out = *report_.mutable_determinism()->add_comparisons();
     out.set_run(names_[1]);
-    const absl::StatusOr<bool> fits = Match(runs_, options_.budget, tally_);
-    if (!fits.ok()) return fits.status();
+    ASSIGN_OR_RETURN(const bool fits, Match(runs_, options_.budget, tally_));
     for (const int side : {0, 1}) {
       const Survey& survey = *runs_.survey[side];
       for (const std::string& reason : survey.missing) Doubt(names_[side] + ": " + reason);
       if (survey.sites.empty()) Doubt(names_[side] + " has no ops to compare");
     }
-    if (!*fits) Doubt(Both() + " list their ops in orders too far apart to be held in memory");
-    if (!*fits || runs_.survey[0]->sites.empty() || runs_.survey[1]->sites.empty()) {
+    if (!fits) Doubt(Both() + " list their ops in orders too far apart to be held in memory");
+    if (!fits || runs_.survey[0]->sites.empty() || runs_.survey[1]->sites.empty()) {
       out.set_outcome(Name(Result::kUnknown));
       return absl::OkStatus();
     }
@@ -173,19 +173,16 @@ class Comparison {
   }
 
   absl::StatusOr<Difference> FirstOfValues(RunOrder& order) {
-    const absl::StatusOr<std::set<uint64_t>> earliest = order.Earliest(tally_.differing);
-    if (!earliest.ok()) return earliest.status();
+    ASSIGN_OR_RETURN(const std::set<uint64_t> earliest, order.Earliest(tally_.differing));
     const auto is_kept = [&](uint64_t number) {
       return number <= tally_.of_values.rbegin()->first.first;
     };
-    Tally again(runs_, *earliest);
-    const bool rereads = !std::ranges::all_of(*earliest, is_kept);
-    if (rereads) {
-      if (const auto fits = Match(runs_, options_.budget, again); !fits.ok()) return fits.status();
-    }
+    Tally again(runs_, earliest);
+    const bool rereads = !std::ranges::all_of(earliest, is_kept);
+    if (rereads) RETURN_IF_ERROR(Match(runs_, options_.budget, again).status());
     const Difference* first = nullptr;
     for (const auto& [place, difference] : (rereads ? again : tally_).of_values) {
-      if (!earliest->empty() && !earliest->contains(place.first)) continue;
+      if (!earliest.empty() && !earliest.contains(place.first)) continue;
       if (first == nullptr || ComesFirst(difference, *first)) first = &difference;
     }
     if (first == nullptr) return absl::DataLossError("a trace changed while it was being read");
@@ -226,19 +223,17 @@ class Comparison {
   absl::Status AddFinding() {
     RunOrder a(*runs_.survey[0], options_.strict);
     RunOrder b(*runs_.survey[1], options_.strict);
-    const absl::StatusOr<Difference> first =
-        tally_.of_values.empty() ? FirstOfStructure() : FirstOfValues(a);
-    if (!first.ok()) return first.status();
-    absl::StatusOr<report::Finding> finding =
-        Blame({runs_, names_, {&a, &b}, tally_, options_.strict}, *first);
-    if (!finding.ok()) return finding.status();
+    ASSIGN_OR_RETURN(const Difference first,
+                     tally_.of_values.empty() ? FirstOfStructure() : FirstOfValues(a));
+    ASSIGN_OR_RETURN(report::Finding finding,
+                     Blame({runs_, names_, {&a, &b}, tally_, options_.strict}, first));
     if (a.gave_up() || b.gave_up()) {
       Doubt(
           "too many ops stand on no queue: \"first\" goes by step, layer and file order, and a "
           "race may have been missed");
     }
-    finding->add_details(Spread());
-    *report_.add_findings() = *std::move(finding);
+    finding.add_details(Spread());
+    *report_.add_findings() = std::move(finding);
     return absl::OkStatus();
   }
 
@@ -287,7 +282,7 @@ absl::Status CheckRequests(const DiffOptions& options, const Survey& survey, boo
   for (const auto& [first, second] : options.requests) {
     const uint64_t id = is_first ? first : second;
     if (!survey.requests.contains(id)) {
-      return absl::InvalidArgumentError(absl::StrCat(name, " has no request ", id));
+      return InvalidInput(name, " has no request ", id);
     }
   }
   return absl::OkStatus();
@@ -303,22 +298,20 @@ absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOp
   diff::Words words;
   std::optional<diff::Survey> first;
   for (const NamedRun& run : runs) {
-    absl::StatusOr<diff::Survey> survey = diff::TakeSurvey(run.inputs, words);
-    if (!survey.ok()) return survey.status();
-    absl::Status status = diff::CheckRequests(options, *survey, !first, run.name);
-    for (const auto& [site, count] : survey->sites) {
+    ASSIGN_OR_RETURN(diff::Survey survey, diff::TakeSurvey(run.inputs, words));
+    RETURN_IF_ERROR(diff::CheckRequests(options, survey, !first, run.name));
+    for (const auto& [site, count] : survey.sites) {
       report.mutable_site_names()->add_names(words[site]);
     }
     report::Summary& summary = *report.mutable_summary();
-    summary.set_ops(summary.ops() + survey->ops);
+    summary.set_ops(summary.ops() + survey.ops);
     summary.set_processes(std::max<uint64_t>(summary.processes(), run.inputs.size()));
     if (!first) {
-      first = *std::move(survey);
-    } else if (status.ok()) {
-      status =
-          diff::Comparison(*first, *survey, {runs[0].name, run.name}, words, options, report).Run();
+      first = std::move(survey);
+    } else {
+      RETURN_IF_ERROR(
+          diff::Comparison(*first, survey, {runs[0].name, run.name}, words, options, report).Run());
     }
-    if (!status.ok()) return status;
   }
   diff::Conclude(report);
   return report;

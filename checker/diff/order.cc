@@ -6,6 +6,7 @@
 
 #include "checker/explain/describer.h"
 #include "checker/rules/races.h"
+#include "common/status.h"
 #include "geometry/coverage.h"
 #include "geometry/overlap.h"
 
@@ -203,11 +204,10 @@ RunOrder::RunOrder(Survey& survey, bool strict)
 
 template <class T, class... Arguments>
 absl::StatusOr<std::unique_ptr<T>> RunOrder::Observe(const Arguments&... arguments) {
-  absl::StatusOr<Observed<T>> observed = ReadWith<T>(job_, arguments...);
-  if (!observed.ok()) return observed.status();
-  gave_up_ |= observed->observer->overflowed;
-  is_broken_ |= !observed->reading.mismatches.empty() || !observed->reading.deadlocks.empty();
-  return std::move(observed->observer);
+  ASSIGN_OR_RETURN(Observed<T> observed, ReadWith<T>(job_, arguments...));
+  gave_up_ |= observed.observer->overflowed;
+  is_broken_ |= !observed.reading.mismatches.empty() || !observed.reading.deadlocks.empty();
+  return std::move(observed.observer);
 }
 
 report::Op RunOrder::Describe(const OpInfo& op) const {
@@ -215,27 +215,24 @@ report::Op RunOrder::Describe(const OpInfo& op) const {
 }
 
 absl::StatusOr<std::set<uint64_t>> RunOrder::Earliest(const OpSet& ops) {
-  const auto finder = Observe<EarliestFinder>(&survey_, &ops);
-  if (!finder.ok()) return finder.status();
-  return (*finder)->numbers;
+  ASSIGN_OR_RETURN(const auto finder, Observe<EarliestFinder>(&survey_, &ops));
+  return finder->numbers;
 }
 
 absl::StatusOr<std::optional<Suspect>> RunOrder::Locate(OpId id) {
-  const auto locator = Observe<Locator>(id);
-  if (!locator.ok()) return locator.status();
-  const std::optional<Seen>& found = (*locator)->found;
+  ASSIGN_OR_RETURN(const auto locator, Observe<Locator>(id));
+  const std::optional<Seen>& found = locator->found;
   if (!found) return std::nullopt;
   return found->AsSuspect(Describe(found->op));
 }
 
 absl::StatusOr<History> RunOrder::Trace(std::span<const Suspect> suspects) {
-  const auto historian = Observe<Historian>(suspects);
-  if (!historian.ok()) return historian.status();
+  ASSIGN_OR_RETURN(const auto historian, Observe<Historian>(suspects));
   History history;
-  for (const std::shared_ptr<const Seen>& writer : (*historian)->writers) {
+  for (const std::shared_ptr<const Seen>& writer : historian->writers) {
     history.writers.push_back(writer->AsSuspect(Describe(writer->op)));
   }
-  if (const std::optional<Historian::Clash>& clash = (*historian)->clash) {
+  if (const std::optional<Historian::Clash>& clash = historian->clash) {
     const Accessor a = clash->first.access->accessor;
     const Accessor b = clash->second.access->accessor;
     Race& race =

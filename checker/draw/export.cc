@@ -16,6 +16,7 @@
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
 #include "checker/rules/observed_order.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -223,9 +224,8 @@ absl::Status Export(std::span<const trace::Input* const> inputs, const Options& 
   Catalog catalog;
   Job job{inputs, options, catalog};
   job.options.tuning.fold_graphs = false;
-  const absl::StatusOr<Analysis> analysis = AnalyzeAndWeigh(job);
-  if (!analysis.ok()) return analysis.status();
-  return Exporter(job, *analysis, write).Run(job);
+  ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeAndWeigh(job));
+  return Exporter(job, analysis, write).Run(job);
 }
 
 }  // namespace racecheck::checker

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "checker/explain/describer.h"
 #include "checker/explain/timeline.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -338,9 +339,8 @@ absl::Status AddScenes(Job& job, const Analysis& analysis, const Plan& plan,
   }
   auto surroundings = std::make_unique<Surroundings>(pairs);
   if (!pairs.empty()) {
-    auto observed = ReadWith<Surroundings>(job, pairs);
-    if (!observed.ok()) return observed.status();
-    surroundings = std::move(observed->observer);
+    ASSIGN_OR_RETURN(auto observed, ReadWith<Surroundings>(job, pairs));
+    surroundings = std::move(observed.observer);
   }
   const Describer describer(job.catalog, analysis.reading.processes);
   for (const size_t i : chosen) {

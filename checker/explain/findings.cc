@@ -10,6 +10,7 @@
 #include "checker/explain/timeline.h"
 #include "checker/report/enums.h"
 #include "checker/report/words.h"
+#include "common/status.h"
 #include "geometry/describe.h"
 
 namespace racecheck::checker {
@@ -222,9 +223,8 @@ absl::StatusOr<std::vector<report::Finding>> ExplainFindings(Job& job, const Ana
   }
   auto timeline = std::make_unique<Timeline>(pairs);
   if (!pairs.empty()) {
-    auto observed = ReadWith<Timeline>(job, pairs);
-    if (!observed.ok()) return observed.status();
-    timeline = std::move(observed->observer);
+    ASSIGN_OR_RETURN(auto observed, ReadWith<Timeline>(job, pairs));
+    timeline = std::move(observed.observer);
   }
   const Describer describer(job.catalog, analysis.reading.processes);
   Explainer explainer(describer, *timeline);

@@ -14,6 +14,7 @@
 #include "checker/explain/timeline.h"
 #include "checker/report/words.h"
 #include "checker/rules/observed_order.h"
+#include "common/status.h"
 #include "re2/re2.h"
 
 namespace racecheck::checker {
@@ -34,9 +35,8 @@ absl::StatusOr<Sites> Match(const Catalog& catalog, const std::string& text) {
   if (!sites.empty()) return sites;
   const RE2 pattern(text, RE2::Quiet);
   if (!pattern.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("no site is named ", Quoted(text),
-                     ", and as a pattern it is malformed: ", pattern.error()));
+    return InvalidInput("no site is named ", Quoted(text),
+                        ", and as a pattern it is malformed: ", pattern.error());
   }
   sites = select([&](const std::string& name) { return RE2::PartialMatch(name, pattern); });
   if (sites.empty()) return absl::NotFoundError(absl::StrCat("no site matches ", Quoted(text)));
@@ -157,18 +157,16 @@ absl::StatusOr<report::Explanation> Why(std::span<const trace::Input* const> inp
   Catalog catalog;
   Job job{inputs, options, catalog};
   job.options.tuning.fold_graphs = false;
-  const absl::StatusOr<Analysis> analysis = AnalyzeAndWeigh(job);
-  if (!analysis.ok()) return analysis.status();
+  ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeAndWeigh(job));
   Sides sides;
   for (size_t side = 0; side < 2; ++side) {
-    absl::StatusOr<Sites> sites = Match(catalog, side == 0 ? a : b);
-    if (!sites.ok()) return sites.status();
-    sides[side] = std::move(*sites);
+    ASSIGN_OR_RETURN(Sites sites, Match(catalog, side == 0 ? a : b));
+    sides[side] = std::move(sites);
   }
 
   report::Explanation out;
   Pair pair;
-  if (const Finding* race = FindRace(analysis->findings, sides)) {
+  if (const Finding* race = FindRace(analysis.findings, sides)) {
     const auto [first, second] =
         std::minmax(race->witness.parties.front().time, race->witness.parties.back().time);
     pair = {first, second, race->witness.ordered_wrongly};
@@ -177,12 +175,11 @@ absl::StatusOr<report::Explanation> Why(std::span<const trace::Input* const> inp
       out.add_notes("in this run one came after the other, but no synchronisation was seen");
     }
   } else {
-    const auto finder = ReadWith<PairFinder>(job, sides);
-    if (!finder.ok()) return finder.status();
-    const Pairs* pairs = finder->observer->best();
+    ASSIGN_OR_RETURN(const auto finder, ReadWith<PairFinder>(job, sides));
+    const Pairs* pairs = finder.observer->best();
     if (pairs == nullptr || !pairs->shown) {
       const char* cause =
-          analysis->reading.stuck_ops > 0
+          analysis.reading.stuck_ops > 0
               ? "; some ops never start, and `racecheck check` says what they wait for"
               : "";
       return absl::NotFoundError(absl::StrCat("no op of ", Quoted(a),
@@ -196,9 +193,8 @@ absl::StatusOr<report::Explanation> Why(std::span<const trace::Input* const> inp
   }
 
   const std::array times = {std::pair(pair.first, pair.second)};
-  const auto timeline = ReadWith<Timeline>(job, times);
-  if (!timeline.ok()) return timeline.status();
-  AddChains(pair, *timeline->observer, Describer(catalog, analysis->reading.processes), out);
+  ASSIGN_OR_RETURN(const auto timeline, ReadWith<Timeline>(job, times));
+  AddChains(pair, *timeline.observer, Describer(catalog, analysis.reading.processes), out);
   return out;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "checker/schedule/pass.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -37,9 +38,8 @@ class EarlyWaits : public Observer {
 }  // namespace
 
 absl::StatusOr<std::vector<Edge>> ProposeForEarlyWaits(Job& job) {
-  auto observed = ReadWith<EarlyWaits>(job);
-  if (!observed.ok()) return observed.status();
-  return std::move(observed->observer->edges());
+  ASSIGN_OR_RETURN(auto observed, ReadWith<EarlyWaits>(job));
+  return std::move(observed.observer->edges());
 }
 
 }  // namespace racecheck::checker

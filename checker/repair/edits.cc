@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -66,11 +67,10 @@ void AddGraphEdge(const Edge& edge, uint64_t outermost_graph, Edits& edits) {
 // Fills in what depends on the file: ids, and graphs.
 absl::Status Complete(const trace::Input& input, Survey& survey, Edits& edits) {
   if (edits.ops.empty() && !survey.needs_graphs) return absl::OkStatus();
-  const auto source = input.Open();
-  if (!source.ok()) return source.status();
+  ASSIGN_OR_RETURN(const auto source, input.Open());
   uint64_t highest = 0;
   auto edit = edits.ops.begin();
-  for (trace::Field field; (*source)->Next(field);) {
+  for (trace::Field field; source->Next(field);) {
     if (field.number == Trace::kGraphFieldNumber && survey.needs_graphs) {
       auto graph = ParseField<v1::Graph>(field.payload);
       edits.graphs[graph.id()] = std::move(graph);
@@ -89,7 +89,7 @@ absl::Status Complete(const trace::Input& input, Survey& survey, Edits& edits) {
     if (edit->second.is_source && ids.own != 0) edits.kept_ids.insert(edit->second.id = ids.own);
     ++edit;
   }
-  if (!(*source)->status().ok()) return (*source)->status();
+  RETURN_IF_ERROR(source->status());
 
   edits.first_free_op_id = FirstFreeId(highest);
   for (auto& [position, op] : edits.ops) {
@@ -152,8 +152,7 @@ absl::StatusOr<std::vector<Edits>> PlanEdits(std::span<const trace::Input* const
     }
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (absl::Status status = Complete(*inputs[i], surveys[i], edits[i]); !status.ok())
-      return status;
+    RETURN_IF_ERROR(Complete(*inputs[i], surveys[i], edits[i]));
   }
   return edits;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "checker/schedule/lookup.h"
+#include "common/status.h"
 #include "geometry/overlap.h"
 
 namespace racecheck::checker {
@@ -71,15 +72,14 @@ absl::StatusOr<Keys> FindInterlocks(Job& job, const Analysis& analysis) {
     if (const auto pair = UnorderedPair(finding)) times.insert({pair->first, pair->second});
   }
   if (times.empty()) return Keys();
-  const auto tasks = TasksAt(job, times);
-  if (!tasks.ok()) return tasks.status();
+  ASSIGN_OR_RETURN(const auto tasks, TasksAt(job, times));
 
   Keys interlocks;
   for (const Finding& finding : analysis.findings.all()) {
     const auto pair = UnorderedPair(finding);
-    if (!pair || !tasks->contains(pair->first) || !tasks->contains(pair->second)) continue;
-    const Task& a = tasks->at(pair->first);
-    const Task& b = tasks->at(pair->second);
+    if (!pair || !tasks.contains(pair->first) || !tasks.contains(pair->second)) continue;
+    const Task& a = tasks.at(pair->first);
+    const Task& b = tasks.at(pair->second);
     if (!IsKernel(a, job.catalog) || !IsKernel(b, job.catalog)) continue;
     if (MayPoll(a, b, job.catalog) && MayPoll(b, a, job.catalog)) interlocks.insert(finding.key);
   }

@@ -11,6 +11,7 @@
 #include "checker/repair/outcome.h"
 #include "checker/repair/proposer.h"
 #include "checker/repair/rewrite.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -91,9 +92,8 @@ class Planner {
 
   std::optional<Outcome> CheckWith(const std::vector<Edge>& edges) {
     return ReadWithEdges<Outcome>(edges, [&](Job& job) -> absl::StatusOr<Outcome> {
-      const absl::StatusOr<Analysis> analysis = Analyze(job);
-      if (!analysis.ok()) return analysis.status();
-      return Outcome(*analysis, exempt_);
+      ASSIGN_OR_RETURN(const Analysis analysis, Analyze(job));
+      return Outcome(analysis, exempt_);
     });
   }
 

@@ -16,6 +16,7 @@
 #include "checker/rules/races.h"
 #include "checker/rules/staleness.h"
 #include "checker/schedule/pass.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -299,9 +300,8 @@ absl::StatusOr<Proposal> Propose(Job& job, const absl::flat_hash_set<EdgeIdentit
   job.options.tuning.fold_graphs = false;
   // Ranks that run one program are then read in step, which makes the guesses better.
   job.options.tuning.ops_per_turn = 1;
-  auto observed = ReadWith<Proposer>(job, job.options.tuning, refused, interlocks);
-  if (!observed.ok()) return observed.status();
-  Proposal proposal = std::move(observed->observer->proposal());
+  ASSIGN_OR_RETURN(auto observed, ReadWith<Proposer>(job, job.options.tuning, refused, interlocks));
+  Proposal proposal = std::move(observed.observer->proposal());
   RemoveRepeats(proposal.with_reading);
   RemoveRepeats(proposal.against_reading);
   return proposal;

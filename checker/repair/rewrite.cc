@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "checker/repair/edits.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -171,9 +172,8 @@ class RewrittenInput : public trace::Input {
   std::string name() const override { return original_.name(); }
 
   absl::StatusOr<std::unique_ptr<trace::FieldSource>> Open() const override {
-    auto source = original_.Open();
-    if (!source.ok()) return source.status();
-    return std::make_unique<Rewriter>(std::move(*source), edits_);
+    ASSIGN_OR_RETURN(auto source, original_.Open());
+    return std::make_unique<Rewriter>(std::move(source), edits_);
   }
 
  private:
@@ -186,12 +186,11 @@ class RewrittenInput : public trace::Input {
 absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> WithEdges(
     std::span<const trace::Input* const> inputs, std::span<const Process> processes,
     std::span<const Edge> edges) {
-  absl::StatusOr<std::vector<Edits>> edits = PlanEdits(inputs, processes, edges);
-  if (!edits.ok()) return edits.status();
+  ASSIGN_OR_RETURN(std::vector<Edits> edits, PlanEdits(inputs, processes, edges));
   std::vector<std::unique_ptr<trace::Input>> rewritten;
   rewritten.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    rewritten.push_back(std::make_unique<RewrittenInput>(*inputs[i], std::move((*edits)[i])));
+    rewritten.push_back(std::make_unique<RewrittenInput>(*inputs[i], std::move(edits[i])));
   }
   return rewritten;
 }

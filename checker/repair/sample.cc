@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/status.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::checker {
@@ -22,9 +23,8 @@ class Beginning final : public trace::Input {
   std::string name() const override { return whole_.name(); }
 
   absl::StatusOr<std::unique_ptr<trace::FieldSource>> Open() const override {
-    auto source = whole_.Open();
-    if (!source.ok()) return source.status();
-    return std::make_unique<Source>(*std::move(source), ops_);
+    ASSIGN_OR_RETURN(auto source, whole_.Open());
+    return std::make_unique<Source>(std::move(source), ops_);
   }
 
  private:

@@ -12,6 +12,7 @@
 #include "checker/rules/races.h"
 #include "checker/rules/single_op.h"
 #include "checker/rules/staleness.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -171,10 +172,10 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
   LayerPlans known_plans;
   Overwritten overwritten = Overwritten::kDrop;
   while (true) {
-    auto observed = ReadWith<Rules>(job, job.options.tuning, &sharing, known_plans, overwritten);
-    if (!observed.ok()) return observed.status();
-    Rules& rules = *observed->observer;
-    Analysis analysis = rules.Conclude(std::move(observed->reading), job.catalog);
+    ASSIGN_OR_RETURN(auto observed,
+                     ReadWith<Rules>(job, job.options.tuning, &sharing, known_plans, overwritten));
+    Rules& rules = *observed.observer;
+    Analysis analysis = rules.Conclude(std::move(observed.reading), job.catalog);
     if (analysis.reading.stopped_short) return analysis;
     const bool unfold = InvolvesFoldedLaunch(analysis);
     const bool dropped_too_much = overwritten == Overwritten::kDrop && rules.tagged_read_raced();

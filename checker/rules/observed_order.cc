@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "checker/schedule/lookup.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -32,18 +33,16 @@ absl::Status AdoptWitnesses(Job job, Job observing, std::vector<Confirmed>& erro
   for (const Confirmed& error : errors) {
     for (const Party& party : error.witness.parties) observed_times.insert(party.time);
   }
-  const auto tasks = TasksAt(observing, observed_times);
-  if (!tasks.ok()) return tasks.status();
+  ASSIGN_OR_RETURN(const auto tasks, TasksAt(observing, observed_times));
   std::set<OpId> ops;
-  for (const auto& [time, task] : *tasks) ops.insert(task.op.id);
-  const auto times = TimesOf(job, ops);
-  if (!times.ok()) return times.status();
-  if (times->size() != observed_times.size()) {
+  for (const auto& [time, task] : tasks) ops.insert(task.op.id);
+  ASSIGN_OR_RETURN(const auto times, TimesOf(job, ops));
+  if (times.size() != observed_times.size()) {
     return absl::DataLossError("a trace changed while it was being read");
   }
 
   for (auto& [finding, witness] : errors) {
-    for (Party& party : witness.parties) party.time = times->at(tasks->at(party.time).op.id);
+    for (Party& party : witness.parties) party.time = times.at(tasks.at(party.time).op.id);
     const std::vector<Party>& old = finding.witness.parties;
     if (!old.empty() && std::ranges::equal(old, witness.parties, {}, &Party::time, &Party::time) &&
         finding.witness.byte == witness.byte) {
@@ -59,31 +58,30 @@ absl::Status AdoptWitnesses(Job job, Job observing, std::vector<Confirmed>& erro
 }  // namespace
 
 absl::StatusOr<Analysis> AnalyzeAndWeigh(Job& job) {
-  absl::StatusOr<Analysis> analysis = Analyze(job);
-  if (!analysis.ok() || !analysis->reading.has_observed ||
-      std::ranges::none_of(analysis->findings.all(), IsErrorOfOrder)) {
+  ASSIGN_OR_RETURN(Analysis analysis, Analyze(job));
+  if (!analysis.reading.has_observed ||
+      std::ranges::none_of(analysis.findings.all(), IsErrorOfOrder)) {
     return analysis;
   }
   Job observing = job;
   observing.counts_observed = true;
-  const absl::StatusOr<Analysis> second = Analyze(observing);
-  if (!second.ok()) return second.status();
+  ASSIGN_OR_RETURN(const Analysis second, Analyze(observing));
 
   std::vector<Confirmed> confirmed;
-  for (Finding& finding : analysis->findings.all()) {
+  for (Finding& finding : analysis.findings.all()) {
     if (!IsErrorOfOrder(finding)) continue;
-    const Finding* again = second->findings.Find(finding.key);
+    const Finding* again = second.findings.Find(finding.key);
     if (again != nullptr && again->severity == Severity::kError) {
       confirmed.push_back({finding, again->witness});
       continue;
     }
     finding.severity = Severity::kWarning;
     finding.witness.doubt =
-        second->reading.stopped_short ? Doubt::kObservedOrderUnread : Doubt::kObservedOrder;
+        second.reading.stopped_short ? Doubt::kObservedOrderUnread : Doubt::kObservedOrder;
   }
   // A reading that stopped short has not run all the ops that these witnesses may name.
-  if (analysis->reading.stopped_short) return analysis;
-  if (absl::Status status = AdoptWitnesses(job, observing, confirmed); !status.ok()) return status;
+  if (analysis.reading.stopped_short) return analysis;
+  RETURN_IF_ERROR(AdoptWitnesses(job, observing, confirmed));
   return analysis;
 }
 

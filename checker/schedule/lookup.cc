@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "checker/schedule/pass.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 namespace {
@@ -16,9 +17,8 @@ class Lookup : public Observer {
 
   static absl::StatusOr<std::map<Key, Value>> Run(Job& job, const std::set<Key>& wanted,
                                                   Entry entry) {
-    auto observed = ReadWith<Lookup>(job, &wanted, entry);
-    if (!observed.ok()) return observed.status();
-    return std::move(observed->observer->found_);
+    ASSIGN_OR_RETURN(auto observed, ReadWith<Lookup>(job, &wanted, entry));
+    return std::move(observed.observer->found_);
   }
 
   void OnStep(const Step& step, Order& order) override {

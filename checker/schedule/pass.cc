@@ -13,6 +13,7 @@
 #include "checker/schedule/feed.h"
 #include "checker/schedule/untangle.h"
 #include "checker/schedule/watermark_finder.h"
+#include "common/status.h"
 #include "trace/read/read_ahead.h"
 
 namespace racecheck::checker {
@@ -65,7 +66,7 @@ class Pass : public StepListener {
   }
 
   absl::Status Run() {
-    if (absl::Status status = Open(); !status.ok()) return status;
+    RETURN_IF_ERROR(Open());
     return Merge();
   }
 
@@ -126,9 +127,8 @@ absl::Status Pass::Open() {
                                   : trace::ReadAhead::kNever;
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
     auto names = std::make_unique<Names>(job_.catalog, spaces_, observer_);
-    auto reader = trace::ReadAhead::Open(*job_.inputs[i], *names, direct_ops);
-    if (!reader.ok()) return reader.status();
-    sources_.push_back({i, std::move(names), std::move(*reader)});
+    ASSIGN_OR_RETURN(auto reader, trace::ReadAhead::Open(*job_.inputs[i], *names, direct_ops));
+    sources_.push_back({i, std::move(names), std::move(reader)});
   }
   NumberProcesses();
   std::ranges::sort(sources_, {}, [&](const Source& source) {
@@ -140,15 +140,14 @@ absl::Status Pass::Open() {
     Source& source = sources_[place];
     const trace::Header& header = source.reader->header();
     if (place > 0 && sources_[place - 1].process == source.process) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(NameOf(source), ": header: process ", header.process, " is also in ",
-                       NameOf(sources_[place - 1]), "; check separate runs one at a time"));
+      return InvalidInput(NameOf(source), ": header: process ", header.process, " is also in ",
+                          NameOf(sources_[place - 1]), "; check separate runs one at a time");
     }
     if (!header.job.empty()) {
       if (named_job != nullptr && named_job->reader->header().job != header.job) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            NameOf(source), ": header: it is of job ", Quoted(header.job), ", but ",
-            NameOf(*named_job), " is of job ", Quoted(named_job->reader->header().job)));
+        return InvalidInput(NameOf(source), ": header: it is of job ", Quoted(header.job), ", but ",
+                            NameOf(*named_job), " is of job ",
+                            Quoted(named_job->reader->header().job));
       }
       named_job = &source;
     }
@@ -174,7 +173,7 @@ absl::Status Pass::Merge() {
     for (uint32_t ops = 0; ops < job_.options.tuning.ops_per_turn; ++ops) {
       const trace::Op* op = source.reader->Next();
       if (op == nullptr) {
-        if (!source.reader->status().ok()) return source.reader->status();
+        RETURN_IF_ERROR(source.reader->status());
         source.finished = true;
         break;
       }
@@ -335,7 +334,7 @@ absl::StatusOr<Reading> Read(Job& job, const std::function<Observer&()>& new_obs
   while (true) {
     {
       Pass pass(job, new_observer());
-      if (absl::Status status = pass.Run(); !status.ok()) return status;
+      RETURN_IF_ERROR(pass.Run());
       if (!job.totals.assumption_failed) {
         if (!pass.fell_below_watermark()) return pass.Conclude();
         job.may_retire = false;
@@ -345,7 +344,7 @@ absl::StatusOr<Reading> Read(Job& job, const std::function<Observer&()>& new_obs
     if (job.totals.stage == RendezvousTotals::Stage::kKnown) {
       return absl::DataLossError("a trace changed while it was being read");
     }
-    if (absl::Status status = CountRendezvous(job); !status.ok()) return status;
+    RETURN_IF_ERROR(CountRendezvous(job));
   }
 }
 

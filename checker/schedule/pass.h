@@ -15,6 +15,7 @@
 #include "checker/schedule/job.h"
 #include "checker/schedule/names.h"
 #include "checker/schedule/observer.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 
@@ -54,10 +55,11 @@ struct Observed {
 template <class T, class... Arguments>
 absl::StatusOr<Observed<T>> ReadWith(Job& job, const Arguments&... arguments) {
   std::unique_ptr<T> observer;
-  absl::StatusOr<Reading> reading =
-      Read(job, [&]() -> Observer& { return *(observer = std::make_unique<T>(arguments...)); });
-  if (!reading.ok()) return reading.status();
-  return Observed<T>{std::move(*reading), std::move(observer)};
+  const auto new_observer = [&]() -> Observer& {
+    return *(observer = std::make_unique<T>(arguments...));
+  };
+  ASSIGN_OR_RETURN(Reading reading, Read(job, new_observer));
+  return Observed<T>{std::move(reading), std::move(observer)};
 }
 
 }  // namespace racecheck::checker

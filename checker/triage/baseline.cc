@@ -11,6 +11,7 @@
 #include "checker/report/words.h"
 #include "checker/triage/fingerprint.h"
 #include "checker/triage/lines.h"
+#include "common/status.h"
 #include "re2/re2.h"
 
 namespace racecheck::checker {
@@ -96,10 +97,9 @@ std::vector<Known> Settle(Alike alike) {
 }  // namespace
 
 absl::Status Baseline::Add(const std::string& name, std::string_view text) {
-  const absl::StatusOr<std::vector<Line>> lines = EntriesOf(name, text, kFormat);
-  if (!lines.ok()) return lines.status();
+  ASSIGN_OR_RETURN(const std::vector<Line> lines, EntriesOf(name, text, kFormat));
   static const LazyRE2 kEntry = {R"((\S+)\s+(error|warning)(?:\s+(.*))?)"};
-  for (const Line& line : *lines) {
+  for (const Line& line : lines) {
     std::string fingerprint;
     std::string severity;
     Entry entry;

@@ -68,19 +68,17 @@ absl::StatusOr<std::vector<std::string>> Split(const Line& line, report::Suppres
 
 absl::StatusOr<Suppression> Parse(const Line& line) {
   Suppression suppression;
-  absl::StatusOr<std::vector<std::string>> words = Split(line, suppression.written);
-  if (!words.ok()) return words.status();
-  suppression.only_possible = words->size() > 1 && words->front() == "possible";
-  if (suppression.only_possible) words->erase(words->begin());
-  ASSIGN_OR_RETURN(suppression.kind, ParseKind(line, words->front()));
-  if (!suppression.kind && words->size() == 1) return line.Error("* needs a pattern");
-  if (words->size() > 3) {
+  ASSIGN_OR_RETURN(std::vector<std::string> words, Split(line, suppression.written));
+  suppression.only_possible = words.size() > 1 && words.front() == "possible";
+  if (suppression.only_possible) words.erase(words.begin());
+  ASSIGN_OR_RETURN(suppression.kind, ParseKind(line, words.front()));
+  if (!suppression.kind && words.size() == 1) return line.Error("* needs a pattern");
+  if (words.size() > 3) {
     return line.Error("a suppression has at most two patterns; put one with spaces in quotes");
   }
-  for (size_t i = 1; i < words->size(); ++i) {
-    absl::StatusOr<Pattern> pattern = ParsePattern(line, (*words)[i]);
-    if (!pattern.ok()) return pattern.status();
-    suppression.patterns.push_back(*std::move(pattern));
+  for (size_t i = 1; i < words.size(); ++i) {
+    ASSIGN_OR_RETURN(Pattern pattern, ParsePattern(line, words[i]));
+    suppression.patterns.push_back(std::move(pattern));
   }
   return suppression;
 }
@@ -111,13 +109,11 @@ bool Suppression::Matches(const report::Finding& finding) const {
 
 absl::StatusOr<std::vector<Suppression>> ParseSuppressions(const std::string& name,
                                                            std::string_view text) {
-  const absl::StatusOr<std::vector<Line>> lines = EntriesOf(name, text, "suppressions");
-  if (!lines.ok()) return lines.status();
+  ASSIGN_OR_RETURN(const std::vector<Line> lines, EntriesOf(name, text, "suppressions"));
   std::vector<Suppression> suppressions;
-  for (const Line& line : *lines) {
-    absl::StatusOr<Suppression> suppression = Parse(line);
-    if (!suppression.ok()) return suppression.status();
-    suppressions.push_back(*std::move(suppression));
+  for (const Line& line : lines) {
+    ASSIGN_OR_RETURN(Suppression suppression, Parse(line));
+    suppressions.push_back(std::move(suppression));
   }
   return suppressions;
 }

@@ -4,22 +4,22 @@
 
 #include "checker/triage/fingerprint.h"
 #include "checker/triage/lines.h"
+#include "common/status.h"
 
 namespace racecheck::checker {
 
 absl::Status Triage::AddSuppressions(const std::string& name, std::string_view text) {
-  auto parsed = ParseSuppressions(name, text);
-  if (!parsed.ok()) return parsed.status();
-  for (Suppression& suppression : *parsed) suppressions_.push_back(std::move(suppression));
+  ASSIGN_OR_RETURN(auto parsed, ParseSuppressions(name, text));
+  for (Suppression& suppression : parsed) suppressions_.push_back(std::move(suppression));
   return absl::OkStatus();
 }
 
 absl::Status Triage::AddBaseline(const std::string& name, std::string_view text) {
   // A refused file must accept nothing, not even by its first lines.
   Baseline extended = baseline_.value_or(Baseline());
-  absl::Status status = extended.Add(name, text);
-  if (status.ok()) baseline_ = std::move(extended);
-  return status;
+  RETURN_IF_ERROR(extended.Add(name, text));
+  baseline_ = std::move(extended);
+  return absl::OkStatus();
 }
 
 absl::Status Triage::ReadSuppressions(const std::string& path) {

@@ -15,6 +15,7 @@
 #include "checker/report/printable.h"
 #include "checker/rules/observed_order.h"
 #include "checker/rules/races.h"
+#include "common/status.h"
 #include "geometry/overlap.h"
 
 namespace racecheck::checker {
@@ -153,8 +154,7 @@ absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
   Catalog catalog;
   Job job{inputs, {}, catalog};
   job.options.tuning.fold_graphs = false;
-  const absl::StatusOr<Analysis> analysis = AnalyzeAndWeigh(job);
-  if (!analysis.ok()) return analysis.status();
+  ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeAndWeigh(job));
 
   std::vector<Wanted> wanted;
   std::vector<int> findings;
@@ -163,17 +163,17 @@ absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
     if (!IsRace(finding)) continue;
     const FindingKey key(report::KindOf(finding), SiteOf(finding.ops(0), catalog),
                          SiteOf(finding.ops(1), catalog));
-    const Finding* found = analysis->findings.Find(key);
+    const Finding* found = analysis.findings.Find(key);
     if (found == nullptr) continue;
     wanted.push_back({key, {found->witness.parties[0].time, found->witness.parties[1].time}});
     findings.push_back(i);
   }
-  const auto observed = ReadWith<Occurrences>(job, std::span<const Wanted>(wanted));
-  if (!observed.ok()) return observed.status();
+  ASSIGN_OR_RETURN(const auto observed,
+                   ReadWith<Occurrences>(job, std::span<const Wanted>(wanted)));
 
-  const Describer describer(catalog, analysis->reading.processes);
+  const Describer describer(catalog, analysis.reading.processes);
   for (size_t i = 0; i < wanted.size(); ++i) {
-    const Occurrences::Found& found = observed->observer->found[i];
+    const Occurrences::Found& found = observed.observer->found[i];
     std::vector<Swap>& own = swaps[findings[i]];
     for (const std::optional<Pair>& pair : {std::optional(found.first), found.middle, found.last}) {
       if (!pair) continue;

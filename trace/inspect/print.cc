@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
 #include "trace/trace.pb.h"
@@ -74,9 +75,8 @@ bool EndsEarly(const Input& input) {
 }
 
 absl::Status Print(const Input& input, const std::function<bool(std::string_view)>& write) {
-  const absl::StatusOr<std::unique_ptr<FieldSource>> opened = input.Open();
-  if (!opened.ok()) return opened.status();
-  FieldSource& source = **opened;
+  ASSIGN_OR_RETURN(const std::unique_ptr<FieldSource> opened, input.Open());
+  FieldSource& source = *opened;
   LinePrinter printer;
   // Text shows a cut as `streamed` with no footer. So a file that is not `streamed` is first read
   // to its end, and the footer is held back until the end is known to be sound.
@@ -88,8 +88,8 @@ absl::Status Print(const Input& input, const std::function<bool(std::string_view
   for (Field field; source.Next(field); first = false) {
     protobuf::Message* message = printer.Parse(field);
     if (message == nullptr) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          source.Describe(field.place), ": the bytes are malformed, or a string is not UTF-8"));
+      return InvalidInput(source.Describe(field.place),
+                          ": the bytes are malformed, or a string is not UTF-8");
     }
     if (first) {
       auto* header = field.number == v1::Trace::kHeaderFieldNumber
@@ -106,7 +106,7 @@ absl::Status Print(const Input& input, const std::function<bool(std::string_view
       return absl::OkStatus();
     }
   }
-  if (!source.status().ok()) return source.status();
+  RETURN_IF_ERROR(source.status());
   const bool cut = source.ended_early() || (streamed && footer.empty());
   write(cut ? "# The trace is cut short here.\n" : footer);
   return absl::OkStatus();

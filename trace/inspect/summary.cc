@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/ids.h"
+#include "common/status.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::trace {
@@ -100,11 +101,10 @@ class Counter final : public Declarations {
 absl::StatusOr<Summary> Summarize(const Input& input) {
   Summary summary;
   Counter counter(summary);
-  const absl::StatusOr<std::unique_ptr<Reader>> opened = Reader::Open(input, counter);
-  if (!opened.ok()) return opened.status();
-  Reader& reader = **opened;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Reader> opened, Reader::Open(input, counter));
+  Reader& reader = *opened;
   while (const Op* op = reader.Next()) counter.OnListedOp(*op);
-  if (!reader.status().ok()) return reader.status();
+  RETURN_IF_ERROR(reader.status());
   summary.header = reader.header();
   summary.cut = reader.cut();
   return summary;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/dcheck.h"
+#include "common/status.h"
 #include "trace/read/batch.h"
 
 namespace racecheck::trace {
@@ -160,9 +161,8 @@ absl::StatusOr<std::unique_ptr<ReadAhead>> ReadAhead::Open(const Input& input,
                                                            Declarations& declarations,
                                                            uint64_t direct_ops) {
   std::unique_ptr<ReadAhead> ahead(new ReadAhead(declarations, direct_ops));
-  absl::StatusOr<std::unique_ptr<Reader>> reader = Reader::Open(input, *ahead->relay_);
-  if (!reader.ok()) return reader.status();
-  ahead->reader_ = *std::move(reader);
+  ASSIGN_OR_RETURN(std::unique_ptr<Reader> reader, Reader::Open(input, *ahead->relay_));
+  ahead->reader_ = std::move(reader);
   return ahead;
 }
 

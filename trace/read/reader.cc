@@ -344,7 +344,7 @@ absl::StatusOr<std::unique_ptr<Reader>> Reader::Open(const Input& input, Declara
   RETURN_IF_ERROR(FailureAt(input.name(), source.status()));
   auto impl = std::make_unique<Impl>(input.name(), *std::move(source), declarations, detail);
   impl->ReadHeader();
-  if (!impl->status().ok()) return impl->status();
+  RETURN_IF_ERROR(impl->status());
   return std::unique_ptr<Reader>(new Reader(std::move(impl)));
 }
 
