@@ -1,6 +1,5 @@
 #include "checker/check.h"
 
-#include <memory>
 #include <optional>
 #include <utility>
 

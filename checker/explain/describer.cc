@@ -1,5 +1,6 @@
 #include "checker/explain/describer.h"
 
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -8,27 +9,11 @@
 namespace racecheck::checker {
 
 const char* Name(Via via) {
-  switch (via) {
-    case Via::kQueue:
-    case Via::kPart:
-    case Via::kGate:
-      return "queue";
-    case Via::kIssuer:
-      return "issuer";
-    case Via::kAfter:
-      return "after";
-    case Via::kEvent:
-      return "event";
-    case Via::kJoin:
-      return "join";
-    case Via::kSignal:
-      return "signal";
-    case Via::kCollective:
-      return "collective";
-    case Via::kLaunch:
-      return "launch";
-  }
-  return "";
+  // The parts of one op, and a gate, read as its queue's order.
+  constexpr const char* kNames[] = {"queue",  "issuer",     "after",  "event", "join",
+                                    "signal", "collective", "launch", "queue", "queue"};
+  static_assert(std::size(kNames) == static_cast<size_t>(Via::kGate) + 1);
+  return kNames[static_cast<size_t>(via)];
 }
 
 report::Site Describer::Describe(SiteId id) const {

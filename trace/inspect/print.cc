@@ -3,7 +3,6 @@
 #include <array>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/status.h"
