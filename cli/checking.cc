@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "checker/check.h"
+#include "checker/report/enums.h"
 #include "checker/report/words.h"
 #include "cli/memory_budget.h"
 #include "cli/progress.h"
@@ -85,7 +86,7 @@ absl::StatusOr<int> Checking::Deliver(const report::Report& report) const {
 
 int Checking::DeliverNothing() const {
   report::Report report;
-  report.set_verdict("incomplete");
+  report.set_verdict(report::Name(report::Verdict::kIncomplete));
   report.set_fail_on(OptionsFrom(arguments_).fail_on_warning ? "warning" : "error");
   report.mutable_summary();
   report.add_not_checked("the memory budget was reached, and left no room for any result");

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "checker/report/enums.h"
 #include "checker/report/json.h"
 
 namespace racecheck::cli {
@@ -47,8 +48,8 @@ std::string Render(const report::Report& report, const Arguments& arguments, rep
 }
 
 int ExitCodeOf(const report::Report& report) {
-  if (report.verdict() == "findings") return kExitFindings;
-  return report.verdict() == "clean" ? kExitClean : kExitIncomplete;
+  if (report::VerdictOf(report) == report::Verdict::kFindings) return kExitFindings;
+  return report::VerdictOf(report) == report::Verdict::kClean ? kExitClean : kExitIncomplete;
 }
 
 absl::StatusOr<int> Conclude(Output& output, const std::string& text, int exit_code) {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "checker/check.h"
+#include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
 #include "checker/witness/outcome.h"
@@ -104,7 +105,8 @@ void Summarize(report::Report& report) {
     });
   };
   const auto races = count(kChanges) + count(kNoEffect) + count(kNotReplayed);
-  std::string text = report.verdict() == "findings" ? "" : report.verdict() + ": ";
+  std::string text =
+      report::VerdictOf(report) == report::Verdict::kFindings ? "" : report.verdict() + ": ";
   absl::StrAppend(&text, report::Tally(report.summary()), "; ");
   if (races == 0) {
     text += "no race to replay";
@@ -128,7 +130,8 @@ absl::StatusOr<int> Confirm(const Arguments& arguments) {
   ASSIGN_OR_RETURN(report::Report report, checker::Check(inputs, OptionsFrom(arguments)));
   if (!first.failure.empty()) {
     const std::string failure = absl::StrCat(command[0], " ", first.failure);
-    if (report.verdict() != "findings") return absl::FailedPreconditionError(failure);
+    if (report::VerdictOf(report) != report::Verdict::kFindings)
+      return absl::FailedPreconditionError(failure);
     report.add_not_checked(failure);
   }
   ASSIGN_OR_RETURN(const checker::Outcome outcome, checker::ReadOutcome(inputs));

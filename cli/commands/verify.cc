@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "checker/check.h"
 #include "checker/diff/diff.h"
+#include "checker/report/enums.h"
 #include "checker/report/words.h"
 #include "cli/commands/commands.h"
 #include "cli/destinations.h"
@@ -75,7 +76,7 @@ absl::StatusOr<std::vector<Setting>> ListSettings(const Arguments& arguments) {
 class Checks {
  public:
   void Add(const std::string& run, const report::Report& report) {
-    fails_ |= report.verdict() == "findings";
+    fails_ |= report::VerdictOf(report) == report::Verdict::kFindings;
     for (const std::string& reason : report.not_checked())
       all_.add_not_checked(absl::StrCat(run, ": ", reason));
     std::map<uint32_t, uint32_t> fixes;
@@ -84,7 +85,7 @@ class Checks {
       runs.push_back(run);
       const auto [place, is_new] = places_.try_emplace(finding.fingerprint(), all_.findings_size());
       report::Finding& kept = is_new ? *all_.add_findings() : *all_.mutable_findings(place->second);
-      const bool is_graver = finding.severity() == "error" && kept.severity() != "error";
+      const bool is_graver = report::SeverityOf(finding) > report::SeverityOf(kept);
       if (!is_new && !is_graver) continue;
       std::swap(runs.front(), runs.back());
       kept = finding;
@@ -108,17 +109,17 @@ class Checks {
     report.set_fail_on(fail_on_warning ? "warning" : "error");
     report.mutable_summary()->set_errors(report.summary().errors() + errors);
     report.mutable_summary()->set_warnings(warnings);
-    const bool was_clean = report.verdict() == "clean";
+    const bool was_clean = report::VerdictOf(report) == report::Verdict::kClean;
     if (fails_) {
-      report.set_verdict("findings");
+      report.set_verdict(report::Name(report::Verdict::kFindings));
     } else if (was_clean && !report.not_checked().empty()) {
-      report.set_verdict("incomplete");
+      report.set_verdict(report::Name(report::Verdict::kIncomplete));
     }
     std::string& conclusion = *report.mutable_determinism()->mutable_conclusion();
     const std::string tally =
         absl::StrCat(Count(errors, "error"), ", ", Count(warnings, "warning"), " in their traces");
     conclusion =
-        was_clean && report.verdict() != "clean"
+        was_clean && report::VerdictOf(report) != report::Verdict::kClean
             ? absl::StrCat("not verified: ", tally, fails_ ? "" : ", but not all was checked",
                            "; this time they came out the ", conclusion)
             : absl::StrCat(conclusion, "; ", tally);
@@ -152,7 +153,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments) {
     ASSIGN_OR_RETURN(report::Report checked, checker::Check(runs.back().inputs, options));
     if (!trial->failure.empty()) checked.add_not_checked(absl::StrCat("it ", trial->failure));
     // A hang, say, is explained by its trace; any other failure is the command's own affair.
-    if (!trial->failure.empty() && checked.verdict() != "findings") {
+    if (!trial->failure.empty() && report::VerdictOf(checked) != report::Verdict::kFindings) {
       return absl::FailedPreconditionError(
           absl::StrCat(setting.name, ": ", command[0], " ", trial->failure));
     }
@@ -160,7 +161,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments) {
     done.push_back(*std::move(trial));
   }
   ASSIGN_OR_RETURN(report::Report report, checker::Diff(runs, {.strict = options.strict}));
-  if (report.verdict() != "findings" &&
+  if (report::VerdictOf(report) != report::Verdict::kFindings &&
       std::ranges::count(done, done[0].printed, &Trial::printed) < std::ssize(done)) {
     report.add_notes("the runs printed different text, which is not what is compared");
   }
