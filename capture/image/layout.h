@@ -12,36 +12,36 @@ namespace racecheck::image {
 class Layout {
  public:
   void Add(uint64_t address, uint64_t size, uint32_t part) {
-    places_.emplace(address, Place{size, part});
+    segments_.emplace(address, Segment{size, part});
   }
 
   std::optional<uint32_t> At(uint64_t address) const {
-    const auto next = places_.upper_bound(address);
-    if (next == places_.begin()) return std::nullopt;
-    const auto& [start, place] = *std::prev(next);
-    return address - start < place.size ? std::optional(place.part) : std::nullopt;
+    const auto next = segments_.upper_bound(address);
+    if (next == segments_.begin()) return std::nullopt;
+    const auto& [start, segment] = *std::prev(next);
+    return address - start < segment.size ? std::optional(segment.part) : std::nullopt;
   }
 
   // The first part that starts at the address or above it.
   std::optional<uint32_t> From(uint64_t address) const {
-    const auto next = places_.lower_bound(address);
-    return next == places_.end() ? std::nullopt : std::optional(next->second.part);
+    const auto next = segments_.lower_bound(address);
+    return next == segments_.end() ? std::nullopt : std::optional(next->second.part);
   }
 
   std::vector<uint32_t> All() const {
     std::vector<uint32_t> parts;
-    parts.reserve(places_.size());
-    for (const auto& [start, place] : places_) parts.push_back(place.part);
+    parts.reserve(segments_.size());
+    for (const auto& [start, segment] : segments_) parts.push_back(segment.part);
     return parts;
   }
 
  private:
-  struct Place {
+  struct Segment {
     uint64_t size;
     uint32_t part;
   };
 
-  std::map<uint64_t, Place> places_;
+  std::map<uint64_t, Segment> segments_;
 };
 
 }  // namespace racecheck::image
