@@ -8,8 +8,8 @@
 
 namespace racecheck::checker {
 
-absl::StatusOr<Outcome> ReadOutcome(std::span<const trace::Input* const> inputs) {
-  Outcome outcome{.followed_schedule = true};
+absl::StatusOr<ReplayOutcome> ReadOutcome(std::span<const trace::Input* const> inputs) {
+  ReplayOutcome outcome{.followed_schedule = true};
   for (const trace::Input* input : inputs) {
     Catalog catalog;
     Observer nobody;

@@ -10,13 +10,13 @@
 
 namespace racecheck::checker {
 
-struct Outcome {
+struct ReplayOutcome {
   // Over the digests of all that host threads read, in order. Nothing if none of it has one.
   std::optional<uint64_t> host_reads;
   bool followed_schedule = false;  // A gate ran every process by its file, to the end.
 };
 
 // The inputs are valid.
-absl::StatusOr<Outcome> ReadOutcome(std::span<const trace::Input* const> inputs);
+absl::StatusOr<ReplayOutcome> ReadOutcome(std::span<const trace::Input* const> inputs);
 
 }  // namespace racecheck::checker

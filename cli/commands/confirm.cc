@@ -26,7 +26,7 @@ constexpr const char* kNoEffect = "no effect seen";
 constexpr const char* kNotReplayed = "not replayed";
 
 struct Replayed {
-  checker::Outcome outcome;
+  checker::ReplayOutcome outcome;
   uint64_t printed = 0;
   std::string failure;
 };
@@ -55,7 +55,8 @@ class Replayer {
  private:
   absl::StatusOr<Replayed> Run(const std::string& name, const std::string& schedule) {
     ASSIGN_OR_RETURN(const Trial trial, trials_.Run(command_, name, schedule));
-    ASSIGN_OR_RETURN(const checker::Outcome outcome, checker::ReadOutcome(Pointers(trial.inputs)));
+    ASSIGN_OR_RETURN(const checker::ReplayOutcome outcome,
+                     checker::ReadOutcome(Pointers(trial.inputs)));
     trials_.Discard(trial);
     return Replayed{outcome, trial.printed, trial.failure};
   }
@@ -134,7 +135,7 @@ absl::StatusOr<int> Confirm(const Arguments& arguments) {
       return absl::FailedPreconditionError(failure);
     report.add_not_checked(failure);
   }
-  ASSIGN_OR_RETURN(const checker::Outcome outcome, checker::ReadOutcome(inputs));
+  ASSIGN_OR_RETURN(const checker::ReplayOutcome outcome, checker::ReadOutcome(inputs));
   ASSIGN_OR_RETURN(const auto swaps, checker::FindSwaps(inputs, report));
 
   Replayer replayer(*trials, command);
