@@ -45,7 +45,7 @@ struct FileHeader {
 };
 inline constexpr std::uint64_t kVersion1HeaderBytes = 16;
 
-// Append only: logs recorded on hardware are kept as tests.
+// Append only, since kept logs hold these numbers.
 enum class Type : std::uint16_t {
   kUnfinished = 0,
   kProcess,
@@ -100,11 +100,60 @@ enum class Type : std::uint16_t {
   kEnd = 0xffff,
 };
 
+// What a type of record is. Nothing may depend on the order of Type.
+enum class Role : std::uint8_t {
+  kUnknown,     // Of a later version.
+  kDefinition,  // Describes something that other records name.
+  kAnnotation,  // What the program says of itself.
+  kHostOrder,   // How threads and processes order each other.
+  kHostMemory,  // The host's own use of memory.
+  kRemark,      // A probe's word on GPU calls that have no record of their own.
+  kCall,        // A GPU call that is no work.
+  kWork,        // A GPU call that goes to a stream or a graph. Its struct starts with a Target.
+  kMpi,
+};
+
+// A type without a row here does not compile.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
+constexpr Role RoleOf(Type type) {
+  using enum Type;
+  switch (type) {
+      // clang-format off
+    case kUnfinished: case kEnd:
+      break;
+    case kProcess: case kObject: case kSite: case kDevice: case kModule: case kKernel:
+    case kVariable: case kTensorMap: case kContents:
+      return Role::kDefinition;
+    case kRange: case kProfiler: case kBlock: case kLayerPlan:
+      return Role::kAnnotation;
+    case kThread: case kHostSync: case kHostFunctionRun:
+      return Role::kHostOrder;
+    case kHostAccess: case kHostMemory:
+      return Role::kHostMemory;
+    case kProbe: case kUnmodelled: case kFailedCall:
+      return Role::kRemark;
+    case kAllocate: case kFree: case kShare: case kMap: case kStream: case kEvent:
+    case kSynchronize: case kContext: case kCapture: case kGraph: case kGraphEdge:
+    case kCommunicator: case kGroup:
+      return Role::kCall;
+    case kLaunch: case kCopy: case kFill: case kHostFunction: case kEventRecord: case kEventWait:
+    case kAllocateAsync: case kFreeAsync: case kStreamValue: case kLibraryCall: case kCollective:
+    case kGraphLaunch: case kEmpty: case kConditional:
+      return Role::kWork;
+    case kMpi:
+      return Role::kMpi;
+      // clang-format on
+  }
+  return Role::kUnknown;
+}
+#pragma GCC diagnostic pop
+
 // Whether a process that logs this could hide a race by losing its log. MPI counts, since a rank
 // with no GPU can pass on an order.
 constexpr bool CountsAsGpuCall(Type type) {
-  return type == Type::kProbe || type == Type::kUnmodelled || type == Type::kFailedCall ||
-         (type >= Type::kAllocate && type <= Type::kMpi);
+  const Role role = RoleOf(type);
+  return role == Role::kRemark || role == Role::kCall || role == Role::kWork || role == Role::kMpi;
 }
 
 enum class Vendor : std::uint8_t { kCuda = 0, kHip = 1 };

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "capture/log/format.h"
+#include "common/dcheck.h"
 
 namespace racecheck::log {
 
@@ -34,6 +35,9 @@ inline std::uint64_t RecordSize(std::string_view body,
 // Fills `frame`, which is zeroed and will lie at `offset` in the file. Sets the header's sizes.
 inline void FillFrame(char* frame, std::uint64_t offset, RecordHeader header, std::string_view body,
                       std::initializer_list<std::string_view> tail) {
+  DCHECK(offset >= sizeof(FileHeader) && offset == Padded(offset));
+  DCHECK(header.type != Type::kUnfinished);
+  DCHECK(body.size() <= UINT16_MAX && RecordSize(body, tail) <= UINT32_MAX);
   header.size = RecordSize(body, tail);
   header.body_size = body.size();
   std::memcpy(frame, &header, sizeof header);

@@ -94,7 +94,7 @@ struct HostSync {
   What what = kRelease;
   std::uint32_t promised = 0;  // 1: holds in every schedule, as a barrier or an OpenMP join does.
   std::uint32_t shared = 0;    // 1: `object` is the same in every process, as a pipe's inode is.
-  std::uint32_t mutex = 0;     // 1: it orders only if there is a kPair for it, earlier or later.
+  std::uint32_t mutex = 0;  // 1: it orders only if there is a kPair for it, earlier or soon after.
 };
 
 // The host touched pinned or managed memory. It stands for the thread's accesses until its next

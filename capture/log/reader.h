@@ -11,6 +11,7 @@
 
 #include "capture/log/format.h"
 #include "capture/log/frame.h"
+#include "common/dcheck.h"
 
 namespace racecheck::log {
 
@@ -53,7 +54,7 @@ class Reader {
     offset_ = std::min(log.size(), sizeof(FileHeader));
     const std::optional<FileHeader> header = ReadFileHeader(log);
     // The first checksum says more than the header, which has none.
-    has_checksums_ = !header || header->version != 1 || RecordHere();
+    has_checksums_ = !header || header->version != 1 || RecordAt(offset_);
     if (!has_checksums_) offset_ = kVersion1HeaderBytes;
     length_ = header ? std::min(header->length, log.size()) : log.size();
   }
@@ -65,7 +66,7 @@ class Reader {
         offset_ = std::min(length_, offset_ + 8);
         continue;
       }
-      const std::optional<Record> record = RecordHere();
+      const std::optional<Record> record = RecordAt(offset_);
       if (!record) break;
       offset_ += has_checksums_ ? FrameBytes(record->header.size) : Padded(record->header.size);
       if (has_checksums_ && record->header.type == Type::kEnd) {
@@ -81,22 +82,36 @@ class Reader {
   std::size_t offset() const { return offset_; }
   bool has_checksums() const { return has_checksums_; }
 
-  // These two hold once Next has returned nothing. Damaged: bytes were left that are no record.
-  bool damaged() const { return offset_ < length_; }
+  // Whether bytes were left that are no record.
+  bool damaged() const {
+    DCHECK(offset_ >= length_ || end_ || !RecordAt(offset_));  // Next has returned nothing.
+    return offset_ < length_;
+  }
+  // Once Next has reached it.
   const std::optional<Record>& end() const { return end_; }
+
+  // The End record of a sealed log, found from the back without reading the rest.
+  std::optional<Record> FindEnd() const {
+    for (std::size_t at = log_.size() / 8 * 8; has_checksums_ && at > 0; at -= 8) {
+      if (Record{.body = log_.substr(at)}.As<RecordHeader>().type != Type::kEnd) continue;
+      if (const std::optional<Record> end = RecordAt(at)) return end;
+    }
+    return std::nullopt;
+  }
 
  private:
   static constexpr std::size_t kNowhere = std::string_view::npos;
 
-  std::optional<Record> RecordHere() const {
-    const std::string_view rest = log_.substr(offset_);
+  std::optional<Record> RecordAt(std::size_t offset) const {
+    DCHECK(offset <= log_.size());
+    const std::string_view rest = log_.substr(offset);
     const auto header = Record{.body = rest}.As<RecordHeader>();
     const std::size_t tail_offset = sizeof header + header.body_size;
     if (header.size < tail_offset || header.size > rest.size()) return std::nullopt;
     if (has_checksums_) {
       if (FrameBytes(header.size) > rest.size()) return std::nullopt;
       const auto stored = Record{.body = rest.substr(Padded(header.size))}.As<std::uint64_t>();
-      if (stored != Checksum(rest.substr(0, Padded(header.size)), offset_)) return std::nullopt;
+      if (stored != Checksum(rest.substr(0, Padded(header.size)), offset)) return std::nullopt;
     }
     return Record{header, rest.substr(sizeof header, header.body_size),
                   rest.substr(tail_offset, header.size - tail_offset)};
