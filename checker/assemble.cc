@@ -188,6 +188,7 @@ void Assemble(const Job& job, const Analysis& analysis, std::vector<report::Find
     out.add_notes(
         "the search for fixes reached its limit, so waits may cure more of these findings");
   }
+  for (const std::string& note : analysis.reading.notes) out.add_notes(note);
   const report::Summary& summary = *out.mutable_summary() = Summarize(job, analysis.reading, out);
   out.set_fail_on(
       report::Name(job.options.fail_on_warning ? Severity::kWarning : Severity::kError));

@@ -33,7 +33,7 @@ refuses() {
   check contains "$(<error)" "$1"
 }
 
-prints "(trace format 2)" --version
+prints "(trace format 3)" --version
 prints "Exit codes" --help
 prints "racecheck dump run.trace" dump --help
 prints "Usage: racecheck stats" help stats

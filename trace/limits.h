@@ -6,7 +6,7 @@
 
 namespace racecheck::trace {
 
-inline constexpr uint32_t kFormatVersion = 2;
+inline constexpr uint32_t kFormatVersion = 3;
 
 // One top-level field, such as an op or a whole graph, once decompressed.
 inline constexpr size_t kMaxRecordBytes = size_t{256} << 20;

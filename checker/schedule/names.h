@@ -105,6 +105,7 @@ class Names : public trace::Declarations {
   void OnGraph(trace::GraphIndex index, const trace::Graph& graph) override;
   void OnLayerPlan(const v1::LayerPlan& plan) override { observer_.OnLayerPlan(plan); }
   void OnGap(std::string_view reason) override { ++gaps[std::string(reason)]; }
+  void OnNote(std::string_view text) override { notes.emplace_back(text); }
 
   Shared<Node>& event(trace::EventIndex index) { return events_.Grown(index); }
   Shared<Node>& op_with_id(trace::OpIndex index) { return ids_.Grown(index); }
@@ -130,6 +131,7 @@ class Names : public trace::Declarations {
   IdVector<trace::SiteIndex, Origin> origins;
   IdVector<trace::BufferIndex, Shared<Buffer>> buffers;
   IdVector<trace::GraphIndex, GraphState> graphs;
+  std::vector<std::string> notes;
   std::map<std::string, uint64_t> gaps;  // How often each reason was given.
   uint64_t next_position = 0;            // Of the op to be read next.
 

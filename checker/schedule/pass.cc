@@ -283,8 +283,12 @@ std::vector<StuckQueue> Pass::Waits() const {
 
 Reading Pass::Conclude() {
   Reading reading;
+  std::set<std::string_view> said;
   for (const Source& source : sources_) {
     reading.processes.push_back({source.process, source.input, source.ops});
+    for (const std::string& note : source.names->notes) {
+      if (said.insert(note).second) reading.notes.push_back(note);
+    }
   }
   if (observer_.satisfied()) return reading;
 

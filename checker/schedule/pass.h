@@ -31,6 +31,7 @@ struct Reading {
   std::vector<Hang> mismatches;
   std::vector<Hang> deadlocks;
   std::vector<std::string> missing;  // Why the trace is not complete.
+  std::vector<std::string> notes;    // The producers', each once.
   std::vector<StuckQueue> stuck_queues;
   OpCounts counts;
   uint64_t steps = 0;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <system_error>
@@ -15,6 +16,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "trace/import/import.h"
+#include "trace/open/amendments.h"
 #include "trace/open/binary_source.h"
 #include "trace/open/byte_window.h"
 #include "trace/open/storage.h"
@@ -27,6 +29,7 @@ using namespace std::string_view_literals;
 using Inputs = std::vector<std::unique_ptr<Input>>;
 
 constexpr size_t kSniffBytes = 512;
+constexpr size_t kAmendedHeaderBytes = 4096;
 
 // Formats that people may well try, and that deserve better than "not a trace".
 absl::Status RefuseLookalike(std::string_view head) {
@@ -49,6 +52,15 @@ bool IsBinary(std::string_view head) {
   return head.size() > 2 && head[0] == ':' && head[2] == '2';
 }
 
+absl::StatusOr<std::unique_ptr<FieldSource>> SourceOf(Storage& storage) {
+  auto window = std::make_unique<ByteWindow>(storage);
+  window->Fill(kSniffBytes);
+  if (!window->status().ok()) return window->status();
+  const std::string_view head = window->bytes().substr(0, kSniffBytes);
+  if (absl::Status status = RefuseLookalike(head); !status.ok()) return status;
+  return IsBinary(head) ? BinarySource(std::move(window)) : TextSource(std::move(window));
+}
+
 class StoredInput final : public Input {
  public:
   StoredInput(std::string name, std::unique_ptr<Storage> storage)
@@ -66,17 +78,27 @@ class StoredInput final : public Input {
   }
 
   absl::StatusOr<std::unique_ptr<FieldSource>> Open() const override {
-    auto window = std::make_unique<ByteWindow>(*storage_);
-    window->Fill(kSniffBytes);
-    if (!window->status().ok()) return window->status();
-    const std::string_view head = window->bytes().substr(0, kSniffBytes);
-    if (absl::Status status = RefuseLookalike(head); !status.ok()) return status;
-    return IsBinary(head) ? BinarySource(std::move(window)) : TextSource(std::move(window));
+    std::call_once(amendments_read_, [&] { amendments_ = FindAmendments(); });
+    ASSIGN_OR_RETURN(std::unique_ptr<FieldSource> source, SourceOf(*storage_));
+    return Amend(std::move(source), amendments_);
   }
 
  private:
+  // It looks at the header through a copy, since a pipe may be readable only once.
+  Amendments FindAmendments() const {
+    ByteWindow window(*storage_);
+    window.Fill(kAmendedHeaderBytes);
+    const auto head = MemoryStorage(std::string(window.bytes().substr(0, kAmendedHeaderBytes)));
+    const auto header = SourceOf(*head);
+    if (!header.ok() || ReadAmendments(**header).empty()) return {};
+    const auto whole = SourceOf(*storage_);
+    return whole.ok() ? ReadAmendments(**whole) : Amendments();
+  }
+
   const std::string name_;
   const std::unique_ptr<Storage> storage_;
+  mutable std::once_flag amendments_read_;
+  mutable Amendments amendments_;
 };
 
 absl::Status Error(const std::string& name, absl::string_view cause) {

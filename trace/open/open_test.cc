@@ -253,16 +253,16 @@ TEST(Damage, GarbageIsAnErrorAndNotACut) {
 
 TEST(Damage, UnknownFieldsAreSummedAndIgnored) {
   const std::string known = Binary();
-  const auto with_field_10 = [&](uint64_t added) {
+  const auto with_field_12 = [&](uint64_t added) {
     uint64_t checksum = 0;
     known.copy(reinterpret_cast<char*>(&checksum), 8, known.size() - 8);
     checksum += added;
     return known.substr(0, known.size() - 8) + std::string(reinterpret_cast<char*>(&checksum), 8) +
-           "\x52\x03new";
+           "\x62\x03new";
   };
-  EXPECT_EQ(ReadBytes(with_field_10(XXH3_64bits_withSeed("new", 3, uint64_t{10} << 56))),
+  EXPECT_EQ(ReadBytes(with_field_12(XXH3_64bits_withSeed("new", 3, uint64_t{12} << 56))),
             ReadBytes(known));
-  EXPECT_THAT(ReadBytes(with_field_10(0)).error, HasSubstr("checksum is wrong"));
+  EXPECT_THAT(ReadBytes(with_field_12(0)).error, HasSubstr("checksum is wrong"));
 }
 
 TEST(TextFormat, ReadsAsPeopleSaveAndTypeIt) {
@@ -376,6 +376,23 @@ TEST_F(Files, AGrowingFileGivesOnePrefix) {
   EXPECT_EQ(ReadAll(*input), before);
   std::filesystem::resize_file(path, 100);
   EXPECT_THAT(ReadAll(*input).error, HasSubstr("shrank"));
+}
+
+TEST(Amendments, ReplaceEarlierDeclarations) {
+  const std::string ops = "op { queue: 2 site: 1 access { mode: READ buffer: 1 size: 4 } }";
+  const Reading amended = ReadBytes(
+      "header { version: 3 amended: true } queue { id: 1 } queue { id: 2 name: 'old' }"
+      "site { id: 1 } buffer { id: 1 size: 1 }" +
+      ops +
+      "amendment { index: 1 queue { id: 2 name: 'older' } }"
+      "amendment { index: 1 queue { id: 2 name: 'new' } }"
+      "amendment { site { id: 1 name: 'gemm' } } amendment { buffer { id: 1 size: 8 } }");
+  EXPECT_EQ(amended.error, "");
+  EXPECT_EQ(amended, ReadBytes("queue { id: 1 } queue { id: 2 name: 'new' }"
+                               "site { id: 1 name: 'gemm' } buffer { id: 1 size: 8 }" +
+                               ops));
+  EXPECT_THAT(ReadBytes("header { amended: true } amendment { index: 1 }").error,
+              HasSubstr("no valid declaration"));
 }
 
 TEST_F(Files, APipeCanBeReadTwice) {

@@ -64,6 +64,10 @@ void Batch::OnDevice(const v1::Device& device) {
   Defer([device](Declarations& to) { to.OnDevice(device); });
 }
 
+void Batch::OnNote(std::string_view text) {
+  Defer([text = arena_.Keep(text)](Declarations& to) { to.OnNote(text); });
+}
+
 void Batch::OnGap(std::string_view reason) {
   Defer([reason = arena_.Keep(reason)](Declarations& to) { to.OnGap(reason); });
 }

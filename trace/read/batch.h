@@ -38,6 +38,7 @@ class Batch final : public Declarations {
   void OnLayerPlan(const v1::LayerPlan& plan) override;
   void OnDevice(const v1::Device& device) override;
   void OnGap(std::string_view reason) override;
+  void OnNote(std::string_view text) override;
 
  private:
   static constexpr size_t kMaxBytes = size_t{128} << 10;

@@ -31,6 +31,7 @@ class ReadAhead::Relay final : public Declarations {
   void OnLayerPlan(const v1::LayerPlan& plan) override { to->OnLayerPlan(plan); }
   void OnDevice(const v1::Device& device) override { to->OnDevice(device); }
   void OnGap(std::string_view reason) override { to->OnGap(reason); }
+  void OnNote(std::string_view text) override { to->OnNote(text); }
 
   Declarations* to;
 };

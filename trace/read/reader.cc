@@ -207,6 +207,11 @@ class Reader::Impl {
       case v1::Trace::kGapFieldNumber:
         declarations_.OnGap(Parse<v1::Gap>(field_.payload).reason());
         break;
+      case v1::Trace::kNoteFieldNumber:
+        declarations_.OnNote(Parse<v1::Note>(field_.payload).text());
+        break;
+      case v1::Trace::kAmendmentFieldNumber:
+        Reject("it holds no valid declaration, or the header does not say `amended`");
       case v1::Trace::kDeviceFieldNumber:
         declarations_.OnDevice(Parse<v1::Device>(field_.payload));
         break;

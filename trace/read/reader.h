@@ -72,6 +72,7 @@ class Declarations {
   virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}
   virtual void OnDevice(const v1::Device& /*device*/) {}
   virtual void OnGap(std::string_view /*reason*/) {}
+  virtual void OnNote(std::string_view /*text*/) {}
 };
 
 class Reader {

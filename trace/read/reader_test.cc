@@ -55,7 +55,8 @@ TEST(Reader, RefusesEachKindOfInvalidTrace) {
     std::string cause;
   };
   const std::vector<Case> cases = {
-      {"header { version: 3 }", "version 3"},
+      {"header { version: 4 }", "version 4"},
+      {"amendment { queue { id: 1 } }", "does not say `amended`"},
       {"op { access { mode: ATOMIC size: 4 atomic { device: 1000000 } } }", "past the limit"},
       {"op {} header {}", "must come first"},
       {"header {} header {}", "a second header"},

@@ -27,6 +27,8 @@ enum TraceField : uint32_t {
   kOpField = 7,
   kGapField = 8,
   kDeviceField = 9,
+  kNoteField = 10,
+  kAmendmentField = 11,
 };
 
 enum class Compression : uint8_t { kNone, kZstd };
