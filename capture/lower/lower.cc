@@ -1,95 +1,103 @@
 #include "capture/lower/lower.h"
 
 #include <algorithm>
-#include <deque>
-#include <functional>
-#include <map>
-#include <memory>
 #include <optional>
 #include <queue>
 #include <utility>
 
 #include "capture/lower/input/integrity.h"
-#include "capture/lower/job.h"
 #include "capture/lower/process.h"
-#include "capture/lower/survey.h"
+#include "common/dcheck.h"
+#include "common/status.h"
 
 namespace racecheck::lower {
-namespace {
 
-struct Member {
-  Member(const RawLog& log, Keys& keys) : survey(log.bytes, keys), reader(log.bytes) {}
+Lowering::Lowering(Options options, SinkFor sink_for)
+    : options_(std::move(options)), sink_for_(std::move(sink_for)), job_(std::make_unique<Job>()) {}
 
-  Survey survey;
-  log::Reader reader;
-  std::optional<log::Record> next;
-  std::unique_ptr<Process> process;
-};
+Lowering::~Lowering() = default;
 
-void ApplyInOrderOfTime(std::deque<Member>& members, bool share) {
-  std::map<uint32_t, Process*> by_pid;
-  using Turn = std::pair<uint64_t, size_t>;
-  std::priority_queue<Turn, std::vector<Turn>, std::greater<>> turns;
-  const auto advance = [&](size_t i) {
-    members[i].next = members[i].reader.Next();
-    if (members[i].next) turns.emplace(members[i].next->header.time_ns, i);
-  };
-  for (size_t i = 0; i < members.size(); ++i) advance(i);
-  while (!turns.empty()) {
-    const size_t i = turns.top().second;
-    turns.pop();
-    Process& process = *members[i].process;
-    const log::Record& record = *members[i].next;
-    if (record.header.type == log::Type::kProcess) by_pid[members[i].survey.process.pid] = &process;
-    if (share && record.header.type == log::Type::kThread) {
-      const auto call = record.As<log::Thread>();
-      if (call.what == log::Thread::kReap && by_pid.contains(call.other)) {
-        process.Reap(record.header.thread, *by_pid[call.other]);
-      }
-    }
-    process.Apply(record);
-    advance(i);
+uint32_t Lowering::AddLog() {
+  processes_.push_back(std::make_unique<Process>(*job_, options_, processes_.size(), sink_for_));
+  return processes_.size() - 1;
+}
+
+void Lowering::Add(uint32_t log, const log::Record& record) {
+  DCHECK(log < processes_.size());
+  Lookahead& lookahead = processes_[log]->lookahead();
+  const bool shared = lookahead.facts().shares;
+  if (lacks_records_ && shared) return;
+  lookahead.Push(record);
+  if (lookahead.facts().shares && !shared) {
+    if (lacks_records_) return;
+    ++sharers_;
+  }
+  // Processes that share nothing cannot race, so their luck must not soften each other's findings.
+  while (sharers_ > 1 && observers_ < processes_.size()) {
+    processes_[observers_++]->threads().ObserveWith(job_->observed);
+  }
+  held_.push_back(processes_[log].get());
+  LowerWhatIsDecided();
+}
+
+void Lowering::LowerWhatIsDecided() {
+  while (!held_.empty() &&
+         (held_.size() > options_.max_held_records || held_.front()->lookahead().IsDecided())) {
+    held_.front()->LowerNext();
+    held_.pop_front();
   }
 }
 
-}  // namespace
+absl::Status Lowering::Finish(std::span<const std::string> gaps) {
+  if (processes_.empty()) AddLog();
+  for (const auto& process : processes_) process->lookahead().End();
+  LowerWhatIsDecided();
+  std::vector<std::string> all_gaps = options_.gaps;
+  for (const std::string& gap : gaps) {
+    if (std::ranges::count(all_gaps, gap) == 0) all_gaps.push_back(gap);
+  }
+  std::vector<Process*> traced;
+  bool has_gpu_calls = false;
+  for (const auto& process : processes_) {
+    if (process->has_trace()) traced.push_back(process.get());
+    has_gpu_calls |= process->lookahead().facts().has_gpu_calls;
+  }
+  if (!has_gpu_calls && !lacks_records_) all_gaps.push_back(options_.no_calls_gap);
+  if (traced.empty()) traced.push_back(processes_.front().get());
+  for (uint32_t i = 0; i < traced.size(); ++i) {
+    RETURN_IF_ERROR(traced[i]->Finish(i, traced.size(), std::exchange(all_gaps, {})));
+  }
+  return absl::OkStatus();
+}
 
-absl::StatusOr<Lowered> Lower(std::span<const RawLog> logs, const Options& options,
-                              const SinkFor& sink_for) {
-  Job job;
-  std::deque<Member> members;
-  const absl::StatusOr<TrustedLogs> trusted = Trust(logs);
-  if (!trusted.ok()) return trusted.status();
-  std::vector<std::string> gaps = options.gaps;
-  for (const std::string& gap : trusted->gaps) {
-    if (std::ranges::count(gaps, gap) == 0) gaps.push_back(gap);
-  }
-  for (const RawLog& log : trusted->logs) {
-    const Survey& survey = members.emplace_back(log, job.keys).survey;
-    // An MPI rank with no GPU can still pass on an order.
-    if (!survey.has_gpu_calls && survey.active_threads.empty()) members.pop_back();
-  }
-  if (std::ranges::none_of(members, [](const Member& m) { return m.survey.has_gpu_calls; })) {
-    members.clear();
-  }
+absl::Status Lower(std::span<const RawLog> logs, const Options& options, const SinkFor& sink_for) {
+  Shortfall missing;
+  ASSIGN_OR_RETURN(const std::vector<RawLog> distinct, DistinctLogs(logs, missing));
+  Lowering lowering(options, sink_for);
+  if (missing.lacks_records) lowering.LoseRecords();
 
-  Lowered lowered;
-  if (members.empty()) {
-    members.emplace_back(RawLog(), job.keys);
-    if (!trusted->lacks_records) gaps.push_back(options.no_calls_gap);
+  std::vector<log::Reader> readers;
+  std::vector<std::optional<log::Record>> next(distinct.size());
+  using Turn = std::pair<uint64_t, uint32_t>;  // A time and a log.
+  std::priority_queue<Turn, std::vector<Turn>, std::greater<>> turns;
+  const auto advance = [&](uint32_t log) {
+    next[log] = readers[log].Next();
+    if (next[log]) return turns.emplace(next[log]->header.time_ns, log);
+    const Shortfall shortfall = ShortfallOf(distinct[log], readers[log]);
+    missing.gaps.insert(missing.gaps.end(), shortfall.gaps.begin(), shortfall.gaps.end());
+    if (shortfall.lacks_records) lowering.LoseRecords();
+  };
+  for (const RawLog& log : distinct) {
+    readers.emplace_back(log.bytes);
+    advance(lowering.AddLog());
   }
-  job.shares_memory =
-      std::ranges::count_if(members, [](const Member& m) { return m.survey.shares; }) > 1;
-  for (Member& member : members) member.process = Process::Make(job, member.survey, options);
-  ApplyInOrderOfTime(members, job.shares_memory);
-
-  const auto count = static_cast<uint32_t>(members.size());
-  for (uint32_t i = 0; i < count; ++i) {
-    const std::error_code error = members[i].process->Finish(i, count, std::exchange(gaps, {}),
-                                                             sink_for(i, count), lowered.notes);
-    if (error) return absl::UnavailableError("cannot write the trace: " + error.message());
+  while (!turns.empty()) {
+    const uint32_t log = turns.top().second;
+    turns.pop();
+    lowering.Add(log, *next[log]);
+    advance(log);
   }
-  return lowered;
+  return lowering.Finish(missing.gaps);
 }
 
 }  // namespace racecheck::lower

@@ -3,17 +3,20 @@
 //
 // An order that the vendor promises is an ordinary wait. One that only happens to hold is
 // `incidental`. What cannot be lowered becomes a Gap, so the verdict is never clean by omission.
-// Each log is read three times, and the cost is linear in its records, footprints aside.
+// Each record is read once, and the cost is linear in their number, footprints aside.
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
+#include "capture/log/reader.h"
 #include "trace/write/sink.h"
 
 namespace racecheck::footprint {
@@ -36,6 +39,7 @@ struct Options {
   bool symbolize = true;          // Runs addr2line, and reads source files for names.
   bool uninitialized = false;     // Device allocations start with no defined contents.
   bool profiler_window = false;   // Checks only what cudaProfilerStart and Stop enclose.
+  size_t max_held_records = size_t{1} << 18;  // That wait for a later one to decide them.
   std::string no_calls_gap = "the program made no GPU call";
   // Sees each launch with its module's images, once it has been analysed.
   std::function<void(const footprint::Launch&, std::span<const std::string_view>,
@@ -43,15 +47,47 @@ struct Options {
       on_launch;
 };
 
-struct Lowered {
-  std::vector<std::string> notes;  // For the report.
+// Where the binary trace of a log's process goes. It is called at most once for each log, and only
+// for one with a GPU or MPI call. If there is none, the first gets an empty trace. Several traces
+// are written at once, and their processes are numbered from 0 in the order of their logs.
+using SinkFor = std::function<trace::Sink(uint32_t log)>;
+
+struct Job;
+class Process;
+
+// Takes the records of a job as they come, and writes its traces as it goes. Memory follows the
+// program's sites, streams, allocations and graphs, and not the number of its calls.
+class Lowering {
+ public:
+  Lowering(Options options, SinkFor sink_for);
+  ~Lowering();
+
+  // Returns the new log's number.
+  uint32_t AddLog();
+  // Records come in order of time. Their bytes must outlive this object.
+  void Add(uint32_t log, const log::Record& record);
+
+  // From now on, some process's records are lost. They may have ordered the processes that share
+  // memory, so those are followed no further. A race in what is left is a race of the whole run.
+  void LoseRecords() { lacks_records_ = true; }
+
+  // Ends the traces. `gaps` are reasons why they are incomplete, besides those of the options.
+  absl::Status Finish(std::span<const std::string> gaps = {});
+
+ private:
+  void LowerWhatIsDecided();
+
+  const Options options_;
+  const SinkFor sink_for_;
+  const std::unique_ptr<Job> job_;
+  std::vector<std::unique_ptr<Process>> processes_;  // By log.
+  std::deque<Process*> held_;                        // Whose each held record is, oldest first.
+  size_t sharers_ = 0;
+  size_t observers_ = 0;  // The first processes, which observe each other.
+  bool lacks_records_ = false;
 };
 
-// Where the binary trace of one process goes. It is called for each in turn.
-using SinkFor = std::function<trace::Sink(uint32_t process, uint32_t process_count)>;
-
-// Writes a trace for each log that has a GPU or MPI call. With no GPU call, it writes an empty one.
-absl::StatusOr<Lowered> Lower(std::span<const RawLog> logs, const Options& options,
-                              const SinkFor& sink_for);
+// Lowers the logs of a run that is over.
+absl::Status Lower(std::span<const RawLog> logs, const Options& options, const SinkFor& sink_for);
 
 }  // namespace racecheck::lower

@@ -1,7 +1,7 @@
 // The parts of the lowering that need no raw log. Its rules are tested in tests/lower/.
 #include <set>
 
-#include "capture/lower/region.h"
+#include "capture/lower/memory/access.h"
 #include "capture/lower/sites/names.h"
 #include "capture/lower/sites/sites.h"
 #include "gmock/gmock.h"
@@ -30,7 +30,7 @@ TEST(Regions, ClippingKeepsExactlyTheBytesInRange) {
     for (uint64_t begin = hull.begin - 1; begin <= hull.end; ++begin) {
       for (uint64_t end = begin + 1; end <= hull.end + 1; ++end) {
         std::vector<Access> parts;
-        Clip(access, {begin, end}, parts);
+        AppendPart(access, {begin, end}, {}, 0, parts);
         std::set<uint64_t> kept;
         for (const Access& part : parts) kept.merge(BytesOf(part));
         ASSERT_EQ(kept, std::set(all.lower_bound(begin), all.lower_bound(end)))

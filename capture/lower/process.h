@@ -1,32 +1,95 @@
-// Lowers the log of one process, a record at a time.
+// Lowers the records of one process: it owns the parts, and routes each record to the one for it.
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <set>
 #include <string>
-#include <system_error>
 #include <vector>
 
-#include "capture/log/reader.h"
-#include "capture/lower/job.h"
+#include "absl/status/status.h"
+#include "capture/lower/host/host_order.h"
+#include "capture/lower/input/lookahead.h"
 #include "capture/lower/lower.h"
-#include "capture/lower/survey.h"
+#include "capture/lower/memory/lifetimes.h"
+#include "capture/lower/mpi/mpi.h"
+#include "capture/lower/streams/device_work.h"
+#include "capture/lower/streams/stream_calls.h"
+#include "capture/lower/work/kernels.h"
+#include "capture/lower/work/library_calls.h"
 
 namespace racecheck::lower {
 
+// What the processes of a run have in common.
+struct Job {
+  Keys keys;
+  Keys function_keys;  // Reports show these, so they are counted apart.
+  DeviceUuids devices;
+  Exports memory;
+  SharedEvents events;
+  CommunicatorNames communicators;
+  StreamWords words;
+  MpiJob mpi;
+  HostJob host;
+  std::set<uint64_t> paired_mutexes;  // Those that processes share.
+  LastObserved observed;              // Once two of them share memory.
+};
+
 class Process {
  public:
-  static std::unique_ptr<Process> Make(Job& job, const Survey& survey, const Options& options);
-  virtual ~Process() = default;
+  // It opens its trace only once it has bytes for it.
+  Process(Job& job, const Options& options, uint32_t log, const SinkFor& sink_for);
 
-  virtual void Apply(const log::Record& record) = 0;
+  Lookahead& lookahead() { return lookahead_; }
+  Threads& threads() { return threads_; }
+  bool has_trace() const { return lookahead_.facts().is_traced() || sink_ != nullptr; }
 
-  // `thread` has waited for the end of `child`.
-  virtual void Reap(uint32_t thread, Process& child) = 0;
+  // Lowers the lookahead's oldest record.
+  void LowerNext();
 
-  // Writes the trace, and adds to `notes`.
-  virtual std::error_code Finish(uint32_t number, uint32_t count, std::vector<std::string> gaps,
-                                 trace::Sink sink, std::vector<std::string>& notes) = 0;
+  absl::Status Finish(uint32_t number, uint32_t count, std::vector<std::string> gaps);
+
+ private:
+  void Define(const log::Record& record);
+  void ApplyRemark(const log::Record& record);
+  void ApplyHost(const HeldRecord& held);
+  void ApplyCall(const Caller& caller, const log::Record& record);
+  void Submit(const Caller& caller, Work work);
+  Task TaskOf(Caller caller, const Work& work, uint32_t device, bool starts_early);
+
+  Job& job_;
+  const Options& options_;
+  trace::Sink sink_;
+  const MakeTask make_task_;
+
+  Sites sites_;
+  TraceOut out_;
+  Remarks remarks_;
+  FunctionRuns runs_{job_.function_keys, remarks_};
+  Lookahead lookahead_{job_.paired_mutexes, runs_, remarks_, options_.profiler_window};
+  const ProcessFacts& facts_ = lookahead_.facts();
+  Devices devices_{job_.devices, out_};
+  Memory memory_{{facts_, out_, job_.keys}};
+  Annotations annotations_{facts_, out_, sites_, remarks_, devices_, memory_.space};
+  Threads threads_{out_, job_.keys};
+  Streams streams_{out_, sites_, remarks_, devices_, threads_};
+  Events events_{job_.events, job_.keys, annotations_, out_, remarks_, streams_};
+  Lifetimes lifetimes_{facts_, job_.memory, job_.keys, out_, streams_, remarks_, memory_};
+  Pageable pageable_{facts_, annotations_, out_, threads_, memory_.space};
+  Kernels kernels_{out_, sites_, remarks_, memory_, options_};
+  Transfers transfers_{facts_, sites_, remarks_, memory_};
+  LibraryCalls library_calls_{out_, sites_, remarks_, memory_};
+  Collectives collectives_{job_.communicators, out_, streams_, sites_, remarks_, memory_};
+  StreamValues values_{job_.words, job_.keys, out_, remarks_, memory_};
+  HostAccesses host_accesses_{
+      {annotations_, out_, sites_, remarks_, streams_, memory_, transfers_, values_}};
+  HostOrder host_{job_.host, facts_, runs_, sites_, threads_, host_accesses_};
+  Mpi mpi_{{job_.mpi, out_, sites_, remarks_, threads_, memory_}};
+  Graphs graphs_{pageable_};
+  GraphLaunches launches_{make_task_, annotations_, out_, streams_, memory_, pageable_};
+  Copies copies_{make_task_, out_, streams_, memory_.space, transfers_, pageable_};
+  StreamCalls stream_calls_{streams_, events_, graphs_, memory_};
+  DeviceWork work_{make_task_, remarks_,  streams_, events_,
+                   graphs_,    launches_, copies_,  collectives_};
 };
 
 }  // namespace racecheck::lower

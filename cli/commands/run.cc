@@ -2,7 +2,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,7 +15,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "capture/lower/lower.h"
-#include "checker/report/printable.h"
 #include "cli/checking.h"
 #include "cli/commands/commands.h"
 #include "cli/launch/log_folder.h"
@@ -125,19 +126,26 @@ absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, con
   return folder->Seal(outcome, known);
 }
 
-// Writes a trace for each process into `directory`, and adds their paths to `traces`.
-absl::StatusOr<lower::Lowered> LowerInto(const fs::path& directory, const Logs& logs,
-                                         const lower::Options& options,
-                                         std::vector<std::string>& traces) {
-  int file = -1;
-  auto lowered = lower::Lower(logs.logs, options, [&](uint32_t process, uint32_t /*count*/) {
-    if (file >= 0) close(file);
-    traces.push_back(directory / absl::StrCat(kTracePrefix, process, ".pb"));
-    file = open(traces.back().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    return trace::DescriptorSink(file);
+// Writes a trace for each process into `directory`, and returns their paths.
+absl::StatusOr<std::vector<std::string>> LowerInto(const fs::path& directory, const Logs& logs,
+                                                   const lower::Options& options) {
+  const auto path_of = [&](const char* prefix, size_t number) {
+    return directory / absl::StrCat(prefix, number, ".pb");
+  };
+  std::map<uint32_t, int> files;  // By log.
+  const absl::Status lowered = lower::Lower(logs.logs, options, [&](uint32_t log) {
+    files[log] =
+        open(path_of("log-", log).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return trace::DescriptorSink(files[log]);
   });
-  if (file >= 0) close(file);
-  return lowered;
+  std::vector<std::string> traces;
+  for (const auto& [log, file] : files) {
+    close(file);
+    traces.push_back(path_of(kTracePrefix, traces.size()));
+    std::rename(path_of("log-", log).c_str(), traces.back().c_str());
+  }
+  RETURN_IF_ERROR(lowered);
+  return traces;
 }
 
 const char* WhyNoCalls(const Arguments& arguments, const Logs& logs) {
@@ -176,15 +184,13 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
                                   .uninitialized = arguments.Has("uninitialized"),
                                   .profiler_window = arguments.Has("profiler-window"),
                                   .no_calls_gap = WhyNoCalls(arguments, logs)};
-  std::vector<std::string> traces;
-  ASSIGN_OR_RETURN(const lower::Lowered lowered, LowerInto(scratch.path(), logs, options, traces));
+  ASSIGN_OR_RETURN(const std::vector<std::string> traces, LowerInto(scratch.path(), logs, options));
   logs = Logs();
   WarnOfUnused(rules);
 
   const absl::Status kept =
       arguments.Has("trace") ? KeepTrace(arguments.Get("trace"), traces) : absl::OkStatus();
   ASSIGN_OR_RETURN(report::Report report, checking.Check(traces));
-  for (const std::string& note : lowered.notes) report.add_notes(report::Printable(note));
   const absl::StatusOr<int> exit_code = checking.Deliver(report);
   return kept.ok() ? exit_code : kept;
 }

@@ -163,13 +163,13 @@ Trace VirtualRun::GetTrace() const {
   const std::string window = WindowFrom(log_directory.Read(), first_record_);
   const lower::RawLog raw{"the virtual run", window};
   std::string trace;
-  const auto sink = [&](uint32_t, uint32_t) { return trace::StringSink(trace); };
-  lower::Options options = {.profiler_window = true};
+  const auto sink = [&](uint32_t) { return trace::StringSink(trace); };
+  lower::Options options = {.profiler_window = first_record_ != 0};
   options.no_calls_gap = "no call reached a virtual runtime; is the test linked against one?";
-  const auto lowered = lower::Lower({&raw, 1}, options, sink);
+  const absl::Status lowered = lower::Lower({&raw, 1}, options, sink);
   if (!lowered.ok()) {
     trace.clear();
-    options.no_calls_gap = std::string(lowered.status().message());
+    options.no_calls_gap = std::string(lowered.message());
     lower::Lower({}, options, sink).IgnoreError();  // A trace of that gap alone.
   }
   return Trace::FromBytes(std::move(trace), raw.name);

@@ -291,6 +291,20 @@ TEST(Lowering, AFreeThatFailsOnAGpuOrdersNothing) {
   EXPECT_EQ(p.Check().summary, kRace);
 }
 
+TEST(Lowering, OnAVirtualDeviceAFailureUndoesAFreeOnlyIfItSaysSo) {
+  for (const uint32_t after_entry : {0, 1}) {
+    Program p;
+    const uint64_t x = Written(p, p.Stream());
+    const uint64_t other = p.Malloc();
+    p.site = 1;
+    p.Log(log::Free{other});
+    p.Log(log::FailedCall{900, after_entry});
+    p.site = 0;
+    ReadElsewhere(p, x);
+    EXPECT_EQ(p.Check().summary, after_entry ? kRace : "clean");
+  }
+}
+
 TEST(Lowering, AHostFunctionThatIsNeverSeenToRunIsAGap) {
   Program p(log::Probe::kCupti);
   p.Log(log::HostFunction{To(kLegacy), 5});

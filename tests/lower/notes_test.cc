@@ -34,6 +34,16 @@ TEST(Lowering, SaysWhatItDidNotSee) {
   }
 }
 
+TEST(Lowering, ANoteOfSeveralProcessesIsSaidOnce) {
+  Program p;
+  p.Log(log::FailedCall{2}, "cudaErrorMemoryAllocation");
+  p.Child().Log(log::FailedCall{2}, "cudaErrorMemoryAllocation");
+  EXPECT_THAT(p.TraceText(), HasSubstr("note { text: \"`call` failed with cudaErrorMemory"));
+  const std::string text = p.Check().text;
+  ASSERT_THAT(text, HasSubstr("note: `call` failed with"));
+  EXPECT_EQ(text.find("failed with"), text.rfind("failed with"));
+}
+
 TEST(Lowering, APossibleRaceSaysWhatItRestsOn) {
   Program p;
   const uint64_t x = p.Malloc();

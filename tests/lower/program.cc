@@ -11,6 +11,7 @@
 #include "capture/lower/lower.h"
 #include "checker/check.h"
 #include "checker/report/text.h"
+#include "common/status.h"
 #include "gtest/gtest.h"
 #include "trace/inspect/print.h"
 #include "trace/open/open.h"
@@ -61,7 +62,7 @@ Process::Process(uint64_t& clock, uint32_t pid, log::Probe::Kind probe) : clock_
 
 void Process::Append(log::Type type, std::string_view body, std::string_view tail,
                      const char* entry_point) {
-  if (type != log::Type::kSite) Log(log::Site{++sites_}, entry_point);
+  if (type != log::Type::kSite && site == 0) Log(log::Site{++sites_}, entry_point);
   const log::RecordHeader header = {
       static_cast<uint32_t>(sizeof header + body.size() + tail.size()),
       type,
@@ -187,30 +188,25 @@ std::vector<std::string> Program::Logs() const {
   return logs;
 }
 
-std::vector<std::string> Program::Traces(const std::vector<std::string>& logs,
-                                         std::vector<std::string>& notes) const {
+absl::StatusOr<std::map<uint32_t, std::string>> Program::Traces(
+    const std::vector<std::string>& logs) const {
   std::vector<RawLog> raw;
   raw.reserve(logs.size());
   for (const std::string& log : logs) raw.push_back({absl::StrCat("log ", raw.size()), log});
-  std::vector<std::string> traces;
-  const Options options = {
-      .symbolize = false, .uninitialized = uninitialized, .profiler_window = true};
-  const auto lowered = Lower(raw, options, [&](uint32_t process, uint32_t count) {
-    traces.resize(count);
-    return trace::StringSink(traces[process]);
-  });
-  notes = lowered.ok() ? lowered->notes : std::vector{lowered.status().ToString()};
+  std::map<uint32_t, std::string> traces;
+  RETURN_IF_ERROR(
+      Lower(raw, options, [&](uint32_t log) { return trace::StringSink(traces[log]); }));
   return traces;
 }
 
 Outcome Program::CheckLogs(const std::vector<std::string>& logs, bool strict) const {
-  std::vector<std::string> notes;
+  const auto traces = Traces(logs);
+  if (!traces.ok()) return {"refused", traces.status().ToString()};
   std::vector<std::unique_ptr<trace::Input>> owned;
   std::vector<const trace::Input*> inputs;
-  for (const std::string& trace : Traces(logs, notes)) {
+  for (const auto& [log, trace] : *traces) {
     inputs.push_back(owned.emplace_back(trace::MemoryInput("trace", trace)).get());
   }
-  if (inputs.empty()) return {"refused", notes.at(0)};
   const auto report = checker::Check(inputs, {.strict = strict});
   if (!report.ok()) return {"invalid", report.status().ToString()};
   std::set<std::string> kinds;
@@ -220,17 +216,16 @@ Outcome Program::CheckLogs(const std::vector<std::string>& logs, bool strict) co
   std::vector<std::string> words(kinds.begin(), kinds.end());
   if (!report->not_checked().empty()) words.emplace_back("incomplete");
   return {words.empty() ? "clean" : absl::StrJoin(words, " "),
-          report::ToText(*report, report::Color::kNone) + absl::StrJoin(notes, "\n")};
+          report::ToText(*report, report::Color::kNone)};
 }
 
 std::string Program::TraceText() const {
-  std::vector<std::string> notes;
   std::string text;
-  const absl::Status status = trace::PrintText(
-      *trace::MemoryInput("trace", Traces(Logs(), notes).at(0)), [&](std::string_view part) {
-        text += part;
-        return true;
-      });
+  const absl::Status status = trace::PrintText(*trace::MemoryInput("trace", Traces(Logs())->at(0)),
+                                               [&](std::string_view part) {
+                                                 text += part;
+                                                 return true;
+                                               });
   return status.ok() ? text : status.ToString();
 }
 

@@ -3,11 +3,14 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "capture/log/records.h"
+#include "capture/lower/lower.h"
 
 namespace racecheck::lower::test {
 
@@ -133,11 +136,11 @@ class Program : public Process {
   Outcome CheckLogs(const std::vector<std::string>& logs, bool strict = false) const;
   std::string TraceText() const;
 
-  bool uninitialized = false;
+  Options options = {.symbolize = false};
 
  private:
-  std::vector<std::string> Traces(const std::vector<std::string>& logs,
-                                  std::vector<std::string>& notes) const;
+  absl::StatusOr<std::map<uint32_t, std::string>> Traces(
+      const std::vector<std::string>& logs) const;
 
   static inline uint64_t clock = 0;
   std::deque<Process> children_;

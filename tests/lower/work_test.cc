@@ -425,6 +425,7 @@ TEST(Lowering, Annotations) {
   Expect(std::vector<Twins>{
       {"the profiler's window", kRace, [](Program& p, bool mended) {
          const uint64_t x = p.Malloc();
+         p.options.profiler_window = true;
          if (!mended) p.Log(log::Profiler{1});
          p.Write(p.Stream(), x);
          p.Log(log::Profiler{1});
@@ -433,7 +434,7 @@ TEST(Lowering, Annotations) {
          p.Write(p.Stream(), x);
        }},
       {"reads of what nothing wrote, on request", "uninitialized-read", [](Program& p, bool mended) {
-         p.uninitialized = true;
+         p.options.uninitialized = true;
          const uint64_t x = p.Malloc();
          p.Copy(kLegacy, x, p.Pinned(), 0, mended ? kSize : kSize - 1);
          p.Read(kLegacy, x);

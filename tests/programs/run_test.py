@@ -72,6 +72,12 @@ class RunTest(RunCase):
             self.assertEqual(len(list(trace.iterdir())), count)
             self.expect(racecheck(str(trace)), 0, f"of {count} processes")
 
+    def test_a_kept_trace_has_the_runs_notes(self) -> None:
+        trace = self.folder / "kept.pb"
+        ran = racecheck(*VIRTUAL, f"--trace={trace}", "--", *RACY, PATH="/nowhere")
+        self.expect(ran, 1, "note: sites have no function, file or line")
+        self.assertEqual(racecheck(str(trace)), ran)
+
     def test_replays_kept_logs(self) -> None:
         logs = self.folder / "logs"
         first = racecheck(*VIRTUAL, f"--keep-logs={logs}", "--", *RACY, ENDING="fail")

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "capture/lower/work/library_calls.h"
+#include "common/dcheck.h"
 
 namespace racecheck::lower {
 namespace {
@@ -21,7 +22,7 @@ std::shared_ptr<Graph> CopyOf(const Graph& graph) {
 
 void Index(Graph& graph, std::map<uint64_t, Node*>& nodes) {
   for (Node& node : graph.nodes) {
-    if (node.handle != 0) nodes.emplace(node.handle, &node);
+    nodes.emplace(node.identity, &node);
     for (const std::shared_ptr<Graph>& child : node.children) Index(*child, nodes);
   }
 }
@@ -32,6 +33,7 @@ void InheritNames(const Graph& old, Graph& updated) {
     const Node& from = old.nodes[i];
     Node& to = updated.nodes[i];
     to.handle = from.handle;
+    to.identity = from.identity;
     to.enabled = from.enabled;
     for (size_t c = 0; c < from.children.size() && c < to.children.size(); ++c) {
       InheritNames(*from.children[c], *to.children[c]);
@@ -51,6 +53,25 @@ void AddEdges(std::vector<Edge>& edges, const std::vector<Edge>& more) {
 }
 
 }  // namespace
+
+std::shared_ptr<Graph> Graphs::Clone(const Graph& graph) {
+  auto clone = std::make_shared<Graph>(graph);
+  for (Node& node : clone->nodes) {
+    node.has_own_handle = false;
+    node.identity = ++identities_;
+    for (std::shared_ptr<Graph>& child : node.children) child = Clone(*child);
+  }
+  return clone;
+}
+
+Node* Graphs::FindNode(Exec& exec, uint64_t handle) {
+  const Node* original = FindNode(handle);
+  auto found = original ? exec.nodes.find(original->identity) : exec.nodes.end();
+  if (found == exec.nodes.end() && handle != 0) {  // Its graph has been destroyed.
+    found = std::ranges::find(exec.nodes, handle, [](const auto& n) { return n.second->handle; });
+  }
+  return found == exec.nodes.end() ? nullptr : found->second;
+}
 
 Node* Graphs::FindNode(uint64_t handle) {
   const auto where = nodes_.find(handle);
@@ -82,7 +103,7 @@ bool Graphs::Apply(const log::Graph& call) {
       return true;
     case log::Graph::kClone: {
       const auto original = FindGraph(call.other);
-      if (original) graphs_[call.graph] = CopyOf(*original);
+      if (original) graphs_[call.graph] = Clone(*original);
       return original != nullptr;
     }
     case log::Graph::kRemoveNode: {
@@ -93,9 +114,12 @@ bool Graphs::Apply(const log::Graph& call) {
     case log::Graph::kNameNode: {
       const auto graph = FindGraph(call.graph);
       if (!graph) return false;
-      const auto node = std::ranges::find(graph->nodes, call.other, &Node::handle);
+      const auto node = std::ranges::find_if(graph->nodes, [&](const Node& copy) {
+        return !copy.has_own_handle && copy.handle == call.other;
+      });
       if (node == graph->nodes.end()) return FindNode(call.node) != nullptr;
       node->handle = call.node;
+      node->has_own_handle = true;
       nodes_[call.node] = {graph, static_cast<size_t>(node - graph->nodes.begin())};
       return true;
     }
@@ -121,9 +145,9 @@ bool Graphs::ApplyToExec(const log::Graph& call) {
   if (exec == nullptr) return false;
   exec->reusable.reset();
   if (call.what == log::Graph::kEnableNode || call.what == log::Graph::kDisableNode) {  // G8
-    const auto node = exec->nodes.find(call.node);
-    if (node != exec->nodes.end()) node->second->enabled = call.what == log::Graph::kEnableNode;
-    return node != exec->nodes.end();
+    Node* node = FindNode(*exec, call.node);
+    if (node != nullptr) node->enabled = call.what == log::Graph::kEnableNode;
+    return node != nullptr;
   }
   if (!source) return false;
   const std::shared_ptr<Graph> old = std::exchange(exec->graph, CopyOf(*source));
@@ -147,11 +171,12 @@ bool Graphs::Apply(const log::GraphEdge& edge) {
 
 bool Graphs::SetWork(Node& node, Work work) {
   const log::Record& record = work.records.front();
+  pageable_.Reserve(work);
   std::vector<std::shared_ptr<Graph>> children;
   if (work.type() == log::Type::kGraphLaunch) {
     const auto child = FindGraph(record.As<log::GraphLaunch>().graph);
     if (!child) return false;
-    children = {CopyOf(*child)};
+    children = {Clone(*child)};
     if (!node.children.empty()) InheritNames(*node.children.front(), *children.front());
   } else if (work.type() == log::Type::kConditional) {
     std::string_view bodies = record.tail;
@@ -170,14 +195,16 @@ bool Graphs::SetWork(Node& node, Work work) {
 }
 
 bool Graphs::AddNode(const std::shared_ptr<Graph>& graph, Work work, std::vector<Edge> edges) {
-  Node node = {.handle = TargetOf(work.records.back()).node, .edges = std::move(edges)};
+  Node node = {.handle = TargetOf(work.records.back()).node,
+               .identity = ++identities_,
+               .edges = std::move(edges)};
   if (!SetWork(node, std::move(work))) return false;
   if (node.handle != 0) nodes_[node.handle] = {graph, graph->nodes.size()};
   graph->nodes.push_back(std::move(node));
   return true;
 }
 
-bool Graphs::Place(Work work) {
+bool Graphs::AddOrSetNode(Work work) {
   const log::Target target = TargetOf(work.records.front());
   if (target.how == log::Target::kAddNode) {
     const auto graph = FindGraph(target.handle);
@@ -185,7 +212,7 @@ bool Graphs::Place(Work work) {
   }
   Exec* exec = target.how == log::Target::kSetExecNode ? FindExec(target.handle) : nullptr;
   Node* node = target.how == log::Target::kSetNode ? FindNode(target.node) : nullptr;
-  if (exec != nullptr && exec->nodes.contains(target.node)) node = exec->nodes[target.node];
+  if (exec != nullptr) node = FindNode(*exec, target.node);
   if (node == nullptr) return false;
   if (!work.labels.layer) work.labels = node->work.labels;
   const bool had_children = !node->children.empty();
@@ -205,66 +232,78 @@ bool Graphs::ApplyCapture(const Stream& stream, const log::Record& record) {
     std::shared_ptr<Graph> graph = FindGraph(call.graph);
     if (!graph) graph = std::make_shared<Graph>();
     if (call.graph != 0) graphs_[call.graph] = graph;
-    tips_[&stream] = {graph};
+    frontiers_[&stream] = {.graph = graph, .is_origin = true};
   }
   if (!IsCapturing(stream)) return false;
-  Tip& tip = tips_[&stream];
+  Frontier& frontier = frontiers_[&stream];
   if (call.what == log::Capture::kEnd) {
-    const std::shared_ptr<Graph> graph = tip.graph;
-    if (call.graph != 0) graphs_[call.graph] = graph;
-    std::erase_if(tips_, [&](const auto& other) { return other.second.graph == graph; });
-    std::erase_if(event_tips_, [&](const auto& other) { return other.second.graph == graph; });
+    if (call.graph != 0) graphs_[call.graph] = frontier.graph;
+    EndCapture(stream);
     return true;
   }
-  if (call.what == log::Capture::kSetDependencies) tip.edges.clear();  // G4
+  if (call.what == log::Capture::kSetDependencies) frontier.edges.clear();  // G4
   std::string_view nodes = record.tail;
   for (const uint64_t node : log::Take<uint64_t>(nodes)) {
-    if (FindNode(node) == nullptr || nodes_[node].graph.lock() != tip.graph) return false;
-    AddEdges(tip.edges, {{nodes_[node].index}});
+    if (FindNode(node) == nullptr || nodes_[node].graph.lock() != frontier.graph) return false;
+    AddEdges(frontier.edges, {{nodes_[node].index}});
   }
   return true;
 }
 
+void Graphs::EndCapture(const Stream& stream) {
+  const std::shared_ptr<Graph> graph = frontiers_[&stream].graph;
+  std::erase_if(frontiers_, [&](const auto& other) { return other.second.graph == graph; });
+  std::erase_if(event_frontiers_, [&](const auto& other) { return other.second.graph == graph; });
+}
+
+void Graphs::LeaveCapture(const Stream& stream) {
+  if (IsCapturing(stream) && frontiers_[&stream].is_origin) EndCapture(stream);
+  frontiers_.erase(&stream);
+}
+
 bool Graphs::Capture(const Stream& stream, Work work, const std::vector<Stream*>& others) {
-  Tip& tip = tips_[&stream];
-  std::vector<Tip*> tips = {&tip};
+  DCHECK(IsCapturing(stream));
+  Frontier& frontier = frontiers_[&stream];
+  std::vector<Frontier*> frontiers = {&frontier};
   for (const Stream* other : others) {
-    if (!IsCapturing(*other) || tips_[other].graph != tip.graph) continue;
-    tips.push_back(&tips_[other]);
-    AddEdges(tip.edges, tips.back()->edges);
+    if (!IsCapturing(*other) || frontiers_[other].graph != frontier.graph) continue;
+    frontiers.push_back(&frontiers_[other]);
+    AddEdges(frontier.edges, frontiers.back()->edges);
   }
   const auto launch =
       work.type() == log::Type::kLaunch ? work.records[0].As<log::Launch>() : log::Launch();
   if (launch.flags & log::Launch::kProgrammatic) {
-    for (Edge& edge : tip.edges) {
-      if (edge.kind == log::GraphEdge::kFull && IsKernel(tip.graph->nodes[edge.from].work)) {
+    for (Edge& edge : frontier.edges) {
+      if (edge.kind == log::GraphEdge::kFull && IsKernel(frontier.graph->nodes[edge.from].work)) {
         edge.kind = log::GraphEdge::kProgrammatic;
       }
     }
   }
-  if (!AddNode(tip.graph, std::move(work), tip.edges)) return false;
-  const size_t added = tip.graph->nodes.size() - 1;
-  for (Tip* moved : tips) moved->edges = {{added}};
+  if (!AddNode(frontier.graph, std::move(work), frontier.edges)) return false;
+  const size_t added = frontier.graph->nodes.size() - 1;
+  for (Frontier* moved : frontiers) moved->edges = {{added}};
   if (launch.programmatic_event != 0) {
-    event_tips_[launch.programmatic_event] = {tip.graph, {{added, log::GraphEdge::kProgrammatic}}};
+    event_frontiers_[launch.programmatic_event] = {frontier.graph,
+                                                   {{added, log::GraphEdge::kProgrammatic}}};
   }
   if (launch.launch_completion_event != 0) {
-    event_tips_[launch.launch_completion_event] = {tip.graph,
-                                                   {{added, log::GraphEdge::kLaunchCompletion}}};
+    event_frontiers_[launch.launch_completion_event] = {
+        frontier.graph, {{added, log::GraphEdge::kLaunchCompletion}}};
   }
   return true;
 }
 
 bool Graphs::CaptureRecord(const Stream& stream, uint64_t event) {
-  if (IsCapturing(stream)) event_tips_[event] = tips_[&stream];
+  if (IsCapturing(stream)) event_frontiers_[event] = frontiers_[&stream];
   return IsCapturing(stream);
 }
 
 bool Graphs::CaptureWait(const Stream& stream, uint64_t event) {
-  const auto recorded = event_tips_.find(event);
-  if (recorded == event_tips_.end()) return IsCapturing(stream);
-  Tip& tip = tips_.try_emplace(&stream, Tip{recorded->second.graph}).first->second;
-  if (tip.graph == recorded->second.graph) AddEdges(tip.edges, recorded->second.edges);
+  const auto recorded = event_frontiers_.find(event);
+  if (recorded == event_frontiers_.end()) return IsCapturing(stream);
+  Frontier& frontier =
+      frontiers_.try_emplace(&stream, Frontier{recorded->second.graph}).first->second;
+  if (frontier.graph == recorded->second.graph) AddEdges(frontier.edges, recorded->second.edges);
   return true;
 }
 

@@ -15,6 +15,7 @@
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
 #include "capture/lower/memory/contents.h"
+#include "capture/lower/memory/pageable.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/work/work.h"
 
@@ -30,7 +31,10 @@ struct Graph {
     log::GraphEdge::Kind kind = log::GraphEdge::kFull;
   };
   struct Node {
+    // A copy keeps its original's handle until the program asks for its own, if it ever does.
     uint64_t handle = 0;
+    bool has_own_handle = true;
+    uint64_t identity = 0;  // Only the copies in execs share it.
     Work work;
     std::vector<Edge> edges;
     // A child graph, or the bodies of a conditional, which never overlap each other (G12).
@@ -51,7 +55,7 @@ struct Exec {
   };
 
   std::shared_ptr<Graph> graph;
-  std::map<uint64_t, Graph::Node*> nodes;  // By handle, its children's too.
+  std::map<uint64_t, Graph::Node*> nodes;  // By identity, its children's too.
   uint64_t number = 0;
   GraphId lowered{};
   std::optional<Reusable> reusable;
@@ -66,20 +70,24 @@ std::vector<Op> Expand(const Graph& graph, const std::function<Task(const Work&,
 // Those that return a bool return false for a graph, exec or node that the log has not shown.
 class Graphs {
  public:
+  explicit Graphs(Pageable& pageable) : pageable_(pageable) {}
+
   bool Apply(const log::Graph& call);
   bool Apply(const log::GraphEdge& edge);
   // Work that adds or changes a node.
-  bool Place(Work work);
+  bool AddOrSetNode(Work work);
   Exec* FindExec(uint64_t handle);
 
   bool ApplyCapture(const Stream& stream, const log::Record& record);
-  bool IsCapturing(const Stream& stream) const { return tips_.contains(&stream); }
+  // The stream is gone. If it began a capture, that is over too.
+  void LeaveCapture(const Stream& stream);
+  bool IsCapturing(const Stream& stream) const { return frontiers_.contains(&stream); }
   // Work on a capturing stream, which also stands in the `others`.
   bool Capture(const Stream& stream, Work work, const std::vector<Stream*>& others = {});
   // Each returns whether the call is one of a capture's forks or joins, and so is dealt with (G2).
   bool CaptureRecord(const Stream& stream, uint64_t event);
   bool CaptureWait(const Stream& stream, uint64_t event);
-  void ForgetEvent(uint64_t event) { event_tips_.erase(event); }
+  void ForgetEvent(uint64_t event) { event_frontiers_.erase(event); }
 
  private:
   struct Where {
@@ -87,23 +95,29 @@ class Graphs {
     size_t index = 0;
   };
   // What the next captured node will depend on.
-  struct Tip {
+  struct Frontier {
     std::shared_ptr<Graph> graph;
     std::vector<Graph::Edge> edges;
+    bool is_origin = false;
   };
 
+  std::shared_ptr<Graph> Clone(const Graph& graph);
+  void EndCapture(const Stream& stream);
+  Graph::Node* FindNode(Exec& exec, uint64_t handle);
   Graph::Node* FindNode(uint64_t handle);
   std::shared_ptr<Graph> FindGraph(uint64_t handle);
   bool AddNode(const std::shared_ptr<Graph>& graph, Work work, std::vector<Graph::Edge> edges);
   bool SetWork(Graph::Node& node, Work work);
   bool ApplyToExec(const log::Graph& call);
 
+  Pageable& pageable_;
+  uint64_t identities_ = 0;
   std::map<uint64_t, std::shared_ptr<Graph>> graphs_;
   std::map<uint64_t, Where> nodes_;
   std::map<uint64_t, Exec> execs_;
   uint64_t instantiated_ = 0;
-  std::map<const Stream*, Tip> tips_;
-  std::map<uint64_t, Tip> event_tips_;
+  std::map<const Stream*, Frontier> frontiers_;
+  std::map<uint64_t, Frontier> event_frontiers_;
 };
 
 }  // namespace racecheck::lower

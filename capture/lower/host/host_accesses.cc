@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "capture/lower/region.h"
+#include "capture/lower/memory/access.h"
 
 namespace racecheck::lower {
 namespace {
@@ -44,8 +44,6 @@ std::optional<Range> AsynchronousTarget(const log::Record& record) {
 
 }  // namespace
 
-void HostAccesses::ApplyProbe(const log::Probe& probe) { watch_ = probe.watch; }
-
 void HostAccesses::Allocate(const log::Allocate& allocate) {
   if (allocate.memory == log::Memory::kDevice || watch_ != log::Probe::kOff) return;
   parts_.remarks.Note(
@@ -64,7 +62,7 @@ Range HostAccesses::Touch(Op& op, const log::HostAccess& access) {
   const auto add = [&](uint64_t address, uint64_t size, bool approximate) {
     Access span = AccessOf(access, address, size);
     span.approximate = approximate;
-    const Range range = memory.space.Resolve(span, AddressSpace::User::kHost, op.accesses);
+    const Range range = memory.space.Resolve(span, AddressSpace::Accessor::kHost, op.accesses);
     if (access.write) memory.contents.Forget(range);
     return range;
   };
@@ -81,42 +79,42 @@ Range HostAccesses::Touch(Op& op, const log::HostAccess& access) {
 }
 
 void HostAccesses::FollowStreamFlags(const Caller& caller, const log::HostAccess& read) {
-  // Only a virtual device holds the value back, and so shows that the host would not have waited.
-  const bool is_named = read.flag != 0;
-  if (is_named && parts_.survey.is_virtual &&
-      parts_.survey.flag_reads.at(read.flag) == log::HostAccess::kEarly) {
-    return;
-  }
   if (read.reads == log::HostAccess::kSpin && stream_flags_.At(read.address) == nullptr) {
     // Any work that is queued may be what ended this spin, such as a kernel.
     Op any_work = {.join = parts_.streams.AllQueues(), .observed = true};
-    if (!any_work.join.empty()) parts_.threads.Add(caller, std::move(any_work));
+    if (!any_work.join.empty()) parts_.streams.threads().Add(caller, std::move(any_work));
   }
-  const bool spun = is_named && read.reads == log::HostAccess::kSpin;
+  const bool spun = read.flag != 0 && read.reads == log::HostAccess::kSpin;
   stream_flags_.ForEach(Range::Sized(read.address, read.size), [&](Range, EventId written) {
-    parts_.threads.Add(
+    parts_.streams.threads().Add(
         caller, {.action = capture::WaitEvent{written}, .incidental = spun, .observed = !spun});
   });
 }
 
-void HostAccesses::Apply(const log::Record& record, Labels labels, bool in_window) {
-  if (parts_.survey.spin_reads.contains(record.body.data())) return;
+void HostAccesses::Apply(const HeldRecord& held) {
+  const log::Record& record = held.record;
   const auto access = record.As<log::HostAccess>();
   std::string_view tail = record.tail;
   const SiteId site = parts_.sites.At(access.pc, log::Take<uint64_t>(tail), NameOf(access));
   parts_.sites.MarkHostAccess(site);
-  const Caller caller = parts_.threads.Enter(record.header.thread, site);
-  if (!access.write || access.atomic != log::HostAccess::kPlain) FollowStreamFlags(caller, access);
-  Op op = {.site = site, .labels = {.step = labels.step}};
+  const Caller caller = parts_.streams.threads().Enter(record.header.thread, site);
+  const bool reads = !access.write || access.atomic != log::HostAccess::kPlain;
+  if (reads && !held.is_early_read) FollowStreamFlags(caller, access);
+  Op op = {.site = site, .labels = {.step = parts_.annotations.LabelsOf(caller.thread).step}};
   const Range all = Touch(op, access);
+  if (held.fate == HeldRecord::Fate::kOpen) {
+    parts_.sites.Doubt(site, "its thread may have been spinning on the word");
+    for (Access& part : op.accesses) part.approximate = true;
+  }
   // A stream's value is polled before the data is read, and set after it is written.
   std::vector<Op> ops = parts_.values.HostAccess(
       access.write ? all : Range::Sized(access.address, access.size), access.write);
   // A spin synchronises, and is nobody's access.
-  if (in_window && !op.accesses.empty() && access.reads != log::HostAccess::kSpin) {
+  if (parts_.annotations.in_window() && !op.accesses.empty() &&
+      access.reads != log::HostAccess::kSpin) {
     ops.insert(access.write ? ops.begin() : ops.end(), std::move(op));
   }
-  for (Op& each : ops) parts_.threads.Add(caller, std::move(each));
+  for (Op& each : ops) parts_.streams.threads().Add(caller, std::move(each));
 }
 
 void HostAccesses::MarkStreamFlag(const log::Record& record, Op& op) {
@@ -148,7 +146,7 @@ void HostAccesses::CollectUnwatched(const Op& op) {
 }
 
 void HostAccesses::SeeWork(const log::Record& record, Task& task) {
-  if (watch_ == log::Probe::kOff || task.ops.empty()) return;
+  if (watch_ == log::Probe::kOff || task.ops.empty() || !parts_.annotations.in_window()) return;
   MarkStreamFlag(record, task.ops.front());
   if (watch_ != log::Probe::kListed) return;
   for (const Op& op : task.ops) CollectUnwatched(op);
@@ -161,7 +159,7 @@ void HostAccesses::DoubtUnwatched(const Caller& caller, const log::Record& recor
   parts_.sites.MarkHostAccess(site);
   parts_.sites.Doubt(
       site, "this memory cannot be watched, so the host may have used it before it waited");
-  parts_.threads.Add(caller, {.site = site, .accesses = std::exchange(unwatched_, {})});
+  parts_.streams.threads().Add(caller, {.site = site, .accesses = std::exchange(unwatched_, {})});
 }
 
 }  // namespace racecheck::lower

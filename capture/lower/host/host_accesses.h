@@ -7,7 +7,8 @@
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
-#include "capture/lower/host/threads.h"
+#include "capture/lower/annotations/annotations.h"
+#include "capture/lower/input/lookahead.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/op.h"
@@ -16,7 +17,6 @@
 #include "capture/lower/sites/sites.h"
 #include "capture/lower/streams/stream_values.h"
 #include "capture/lower/streams/streams.h"
-#include "capture/lower/survey.h"
 #include "capture/lower/work/transfers.h"
 
 namespace racecheck::lower {
@@ -24,26 +24,25 @@ namespace racecheck::lower {
 class HostAccesses {
  public:
   struct Parts {
-    const Survey& survey;
+    const Annotations& annotations;
     TraceOut& out;
     Sites& sites;
     Remarks& remarks;
-    Threads& threads;
     Streams& streams;
     Memory& memory;
     Transfers& transfers;
-    Values& values;
+    StreamValues& values;
   };
 
   explicit HostAccesses(const Parts& parts) : parts_(parts) {}
 
-  void ApplyProbe(const log::Probe& probe);
+  void ApplyProbe(const log::Probe& probe) { watch_ = probe.watch; }
   void Allocate(const log::Allocate& allocate);
   void Watch(Range range) { watched_.Assign(range, true); }
   void Unwatch(uint64_t address);
 
   // A HostAccess of a thread that is in no host function.
-  void Apply(const log::Record& record, Labels labels, bool in_window);
+  void Apply(const HeldRecord& held);
   // Adds one to `op`, and returns all that it may have touched.
   Range Touch(Op& op, const log::HostAccess& access);
 

@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "common/dcheck.h"
+
 namespace racecheck::lower {
 namespace {
 
@@ -59,27 +61,38 @@ Caller Threads::Enter(uint32_t thread, SiteId site) {
   return caller;
 }
 
+void Threads::ObserveWith(LastObserved& job) {
+  DCHECK(observed_ == &own_observed_);
+  observed_ = &job;
+  job.started.Merge(own_observed_.started, Order::kIncidental);
+  if (own_observed_.process == nullptr) return;
+  Thread& last = Get(own_observed_.thread);
+  if (!last.is_waiting) Post(last, own_observed_.site);
+  job.started.any[last.key] = last.progress;
+}
+
 void Threads::AwaitObserved(const Caller& caller, Thread& thread) {
   const auto await = [&](std::string_view key, uint64_t round) {
     const auto known = thread.awaited.any.find(key);
-    if (round == 0 || (known != thread.awaited.any.end() && known->second.round >= round)) return;
+    if (round == 0 || key == thread.key) return;
+    if (known != thread.awaited.any.end() && known->second.round >= round) return;
     if (std::exchange(thread.observed, {key, round}) == std::pair(key, round)) return;
     out_.Add({.site = caller.site,
               .queue = caller.queue,
               .action = capture::Await{key, round},
               .observed = true});
   };
-  if (observed_.process != nullptr) {
-    Thread& last = observed_.process->Get(observed_.thread);
+  if (observed_->process != nullptr) {
+    Thread& last = observed_->process->Get(observed_->thread);
     if (&last != &thread) {
-      if (!last.is_waiting) observed_.process->Post(last, observed_.site);
+      if (!last.is_waiting) observed_->process->Post(last, observed_->site);
       await(last.key, last.progress.round);
     }
   }
-  if (observed_.functions.any.empty()) return;
-  for (const auto& [key, progress] : observed_.functions.any) await(key, progress.round);
+  if (observed_->started.any.empty()) return;
+  for (const auto& [key, progress] : observed_->started.any) await(key, progress.round);
   thread.has_news = true;
-  observed_ = {this, caller.thread, caller.site};
+  *observed_ = {this, caller.thread, caller.site};
 }
 
 void Threads::Add(const Caller& caller, Op op) {
@@ -88,18 +101,19 @@ void Threads::Add(const Caller& caller, Op op) {
   out_.Add(op);
   Thread& thread = Get(caller.thread);
   thread.has_news = true;
-  if (!thread.is_waiting) observed_ = {this, caller.thread, op.site};
+  if (!thread.is_waiting) *observed_ = {this, caller.thread, op.site};
 }
 
 void Threads::BeginWait(const Caller& caller) {
   Thread& thread = Get(caller.thread);
-  if (observed_.process == this && observed_.thread == caller.thread) Post(thread, observed_.site);
+  if (observed_->process == this && observed_->thread == caller.thread)
+    Post(thread, observed_->site);
   thread.is_waiting = true;
 }
 
 bool Threads::EndWait(const Caller& caller) {
   if (!std::exchange(Get(caller.thread).is_waiting, false)) return false;
-  observed_ = {this, caller.thread, caller.site};
+  *observed_ = {this, caller.thread, caller.site};
   return true;
 }
 
@@ -129,9 +143,9 @@ void Threads::Acquire(uint32_t thread, const History& object, Order order) {
   state.has_learnt = true;
 }
 
-void Threads::Create(uint32_t creator, uint32_t child, SiteId site) {
+void Threads::Create(uint32_t creator, uint32_t child, SiteId site, bool is_active) {
   Thread& state = Get(child);
-  const bool opens = active_.contains(child) && state.queue == QueueId{} && child != creator;
+  const bool opens = is_active && state.queue == QueueId{} && child != creator;
   const QueueId parent = opens ? Enter(creator, site).queue : QueueId{};
   History history;
   Release(creator, site, history);

@@ -13,12 +13,10 @@
 
 #include <cstdint>
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "capture/log/reader.h"
 #include "capture/lower/output/keys.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/output/trace_out.h"
@@ -43,11 +41,11 @@ class Threads;
 
 // The last thread that waited for a device or touched its memory. Whatever any thread does next
 // came after that in this run, though perhaps only by luck.
-struct Observed {
+struct LastObserved {
   Threads* process = nullptr;
   uint32_t thread = 0;
   SiteId site{};
-  History functions;  // The host functions that have started since.
+  History started;  // Host functions that have started since, and news of other processes.
 };
 
 class Threads {
@@ -58,9 +56,10 @@ class Threads {
     uint64_t releases = 0;
   };
 
-  // `active` are the threads that will have ops.
-  Threads(TraceOut& out, Keys& keys, std::set<uint32_t> active, Observed& observed)
-      : out_(out), keys_(keys), active_(std::move(active)), observed_(observed) {}
+  Threads(TraceOut& out, Keys& keys) : out_(out), keys_(keys) {}
+
+  // From now on, what any process of the job was last observed to do counts for this one too.
+  void ObserveWith(LastObserved& job);
 
   // The thread's queue, once it has awaited all that it has learnt.
   Caller Enter(uint32_t thread, SiteId site);
@@ -70,10 +69,12 @@ class Threads {
   // end.
   void BeginWait(const Caller& caller);
   bool EndWait(const Caller& caller);  // False if it had begun none.
+  void AbandonWait(uint32_t thread) { Get(thread).is_waiting = false; }
 
-  void Observe(const History& function) { observed_.functions.Merge(function, Order::kIncidental); }
+  void Observe(const History& function) { observed_->started.Merge(function, Order::kIncidental); }
 
-  void Create(uint32_t creator, uint32_t child, SiteId site);
+  // A child that `is_active` will have ops.
+  void Create(uint32_t creator, uint32_t child, SiteId site, bool is_active);
   void Join(uint32_t joiner, uint32_t ended, SiteId site);
   void Rename(uint32_t thread, std::string_view name);
 
@@ -106,8 +107,8 @@ class Threads {
 
   TraceOut& out_;
   Keys& keys_;
-  const std::set<uint32_t> active_;
-  Observed& observed_;
+  LastObserved own_observed_;
+  LastObserved* observed_ = &own_observed_;
   std::map<uint32_t, Thread> threads_;
   QueueId root_{};
 };

@@ -1,8 +1,5 @@
-// Decides how much of a run's raw logs can be trusted, and says what is lacking.
-//
-// A log is good up to its first bad record. What its process did after that may have ordered the
-// processes that share memory, so their logs are used only up to that moment too. What is left is
-// then a start of the run, and a race in it is a race of the whole.
+// Says what is lacking in the raw logs of a run that is over. A log is good up to its first bad
+// record.
 #pragma once
 
 #include <span>
@@ -10,17 +7,21 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "capture/log/reader.h"
 #include "capture/lower/lower.h"
 
 namespace racecheck::lower {
 
-struct TrustedLogs {
-  std::vector<RawLog> logs;  // Each holds whole records only.
+struct Shortfall {
   std::vector<std::string> gaps;
-  bool lacks_records = false;  // The run made calls that are not in `logs`.
+  bool lacks_records = false;  // The run made calls that are not in the logs.
 };
 
+// Leaves out copies, and tells whether whole logs are missing. It reads only each log's two ends.
 // Fails for a file that is no raw log at all, or is of a later version.
-absl::StatusOr<TrustedLogs> Trust(std::span<const RawLog> logs);
+absl::StatusOr<std::vector<RawLog>> DistinctLogs(std::span<const RawLog> logs, Shortfall& missing);
+
+// `reader` has gone through the log as far as it can.
+Shortfall ShortfallOf(const RawLog& log, const log::Reader& reader);
 
 }  // namespace racecheck::lower

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "capture/lower/region.h"
+#include "capture/lower/memory/access.h"
 
 namespace racecheck::lower {
 namespace {
@@ -20,15 +20,10 @@ Range HostRange(const Allocation& allocation, Range part) {
   return allocation.memory == log::Memory::kDevice ? Range{} : part;
 }
 
-void Through(BufferId buffer, Range range, Access& access) {
-  access.buffer = buffer;
-  access.offset_bytes -= range.begin;
-}
-
 }  // namespace
 
 std::shared_ptr<Allocation> AddressSpace::Add(Allocation allocation, Name name,
-                                              std::optional<Place> place) {
+                                              std::optional<Shared> place) {
   if (name.fallback.empty()) name.fallback = "allocation " + std::to_string(++added_);
   if (place && place->offset > UINT64_MAX - allocation.range.size()) place.reset();
   const bool is_fresh =
@@ -37,7 +32,7 @@ std::shared_ptr<Allocation> AddressSpace::Add(Allocation allocation, Name name,
                                       .size = allocation.range.size(),
                                       .device = allocation.device,
                                       .place = place,
-                                      .uninitialized = starts_uninitialized_ && is_fresh,
+                                      .is_fresh = is_fresh,
                                       .host_range = HostRange(allocation, allocation.range)});
   const auto added = std::make_shared<Allocation>(allocation);
   EndBlocks(allocation.range);
@@ -68,28 +63,29 @@ void AddressSpace::Free(Allocation& allocation) {
   freed_.pop_front();
 }
 
-bool AddressSpace::IsVisible(const Allocation& allocation, User user) const {
+bool AddressSpace::IsVisible(const Allocation& allocation, Accessor accessor) const {
   if (!allocation.freed) return true;
-  if (allocation.origin == Origin::kRegistered || user == User::kHost) return false;
-  return user == User::kKernel || trusts_freed_ || allocation.origin == Origin::kPool;
+  if (allocation.origin == Origin::kRegistered || accessor == Accessor::kHost) return false;
+  // A virtual runtime never gives a freed address to the host's allocator. A real one may.
+  return accessor == Accessor::kKernel || facts_.is_virtual || allocation.origin == Origin::kPool;
 }
 
-Allocation* AddressSpace::At(uint64_t address, User user) const {
+Allocation* AddressSpace::At(uint64_t address, Accessor accessor) const {
   const auto* found = allocations_.At(address);
-  return found != nullptr && IsVisible(**found, user) ? found->get() : nullptr;
+  return found != nullptr && IsVisible(**found, accessor) ? found->get() : nullptr;
 }
 
-std::vector<Allocation*> AddressSpace::Within(Range range, User user) const {
+std::vector<Allocation*> AddressSpace::Within(Range range, Accessor accessor) const {
   std::vector<Allocation*> found;
   allocations_.ForEach(range, [&](Range, const std::shared_ptr<Allocation>& allocation) {
-    if (IsVisible(*allocation, user)) found.push_back(allocation.get());
+    if (IsVisible(*allocation, accessor)) found.push_back(allocation.get());
   });
   return found;
 }
 
 std::optional<Range> AddressSpace::Reach(uint64_t address) const {
   if (const Block* block = blocks_.At(address)) return block->range;
-  const Allocation* allocation = At(address, User::kKernel);
+  const Allocation* allocation = At(address, Accessor::kKernel);
   if (allocation == nullptr) return std::nullopt;
   Range reach = View(*allocation, address);
   const auto mapping_at = [&](uint64_t at) {
@@ -101,8 +97,8 @@ std::optional<Range> AddressSpace::Reach(uint64_t address) const {
   return reach;
 }
 
-Place AddressSpace::PlaceOf(const Allocation& allocation) {
-  std::optional<Place>& place = out_.buffer(allocation.buffer).place;
+Shared AddressSpace::MakeShared(const Allocation& allocation) {
+  std::optional<Shared>& place = out_.buffer(allocation.buffer).place;
   if (!place) place = {keys_.New("memory")};
   return *place;
 }
@@ -111,7 +107,7 @@ bool AddressSpace::AddBlock(Range range, Name name, std::optional<uint32_t> laye
   const Allocation* pool = At(range.begin);
   if (pool == nullptr || !pool->range.Contains(range)) return false;
   EndBlocks(range);
-  Place place = PlaceOf(*pool);
+  Shared place = MakeShared(*pool);
   place.offset += range.begin - pool->range.begin;
   const BufferId buffer = out_.AddBuffer({.name = std::move(name),
                                           .size = range.size(),
@@ -135,34 +131,33 @@ void AddressSpace::EndBlocks(Range range) {
   }
 }
 
-Range AddressSpace::Resolve(Access access, User user, std::vector<Access>& out) const {
+Range AddressSpace::Resolve(Access access, Accessor accessor, std::vector<Access>& out) const {
   const Range hull = Normalize(access);
   if (hull.size() == 0) return hull;
   if (const Block* block = blocks_.At(hull.begin);
       block != nullptr && block->range.Contains(hull)) {
-    Through(block->buffer, block->range, out.emplace_back(std::move(access)));
+    AppendPart(access, hull, block->buffer, block->range.begin, out);
     return hull;
   }
   std::vector<std::pair<Range, const Allocation*>> parts;
   allocations_.ForEach(hull, [&](Range part, const std::shared_ptr<Allocation>& allocation) {
     // What runs out of one allocation is not a use of a freed neighbour.
     const bool strays = allocation->freed && part.begin != hull.begin;
-    if (IsVisible(*allocation, user) && !strays) parts.emplace_back(part, allocation.get());
+    if (IsVisible(*allocation, accessor) && !strays) parts.emplace_back(part, allocation.get());
   });
   if (parts.empty()) {
-    if (user == User::kKernel) out.push_back(std::move(access));
+    if (accessor == Accessor::kKernel) out.push_back(std::move(access));
     return hull;
   }
   for (auto [part, allocation] : parts) {
     // Bytes beyond the outermost allocations stay with those, and so are out of bounds.
-    const bool is_bounded =
-        !access.approximate && user != User::kHost && allocation->origin != Origin::kRegistered;
+    const bool is_bounded = !access.approximate && accessor != Accessor::kHost &&
+                            allocation->origin != Origin::kRegistered;
     const Range view = View(*allocation, part.begin);
     const bool starts_below = part.begin == parts.front().first.begin && hull.begin < view.begin;
     if (is_bounded && part.end == parts.back().first.end) part.end = hull.end;
     const size_t first = out.size();
-    Clip(access, part, out);
-    for (size_t i = first; i < out.size(); ++i) Through(allocation->buffer, view, out[i]);
+    AppendPart(access, part, allocation->buffer, view.begin, out);
     if (is_bounded && starts_below && out.size() > first) {
       // An offset cannot be negative, but a stride can: this is a byte inside and the first byte.
       Access below = out[first];

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "capture/log/records.h"
+#include "capture/lower/input/lookahead.h"
 #include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/keys.h"
 #include "capture/lower/output/op.h"
@@ -44,36 +45,32 @@ class AddressSpace {
  public:
   // Who makes an access. The host and its copies can use pageable memory, which has no
   // allocations.
-  enum class User : uint8_t { kKernel, kCopy, kHost };
+  enum class Accessor : uint8_t { kKernel, kCopy, kHost };
 
-  AddressSpace(TraceOut& out, Keys& keys) : out_(out), keys_(keys) {}
-
-  // The virtual runtime never gives a freed address to the host's allocator. A real one may.
-  void TrustFreedAddresses() { trusts_freed_ = true; }
-
-  void StartUninitialized() { starts_uninitialized_ = true; }
+  AddressSpace(const ProcessFacts& facts, TraceOut& out, Keys& keys)
+      : facts_(facts), out_(out), keys_(keys) {}
 
   std::shared_ptr<Allocation> Add(Allocation allocation, Name name,
-                                  std::optional<Place> place = {});
+                                  std::optional<Shared> place = {});
   void Free(Allocation& allocation);
 
   // Null for pageable memory.
-  Allocation* At(uint64_t address, User user = User::kHost) const;
-  std::vector<Allocation*> Within(Range range, User user) const;
+  Allocation* At(uint64_t address, Accessor accessor = Accessor::kHost) const;
+  std::vector<Allocation*> Within(Range range, Accessor accessor) const;
 
   // The most that a kernel may reach from a pointer: its block, its allocation, or its run of
   // adjacent mappings.
   std::optional<Range> Reach(uint64_t address) const;
 
   // Makes the allocation one that other buffers can alias.
-  Place PlaceOf(const Allocation& allocation);
+  Shared MakeShared(const Allocation& allocation);
 
   // False if the block is in no single allocation.
   bool AddBlock(Range range, Name name, std::optional<uint32_t> layer);
   void EndBlock(uint64_t address);
 
   // Appends an access by address as accesses through buffers. Returns its first to last byte.
-  Range Resolve(Access access, User user, std::vector<Access>& out) const;
+  Range Resolve(Access access, Accessor accessor, std::vector<Access>& out) const;
 
   // Changes whenever Resolve's answers may.
   uint64_t version() const { return version_; }
@@ -84,16 +81,15 @@ class AddressSpace {
     BufferId buffer{};
   };
 
-  bool IsVisible(const Allocation& allocation, User user) const;
+  bool IsVisible(const Allocation& allocation, Accessor accessor) const;
   void EndBlocks(Range range);
 
+  const ProcessFacts& facts_;
   TraceOut& out_;
   Keys& keys_;
   RangeMap<std::shared_ptr<Allocation>> allocations_;
   RangeMap<Block> blocks_;
   std::deque<std::shared_ptr<Allocation>> freed_;
-  bool trusts_freed_ = false;
-  bool starts_uninitialized_ = false;
   uint64_t version_ = 0;
   uint64_t added_ = 0;
 };

@@ -37,6 +37,15 @@ void Contents::Set(uint64_t address, std::string_view bytes) {
   }
 }
 
+void Contents::SetUntilNextWork(uint64_t address, std::string_view bytes) {
+  Set(address, bytes);
+  until_next_work_.push_back(Range::Sized(address, bytes.size()));
+}
+
+void Contents::EndWork() {
+  for (const Range range : std::exchange(until_next_work_, {})) ForgetValues(range);
+}
+
 void Contents::SetZero(Range range) {
   Forget(range);
   known_.Assign(range, {});

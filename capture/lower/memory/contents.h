@@ -4,10 +4,8 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,6 +24,9 @@ class Contents {
 
   // `bytes` must outlive this object.
   void Set(uint64_t address, std::string_view bytes);
+  // The same, for memory that the host can change at any time.
+  void SetUntilNextWork(uint64_t address, std::string_view bytes);
+  void EndWork();
   void SetZero(Range range);
   void Copy(uint64_t to, Range from);
   void Forget(Range range);
@@ -54,6 +55,7 @@ class Contents {
   RangeMap<Run> known_;
   std::map<uint64_t, uint64_t> pointers_;  // By where they lie.
   RangeMap<SiteId> computed_;
+  std::vector<Range> until_next_work_;
   Journal* journal_ = nullptr;
 };
 

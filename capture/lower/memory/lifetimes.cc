@@ -16,7 +16,9 @@ Op WriteAll(const Allocation& allocation, SiteId site) {
 
 }  // namespace
 
-void Lifetimes::Allocate(const Caller& caller, const log::Allocate& allocate, uint32_t device) {
+void Lifetimes::Allocate(const Caller& caller, const log::Record& record) {
+  const auto allocate = record.As<log::Allocate>();
+  const uint32_t device = streams_.devices().NumberOf(record.header.device);
   if (allocate.size == 0) return;
   const Range range = Range::Sized(allocate.address, allocate.size);
   const bool on_device = allocate.memory == log::Memory::kDevice;
@@ -42,7 +44,7 @@ Op Lifetimes::End(Allocation& allocation, SiteId site) {
 
 void Lifetimes::FreeOnceIdle(const Caller& caller, Allocation& allocation) {
   Op join = {.site = caller.site, .join = streams_.AllQueues(), .incidental = true};
-  if (join.join.empty()) return threads_.Add(caller, End(allocation, caller.site));
+  if (join.join.empty()) return streams_.threads().Add(caller, End(allocation, caller.site));
   if (frees_ == QueueId{}) {
     frees_ = out_.AddQueue({{.given = "(frees)"}, allocation.device.value_or(0)});
   }
@@ -53,12 +55,16 @@ void Lifetimes::FreeOnceIdle(const Caller& caller, Allocation& allocation) {
   }
 }
 
-void Lifetimes::Free(const Caller& caller, uint64_t address, log::Vendor vendor, Context& current) {
+void Lifetimes::Free(const Caller& caller, const log::Record& record) {
+  const uint64_t address = record.As<log::Free>().address;
+  const log::Vendor vendor = record.header.vendor;
+  Context& current = streams_.ContextOf(record);
   Allocation* allocation = memory_.space.At(address);
   if (allocation == nullptr) return;
   const bool is_hip = vendor == log::Vendor::kHip;
   if (!is_hip && allocation->origin == Origin::kPool) {  // M3
-    for (Op& op : FreeAsync(address, caller.site).ops) threads_.Add(caller, std::move(op));
+    for (Op& op : FreeAsync(address, caller.site).ops)
+      streams_.threads().Add(caller, std::move(op));
     return;
   }
   if (is_hip || allocation->origin == Origin::kOrdinary) {  // M2, M4, H2
@@ -86,7 +92,9 @@ Task Lifetimes::AllocateAsync(const log::AllocateAsync& allocate, uint32_t devic
                          .device = on_device ? std::optional(device) : std::nullopt},
                         {.site = site});
   task.ops.push_back({.site = site, .action = capture::Alloc{allocation->buffer}});  // M5
-  if (pool_ends_write_) task.ops.push_back(WriteAll(*allocation, site));
+  // Another process's uses must lie between a pool pointer's allocation and its free (I3). No op
+  // can say that across processes, so both then count as writes of all of it.
+  if (facts_.exports_pool_memory) task.ops.push_back(WriteAll(*allocation, site));
   return task;
 }
 
@@ -99,17 +107,22 @@ Task Lifetimes::FreeAsync(uint64_t address, SiteId site) {
   return task;
 }
 
-void Lifetimes::Map(const Caller& caller, const log::Map& map, std::optional<uint32_t> device) {
+void Lifetimes::Map(const Caller& caller, const log::Record& record) {
+  const auto map = record.As<log::Map>();
   const Range range = Range::Sized(map.address, map.size);
-  if (map.what == log::Map::kUnmap) {  // V3
-    for (Allocation* mapping : memory_.space.Within(range, AddressSpace::User::kHost)) {
-      if (!mapping->freed) threads_.Add(caller, End(*mapping, caller.site));
+  if (map.what == log::Map::kUnmap) {                 // V3
+    if (record.header.vendor == log::Vendor::kHip) {  // H15
+      streams_.Synchronize(caller, streams_.ContextOf(record).streams.front(), Order::kIncidental);
+    }
+    for (Allocation* mapping : memory_.space.Within(range, AddressSpace::Accessor::kHost)) {
+      if (!mapping->freed) streams_.threads().Add(caller, End(*mapping, caller.site));
     }
     return;
   }
   std::shared_ptr<Backing>& backing = physical_[map.handle];
   if (map.what == log::Map::kCreate || !backing) {
-    backing = std::make_shared<Backing>(Backing{{keys_.New("memory")}, map.size, device});
+    backing = std::make_shared<Backing>(Backing{{keys_.New("memory")}, map.size});
+    if (map.device >= 0) backing->device = streams_.devices().NumberOf(map.device);
   }
   if (map.what != log::Map::kMap) return;
   memory_.contents.Forget(range);
@@ -118,7 +131,7 @@ void Lifetimes::Map(const Caller& caller, const log::Map& map, std::optional<uin
                          .memory = backing->device ? log::Memory::kDevice : log::Memory::kPinned,
                          .origin = Origin::kMapping,
                          .device = backing->device},
-                        {.site = caller.site}, Place{backing->place.key, map.offset}));
+                        {.site = caller.site}, Shared{backing->place.key, map.offset}));
   if (backing->mappings.size() == 1 && !backing->is_shared) return;
   std::erase_if(backing->mappings, [](const auto& mapping) { return mapping.expired(); });
   for (const auto& mapping : backing->mappings) mapping.lock()->aliased = true;
@@ -147,7 +160,7 @@ void Lifetimes::Share(const Caller& caller, const log::Record& record, SiteId ex
     allocation->aliased = true;
     std::shared_ptr<Backing>& own = exported_[allocation->buffer];
     if (!own) {
-      own = std::make_shared<Backing>(Backing{memory_.space.PlaceOf(*allocation),
+      own = std::make_shared<Backing>(Backing{memory_.space.MakeShared(*allocation),
                                               allocation->range.size(), allocation->device});
     }
     backing = own;
@@ -183,7 +196,7 @@ void Lifetimes::Import(const Caller& caller, const log::Share& share, Backing& b
   if (is_pool) return;
   backing.on_free.emplace_back([this, import, thread = caller.thread, exporters_free] {
     const std::shared_ptr<Allocation> open = import.lock();
-    if (open && !open->freed) FreeOnceIdle(threads_.Enter(thread, exporters_free), *open);
+    if (open && !open->freed) FreeOnceIdle(streams_.threads().Enter(thread, exporters_free), *open);
   });
 }
 

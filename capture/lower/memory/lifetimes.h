@@ -14,7 +14,6 @@
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
-#include "capture/lower/host/threads.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/output/keys.h"
 #include "capture/lower/output/op.h"
@@ -26,7 +25,7 @@ namespace racecheck::lower {
 
 // Memory that can be mapped at several addresses, perhaps in several processes.
 struct Backing {
-  Place place;
+  Shared place;
   uint64_t size = 0;
   std::optional<uint32_t> device;
   bool is_shared = false;
@@ -39,27 +38,21 @@ using Exports = std::map<std::string, std::shared_ptr<Backing>, std::less<>>;
 
 class Lifetimes {
  public:
-  Lifetimes(Exports& exports, Keys& keys, TraceOut& out, Threads& threads, Streams& streams,
-            Remarks& remarks, Memory& memory)
-      : exports_(exports),
+  Lifetimes(const ProcessFacts& facts, Exports& exports, Keys& keys, TraceOut& out,
+            Streams& streams, Remarks& remarks, Memory& memory)
+      : facts_(facts),
+        exports_(exports),
         keys_(keys),
         out_(out),
-        threads_(threads),
         streams_(streams),
         remarks_(remarks),
         memory_(memory) {}
 
-  // Another process's uses must lie between a pool pointer's allocation and its free (I3). No op
-  // can say that across processes, so both then count as writes of all of it.
-  void ExpectPoolExports() { pool_ends_write_ = true; }
-
-  void Allocate(const Caller& caller, const log::Allocate& allocate, uint32_t device);
-  void Free(const Caller& caller, uint64_t address, log::Vendor vendor, Context& current);
+  void Allocate(const Caller& caller, const log::Record& record);
+  void Free(const Caller& caller, const log::Record& record);
   Task AllocateAsync(const log::AllocateAsync& allocate, uint32_t device, SiteId site);
   Task FreeAsync(uint64_t address, SiteId site);
-
-  // `device` is the job's number for the record's, or none for the host.
-  void Map(const Caller& caller, const log::Map& map, std::optional<uint32_t> device);
+  void Map(const Caller& caller, const log::Record& record);
   // `exporters_free` names the op that ends an import if the exporter frees first.
   void Share(const Caller& caller, const log::Record& record, SiteId exporters_free);
   // Registered memory aliases wherever the job registers the same bytes of a shared file.
@@ -71,17 +64,16 @@ class Lifetimes {
   Op End(Allocation& allocation, SiteId site);
   void FreeOnceIdle(const Caller& caller, Allocation& allocation);
 
+  const ProcessFacts& facts_;
   Exports& exports_;
   Keys& keys_;
   TraceOut& out_;
-  Threads& threads_;
   Streams& streams_;
   Remarks& remarks_;
   Memory& memory_;
   std::map<uint64_t, std::shared_ptr<Backing>> physical_;  // By handle.
   std::map<BufferId, std::shared_ptr<Backing>> exported_;
   QueueId frees_{};
-  bool pool_ends_write_ = false;
 };
 
 }  // namespace racecheck::lower

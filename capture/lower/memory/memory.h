@@ -15,7 +15,8 @@ struct Memory {
   // Adds an access by address to a kernel or library call.
   void Touch(Op& op, Access access) {
     const bool writes = access.mode != Mode::kRead;
-    const Range hull = space.Resolve(std::move(access), AddressSpace::User::kKernel, op.accesses);
+    const Range hull =
+        space.Resolve(std::move(access), AddressSpace::Accessor::kKernel, op.accesses);
     if (writes) contents.Compute(hull, op.site);
   }
 

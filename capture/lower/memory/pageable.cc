@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "capture/lower/region.h"
+#include "capture/lower/memory/access.h"
 #include "capture/lower/work/transfers.h"
 
 namespace racecheck::lower {
 
 Access Pageable::IfPageable(Access side) const {
-  if (space_.At(side.offset_bytes, AddressSpace::User::kCopy) != nullptr) side.size_bytes = 0;
+  if (space_.At(side.offset_bytes, AddressSpace::Accessor::kCopy) != nullptr) side.size_bytes = 0;
   return side;
 }
 
@@ -43,18 +43,14 @@ void Pageable::Claim(Access access, bool is_used_late) {
 }
 
 void Pageable::Touch(Access access, Op& op) const {
+  if (!annotations_.in_window()) return;
   pieces_.ForEach(Normalize(access), [&](Range part, const Piece& piece) {
-    const size_t first = op.accesses.size();
-    Clip(access, part, op.accesses);
-    for (size_t i = first; i < op.accesses.size(); ++i) {
-      op.accesses[i].buffer = piece.buffer;
-      op.accesses[i].offset_bytes -= piece.range.begin;
-    }
+    AppendPart(access, part, piece.buffer, piece.range.begin, op.accesses);
   });
 }
 
 void Pageable::UseDuringCall(const Caller& caller, const log::Copy& copy, bool reads_late) {
-  if (!has_threads_ && pieces_.empty()) return;
+  if (!annotations_.in_window() || (!facts_.has_threads && pieces_.empty())) return;
   Op op;
   for (const Access& side : {reads_late ? Access{} : Source(copy), Target(copy)}) {
     Claim(side, /*is_used_late=*/false);
@@ -63,9 +59,12 @@ void Pageable::UseDuringCall(const Caller& caller, const log::Copy& copy, bool r
   if (!op.accesses.empty()) threads_.Add(caller, std::move(op));
 }
 
-void Pageable::Reserve(const log::Copy& copy) {
-  Claim(Source(copy), /*is_used_late=*/true);
-  Claim(Target(copy), /*is_used_late=*/true);
+void Pageable::Reserve(const Work& work) {
+  if (work.type() != log::Type::kCopy) return;
+  for (const log::Record& record : work.records) {
+    Claim(Source(record.As<log::Copy>()), /*is_used_late=*/true);
+    Claim(Target(record.As<log::Copy>()), /*is_used_late=*/true);
+  }
 }
 
 std::vector<Op> Pageable::Free(Range block) {

@@ -10,6 +10,7 @@
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/lower/annotations/annotations.h"
 #include "capture/lower/host/threads.h"
 #include "capture/lower/memory/address_space.h"
 #include "capture/lower/memory/range_map.h"
@@ -20,14 +21,15 @@ namespace racecheck::lower {
 
 class Pageable {
  public:
-  Pageable(TraceOut& out, Threads& threads, const AddressSpace& space, bool has_threads)
-      : out_(out), threads_(threads), space_(space), has_threads_(has_threads) {}
+  Pageable(const ProcessFacts& facts, const Annotations& annotations, TraceOut& out,
+           Threads& threads, const AddressSpace& space)
+      : facts_(facts), annotations_(annotations), out_(out), threads_(threads), space_(space) {}
 
   // Once the call has made its waits. `reads_late` leaves out the source.
   void UseDuringCall(const Caller& caller, const log::Copy& copy, bool reads_late = false);
 
-  // At the call, for a copy that will use its memory late.
-  void Reserve(const log::Copy& copy);
+  // At the call, for work whose copies, if any, will use their memory late.
+  void Reserve(const Work& work);
   // When such a copy runs.
   void ReadLate(const log::Copy& copy, Op& op) { Touch(Source(copy), op); }
   void WriteLate(const log::Copy& copy, Op& op) { Touch(Target(copy), op); }
@@ -52,10 +54,11 @@ class Pageable {
   void Claim(Access access, bool is_used_late);
   void Touch(Access access, Op& op) const;
 
+  const ProcessFacts& facts_;
+  const Annotations& annotations_;
   TraceOut& out_;
   Threads& threads_;
   const AddressSpace& space_;
-  const bool has_threads_;
   RangeMap<Piece> pieces_;
 };
 

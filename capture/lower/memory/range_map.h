@@ -1,4 +1,5 @@
-// Values over disjoint ranges of addresses. An operation costs O(log n + the ranges that it meets).
+// StreamValues over disjoint ranges of addresses. An operation costs O(log n + the ranges that it
+// meets).
 #pragma once
 
 #include <algorithm>
@@ -25,7 +26,6 @@ template <typename Value>
 class RangeMap {
  public:
   bool empty() const { return entries_.empty(); }
-  void Clear() { entries_.clear(); }
 
   const Value* At(uint64_t address) const {
     const auto entry = entries_.upper_bound(address);

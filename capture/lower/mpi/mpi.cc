@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "capture/lower/region.h"
+#include "capture/lower/memory/access.h"
 
 namespace racecheck::lower {
 
@@ -18,7 +18,7 @@ Op Mpi::Touch(SiteId site, std::span<const log::MpiPiece> pieces) {
     access.approximate = piece.approximate != 0;
     const size_t before = op.accesses.size();
     const Range hull =
-        memory.space.Resolve(std::move(access), AddressSpace::User::kHost, op.accesses);
+        memory.space.Resolve(std::move(access), AddressSpace::Accessor::kHost, op.accesses);
     if (op.accesses.size() == before) continue;
     if (piece.write) memory.contents.Forget(hull);
     if (piece.approximate) parts_.sites.Doubt(site, "only the bounds of its datatype are known");

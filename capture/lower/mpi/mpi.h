@@ -11,7 +11,6 @@
 #include "capture/log/mpi_records.h"
 #include "capture/log/reader.h"
 #include "capture/lower/host/threads.h"
-#include "capture/lower/job.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/mpi/mpi_order.h"
 #include "capture/lower/output/op.h"
@@ -24,7 +23,7 @@ namespace racecheck::lower {
 class Mpi {
  public:
   struct Parts {
-    Job& job;
+    MpiJob& job;
     TraceOut& out;
     Sites& sites;
     Remarks& remarks;
@@ -32,7 +31,7 @@ class Mpi {
     Memory& memory;
   };
 
-  explicit Mpi(const Parts& parts) : parts_(parts), order_(parts.job.mpi, parts.threads) {}
+  explicit Mpi(const Parts& parts) : parts_(parts), order_(parts.job, parts.threads) {}
 
   void Apply(const Caller& caller, const log::Record& record);
 

@@ -6,16 +6,45 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <map>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "capture/log/mpi_records.h"
 #include "capture/lower/host/threads.h"
-#include "capture/lower/mpi/mpi_job.h"
 #include "capture/lower/output/op.h"
 
 namespace racecheck::lower {
+
+// What a job's ranks have in common: messages on their way, and collectives that some have entered.
+struct MpiJob {
+  // Each History is what the calling thread had done when it started the operation.
+  struct Message {
+    log::MpiEnvelope from;
+    History sender;
+    std::optional<History> receiver;  // Once it has been received.
+  };
+  struct Receive {
+    log::MpiEnvelope from;
+    History receiver;
+  };
+  // Both are in the order of the calls, and hold what has not been received yet.
+  struct Mailbox {
+    std::list<std::shared_ptr<Message>> messages;
+    std::list<std::shared_ptr<Receive>> receives;
+  };
+  struct Collective {
+    std::map<int32_t, History> by_rank;
+    History all;
+    uint32_t completed = 0;
+  };
+
+  std::map<std::pair<uint64_t, int32_t>, Mailbox> mailboxes;  // By communicator and receiver.
+  std::map<uint64_t, Collective> collectives;
+};
 
 class MpiOrder {
  public:

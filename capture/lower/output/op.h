@@ -16,6 +16,7 @@ using capture::GraphId;
 using capture::Mode;
 using capture::OpId;
 using capture::QueueId;
+using capture::Shared;  // Bytes of an object that the whole job can name.
 
 enum class SiteId : uint32_t {};
 

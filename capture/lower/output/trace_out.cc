@@ -1,26 +1,26 @@
 #include "capture/lower/output/trace_out.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
 #include <map>
 #include <utility>
 
 #include "capture/recorder/encode.h"
-#include "trace/write/writer.h"
+#include "common/dcheck.h"
 
 namespace racecheck::lower {
 namespace {
 
-constexpr size_t kSpoolBytes = size_t{32} << 20;
+// An op that releases anything misses the reader's fast path, and every op of a stream has an id.
+constexpr size_t kOpsPerRelease = 64;
 
-struct SpoolEntry {
-  uint32_t field = 0;
-  uint32_t size = 0;
-};
+// Numbers of trace.proto that the recorder has no use for.
+constexpr uint32_t kHeaderVersion = 1;
+constexpr uint32_t kHeaderRooted = 7;
+constexpr uint32_t kHeaderAmended = 8;
+constexpr uint32_t kAmendmentIndex = 5;
+constexpr uint32_t kNoteText = 1;
+constexpr uint32_t kOpObserved = 25;
+
+constexpr char kProducer[] = "racecheck run";
 
 // Valid while `op` is.
 capture::Op View(const Op& op) {
@@ -47,6 +47,11 @@ void MoveAll(std::vector<Id>& from, std::vector<Id>& to) {
   from.clear();
 }
 
+std::string NameOf(const Name& name, const std::string& variable = {}) {
+  if (!name.given.empty()) return name.given;
+  return variable.empty() ? name.fallback : variable;
+}
+
 // Objects that one statement made are numbered: "streams[s] #1", "streams[s] #2".
 template <typename Info>
 std::vector<std::string> NamesOf(const std::deque<Info>& objects, const ResolvedSites& sites) {
@@ -60,8 +65,7 @@ std::vector<std::string> NamesOf(const std::deque<Info>& objects, const Resolved
     std::string name = variable(object.name);
     auto& [all, so_far] = uses[name];
     if (!name.empty() && all > 1) name.append(" #").append(std::to_string(++so_far));
-    if (!object.name.given.empty()) name = object.name.given;
-    names.push_back(name.empty() ? object.name.fallback : name);
+    names.push_back(NameOf(object.name, name));
   }
   return names;
 }
@@ -78,46 +82,74 @@ void EncodeSite(uint32_t id, const ResolvedSite& site, capture::Payload& out) {
   out.Number(kHostAccess, site.is_host_access);
 }
 
+void EncodeBuffer(uint64_t id, const BufferInfo& info, std::string_view name, bool uninitialized,
+                  capture::Payload& out) {
+  capture::Buffer buffer = {.name = name,
+                            .size_bytes = info.size,
+                            .device = info.device,
+                            .layer = info.layer,
+                            .uninitialized = uninitialized};
+  if (info.place) buffer.place = *info.place;
+  capture::EncodeBuffer(BufferId{id}, buffer, static_cast<uint32_t>(info.name.site), out);
+}
+
 }  // namespace
 
+// Until it is amended, the trace promises nothing that a later call could break.
+TraceOut::TraceOut(Sites& sites, uint32_t process, trace::Sink sink)
+    : sites_(sites), writer_(std::move(sink)) {
+  capture::EncodeHeader(kProducer, {process}, payload_);
+  payload_.Present(kHeaderVersion, 3);  // The last value of a field counts.
+  payload_.Present(kHeaderRooted, false);
+  payload_.Present(kHeaderAmended, true);
+  writer_.Append(trace::kHeaderField, payload_.bytes());
+  payload_.Clear();
+}
+
 QueueId TraceOut::AddQueue(QueueInfo queue) {
+  const auto id = static_cast<QueueId>(queues_.size() + 1);
+  sites_.MarkMaker(queue.name.site);
+  capture::EncodeQueue(id, NameOf(queue.name), queue.device, payload_);
+  Write(trace::kQueueField);
   queues_.push_back(std::move(queue));
-  Spool(trace::kQueueField);
-  return static_cast<QueueId>(queues_.size());
+  return id;
 }
 
 BufferId TraceOut::AddBuffer(BufferInfo buffer) {
+  sites_.MarkMaker(buffer.name.site);
+  EncodeBuffer(buffers_.size() + 1, buffer, NameOf(buffer.name), false, payload_);
+  Write(trace::kBufferField);
   buffers_.push_back(std::move(buffer));
-  Spool(trace::kBufferField);
   return BufferId{buffers_.size()};
 }
 
 void TraceOut::Add(const Op& op) {
+  DCHECK(static_cast<uint32_t>(op.queue) <= queues_.size());
+  DCHECK(op.join.empty() || op.calls.empty());
   capture::Op view = View(op);
   view.release = {released_.queues, released_.events, released_.buffers, released_.graphs,
                   released_.ops};
   capture::EncodeOp(view, IdsOf(op), payload_);
-  constexpr uint32_t kObserved = 25;
-  payload_.Number(kObserved, op.observed);
-  Spool(trace::kOpField);
+  payload_.Number(kOpObserved, op.observed);
+  Write(trace::kOpField);
   released_ = {};
 }
 
 GraphId TraceOut::AddGraph(std::string_view name, std::span<const Op> ops) {
   capture::EncodeGraphHead(GraphId{++last_graph_}, name, payload_);
   for (const Op& op : ops) capture::EncodeGraphOp(View(op), IdsOf(op), payload_);
-  Spool(trace::kGraphField);
+  Write(trace::kGraphField);
   return GraphId{last_graph_};
 }
 
 void TraceOut::AddPlan(const capture::LayerPlan& plan) {
   capture::EncodeLayerPlan(plan, payload_);
-  Spool(trace::kLayerPlanField);
+  Write(trace::kLayerPlanField);
 }
 
 void TraceOut::AddDevice(const capture::Device& device) {
   capture::EncodeDevice(device, payload_);
-  Spool(trace::kDeviceField);
+  Write(trace::kDeviceField);
 }
 
 void TraceOut::EndCall() {
@@ -125,96 +157,61 @@ void TraceOut::EndCall() {
   MoveAll(releasing_.events, released_.events);
   MoveAll(releasing_.buffers, released_.buffers);
   MoveAll(releasing_.graphs, released_.graphs);
-  MoveAll(releasing_.ops, released_.ops);
+  if (releasing_.ops.size() >= kOpsPerRelease) MoveAll(releasing_.ops, released_.ops);
 }
 
-void TraceOut::Spool(uint32_t field) {
-  const SpoolEntry entry = {field, static_cast<uint32_t>(payload_.bytes().size())};
-  spool_.append(reinterpret_cast<const char*>(&entry), sizeof entry).append(payload_.bytes());
+void TraceOut::Write(uint32_t field) {
+  while (sites_declared_ < sites_.size()) {
+    capture::Payload site;
+    ++sites_declared_;
+    EncodeSite(sites_declared_, sites_.Unresolved(SiteId{sites_declared_}), site);
+    writer_.Append(trace::kSiteField, site.bytes());
+  }
+  writer_.Append(field, payload_.bytes());
   payload_.Clear();
-  if (spool_.size() >= kSpoolBytes) Spill();
 }
 
-void TraceOut::Spill() {
-  if (!spilled_ && !error_) {
-    const char* directory = std::getenv("TMPDIR");
-    std::string path = directory != nullptr && *directory != 0 ? directory : "/tmp";
-    path += "/racecheck-XXXXXX";
-    if (const int file = mkostemp(path.data(), O_CLOEXEC); file >= 0) {
-      unlink(path.c_str());
-      spilled_.reset(fdopen(file, "w+"));
-    }
-  }
-  if (!error_ && (!spilled_ || std::fwrite(spool_.data(), spool_.size(), 1, spilled_.get()) != 1 ||
-                  std::fflush(spilled_.get()) != 0)) {
-    error_ = std::error_code(errno, std::generic_category());
-  }
-  spool_.clear();
+template <typename Encode>
+void TraceOut::Amend(uint32_t field, uint64_t index, const Encode& encode) {
+  payload_.Nested(field, encode);
+  payload_.Number(kAmendmentIndex, index);
+  Write(trace::kAmendmentField);
 }
 
-void TraceOut::Replay(const ResolvedSites& sites, trace::Writer& writer) {
-  const std::vector<std::string> queue_names = NamesOf(queues_, sites);
-  const std::vector<std::string> buffer_names = NamesOf(buffers_, sites);
-  uint32_t queue = 0;
-  uint64_t buffer = 0;
-  const auto write = [&](uint32_t field, std::string_view bytes) {
-    payload_.Clear();
-    if (field == trace::kQueueField) {
-      capture::EncodeQueue(QueueId{queue + 1}, queue_names[queue], queues_[queue].device, payload_);
-      ++queue;
-    } else if (field == trace::kBufferField) {
-      const BufferInfo& info = buffers_[buffer];
-      capture::Buffer out = {.name = buffer_names[buffer],
-                             .size_bytes = info.size,
-                             .device = info.device,
-                             .layer = info.layer,
-                             .uninitialized = info.uninitialized && !info.place};
-      if (info.place) out.place = capture::Shared{info.place->key, info.place->offset};
-      capture::EncodeBuffer(BufferId{++buffer}, out, static_cast<uint32_t>(info.name.site),
-                            payload_);
-    }
-    writer.Append(field, bytes.empty() ? payload_.bytes() : bytes);
-  };
-  SpoolEntry entry;
-  if (std::FILE* file = spilled_.get()) {
-    if (std::fseek(file, 0, SEEK_SET) != 0) error_ = std::make_error_code(std::errc::io_error);
-    for (std::string bytes; std::fread(&entry, sizeof entry, 1, file) == 1;) {
-      bytes.resize(entry.size);
-      if (std::fread(bytes.data(), 1, entry.size, file) != entry.size) break;
-      write(entry.field, bytes);
-    }
-    if (std::ferror(file) != 0) error_ = std::make_error_code(std::errc::io_error);
-  }
-  for (std::string_view rest = spool_; !rest.empty();) {
-    std::memcpy(&entry, rest.data(), sizeof entry);
-    write(entry.field, rest.substr(sizeof entry, entry.size));
-    rest.remove_prefix(sizeof entry + entry.size);
-  }
-}
-
-std::error_code TraceOut::Finish(uint32_t process, uint32_t process_count,
-                                 const ResolvedSites& sites, std::span<const std::string> gaps,
-                                 trace::Sink sink) {
-  if (error_) return error_;
-  trace::Writer writer(std::move(sink));
-  const auto write = [&](uint32_t field) {
-    writer.Append(field, payload_.bytes());
-    payload_.Clear();
-  };
-  capture::EncodeHeader("racecheck run", {process, process_count}, payload_);
-  constexpr uint32_t kRooted = 7;
-  if (!rooted_) payload_.Present(kRooted, false);  // The last value of a field counts.
-  write(trace::kHeaderField);
-  for (const std::string& gap : gaps) {
+absl::Status TraceOut::Finish(const ResolvedSites& sites, const Ending& ending) {
+  for (const std::string& gap : ending.gaps) {
     capture::EncodeGap(gap, payload_);
-    write(trace::kGapField);
+    Write(trace::kGapField);
+  }
+  for (const std::string& note : ending.notes) {
+    payload_.Text(kNoteText, note);
+    Write(trace::kNoteField);
   }
   for (uint32_t i = 0; i < sites.all.size(); ++i) {
-    EncodeSite(i + 1, sites.all[i], payload_);
-    write(trace::kSiteField);
+    Amend(trace::kSiteField, i, [&] { EncodeSite(i + 1, sites.all[i], payload_); });
   }
-  Replay(sites, writer);
-  return error_ ? error_ : writer.Finish();
+  const std::vector<std::string> queue_names = NamesOf(queues_, sites);
+  for (uint32_t i = 0; i < queues_.size(); ++i) {
+    Amend(trace::kQueueField, i, [&] {
+      capture::EncodeQueue(QueueId{i + 1}, queue_names[i], queues_[i].device, payload_);
+    });
+  }
+  const std::vector<std::string> buffer_names = NamesOf(buffers_, sites);
+  for (uint64_t i = 0; i < buffers_.size(); ++i) {
+    const BufferInfo& info = buffers_[i];
+    // An alias may be what writes a buffer that has a place.
+    const bool uninitialized = ending.checks_initialization && info.is_fresh && !info.place;
+    if (!uninitialized && !info.place && buffer_names[i] == NameOf(info.name)) continue;
+    Amend(trace::kBufferField, i,
+          [&] { EncodeBuffer(i + 1, info, buffer_names[i], uninitialized, payload_); });
+  }
+  Amend(trace::kHeaderField, 0, [&] {
+    capture::EncodeHeader(kProducer, {ending.process, ending.process_count}, payload_);
+    payload_.Present(kHeaderRooted, rooted_);
+  });
+  const std::error_code error = writer_.Finish();
+  if (error) return absl::UnavailableError("cannot write the trace: " + error.message());
+  return absl::OkStatus();
 }
 
 }  // namespace racecheck::lower

@@ -1,30 +1,24 @@
-// One process's trace in the making.
+// Writes one process's trace as it is made.
 //
-// Ops are encoded at once into a spool, which moves to a temporary file when it is large. Sites,
-// queues and buffers are encoded last, because their names come from symbolising, and a buffer can
-// turn out to be shared. Memory grows with those three, not with ops.
+// A site, queue or buffer is declared when it appears, with what is known then. Its name comes from
+// symbolising, which is done once at the end, and a buffer can turn out to be shared, so the trace
+// ends with amendments. Memory grows with those three, not with ops.
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <deque>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/sites/sites.h"
 #include "capture/recorder/payload.h"
-#include "trace/write/sink.h"
-
-namespace racecheck::trace {
-class Writer;
-}
+#include "trace/write/writer.h"
 
 namespace racecheck::lower {
 
@@ -40,24 +34,20 @@ struct QueueInfo {
   std::optional<uint32_t> device;
 };
 
-// Bytes of an object that the whole job can name.
-struct Place {
-  std::string_view key;
-  uint64_t offset = 0;
-};
-
 struct BufferInfo {
   Name name;
   uint64_t size = 0;
   std::optional<uint32_t> device;
   std::optional<uint32_t> layer;
-  std::optional<Place> place;  // Only if another buffer may alias it.
-  bool uninitialized = false;  // Ignored if it has a place, since an alias may be what writes it.
-  Range host_range;            // Where the host reaches it, if it is pinned or managed.
+  std::optional<Shared> place;  // Only if another buffer may alias it.
+  bool is_fresh = false;        // Its allocation left it with no defined contents.
+  Range host_range;             // Where the host reaches it, if it is pinned or managed.
 };
 
 class TraceOut {
  public:
+  TraceOut(Sites& sites, uint32_t process, trace::Sink sink);
+
   QueueId AddQueue(QueueInfo queue);
   BufferId AddBuffer(BufferInfo buffer);
   QueueInfo& queue(QueueId id) { return queues_[static_cast<uint32_t>(id) - 1]; }
@@ -81,9 +71,14 @@ class TraceOut {
   // An op has no issuer, or a thread does not open with a join.
   void Unroot() { rooted_ = false; }
 
-  // `gaps` are reasons why the trace is incomplete.
-  std::error_code Finish(uint32_t process, uint32_t process_count, const ResolvedSites& sites,
-                         std::span<const std::string> gaps, trace::Sink sink);
+  struct Ending {
+    uint32_t process = 0;
+    uint32_t process_count = 0;
+    bool checks_initialization = false;
+    std::vector<std::string> gaps;
+    std::vector<std::string> notes;
+  };
+  absl::Status Finish(const ResolvedSites& sites, const Ending& ending);
 
  private:
   struct Released {
@@ -93,15 +88,15 @@ class TraceOut {
     std::vector<GraphId> graphs;
     std::vector<OpId> ops;
   };
-  struct CloseFile {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
 
-  // Moves `payload_` to the spool.
-  void Spool(uint32_t field);
-  void Spill();
-  void Replay(const ResolvedSites& sites, trace::Writer& writer);
+  // Appends `payload_`, after the sites that it may name.
+  void Write(uint32_t field);
+  template <typename Encode>
+  void Amend(uint32_t field, uint64_t index, const Encode& encode);
 
+  Sites& sites_;
+  trace::Writer writer_;
+  uint32_t sites_declared_ = 0;
   std::deque<QueueInfo> queues_;
   std::deque<BufferInfo> buffers_;
   uint64_t last_event_ = 0;
@@ -111,9 +106,6 @@ class TraceOut {
   Released released_;  // These go on the next op.
   bool rooted_ = true;
   capture::Payload payload_;
-  std::string spool_;
-  std::unique_ptr<std::FILE, CloseFile> spilled_;
-  std::error_code error_;
 };
 
 }  // namespace racecheck::lower

@@ -1,13 +1,7 @@
 #include "capture/lower/sites/names.h"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
-#include <initializer_list>
-#include <optional>
 #include <set>
-
-#include "capture/log/records.h"
 
 namespace racecheck::lower {
 namespace {
@@ -48,22 +42,6 @@ std::string_view VariableOf(std::string_view call) {
   return is_name ? name : "";
 }
 
-std::optional<uint32_t> NumberAfter(std::string_view text,
-                                    std::initializer_list<std::string_view> words) {
-  for (const std::string_view word : words) {
-    for (size_t at = text.find(word); at != kNowhere; at = text.find(word, at + 1)) {
-      const size_t digits = text.find_first_not_of(" _.:#=[/-", at + word.size());
-      uint32_t number = 0;
-      if (digits != kNowhere &&
-          std::from_chars(text.data() + digits, text.data() + text.size(), number).ec ==
-              std::errc()) {
-        return number;
-      }
-    }
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::string Abridged(std::string_view kernel) {
@@ -84,37 +62,6 @@ std::string VariableIn(std::string_view statement) {
     }
   }
   return std::string(names.size() == 1 ? *names.begin() : "");
-}
-
-void Ranges::Apply(const log::Record& record) {
-  const auto range = record.As<log::Range>();
-  const bool nests = range.what == log::Range::kPush || range.what == log::Range::kPop;
-  std::vector<Open>& open = nests ? pushed_[record.header.thread] : started_;
-  if (range.what == log::Range::kPop || range.what == log::Range::kEnd) {
-    const auto last =
-        std::find_if(open.rbegin(), open.rend(), [&](const Open& o) { return o.id == range.id; });
-    if (last != open.rend()) open.erase(std::next(last).base());
-    return;
-  }
-  std::string text(record.tail);
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  Labels labels = {NumberAfter(text, {"step", "iteration"}),
-                   NumberAfter(text, {"layers", "layer", "blk"})};
-  if (text == "step" || text == "iteration") labels.step = next_step_[record.header.thread]++;
-  open.push_back({range.id, labels});
-}
-
-Labels Ranges::LabelsOf(uint32_t thread) const {
-  Labels labels;
-  const auto apply = [&](const std::vector<Open>& ranges) {
-    for (const Open& open : ranges) {
-      if (open.labels.step) labels.step = open.labels.step;
-      if (open.labels.layer) labels.layer = open.labels.layer;
-    }
-  };
-  apply(started_);
-  if (const auto own = pushed_.find(thread); own != pushed_.end()) apply(own->second);
-  return labels;
 }
 
 }  // namespace racecheck::lower

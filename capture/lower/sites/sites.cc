@@ -163,13 +163,8 @@ SiteId Sites::At(uint64_t pc, std::vector<uint64_t> callers, std::string_view na
   return Intern(entry->second, name);
 }
 
-std::string_view Sites::EntryPoint(const log::Record& record) const {
-  const auto stack = stacks_.find(record.header.site);
-  return stack == stacks_.end() ? "" : stack->second.entry_point;
-}
-
 void Sites::Doubt(SiteId site, std::string_view reason) {
-  auto& doubts = sites_[static_cast<uint32_t>(site) - 1].doubts;
+  auto& doubts = sites_[IndexOf(site)].doubts;
   if (!doubts.contains(reason)) doubts.emplace(reason);
 }
 
@@ -217,7 +212,7 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     out.name = Abridged(site.name);
     out.is_host_access = site.is_host_access;
     out.frames = OwnFrames(std::move(all));
-    if (!out.frames.empty() && ContainsAny(site.name, {"lloc", "Create", "Register", "Open"})) {
+    if (!out.frames.empty() && site.is_maker) {
       out.variable = VariableIn(StatementAt(out.frames.front()));
     }
     for (SourceFrame& frame : out.frames) {

@@ -1,5 +1,5 @@
 // The places in a program where its calls were made. While a log is lowered a site is only a name
-// and a stack of addresses. At the end, those that ops use are symbolised, and lose the frames of
+// and a stack of addresses. At the end, they are symbolised in one batch, and lose the frames of
 // probes, vendors' libraries and launch stubs, so that the first is the program's own line.
 #pragma once
 
@@ -14,6 +14,7 @@
 #include "capture/log/reader.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/sites/symbolizer.h"
+#include "common/dcheck.h"
 
 namespace racecheck::lower {
 
@@ -48,19 +49,23 @@ class Sites {
   // The site of an instruction, with the return addresses of its callers.
   SiteId At(uint64_t pc, std::vector<uint64_t> callers, std::string_view name);
 
-  std::string_view EntryPoint(const log::Record& record) const;
-  std::string_view NameOf(SiteId site) const {
-    return sites_[static_cast<uint32_t>(site) - 1].name;
-  }
+  uint32_t size() const { return sites_.size(); }
+  std::string_view NameOf(SiteId site) const { return sites_[IndexOf(site)].name; }
 
   // Adds a reason why the site's accesses are approximate.
   void Doubt(SiteId site, std::string_view reason);
-
   // Its ops are a thread's own loads and stores, which are not checked against each other.
-  void MarkHostAccess(SiteId site) {
-    sites_[static_cast<uint32_t>(site) - 1].is_host_access = true;
+  void MarkHostAccess(SiteId site) { sites_[IndexOf(site)].is_host_access = true; }
+  // It makes a queue or a buffer, which its statement may name. It may be no site.
+  void MarkMaker(SiteId site) {
+    if (site != SiteId{}) sites_[IndexOf(site)].is_maker = true;
   }
 
+  // What is known of a site without symbols.
+  ResolvedSite Unresolved(SiteId site) const {
+    return {.name = std::string(NameOf(site)),
+            .is_host_access = sites_[IndexOf(site)].is_host_access};
+  }
   ResolvedSites Resolve(bool symbolize) const;
 
  private:
@@ -81,8 +86,13 @@ class Sites {
     std::string_view name;
     std::set<std::string, std::less<>> doubts;
     bool is_host_access = false;
+    bool is_maker = false;
   };
 
+  size_t IndexOf(SiteId site) const {
+    DCHECK(site != SiteId{} && static_cast<uint32_t>(site) <= size());
+    return static_cast<uint32_t>(site) - 1;
+  }
   SiteId Intern(Stack& stack, std::string_view name);
   const Object* ObjectAt(const Stack& stack, uint64_t address) const;
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "capture/log/records.h"
+
 namespace racecheck::lower {
 
 Events::Event& Events::Get(uint64_t handle) {
@@ -20,8 +22,15 @@ void Events::Destroy(uint64_t handle) {
   if (!entry.empty()) out_.Release(entry.mapped().id);
 }
 
-void Events::Share(const Caller& caller, uint64_t handle, SharedEvent& shared) {
-  Event& event = Get(handle);
+void Events::Share(const Caller& caller, const log::Record& record) {
+  const auto share = record.As<log::Share>();
+  SharedEvent& shared = shared_[std::string(record.tail)];
+  if (shared.key.empty() && share.imported) {
+    remarks_.Gap("{} opens an event of a process that was not traced", caller.site);
+  }
+  if (shared.key.empty()) shared.key = keys_.New("event");
+  if (share.imported) Create(share.handle, true);
+  Event& event = Get(share.handle);
   if (std::exchange(event.shared, &shared) != nullptr || !event.recorded) return;
   AddPair(caller, {.action = capture::WaitEvent{event.id}},
           {.action = capture::Signal{shared.key, ++shared.round}});
@@ -47,7 +56,7 @@ void Events::RecordContext(const Caller& caller, Context& context, uint64_t hand
 
 Op Events::Record(const Caller& caller, uint64_t handle) {
   Event& event = Get(handle);
-  event.recorded = threads_.Now(caller.thread);
+  event.recorded = streams_.threads().Now(caller.thread);
   event.completion = {};
   if (event.shared == nullptr)
     return {.site = caller.site, .action = capture::RecordEvent{event.id}};
@@ -62,15 +71,16 @@ std::optional<Op> Events::Wait(const Caller& caller, uint64_t handle, bool warns
   }
   if (!event.recorded && !warns) return std::nullopt;
   // In another schedule, this call might come before another thread's record (S13).
-  return Op{.site = caller.site,
-            .action = capture::WaitEvent{event.id},
-            .incidental = event.recorded && !threads_.Follows(caller.thread, *event.recorded)};
+  return Op{
+      .site = caller.site,
+      .action = capture::WaitEvent{event.id},
+      .incidental = event.recorded && !streams_.threads().Follows(caller.thread, *event.recorded)};
 }
 
 void Events::RecordTrigger(const Caller& caller, Stream& stream, uint64_t handle,
                            bool programmatic) {
   Event& event = Get(handle);
-  event.recorded = threads_.Now(caller.thread);
+  event.recorded = streams_.threads().Now(caller.thread);
   streams_.RecordTrigger(caller, stream, event.id);
   event.completion = programmatic ? out_.NewEvent() : EventId{};
   if (!programmatic) return;
@@ -80,9 +90,9 @@ void Events::RecordTrigger(const Caller& caller, Stream& stream, uint64_t handle
             .after = {stream.last}});
 }
 
-void Events::WaitInStream(const Caller& caller, Stream& stream, uint64_t handle, bool warns) {
+void Events::WaitInStream(const Caller& caller, Stream& stream, uint64_t handle) {
   streams_.Prepare(caller, stream);
-  if (std::optional<Op> op = Wait(caller, handle, warns))
+  if (std::optional<Op> op = Wait(caller, handle, annotations_.in_window()))
     streams_.Add(caller, stream, *std::move(op));
   const EventId completion = Get(handle).completion;
   if (completion != EventId{}) stream.dependencies.push_back(completion);
@@ -93,7 +103,7 @@ void Events::Synchronize(const Caller& caller, uint64_t handle) {
   std::optional<Op> op = Wait(caller, handle, /*warns=*/false);
   if (!op) return;
   op->incidental |= !Get(handle).fences_system;  // H9
-  threads_.Add(caller, *std::move(op));
+  streams_.threads().Add(caller, *std::move(op));
 }
 
 }  // namespace racecheck::lower

@@ -4,12 +4,11 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "capture/lower/host/threads.h"
+#include "capture/lower/annotations/annotations.h"
 #include "capture/lower/output/keys.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/output/trace_out.h"
@@ -22,14 +21,23 @@ struct SharedEvent {
   uint64_t round = 0;
 };
 
+// A job's, by the bytes that pass from exporter to importer.
+using SharedEvents = std::map<std::string, SharedEvent>;
+
 class Events {
  public:
-  Events(TraceOut& out, Threads& threads, Streams& streams)
-      : out_(out), threads_(threads), streams_(streams) {}
+  Events(SharedEvents& shared, Keys& keys, const Annotations& annotations, TraceOut& out,
+         Remarks& remarks, Streams& streams)
+      : shared_(shared),
+        keys_(keys),
+        annotations_(annotations),
+        out_(out),
+        remarks_(remarks),
+        streams_(streams) {}
 
   void Create(uint64_t handle, bool fences_system);
   void Destroy(uint64_t handle);
-  void Share(const Caller& caller, uint64_t handle, SharedEvent& shared);
+  void Share(const Caller& caller, const log::Record& record);
 
   // The ops, for any queue or graph. A wait is nothing if the event was never recorded, unless it
   // `warns` of that.
@@ -40,7 +48,7 @@ class Events {
   void RecordTrigger(const Caller& caller, Stream& stream, uint64_t handle, bool programmatic);
 
   void RecordContext(const Caller& caller, Context& context, uint64_t handle);
-  void WaitInStream(const Caller& caller, Stream& stream, uint64_t handle, bool warns);
+  void WaitInStream(const Caller& caller, Stream& stream, uint64_t handle);
   void Synchronize(const Caller& caller, uint64_t handle);
 
  private:
@@ -56,8 +64,11 @@ class Events {
   void AddPair(const Caller& caller, Op first, Op second);
   Event& Get(uint64_t handle);
 
+  SharedEvents& shared_;
+  Keys& keys_;
+  const Annotations& annotations_;
   TraceOut& out_;
-  Threads& threads_;
+  Remarks& remarks_;
   Streams& streams_;
   std::map<uint64_t, Event> events_;
 };

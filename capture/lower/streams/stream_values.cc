@@ -23,19 +23,19 @@ bool Satisfies(uint64_t value, const log::StreamValue& wait) {
 
 }  // namespace
 
-Word* Values::WordAt(uint64_t address) {
+StreamWord* StreamValues::WordAt(uint64_t address) {
   const Allocation* allocation = memory_.space.At(address);
   if (allocation == nullptr) return nullptr;
   const uint64_t offset = allocation->OffsetOf(address);
-  const Place place = memory_.space.PlaceOf(*allocation);
-  Word& word = words_[{place.key, place.offset + offset}];
+  const Shared place = memory_.space.MakeShared(*allocation);
+  StreamWord& word = words_[{place.key, place.offset + offset}];
   if (word.key.empty()) word.key = keys_.New("stream value");
   return by_address_[allocation->range.begin + offset] = &word;
 }
 
-Task Values::Lower(const log::Record& record, SiteId site) {
+Task StreamValues::Lower(const log::Record& record, SiteId site) {
   const auto operation = record.As<log::StreamValue>();
-  Word* word = WordAt(operation.address);
+  StreamWord* word = WordAt(operation.address);
   if (word == nullptr) {
     remarks_.Gap("{} names memory whose allocation was not seen", site);
     return {.ops = {{site}}};
@@ -44,7 +44,7 @@ Task Values::Lower(const log::Record& record, SiteId site) {
   return {.ops = {Wait(*word, operation, site)}};
 }
 
-std::vector<Op> Values::Write(Word& word, const log::Record& record, SiteId site) {
+std::vector<Op> StreamValues::Write(StreamWord& word, const log::Record& record, SiteId site) {
   const auto write = record.As<log::StreamValue>();
   if (record.body.size() >= sizeof write && memory_.IsPrivateToDevice(write.address)) {
     memory_.contents.Set(write.address,
@@ -54,7 +54,7 @@ std::vector<Op> Values::Write(Word& word, const log::Record& record, SiteId site
       {write.value, ++word.rounds, {this, write.target.handle}, !write.no_barrier});
   if (word.writes.size() > kMaxWritesKept) word.writes.pop_front();
   std::vector<Op> ops = {{.site = site, .action = capture::Signal{word.key, word.rounds}}};
-  std::erase_if(word.waiters, [&](const Word::Waiter& waiter) {
+  std::erase_if(word.waiters, [&](const StreamWord::Waiter& waiter) {
     if (!Satisfies(write.value, waiter.wait)) return false;
     ops.push_back({.site = site, .action = capture::Signal{word.key, waiter.round}});
     return true;
@@ -62,14 +62,14 @@ std::vector<Op> Values::Write(Word& word, const log::Record& record, SiteId site
   return ops;
 }
 
-Op Values::Wait(Word& word, const log::StreamValue& wait, SiteId site) {
+Op StreamValues::Wait(StreamWord& word, const log::StreamValue& wait, SiteId site) {
   uint64_t held = 0;
   if (memory_.contents.Read(wait.address, {reinterpret_cast<char*>(&held), BytesOf(wait)}) &&
       (word.writes.empty() || word.writes.back().value != held)) {
     word.writes.clear();  // A copy or a memset came after them.
     if (Satisfies(held, wait)) return {site};
   }
-  const Word::Write* first = nullptr;
+  const StreamWord::Write* first = nullptr;
   bool is_promised = true;
   for (auto write = word.writes.rbegin(); write != word.writes.rend(); ++write) {
     if (!Satisfies(write->value, wait)) break;
@@ -82,27 +82,27 @@ Op Values::Wait(Word& word, const log::StreamValue& wait, SiteId site) {
           .incidental = !is_promised};
 }
 
-std::vector<Op> Values::HostAccess(Range range, bool writes) {
+std::vector<Op> StreamValues::HostAccess(Range range, bool writes) {
   std::vector<Op> ops;
   for (auto at = by_address_.lower_bound(range.begin);
        at != by_address_.end() && at->first < range.end; ++at) {
-    Word& word = *at->second;
+    StreamWord& word = *at->second;
     if (!writes && !word.writes.empty()) {
       ops.push_back(
           {.action = capture::Await{word.key, word.writes.back().round}, .incidental = true});
     }
     if (!writes) continue;
     word.writes.clear();
-    for (const Word::Waiter& waiter : std::exchange(word.waiters, {})) {
+    for (const StreamWord::Waiter& waiter : std::exchange(word.waiters, {})) {
       ops.push_back({.action = capture::Signal{word.key, waiter.round}});
     }
   }
   return ops;
 }
 
-void Values::Finish() {
+void StreamValues::Finish() {
   for (const auto& [place, word] : words_) {
-    for (const Word::Waiter& waiter : word.waiters) {
+    for (const StreamWord::Waiter& waiter : word.waiters) {
       if (waiter.process != this) continue;
       remarks_.Gap("{} waits for a value that no stream writes, so it was taken to order nothing",
                    waiter.site);

@@ -21,19 +21,19 @@
 
 namespace racecheck::lower {
 
-class Values;
+class StreamValues;
 
-struct Word {
+struct StreamWord {
   struct Write {
     uint64_t value = 0;
     uint64_t round = 0;
-    std::pair<const Values*, uint64_t> stream;
+    std::pair<const StreamValues*, uint64_t> stream;
     bool fenced = true;
   };
   struct Waiter {
     log::StreamValue wait;
     uint64_t round = 0;
-    const Values* process = nullptr;
+    const StreamValues* process = nullptr;
     SiteId site{};
   };
 
@@ -44,11 +44,11 @@ struct Word {
 };
 
 // A job's, by place.
-using Words = std::map<std::pair<std::string_view, uint64_t>, Word>;
+using StreamWords = std::map<std::pair<std::string_view, uint64_t>, StreamWord>;
 
-class Values {
+class StreamValues {
  public:
-  Values(Words& words, Keys& keys, TraceOut& out, Remarks& remarks, Memory& memory)
+  StreamValues(StreamWords& words, Keys& keys, TraceOut& out, Remarks& remarks, Memory& memory)
       : words_(words), keys_(keys), out_(out), remarks_(remarks), memory_(memory) {}
 
   Task Lower(const log::Record& record, SiteId site);
@@ -59,16 +59,16 @@ class Values {
   void Finish();
 
  private:
-  Word* WordAt(uint64_t address);
-  std::vector<Op> Write(Word& word, const log::Record& record, SiteId site);
-  Op Wait(Word& word, const log::StreamValue& wait, SiteId site);
+  StreamWord* WordAt(uint64_t address);
+  std::vector<Op> Write(StreamWord& word, const log::Record& record, SiteId site);
+  Op Wait(StreamWord& word, const log::StreamValue& wait, SiteId site);
 
-  Words& words_;
+  StreamWords& words_;
   Keys& keys_;
   TraceOut& out_;
   Remarks& remarks_;
   Memory& memory_;
-  std::map<uint64_t, Word*> by_address_;
+  std::map<uint64_t, StreamWord*> by_address_;
 };
 
 }  // namespace racecheck::lower

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "capture/log/records.h"
+#include "common/dcheck.h"
 
 namespace racecheck::lower {
 namespace {
@@ -40,13 +41,24 @@ Context& Streams::ContextOf(log::Vendor vendor, uint32_t device, uint16_t contex
   return found;
 }
 
+Context& Streams::ContextOf(const log::Record& record) {
+  const log::RecordHeader& header = record.header;
+  return ContextOf(header.vendor, devices_.NumberOf(header.device), header.context);
+}
+
 Stream& Streams::NewStream(Context& context, Kind kind, Name name) {
   return context.streams.emplace_back(Stream{&context, kind, std::move(name)});
 }
 
-void Streams::Create(Context& context, uint64_t handle, Kind kind, SiteId site) {
-  by_handle_[handle] =
-      &NewStream(context, kind, {.site = site, .fallback = std::to_string(++created_)});
+Stream& Streams::Create(Context& context, uint64_t handle, Kind kind, SiteId site) {
+  Stream& stream = NewStream(context, kind, {.site = site, .fallback = std::to_string(++created_)});
+  by_handle_[handle] = &stream;
+  return stream;
+}
+
+const Stream* Streams::Find(uint64_t handle) const {
+  const auto found = by_handle_.find(handle);
+  return found == by_handle_.end() ? nullptr : found->second;
 }
 
 void Streams::Destroy(const Caller& caller, uint64_t handle) {
@@ -69,18 +81,21 @@ void Streams::ForgetDestroyed(const Caller& caller, Context& context) {
   context.destroyed = 0;
 }
 
-Stream* Streams::Find(Context& current, uint32_t thread, uint64_t handle) {
-  if (handle <= log::kLegacyStream) return &current.streams.front();
+Stream& Streams::Of(const log::Record& record, uint64_t handle) {
+  Context& current = ContextOf(record);
+  const uint32_t thread = record.header.thread;
+  if (handle <= log::kLegacyStream) return current.streams.front();
   if (handle == log::kPerThreadStream) {
     Stream*& stream = current.per_thread[thread];
     if (stream == nullptr) {
       const std::string suffix = thread == 1 ? "" : std::string(" ").append(std::to_string(thread));
       stream = &NewStream(current, Kind::kBlocking, {.fallback = "per-thread" + suffix});
     }
-    return stream;
+    return *stream;
   }
-  const auto found = by_handle_.find(handle);
-  return found == by_handle_.end() ? nullptr : found->second;
+  if (const auto found = by_handle_.find(handle); found != by_handle_.end()) return *found->second;
+  remarks_.Gap("{} uses a stream whose creation was not seen", sites_.Of(record));
+  return Create(current, handle, Kind::kBlocking, {});
 }
 
 void Streams::Rename(Stream& stream, std::string name) {
@@ -89,19 +104,18 @@ void Streams::Rename(Stream& stream, std::string name) {
 }
 
 void Streams::Push(const Caller& caller, Stream& stream, Op op) {
+  DCHECK(caller.queue != QueueId{});
   if (stream.queue == QueueId{})
     stream.queue = out_.AddQueue({stream.name, stream.context->device});
   if (op.site == SiteId{}) op.site = caller.site;
   op.queue = stream.queue;
   op.issuer = caller.queue;
-  if (has_early_starts_) {
-    for (const OpId old : {stream.last, stream.before_trigger}) {
-      if (old != OpId{}) out_.Release(old);
-    }
-    stream.last = op.id = out_.NewOpId();
-    stream.before_trigger = {};
-    stream.ends_in_kernel = false;
+  for (const OpId old : {stream.last, stream.before_trigger}) {
+    if (old != OpId{}) out_.Release(old);
   }
+  stream.last = op.id = out_.NewOpId();
+  stream.before_trigger = {};
+  stream.ends_in_kernel = false;
   out_.Add(op);
   if (stream.kind == Kind::kLegacy) ++stream.context->legacy_ops;
   stream.ahead_of_legacy = stream.kind == Kind::kBlocking;
@@ -131,6 +145,7 @@ void Streams::Add(const Caller& caller, Stream& stream, Task task, bool programm
   const OpId start = overlaps ? stream.before_trigger : stream.last;
   const OpId trigger = task.triggers_early ? start : stream.last;
   if (task.early) {
+    DCHECK(!task.ops.empty());
     Op& early = *task.early;
     early.issuer = caller.queue;
     early.id = out_.NewOpId();
@@ -149,7 +164,7 @@ void Streams::Add(const Caller& caller, Stream& stream, Task task, bool programm
     }
   }
   for (Op& op : task.ops) Push(caller, stream, std::move(op));
-  if (task.is_kernel && has_early_starts_) {
+  if (task.is_kernel) {
     stream.ends_in_kernel = true;
     stream.before_trigger = trigger;
   }

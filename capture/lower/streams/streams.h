@@ -4,6 +4,7 @@
 // new work, so a program that keeps to one kind of stream pays nothing for it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -11,10 +12,12 @@
 #include <tuple>
 #include <vector>
 
-#include "capture/log/format.h"
+#include "capture/log/reader.h"
 #include "capture/lower/host/threads.h"
 #include "capture/lower/output/op.h"
+#include "capture/lower/output/remarks.h"
 #include "capture/lower/output/trace_out.h"
+#include "capture/lower/streams/devices.h"
 
 namespace racecheck::lower {
 
@@ -31,13 +34,17 @@ struct Stream {
   bool ahead_of_legacy = false;  // It has work that the legacy stream has not joined.
   uint64_t legacy_ops_joined = 0;
 
-  // Kept only if the program has launches that start early.
+  // For a next launch that starts early.
   OpId last{};
   bool ends_in_kernel = false;
   OpId before_trigger{};  // What is finished once that kernel lets its dependents start.
   // Programmatic events that it has waited for: the next kernel's dependency wait is for these.
   std::vector<EventId> dependencies;
 };
+
+inline void AddOnce(std::vector<Stream*>& streams, Stream& stream, const Stream& except) {
+  if (&stream != &except && std::ranges::count(streams, &stream) == 0) streams.push_back(&stream);
+}
 
 struct Context {
   uint32_t device = 0;
@@ -51,16 +58,19 @@ struct Context {
 
 class Streams {
  public:
-  Streams(TraceOut& out, Threads& threads, bool has_early_starts)
-      : out_(out), threads_(threads), has_early_starts_(has_early_starts) {}
+  Streams(TraceOut& out, Sites& sites, Remarks& remarks, const Devices& devices, Threads& threads)
+      : out_(out), sites_(sites), remarks_(remarks), devices_(devices), threads_(threads) {}
 
   // `device` is the job's number for it.
   Context& ContextOf(log::Vendor vendor, uint32_t device, uint16_t context);
+  // The current one of a record's thread.
+  Context& ContextOf(const log::Record& record);
+  // The stream that a handle means in a record.
+  Stream& Of(const log::Record& record, uint64_t handle);
 
-  void Create(Context& context, uint64_t handle, Stream::Kind kind, SiteId site);
+  Stream& Create(Context& context, uint64_t handle, Stream::Kind kind, SiteId site);
+  const Stream* Find(uint64_t handle) const;  // Null unless it was created.
   void Destroy(const Caller& caller, uint64_t handle);
-  // Null if it was never created. The default streams are those of `current`.
-  Stream* Find(Context& current, uint32_t thread, uint64_t handle);
   void Rename(Stream& stream, std::string name);
 
   // Writes the joins with which an op on the stream would start.
@@ -86,6 +96,7 @@ class Streams {
   void Synchronize(const Caller& caller, Context& context, Order order = Order::kPromised);
 
   Threads& threads() const { return threads_; }
+  const Devices& devices() const { return devices_; }
   static std::vector<Stream*> Of(Context& context);
   std::vector<QueueId> AllQueues();
 
@@ -95,8 +106,10 @@ class Streams {
   void ForgetDestroyed(const Caller& caller, Context& context);
 
   TraceOut& out_;
+  Sites& sites_;
+  Remarks& remarks_;
+  const Devices& devices_;
   Threads& threads_;
-  const bool has_early_starts_;
   std::map<std::tuple<log::Vendor, uint32_t, uint16_t>, Context> contexts_;
   std::map<uint64_t, Stream*> by_handle_;
   uint64_t created_ = 0;

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "capture/lower/region.h"
+#include "capture/lower/memory/access.h"
 
 namespace racecheck::lower {
 namespace {

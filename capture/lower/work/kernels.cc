@@ -14,8 +14,8 @@
 #include "capture/footprint/rules/rules.h"
 #include "capture/image/module.h"
 #include "capture/log/records.h"
+#include "capture/lower/memory/access.h"
 #include "capture/lower/memory/variables.h"
-#include "capture/lower/region.h"
 #include "common/cpp_name.h"
 #include "common/mapped_file.h"
 

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "capture/lower/region.h"
+#include "capture/lower/memory/access.h"
 
 namespace racecheck::lower {
 namespace {

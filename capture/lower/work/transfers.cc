@@ -8,13 +8,13 @@
 namespace racecheck::lower {
 namespace {
 
-using User = AddressSpace::User;
+using Accessor = AddressSpace::Accessor;
 
 // One side of a transfer. A CUDA array, which has no address, is device memory.
 class Side {
  public:
   Side(const AddressSpace& space, uint64_t address)
-      : allocation_(space.At(address, User::kCopy)), address_(address) {}
+      : allocation_(space.At(address, Accessor::kCopy)), address_(address) {}
 
   bool pageable() const { return allocation_ == nullptr && address_ != 0; }
   bool pinned() const { return Is(log::Memory::kPinned); }
@@ -66,10 +66,10 @@ Task Transfers::LowerCopy(const log::Record& record) {
   Task task;
   Op& op = task.ops.emplace_back(Op{sites_.Of(record)});
   if (copy.flags & (log::Copy::kSourceDuringCall | log::Copy::kSourceAnyTime)) task.early = op;
-  const Range from = memory_.space.Resolve(SideOf(Mode::kRead, copy.from, copy), User::kCopy,
+  const Range from = memory_.space.Resolve(SideOf(Mode::kRead, copy.from, copy), Accessor::kCopy,
                                            (task.early ? *task.early : op).accesses);
   const Range to =
-      memory_.space.Resolve(SideOf(Mode::kWrite, copy.to, copy), User::kCopy, op.accesses);
+      memory_.space.Resolve(SideOf(Mode::kWrite, copy.to, copy), Accessor::kCopy, op.accesses);
 
   const Side target(memory_.space, copy.to.address);
   if (target.host()) ReadBack(from, op.site);
@@ -96,7 +96,7 @@ Task Transfers::LowerFill(const log::Record& record) {
   Task task;
   Op& op = task.ops.emplace_back(Op{sites_.Of(record)});
   const Range to =
-      memory_.space.Resolve(SideOf(Mode::kWrite, fill.to, fill), User::kCopy, op.accesses);
+      memory_.space.Resolve(SideOf(Mode::kWrite, fill.to, fill), Accessor::kCopy, op.accesses);
   if (!IsOneRun(fill)) {
     memory_.contents.ForgetValues(to);
   } else if (fill.value == 0 && memory_.IsPrivateToDevice(to.begin)) {
@@ -150,10 +150,10 @@ HostWaits Transfers::WaitsOfFill(const log::Record& record, bool sync_memops) co
 }
 
 void Transfers::ReadBack(Range range, SiteId site) {
-  const std::optional<SiteId> writer =
-      notes_read_back_ ? memory_.contents.ComputedBy(range) : std::nullopt;
+  if (!facts_.is_virtual || noted_read_back_) return;
+  const std::optional<SiteId> writer = memory_.contents.ComputedBy(range);
   if (!writer) return;
-  notes_read_back_ = false;
+  noted_read_back_ = true;
   remarks_.Note(
       std::string("at {} the program first read back bytes that no kernel computed: `")
           .append(sites_.NameOf(*writer))

@@ -4,15 +4,12 @@
 // names. Its accesses to pageable memory are pageable.h's.
 #pragma once
 
-#include <span>
-#include <string_view>
-
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/lower/memory/access.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/output/remarks.h"
-#include "capture/lower/region.h"
 #include "capture/lower/sites/sites.h"
 
 namespace racecheck::lower {
@@ -36,10 +33,8 @@ struct HostWaits {
 
 class Transfers {
  public:
-  Transfers(Sites& sites, Remarks& remarks, Memory& memory)
-      : sites_(sites), remarks_(remarks), memory_(memory) {}
-
-  void AssumeNoKernelRuns() { notes_read_back_ = true; }
+  Transfers(const ProcessFacts& facts, Sites& sites, Remarks& remarks, Memory& memory)
+      : facts_(facts), sites_(sites), remarks_(remarks), memory_(memory) {}
 
   // Each takes a Copy or a Fill. If a copy may read its source out of stream order, that is
   // `early`.
@@ -56,10 +51,11 @@ class Transfers {
   HostWaits WaitsOfCopy(const log::Record& record, bool sync_memops) const;
   HostWaits WaitsOfFill(const log::Record& record, bool sync_memops) const;
 
+  const ProcessFacts& facts_;
   Sites& sites_;
   Remarks& remarks_;
   Memory& memory_;
-  bool notes_read_back_ = false;
+  bool noted_read_back_ = false;
 };
 
 }  // namespace racecheck::lower

@@ -154,11 +154,11 @@ int Main(std::span<char*> paths) {
   options.on_launch = [&](const Launch& launch, std::span<const std::string_view> images,
                           const Memory& memory,
                           const Footprint&) { survey.Add(launch, images, memory); };
-  const auto lowered = lower::Lower(logs, options, [](uint32_t, uint32_t) -> trace::Sink {
+  const auto lowered = lower::Lower(logs, options, [](uint32_t) -> trace::Sink {
     return [](std::string_view) { return std::error_code(); };
   });
   if (lowered.ok()) return survey.Print();
-  absl::FPrintF(stderr, "%s\n", lowered.status().message());
+  absl::FPrintF(stderr, "%s\n", lowered.message());
   return 2;
 }
 

@@ -10,8 +10,8 @@ namespace racecheck::fuzz {
 bool Fuzz(std::string_view input) {
   const std::array logs = {lower::RawLog{"input", input}};
   std::string trace;
-  const auto lowered = lower::Lower(logs, {.symbolize = false},
-                                    [&](uint32_t, uint32_t) { return trace::StringSink(trace); });
+  const auto lowered =
+      lower::Lower(logs, {.symbolize = false}, [&](uint32_t) { return trace::StringSink(trace); });
   Require(!lowered.ok() || !trace.empty(), "an accepted log gives a trace");
   return lowered.ok();
 }

@@ -1,0 +1,72 @@
+#include "capture/lower/graphs/graph_launches.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace racecheck::lower {
+namespace {
+
+using log::Type;
+
+// Whether its ops are the same at every launch, as long as memory is laid out the same.
+bool IsRepeatable(Type type) {
+  return type == Type::kLaunch || type == Type::kCopy || type == Type::kFill ||
+         type == Type::kLibraryCall || type == Type::kCollective || type == Type::kEmpty;
+}
+
+}  // namespace
+
+Task GraphLaunches::LowerNode(const Caller& caller, const Work& work, uint32_t device,
+                              bool starts_early) {
+  Task task = make_task_(caller, work, device, starts_early);
+  if (work.type() == Type::kCopy) {
+    const auto copy = work.records.front().As<log::Copy>();
+    pageable_.ReadLate(copy, task.ops.front());
+    pageable_.WriteLate(copy, task.ops.front());
+  }
+  return task;
+}
+
+void GraphLaunches::LowerExec(const Caller& caller, Exec& exec, uint32_t device) {
+  if (exec.reusable && exec.reusable->memory_version == memory_.space.version() &&
+      exec.reusable->in_window == annotations_.in_window()) {
+    exec.reusable->journal.written.ForEach(
+        kEverywhere, [&](Range range, bool) { memory_.contents.ForgetValues(range); });
+    return;
+  }
+  Exec::Reusable reusable = {memory_.space.version(), annotations_.in_window()};
+  bool repeatable = true;
+  memory_.contents.KeepJournal(&reusable.journal);
+  std::vector<Op> ops = Expand(*exec.graph, [&](const Work& work, bool starts_early) {
+    repeatable &= IsRepeatable(work.type());
+    return LowerNode(caller, work, device, starts_early);
+  });
+  memory_.contents.KeepJournal(nullptr);
+  for (Op& op : ops) op.labels.step.reset();  // They take their launch's.
+  if (exec.lowered != GraphId{}) out_.Release(exec.lowered);
+  exec.lowered = out_.AddGraph(std::to_string(exec.number), ops);
+  exec.reusable.reset();
+  if (repeatable && !reusable.journal.used_known_bytes) exec.reusable = std::move(reusable);
+}
+
+void GraphLaunches::Enqueue(const Caller& caller, const Work& work, Exec& exec, Stream& stream) {
+  LowerExec(caller, exec, stream.context->device);
+  // A launch follows every earlier one of its exec, on whatever stream (G6).
+  if (exec.last_launch == EventId{}) {
+    exec.last_launch = out_.NewEvent();
+  } else if (exec.last_queue != stream.queue) {
+    streams_.Add(caller, stream, Op{.action = capture::WaitEvent{exec.last_launch}});
+  }
+  streams_.Add(caller, stream,
+               Op{.action = capture::Launch{exec.lowered}, .labels = {.step = work.labels.step}});
+  streams_.Add(caller, stream, Op{.action = capture::RecordEvent{exec.last_launch}});
+  exec.last_queue = stream.queue;
+}
+
+void GraphLaunches::Release(const Exec& exec) {
+  if (exec.lowered != GraphId{}) out_.Release(exec.lowered);
+  if (exec.last_launch != EventId{}) out_.Release(exec.last_launch);
+}
+
+}  // namespace racecheck::lower
