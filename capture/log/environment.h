@@ -13,9 +13,9 @@ inline constexpr char kWatchHostVariable[] = "RACECHECK_WATCH_HOST";
 inline constexpr char kCopyImagesVariable[] = "RACECHECK_COPY_IMAGES";
 
 // Where the probes are, relative to the directory of the `racecheck` binary: first as installed,
-// then as //capture/probe:probes gathers them in bazel-bin.
+// then as //tools/probes:probes gathers them in bazel-bin.
 inline constexpr const char* kProbeDirectories[] = {"../lib/racecheck",
-                                                    "../capture/probe/racecheck"};
+                                                    "../tools/probes/racecheck"};
 
 // Always first in LD_PRELOAD: the appender, threads, the host watch, NVTX and the annotations.
 // It is also NVTX_INJECTION64_PATH.
@@ -24,8 +24,8 @@ inline constexpr char kCommonProbe[] = "libracecheck_probe.so";
 inline constexpr char kMpiProbe[] = "libracecheck_mpi.so";
 // On hardware: CUDA_INJECTION64_PATH.
 inline constexpr char kCuptiProbe[] = "libracecheck_cupti.so";
-// On hardware: in LD_PRELOAD, if present.
-inline constexpr const char* kInterposers[] = {"libracecheck_hip.so", "libracecheck_cuda.so"};
+// On hardware: in LD_PRELOAD, if present. It interposes HIP, NCCL and the BLAS libraries.
+inline constexpr char kLibrariesProbe[] = "libracecheck_libraries.so";
 // With --virtual: this folder goes first in LD_LIBRARY_PATH, and since DT_RPATH beats that, each
 // of its files named `lib*.so.N` is in LD_PRELOAD too, in order of name.
 inline constexpr char kVirtualDirectory[] = "virtual";

@@ -77,9 +77,8 @@ absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options) {
     Prepend(variables, "LD_LIBRARY_PATH", directory);
   } else {
     std::error_code ignored;
-    for (const char* name : log::kInterposers) {
-      if (fs::exists(*probes / name, ignored)) preloads.push_back(*probes / name);
-    }
+    const fs::path libraries = *probes / log::kLibrariesProbe;
+    if (fs::exists(libraries, ignored)) preloads.push_back(libraries);
     const fs::path cupti = *probes / log::kCuptiProbe;
     if (fs::exists(cupti, ignored)) variables["CUDA_INJECTION64_PATH"] = cupti;
   }

@@ -170,7 +170,7 @@ void FillTwice() {
 bool IsAccessible(const void* address) {
   char byte = 0;
   const iovec to = {&byte, 1}, from = {const_cast<void*>(address), 1};
-  return syscall(SYS_process_vm_readv, getpid(), &to, 1, &from, 1, 0) == 1;
+  return syscall(SYS_process_vm_readv, getpid(), &to, 1L, &from, 1L, 0L) == 1;
 }
 
 struct Twin {

@@ -91,7 +91,7 @@ class EntryPointsTest(unittest.TestCase):
                 self.assertNotIn(known, outcome.text)
 
     def test_every_name_of_the_nccl_stand_in_is_known(self) -> None:
-        listing = Path("capture/probe/virtual/exports/libnccl.txt").read_text().split()
+        listing = Path("virtual/cuda/exports/libnccl.txt").read_text().split()
         names = [name for name in listing if name.startswith("nccl")]
         library = self.library("libvendor.so", names)
         outcome = self.python(

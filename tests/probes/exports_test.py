@@ -15,8 +15,7 @@ ENTRY_POINTS = {
     "libracecheck_probe.": r"_ZNK?9racecheck5probe\w+|racecheck_probe_\w+|InitializeInjectionNvtx2"
     r"|GOMP_\w+|ompt_start_tool",
     "libracecheck_cupti.": r"InitializeInjection",
-    "libracecheck_cuda.": r"nccl\w+|cublas\w+|cuptiFinalize",
-    "libracecheck_hip.": HIP + r"|nccl\w+|rocblas_\w+|roctx\w+",
+    "libracecheck_libraries.": HIP + r"|(nccl|cublas|rocblas_|roctx)\w+|cuptiFinalize",
     "libracecheck_mpi.": r"P?MPI_\w+",
     "libracecheck_virtual_": r"racecheck_\w+_enter",
     "libamdhip64.": HIP,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 HERE = Path("tests/probes").absolute()
 RACECHECK = Path("cli/racecheck").absolute()
-PROBES = Path("capture/probe/racecheck").absolute()
+PROBES = Path("tools/probes/racecheck").absolute()
 CLEAN, FINDINGS, INCOMPLETE = 0, 1, 3
 READ_WRITE = "error read-write"
 WRITE_WRITE = "error write-write"

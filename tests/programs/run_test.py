@@ -128,7 +128,7 @@ class RunTest(RunCase):
         (prefix / "bin").mkdir(parents=True)
         program = str(shutil.copy(RACECHECK, prefix / "bin"))
         self.expect(racecheck(*VIRTUAL, "--", *RACY, program=program), 2, "needs its probes")
-        shutil.copytree("capture/probe/racecheck", prefix / "lib/racecheck")
+        shutil.copytree("tools/probes/racecheck", prefix / "lib/racecheck")
         scratch = self.folder / "tmp"
         scratch.mkdir()
         result = racecheck(*VIRTUAL, "--", *RACY, program=program, TMPDIR=str(scratch))

@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-FOLDER = Path("capture/probe/racecheck/virtual").absolute()
+FOLDER = Path("tools/probes/racecheck/virtual").absolute()
 CORE = FOLDER / "libracecheck_virtual_cuda.so"
 STAND_INS = sorted([*FOLDER.glob("libcu*.so.*"), FOLDER / "libnccl.so.2"])
 TOOLKIT = Path(sys.argv.pop()) / "lib64"
@@ -24,11 +24,11 @@ def exports(library: Path) -> set[str]:
 class ExportsTest(unittest.TestCase):
     def test_each_exports_its_list_and_nothing_else(self) -> None:
         self.assertEqual(len(STAND_INS), 8)
-        self.assertEqual(exports(CORE), {"racecheck_virtual_enter"})
+        self.assertEqual(exports(CORE), {"racecheck_virtual_cuda_enter"})
         for library in STAND_INS:
             stem, _, major = library.name.split(".")
             node = "" if stem in ("libcuda", "libnccl") else f"@@{library.name}"
-            lines = Path(f"capture/probe/virtual/exports/{stem}.txt").read_text().splitlines()
+            lines = Path(f"virtual/cuda/exports/{stem}.txt").read_text().splitlines()
             listed = {w[0] + node for w in map(str.split, lines) if w[1:] in ([], [major])}
             self.assertEqual(exports(library), listed, library.name)
 

@@ -11,15 +11,15 @@
 #include <string>
 #include <vector>
 
+#include "capture/host/probe.h"
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
-#include "capture/probe/common/probe.h"
 
 // As plain numbers, since gtest's macros are slow to compile and every library's success is 0.
 #define OK(call) Returns((call), 0, __LINE__)
 #define FAILS(call, code) Returns((call), (code), __LINE__)
 
-namespace racecheck::virtual_cuda {
+namespace racecheck::virtual_gpu {
 
 using probe::Word;
 
@@ -106,4 +106,4 @@ class VirtualCuda : public testing::Test {
   std::size_t before_;
 };
 
-}  // namespace racecheck::virtual_cuda
+}  // namespace racecheck::virtual_gpu

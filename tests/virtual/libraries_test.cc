@@ -18,7 +18,7 @@
 #include "absl/strings/escaping.h"
 #include "tests/virtual/fixture.h"
 
-namespace racecheck::virtual_cuda {
+namespace racecheck::virtual_gpu {
 namespace {
 
 using Ints = std::vector<int>;
@@ -407,4 +407,4 @@ TEST_F(VirtualCuda, ACollectiveGoesToItsCommunicatorsDevice) {
 #endif
 
 }  // namespace
-}  // namespace racecheck::virtual_cuda
+}  // namespace racecheck::virtual_gpu

@@ -13,7 +13,7 @@
 
 extern "C" cudaError_t cudaMemset_ptds(void*, int, std::size_t);
 
-namespace racecheck::virtual_cuda {
+namespace racecheck::virtual_gpu {
 namespace {
 
 using Ints = std::vector<int>;
@@ -379,4 +379,4 @@ TEST_F(VirtualCuda, AChildThatWasForkedLateHasNoDevice) {
 }
 
 }  // namespace
-}  // namespace racecheck::virtual_cuda
+}  // namespace racecheck::virtual_gpu

@@ -29,7 +29,7 @@ for file; do
   name=${file##*/}
   case $file in
     examples/*) put "share/racecheck/$file" <"$file" ;;
-    */capture/probe/racecheck/*) install -D --strip "$file" "$tree/lib/${file#*/capture/probe/}" ;;
+    */tools/probes/racecheck/*) install -D --strip "$file" "$tree/lib/${file#*/tools/probes/}" ;;
     *.so) install -D --strip "$file" "$tree/lib/racecheck/$name" ;;
     *.a) put "lib/$name" <"$file" ;;
     *.proto) put "share/racecheck/$name" <"$file" ;;

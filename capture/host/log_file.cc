@@ -1,0 +1,205 @@
+#include "capture/host/log_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <climits>
+#include <cstring>
+#include <ctime>
+#include <utility>
+
+#include "capture/host/process.h"
+#include "capture/log/frame.h"
+
+namespace racecheck::probe {
+namespace {
+
+constexpr std::size_t kLeastGrowth = 64 << 10;
+constexpr std::size_t kMostGrowth = 8 << 20;
+
+struct File {
+  char path[PATH_MAX] = {};
+  log::FileHeader* header = nullptr;  // A mapping of its own, which never moves.
+  char* bytes = nullptr;
+  std::size_t used = sizeof(log::FileHeader);
+  std::size_t capacity = 0;
+  int error = 0;  // Why nothing more can be written.
+  bool has_gpu_calls = false;
+};
+
+char directory[PATH_MAX - 64];
+char program[PATH_MAX];
+constinit File file;
+log::Roster* roster = nullptr;
+
+int Open(const char* path, int flags) {
+  return LibcSystemCall(SYS_openat, AT_FDCWD, path, O_CLOEXEC | flags, 0600);
+}
+
+// These return null or false with errno set.
+
+void* Map(int descriptor, std::size_t size) {
+  void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  return bytes == MAP_FAILED ? nullptr : bytes;
+}
+
+bool Reserve(int descriptor, std::size_t capacity) {
+  rlimit limit;
+  // Growing past it would raise SIGXFSZ.
+  const bool is_too_large = getrlimit(RLIMIT_FSIZE, &limit) == 0 && capacity > limit.rlim_cur;
+  int error = is_too_large ? EFBIG : EINTR;
+  while (error == EINTR) {
+    error = posix_fallocate(descriptor, file.capacity, capacity - file.capacity);
+  }
+  errno = error;
+  return error == 0;
+}
+
+bool MapHeader(int descriptor) {
+  void* page = Map(descriptor, sizeof(log::FileHeader));
+  if (page == nullptr) return false;
+  madvise(page, sizeof(log::FileHeader), MADV_DONTFORK);
+  auto* header = static_cast<log::FileHeader*>(page);
+  *header = {};
+  std::atomic_ref(file.header).store(header);
+  return true;
+}
+
+bool Grow(std::size_t needed) {
+  const std::size_t step = std::clamp(file.capacity, kLeastGrowth, kMostGrowth);
+  const std::size_t capacity = (needed + step) / kLeastGrowth * kLeastGrowth;
+  const int descriptor = Open(file.path, O_RDWR);
+  if (descriptor < 0) return false;
+  const bool has_room = Reserve(descriptor, capacity) && (LogIsOpen() || MapHeader(descriptor));
+  void* bytes = has_room ? Map(descriptor, capacity) : nullptr;
+  LibcSystemCall(SYS_close, descriptor);
+  if (bytes == nullptr) return false;
+  // A fresh mapping keeps what was written out of the program's resident size.
+  madvise(bytes, capacity, MADV_DONTFORK);
+  if (file.bytes != nullptr) munmap(file.bytes, file.capacity);
+  file.bytes = static_cast<char*>(bytes);
+  file.capacity = capacity;
+  return true;
+}
+
+// Another image of this process may have left a file, before an exec.
+bool Create() {
+  for (unsigned number = 0;; ++number) {
+    char* end = stpcpy(stpcpy(file.path, directory), "/");
+    end = stpcpy(std::to_chars(end, end + 16, getpid()).ptr, "-");
+    stpcpy(std::to_chars(end, end + 16, number).ptr, log::kExtension);
+    const int descriptor = Open(file.path, O_WRONLY | O_CREAT | O_EXCL);
+    if (descriptor >= 0) return LibcSystemCall(SYS_close, descriptor) == 0;
+    if (errno != EEXIST) return false;
+  }
+}
+
+void MapRoster() {
+  char path[PATH_MAX];
+  stpcpy(stpcpy(stpcpy(path, directory), "/"), log::kRosterFile);
+  const int descriptor = Open(path, O_RDWR);
+  if (descriptor < 0) return;
+  roster = static_cast<log::Roster*>(Map(descriptor, sizeof(log::Roster)));
+  LibcSystemCall(SYS_close, descriptor);
+}
+
+// With neither a file nor the roster, there is no other way to say it.
+void Complain() {
+  const char* reason = strerrordesc_np(file.error);
+  const char* path = file.path;
+  for (const char* part : {"racecheck: cannot write ", path, ": ", reason, "\n"}) {
+    if (part != nullptr) LibcSystemCall(SYS_write, STDERR_FILENO, part, std::strlen(part));
+  }
+}
+
+void ReportNoLog() {
+  if (roster == nullptr) return Complain();
+  const std::uint32_t index = roster->loss_count++;
+  if (index >= log::Roster::kMostLosses) return;
+  log::Roster::Loss& loss = roster->losses[index];
+  loss.pid = getpid();
+  loss.error = file.error;
+  const std::size_t length = std::strlen(program);
+  stpcpy(loss.program, program + length - std::min(length, sizeof loss.program - 1));
+}
+
+// Only from here on could this process hide a race.
+void NoteFirstGpuCall() {
+  if (!LogIsOpen()) return ReportNoLog();
+  file.header->has_gpu_calls = 1;
+  if (roster != nullptr) ++roster->gpu_logs;
+}
+
+void OpenOnce() {
+  if (LogIsOpen() || file.error != 0) return;
+  if (!Create() || !Grow(0)) {
+    file.error = errno;
+    return;
+  }
+  static utsname machine;
+  uname(&machine);
+  Write(log::Process{static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(getppid())},
+        {{machine.nodename, std::strlen(machine.nodename) + 1}, program});
+}
+
+}  // namespace
+
+void SetLogDirectory(const char* path) {
+  if (path == nullptr || std::strlen(path) >= sizeof directory) return;
+  stpcpy(directory, path);
+  LibcSystemCall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
+  MapRoster();
+}
+
+std::uint64_t Now() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * std::uint64_t{1'000'000'000} + now.tv_nsec;
+}
+
+bool LogIsWanted() { return directory[0] != '\0'; }
+bool LogIsOpen() { return LogHeader() != nullptr; }
+log::FileHeader* LogHeader() { return std::atomic_ref(file.header).load(); }
+log::Roster* SharedRoster() { return roster; }
+void ResetLog() { file = {}; }
+
+void Write(log::RecordHeader header, std::string_view body, Tail tail) {
+  const Locked locked;
+  if (!LogIsWanted()) return;
+  OpenOnce();
+  if (log::CountsAsGpuCall(header.type) && !std::exchange(file.has_gpu_calls, true))
+    NoteFirstGpuCall();
+  const std::size_t size = log::RecordSize(body, tail);
+  const std::size_t end = file.used + log::FrameBytes(size);
+  if (file.error == 0 && size > UINT32_MAX) file.error = EOVERFLOW;
+  if (file.error == 0 && end > file.capacity && !Grow(end)) file.error = errno;
+  if (file.error != 0) {
+    // Later records would show a program without the wait that this one might have been.
+    if (LogIsOpen()) file.header->lost = file.error;
+    return;
+  }
+
+  if (header.thread == 0) header.thread = ThisThreadId();
+  if (header.time_ns == 0) header.time_ns = Now();
+  self.last_released = 0;
+  log::FillFrame(file.bytes + file.used, file.used, header, body, tail);
+  file.used = end;
+  std::atomic_ref(file.header->length).store(end, std::memory_order_release);
+}
+
+}  // namespace racecheck::probe
+
+const char* racecheck_probe_log_path(const char* directory) {
+  namespace probe = racecheck::probe;
+  probe::Start();
+  const probe::Locked locked;
+  if (!probe::LogIsWanted()) probe::SetLogDirectory(directory);
+  if (probe::LogIsWanted()) probe::OpenOnce();
+  return probe::LogIsOpen() ? probe::file.path : nullptr;
+}

@@ -1,0 +1,13 @@
+// Where the stacks of the live threads lie.
+#pragma once
+
+#include "capture/host/address_range.h"
+
+namespace racecheck::probe {
+
+// A new thread calls it. When the thread ends, its stack counts as freed.
+void AddOwnStack();
+
+bool IsOnAStack(AddressRange bytes);
+
+}  // namespace racecheck::probe

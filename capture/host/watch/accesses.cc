@@ -1,0 +1,91 @@
+#include "capture/host/watch/accesses.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "capture/host/log_file.h"
+#include "capture/host/order/host_order.h"
+#include "capture/host/process.h"
+#include "capture/host/watch/pages.h"
+
+namespace racecheck::probe {
+namespace {
+
+struct Run {
+  HostAccess access;
+  Stack stack;
+  std::uint32_t thread = 0;
+  std::uint64_t time_ns = 0;  // Of its last access, which orders it against other processes.
+};
+
+std::array<Run, 16> runs;
+constinit std::atomic<std::size_t> run_count{0};
+
+void WriteRun(const Run& run) {
+  const HostAccess& access = run.access;
+  for (const std::uint64_t frame : run.stack.view()) LogObjectAt(frame);
+  const log::HostAccess record = {.address = access.touched.begin,
+                                  .size = access.touched.size(),
+                                  .open_address = access.perhaps.begin,
+                                  .open_size = access.perhaps.size(),
+                                  .pc = run.stack.frames[0],
+                                  .write = access.write,
+                                  .atomic = access.atomic,
+                                  .flag = access.flag,
+                                  .reads = access.reads};
+  Write({.type = record.kType, .thread = run.thread, .time_ns = run.time_ns},
+        {reinterpret_cast<const char*>(&record), sizeof record},
+        {BytesOf(run.stack.view().subspan(1))});
+}
+
+// True if `run` now covers `next` too.
+bool Extend(Run& run, const Run& next) {
+  AddressRange& range = run.access.touched;
+  const AddressRange added = next.access.touched;
+  if (run.thread != next.thread || run.access.write != next.access.write ||
+      added.begin > range.end || range.begin > added.end ||
+      !std::ranges::equal(run.stack.view(), next.stack.view())) {
+    return false;
+  }
+  range = {std::min(range.begin, added.begin), std::max(range.end, added.end)};
+  run.time_ns = next.time_ns;
+  return true;
+}
+
+void Add(const Run& next) {
+  if (!next.access.perhaps.empty() || next.access.flag != 0 ||
+      next.access.reads != log::HostAccess::kEarly) {
+    WriteWaitingAccesses();
+    return WriteRun(next);
+  }
+  for (Run& run : std::span(runs).first(run_count)) {
+    if (Extend(run, next)) return;
+  }
+  if (run_count == runs.size()) WriteWaitingAccesses();
+  runs[run_count++] = next;
+}
+
+}  // namespace
+
+void LogAccess(const HostAccess& access, const Stack& stack) {
+  for (const WatchedBlock& block :
+       BlocksIn(access.perhaps.empty() ? access.touched : access.perhaps)) {
+    Run run = {access, stack, ThisThreadId(), Now()};
+    run.access.touched = access.touched.Within(block.bytes);
+    run.access.perhaps = access.perhaps.Within(block.bytes);
+    NoteWork();
+    Add(run);
+  }
+}
+
+bool HasWaitingAccesses() { return run_count.load(std::memory_order_relaxed) != 0; }
+
+void WriteWaitingAccesses() {
+  for (const Run& run : std::span(runs).first(run_count.exchange(0))) WriteRun(run);
+}
+
+void ForgetWaitingAccesses() { run_count = 0; }
+
+}  // namespace racecheck::probe

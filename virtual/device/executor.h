@@ -1,0 +1,73 @@
+// Carries out a virtual device's work in order. Work can be suspended, and is then resumed.
+//
+// A task runs on the thread that makes it ready, so most run before the call that added them
+// returns, and runs repeat. One that may block, such as a host function, gets a thread of its own.
+// One that cannot go on yet suspends itself, and is tried again whenever another finishes, and by a
+// poller, since the host or another process may be what it waits for:
+//
+//   stream a:  wait for flag, copy     the wait suspends, the copy follows it, and the call returns
+//   stream b:  write flag              the write runs, and on its thread the wait and the copy
+//
+// While nothing is unfinished, frontiers are empty and cost nothing. It is thread-safe.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace racecheck::virtual_gpu {
+
+// It must never be destroyed, since its threads are detached.
+class Executor {
+ public:
+  struct Task;
+  // Unfinished work, such as all that a stream holds. Its user serialises access to it.
+  using Frontier = std::vector<std::shared_ptr<Task>>;
+
+  enum class Progress : std::uint8_t { kDone, kSuspended };
+  enum class Kind : std::uint8_t { kNeverBlocks, kMayBlock };
+
+  // Adds `step` after `frontier`, which then stands for it. It is called until it is done, which
+  // one that may block must be at once. The task joins `held`, and does not start until that is
+  // released.
+  void Add(Frontier& frontier, Frontier& held, Kind kind, std::function<Progress()> step);
+  // Empties `held`, and runs what is ready then.
+  void Release(Frontier& held);
+
+  void Merge(Frontier& into, const Frontier& from);
+  static bool Finished(Frontier& frontier);
+  // False if it is still unfinished after that long.
+  bool WaitAtMost(Frontier& frontier, std::chrono::milliseconds patience);
+
+  // If all unfinished tasks are suspended or follow one that is, this ends the oldest suspended one
+  // that `frontier` follows, as if it were done. False if it ended none.
+  bool AbandonIfStalled(const Frontier& frontier);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  using Queue = std::deque<std::shared_ptr<Task>>;
+
+  // These need the lock. Run drops it while a task runs.
+  void Run(Lock& lock, Queue ready);
+  void Finish(Task& task, Queue& ready);
+  void Dispatch(std::shared_ptr<Task> task);
+
+  void Serve();
+  void Poll();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Queue blocking_;  // Ready, and waiting for a worker.
+  Queue suspended_;
+  std::uint64_t added_ = 0;
+  int running_ = 0;  // Threads that are running tasks.
+  int idle_workers_ = 0;
+  bool has_poller_ = false;
+};
+
+}  // namespace racecheck::virtual_gpu

@@ -1,0 +1,91 @@
+// The objects of a virtual GPU, by handle, and what its stand-in must tell it.
+//
+// This folder is the one model of a device, under CUDA's stand-ins and HIP's. It keeps real memory,
+// carries out copies, memsets and host functions, and runs no kernel. It logs nothing, and what a
+// call orders is the lowering's business: this state exists to answer the program, and to refuse
+// what a GPU refuses, by throwing Failure. Many functions take what the vendors' own take, so a
+// stand-in only gives them their names. All need the stand-in's lock unless they say otherwise, and
+// nothing is ever destroyed at exit, since programs make calls from their own destructors.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "capture/api/failure.h"
+#include "capture/api/work.h"
+
+namespace racecheck::virtual_gpu {
+
+using api::Address;
+using api::Fail;
+using api::Given;
+using api::Handle;
+using api::Require;
+using api::Size;
+using api::Unmodelled;
+using enum api::Error;
+
+// Where the vendors' devices differ.
+struct Platform {
+  std::vector<int> visible_devices;  // Each one's number among all of the machine's.
+  Size device_bytes = 0;
+  Size pitch_bytes = 0;
+  Size granule_bytes = 0;  // Of virtual memory.
+  int least_priority = 0;
+  int greatest_priority = 0;
+  Handle first_handle = 0;
+  bool forgets_captured_events = false;  // When their capture ends. Otherwise their use then fails.
+};
+
+// The stand-in defines these five.
+const Platform& ThePlatform();
+// Runs `wait` without the lock. Any object may be gone afterwards.
+void Unlocked(const std::function<void()>& wait);
+// Runs `use` with these bytes open to this thread, though the host's use of them may be watched.
+void WithMemoryOpen(Address address, Size size, const std::function<void()>& use);
+// Whether the program has started a thread. This and the last need no lock.
+bool HasOtherThreads();
+// Copies what a launch borrows from its caller.
+void OwnArguments(api::KernelWork& launch);
+
+// A number that no other object has or had, and that is no address.
+inline Handle NewHandle() {
+  static Handle last = ThePlatform().first_handle;
+  return last += 16;
+}
+
+// The live objects of one type.
+template <typename Object>
+std::map<Handle, Object>& All() {
+  static auto& objects = *new std::map<Handle, Object>;
+  return objects;
+}
+
+template <typename Object>
+Object& Create() {
+  const Handle handle = NewHandle();
+  Object& object = All<Object>()[handle];
+  object.handle = handle;
+  return object;
+}
+
+template <typename Object>
+Object* FindIfAny(Handle handle) {
+  const auto found = All<Object>().find(handle);
+  return found == All<Object>().end() ? nullptr : &found->second;
+}
+
+template <typename Object, typename Code = api::Error>
+Object& Find(Handle handle, Code otherwise = kInvalidValue) {
+  Object* found = FindIfAny<Object>(handle);
+  Require(found != nullptr, otherwise);
+  return *found;
+}
+
+// A stream's or a node's, by the vendor's number. They are only given back.
+using Attributes = std::map<int, std::array<std::uint64_t, 8>>;
+
+}  // namespace racecheck::virtual_gpu

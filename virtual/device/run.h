@@ -1,0 +1,15 @@
+// What each kind of work does on a virtual device. See objects.h.
+#pragma once
+
+#include "virtual/device/graphs.h"
+
+namespace racecheck::virtual_gpu {
+
+// Each adds the work after `position`, which then stands for it. The calling thread holds it.
+void Run(const Work& work, Position& position);
+// Its branches run side by side.
+void RunGraph(const Graph& graph, Position& position);
+// For a copy that the program may change the source of as soon as its call returns.
+void RunFromCopyOfSource(api::CopyWork copy, Position& position);
+
+}  // namespace racecheck::virtual_gpu

@@ -1,0 +1,31 @@
+// How the host waits for a virtual device, and how long a stream waits for a value.
+//
+// A wait for a value blocks its stream. But no kernel runs, so the value may never come, and the
+// program must still end for its trace to be checked. So a wait is given up in two cases:
+// - At once, if the program's only thread waits for it, nothing else runs, and no memory is shared.
+// - After two seconds, if the host has been asking for that long, or a kernel or another process
+//   might have been the one to write. Each wait that ends so halves that time.
+//
+// Nothing here needs the stand-in's lock.
+#pragma once
+
+#include <chrono>
+
+#include "virtual/device/devices.h"
+
+namespace racecheck::virtual_gpu {
+
+Executor& TheExecutor();
+
+// Starts the thread's held work, and blocks until `frontier` is finished.
+void Wait(Thread& thread, Frontier& frontier);
+// Ends a call that has been logged: starts its work, and waits for what it must.
+void FinishCall(Thread& thread);
+
+void NoteSkippedKernel();
+void NoteSharedMemory();
+// The host has asked for work that is not finished.
+void NoteImpatience();
+bool GivesUp(std::chrono::steady_clock::time_point waiting_since);
+
+}  // namespace racecheck::virtual_gpu
