@@ -67,19 +67,20 @@ Likeness LikenessOf(const image::Module& module, uint32_t device, const image::E
   return Compare({.architecture = std::min(ptx.architecture, device)}, ptx);
 }
 
-std::vector<ArgumentUse> UsesOf(Module& module, const Launch& launch) {
+// What the kernel's metadata promises of each argument.
+std::vector<Mode> ModesOf(Module& module, const Launch& launch) {
   if (!module.symbols) module.symbols.emplace((*module.opened)->ReadSymbols(launch.architecture));
-  std::vector<ArgumentUse> uses;
-  if (!module.symbols->ok()) return uses;
+  std::vector<Mode> modes;
+  if (!module.symbols->ok()) return modes;
   const auto kernel = (*module.symbols)->kernels.find(launch.kernel);
-  if (kernel == (*module.symbols)->kernels.end()) return uses;
+  if (kernel == (*module.symbols)->kernels.end()) return modes;
   for (const image::Parameter& parameter : kernel->second) {
     using Use = image::Parameter::Use;
-    uses.push_back(parameter.use == Use::kReadOnlyPointer    ? ArgumentUse::kReadOnly
-                   : parameter.use == Use::kWriteOnlyPointer ? ArgumentUse::kWriteOnly
-                                                             : ArgumentUse::kUnknown);
+    modes.push_back(parameter.use == Use::kReadOnlyPointer    ? Mode::kRead
+                    : parameter.use == Use::kWriteOnlyPointer ? Mode::kWrite
+                                                              : Mode::kReadWrite);
   }
-  return uses;
+  return modes;
 }
 
 Footprint Opaque(const Launch& launch, const Memory& memory, std::string reason) {
@@ -112,7 +113,7 @@ Footprint WithoutPtx(Module& module, const Launch& launch, const Memory& memory)
   const Result<MachineKernel> machine = FindMachineKernel(module, launch);
   if (!machine.ok()) return Opaque(launch, memory, machine.error().message);
   Footprint footprint = {.accesses =
-                             ScanArguments(launch, memory, Doubt::kNoPtx, UsesOf(module, launch))};
+                             ScanArguments(launch, memory, Doubt::kNoPtx, ModesOf(module, launch))};
   AddVariables(machine->variables, memory, Doubt::kNoPtx, footprint);
   AddPointees(memory, footprint.accesses);
   PlaceAroundWait(machine->wait, footprint);

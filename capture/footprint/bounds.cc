@@ -5,20 +5,12 @@
 #include <utility>
 
 namespace racecheck::footprint {
-namespace {
-
-Mode ModeOf(ArgumentUse use) {
-  if (use == ArgumentUse::kReadOnly) return Mode::kRead;
-  return use == ArgumentUse::kWriteOnly ? Mode::kWrite : Mode::kReadWrite;
-}
-
-}  // namespace
 
 std::vector<Access> ScanArguments(const Launch& launch, const Memory& memory, Doubt doubt,
-                                  const std::vector<ArgumentUse>& uses) {
+                                  const std::vector<Mode>& modes) {
   std::vector<Access> accesses;
   for (uint32_t ordinal = 0; ordinal < launch.arguments.size(); ++ordinal) {
-    const ArgumentUse use = ordinal < uses.size() ? uses[ordinal] : ArgumentUse::kUnknown;
+    const Mode mode = ordinal < modes.size() ? modes[ordinal] : Mode::kReadWrite;
     const std::string_view bytes = launch.arguments[ordinal];
     for (uint32_t offset = 0; offset + sizeof(uint64_t) <= bytes.size();
          offset += sizeof(uint64_t)) {
@@ -30,7 +22,7 @@ std::vector<Access> ScanArguments(const Launch& launch, const Memory& memory, Do
       }
       const std::optional<Allocation> allocation = memory.AllocationAt(pointer);
       if (!allocation) continue;
-      accesses.push_back({.mode = ModeOf(use),
+      accesses.push_back({.mode = mode,
                           .region = allocation->region(),
                           .doubt = doubt,
                           .argument = ordinal,

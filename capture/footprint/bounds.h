@@ -1,7 +1,6 @@
 // Upper bounds on what a kernel touches, for one whose code is not followed.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "capture/image/machine_code.h"
@@ -9,13 +8,10 @@
 
 namespace racecheck::footprint {
 
-// What a kernel's metadata promises of one argument.
-enum class ArgumentUse : uint8_t { kUnknown, kReadOnly, kWriteOnly };
-
 // The whole allocation of each aligned word of the arguments that points into one.
-// `uses` is by ordinal, and may be short.
+// `modes` is by ordinal. An argument past its end may be read and written.
 std::vector<Access> ScanArguments(const Launch& launch, const Memory& memory, Doubt doubt,
-                                  const std::vector<ArgumentUse>& uses = {});
+                                  const std::vector<Mode>& modes = {});
 
 // Adds all of each variable.
 void AddVariables(const std::vector<image::Variable>& variables, const Memory& memory, Doubt doubt,
