@@ -148,73 +148,60 @@ void AddUnlistedArguments(const Launch& launch, const Memory& memory, Footprint&
 
 }  // namespace
 
-class Analyzer::Impl {
- public:
-  ModuleId AddModule(std::vector<std::string_view> images) {
-    modules_.push_back({std::move(images)});
-    return modules_.size() - 1;
-  }
-
-  Footprint Analyze(const Launch& launch, const Memory& memory) {
-    if (launch.module >= modules_.size())
-      return Opaque(launch, memory, "its module was not recorded");
-    if (std::ranges::count(launch.grid, 0) + std::ranges::count(launch.block, 0) != 0) return {};
-    Module& module = modules_[launch.module];
-    if (!Open(module).ok()) {
-      return Opaque(launch, memory, "its code cannot be read: " + module.opened->error().message);
-    }
-    auto& [entries, library] = PtxFor(module, launch.architecture);
-    const absl::StatusOr<Library::Code> kernel = library.Find(launch.kernel);
-    if (absl::IsNotFound(kernel.status())) return WithoutPtx(module, launch, memory);
-    absl::StatusOr<Footprint> inferred =
-        kernel.ok() ? inference_.Infer(library, *kernel, launch, memory) : kernel.status();
-    if (!inferred.ok()) return Opaque(launch, memory, std::string(inferred.status().message()));
-
-    Footprint footprint = *std::move(inferred);
-    const Likeness likeness =
-        LikenessOf(**module.opened, launch.architecture, entries[kernel->unit->position]);
-    const Doubt doubt = launch.architecture == image::kAnyArchitecture ? Doubt::kUnknownArchitecture
-                                                                       : Doubt::kOtherArchitecture;
-    if (likeness != Likeness::kSame) {
-      for (std::vector<Access>* accesses : {&footprint.accesses, &footprint.unplaced}) {
-        for (Access& access : *accesses) {
-          if (access.exact()) access.doubt = doubt;
-        }
-      }
-    }
-    if (likeness == Likeness::kOtherBody) {
-      AddOtherBody(module, launch, memory, doubt, footprint);
-    } else if (!footprint.opaque.empty()) {
-      AddUnlistedArguments(launch, memory, footprint);
-    }
-    return footprint;
-  }
-
-  std::optional<ptx::Function> PtxOf(const Launch& launch) {
-    if (launch.module >= modules_.size() || !Open(modules_[launch.module]).ok()) return {};
-    return PtxFor(modules_[launch.module], launch.architecture).library.Parse(launch.kernel);
-  }
-
-  const Statistics& statistics() const { return inference_.statistics(); }
-
- private:
-  std::deque<Module> modules_;
-  Inference inference_;
+struct Analyzer::State {
+  std::deque<Module> modules;
+  Inference inference;
 };
 
-Analyzer::Analyzer() : impl_(std::make_unique<Impl>()) {}
+Analyzer::Analyzer() : state_(std::make_unique<State>()) {}
 Analyzer::~Analyzer() = default;
 
 ModuleId Analyzer::AddModule(std::vector<std::string_view> images) {
-  return impl_->AddModule(std::move(images));
+  state_->modules.push_back({std::move(images)});
+  return state_->modules.size() - 1;
 }
 
 Footprint Analyzer::Analyze(const Launch& launch, const Memory& memory) {
-  return impl_->Analyze(launch, memory);
+  if (launch.module >= state_->modules.size())
+    return Opaque(launch, memory, "its module was not recorded");
+  if (std::ranges::count(launch.grid, 0) + std::ranges::count(launch.block, 0) != 0) return {};
+  Module& module = state_->modules[launch.module];
+  if (!Open(module).ok()) {
+    return Opaque(launch, memory, "its code cannot be read: " + module.opened->error().message);
+  }
+  auto& [entries, library] = PtxFor(module, launch.architecture);
+  const absl::StatusOr<Library::Code> kernel = library.Find(launch.kernel);
+  if (absl::IsNotFound(kernel.status())) return WithoutPtx(module, launch, memory);
+  absl::StatusOr<Footprint> inferred =
+      kernel.ok() ? state_->inference.Infer(library, *kernel, launch, memory) : kernel.status();
+  if (!inferred.ok()) return Opaque(launch, memory, std::string(inferred.status().message()));
+
+  Footprint footprint = *std::move(inferred);
+  const Likeness likeness =
+      LikenessOf(**module.opened, launch.architecture, entries[kernel->unit->position]);
+  const Doubt doubt = launch.architecture == image::kAnyArchitecture ? Doubt::kUnknownArchitecture
+                                                                     : Doubt::kOtherArchitecture;
+  if (likeness != Likeness::kSame) {
+    for (std::vector<Access>* accesses : {&footprint.accesses, &footprint.unplaced}) {
+      for (Access& access : *accesses) {
+        if (access.exact()) access.doubt = doubt;
+      }
+    }
+  }
+  if (likeness == Likeness::kOtherBody) {
+    AddOtherBody(module, launch, memory, doubt, footprint);
+  } else if (!footprint.opaque.empty()) {
+    AddUnlistedArguments(launch, memory, footprint);
+  }
+  return footprint;
 }
 
-std::optional<ptx::Function> Analyzer::PtxOf(const Launch& launch) { return impl_->PtxOf(launch); }
+std::optional<ptx::Function> Analyzer::PtxOf(const Launch& launch) {
+  std::deque<Module>& modules = state_->modules;
+  if (launch.module >= modules.size() || !Open(modules[launch.module]).ok()) return {};
+  return PtxFor(modules[launch.module], launch.architecture).library.Parse(launch.kernel);
+}
 
-const Statistics& Analyzer::statistics() const { return impl_->statistics(); }
+const Statistics& Analyzer::statistics() const { return state_->inference.statistics(); }
 
 }  // namespace racecheck::footprint

@@ -33,8 +33,8 @@ class Analyzer {
   const Statistics& statistics() const;
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace racecheck::footprint
