@@ -67,14 +67,6 @@ Result<Container> ReadElf(std::string_view bytes) {
                         : Plain(Entry::Format::kCodeObject, file->bytes)}};
 }
 
-}  // namespace
-
-uint32_t CubinArchitecture(const Elf64_Ehdr& header) {
-  constexpr int kFirstAbiWithShiftedFlags = 8;
-  const int shift = header.e_ident[EI_ABIVERSION] >= kFirstAbiWithShiftedFlags ? 8 : 0;
-  return (header.e_flags >> shift) & 0xFF;
-}
-
 Result<Container> ReadFatbin(std::string_view bytes) {
   const auto header = Load<FatbinHeader>(bytes);
   if (!header || header->header_bytes < sizeof(FatbinHeader)) {
@@ -134,6 +126,7 @@ Result<Container> ReadBundle(std::string_view bytes) {
   return bundle;
 }
 
+// Its one entry is the bundle.
 Result<Container> ReadCompressedBundle(std::string_view bytes) {
   // The magic, the version and the method; from version 2 the total size; the decompressed size;
   // and a hash. Version 3 widens the sizes.
@@ -166,6 +159,14 @@ Result<Container> ReadCompressedBundle(std::string_view bytes) {
   if (total < at || total > bytes.size()) return cut;
   entry.stored = bytes.substr(at, total - at);
   return Container{total, {entry}};
+}
+
+}  // namespace
+
+uint32_t CubinArchitecture(const Elf64_Ehdr& header) {
+  constexpr int kFirstAbiWithShiftedFlags = 8;
+  const int shift = header.e_ident[EI_ABIVERSION] >= kFirstAbiWithShiftedFlags ? 8 : 0;
+  return (header.e_flags >> shift) & 0xFF;
 }
 
 Result<Container> ReadImage(std::string_view bytes) {

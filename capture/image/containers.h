@@ -1,6 +1,5 @@
 // The layouts that hold several translations of one unit: NVIDIA's fatbin and clang's offload
-// bundle. Each function reads only headers, from bytes that start with the magic and may go on past
-// the container's end.
+// bundle. ReadImage reads only headers, from bytes that may go on past the container's end.
 #pragma once
 
 #include <elf.h>
@@ -22,11 +21,6 @@ struct Container {
   uint64_t size = 0;
   std::vector<Entry> entries;
 };
-
-Result<Container> ReadFatbin(std::string_view bytes);
-Result<Container> ReadBundle(std::string_view bytes);
-// Its one entry is the bundle.
-Result<Container> ReadCompressedBundle(std::string_view bytes);
 
 // Any image, as a container. Machine code and PTX text are their own single entry.
 Result<Container> ReadImage(std::string_view bytes);
