@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <span>
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
@@ -31,18 +32,6 @@ bool Fits(std::span<const int> boundaries, int layers, int dies) {
 
 }  // namespace
 
-absl::StatusOr<LayerRange> LayersOfDie(int layers, int dies, int die,
-                                       std::span<const int> boundaries) {
-  RETURN_IF_ERROR(CheckCounts(layers, dies));
-  if (die < 0 || die >= dies) return InvalidInput("there is no device ", die, " among ", dies);
-  const bool listed = Fits(boundaries, layers, dies);
-  const auto first_layer = [&](int index) {
-    if (listed && index > 0 && index < dies) return boundaries[index - 1];
-    return static_cast<int>(int64_t{layers} * index / dies);
-  };
-  return LayerRange{first_layer(die), first_layer(die + 1)};
-}
-
 absl::StatusOr<LayerSplit> SplitLayers(int layers, int dies, const SplitOverrides& overrides) {
   RETURN_IF_ERROR(CheckCounts(layers, dies));
   LayerSplit split;
@@ -56,9 +45,12 @@ absl::StatusOr<LayerSplit> SplitLayers(int layers, int dies, const SplitOverride
   if (boundaries.empty() && dies == 2 && overrides.boundary > 0) {
     boundaries = {std::min(overrides.boundary, layers - 1)};
   }
-  for (int die = 0; die < dies; ++die) {
-    ASSIGN_OR_RETURN(split.dies.emplace_back(), LayersOfDie(layers, dies, die, boundaries));
-  }
+  const auto first_layer = [&](int die) {
+    if (!boundaries.empty() && die > 0 && die < dies) return boundaries[die - 1];
+    return static_cast<int>(int64_t{layers} * die / dies);
+  };
+  for (int die = 0; die < dies; ++die)
+    split.dies.push_back({first_layer(die), first_layer(die + 1)});
   return split;
 }
 

@@ -3,7 +3,6 @@
 // be made is refused; it never falls back to fewer dies.
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -16,8 +15,6 @@ inline constexpr int kMaxDies = 16;
 struct LayerRange {
   int begin = 0;
   int end = 0;
-
-  bool operator==(const LayerRange&) const = default;
 };
 
 struct SplitOverrides {
@@ -33,9 +30,5 @@ struct LayerSplit {
 };
 
 absl::StatusOr<LayerSplit> SplitLayers(int layers, int dies, const SplitOverrides& overrides = {});
-
-// One die's entry in the split made with no single `boundary`.
-absl::StatusOr<LayerRange> LayersOfDie(int layers, int dies, int die,
-                                       std::span<const int> boundaries = {});
 
 }  // namespace racecheck::runtime

@@ -53,14 +53,13 @@ TEST(LayerSplit, SpreadsTheRemainder) {
   EXPECT_EQ(Lengths(INT32_MAX, 16).back(), 1 << 27);
 }
 
-TEST(LayerSplit, CoversEvenlyAndAgreesWithEachDiesView) {
+TEST(LayerSplit, CoversEvenly) {
   for (int layers = 1; layers <= 128; ++layers) {
     for (int dies = 1; dies <= std::min(layers, kMaxDies); ++dies) {
       const LayerSplit split = SplitLayers(layers, dies).value();
       int next = 0;
       for (int die = 0; die < dies; ++die) {
         const LayerRange range = split.dies[die];
-        ASSERT_EQ(range, LayersOfDie(layers, dies, die).value());
         ASSERT_EQ(range.begin, next);
         ASSERT_THAT(range.end - range.begin - layers / dies, testing::AnyOf(0, 1));
         next = range.end;
@@ -74,9 +73,7 @@ TEST(LayerSplit, Refuses) {
   for (const auto& [layers, dies] :
        {std::pair{40, 0}, {40, -1}, {40, 17}, {40, 64}, {0, 2}, {3, 4}}) {
     EXPECT_FALSE(SplitLayers(layers, dies).ok());
-    EXPECT_FALSE(LayersOfDie(layers, dies, 0).ok());
   }
-  for (const int die : {3, -1}) EXPECT_FALSE(LayersOfDie(40, 3, die).ok());
 }
 
 TEST(LayerSplit, OneBoundaryAppliesToTwoDies) {
@@ -90,7 +87,6 @@ TEST(LayerSplit, OneBoundaryAppliesToTwoDies) {
 TEST(LayerSplit, AListWinsOrIsDroppedWhole) {
   EXPECT_EQ(Lengths(40, 3, {0, {15, 30}}), (Ints{15, 15, 10}));
   EXPECT_EQ(SplitLayers(40, 3, {0, {15, 30}})->warning, "");
-  EXPECT_EQ(LayersOfDie(40, 3, 1, Ints{15, 30}).value(), (LayerRange{15, 30}));
   EXPECT_EQ(Lengths(40, 2, {12, {30}}), (Ints{30, 10}));
   for (const Ints& list : {Ints{30, 15}, {15}, {15, 40}, {0, 15}, {15, 15}}) {
     EXPECT_EQ(Lengths(40, 3, {0, list}), (Ints{13, 13, 14}));
