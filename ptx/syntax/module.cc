@@ -1,17 +1,9 @@
 #include "ptx/syntax/module.h"
 
-#include <charconv>
-
 #include "ptx/syntax/lexer.h"
 
 namespace racecheck::ptx {
 namespace {
-
-uint32_t LeadingNumber(std::string_view text) {
-  uint32_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
 
 // Reads from `.entry` or `.func` up to the body or the `;`.
 std::string_view SkipSignature(Lexer& lexer) {
@@ -63,11 +55,7 @@ Result<Module> Module::Index(std::string_view text) {
       }
     } else if (lexer.Accept(".target")) {
       do {
-        const std::string_view target = lexer.TakeName();
-        const size_t digits = target.find('_');
-        if (target.starts_with("sm_") || target.starts_with("compute_")) {
-          module.architecture_ = LeadingNumber(target.substr(digits + 1));
-        }
+        lexer.TakeName();
       } while (lexer.Accept(","));
     } else if (lexer.Accept(".version")) {
       if (!lexer.AtNumber()) lexer.Fail("expected a version number");

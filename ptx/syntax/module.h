@@ -53,7 +53,6 @@ class Module {
  public:
   static Result<Module> Index(std::string_view text);
 
-  uint32_t architecture() const { return architecture_; }  // 90 for `.target sm_90a`.
   const std::vector<std::string_view>& kernels() const { return kernels_; }
   bool Defines(std::string_view function) const { return functions_.contains(function); }
   const Variable* FindVariable(std::string_view name) const;
@@ -61,7 +60,6 @@ class Module {
   Result<Function> Parse(std::string_view function) const;
 
  private:
-  uint32_t architecture_ = 0;
   std::vector<std::string_view> kernels_;
   std::unordered_map<std::string_view, std::string_view> functions_;
   std::unordered_map<std::string_view, Variable> variables_;

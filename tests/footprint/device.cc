@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "capture/image/module.h"
 
 namespace racecheck::footprint {
 namespace {
@@ -97,7 +98,7 @@ Launch Device::LaunchOf(const Call& call) {
           .grid = call.grid,
           .block = call.block,
           .arguments = {arguments_.begin(), arguments_.end()},
-          .architecture = module_.architecture()};
+          .architecture = Must(image::Module::Open(text_)).entries().front().architecture};
 }
 
 Footprint Device::Analyze(const Call& call) {
