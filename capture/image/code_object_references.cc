@@ -2,7 +2,6 @@
 // function or of a slot that holds one by adding a literal to the result of s_getpc_b64. LLVM's
 // "User Guide for AMDGPU Backend" has the relocations, and AMD's ISA manuals have the encodings.
 #include <algorithm>
-#include <string>
 #include <utility>
 
 #include "capture/image/bytes.h"

@@ -1,6 +1,5 @@
 // AMD describes kernels in an ELF note that holds MessagePack. LLVM's "User Guide for AMDGPU
 // Backend" gives the keys.
-#include <string>
 
 #include "capture/image/bytes.h"
 #include "capture/image/elf_file.h"

@@ -1,7 +1,6 @@
 // A function of a cubin gets a variable's address from a relocation of its own or, in a whole
 // program, from a slot of a constant bank that all functions share.
 #include <algorithm>
-#include <string>
 #include <utility>
 
 #include "capture/image/containers.h"

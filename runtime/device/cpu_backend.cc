@@ -7,7 +7,6 @@
 #include <numeric>
 #include <system_error>
 #include <thread>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/executor.h"

@@ -2,7 +2,6 @@
 // allocation of its own, whose contents are unknown.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <string>

@@ -1,6 +1,5 @@
 #include "capture/footprint/rules/rule.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "common/status.h"
