@@ -269,6 +269,7 @@ TEST(TextFormat, ReadsAsPeopleSaveAndTypeIt) {
   const std::string plain = "op { name: \"a}#\\\"\" }\nop { id: 1 }\n";
   const std::vector<std::string> variants = {
       "\xef\xbb\xbf" + plain,
+      absl::StrReplaceAll(plain, {{"\n", "\n\xef\xbb\xbf"}}),
       "\n" + plain,
       "\n\n          " + plain,
       "\n# caf\xe9 {\n" + plain + "# end",

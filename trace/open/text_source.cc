@@ -23,6 +23,7 @@ namespace {
 namespace protobuf = google::protobuf;
 
 constexpr int kEnd = -1;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr size_t kLongestQuotedName = 40;
 constexpr size_t kLongestMessage = 200;  // libprotobuf quotes whole tokens.
 
@@ -103,6 +104,9 @@ class Text final : public FieldSource {
         SkipComment();
       } else if (next != kEnd && absl::ascii_isspace(next)) {
         Take();
+      } else if (window_->Fill(kByteOrderMark.size()) &&
+                 window_->bytes().starts_with(kByteOrderMark)) {
+        window_->Consume(kByteOrderMark.size());  // Joining files leaves one at each seam.
       } else {
         return next;
       }
