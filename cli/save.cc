@@ -124,9 +124,12 @@ absl::Status SaveJob(std::span<const trace::Input* const> inputs, const std::str
 
 bool IsSavedInput(const fs::path& file, std::span<const std::string> operands) {
   const fs::path name = file.filename();
+  std::error_code ignored;
+  // A lone file is saved as --output itself, and never into a folder.
+  const auto exists = [&](const std::string& operand) { return fs::exists(operand, ignored); };
+  const bool are_several = std::ranges::count_if(operands, exists) > 1;
   const auto gives_name = [&](const std::string& operand) {
-    std::error_code ignored;
-    return SavedName(operand) == name ||
+    return (are_several && SavedName(operand) == name) ||
            std::ranges::count(FilesIn(operand, ignored), name, SavedName) > 0;
   };
   return std::ranges::any_of(operands, gives_name) && ReadsAsTrace(file);

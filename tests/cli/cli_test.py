@@ -429,6 +429,11 @@ class CliTest(unittest.TestCase):
             self.assertEqual(run("fix", trace.parent, "--output", kept.parent).returncode, 2)
             self.assertTrue(kept.exists())
 
+    def test_a_lone_input_takes_no_file_in_a_folder_for_its_older_output(self) -> None:
+        trace, namesake = self.save("op {}", "run.txtpb"), self.save("op {}", "out/run.txtpb")
+        self.assertEqual(run("fix", trace, "--output", namesake.parent).returncode, 2)
+        self.assertTrue(namesake.exists())
+
     def test_every_launcher_stops_all_that_a_program_started(self) -> None:
         pid = self.scratch / "pid"
         for command, status in (("run", 3), ("verify", 2), ("confirm", 2)):
