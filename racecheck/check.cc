@@ -32,8 +32,7 @@ struct Trace::Impl {
     if (!error.empty()) return absl::InvalidArgumentError(error);
     std::vector<std::unique_ptr<trace::Input>> inputs;
     if (!paths.empty()) {
-      ASSIGN_OR_RETURN(auto files, trace::OpenInputs(paths));
-      inputs = std::move(files);
+      ASSIGN_OR_RETURN(inputs, trace::OpenInputs(paths));
     }
     for (const Bytes& part : in_memory) inputs.push_back(trace::MemoryInput(part.name, part.bytes));
     return inputs;

@@ -335,8 +335,7 @@ class Inquiry {
       const Suspect& writer = *std::ranges::max_element(
           evidence_[side].writers, {},
           [&](const Suspect& op) { return std::pair(!WasCompared(side, op), op.time); });
-      ASSIGN_OR_RETURN(std::string config, ConfigAt(side, writer.id));
-      configs[side] = std::move(config);
+      ASSIGN_OR_RETURN(configs[side], ConfigAt(side, writer.id));
       words[side] = Whereabouts(writer.op);
       names[side] = absl::StrCat(writer.op.name(), "/", writer.op.layer());
       uncompared |= !WasCompared(side, writer);

@@ -158,10 +158,8 @@ absl::StatusOr<report::Explanation> Why(std::span<const trace::Input* const> inp
   job.options.tuning.fold_graphs = false;
   ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeAndWeigh(job));
   Sides sides;
-  for (size_t side = 0; side < 2; ++side) {
-    ASSIGN_OR_RETURN(Sites sites, Match(catalog, side == 0 ? a : b));
-    sides[side] = std::move(sites);
-  }
+  ASSIGN_OR_RETURN(sides[0], Match(catalog, a));
+  ASSIGN_OR_RETURN(sides[1], Match(catalog, b));
 
   report::Explanation out;
   Pair pair;

@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "capture/log/environment.h"
 #include "common/mapped_file.h"
+#include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
@@ -57,15 +58,14 @@ void Prepend(Variables& variables, const char* name, const std::string& value) {
 }  // namespace
 
 absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options) {
-  const absl::StatusOr<fs::path> probes = FindProbes(options.scratch_directory);
-  if (!probes.ok()) return probes.status();
+  ASSIGN_OR_RETURN(const fs::path probes, FindProbes(options.scratch_directory));
   Variables variables = {{log::kLogDirectoryVariable, options.log_directory},
                          {log::kWatchHostVariable, options.watch_host ? "1" : "0"},
                          {log::kCopyImagesVariable, options.copy_images ? "1" : "0"},
-                         {"NVTX_INJECTION64_PATH", *probes / log::kCommonProbe}};
-  std::vector<std::string> preloads = {*probes / log::kCommonProbe, *probes / log::kMpiProbe};
+                         {"NVTX_INJECTION64_PATH", probes / log::kCommonProbe}};
+  std::vector<std::string> preloads = {probes / log::kCommonProbe, probes / log::kMpiProbe};
   if (options.virtual_devices) {
-    const fs::path directory = *probes / log::kVirtualDirectory;
+    const fs::path directory = probes / log::kVirtualDirectory;
     const std::vector<std::string> stand_ins = StandIns(directory);
     if (stand_ins.empty()) {
       return absl::NotFoundError(
@@ -77,9 +77,9 @@ absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options) {
     Prepend(variables, "LD_LIBRARY_PATH", directory);
   } else {
     std::error_code ignored;
-    const fs::path libraries = *probes / log::kLibrariesProbe;
+    const fs::path libraries = probes / log::kLibrariesProbe;
     if (fs::exists(libraries, ignored)) preloads.push_back(libraries);
-    const fs::path cupti = *probes / log::kCuptiProbe;
+    const fs::path cupti = probes / log::kCuptiProbe;
     if (fs::exists(cupti, ignored)) variables["CUDA_INJECTION64_PATH"] = cupti;
   }
   Prepend(variables, "LD_PRELOAD", absl::StrJoin(preloads, ":"));

@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "common/status.h"
 #include "common/text.h"
 #include "trace/limits.h"
 
@@ -57,11 +58,10 @@ class Decompressor : public ByteStream {
     while (true) {
       // Runs even with no input: the library may hold output that did not fit last time.
       if (inside_frame_ || !pending_.empty()) {
-        const absl::StatusOr<Progress> progress = Step(pending_, into);
-        if (!progress.ok()) return progress.status();
-        pending_ = pending_.subspan(progress->consumed);
-        inside_frame_ = !progress->frame_ended;
-        if (progress->produced > 0) return progress->produced;
+        ASSIGN_OR_RETURN(const Progress progress, Step(pending_, into));
+        pending_ = pending_.subspan(progress.consumed);
+        inside_frame_ = !progress.frame_ended;
+        if (progress.produced > 0) return progress.produced;
       }
       if (pending_.empty()) {
         absl::StatusOr<size_t> got = source_.Read(buffer_);
@@ -108,9 +108,8 @@ class Zstd final : public Decompressor {
     ZSTD_outBuffer out{into.data(), into.size(), 0};
     const size_t result = ZSTD_decompressStream(context_.get(), &out, &in);
     if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge) {
-      return absl::InvalidArgumentError(absl::StrCat("its zstd window is past the limit of ",
-                                                     1 << (kMaxZstdWindowLog - 20),
-                                                     " MiB; pipe it through `zstd -dc --long=31`"));
+      return InvalidInput("its zstd window is past the limit of ", 1 << (kMaxZstdWindowLog - 20),
+                          " MiB; pipe it through `zstd -dc --long=31`");
     }
     if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation) {
       return absl::ResourceExhaustedError("out of memory for its zstd window");

@@ -12,7 +12,6 @@
 #include <system_error>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "trace/import/import.h"
@@ -55,9 +54,9 @@ bool IsBinary(std::string_view head) {
 absl::StatusOr<std::unique_ptr<FieldSource>> SourceOf(Storage& storage) {
   auto window = std::make_unique<ByteWindow>(storage);
   window->Fill(kSniffBytes);
-  if (!window->status().ok()) return window->status();
+  RETURN_IF_ERROR(window->status());
   const std::string_view head = window->bytes().substr(0, kSniffBytes);
-  if (absl::Status status = RefuseLookalike(head); !status.ok()) return status;
+  RETURN_IF_ERROR(RefuseLookalike(head));
   return IsBinary(head) ? BinarySource(std::move(window)) : TextSource(std::move(window));
 }
 
@@ -101,15 +100,11 @@ class StoredInput final : public Input {
   mutable Amendments amendments_;
 };
 
-absl::Status Error(const std::string& name, absl::string_view cause) {
-  return absl::InvalidArgumentError(absl::StrCat(name, ": ", cause));
-}
-
 absl::StatusOr<std::unique_ptr<StoredInput>> OpenDescriptor(const std::string& name,
                                                             int descriptor) {
-  if (descriptor < 0) return Error(name, std::generic_category().message(errno));
+  if (descriptor < 0) return InvalidInput(name, ": ", std::generic_category().message(errno));
   absl::StatusOr<std::unique_ptr<Storage>> storage = DescriptorStorage(descriptor);
-  if (!storage.ok()) return Error(name, storage.status().message());
+  RETURN_IF_ERROR(FailureAt(name, storage.status()));
   return std::make_unique<StoredInput>(name, *std::move(storage));
 }
 
@@ -119,10 +114,9 @@ absl::StatusOr<std::unique_ptr<StoredInput>> OpenFile(const std::string& path) {
 
 // False for a trace that ends before it.
 absl::StatusOr<bool> ReadFirstField(const Input& input) {
-  const absl::StatusOr<std::unique_ptr<FieldSource>> source = input.Open();
-  if (!source.ok()) return source.status();
-  if (Field field; (*source)->Next(field)) return true;
-  if (!(*source)->status().ok()) return (*source)->status();
+  ASSIGN_OR_RETURN(const auto source, input.Open());
+  if (Field field; source->Next(field)) return true;
+  RETURN_IF_ERROR(source->status());
   return false;
 }
 
@@ -138,12 +132,11 @@ class Opener {
   absl::Status AddPath(const std::string& path) {
     std::error_code ignored;  // Opening the path reports it.
     if (path != "-" && std::filesystem::is_directory(path, ignored)) return AddDirectory(path);
-    absl::StatusOr<std::unique_ptr<StoredInput>> input =
-        path == "-" ? OpenDescriptor("<stdin>", fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0))
-                    : OpenFile(path);
-    if (!input.ok()) return input.status();
-    unread_.push_back(input->get());
-    traces_.push_back(*std::move(input));
+    ASSIGN_OR_RETURN(
+        auto input, path == "-" ? OpenDescriptor("<stdin>", fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0))
+                                : OpenFile(path));
+    unread_.push_back(input.get());
+    traces_.push_back(std::move(input));
     return absl::OkStatus();
   }
 
@@ -157,14 +150,14 @@ class Opener {
     if (foreign_.empty()) return std::move(traces_);
     if (!traces_.empty()) {
       const absl::StatusOr<bool> has_field = ReadFirstField(*traces_.front());
-      if (!has_field.ok()) return Error(traces_.front()->name(), has_field.status().message());
-      return Error(traces_.front()->name(),
-                   *has_field ? "a trace cannot be checked together with another tool's files"
+      RETURN_IF_ERROR(FailureAt(traces_.front()->name(), has_field.status()));
+      return InvalidInput(traces_.front()->name(), ": ",
+                          *has_field
+                              ? "a trace cannot be checked together with another tool's files"
                               : "the file is empty");
     }
-    absl::StatusOr<std::vector<Imported>> imported = Import(foreign_);
-    if (!imported.ok()) return imported.status();
-    for (Imported& one : *imported)
+    ASSIGN_OR_RETURN(std::vector<Imported> imported, Import(foreign_));
+    for (Imported& one : imported)
       traces_.push_back(MemoryInput(std::move(one.name), std::move(one.trace)));
     return std::move(traces_);
   }
@@ -186,8 +179,8 @@ class Opener {
          entry.increment(error)) {
       if (!entry->path().filename().string().starts_with('.')) paths.push_back(entry->path());
     }
-    if (error) return Error(directory, error.message());
-    if (paths.empty()) return Error(directory, "the directory holds no trace files");
+    if (error) return InvalidInput(directory, ": ", error.message());
+    if (paths.empty()) return InvalidInput(directory, ": the directory holds no trace files");
     std::ranges::sort(paths);
     if (std::ranges::any_of(paths, IsTraceFile)) return AddJob(paths);
 
@@ -204,16 +197,15 @@ class Opener {
     for (const std::string& path : paths) {
       std::error_code ignored;
       if (std::filesystem::is_directory(path, ignored)) {
-        return Error(path, absl::StrCat("a directory is not a trace", kRule));
+        return InvalidInput(path, ": a directory is not a trace", kRule);
       }
-      absl::StatusOr<std::unique_ptr<StoredInput>> input = OpenFile(path);
-      if (!input.ok()) return input.status();
+      ASSIGN_OR_RETURN(std::unique_ptr<StoredInput> input, OpenFile(path));
       if (std::filesystem::is_regular_file(path, ignored)) {  // Any other read could block.
-        const absl::StatusOr<bool> has_field = ReadFirstField(**input);
-        if (!has_field.value_or(false) && TakeIfForeign(**input)) continue;
-        if (!has_field.ok()) return Error(path, absl::StrCat(has_field.status().message(), kRule));
+        const absl::StatusOr<bool> has_field = ReadFirstField(*input);
+        if (!has_field.value_or(false) && TakeIfForeign(*input)) continue;
+        if (!has_field.ok()) return InvalidInput(path, ": ", has_field.status().message(), kRule);
       }
-      traces_.push_back(*std::move(input));
+      traces_.push_back(std::move(input));
     }
     return absl::OkStatus();
   }
@@ -226,11 +218,9 @@ class Opener {
 }  // namespace
 
 absl::StatusOr<Inputs> OpenInputs(std::span<const std::string> paths) {
-  if (std::ranges::count(paths, "-") > 1) return Error("-", "standard input is named twice");
+  if (std::ranges::count(paths, "-") > 1) return InvalidInput("-: standard input is named twice");
   Opener opener;
-  for (const std::string& path : paths) {
-    if (absl::Status status = opener.AddPath(path); !status.ok()) return status;
-  }
+  for (const std::string& path : paths) RETURN_IF_ERROR(opener.AddPath(path));
   return std::move(opener).Finish();
 }
 

@@ -16,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "common/scratch.h"
+#include "common/status.h"
 
 namespace racecheck::trace {
 namespace {
@@ -87,14 +88,13 @@ class SpooledPipe final : public Storage {
     const std::lock_guard lock(mutex_);
     if (offset < head_.size()) return head_.copy(into.data(), into.size(), offset);
     if (offset < taken_) {
-      if (!spool_status_.ok()) return spool_status_;
+      RETURN_IF_ERROR(spool_status_);
       return ReadWithin(spool_, taken_ - head_.size(), offset - head_.size(), into);
     }
     if (ended_) return 0;
-    absl::StatusOr<size_t> got = ReadPipe(into);
-    if (!got.ok()) return got;
-    ended_ = *got == 0;
-    Keep({into.data(), *got});
+    ASSIGN_OR_RETURN(const size_t got, ReadPipe(into));
+    ended_ = got == 0;
+    Keep({into.data(), got});
     return got;
   }
 

@@ -162,8 +162,7 @@ absl::StatusOr<std::unique_ptr<ReadAhead>> ReadAhead::Open(const Input& input,
                                                            Declarations& declarations,
                                                            uint64_t direct_ops) {
   std::unique_ptr<ReadAhead> ahead(new ReadAhead(declarations, direct_ops));
-  ASSIGN_OR_RETURN(std::unique_ptr<Reader> reader, Reader::Open(input, *ahead->relay_));
-  ahead->reader_ = std::move(reader);
+  ASSIGN_OR_RETURN(ahead->reader_, Reader::Open(input, *ahead->relay_));
   return ahead;
 }
 
