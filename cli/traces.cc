@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "common/status.h"
-#include "trace/open/open.h"
 
 namespace racecheck::cli {
 
@@ -42,13 +41,6 @@ std::vector<std::filesystem::path> FilesIn(const std::filesystem::path& director
     return std::pair(p.native().size(), p.native());
   });
   return files;
-}
-
-std::vector<const trace::Input*> Pointers(std::span<const std::unique_ptr<trace::Input>> inputs) {
-  std::vector<const trace::Input*> pointers;
-  pointers.reserve(inputs.size());
-  for (const std::unique_ptr<trace::Input>& input : inputs) pointers.push_back(input.get());
-  return pointers;
 }
 
 }  // namespace racecheck::cli

@@ -10,8 +10,11 @@
 
 #include "absl/status/statusor.h"
 #include "trace/input.h"
+#include "trace/open/open.h"
 
 namespace racecheck::cli {
+
+using trace::Pointers;
 
 // trace::OpenInputs, after requiring a path and making room for a job of thousands of files.
 absl::StatusOr<std::vector<std::unique_ptr<trace::Input>>> OpenTraces(
@@ -22,7 +25,5 @@ bool ReadsAsTrace(const std::string& path);
 // Shorter names first, so that processes are numbered by pid.
 std::vector<std::filesystem::path> FilesIn(const std::filesystem::path& directory,
                                            std::error_code& error);
-
-std::vector<const trace::Input*> Pointers(std::span<const std::unique_ptr<trace::Input>> inputs);
 
 }  // namespace racecheck::cli

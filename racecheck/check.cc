@@ -93,23 +93,14 @@ Report Refusal(const absl::Status& status) {
           .json = report::ToJson(view)};
 }
 
-Report CheckInputs(const std::vector<std::unique_ptr<trace::Input>>& inputs,
-                   const Options& options) {
-  checker::Triage triage;
-  for (const std::string& path : options.suppressions) {
-    if (absl::Status status = triage.ReadSuppressions(path); !status.ok()) return Refusal(status);
+template <class MakeReport>
+Report ReportOrRefusal(const MakeReport& make) {
+  try {
+    const absl::StatusOr<report::Report> made = make();
+    return made.ok() ? Convert(*made) : Refusal(made.status());
+  } catch (const std::bad_alloc&) {
+    return Refusal(absl::ResourceExhaustedError("out of memory"));
   }
-  for (const std::string& path : options.baselines) {
-    if (absl::Status status = triage.ReadBaseline(path); !status.ok()) return Refusal(status);
-  }
-  std::vector<const trace::Input*> job;
-  job.reserve(inputs.size());
-  for (const std::unique_ptr<trace::Input>& input : inputs) job.push_back(input.get());
-  const absl::StatusOr<report::Report> checked =
-      checker::Check(job, {.strict = options.strict,
-                           .fail_on_warning = options.fail_on == Severity::kWarning,
-                           .triage = &triage});
-  return checked.ok() ? Convert(*checked) : Refusal(checked.status());
 }
 
 }  // namespace
@@ -149,34 +140,32 @@ Trace Trace::Job(const std::vector<Trace>& processes) {
 }
 
 Report Check(const Trace& trace, const Options& options) {
-  try {
-    const auto inputs = trace.impl_->Open();
-    return inputs.ok() ? CheckInputs(*inputs, options) : Refusal(inputs.status());
-  } catch (const std::bad_alloc&) {
-    return Refusal(absl::ResourceExhaustedError("out of memory"));
-  }
+  return ReportOrRefusal([&]() -> absl::StatusOr<report::Report> {
+    ASSIGN_OR_RETURN(const auto inputs, trace.impl_->Open());
+    checker::Triage triage;
+    for (const std::string& path : options.suppressions) {
+      RETURN_IF_ERROR(triage.ReadSuppressions(path));
+    }
+    for (const std::string& path : options.baselines) RETURN_IF_ERROR(triage.ReadBaseline(path));
+    return checker::Check(trace::Pointers(inputs),
+                          {.strict = options.strict,
+                           .fail_on_warning = options.fail_on == Severity::kWarning,
+                           .triage = &triage});
+  });
 }
 
 Report Diff(const std::vector<Trace>& runs, const DiffOptions& options) {
-  try {
-    std::vector<std::unique_ptr<trace::Input>> open;
+  return ReportOrRefusal([&]() -> absl::StatusOr<report::Report> {
+    std::vector<std::vector<std::unique_ptr<trace::Input>>> open(runs.size());
     std::vector<checker::NamedRun> named;
-    for (const Trace& run : runs) {
-      auto inputs = run.impl_->Open();
-      if (!inputs.ok()) return Refusal(inputs.status());
-      const size_t index = named.size();
-      named.push_back({index < 26 ? std::string(1, static_cast<char>('A' + index))
-                                  : absl::StrCat("run ", index + 1)});
-      for (std::unique_ptr<trace::Input>& input : *inputs) {
-        named.back().inputs.push_back(open.emplace_back(std::move(input)).get());
-      }
+    for (size_t i = 0; i < runs.size(); ++i) {
+      ASSIGN_OR_RETURN(open[i], runs[i].impl_->Open());
+      const std::string name =
+          i < 26 ? std::string(1, static_cast<char>('A' + i)) : absl::StrCat("run ", i + 1);
+      named.push_back({name, trace::Pointers(open[i])});
     }
-    const absl::StatusOr<report::Report> report =
-        checker::Diff(named, {.strict = options.strict, .requests = options.requests});
-    return report.ok() ? Convert(*report) : Refusal(report.status());
-  } catch (const std::bad_alloc&) {
-    return Refusal(absl::ResourceExhaustedError("out of memory"));
-  }
+    return checker::Diff(named, {.strict = options.strict, .requests = options.requests});
+  });
 }
 
 }  // namespace racecheck

@@ -228,4 +228,11 @@ std::unique_ptr<Input> MemoryInput(std::string name, std::string bytes) {
   return std::make_unique<StoredInput>(std::move(name), MemoryStorage(std::move(bytes)));
 }
 
+std::vector<const Input*> Pointers(std::span<const std::unique_ptr<Input>> inputs) {
+  std::vector<const Input*> pointers;
+  pointers.reserve(inputs.size());
+  for (const std::unique_ptr<Input>& input : inputs) pointers.push_back(input.get());
+  return pointers;
+}
+
 }  // namespace racecheck::trace

@@ -24,4 +24,6 @@ absl::StatusOr<std::vector<std::unique_ptr<Input>>> OpenInputs(std::span<const s
 
 std::unique_ptr<Input> MemoryInput(std::string name, std::string bytes);
 
+std::vector<const Input*> Pointers(std::span<const std::unique_ptr<Input>> inputs);
+
 }  // namespace racecheck::trace
