@@ -143,7 +143,6 @@ void AddWhatWasNotChecked(const Analysis& analysis, report::Report& out) {
   if (reading.counts.all == 0) out.add_not_checked("the trace has no ops");
   if (reading.stuck_ops > 0)
     out.add_not_checked(absl::StrCat(Count(reading.stuck_ops, "op"), " never started"));
-
   if (const auto sites = std::ranges::count(out.findings(), Kind::kUnchecked, report::KindOf)) {
     out.add_not_checked(absl::StrCat("opaque ops run beside other work at ", Count(sites, "site")));
   }

@@ -1,23 +1,14 @@
 // Without these, GoogleTest prints a value as its bytes.
 #include <ostream>
 
+#include "checker/report/enums.h"
 #include "racecheck/check.h"
 #include "racecheck/task_graph.h"
 
 namespace racecheck {
 
 std::ostream& operator<<(std::ostream& out, Verdict verdict) {
-  switch (verdict) {
-    case Verdict::kClean:
-      return out << "clean";
-    case Verdict::kFindings:
-      return out << "findings";
-    case Verdict::kIncomplete:
-      return out << "incomplete";
-    case Verdict::kInvalid:
-      break;
-  }
-  return out << "invalid";
+  return out << report::Name(static_cast<report::Verdict>(verdict));  // Both are the exit code.
 }
 
 std::ostream& operator<<(std::ostream& out, Reach reach) {

@@ -103,7 +103,7 @@ class Checks {
       finding.add_details(absl::StrCat(
           "found in ", runs[0], runs.size() > 1 ? " and " + Count(runs.size() - 1, "other") : ""));
     }
-    const auto errors = std::ranges::count(all_.findings(), "error", &report::Finding::severity);
+    const auto errors = std::ranges::count_if(all_.findings(), report::IsError);
     const auto warnings = all_.findings_size() - errors;
     report.MergeFrom(all_);
     report.set_fail_on(fail_on_warning ? "warning" : "error");
