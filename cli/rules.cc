@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <string>
-#include <vector>
 
 #include "checker/report/printable.h"
 #include "checker/triage/lines.h"

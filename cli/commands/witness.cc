@@ -1,6 +1,5 @@
 #include "checker/witness/witness.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <span>
 #include <string>
