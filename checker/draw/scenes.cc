@@ -147,7 +147,6 @@ class Painter {
     for (size_t i = 0; i < open.size() && i < kMaxLooks; ++i) {
       const auto [earlier, via] = open[i];
       const Moment* source = timeline_.At(earlier);
-
       if (source == nullptr) continue;
       if (source->op) {
         if (IsWait(via)) waits.push_back({source, target, via});

@@ -61,8 +61,7 @@ struct BufferUses;
 // Where the rules' state for one access lies. All of it can be found again, so it is no part of the
 // access's value, and a rule may fill it in through a const access.
 struct LookupCache {
-  uint64_t shadow_generation =
-      0;  // Names the one Shadow, as it then was, that the next two are of.
+  uint64_t shadow_generation = 0;  // Of the Shadow that the next two point into.
   ShadowCell* shadow_cell = nullptr;
   ShadowGroup* shadow_group = nullptr;
   BufferUses* buffer_uses = nullptr;

@@ -26,8 +26,8 @@ class Allocations {
   absl::flat_hash_map<QueueId, uint64_t> earliest_by_queue_;
   // The latest op with no accesses, as a call such as cudaMalloc is, by process and site.
   absl::flat_hash_map<std::pair<uint32_t, SiteId>, uint64_t> latest_calls_;
-  std::map<std::pair<uint64_t, geometry::Address>, geometry::Address>
-      used_;  // By space and start: the end.
+  // By space and start: the end.
+  std::map<std::pair<uint64_t, geometry::Address>, geometry::Address> used_;
 };
 
 }  // namespace racecheck::checker

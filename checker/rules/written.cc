@@ -17,7 +17,11 @@
 namespace racecheck::checker {
 namespace {
 
-using Outcome = geometry::ByteSearch::Outcome;
+using geometry::Address;
+using geometry::ByteSearch;
+using geometry::Region;
+
+using Outcome = ByteSearch::Outcome;
 
 // How many facts on each side of a region's start are looked at.
 constexpr int kNearFacts = 4;
@@ -27,16 +31,16 @@ struct Write : TreeCell {
 };
 
 struct Fact {
-  geometry::Region region;
+  Region region;
   UpperBound bound;
 };
 
 // By start address. They only save work, so any may be missed or dropped.
 class Facts {
  public:
-  using Map = std::multimap<geometry::Address, Fact>;
+  using Map = std::multimap<Address, Fact>;
 
-  std::pair<Map::const_iterator, Map::const_iterator> Near(geometry::Address start) const {
+  std::pair<Map::const_iterator, Map::const_iterator> Near(Address start) const {
     auto first = facts_.upper_bound(start);
     auto last = first;
     for (int i = 0; i < kNearFacts && first != facts_.begin(); ++i) --first;
@@ -45,7 +49,7 @@ class Facts {
   }
 
   void Learn(Fact learned, size_t most) {
-    const geometry::Address start = learned.region.start;
+    const Address start = learned.region.start;
     for (auto [old, last] = Near(start); old != last;) {
       old = geometry::PlainlyContains(learned.region, old->second.region) ? facts_.erase(old)
                                                                           : std::next(old);
@@ -61,12 +65,10 @@ class Facts {
 // Looks for the lowest byte of a read that the regions it is given leave out.
 class GapSearch {
  public:
-  GapSearch(const geometry::Region& read, Order& order, Written::Common& common)
-      : within_{read, geometry::Region::Range(read.start, read.end())},
-        order_(order),
-        common_(common) {}
+  GapSearch(const Region& read, Order& order, Written::Common& common)
+      : within_{read, Region::Range(read.start, read.end())}, order_(order), common_(common) {}
 
-  void Add(const geometry::Region& region, const UpperBound& bound) {
+  void Add(const Region& region, const UpperBound& bound) {
     if (region.start >= rest().end() || region.end() <= rest().start) return;
     if (!order_.Covers(bound)) return;
     regions_.push_back(region);
@@ -76,26 +78,24 @@ class GapSearch {
 
   // Goes from gap to gap for as long as that is cheaper than taking every write would be. Nothing
   // if a quick search gives up.
-  std::optional<geometry::ByteSearch> Run(const RegionIndex<Write>& writes,
-                                          Written::Effort effort) {
+  std::optional<ByteSearch> Run(const RegionIndex<Write>& writes, Written::Effort effort) {
     const bool is_quick = effort == Written::Effort::kQuick;
     const uint64_t most_work = common_.work + (is_quick ? 0 : writes.cells().size());
-    geometry::ByteSearch gap = FindGap();
-    geometry::Address width = 1;
+    ByteSearch gap = FindGap();
+    Address width = 1;
     for (uint32_t i = 0; gap.outcome == Outcome::kFound &&
                          (i < common_.tuning.min_gap_lookups || common_.work < most_work);
          ++i) {
-      const geometry::Address from = gap.byte;
+      const Address from = gap.byte;
       SkipTo(from);
-      const geometry::Address longest_run =
-          Gather(writes, geometry::Region::Range(from, from + width));
+      const Address longest_run = Gather(writes, Region::Range(from, from + width));
       gap = FindGap();
       if (gap.outcome != Outcome::kFound || gap.byte < from + width) {
         if (gap.outcome != Outcome::kUndecided) return gap;
         break;
       }
       // Writes that lie side by side are taken ever more at a time.
-      const geometry::Address step = gap.byte - from;
+      const Address step = gap.byte - from;
       width = step <= width + longest_run ? std::min(2 * step, rest().end() - gap.byte) : 1;
     }
     if (gap.outcome == Outcome::kNone) return gap;
@@ -109,15 +109,14 @@ class GapSearch {
 
  private:
   // The addresses that are not yet known to be written.
-  geometry::Region& rest() { return within_.back(); }
+  Region& rest() { return within_.back(); }
 
-  void SkipTo(geometry::Address address) {
-    rest() = geometry::Region::Range(address, rest().end());
-    std::erase_if(regions_,
-                  [&](const geometry::Region& region) { return region.end() <= address; });
+  void SkipTo(Address address) {
+    rest() = Region::Range(address, rest().end());
+    std::erase_if(regions_, [&](const Region& region) { return region.end() <= address; });
   }
 
-  geometry::ByteSearch FindGap() {
+  ByteSearch FindGap() {
     common_.work += 1 + regions_.size();
     const bool has_skipped = rest().start != within_.front().start;
     return geometry::FindUncoveredByte({within_.data(), has_skipped ? size_t{2} : size_t{1}},
@@ -125,8 +124,8 @@ class GapSearch {
   }
 
   // Adds the preceding writes that overlap `region`, and returns the longest run among them.
-  geometry::Address Gather(const RegionIndex<Write>& writes, const geometry::Region& region) {
-    geometry::Address longest_run = 0;
+  Address Gather(const RegionIndex<Write>& writes, const Region& region) {
+    Address longest_run = 0;
     writes.ForEachOverlap({region, common_.overlaps}, [&](const Write& write) {
       if (const std::optional<Stamp> op = write.ops.FindPreceding(order_)) {
         Add(write.region, {*op});
@@ -137,10 +136,10 @@ class GapSearch {
     return longest_run;
   }
 
-  std::array<geometry::Region, 2> within_;
+  std::array<Region, 2> within_;
   Order& order_;
   Written::Common& common_;
-  std::vector<geometry::Region> regions_;
+  std::vector<Region> regions_;
   size_t added_ = 0;
   UpperBound bound_;  // Stands for the ops behind all that were added.
 };
@@ -195,8 +194,8 @@ void Written::AddWrite(const MemoryAccess& write, Order& order, const Common& co
   write.cache.initialized_by = order.stamp();
 }
 
-geometry::ByteSearch Written::FindUnwritten(const MemoryAccess& read, Order& order, Common& common,
-                                            Effort effort) {
+ByteSearch Written::FindUnwritten(const MemoryAccess& read, Order& order, Common& common,
+                                  Effort effort) {
   if (IsKnown(read, order)) return {};
   auto& [writes, facts, size_when_joined] = later(common.tuning);
   GapSearch search(read.region, order, common);
@@ -204,8 +203,8 @@ geometry::ByteSearch Written::FindUnwritten(const MemoryAccess& read, Order& ord
   for (auto [near, last] = facts.Near(read.region.start); near != last; ++near) {
     search.Add(near->second.region, near->second.bound);
   }
-  const std::optional<geometry::ByteSearch> gap = search.Run(writes, effort);
-  if (!gap || gap->outcome != Outcome::kNone) return gap.value_or(geometry::ByteSearch());
+  const std::optional<ByteSearch> gap = search.Run(writes, effort);
+  if (!gap || gap->outcome != Outcome::kNone) return gap.value_or(ByteSearch());
   NoteInitialized(read, search.bound(), order);
   if (search.took_several()) {
     facts.Learn({read.region, std::move(search.bound())}, size() + common.tuning.join_after_writes);
@@ -217,7 +216,7 @@ geometry::ByteSearch Written::FindUnwritten(const MemoryAccess& read, Order& ord
 void Written::JoinIfGrown(const Watermark& watermark, const Order& order, const Tuning& tuning) {
   if (!later_ || size() < 2 * later_->size_when_joined + tuning.join_after_writes) return;
   RegionIndex<Write>& writes = later_->writes;
-  std::vector<geometry::Region> retired;
+  std::vector<Region> retired;
   Stamp retired_op;
   for (std::unique_ptr<Write>& taken : writes.TakeCells()) {
     const std::unique_ptr<Write> write = std::move(taken);
@@ -228,7 +227,7 @@ void Written::JoinIfGrown(const Watermark& watermark, const Order& order, const 
       writes.FindOrAdd(write->region).ops = std::move(write->ops);
     }
   }
-  for (const geometry::Region& region : geometry::Coalesce(std::move(retired))) {
+  for (const Region& region : geometry::Coalesce(std::move(retired))) {
     writes.FindOrAdd(region).ops.Reset(retired_op);
   }
   later_->size_when_joined = size();
