@@ -18,10 +18,9 @@ absl::Status UnknownFlag(const std::string& program, std::span<const Flag> flags
   for (const Flag& flag : flags) names.push_back(flag.name);
   const std::string guess =
       Closest(typed.substr(std::min(typed.find_first_not_of('-'), typed.size())), names);
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown flag ", typed, "; ",
-                   guess.empty() ? absl::StrCat("see `", program, " --help`")
-                                 : absl::StrCat("did you mean --", guess, "?")));
+  return InvalidInput("unknown flag ", typed, "; ",
+                      guess.empty() ? absl::StrCat("see `", program, " --help`")
+                                    : absl::StrCat("did you mean --", guess, "?"));
 }
 
 std::string Expected(const Flag& flag) {
@@ -31,14 +30,12 @@ std::string Expected(const Flag& flag) {
 absl::Status CheckValue(const Flag& flag, const std::string& value) {
   const std::string expected = Expected(flag);
   if (value.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--", flag.name, " needs a value: --", flag.name, "=", expected));
+    return InvalidInput("--", flag.name, " needs a value: --", flag.name, "=", expected);
   }
   if (flag.choices.empty() || std::ranges::count(flag.choices, value) > 0) return absl::OkStatus();
   const std::string guess = Closest(value, flag.choices);
-  return absl::InvalidArgumentError(
-      absl::StrCat("--", flag.name, " takes ", expected, ", not \"", value, "\"",
-                   guess.empty() ? "" : absl::StrCat("; did you mean ", guess, "?")));
+  return InvalidInput("--", flag.name, " takes ", expected, ", not \"", value, "\"",
+                      guess.empty() ? "" : absl::StrCat("; did you mean ", guess, "?"));
 }
 
 }  // namespace
