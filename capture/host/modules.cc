@@ -65,7 +65,7 @@ class Guard {
   std::lock_guard<std::mutex> lock_{mutex};
 };
 
-struct Place {
+struct FileOffset {
   const char* path;
   std::uint64_t offset;
 };
@@ -76,7 +76,7 @@ const char* PathOf(const dl_find_object& object) {
 }
 
 // Where a loaded object's file has these bytes. A writable segment may no longer match the file.
-std::optional<Place> PlaceOf(std::string_view bytes) {
+std::optional<FileOffset> FindInLoadedFile(std::string_view bytes) {
   dl_find_object object;
   if (_dl_find_object(const_cast<char*>(bytes.data()), &object) != 0) return std::nullopt;
   const auto* start = static_cast<const char*>(object.dlfo_map_start);
@@ -89,7 +89,7 @@ std::optional<Place> PlaceOf(std::string_view bytes) {
        std::span(reinterpret_cast<const ElfW(Phdr)*>(start + header.e_phoff), header.e_phnum)) {
     if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) == 0 && address >= segment.p_vaddr &&
         address + bytes.size() <= segment.p_vaddr + segment.p_filesz) {
-      return Place{PathOf(object), address - segment.p_vaddr + segment.p_offset};
+      return FileOffset{PathOf(object), address - segment.p_vaddr + segment.p_offset};
     }
   }
   return std::nullopt;
@@ -98,7 +98,7 @@ std::optional<Place> PlaceOf(std::string_view bytes) {
 Module* NewModule(std::vector<std::string_view> images, std::uint32_t architecture) {
   auto* module = new Module{.architecture = architecture, .images = std::move(images)};
   bool lasts = true;
-  for (const std::string_view bytes : module->images) lasts &= PlaceOf(bytes).has_value();
+  for (const std::string_view bytes : module->images) lasts &= FindInLoadedFile(bytes).has_value();
   if (lasts) return module;
   // Each stays aligned, for readers that take its headers in place.
   std::size_t size = 0;
@@ -193,7 +193,7 @@ void LogModule(Call& call, Module& module) {
   if (std::exchange(module.logged_in, Generation()) == Generation()) return;
   for (const std::string_view bytes : module.images) {
     log::Module record{.id = module.id, .size = bytes.size(), .arch = module.architecture};
-    const std::optional<Place> place = CopiesImages() ? std::nullopt : PlaceOf(bytes);
+    const std::optional<FileOffset> place = CopiesImages() ? std::nullopt : FindInLoadedFile(bytes);
     char* path = place ? realpath(place->path, nullptr) : nullptr;
     record.in_file = path != nullptr;
     if (path != nullptr) record.file_offset = place->offset;

@@ -10,7 +10,7 @@ trap 'rm -r "$scratch"' EXIT
 # Cases that need the same are built as one program, named after that need. A machine without NCCL,
 # say, then loses only the cases that use it.
 declare -A members flags
-for source in tests/programs/*.cu; do
+for source in tests/programs/{.,host,kernels,libraries,processes}/*.cu; do
   extra=$(sed -n 's|^// nvcc: ||p' "$source")
   architecture=75
   if grep --quiet -e griddepcontrol -e cudaGridDependencySynchronize -e __block_size__ \
