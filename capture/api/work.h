@@ -125,6 +125,15 @@ bool IsEmpty(const Transfer& transfer) {
   return transfer.width_bytes == 0 || transfer.height == 0 || transfer.depth == 0;
 }
 
+// A GPU does not even enqueue these.
+inline bool IsNothing(const Work& work) {
+  if (const auto* copy = std::get_if<CopyWork>(&work)) return IsEmpty(copy->record);
+  if (const auto* fill = std::get_if<log::Fill>(&work)) return IsEmpty(*fill);
+  if (const auto* free = std::get_if<log::FreeAsync>(&work)) return free->address == 0;
+  const auto* allocate = std::get_if<AllocateWork>(&work);
+  return allocate != nullptr && allocate->record.size == 0;
+}
+
 inline CopyWork CopyOf(Address to, Address from, Size size, CopyKind kind) {
   return {{.to = {to, size, size}, .from = {from, size, size}, .width_bytes = size}, kind};
 }

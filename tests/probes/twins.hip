@@ -527,6 +527,13 @@ const Twin kTwins[] = {
        EXPECT(hipStreamEndCapture(one, &graph) == hipErrorStreamCaptureUnjoined);
        Fill(y, 2, two);
        EXPECT(LastOf(y) == 2);
+       // clr's hip_stream.cpp lets a capture wait for an event from outside it.
+       hipEvent_t outside;
+       CHECK(hipEventCreate(&outside));
+       CHECK(hipEventRecord(outside, two));
+       CHECK(hipStreamBeginCapture(one, hipStreamCaptureModeGlobal));
+       CHECK(hipStreamWaitEvent(one, outside, 0));
+       CHECK(hipStreamEndCapture(one, &graph));
      }},
 };
 

@@ -195,6 +195,20 @@ TEST_P(Driver, LinearCopies) {
             log::Copy::kBatched | log::Copy::kLastOfBatch | log::Copy::kSourceAnyTime);
 }
 
+// The lowering follows pointer tables through these bytes.
+TEST_P(Driver, EveryUploadOfABatchIsLoggedWithItsBytes) {
+  char* pinned = nullptr;
+  CU(cuMemHostAlloc, reinterpret_cast<void**>(&pinned), 8, 0);
+  std::memcpy(pinned, "abcdefgh", 8);
+  CUdeviceptr to[] = {x_, y_};
+  CUdeviceptr from[] = {Word(pinned), Word(pinned + 4)};
+  std::size_t sizes[] = {4, 4};
+  std::size_t first = 0;
+  CUmemcpyAttributes in_order = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+  CU(cuMemcpyBatchAsync_v2, to, from, sizes, 2, &in_order, &first, 1, stream_);
+  EXPECT_EQ(Last<log::Copy>().tail, "efgh");
+}
+
 TEST_P(Driver, StridedCopies) {
   const auto plane = SecondColumn<CUDA_MEMCPY2D>();
   const auto volume = SecondColumnAsVolume<CUDA_MEMCPY3D>();

@@ -404,6 +404,21 @@ TEST_F(VirtualCuda, ACollectiveGoesToItsCommunicatorsDevice) {
   EXPECT_EQ(All<log::Communicator>().at(0).tail, All<log::Communicator>().at(1).tail);
 }
 
+TEST_F(VirtualCuda, ACollectiveOnTheDefaultStreamIsInItsCommunicatorsContext) {
+  CUcontext context = nullptr;
+  ncclUniqueId id;
+  ncclComm_t alone = nullptr;
+  OK(cuCtxCreate(&context, nullptr, 0, 0));
+  int* memory = OnDevice(1);
+  OK(cudaMemsetAsync(memory, 0, 4));
+  OK(ncclGetUniqueId(&id));
+  OK(ncclCommInitRank(&alone, 1, id, 0));
+  OK(ncclAllReduce(memory, memory, 1, ncclInt, ncclSum, alone, nullptr));
+  EXPECT_NE(Last<log::Fill>().header.context, 0);
+  EXPECT_EQ(Last<log::Collective>().header.context, Last<log::Fill>().header.context);
+  OK(cuCtxDestroy(context));
+}
+
 #endif
 
 }  // namespace

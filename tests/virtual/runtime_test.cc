@@ -165,6 +165,28 @@ TEST_F(VirtualCuda, OnlyTheFirstQueryOfUnawaitedWorkIsNotReady) {
   OK(cudaStreamQuery(stream_));
 }
 
+TEST_F(VirtualCuda, AnEventThatAGraphRecordsIsNotReadyAtFirstEither) {
+  int* memory = OnDevice(1);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t exec = nullptr;
+  OK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
+  OK(cudaMemsetAsync(memory, 0, 4, stream_));
+  OK(cudaEventRecordWithFlags(event_, stream_, cudaEventRecordExternal));
+  OK(cudaStreamEndCapture(stream_, &graph));
+  OK(cudaGraphInstantiate(&exec, graph));
+  OK(cudaDeviceSynchronize());
+  OK(cudaGraphLaunch(exec, stream_));
+  FAILS(cudaEventQuery(event_), cudaErrorNotReady);
+  OK(cudaEventQuery(event_));
+}
+
+TEST_F(VirtualCuda, AFailedQueryIsLoggedOnce) {
+  cudaIpcMemHandle_t handle = {};
+  int on_host = 0;
+  FAILS(cudaIpcGetMemHandle(&handle, &on_host), cudaErrorInvalidValue);
+  EXPECT_EQ(All<log::FailedCall>().size(), 1U);
+}
+
 TEST_F(VirtualCuda, AHostFunctionThatBlocksHoldsUpOnlyWhatFollowsIt) {
   static std::atomic<bool> open = false;
   static std::atomic<int> refusal = 0;

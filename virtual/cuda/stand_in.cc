@@ -11,6 +11,7 @@
 #include "capture/api/blas/blas.h"
 #include "capture/api/cuda/errors.h"
 #include "capture/api/nccl/nccl.h"
+#include "common/dcheck.h"
 #include "virtual/device/work.h"
 
 namespace racecheck::virtual_gpu {
@@ -34,6 +35,8 @@ void LinkToDecoder() {
     const bool is_drivers = std::isupper(name[2]) != 0;
     const auto id = ids.find(is_drivers ? name : model.first_name);
     if (id == ids.end()) continue;
+    // The first of a model's names picks its decoder, so it must be the driver's.
+    DCHECK(std::isupper(model.first_name[2]) != 0);
     model.driver_call = id->second;
     if (is_drivers) models_by_id[id->second] = model.function;
   }
@@ -134,7 +137,8 @@ void Deliver(CUpti_CallbackId id, const api::Arguments& arguments) {
   api::cuda::OnCallback(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, entry->id, &data);
   if (is_in_runtime)
     api::cuda::OnCallback(nullptr, CUPTI_CB_DOMAIN_RUNTIME_API, caller.number, &data);
-  if (failure) api::Throw({result, false, failure->unmodelled, /*is_logged=*/true});
+  if (failure)
+    api::Throw({result, false, failure->unmodelled, /*is_logged=*/!api::cuda::IsQuiet(*entry)});
 }
 
 namespace vendor {

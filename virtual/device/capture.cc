@@ -146,7 +146,7 @@ bool WaitInCapture(Stream& stream, const Event& event) {
   const std::shared_ptr<Capture>& theirs = event.position.capture;
   std::shared_ptr<Capture>& ours = stream.position.capture;
   if (theirs == nullptr) {
-    if (ours != nullptr && event.recorded_ns != 0) {
+    if (ours != nullptr && event.recorded_ns != 0 && ThePlatform().isolates_captures) {
       Invalidate(*ours, kStreamCaptureIsolation);
     }
     return ours != nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <set>
 #include <thread>
 #include <utility>
@@ -16,6 +17,7 @@ struct Executor::Task {
   std::uint64_t number = 0;  // In order of adding.
   std::size_t awaited = 0;   // Unfinished predecessors, and one more while it is held.
   Frontier successors;
+  std::optional<std::chrono::steady_clock::time_point> in_the_way_since;
   std::atomic<bool> finished = false;
 };
 
@@ -52,6 +54,9 @@ void Executor::Add(Frontier& frontier, Frontier& held, Kind kind, std::function<
   for (const auto& earlier : frontier) earlier->successors.push_back(task);
   held.push_back(task);
   frontier.assign(1, task);
+  if (kind == Kind::kNeverBlocks) return;
+  ++slow_;
+  changed_.notify_all();
 }
 
 void Executor::Release(Frontier& held) {
@@ -89,19 +94,46 @@ bool Executor::WaitAtMost(Frontier& frontier, std::chrono::milliseconds patience
   return changed_.wait_for(lock, patience, [&] { return Finished(frontier); });
 }
 
+bool Executor::WaitIfBrief(Frontier& frontier) {
+  if (Finished(frontier)) return true;
+  Lock lock(mutex_);
+  changed_.wait(lock, [&] { return Finished(frontier) || slow_ != 0; });
+  return frontier.empty();
+}
+
 bool Executor::AbandonIfStalled(const Frontier& frontier) {
   Lock lock(mutex_);
   Run(lock, {});  // What a task waits for may just have come.
   if (running_ != 0 || !blocking_.empty()) return false;
-  std::ranges::sort(suspended_, {}, [](const auto& task) { return task->number; });
-  const auto oldest =
-      std::ranges::find_if(suspended_, [&](const auto& task) { return Precedes(task, frontier); });
+  const auto oldest = OldestObstacle(frontier);
   if (oldest == suspended_.end()) return false;
-  Queue ready;
-  Finish(**oldest, ready);
-  suspended_.erase(oldest);
-  Run(lock, std::move(ready));
+  Abandon(lock, oldest);
   return true;
+}
+
+bool Executor::AbandonIfOverdue(const Frontier& frontier, std::chrono::nanoseconds patience) {
+  Lock lock(mutex_);
+  const auto oldest = OldestObstacle(frontier);
+  if (oldest == suspended_.end()) return false;
+  const auto now = std::chrono::steady_clock::now();
+  auto& since = (*oldest)->in_the_way_since;
+  if (!since) since = now;
+  if (now - *since <= patience) return false;
+  Abandon(lock, oldest);
+  return true;
+}
+
+Executor::Queue::iterator Executor::OldestObstacle(const Frontier& frontier) {
+  std::ranges::sort(suspended_, {}, [](const auto& task) { return task->number; });
+  return std::ranges::find_if(suspended_,
+                              [&](const auto& task) { return Precedes(task, frontier); });
+}
+
+void Executor::Abandon(Lock& lock, const Queue::iterator& suspended) {
+  Queue ready;
+  Finish(**suspended, ready);
+  suspended_.erase(suspended);
+  Run(lock, std::move(ready));
 }
 
 void Executor::Run(Lock& lock, Queue ready) {
@@ -122,6 +154,7 @@ void Executor::Run(Lock& lock, Queue ready) {
       if (progress == Progress::kDone) {
         Finish(*task, ready);
       } else {
+        DCHECK(task->kind == Kind::kMaySuspend);
         suspended_.push_back(task);
       }
     }
@@ -136,6 +169,7 @@ void Executor::Finish(Task& task, Queue& ready) {
   DCHECK(task.awaited == 0 && !task.finished);
   task.step = nullptr;
   task.finished = true;
+  if (task.kind != Kind::kNeverBlocks) --slow_;
   for (std::shared_ptr<Task>& successor : std::exchange(task.successors, {})) {
     if (--successor->awaited == 0) ready.push_back(std::move(successor));
   }

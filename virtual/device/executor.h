@@ -8,7 +8,7 @@
 //   stream a:  wait for flag, copy     the wait suspends, the copy follows it, and the call returns
 //   stream b:  write flag              the write runs, and on its thread the wait and the copy
 //
-// While nothing is unfinished, frontiers are empty and cost nothing. It is thread-safe.
+// While nothing is unfinished, frontiers are empty. It is thread-safe.
 #pragma once
 
 #include <chrono>
@@ -30,11 +30,11 @@ class Executor {
   using Frontier = std::vector<std::shared_ptr<Task>>;
 
   enum class Progress : std::uint8_t { kDone, kSuspended };
-  enum class Kind : std::uint8_t { kNeverBlocks, kMayBlock };
+  enum class Kind : std::uint8_t { kNeverBlocks, kMaySuspend, kMayBlock };
 
   // Adds `step` after `frontier`, which then stands for it. It is called until it is done, which
-  // one that may block must be at once. The task joins `held`, and does not start until that is
-  // released.
+  // only one that may suspend need not be at once. The task joins `held`, and does not start until
+  // that is released.
   void Add(Frontier& frontier, Frontier& held, Kind kind, std::function<Progress()> step);
   // Empties `held`, and runs what is ready then.
   void Release(Frontier& held);
@@ -43,10 +43,15 @@ class Executor {
   static bool Finished(Frontier& frontier);
   // False if it is still unfinished after that long.
   bool WaitAtMost(Frontier& frontier, std::chrono::milliseconds patience);
+  // Waits for `frontier`, unless a task that may block or suspend is unfinished. The caller must
+  // hold no task. False if it is still unfinished.
+  bool WaitIfBrief(Frontier& frontier);
 
-  // If all unfinished tasks are suspended or follow one that is, this ends the oldest suspended one
-  // that `frontier` follows, as if it were done. False if it ended none.
+  // These two end the oldest suspended task that `frontier` follows, as if it were done, and return
+  // whether they did. One does so if all unfinished tasks are suspended or follow one that is.
   bool AbandonIfStalled(const Frontier& frontier);
+  // The other does so if it first found that task in the way more than `patience` ago.
+  bool AbandonIfOverdue(const Frontier& frontier, std::chrono::nanoseconds patience);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -56,6 +61,8 @@ class Executor {
   void Run(Lock& lock, Queue ready);
   void Finish(Task& task, Queue& ready);
   void Dispatch(std::shared_ptr<Task> task);
+  Queue::iterator OldestObstacle(const Frontier& frontier);
+  void Abandon(Lock& lock, const Queue::iterator& suspended);
 
   void Serve();
   void Poll();
@@ -66,6 +73,7 @@ class Executor {
   Queue suspended_;
   std::uint64_t added_ = 0;
   int running_ = 0;  // Threads that are running tasks.
+  int slow_ = 0;     // Unfinished tasks that may block or suspend.
   int idle_workers_ = 0;
   bool has_poller_ = false;
 };

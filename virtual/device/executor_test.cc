@@ -27,7 +27,7 @@ class ExecutorTest : public testing::Test {
   }
 
   void WaitFor(Frontier& stream, const std::atomic<bool>& flag) {
-    executor_.Add(stream, held_, Kind::kNeverBlocks,
+    executor_.Add(stream, held_, Kind::kMaySuspend,
                   [&flag] { return flag ? Progress::kDone : Progress::kSuspended; });
   }
 
@@ -71,6 +71,27 @@ TEST_F(ExecutorTest, OnlyAWaitThatTheFrontierFollowsIsAbandoned) {
   EXPECT_EQ(order_, "b");
   flag_ = true;
   EXPECT_TRUE(executor_.WaitAtMost(one_, kForEver));
+}
+
+TEST_F(ExecutorTest, PatienceCountsFromWhenAWaitIsFirstInTheWay) {
+  const std::chrono::milliseconds patience(5);
+  WaitFor(one_, flag_);
+  Append(one_, 'a');
+  executor_.Release(held_);
+  std::this_thread::sleep_for(2 * patience);
+  EXPECT_FALSE(executor_.AbandonIfOverdue(two_, patience));
+  EXPECT_FALSE(executor_.AbandonIfOverdue(one_, patience));
+  EXPECT_FALSE(executor_.WaitIfBrief(one_));
+  while (!executor_.AbandonIfOverdue(one_, patience)) std::this_thread::yield();
+  EXPECT_EQ(order_, "a");
+}
+
+TEST_F(ExecutorTest, AnotherThreadsBriefWorkIsWaitedFor) {
+  Append(one_, 'a');
+  std::thread other([&] { executor_.Release(held_); });
+  EXPECT_TRUE(executor_.WaitIfBrief(one_));
+  EXPECT_EQ(order_, "a");
+  other.join();
 }
 
 TEST_F(ExecutorTest, NothingIsAbandonedWhileATaskThatBlocksMayYetHelp) {

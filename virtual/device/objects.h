@@ -38,18 +38,23 @@ struct Platform {
   int greatest_priority = 0;
   Handle first_handle = 0;
   bool forgets_captured_events = false;  // When their capture ends. Otherwise their use then fails.
+  bool isolates_captures = true;         // A capture may not wait for an event from outside it.
 };
 
-// The stand-in defines these five.
+// The stand-in defines these three.
 const Platform& ThePlatform();
 // Runs `wait` without the lock. Any object may be gone afterwards.
 void Unlocked(const std::function<void()>& wait);
-// Runs `use` with these bytes open to this thread, though the host's use of them may be watched.
-void WithMemoryOpen(Address address, Size size, const std::function<void()>& use);
-// Whether the program has started a thread. This and the last need no lock.
-bool HasOtherThreads();
 // Copies what a launch borrows from its caller.
 void OwnArguments(api::KernelWork& launch);
+
+// And these three, which need no lock.
+// Runs `use` with these bytes open to this thread, though the host's use of them may be watched.
+void WithMemoryOpen(Address address, Size size, const std::function<void()>& use);
+// Reads up to eight bytes, and leaves their page as closed to the program as it was.
+std::uint64_t PeekAtWord(Address address, Size size);
+// Whether the program has started a thread.
+bool HasOtherThreads();
 
 // A number that no other object has or had, and that is no address.
 inline Handle NewHandle() {

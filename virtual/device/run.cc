@@ -35,12 +35,7 @@ void RunCopy(const log::Copy& copy, Position& position, std::shared_ptr<std::str
 }
 
 bool IsSatisfied(const log::StreamValue& wait) {
-  std::uint64_t word = 0;
-  WithMemoryOpen(wait.address, wait.bytes, [&] {
-    word = wait.bytes == sizeof word
-               ? __atomic_load_n(reinterpret_cast<std::uint64_t*>(wait.address), __ATOMIC_ACQUIRE)
-               : __atomic_load_n(reinterpret_cast<std::uint32_t*>(wait.address), __ATOMIC_ACQUIRE);
-  });
+  const std::uint64_t word = PeekAtWord(wait.address, wait.bytes);
   const int unused_bits = 64 - 8 * wait.bytes;
   switch (wait.what) {
     case log::StreamValue::kWaitAtLeast:  // It is cyclic, so that a counter may wrap.
@@ -84,11 +79,11 @@ void RunOne(const log::StreamValue& value, Position& position) {
       return Progress::kDone;
     });
   }
-  Enqueue(position,
-          [value, since = std::optional<std::chrono::steady_clock::time_point>()]() mutable {
-            if (!since) since = std::chrono::steady_clock::now();
-            return IsSatisfied(value) || GivesUp(*since) ? Progress::kDone : Progress::kSuspended;
-          });
+  auto wait = [value, since = std::optional<std::chrono::steady_clock::time_point>()]() mutable {
+    if (!since) since = std::chrono::steady_clock::now();
+    return IsSatisfied(value) || GivesUp(*since) ? Progress::kDone : Progress::kSuspended;
+  };
+  Enqueue(position, wait, Executor::Kind::kMaySuspend);
 }
 
 // A graph's event may have been destroyed since its node was made.
@@ -138,6 +133,7 @@ void RunGraph(const Graph& graph, Position& position) {
     } else if (node->enabled) {
       Run(node->work, own);
     }
+    NumberWork(position);
     TheExecutor().Merge(position.pending, own.pending);
     if (!Executor::Finished(own.pending)) unfinished[node->handle] = std::move(own.pending);
   }

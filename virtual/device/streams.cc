@@ -16,7 +16,8 @@ constinit std::uint64_t known_work = 0;  // The program may know that all up to 
 
 void RequireFinished(Frontier& frontier) {
   if (Executor::Finished(frontier)) return;
-  NoteImpatience();
+  const Frontier asked = frontier;
+  Unlocked([&] { Urge(asked); });
   Fail(kNotReady);
 }
 
@@ -78,9 +79,11 @@ Frontier& BeginWork(Stream& stream) {
   return position.pending;
 }
 
+void NumberWork(Position& position) { position.last_work = ++enqueued_work; }
+
 void EndWork(Stream& stream) {
   Context& context = *stream.context;
-  stream.position.last_work = ++enqueued_work;
+  NumberWork(stream.position);
   TheExecutor().Merge(context.all_work, stream.position.pending);
   if (!stream.is_blocking()) return;
   TheExecutor().Merge(context.blocking_work, stream.position.pending);

@@ -78,6 +78,8 @@ Event& FindEvent(Handle event);
 // Call these two around adding to the stream's pending work. They apply the legacy stream's rules.
 Frontier& BeginWork(Stream& stream);
 void EndWork(Stream& stream);
+// Counts one more piece of work, of which the program cannot yet know that it is done.
+void NumberWork(Position& position);
 // What recording does to the event. `port` is that of a kernel's node.
 void Record(Event& event, const Position& position, api::EdgeData::Port port = api::EdgeData::kEnd);
 // From now on, the program may know that the work up to this position is done.

@@ -11,8 +11,9 @@ using std::chrono::milliseconds;
 
 constinit std::atomic<bool> has_skipped_kernels = false;
 constinit std::atomic<bool> shares_memory = false;
-constinit std::atomic<Clock::time_point> last_asked;
 constinit std::atomic<Clock::duration> patience = Clock::duration(milliseconds(2000));
+
+void LosePatience() { patience = std::max<Clock::duration>(patience.load() / 2, milliseconds(1)); }
 
 }  // namespace
 
@@ -24,7 +25,7 @@ Executor& TheExecutor() {
 void Wait(Thread& thread, Frontier& frontier) {
   TheExecutor().Release(thread.held);
   while (!Executor::Finished(frontier)) {
-    NoteImpatience();
+    Urge(frontier);
     const bool is_alone = !HasOtherThreads() && !shares_memory;
     if (is_alone && TheExecutor().AbandonIfStalled(frontier)) continue;
     TheExecutor().WaitAtMost(frontier, milliseconds(5));
@@ -40,13 +41,15 @@ void FinishCall(Thread& thread) {
 
 void NoteSkippedKernel() { has_skipped_kernels.store(true, std::memory_order_relaxed); }
 void NoteSharedMemory() { shares_memory = true; }
-void NoteImpatience() { last_asked = Clock::now(); }
+
+void Urge(const Frontier& frontier) {
+  if (TheExecutor().AbandonIfOverdue(frontier, patience.load())) LosePatience();
+}
 
 bool GivesUp(Clock::time_point waiting_since) {
-  const Clock::time_point until =
-      has_skipped_kernels || shares_memory ? Clock::now() : last_asked.load();
-  if (until - waiting_since <= patience.load()) return false;
-  patience = std::max<Clock::duration>(patience.load() / 2, milliseconds(1));
+  if (!has_skipped_kernels && !shares_memory) return false;
+  if (Clock::now() - waiting_since <= patience.load()) return false;
+  LosePatience();
   return true;
 }
 

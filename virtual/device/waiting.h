@@ -24,8 +24,9 @@ void FinishCall(Thread& thread);
 
 void NoteSkippedKernel();
 void NoteSharedMemory();
-// The host has asked for work that is not finished.
-void NoteImpatience();
+// The host has asked for work that is not finished. What that frees is run by the caller.
+void Urge(const Frontier& frontier);
+// Whether a wait for a value should end though the host has not asked.
 bool GivesUp(std::chrono::steady_clock::time_point waiting_since);
 
 }  // namespace racecheck::virtual_gpu

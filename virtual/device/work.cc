@@ -92,15 +92,6 @@ void AdmitWork(Work& work, const Admission& to) {
   std::visit([&](auto& one) { Admit(one, to); }, work);
 }
 
-// A GPU does not even enqueue these.
-bool IsNothing(const Work& work) {
-  if (const auto* copy = std::get_if<CopyWork>(&work)) return api::IsEmpty(copy->record);
-  if (const auto* fill = std::get_if<log::Fill>(&work)) return api::IsEmpty(*fill);
-  if (const auto* free = std::get_if<log::FreeAsync>(&work)) return free->address == 0;
-  const auto* allocate = std::get_if<api::AllocateWork>(&work);
-  return allocate != nullptr && allocate->record.size == 0;
-}
-
 // Whether the entry point is one that may wait for its work, and so cannot be captured.
 bool MayWait(const Work& work) {
   if (const auto* copy = std::get_if<CopyWork>(&work))
@@ -198,9 +189,19 @@ void StartCopy(CopyWork& copy, Position& position, bool is_idle) {
   Run(copy, position);
 }
 
+// Neither a copy that another thread is just running nor the rest of its own batch keeps work
+// waiting, so what is logged does not depend on timing.
+bool IsIdle(const Work& work, Frontier& pending) {
+  Thread& thread = CurrentThread();
+  if (thread.held.empty()) return thread.found_stream_idle = TheExecutor().WaitIfBrief(pending);
+  const auto* copy = std::get_if<CopyWork>(&work);
+  const bool is_batched = copy != nullptr && (copy->record.flags & log::Copy::kBatched) != 0;
+  return is_batched ? thread.found_stream_idle : Executor::Finished(pending);
+}
+
 void Enqueue(Request& request, Stream& stream) {
   Position& position = stream.position;
-  const bool is_idle = Executor::Finished(BeginWork(stream));
+  const bool is_idle = IsIdle(request.work, BeginWork(stream));
   bool starts_host_function = is_idle && TypeOf(request.work) == NodeType::kHost;
   if (const auto* launch = std::get_if<log::GraphLaunch>(&request.work)) {
     starts_host_function = Launch(Find<Exec>(launch->graph), request, position);
@@ -218,7 +219,7 @@ void Submit(Request& request, Stream& stream) {
   Work& work = request.work;
   Position& position = stream.position;
   if (auto* allocate = std::get_if<api::AllocateWork>(&work)) *allocate->result = 0;
-  if (IsNothing(work)) return;
+  if (api::IsNothing(work)) return;
   if (MayWait(work)) RequireUncaptured(position);
   RequireUsable(stream);
   AdmitWork(work, {*stream.context->device, position.capture != nullptr});

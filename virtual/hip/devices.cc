@@ -270,7 +270,8 @@ const Platform& ThePlatform() {
         .least_priority = 1,
         .greatest_priority = -1,
         .first_handle = Handle{0x4869} << 48,
-        .forgets_captured_events = true};
+        .forgets_captured_events = true,
+        .isolates_captures = false};
   }();
   return platform;
 }

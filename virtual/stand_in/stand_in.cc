@@ -1,9 +1,12 @@
 #include "virtual/stand_in/stand_in.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <numeric>
 #include <utility>
@@ -103,6 +106,21 @@ void Unlocked(const std::function<void()>& wait) {
 void WithMemoryOpen(Address address, Size size, const std::function<void()>& use) {
   const probe::OpenHostMemory open(At(address), size);
   use();
+}
+
+// A poller calls this while the program runs. If it opened a watched page, the program's own access
+// at that moment would go unseen. The kernel's view of our memory ignores protection.
+std::uint64_t PeekAtWord(Address address, Size size) {
+  const probe::Hidden hidden;
+  std::uint64_t word = 0;
+  if (probe::HasWatchedBytes(At(address), size)) {
+    const int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    const ssize_t read = pread(memory, &word, size, static_cast<off_t>(address));
+    close(memory);
+    if (std::cmp_equal(read, size)) return word;
+  }
+  WithMemoryOpen(address, size, [&] { std::memcpy(&word, At(address), size); });
+  return word;
 }
 
 bool HasOtherThreads() { return probe::HasThreads(); }

@@ -229,6 +229,10 @@ Handle DriverCall::StreamOf(CUstream stream) const {
   return entry.per_thread ? log::kPerThreadStream : log::kLegacyStream;
 }
 
+bool IsQuiet(const DriverEntry& entry) {
+  return NamedFor(CUPTI_CB_DOMAIN_DRIVER_API, entry.id, entry.name).is_quiet;
+}
+
 void Start(const Driver& given) {
   driver = given;
   DefineContexts();

@@ -104,6 +104,9 @@ struct Driver {
   int (*device_of)(CUcontext context);  // -1 if it cannot say.
 };
 
+// Whether the call is a query, whose failure the decoder takes for routine.
+bool IsQuiet(const DriverEntry& entry);
+
 // Call it once, before the first callback.
 void Start(const Driver& driver);
 void CUPTIAPI OnCallback(void* unused, CUpti_CallbackDomain domain, CUpti_CallbackId id,

@@ -18,13 +18,21 @@ namespace racecheck::api::cuda {
 namespace {
 
 std::mutex mutex;
-auto& modules = *new std::map<const void*, probe::Module*>;  // By CUmodule and CUlibrary.
-auto& images = *new std::vector<probe::Module*>;             // In the order of loading.
-auto& cubins = *new std::vector<probe::Module*>;
-auto& kernels =
-    *new std::unordered_map<const void*, probe::Kernel*>;            // By CUfunction and CUkernel.
-auto& variables = *new std::set<std::pair<std::uint64_t, Address>>;  // With their modules.
 bool sees_runtimes_loads = false;
+
+struct Loaded {
+  std::map<const void*, probe::Module*> modules;  // By CUmodule and CUlibrary.
+  std::vector<probe::Module*> images;             // In the order of loading.
+  std::vector<probe::Module*> cubins;
+  std::unordered_map<const void*, probe::Kernel*> kernels;  // By CUfunction and CUkernel.
+  std::set<std::pair<std::uint64_t, Address>> variables;    // With their modules.
+};
+
+// A library's constructors may register kernels before ours have run.
+Loaded& Known() {
+  static auto& loaded = *new Loaded;
+  return loaded;
+}
 
 template <typename Map>
 typename Map::mapped_type Get(const Map& map, const void* key) {
@@ -34,8 +42,8 @@ typename Map::mapped_type Get(const Map& map, const void* key) {
 
 void Loaded(const DriverCall& call, const void* handle, probe::Module* module) {
   const std::lock_guard lock(mutex);
-  modules[handle] = module;
-  if (module != nullptr) images.push_back(module);
+  Known().modules[handle] = module;
+  if (module != nullptr) Known().images.push_back(module);
   if (call.in_runtime) sees_runtimes_loads = true;
 }
 
@@ -51,24 +59,24 @@ void LoadedFile(const DriverCall& call, const void* handle, const char* path) {
 
 void Unloading(const void* handle) {
   const std::lock_guard lock(mutex);
-  const auto node = modules.extract(handle);
+  const auto node = Known().modules.extract(handle);
   if (node.empty() || node.mapped() == nullptr) return;
-  std::erase(images, node.mapped());
+  std::erase(Known().images, node.mapped());
   probe::RemoveModule(node.mapped());
 }
 
 void Named(const void* handle, const void* module, const char* name) {
   const std::lock_guard lock(mutex);
-  probe::Module* known = Get(modules, module);
+  probe::Module* known = Get(Known().modules, module);
   if (known == nullptr) {
-    kernels.erase(handle);
+    Known().kernels.erase(handle);
   } else {
-    kernels[handle] = probe::KernelOf(known, name);
+    Known().kernels[handle] = probe::KernelOf(known, name);
   }
 }
 
 probe::Module* ModuleWith(const char* kernel) {
-  for (const auto* candidates : {&images, &cubins}) {
+  for (const auto* candidates : {&Known().images, &Known().cubins}) {
     for (probe::Module* module : std::views::reverse(*candidates)) {
       if (probe::HasKernel(module, kernel)) return module;
     }
@@ -79,7 +87,7 @@ probe::Module* ModuleWith(const char* kernel) {
 void Overheard(DriverCall& call, const void* handle, const CUdeviceptr* address, const Size* size,
                const char* name, bool managed) {
   std::unique_lock lock(mutex);
-  probe::Module* module = Get(modules, handle);
+  probe::Module* module = Get(Known().modules, handle);
   lock.unlock();
   std::optional<std::uint64_t> bytes;
   if (module != nullptr && size == nullptr) bytes = probe::VariableBytes(module, name);
@@ -104,7 +112,7 @@ void DefineModules() {
   RACECHECK_BEFORE(cuLibraryUnload, [](DriverCall&, auto& p) { Unloading(p.library); });
   RACECHECK_ON(cuLibraryGetModule, [](DriverCall&, auto& p) {
     const std::lock_guard lock(mutex);
-    modules[*p.pMod] = Get(modules, p.library);
+    Known().modules[*p.pMod] = Get(Known().modules, p.library);
   });
 
   RACECHECK_ON(cuModuleGetFunction, [](DriverCall&, auto& p) { Named(*p.hfunc, p.hmod, p.name); });
@@ -112,7 +120,7 @@ void DefineModules() {
                [](DriverCall&, auto& p) { Named(*p.pKernel, p.library, p.name); });
   RACECHECK_ON(cuKernelGetFunction, [](DriverCall&, auto& p) {
     const std::lock_guard lock(mutex);
-    kernels[*p.pFunc] = Get(kernels, p.kernel);
+    Known().kernels[*p.pFunc] = Get(Known().kernels, p.kernel);
   });
   RACECHECK_ON(cuModuleGetGlobal_v2, [](DriverCall& call, auto& p) {
     Overheard(call, p.hmod, p.dptr, p.bytes, p.name, false);
@@ -203,22 +211,23 @@ void DefineTensorMaps() {
 
 probe::Kernel* KernelOf(const void* function, const char* name) {
   const std::lock_guard lock(mutex);
-  probe::Kernel* kernel = Get(kernels, function);
+  probe::Kernel* kernel = Get(Known().kernels, function);
   // A handle can have been given out again without our seeing it.
   if (name != nullptr && (kernel == nullptr || std::strcmp(probe::NameOf(kernel), name) != 0)) {
-    kernel = kernels[function] = probe::KernelOf(ModuleWith(name), name);
+    kernel = Known().kernels[function] = probe::KernelOf(ModuleWith(name), name);
   }
   return kernel;
 }
 
 void NameKernel(const void* function, probe::Kernel* kernel) {
   const std::lock_guard lock(mutex);
-  kernels[function] = kernel;
+  Known().kernels[function] = kernel;
 }
 
 void LogVariable(probe::Call& call, const log::Variable& variable, std::string_view name) {
   const std::lock_guard lock(mutex);
-  if (!call.outermost() || !variables.emplace(variable.module, variable.address).second) return;
+  if (!call.outermost() || !Known().variables.emplace(variable.module, variable.address).second)
+    return;
   const log::Memory memory = variable.managed != 0 ? log::Memory::kManaged : log::Memory::kDevice;
   Remember({variable.address, variable.size, memory, kNoOwner, OwnPages()});
   call.Log(variable, {name});
@@ -262,7 +271,7 @@ void CheckAttribute(DriverCall& call, CUlaunchAttributeID id) {
 void NoteCubin(std::string_view cubin) {
   const probe::Hidden hidden;
   const std::lock_guard lock(mutex);
-  if (!sees_runtimes_loads) cubins.push_back(probe::AddModuleBytes(cubin));
+  if (!sees_runtimes_loads) Known().cubins.push_back(probe::AddModuleBytes(cubin));
 }
 
 void DefineKernels() {

@@ -44,13 +44,15 @@ void CountCaptures(int change) { captures += change; }
 
 void Submit(const Destination& destination, Work work, const char* unmodelled) {
   Request request{destination, std::move(work), unmodelled};
+  log::Target& target = request.to.target;
+  const bool may_make_node = target.how == log::Target::kStream && MakesNode(request.work);
+  // An empty copy may make none, and must not take the handle of the one before it.
+  const Handle earlier = may_make_node && IsNothing(request.work) ? CapturedNode(target.handle) : 0;
   const auto* copy = std::get_if<CopyWork>(&request.work);
   if (copy != nullptr && !backend::IsVirtual()) ForwardWithMemoryOpen(copy->record);
   Carry(request);
-  log::Target& target = request.to.target;
-  if (target.how == log::Target::kStream && MakesNode(request.work)) {
-    target.node = CapturedNode(target.handle);
-  }
+  const Handle latest = may_make_node ? CapturedNode(target.handle) : 0;
+  if (latest != earlier) target.node = latest;
   LogRequest(CurrentCall(), request);
 }
 

@@ -13,6 +13,7 @@
 #include "capture/api/entry.h"
 #include "capture/api/log_work.h"
 #include "capture/api/nccl/abi.h"
+#include "capture/host/interposers.h"
 
 namespace racecheck::api::nccl {
 namespace {
@@ -34,6 +35,7 @@ constexpr std::string_view kHarmless[] = {"CreateRequirement",  "ncclCommCount",
 
 struct Facts {
   int device = 0;
+  int context = 0;  // Its default stream is the one that calls mean.
   // The program's own reductions, by ncclRedOp_t: the device address of each one's factor, or 0.
   std::map<unsigned, Address> factors;
 };
@@ -54,17 +56,20 @@ Facts& FactsOf(Handle communicator) {
   return facts[communicator];
 }
 
-void LogCreation(const Communicator& record, std::string_view id) {
+void LogCreation(const Communicator& record, std::string_view id, int context = 0) {
   Log(record, {id});
   const std::lock_guard lock(mutex);
-  FactsOf(record.handle) = {static_cast<int>(record.device)};
+  if (record.parent != 0) context = FactsOf(record.parent).context;
+  FactsOf(record.handle) = {static_cast<int>(record.device), context};
 }
 
 void Join(const Handle* handle, unsigned ranks, unsigned rank, const UniqueId* id) {
   Forward();
   Communicator record{.handle = *handle, .ranks = ranks, .rank = rank};
   Ask(IsHip() ? "hipGetDevice" : "cuCtxGetDevice", &record.device);
-  LogCreation(record, probe::BytesOf(id->bytes));
+  const void* context = nullptr;
+  if (!IsHip()) Ask("cuCtxGetCurrent", &context);
+  LogCreation(record, probe::BytesOf(id->bytes), probe::ContextNumber(context));
 }
 
 void JoinAll(const Handle* handles, unsigned ranks, const unsigned* devices) {
@@ -132,7 +137,7 @@ void Submit(const Collective& given, Handle stream, const CallConfig* config) {
     call.scalar = factor->second;
     call.reduce = 0;  // Its number differs between ranks, and it is a sum.
   }
-  CurrentCall().SetDevice(facts.device);
+  CurrentCall().SetDevice(facts.device, facts.context);
   LogRequest(CurrentCall(), request);
 }
 

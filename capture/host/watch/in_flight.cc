@@ -129,8 +129,7 @@ void FollowWork(const log::Record& call, Tail tail) {
   steps_elsewhere = pages_taken = 0;
   const Type type = call.header.type;
   if (type == Type::kSynchronize) Synchronize(call);
-  const bool is_work = type >= Type::kLaunch && type <= Type::kConditional;
-  if (!is_work || !HasBlocks()) return;
+  if (log::RoleOf(type) != log::Role::kWork || !HasBlocks()) return;
   AddBoundaries(call, tail);
   Enqueue(call);
 }
