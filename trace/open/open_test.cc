@@ -144,6 +144,14 @@ TEST(Encodings, TheSampleOfVersion2OpensWhole) {
   EXPECT_EQ(Printed(binary), Load("trace/testdata/version_2.txtpb"));
 }
 
+TEST(Encodings, TheSampleOfVersion3OpensWhole) {
+  const Reading reading = ReadBytes(Load("trace/testdata/version_3.trace"));
+  EXPECT_EQ(reading.error, "");
+  EXPECT_THAT(reading.lines, ::testing::Contains("queue 0 upload"));
+  EXPECT_THAT(reading.lines, ::testing::Contains(HasSubstr("No kernel ran.")));
+  EXPECT_EQ(reading, ReadBytes(Load("trace/testdata/version_3.txtpb")));
+}
+
 TEST(Encodings, AllReadAndPrintAlike) {
   for (const std::string& bytes : Encodings()) {
     EXPECT_EQ(ReadBytes(bytes), ReadBytes(Binary()));
