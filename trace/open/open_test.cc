@@ -145,10 +145,11 @@ TEST(Encodings, TheSampleOfVersion2OpensWhole) {
 }
 
 TEST(Encodings, TheSampleOfVersion3OpensWhole) {
-  const Reading reading = ReadBytes(Load("trace/testdata/version_3.trace"));
+  const std::string binary = Load("trace/testdata/version_3.trace");
+  const Reading reading = ReadBytes(binary);
   EXPECT_EQ(reading.error, "");
   EXPECT_THAT(reading.lines, ::testing::Contains("queue 0 upload"));
-  EXPECT_THAT(reading.lines, ::testing::Contains(HasSubstr("No kernel ran.")));
+  EXPECT_THAT(Printed(binary), HasSubstr("No kernel ran."));
   EXPECT_EQ(reading, ReadBytes(Load("trace/testdata/version_3.txtpb")));
 }
 
