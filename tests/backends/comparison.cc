@@ -44,7 +44,7 @@ struct Run {
 void AddUses(const oracle::Task& task, std::vector<Use>& uses) {
   for (const v1::Access& access : *task.accesses) {
     const v1::Buffer* buffer = oracle::Find(task.file->buffer(), access.buffer());
-    std::vector<trace::Dimension> dimensions(access.count_size());
+    std::vector<geometry::Dimension> dimensions(access.count_size());
     for (int i = 0; i < access.count_size(); ++i)
       dimensions[i] = {access.count(i), access.stride(i)};
     const std::optional<Region> region = Region::Of(

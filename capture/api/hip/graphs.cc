@@ -51,7 +51,7 @@ void DefineNode(std::string_view add, std::string_view set, std::string_view set
 // next one.
 template <typename Parameters>
 Parameters& Substitute(const Parameters* given) {
-  static thread_local Parameters copy;
+  static thread_local Parameters copy = {};
   copy = Given(given);
   *std::ranges::find(CurrentArguments().words, Word(given)) = Word(&copy);
   return copy;
