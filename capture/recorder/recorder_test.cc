@@ -257,7 +257,10 @@ TEST_F(RecorderTest, WritesEveryFieldOfTheSchema) {
            field.starts_with("racecheck.v1.Buffer.unit");
   });
   // These are for `racecheck run`, and the C API's test writes the first.
-  for (const char* field : {"Atomic.device", "Op.observed", "Site.host_access"}) {
+  for (const char* field :
+       {"Atomic.device", "Op.observed", "Site.host_access", "Header.amended", "Trace.note",
+        "Note.text", "Trace.amendment", "Amendment.header", "Amendment.queue", "Amendment.site",
+        "Amendment.buffer", "Amendment.index"}) {
     unused.erase(std::string("racecheck.v1.") + field);
   }
   EXPECT_THAT(unused, ElementsAre("racecheck.v1.Op.name"));  // A site says the same.

@@ -117,7 +117,7 @@ TEST_F(ExecutorTest, StreamsOfSeveralThreadsTakeTurns) {
   const auto enqueue = [&](int self) {
     Frontier stream, held;
     for (int own = self; own < kThreads * kRounds; own += kThreads) {
-      executor_.Add(stream, held, Kind::kNeverBlocks,
+      executor_.Add(stream, held, Kind::kMaySuspend,
                     [&turn, own] { return turn == own ? Progress::kDone : Progress::kSuspended; });
       executor_.Add(stream, held, own % 2 == 0 ? Kind::kMayBlock : Kind::kNeverBlocks, [&, own] {
         taken.push_back(own);
