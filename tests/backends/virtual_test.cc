@@ -229,7 +229,7 @@ TEST(Backends, OneThatIsMissingIsNamedAndTheCpuStillRuns) {
   EXPECT_THAT(Shell(alone + llama + " --backend=cuda"),
               StartsWith("racecheck-infer: --backend=cuda: cannot load the back end: "));
   EXPECT_EQ(Shell(alone + " --backend=rocm"),
-            "racecheck-infer: --backend: 'rocm' is not cpu, cuda or hip\nexit 2");
+            "racecheck-infer: --backend takes cpu|cuda|hip, not \"rocm\"\nexit 2");
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ def run(command: list[str], source: Path, devices: str) -> Run:
 
 
 def expected_sites(source: Path) -> frozenset[str] | None:
-    for line in source.with_name("sites.txt").read_text().splitlines():
+    for line in Path(__file__).with_name("sites.txt").read_text().splitlines():
         program, _, sites = line.partition(" ")
         if program == source.stem:
             return frozenset(site.strip() for site in sites.split(","))
