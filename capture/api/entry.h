@@ -79,7 +79,7 @@ struct AnyFunction<kReceiver, std::index_sequence<kIndex...>> {
 };
 
 // What a trampoline should jump to.
-void* Enter(Export& exported, const void* caller);
+void* Enter(Export& exported, const void* return_address);
 // The entry point that this thread came through last, and the address that called it.
 const EntryPoint& CurrentEntryPoint();
 const void* CurrentCaller();

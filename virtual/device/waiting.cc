@@ -34,8 +34,10 @@ void Wait(Thread& thread, Frontier& frontier) {
 
 void FinishCall(Thread& thread) {
   Wait(thread, thread.awaited);
-  // Most host functions return at once. Waiting for those makes each run like the last.
-  TheExecutor().WaitAtMost(thread.settling, milliseconds(50));
+  // Most host functions return at once. Waiting for those makes each run like the last. The limit
+  // is well under the 50 ms by which the first few are delayed, so the host always goes before
+  // them.
+  TheExecutor().WaitAtMost(thread.settling, milliseconds(20));
   thread.settling.clear();
 }
 

@@ -108,7 +108,7 @@ struct Driver {
 bool IsQuiet(const DriverEntry& entry);
 
 // Call it once, before the first callback.
-void Start(const Driver& driver);
+void Start(const Driver& given);
 void CUPTIAPI OnCallback(void* unused, CUpti_CallbackDomain domain, CUpti_CallbackId id,
                          const void* data);
 
