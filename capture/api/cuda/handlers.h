@@ -61,7 +61,7 @@ void DefinePerThread(CUpti_CallbackId id, CUpti_CallbackId per_thread_id);
 // The same memory as a type of work.h, which has the vendor's layout.
 template <typename Neutral, typename Vendors>
 auto* As(Vendors* pointer) {
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): a parameter may be a pointer.
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a handle is a pointer.
   static_assert(sizeof(Neutral) == sizeof(Vendors));
   return reinterpret_cast<std::conditional_t<std::is_const_v<Vendors>, const Neutral, Neutral>*>(
       pointer);
