@@ -121,7 +121,8 @@ absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, con
     known = absl::StrCat(
         program,
         " links the CUDA runtime statically, so --virtual cannot stand in for it; "
-        "relink with `nvcc -cudart shared`, or in CMake with CUDA_RUNTIME_LIBRARY Shared");
+        "delete it and build again under `racecheck build -- COMMAND`, or with "
+        "`nvcc -cudart shared`");
   }
   return folder->Seal(outcome, known);
 }

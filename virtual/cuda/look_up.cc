@@ -104,8 +104,8 @@ cudaError_t GetExportTable(const void** table, const cudaUUID_t* id) {
       log::Probe::kVirtual,
       std::string(named ? caller.dli_fname : "the program") +
           " has the CUDA runtime linked statically, which --virtual cannot replace. If "
-          "you build it, relink with nvcc's `-cudart shared` (in CMake, set "
-          "CMAKE_CUDA_RUNTIME_LIBRARY to Shared)");
+          "you build it, delete it and build again under `racecheck build -- COMMAND`, or with "
+          "`nvcc -cudart shared`");
   return cudaErrorNotSupported;
 }
 
