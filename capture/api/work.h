@@ -26,6 +26,9 @@ using Handle = std::uint64_t;
 using Address = std::uint64_t;
 using Size = std::size_t;
 
+// A virtual device defines it.
+struct KernelCode;
+
 struct KernelWork {
   struct OwnArguments {
     std::vector<std::string> values;
@@ -38,6 +41,10 @@ struct KernelWork {
   void** extra = nullptr;
   probe::Kernel* kernel = nullptr;      // Null if `function` is not known.
   std::shared_ptr<OwnArguments> owned;  // What `arguments` points into, once it is in a node.
+  // A virtual device that computes fills in the rest.
+  std::shared_ptr<const KernelCode> code;
+  std::uint32_t multiprocessors = 1;
+  std::uint64_t resident_blocks = 1;
 };
 
 // As cudaMemcpyKind and hipMemcpyKind.
@@ -88,6 +95,7 @@ struct ConditionalWork {
   log::Conditional record;
   unsigned body_count = 0;
   Handle** bodies = nullptr;  // Where the runtime puts their list.
+  Handle condition = 0;
 };
 
 using Work = std::variant<log::Empty, KernelWork, CopyWork, log::Fill, HostWork, LibraryWork,

@@ -196,6 +196,15 @@ Footprint Analyzer::Analyze(const Launch& launch, const Memory& memory) {
   return footprint;
 }
 
+bool Analyzer::RunsItsPtx(const Launch& launch) {
+  if (launch.module >= state_->modules.size()) return false;
+  Module& module = state_->modules[launch.module];
+  return Open(module).ok() &&
+         std::ranges::all_of(PtxFor(module, launch.architecture).entries, [&](const auto& entry) {
+           return LikenessOf(**module.opened, launch.architecture, entry) == Likeness::kSame;
+         });
+}
+
 std::optional<ptx::Function> Analyzer::PtxOf(const Launch& launch) {
   std::deque<Module>& modules = state_->modules;
   if (launch.module >= modules.size() || !Open(modules[launch.module]).ok()) return {};

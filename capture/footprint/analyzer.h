@@ -27,6 +27,9 @@ class Analyzer {
   // Never fails: a malformed image or an unknown kernel gives an opaque footprint that says so.
   Footprint Analyze(const Launch& launch, const Memory& memory);
 
+  // False if the device would run machine code that was built from other PTX than the module has.
+  bool RunsItsPtx(const Launch& launch);
+
   // The PTX that Analyze follows for the launch's kernel, if it has any that can be read.
   std::optional<ptx::Function> PtxOf(const Launch& launch);
 

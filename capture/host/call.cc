@@ -134,6 +134,13 @@ HostFunctionScope::~HostFunctionScope() {
   Append(log::HostFunctionRun{id_, 1});
 }
 
+void LogExecution(const log::Execution& record, Tail tail) { Write(record, tail); }
+
+std::atomic<std::uint64_t>& LastProgressNs() {
+  static constinit std::atomic<std::uint64_t> of_this_process = 0;
+  return SharedRoster() != nullptr ? SharedRoster()->last_progress_ns : of_this_process;
+}
+
 bool IsInHostFunction() { return self.in_function != 0; }
 
 // What racecheck/annotate.h looks for.

@@ -290,6 +290,15 @@ std::string_view InitialBytes(Module* module, std::string_view mangled_name) {
   return found == variables.end() ? std::string_view() : found->second;
 }
 
+void ReadPtx(Module* module, void* context, void (*take)(void* context, std::string_view text)) {
+  const Guard guard;
+  const auto opened = image::Module::Open(module->images);
+  if (!opened.ok()) return;
+  for (const image::Entry& entry : opened->BestPtx(module->architecture)) {
+    if (const Result<std::string> text = image::Contents(entry); text.ok()) take(context, *text);
+  }
+}
+
 const char* VariableName(Module* module, std::size_t index) {
   const Guard guard;
   const auto& variables = SymbolsOf(*module).variable_bytes;

@@ -40,6 +40,8 @@ bool HasKernel(Module* module, std::string_view mangled_name);
 std::optional<std::uint64_t> VariableBytes(Module* module, std::string_view mangled_name);
 // What the variable starts with; zeros follow. The view lasts.
 std::string_view InitialBytes(Module* module, std::string_view mangled_name);
+// Gives `take` the PTX of each unit that suits the module's architecture.
+void ReadPtx(Module* module, void* context, void (*take)(void* context, std::string_view text));
 // Null past the last.
 const char* VariableName(Module* module, std::size_t index);
 

@@ -5,6 +5,7 @@
 // plain values and views cross this interface. A record costs a lock and a copy into a mapped file.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -91,6 +92,11 @@ class HostFunctionScope {
   std::uint32_t hidden_;
   std::uint32_t calls_;
 };
+
+// It is no call of the program's, and any thread may log it.
+void LogExecution(const log::Execution& record, Tail tail);
+// When a virtual device of any process of the run last computed, by CLOCK_MONOTONIC.
+std::atomic<std::uint64_t>& LastProgressNs();
 
 bool IsInHostFunction();
 // Whether the program has started a thread of its own.

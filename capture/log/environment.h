@@ -7,6 +7,8 @@ namespace racecheck::log {
 inline constexpr char kLogDirectoryVariable[] = "RACECHECK_LOG_DIR";
 // How many devices the virtual runtime has. Unset: 1.
 inline constexpr char kDevicesVariable[] = "RACECHECK_DEVICES";
+// "auto", "always" or "never": when a virtual device runs kernels. Unset: never.
+inline constexpr char kExecuteVariable[] = "RACECHECK_EXECUTE";
 // "0": do not watch the host's accesses to pinned and managed memory.
 inline constexpr char kWatchHostVariable[] = "RACECHECK_WATCH_HOST";
 // "1": copy module images into the log rather than name their files, so that it replays anywhere.

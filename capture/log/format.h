@@ -97,6 +97,7 @@ enum class Type : std::uint16_t {
   kGroup,
   kHostMemory,
   kMpi,
+  kExecution,
   kEnd = 0xffff,
 };
 
@@ -111,6 +112,7 @@ enum class Role : std::uint8_t {
   kCall,        // A GPU call that is no work.
   kWork,        // A GPU call that goes to a stream or a graph. Its struct starts with a Target.
   kMpi,
+  kExecution,  // What became of earlier work on a virtual device.
 };
 
 // A type without a row here does not compile.
@@ -143,6 +145,8 @@ constexpr Role RoleOf(Type type) {
       return Role::kWork;
     case kMpi:
       return Role::kMpi;
+    case kExecution:
+      return Role::kExecution;
       // clang-format on
   }
   return Role::kUnknown;

@@ -8,7 +8,8 @@
 // Text in a tail has no terminator; several texts are separated by '\0'.
 #pragma once
 
-#include "capture/log/format.h"          // IWYU pragma: export
-#include "capture/log/host_records.h"    // IWYU pragma: export
-#include "capture/log/object_records.h"  // IWYU pragma: export
-#include "capture/log/work_records.h"    // IWYU pragma: export
+#include "capture/log/execution_records.h"  // IWYU pragma: export
+#include "capture/log/format.h"             // IWYU pragma: export
+#include "capture/log/host_records.h"       // IWYU pragma: export
+#include "capture/log/object_records.h"     // IWYU pragma: export
+#include "capture/log/work_records.h"       // IWYU pragma: export

@@ -28,6 +28,7 @@ struct Roster {
   std::atomic<std::uint32_t> gpu_logs;      // How many logs have a GPU call.
   std::atomic<std::uint32_t> loss_count;    // It may pass kMostLosses.
   Loss losses[kMostLosses];
+  std::atomic<std::uint64_t> last_progress_ns;  // When any virtual device last computed.
 };
 
 }  // namespace racecheck::log

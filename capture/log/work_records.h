@@ -19,7 +19,7 @@ struct Target {
   std::uint64_t handle = 0;
   std::uint64_t node = 0;
   How how = kStream;
-  std::uint32_t unused = 0;
+  std::uint32_t id = 0;  // If not 0, a virtual device will log an Execution for each run.
 };
 
 // Tail: `arguments` 32-bit sizes, then each argument's bytes in order, with no padding.

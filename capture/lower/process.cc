@@ -33,6 +33,7 @@ void Process::LowerNext() {
   switch (log::RoleOf(record.header.type)) {
       // clang-format off
     case Role::kUnknown:    remarks_.Gap("its log has a record of an unknown type"); break;
+    case Role::kExecution:  break;  // The lookahead has paired it with its work.
     case Role::kDefinition: Define(record); break;
     case Role::kAnnotation: annotations_.Apply(record); break;
     case Role::kRemark:     ApplyRemark(record); break;
@@ -146,16 +147,34 @@ void Process::Submit(const Caller& caller, Work work) {
   memory_.contents.EndWork();
 }
 
+Task Process::Compute(const Work& work, uint32_t device, bool starts_early) {
+  // A group of collectives has run only if all of them have.
+  std::optional<Run> run;
+  for (const log::Record& record : work.records) {
+    std::optional<Run> own = executions_.Take(TargetOf(record));
+    if (!run || run->ran()) run = std::move(own);
+  }
+  const log::Record& record = work.records.front();
+  const bool is_routine = work.type() == Type::kLibraryCall;
+  const bool returns_result =
+      is_routine && (record.As<log::LibraryCall>().flags & log::LibraryCall::kHostResult);
+  return results_.Follow(run, returns_result, [&] {
+    if (is_routine) return library_calls_.Lower(record, run);
+    if (work.type() == Type::kCollective) return collectives_.Lower(work);
+    return kernels_.Lower(record, device, starts_early, run);
+  });
+}
+
 Task Process::TaskOf(Caller caller, const Work& work, uint32_t device, bool starts_early) {
   const log::Record& record = work.records.front();
   caller.site = sites_.Of(record);
   switch (work.type()) {
       // clang-format off
-    case Type::kLaunch:        return kernels_.Lower(record, device, starts_early);
+    case Type::kLaunch:
+    case Type::kLibraryCall:
+    case Type::kCollective:    return Compute(work, device, starts_early);
     case Type::kCopy:
     case Type::kFill:          return transfers_.Lower(record);
-    case Type::kLibraryCall:   return library_calls_.Lower(record);
-    case Type::kCollective:    return collectives_.Lower(work);
     case Type::kHostFunction:  return host_.LowerFunction(record);
     case Type::kStreamValue:   return values_.Lower(record, caller.site);
     case Type::kAllocateAsync: return lifetimes_.AllocateAsync(record.As<log::AllocateAsync>(), device, caller.site);

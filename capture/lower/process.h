@@ -54,6 +54,7 @@ class Process {
   void ApplyHost(const HeldRecord& held);
   void ApplyCall(const Caller& caller, const log::Record& record);
   void Submit(const Caller& caller, Work work);
+  Task Compute(const Work& work, uint32_t device, bool starts_early);
   Task TaskOf(Caller caller, const Work& work, uint32_t device, bool starts_early);
 
   Job& job_;
@@ -65,7 +66,8 @@ class Process {
   TraceOut out_;
   Remarks remarks_;
   FunctionRuns runs_{job_.function_keys, remarks_};
-  Lookahead lookahead_{job_.paired_mutexes, runs_, remarks_, options_.profiler_window};
+  Executions executions_{remarks_};
+  Lookahead lookahead_{job_.paired_mutexes, runs_, executions_, remarks_, options_.profiler_window};
   const ProcessFacts& facts_ = lookahead_.facts();
   Devices devices_{job_.devices, out_};
   Memory memory_{{facts_, out_, job_.keys}};
@@ -76,16 +78,18 @@ class Process {
   Lifetimes lifetimes_{facts_, job_.memory, job_.keys, out_, streams_, remarks_, memory_};
   Pageable pageable_{facts_, annotations_, out_, threads_, memory_.space};
   Kernels kernels_{out_, sites_, remarks_, memory_, options_};
-  Transfers transfers_{facts_, sites_, remarks_, memory_};
+  Results results_{facts_, sites_, remarks_, memory_};
+  Transfers transfers_{sites_, memory_, results_};
   LibraryCalls library_calls_{out_, sites_, remarks_, memory_};
   Collectives collectives_{job_.communicators, out_, streams_, sites_, remarks_, memory_};
   StreamValues values_{job_.words, job_.keys, out_, remarks_, memory_};
   HostAccesses host_accesses_{
-      {annotations_, out_, sites_, remarks_, streams_, memory_, transfers_, values_}};
+      {annotations_, out_, sites_, remarks_, streams_, memory_, results_, values_}};
   HostOrder host_{job_.host, facts_, runs_, sites_, threads_, host_accesses_};
   Mpi mpi_{{job_.mpi, out_, sites_, remarks_, threads_, memory_}};
   Graphs graphs_{pageable_};
-  GraphLaunches launches_{make_task_, annotations_, out_, streams_, memory_, pageable_};
+  GraphLaunches launches_{make_task_, annotations_, out_,        streams_,
+                          memory_,    pageable_,    executions_, remarks_};
   Copies copies_{make_task_, out_, streams_, memory_.space, transfers_, pageable_};
   StreamCalls stream_calls_{streams_, events_, graphs_, memory_};
   DeviceWork work_{make_task_, remarks_,  streams_, events_,

@@ -39,12 +39,14 @@ absl::Status CheckUsage(const Arguments& arguments) {
   if (!arguments.Has("replay")) {
     if (arguments.operands.empty())
       return InvalidInput("no program was given: racecheck run -- COMMAND");
-    if (arguments.Has("devices") && !arguments.Has("virtual"))
-      return InvalidInput("--devices needs --virtual");
+    for (const char* flag : {"devices", "execute"}) {
+      if (arguments.Has(flag) && !arguments.Has("virtual"))
+        return InvalidInput("--", flag, " needs --virtual");
+    }
     return absl::OkStatus();
   }
   if (!arguments.operands.empty()) return InvalidInput("--replay runs no program");
-  for (const char* flag : {"virtual", "devices", "timeout", "keep-logs"}) {
+  for (const char* flag : {"virtual", "devices", "execute", "timeout", "keep-logs"}) {
     if (arguments.Has(flag))
       return InvalidInput("--replay runs no program, so it takes no --", flag);
   }
@@ -108,6 +110,7 @@ absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, con
   ASSIGN_OR_RETURN(
       const Variables variables,
       ProbeVariables({.virtual_devices = is_virtual ? std::optional(devices) : std::nullopt,
+                      .execute = arguments.Has("execute") ? arguments.Get("execute") : "auto",
                       .watch_host = arguments.Get("watch-host") != "off",
                       .copy_images = arguments.Has("keep-logs"),
                       .log_directory = logs,
@@ -118,11 +121,10 @@ absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, con
                    RunProgram({arguments.operands, variables}, limit, &folder->roster()));
   std::string known;
   if (is_virtual && HasStaticCudart(program)) {
-    known = absl::StrCat(
-        program,
-        " links the CUDA runtime statically, so --virtual cannot stand in for it; "
-        "delete it and build again under `racecheck build -- COMMAND`, or with "
-        "`nvcc -cudart shared`");
+    known = absl::StrCat(program,
+                         " links the CUDA runtime statically, so --virtual cannot stand in for it; "
+                         "delete it and build again under `racecheck build -- COMMAND`, or with "
+                         "`nvcc -cudart shared`");
   }
   return folder->Seal(outcome, known);
 }
@@ -200,8 +202,12 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
 
 Command RunCommand() {
   std::vector<Flag> flags = {
-      {.name = "virtual", .help = "use stand-ins for the GPU libraries, which run no kernels"},
+      {.name = "virtual",
+       .help = "use stand-ins for the GPU libraries, which run kernels on the CPU"},
       {.name = "devices", .value = "N", .help = "how many virtual devices there are (default 1)"},
+      {.name = "execute",
+       .choices = {"auto", "always", "never"},
+       .help = "which kernels a virtual device runs; auto skips those that cost too much"},
       {.name = "trace",
        .value = "PATH",
        .help = "keep the trace: a file, or a folder for several processes"},

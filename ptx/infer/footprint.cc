@@ -16,6 +16,8 @@ std::string_view Describe(Doubt doubt) {
       return "the kernel could not be followed, so a pointer argument stands for its allocation";
     case Doubt::kDeviceFlag:
       return "the kernel uses a flag in memory, so it is possibly synchronised on the device";
+    case Doubt::kOwnWrite:
+      return "the kernel may have written these bytes itself before it read them";
     case Doubt::kTensorMap:
       return "it goes through a tensor map, and is bounded by the tensor";
     case Doubt::kNoPtx:

@@ -93,7 +93,8 @@ enum class Doubt : uint8_t {
   kNoPtx,
   kOtherArchitecture,  // The device runs machine code that was not built from this PTX.
   kUnknownArchitecture,
-  kRule,  // A user's rule gave it as a bound.
+  kRule,      // A user's rule gave it as a bound.
+  kOwnWrite,  // It was seen to read bytes that it also wrote, in an order that is not known.
   // Why an access may be made before the dependency wait, though it is listed after it.
   kReadOnlyLoad,
   kWaitWithoutPtx,

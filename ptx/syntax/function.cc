@@ -1,5 +1,6 @@
 #include <bit>
 #include <charconv>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -156,12 +157,36 @@ class FunctionParser {
     }
   }
 
+  // "2 107 3, function_name $L__info_string0, inlined_at 1 12 5". It means nothing to the code, so
+  // one that is malformed is no error.
+  void ParseLocation(Lexer line) {
+    const auto take_place = [&] {
+      Location place;
+      for (uint32_t* field : {&place.file, &place.line, &place.column}) *field = line.TakeInteger();
+      return place;
+    };
+    Location location = take_place();
+    line.SkipPast("inlined_at");
+    const Location call = take_place();
+    if (line.error().empty()) {
+      const auto known = locations_.find({call.file, call.line, call.column});
+      if (known == locations_.end()) function_.locations.push_back(call);
+      location.inlined_at = known == locations_.end() ? LastLocation() : known->second;
+    }
+    function_.locations.push_back(location);
+    locations_[{location.file, location.line, location.column}] = LastLocation();
+  }
+
+  int32_t LastLocation() const { return static_cast<int32_t>(function_.locations.size()) - 1; }
+
   void ParseStatement() {
     const std::string_view token = lexer_.token();
     if (lexer_.AtName() || token == "@") {
       ParseInstructionOrLabel();
-    } else if (token == ".loc" || token == ".file") {
-      lexer_.SkipLine();
+    } else if (token == ".loc") {
+      ParseLocation(Lexer(lexer_.TakeLine().substr(token.size())));
+    } else if (token == ".file") {
+      lexer_.TakeLine();
     } else if (lexer_.Accept("{")) {
       if (scopes_.size() == kMaxScopes) lexer_.Fail("blocks are nested too deeply");
       scopes_.emplace_back();
@@ -177,7 +202,7 @@ class FunctionParser {
   }
 
   void ParseInstructionOrLabel() {
-    Instruction instruction = {.line = lexer_.Line()};
+    Instruction instruction = {.line = lexer_.Line(), .location = LastLocation()};
     if (lexer_.Accept("@")) {
       instruction.guard_negated = lexer_.Accept("!");
       const Operand guard = Resolve(lexer_.TakeName());
@@ -326,6 +351,7 @@ class FunctionParser {
   Function function_;
   std::vector<Scope> scopes_;
   std::unordered_map<std::string_view, Operand> branch_tables_;
+  std::map<std::array<uint32_t, 3>, int32_t> locations_;  // The latest at each place.
 };
 
 }  // namespace

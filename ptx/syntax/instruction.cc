@@ -85,6 +85,15 @@ Type TypeOf(std::string_view name) {
   return name[0] == 'f' ? Type{Class::kFloat, bits, is_pair} : Type();
 }
 
+std::vector<std::string_view> Instruction::ModifierNames() const {
+  std::vector<std::string_view> names;
+  for (size_t dot = mnemonic.find('.'); dot != mnemonic.npos; dot = mnemonic.find('.', dot + 1)) {
+    names.push_back(
+        mnemonic.substr(dot + 1, mnemonic.find_first_of(". \t\r\n", dot + 1) - dot - 1));
+  }
+  return names;
+}
+
 void Instruction::AddModifier(std::string_view name) {
   if (const Type named = TypeOf(name); named.bits != 0) {
     if (type_count++ == 0) type = named;

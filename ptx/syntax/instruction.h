@@ -103,9 +103,12 @@ struct Instruction {
   int32_t guard = -1;  // The register of  @p, or -1.
   bool guard_negated = false;
   std::vector<Operand> operands;
-  uint32_t line = 0;  // In the PTX, from the function's first.
+  uint32_t line = 0;      // In the PTX, from the function's first.
+  int32_t location = -1;  // In Function::locations, if the PTX has line information.
 
   void AddModifier(std::string_view name);
+  // All of them in order, without their dots, for a reader that must account for each.
+  std::vector<std::string_view> ModifierNames() const;
 
   template <typename... Modifiers>
   bool HasAny(Modifiers... any) const {

@@ -93,9 +93,11 @@ void Lexer::Expect(std::string_view expected) {
   if (!Accept(expected)) Fail("expected '" + std::string(expected) + "'");
 }
 
-void Lexer::SkipLine() {
+std::string_view Lexer::TakeLine() {
   SkipToLineEnd();
+  const std::string_view line(token_.data(), text_.data() + next_);
   Advance();
+  return line;
 }
 
 void Lexer::SkipPast(std::string_view end) {

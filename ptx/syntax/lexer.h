@@ -32,7 +32,8 @@ class Lexer {
     return true;
   }
   void Expect(std::string_view expected);
-  void SkipLine();
+  // From this token to the end of its line.
+  std::string_view TakeLine();
   void SkipPast(std::string_view end);
   // From `{` past its `}`, without making tokens. Returns where it ends.
   const char* SkipBlock();

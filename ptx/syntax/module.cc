@@ -1,5 +1,7 @@
 #include "ptx/syntax/module.h"
 
+#include <bit>
+
 #include "ptx/syntax/lexer.h"
 
 namespace racecheck::ptx {
@@ -18,17 +20,34 @@ std::string_view SkipSignature(Lexer& lexer) {
   return name;
 }
 
+using AddressOf = std::function<uint64_t(std::string_view)>;
+
+// Such as  0f3F800000,  generic(table) + 4,  or one byte of that:  0xFF00(generic(table) + 4).
+uint64_t TakeInitialValue(Lexer& lexer, const AddressOf& address_of, bool may_mask = true) {
+  if (const std::optional<uint64_t> bits = lexer.AcceptFloatBits()) return *bits;
+  if (address_of && lexer.AtName()) {
+    const bool is_generic = lexer.Accept("generic") && lexer.Accept("(");
+    const uint64_t address = address_of(lexer.TakeName());
+    if (is_generic) lexer.Expect(")");
+    return address + (lexer.token() == "+" || lexer.token() == "-" ? lexer.TakeInteger() : 0);
+  }
+  const uint64_t number = lexer.TakeInteger();
+  if (number == 0 || !may_mask || !lexer.Accept("(")) return number;
+  const uint64_t whole = TakeInitialValue(lexer, address_of, /*may_mask=*/false);
+  lexer.Expect(")");
+  return (whole & number) >> std::countr_zero(number);
+}
+
 }  // namespace
 
-std::optional<std::string> InitialBytes(const Variable& variable) {
+std::optional<std::string> InitialBytes(const Variable& variable, const AddressOf& address_of) {
   if (variable.initializer.empty() || variable.type.bits < 8 || variable.type.bits > 64)
     return std::nullopt;
   Lexer lexer(variable.initializer);
   const bool is_list = lexer.Accept("{");
   std::string bytes;
   do {
-    const std::optional<uint64_t> real = lexer.AcceptFloatBits();
-    const uint64_t bits = real ? *real : lexer.TakeInteger();
+    const uint64_t bits = TakeInitialValue(lexer, address_of);
     bytes.append(reinterpret_cast<const char*>(&bits), variable.type.bits / 8);
   } while (lexer.Accept(","));
   if (is_list) lexer.Expect("}");
@@ -47,7 +66,7 @@ Result<Module> Module::Index(std::string_view text) {
       if (lexer.Accept(";")) continue;
       const std::string_view definition(token.data(), lexer.SkipBlock() - token.data());
       const bool is_new = module.functions_.emplace(name, definition).second;
-      if (is_new && token == ".entry") module.kernels_.push_back(name);
+      if (is_new) (token == ".entry" ? module.kernels_ : module.device_functions_).push_back(name);
     } else if (Lexer::IsSpace(token)) {
       for (const Variable& variable : lexer.TakeDeclaration(/*in_list=*/false)) {
         Variable& kept = module.variables_.try_emplace(variable.name, variable).first->second;
@@ -73,8 +92,13 @@ Result<Module> Module::Index(std::string_view text) {
       lexer.SkipBlock();
     } else if (token == ".pragma") {
       lexer.SkipPast(";");
-    } else if (token == ".file" || token == ".loc" || token == "#" || token == "@") {
-      lexer.SkipLine();
+    } else if (token == ".file") {
+      Lexer line(lexer.TakeLine().substr(token.size()));
+      const auto number = static_cast<uint32_t>(line.TakeInteger());
+      const std::string_view quoted = line.token();
+      if (quoted.size() > 2) module.files_[number] = quoted.substr(1, quoted.size() - 2);
+    } else if (token == ".loc" || token == "#" || token == "@") {
+      lexer.TakeLine();
     } else if (token == ".visible" || token == ".extern" || token == ".weak" ||
                token == ".common" || token == ";") {
       lexer.Take();
@@ -84,6 +108,11 @@ Result<Module> Module::Index(std::string_view text) {
   }
   if (!lexer.error().empty()) return Error{"PTX " + lexer.error()};
   return module;
+}
+
+std::string_view Module::FileName(uint32_t file) const {
+  const auto found = files_.find(file);
+  return found == files_.end() ? std::string_view() : found->second;
 }
 
 const Variable* Module::FindVariable(std::string_view name) const {

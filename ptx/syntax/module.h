@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,6 +30,14 @@ struct Variable {
   std::string_view initializer;  // The text after `=`.
 };
 
+// What a `.loc` says.
+struct Location {
+  uint32_t file = 0;
+  uint32_t line = 0;
+  uint32_t column = 0;
+  int32_t inlined_at = -1;  // An earlier one.
+};
+
 // Nested scopes are resolved: a name declared twice is two registers or variables.
 struct Function {
   std::string_view name;
@@ -44,23 +53,31 @@ struct Function {
   // The register that stands for each result or parameter in Space::kRegister, by variable.
   std::unordered_map<uint32_t, uint32_t> passed_in_register;
   std::vector<Instruction> instructions;
+  std::vector<Location> locations;
 };
 
-// What a variable starts as, if that is a number or a flat list of them. Zeros follow.
-std::optional<std::string> InitialBytes(const Variable& variable);
+// What a variable starts as, if that is a number or a flat list of them. Zeros follow. With
+// `address_of`, the list may also name variables and functions.
+std::optional<std::string> InitialBytes(
+    const Variable& variable, const std::function<uint64_t(std::string_view)>& address_of = {});
 
 class Module {
  public:
   static Result<Module> Index(std::string_view text);
 
   const std::vector<std::string_view>& kernels() const { return kernels_; }
+  const std::vector<std::string_view>& device_functions() const { return device_functions_; }
   bool Defines(std::string_view function) const { return functions_.contains(function); }
   const Variable* FindVariable(std::string_view name) const;
+  // Empty if no `.file` has that number.
+  std::string_view FileName(uint32_t file) const;
 
   Result<Function> Parse(std::string_view function) const;
 
  private:
   std::vector<std::string_view> kernels_;
+  std::vector<std::string_view> device_functions_;
+  std::unordered_map<uint32_t, std::string_view> files_;
   std::unordered_map<std::string_view, std::string_view> functions_;
   std::unordered_map<std::string_view, Variable> variables_;
 };

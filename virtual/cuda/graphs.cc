@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "virtual/cuda/stand_in.h"
+#include "virtual/device/conditions.h"
 
 namespace racecheck::virtual_gpu {
 namespace {
@@ -159,10 +160,10 @@ void DefineNodes() {
            RACECHECK_DRIVER(cuGraphExecNodeSetParams)(exec, node, ForDriver(any));
          });
   Define("cuGraphKernelNodeSetAttribute cudaGraphKernelNodeSetAttribute", SetKernelAttribute);
-  Define("cuGraphConditionalHandleCreate cudaGraphConditionalHandleCreate",
-         [](Handle* handle, Handle graph) {
-           Find<Graph>(graph);
-           Given(handle) = NewHandle();
+  Define("cudaGraphConditionalHandleCreate", CreateCondition);
+  Define("cuGraphConditionalHandleCreate",
+         [](Handle* handle, Handle graph, Handle /*context*/, unsigned value, unsigned flags) {
+           CreateCondition(handle, graph, value, flags);
          });
 }
 

@@ -235,6 +235,13 @@ void CheckLaunch(const api::KernelWork& launch) {
           cudaErrorCooperativeLaunchTooLarge);
 }
 
+void PrepareToRun(api::KernelWork& launch) {
+  const auto& [x, y, z] = launch.record.block;
+  launch.code = CodeOf(FindFunction(launch.function));
+  launch.multiprocessors = Limit(cudaDevAttrMultiProcessorCount);
+  launch.resident_blocks = ResidentBlocks({x, y, z}, launch.record.shared_bytes);
+}
+
 void DefineKernels() {
   DefinePlain("__cudaPushCallConfiguration", PushCallConfiguration);
   DefinePlain("__cudaPopCallConfiguration", PopCallConfiguration);

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "capture/host/interposers.h"
+#include "ptx/execute/code.h"
 #include "virtual/cuda/stand_in.h"
+#include "virtual/device/kernels.h"
 
 namespace racecheck::virtual_gpu {
 
@@ -14,6 +16,7 @@ struct Variable {
   Size size = 0;
   std::uint64_t managed_address = 0;  // One for all devices.
   bool managed_logged = false;
+  std::optional<Size> unit;  // If only that unit of the PTX knows it.
   std::map<const Context*, std::uint64_t> addresses;
 };
 
@@ -24,6 +27,8 @@ struct Module {
   std::map<std::string, Variable, std::less<>> variables;
   std::vector<const void*> host_names;
   std::vector<const Context*> loaded_in;
+  std::shared_ptr<execute::Code> code;  // Read when it is first needed.
+  std::string unreadable;               // Why a unit's PTX cannot be read.
 };
 
 namespace {
@@ -60,8 +65,56 @@ void Name(const void* address, const HostName& name) {
     name.module->host_names.push_back(address);
 }
 
+Variable& AddVariable(Module& module, std::string_view name, Size size) {
+  module.loaded_in.clear();
+  // With relocatable code, a unit that only declares it may register it too, without its size.
+  Variable& variable = module.variables[std::string(name)];
+  variable.name = name;
+  if (variable.managed_address == 0) variable.size = std::max({variable.size, size, Size{1}});
+  return variable;
+}
+
+const execute::Code& PtxOf(Module& module) {
+  if (module.code) return *module.code;
+  module.code = std::make_shared<execute::Code>();
+  probe::ReadPtx(module.image, &module, [](void* context, std::string_view text) {
+    Module& reading = *static_cast<Module*>(context);
+    if (auto error = reading.code->AddUnit(std::string(text))) reading.unreadable = error->message;
+  });
+  return *module.code;
+}
+
+std::uint64_t AddressOf(Module& module, Variable& variable);
+
+// The host does not know all variables. String literals, for one, are numbered in each unit.
+execute::PlaceVariable Placer(Module& module) {
+  return [&module](Size unit, const ptx::Variable& declared) {
+    const auto known = module.variables.find(declared.name);
+    if (known != module.variables.end() && known->second.unit.value_or(unit) == unit) {
+      return AddressOf(module, known->second);
+    }
+    std::string key(declared.name);
+    if (known != module.variables.end()) key += " of unit " + std::to_string(unit);
+    Variable& variable = AddVariable(module, key, declared.size);
+    variable.name = declared.name;
+    variable.unit = unit;
+    return AddressOf(module, variable);
+  };
+}
+
+// Only its PTX has the addresses that it starts with.
+std::string InitialBytes(Module& module, const Variable& variable) {
+  for (Size unit = 0; Computes() && unit < PtxOf(module).units().size(); ++unit) {
+    const ptx::Variable* declared = module.code->units()[unit].FindVariable(variable.name);
+    if (declared == nullptr || variable.unit.value_or(unit) != unit) continue;
+    std::string bytes = module.code->InitialBytes(unit, *declared, Placer(module));
+    if (!bytes.empty()) return bytes;
+  }
+  return std::string(probe::InitialBytes(module.image, variable.name));
+}
+
 // Gives it memory in the current context, if it has none.
-std::uint64_t AddressOf(const Module& module, Variable& variable) {
+std::uint64_t AddressOf(Module& module, Variable& variable) {
   log::Variable record{probe::IdOf(module.image), variable.managed_address, variable.size, 1};
   if (variable.managed_address != 0) {
     if (std::exchange(variable.managed_logged, true)) return record.address;
@@ -72,7 +125,7 @@ std::uint64_t AddressOf(const Module& module, Variable& variable) {
         Allocate(Kind::kVariable, log::Memory::kDevice, variable.size, &CurrentContext()).address;
     record.managed = 0;
   }
-  probe::InitialBytes(module.image, variable.name).copy(At(record.address), variable.size);
+  InitialBytes(module, variable).copy(At(record.address), variable.size);
   // In a call of the driver, another probe::Call would log nothing.
   std::optional<probe::Call> own;
   probe::Call* call = api::cuda::CurrentDriverCall();
@@ -94,15 +147,6 @@ void Unload(Module& module) {
   for (const auto& [name, function] : module.functions) All<Function>().erase(function);
   // Its variables keep their memory: the log has no end for them, and destructors may yet use them.
   All<Module>().erase(std::uint64_t{module.handle});
-}
-
-Variable& AddVariable(Module& module, std::string_view name, Size size) {
-  module.loaded_in.clear();
-  // With relocatable code, a unit that only declares it may register it too, without its size.
-  Variable& variable = module.variables[std::string(name)];
-  variable.name = name;
-  if (variable.managed_address == 0) variable.size = std::max({variable.size, size, Size{1}});
-  return variable;
 }
 
 // nvcc's start-up code calls these six. It keeps a pointer to a word, and never looks inside.
@@ -224,6 +268,25 @@ Function& FindFunction(const void* name) {
   return function;
 }
 
+std::shared_ptr<const api::KernelCode> CodeOf(Function& function) {
+  std::shared_ptr<const api::KernelCode>& kept = function.code[&CurrentContext()];
+  if (kept) return kept;
+  Module& module = *function.module;
+  api::KernelCode kernel;
+  const char* name = probe::NameOf(function.kernel);
+  if (PtxOf(module).UnitOf(name, 0)) {
+    const auto program = execute::Program::Decode(*module.code, name, Placer(module));
+    if (program.ok()) kernel = {module.code, *program};
+    if (!program.ok()) kernel.why_not = "its code cannot be read: " + program.error().message;
+  } else if (!module.unreadable.empty()) {
+    kernel.why_not = "its code cannot be read: " + module.unreadable;
+  }
+  for (auto& [key, variable] : module.variables) {
+    if (!kernel.program) kernel.variables.push_back(AddressOf(module, variable));
+  }
+  return kept = std::make_shared<api::KernelCode>(std::move(kernel));
+}
+
 const Allocation& FindVariable(const void* symbol) {
   const HostName& name = Find<HostName>(Word(symbol), cudaErrorInvalidSymbol);
   Require(name.variable != nullptr, cudaErrorInvalidSymbol);
@@ -235,6 +298,7 @@ void ForgetVariables(const Context& context) {
     std::erase(module.loaded_in, &context);
     for (auto& [name, variable] : module.variables) variable.addresses.erase(&context);
   }
+  for (auto& [handle, function] : All<Function>()) function.code.erase(&context);
 }
 
 void DefineModules() {

@@ -12,6 +12,7 @@
 #include "capture/api/cuda/errors.h"
 #include "capture/api/nccl/nccl.h"
 #include "common/dcheck.h"
+#include "virtual/device/computing.h"
 #include "virtual/device/work.h"
 
 namespace racecheck::virtual_gpu {
@@ -98,7 +99,11 @@ std::optional<api::Failure> Serve(void* model, const api::Arguments& arguments, 
     api::cuda::DescribeWork(call, parameters);
     if (model != nullptr) arguments.PassTo(model);
     for (const api::Request& request : call.requests) Check(request);
-    for (api::Request& request : call.requests) Perform(request);
+    for (api::Request& request : call.requests) {
+      auto* launch = std::get_if<api::KernelWork>(&request.work);
+      if (launch != nullptr && Computes()) PrepareToRun(*launch);
+      Perform(request);
+    }
     return std::nullopt;
   } catch (const api::Failure& failure) {
     return failure;

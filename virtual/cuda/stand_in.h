@@ -61,16 +61,22 @@ struct Function {
   Module* module = nullptr;
   probe::Kernel* kernel = nullptr;
   std::map<std::pair<int, int>, int> attributes;  // By device and cudaFuncAttribute.
+  std::map<const Context*, std::shared_ptr<const api::KernelCode>> code;
 };
 
 // Also gives the variables of its module memory on the current device.
 Function& FindFunction(const void* name);
+// As the current context can run it.
+std::shared_ptr<const api::KernelCode> CodeOf(Function& function);
 const Allocation& FindVariable(const void* symbol);
 void ForgetVariables(const Context& context);
 
 // Each fails if CUDA would refuse the work, though another vendor might not.
 void CheckLaunch(const api::KernelWork& launch);
 int PerformCollective(api::Request& request);
+
+// Gives a launch that has been checked what the device needs to run it.
+void PrepareToRun(api::KernelWork& launch);
 
 // copies.cc.
 CUDA_MEMCPY3D VolumeOf(const cudaMemcpy3DParms& copy);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "virtual/device/computing.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/streams.h"
 
@@ -70,6 +71,7 @@ void Reset(Context& context) {
   std::erase_if(All<Event>(), [&](const auto& entry) { return entry.second.context == &context; });
   ReleaseAllOf(context);
   context.peers.clear();
+  SetDeviceError(0);
 }
 
 void GetDeviceCount(int* count) {

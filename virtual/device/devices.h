@@ -48,6 +48,7 @@ struct Thread {
   Frontier held;
   Frontier awaited;
   Frontier settling;
+  bool has_waited = false;
   bool found_stream_idle = false;  // Before it added to `held`.
   std::vector<std::pair<api::HostFunction, void*>> callbacks;
 };

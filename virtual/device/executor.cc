@@ -12,7 +12,7 @@
 namespace racecheck::virtual_gpu {
 
 struct Executor::Task {
-  std::function<Progress()> step;
+  Step step;
   Kind kind = Kind::kNeverBlocks;
   std::uint64_t number = 0;  // In order of adding.
   std::size_t awaited = 0;   // Unfinished predecessors, and one more while it is held.
@@ -43,7 +43,7 @@ bool Precedes(const std::shared_ptr<Executor::Task>& task, const Executor::Front
 
 }  // namespace
 
-void Executor::Add(Frontier& frontier, Frontier& held, Kind kind, std::function<Progress()> step) {
+void Executor::Add(Frontier& frontier, Frontier& held, Kind kind, Step step) {
   const Lock lock(mutex_);
   Finished(frontier);
   auto task = std::make_shared<Task>();
@@ -106,9 +106,7 @@ bool Executor::AbandonIfStalled(const Frontier& frontier) {
   Run(lock, {});  // What a task waits for may just have come.
   if (running_ != 0 || !blocking_.empty()) return false;
   const auto oldest = OldestObstacle(frontier);
-  if (oldest == suspended_.end()) return false;
-  Abandon(lock, oldest);
-  return true;
+  return oldest != suspended_.end() && Abandon(lock, oldest, Urgency::kStalled);
 }
 
 bool Executor::AbandonIfOverdue(const Frontier& frontier, std::chrono::nanoseconds patience) {
@@ -118,9 +116,7 @@ bool Executor::AbandonIfOverdue(const Frontier& frontier, std::chrono::nanosecon
   const auto now = std::chrono::steady_clock::now();
   auto& since = (*oldest)->in_the_way_since;
   if (!since) since = now;
-  if (now - *since <= patience) return false;
-  Abandon(lock, oldest);
-  return true;
+  return now - *since > patience && Abandon(lock, oldest, Urgency::kOverdue);
 }
 
 Executor::Queue::iterator Executor::OldestObstacle(const Frontier& frontier) {
@@ -129,11 +125,20 @@ Executor::Queue::iterator Executor::OldestObstacle(const Frontier& frontier) {
                               [&](const auto& task) { return Precedes(task, frontier); });
 }
 
-void Executor::Abandon(Lock& lock, const Queue::iterator& suspended) {
-  Queue ready;
-  Finish(**suspended, ready);
+bool Executor::Abandon(Lock& lock, const Queue::iterator& suspended, Urgency urgency) {
+  const std::shared_ptr<Task> task = *suspended;
   suspended_.erase(suspended);
+  ++running_;
+  lock.unlock();
+  const bool has_ended = task->step(urgency) == Progress::kDone;
+  lock.lock();
+  --running_;
+  DCHECK(has_ended || urgency == Urgency::kOverdue);
+  Queue ready;
+  if (has_ended) Finish(*task, ready);
+  if (!has_ended) ready.push_back(task);
   Run(lock, std::move(ready));
+  return has_ended;
 }
 
 void Executor::Run(Lock& lock, Queue ready) {
@@ -148,9 +153,9 @@ void Executor::Run(Lock& lock, Queue ready) {
         continue;
       }
       lock.unlock();
-      const Progress progress = task->step();
+      const Progress progress = task->step(Urgency::kNone);
       lock.lock();
-      has_progressed |= progress == Progress::kDone;
+      has_progressed |= progress != Progress::kSuspended;
       if (progress == Progress::kDone) {
         Finish(*task, ready);
       } else {
@@ -194,7 +199,7 @@ void Executor::Serve() {
     --idle_workers_;
     ++running_;
     lock.unlock();
-    [[maybe_unused]] const Progress progress = task->step();
+    [[maybe_unused]] const Progress progress = task->step(Urgency::kNone);
     DCHECK(progress == Progress::kDone);
     lock.lock();
     --running_;

@@ -29,13 +29,20 @@ class Executor {
   // Unfinished work, such as all that a stream holds. Its user serialises access to it.
   using Frontier = std::vector<std::shared_ptr<Task>>;
 
-  enum class Progress : std::uint8_t { kDone, kSuspended };
+  enum class Progress : std::uint8_t {
+    kDone,
+    kAdvanced,  // It is suspended, but may have done what another waits for.
+    kSuspended,
+  };
+  // Why a step is called. A stalled one must end. An overdue one may.
+  enum class Urgency : std::uint8_t { kNone, kOverdue, kStalled };
+  using Step = std::function<Progress(Urgency)>;
   enum class Kind : std::uint8_t { kNeverBlocks, kMaySuspend, kMayBlock };
 
   // Adds `step` after `frontier`, which then stands for it. It is called until it is done, which
   // only one that may suspend need not be at once. The task joins `held`, and does not start until
   // that is released.
-  void Add(Frontier& frontier, Frontier& held, Kind kind, std::function<Progress()> step);
+  void Add(Frontier& frontier, Frontier& held, Kind kind, Step step);
   // Empties `held`, and runs what is ready then.
   void Release(Frontier& held);
 
@@ -47,8 +54,8 @@ class Executor {
   // hold no task. False if it is still unfinished.
   bool WaitIfBrief(Frontier& frontier);
 
-  // These two end the oldest suspended task that `frontier` follows, as if it were done, and return
-  // whether they did. One does so if all unfinished tasks are suspended or follow one that is.
+  // These two ask the oldest suspended task that `frontier` follows to give up, and return
+  // whether it has. One does so if all unfinished tasks are suspended or follow one that is.
   bool AbandonIfStalled(const Frontier& frontier);
   // The other does so if it first found that task in the way more than `patience` ago.
   bool AbandonIfOverdue(const Frontier& frontier, std::chrono::nanoseconds patience);
@@ -62,7 +69,7 @@ class Executor {
   void Finish(Task& task, Queue& ready);
   void Dispatch(std::shared_ptr<Task> task);
   Queue::iterator OldestObstacle(const Frontier& frontier);
-  void Abandon(Lock& lock, const Queue::iterator& suspended);
+  bool Abandon(Lock& lock, const Queue::iterator& suspended, Urgency urgency);
 
   void Serve();
   void Poll();

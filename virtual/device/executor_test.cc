@@ -14,21 +14,23 @@ namespace {
 using Frontier = Executor::Frontier;
 using Kind = Executor::Kind;
 using Progress = Executor::Progress;
+using Urgency = Executor::Urgency;
 
 constexpr std::chrono::minutes kForEver(1);
 
 class ExecutorTest : public testing::Test {
  protected:
   void Append(Frontier& stream, char letter) {
-    executor_.Add(stream, held_, Kind::kNeverBlocks, [this, letter] {
+    executor_.Add(stream, held_, Kind::kNeverBlocks, [this, letter](Urgency) {
       order_ += letter;
       return Progress::kDone;
     });
   }
 
   void WaitFor(Frontier& stream, const std::atomic<bool>& flag) {
-    executor_.Add(stream, held_, Kind::kMaySuspend,
-                  [&flag] { return flag ? Progress::kDone : Progress::kSuspended; });
+    executor_.Add(stream, held_, Kind::kMaySuspend, [&flag](Urgency urgency) {
+      return flag || urgency != Urgency::kNone ? Progress::kDone : Progress::kSuspended;
+    });
   }
 
   static inline Executor& executor_ = *new Executor;
@@ -86,6 +88,21 @@ TEST_F(ExecutorTest, PatienceCountsFromWhenAWaitIsFirstInTheWay) {
   EXPECT_EQ(order_, "a");
 }
 
+TEST_F(ExecutorTest, TasksThatAdvanceEachOtherAreNotStalled) {
+  int turn = 0;
+  for (Frontier* stream : {&one_, &two_}) {
+    const int parity = stream == &one_ ? 1 : 0;
+    executor_.Add(*stream, held_, Kind::kMaySuspend, [&turn, parity](Urgency) {
+      if (turn >= 100) return Progress::kDone;
+      if (turn % 2 != parity) return Progress::kSuspended;
+      ++turn;
+      return Progress::kAdvanced;
+    });
+  }
+  executor_.Release(held_);
+  EXPECT_TRUE(Executor::Finished(one_) && Executor::Finished(two_));
+}
+
 TEST_F(ExecutorTest, AnotherThreadsBriefWorkIsWaitedFor) {
   Append(one_, 'a');
   std::thread other([&] { executor_.Release(held_); });
@@ -97,7 +114,7 @@ TEST_F(ExecutorTest, AnotherThreadsBriefWorkIsWaitedFor) {
 TEST_F(ExecutorTest, NothingIsAbandonedWhileATaskThatBlocksMayYetHelp) {
   std::atomic<bool> go_on = false;
   WaitFor(one_, flag_);
-  executor_.Add(two_, held_, Kind::kMayBlock, [&] {
+  executor_.Add(two_, held_, Kind::kMayBlock, [&](Urgency) {
     while (!go_on) std::this_thread::yield();
     flag_ = true;
     return Progress::kDone;
@@ -117,13 +134,15 @@ TEST_F(ExecutorTest, StreamsOfSeveralThreadsTakeTurns) {
   const auto enqueue = [&](int self) {
     Frontier stream, held;
     for (int own = self; own < kThreads * kRounds; own += kThreads) {
-      executor_.Add(stream, held, Kind::kMaySuspend,
-                    [&turn, own] { return turn == own ? Progress::kDone : Progress::kSuspended; });
-      executor_.Add(stream, held, own % 2 == 0 ? Kind::kMayBlock : Kind::kNeverBlocks, [&, own] {
-        taken.push_back(own);
-        ++turn;
-        return Progress::kDone;
+      executor_.Add(stream, held, Kind::kMaySuspend, [&turn, own](Urgency) {
+        return turn == own ? Progress::kDone : Progress::kSuspended;
       });
+      executor_.Add(stream, held, own % 2 == 0 ? Kind::kMayBlock : Kind::kNeverBlocks,
+                    [&, own](Urgency) {
+                      taken.push_back(own);
+                      ++turn;
+                      return Progress::kDone;
+                    });
       executor_.Release(held);
     }
     EXPECT_TRUE(executor_.WaitAtMost(stream, kForEver));

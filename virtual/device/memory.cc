@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "virtual/device/memory_map.h"
 #include "virtual/device/streams.h"
 #include "virtual/device/waiting.h"
 
@@ -98,22 +99,28 @@ Allocation& Allocate(Kind kind, Memory memory, Size size, Context* context) {
 }
 
 Allocation& Adopt(Kind kind, Memory memory, Address address, Size size, Context* context) {
+  TheMemoryMap().Add(
+      {Range::Sized(address, size), memory != Memory::kDevice, kind == Kind::kMapped});
   return All<Allocation>()[address] = {address, size, kind, memory, context, NewHandle()};
 }
 
 void Release(Allocation& allocation, Frontier& users) {
   const Address address = allocation.address;
+  const Range bytes = Range::Sized(address, allocation.size);
   if (IsCharged(allocation.kind, allocation.memory)) {
     allocation.context->device->used_bytes -= allocation.size;
   }
   if (allocation.shared_file >= 0) close(allocation.shared_file);
   if (Arena* arena = ArenaFor(allocation.kind, allocation.memory)) {
     arena->Free(address);
-    TheExecutor().Add(users, CurrentThread().held, Executor::Kind::kNeverBlocks,
-                      [address, size = RoundUp(allocation.size, kPageBytes)] {
-                        DiscardPages(address, size);
-                        return Executor::Progress::kDone;
-                      });
+    const auto discard = [bytes](Executor::Urgency) {
+      TheMemoryMap().Remove(bytes);
+      DiscardPages(bytes.begin, RoundUp(bytes.size(), kPageBytes));
+      return Executor::Progress::kDone;
+    };
+    TheExecutor().Add(users, CurrentThread().held, Executor::Kind::kNeverBlocks, discard);
+  } else {
+    TheMemoryMap().Remove(bytes);
   }
   All<Allocation>().erase(address);
 }

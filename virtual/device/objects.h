@@ -1,7 +1,7 @@
 // The objects of a virtual GPU, by handle, and what its stand-in must tell it.
 //
 // This folder is the one model of a device, under CUDA's stand-ins and HIP's. It keeps real memory,
-// carries out copies, memsets and host functions, and runs no kernel. It logs nothing, and what a
+// carries out work, and logs nothing itself. What a
 // call orders is the lowering's business: this state exists to answer the program, and to refuse
 // what a GPU refuses, by throwing Failure. Many functions take what the vendors' own take, so a
 // stand-in only gives them their names. All need the stand-in's lock unless they say otherwise, and
@@ -9,13 +9,17 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <string_view>
 #include <vector>
 
 #include "capture/api/failure.h"
 #include "capture/api/work.h"
+#include "capture/log/execution_records.h"
 
 namespace racecheck::virtual_gpu {
 
@@ -48,13 +52,16 @@ void Unlocked(const std::function<void()>& wait);
 // Copies what a launch borrows from its caller.
 void OwnArguments(api::KernelWork& launch);
 
-// And these three, which need no lock.
-// Runs `use` with these bytes open to this thread, though the host's use of them may be watched.
-void WithMemoryOpen(Address address, Size size, const std::function<void()>& use);
+// And these, which need no lock.
+// Keeps these bytes open while the result lives, though the host's use of them may be watched.
+std::shared_ptr<void> HoldMemoryOpen(Address address, Size size);
 // Reads up to eight bytes, and leaves their page as closed to the program as it was.
 std::uint64_t PeekAtWord(Address address, Size size);
 // Whether the program has started a thread.
 bool HasOtherThreads();
+void LogExecution(const log::Execution& record, std::initializer_list<std::string_view> tail);
+// When a virtual device of any process of the job last computed, by the steady clock.
+std::atomic<std::uint64_t>& LastProgressNs();
 
 // A number that no other object has or had, and that is no address.
 inline Handle NewHandle() {

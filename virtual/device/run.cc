@@ -6,32 +6,21 @@
 #include <string>
 #include <utility>
 
+#include "virtual/device/conditions.h"
 #include "virtual/device/memory.h"
+#include "virtual/device/memory_map.h"
+#include "virtual/device/steps.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
 namespace {
 
 using Progress = Executor::Progress;
+using Urgency = Executor::Urgency;
 
-template <typename Step>
-void Enqueue(Position& position, Step step, Executor::Kind kind = Executor::Kind::kNeverBlocks) {
-  TheExecutor().Add(position.pending, CurrentThread().held, kind, std::move(step));
-}
-
-template <typename Transfer>
-void WithSideOpen(const Transfer& transfer, const log::Pitched& side,
-                  const std::function<void()>& use) {
-  WithMemoryOpen(side.address, SpanOf(transfer, side), use);
-}
-
-// `source` is kept alive.
-void RunCopy(const log::Copy& copy, Position& position, std::shared_ptr<std::string> source = {}) {
-  if (api::IsEmpty(copy)) return;
-  Enqueue(position, [copy, source = std::move(source)] {
-    WithSideOpen(copy, copy.to, [&] { WithSideOpen(copy, copy.from, [&] { Execute(copy); }); });
-    return Progress::kDone;
-  });
+void Enqueue(Position& position, Executor::Step step,
+             Executor::Kind kind = Executor::Kind::kNeverBlocks) {
+  if (step) TheExecutor().Add(position.pending, CurrentThread().held, kind, std::move(step));
 }
 
 bool IsSatisfied(const log::StreamValue& wait) {
@@ -49,21 +38,9 @@ bool IsSatisfied(const log::StreamValue& wait) {
   }
 }
 
-void RunOne(const api::CopyWork& copy, Position& position) { RunCopy(copy.record, position); }
-
-void RunOne(const log::Fill& fill, Position& position) {
-  if (api::IsEmpty(fill)) return;
-  const Allocation* allocation = AllocationAt(fill.to.address);
-  const bool is_discardable = allocation != nullptr && allocation->memory == log::Memory::kDevice;
-  Enqueue(position, [fill, is_discardable] {
-    WithSideOpen(fill, fill.to, [&] { Execute(fill, is_discardable); });
-    return Progress::kDone;
-  });
-}
-
 void RunOne(const api::HostWork& host, Position& position) {
   MakeKnown(position);  // The function can tell the program so.
-  const auto call = [host] {
+  const auto call = [host](Urgency) {
     if (host.function != nullptr) host.function(host.data);
     if (host.callback != nullptr) host.callback(At(host.stream), kSuccess, host.data);
     return Progress::kDone;
@@ -73,15 +50,18 @@ void RunOne(const api::HostWork& host, Position& position) {
 
 void RunOne(const log::StreamValue& value, Position& position) {
   if (value.what == log::StreamValue::kWrite) {
-    return Enqueue(position, [value] {
-      WithMemoryOpen(value.address, value.bytes,
-                     [&] { std::memcpy(At(value.address), &value.value, value.bytes); });
+    return Enqueue(position, [value](Urgency) {
+      const auto open = HoldMemoryOpen(value.address, value.bytes);
+      std::memcpy(At(value.address), &value.value, value.bytes);
+      TheMemoryMap().MarkKnown(Range::Sized(value.address, value.bytes));
       return Progress::kDone;
     });
   }
-  auto wait = [value, since = std::optional<std::chrono::steady_clock::time_point>()]() mutable {
+  auto wait = [value, since = std::optional<std::chrono::steady_clock::time_point>()](
+                  Urgency urgency) mutable {
     if (!since) since = std::chrono::steady_clock::now();
-    return IsSatisfied(value) || GivesUp(*since) ? Progress::kDone : Progress::kSuspended;
+    const bool ends = urgency != Urgency::kNone || IsSatisfied(value) || GivesUp(*since);
+    return ends ? Progress::kDone : Progress::kSuspended;
   };
   Enqueue(position, wait, Executor::Kind::kMaySuspend);
 }
@@ -105,21 +85,18 @@ void RunOne(const log::FreeAsync& free, Position& position) {
     ReleaseOrdered(*allocation, position.pending);
 }
 
-void RunOne(const log::Empty&, Position&) {}
-
-// Kernels do not run, so neither does a body that one would choose.
-template <typename Kernel>
-void RunOne(const Kernel&, Position&) {
-  NoteSkippedKernel();
+void RunWork(const Work& work, const std::shared_ptr<Enqueued>& enqueued, Position& position) {
+  const auto run = [&](const auto& one) {
+    if constexpr (requires { RunOne(one, position); }) {
+      RunOne(one, position);
+    } else {
+      Enqueue(position, StepOf(work, enqueued), KindOfStep(work));
+    }
+  };
+  std::visit(run, work);
 }
 
-}  // namespace
-
-void Run(const Work& work, Position& position) {
-  std::visit([&](const auto& one) { RunOne(one, position); }, work);
-}
-
-void RunGraph(const Graph& graph, Position& position) {
+void RunNodes(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued, Position& position) {
   const Frontier start = position.pending;
   std::map<Handle, Frontier> unfinished;  // By node.
   for (const Node* node : Sorted(graph)) {
@@ -129,9 +106,11 @@ void RunGraph(const Graph& graph, Position& position) {
       if (earlier != unfinished.end()) TheExecutor().Merge(own.pending, earlier->second);
     }
     if (TypeOf(node->work) == NodeType::kChild) {
-      RunGraph(Find<Graph>(node->children.front()), own);
+      RunNodes(Find<Graph>(node->children.front()), enqueued, own);
+    } else if (TypeOf(node->work) == NodeType::kConditional) {
+      Enqueue(own, StepOfConditional(*node, enqueued), Executor::Kind::kMaySuspend);
     } else if (node->enabled) {
-      Run(node->work, own);
+      RunWork(node->work, enqueued, own);
     }
     NumberWork(position);
     TheExecutor().Merge(position.pending, own.pending);
@@ -139,13 +118,35 @@ void RunGraph(const Graph& graph, Position& position) {
   }
 }
 
+std::shared_ptr<Enqueued> EnqueuedAs(const log::Target& target) {
+  return target.id == 0 ? nullptr : std::make_shared<Enqueued>(target.id);
+}
+
+}  // namespace
+
+void Run(const Work& work, const log::Target& target, Position& position) {
+  RunWork(work, EnqueuedAs(target), position);
+}
+
+void RunGraph(const Graph& graph, const log::Target& target, Position& position) {
+  const std::shared_ptr<Enqueued> enqueued = EnqueuedAs(target);
+  if (!enqueued) return RunNodes(graph, enqueued, position);
+  Enqueue(position, StepToResetConditions(graph));
+  RunNodes(graph, enqueued, position);
+  Enqueue(position, [receipt = Receipt(enqueued, target)](Urgency) {
+    receipt.Ran();
+    return Progress::kDone;
+  });
+}
+
 void RunFromCopyOfSource(api::CopyWork copy, Position& position) {
   log::Copy& record = copy.record;
-  auto source = std::make_shared<std::string>();
-  WithSideOpen(record, record.from,
-               [&] { source->assign(At(record.from.address), SpanOf(record, record.from)); });
+  const Size span = SpanOf(record, record.from);
+  const auto open = HoldMemoryOpen(record.from.address, span);
+  const auto source = std::make_shared<std::string>(At(record.from.address), span);
   record.from.address = reinterpret_cast<Address>(source->data());
-  RunCopy(record, position, std::move(source));
+  Enqueue(position,
+          [source, step = StepOf(copy, nullptr)](Urgency urgency) { return step(urgency); });
 }
 
 }  // namespace racecheck::virtual_gpu

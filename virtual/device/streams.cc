@@ -104,11 +104,13 @@ void MakeKnown(const Position& position) { known_work = std::max(known_work, pos
 void Await(Frontier frontier) {
   known_work = enqueued_work;
   Thread& thread = CurrentThread();
+  thread.has_waited = true;
   if (!Executor::Finished(frontier)) Unlocked([&] { Wait(thread, frontier); });
 }
 
 void AwaitLater(const Frontier& frontier) {
   known_work = enqueued_work;
+  CurrentThread().has_waited = true;
   TheExecutor().Merge(CurrentThread().awaited, frontier);
 }
 

@@ -1,10 +1,13 @@
 // How the host waits for a virtual device, and how long a stream waits for a value.
 //
-// A wait for a value blocks its stream. But no kernel runs, so the value may never come, and the
+// A wait for a value blocks its stream. But the value may never come, and the
 // program must still end for its trace to be checked. So a wait is given up in two cases:
 // - At once, if the program's only thread waits for it, nothing else runs, and no memory is shared.
-// - After two seconds, if the host has been asking for that long, or a kernel or another process
-//   might have been the one to write. Each wait that ends so halves that time.
+// - After two seconds, if the host has been asking for that long, or a skipped kernel or another
+//   process might have been the one to write. Each wait that ends so halves that time.
+//
+// A kernel or a collective that waits is given up in the first case too, and otherwise as
+// computing.h says.
 //
 // Nothing here needs the stand-in's lock.
 #pragma once

@@ -1,7 +1,10 @@
 #include "virtual/device/work.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "virtual/device/computing.h"
+#include "virtual/device/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/run.h"
 #include "virtual/device/waiting.h"
@@ -48,7 +51,14 @@ void Admit(const log::Fill& fill, const Admission&) {
   if (fill.value != 0) MarkWritten(fill.to.address);
 }
 
-void Admit(const api::KernelWork& launch, const Admission&) {
+std::shared_ptr<const api::KernelCode> WithoutPtx() {
+  static const auto& code = *new std::shared_ptr(std::make_shared<api::KernelCode>());
+  return code;
+}
+
+void Admit(api::KernelWork& launch, const Admission&) {
+  if (Computes()) OwnArguments(launch);
+  if (Computes() && !launch.code) launch.code = WithoutPtx();
   for (const Handle event :
        {launch.record.programmatic_event, launch.record.launch_completion_event}) {
     if (event != 0) FindEvent(event);
@@ -88,8 +98,25 @@ void Admit(const api::ConditionalWork& choice, const Admission&) {
 template <typename Other>
 void Admit(const Other&, const Admission&) {}
 
-void AdmitWork(Work& work, const Admission& to) {
-  std::visit([&](auto& one) { Admit(one, to); }, work);
+// Null unless the device will say what became of the work.
+log::Target* TargetIfComputed(Work& work) {
+  if (auto* launch = std::get_if<api::KernelWork>(&work)) return &launch->record.target;
+  if (auto* choice = std::get_if<api::ConditionalWork>(&work)) return &choice->record.target;
+  if (auto* graph = std::get_if<log::GraphLaunch>(&work)) return &graph->target;
+  if (auto* call = std::get_if<log::Collective>(&work)) return &call->target;
+  auto* routine = std::get_if<api::LibraryWork>(&work);
+  if (routine == nullptr) return nullptr;
+  const bool is_opaque = (routine->record.flags & log::LibraryCall::kOpaque) != 0;
+  return is_opaque || !routine->operands.empty() ? &routine->record.target : nullptr;
+}
+
+void AdmitWork(Request& request, const Admission& to) {
+  static constinit std::uint32_t last_id = 0;
+  std::visit([&](auto& one) { Admit(one, to); }, request.work);
+  log::Target* target = Computes() ? TargetIfComputed(request.work) : nullptr;
+  if (target == nullptr) return;
+  last_id = std::max(last_id + 1, 1U);
+  request.to.target.id = target->id = last_id;
 }
 
 // Whether the entry point is one that may wait for its work, and so cannot be captured.
@@ -174,7 +201,7 @@ bool Launch(Exec& exec, Request& request, Position& position) {
   const bool is_idle = Executor::Finished(position.pending);
   // A host function may yet write what a copy reads.
   if (is_idle && !contents.has_host_function) request.final_sources = std::move(contents.uploads);
-  RunGraph(graph, position);
+  RunGraph(graph, request.to.target, position);
   exec.pending = position.pending;
   return is_idle && contents.has_host_function;
 }
@@ -186,7 +213,7 @@ void StartCopy(CopyWork& copy, Position& position, bool is_idle) {
   copy.source = is_final ? CopyWork::Source::kFinal : CopyWork::Source::kUnknown;
   const bool reads_now = is_pageable || (copy.record.flags & log::Copy::kSourceDuringCall) != 0;
   if (reads_now && !is_idle) return RunFromCopyOfSource(copy, position);
-  Run(copy, position);
+  Run(copy, {}, position);
 }
 
 // Neither a copy that another thread is just running nor the rest of its own batch keeps work
@@ -208,7 +235,7 @@ void Enqueue(Request& request, Stream& stream) {
   } else if (auto* copy = std::get_if<CopyWork>(&request.work)) {
     StartCopy(*copy, position, is_idle);
   } else {
-    Run(request.work, position);
+    Run(request.work, request.to.target, position);
   }
   EndWork(stream);
   if (starts_host_function) CurrentThread().settling = position.pending;
@@ -222,7 +249,7 @@ void Submit(Request& request, Stream& stream) {
   if (api::IsNothing(work)) return;
   if (MayWait(work)) RequireUncaptured(position);
   RequireUsable(stream);
-  AdmitWork(work, {*stream.context->device, position.capture != nullptr});
+  AdmitWork(request, {*stream.context->device, position.capture != nullptr});
   if (LinkByEvent(work, stream)) return;
   if (position.capture != nullptr) {
     request.to.target.node = AddToCapture(work, position);
@@ -250,14 +277,14 @@ void Perform(Request& request, Context* context) {
     std::vector<Edge> edges = EdgesFrom(graph, dependencies.data(), edge_data, dependencies.size());
     const auto* allocate = std::get_if<api::AllocateWork>(&request.work);
     Require(allocate == nullptr || allocate->record.size != 0);
-    AdmitWork(request.work, {CurrentDevice(), /*makes_node=*/true});
+    AdmitWork(request, {CurrentDevice(), /*makes_node=*/true});
     *new_node = AddNode(graph, request.work, std::move(edges)).handle;
     return;
   }
   Node& node = target.how == log::Target::kSetNode ? Find<Node>(target.node)
                                                    : NodeOfExec(target.handle, target.node);
   Require(TypeOf(request.work) != NodeType::kAllocate);
-  AdmitWork(request.work, {CurrentDevice(), /*makes_node=*/true});
+  AdmitWork(request, {CurrentDevice(), /*makes_node=*/true});
   SetWork(node, request.work);
 }
 

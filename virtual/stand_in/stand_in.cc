@@ -13,6 +13,7 @@
 
 #include "capture/host/modules.h"
 #include "capture/log/environment.h"
+#include "virtual/device/computing.h"
 #include "virtual/device/pages.h"
 #include "virtual/device/waiting.h"
 
@@ -103,9 +104,9 @@ void Unlocked(const std::function<void()>& wait) {
   lock.lock();
 }
 
-void WithMemoryOpen(Address address, Size size, const std::function<void()>& use) {
-  const probe::OpenHostMemory open(At(address), size);
-  use();
+std::shared_ptr<void> HoldMemoryOpen(Address address, Size size) {
+  if (!probe::HasWatchedBytes(At(address), size)) return nullptr;
+  return std::make_shared<probe::OpenHostMemory>(At(address), size);
 }
 
 // A poller calls this while the program runs. If it opened a watched page, the program's own access
@@ -119,11 +120,18 @@ std::uint64_t PeekAtWord(Address address, Size size) {
     close(memory);
     if (std::cmp_equal(read, size)) return word;
   }
-  WithMemoryOpen(address, size, [&] { std::memcpy(&word, At(address), size); });
+  const probe::OpenHostMemory open(At(address), size);
+  std::memcpy(&word, At(address), size);
   return word;
 }
 
 bool HasOtherThreads() { return probe::HasThreads(); }
+
+void LogExecution(const log::Execution& record, probe::Tail tail) {
+  probe::LogExecution(record, tail);
+}
+
+std::atomic<std::uint64_t>& LastProgressNs() { return probe::LastProgressNs(); }
 
 void OwnArguments(api::KernelWork& launch) {
   if (launch.owned) return;
@@ -167,7 +175,7 @@ int PopCallConfiguration(Dim3* grid, Dim3* block, Size* shared_bytes, Handle* st
   return kSuccess;
 }
 
-// No kernel runs, so a test injects the error of a launch here.
+// A test injects the error of a launch here.
 int PeekAtLastError() {
   const int injected = probe::InjectedFailure(CurrentEntryPoint().name.c_str());
   return injected != 0 ? injected : last_error;
@@ -251,6 +259,9 @@ int Run(const std::function<int()>& call) {
     code = gpu::Attempt(entry, call);
     held.unlock();
     gpu::FinishCall(thread);
+    // The log keeps the wait, since the work before it is over either way.
+    const bool has_waited = std::exchange(thread.has_waited, false);
+    if (has_waited && code == 0 && entry.library <= Library::kCudaDriver) code = gpu::DeviceError();
     callbacks.swap(thread.callbacks);
   }
   if (gpu::IsRuntime(entry.library) && IsError(code, entry.library)) gpu::last_error = code;

@@ -83,7 +83,8 @@ std::optional<Work> WorkOf(const DriverCall& call, CUgraphNodeParams& node) {
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
       return ConditionalWork{{.kind = static_cast<log::Conditional::Kind>(node.conditional.type)},
                              node.conditional.size,
-                             As<Handle*>(&node.conditional.phGraph_out)};
+                             As<Handle*>(&node.conditional.phGraph_out),
+                             node.conditional.handle};
     default:
       return std::nullopt;
   }

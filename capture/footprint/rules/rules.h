@@ -27,6 +27,9 @@ class Rules {
   // Call it on each result of Analyzer::Analyze.
   void Apply(const Launch& launch, const Memory& memory, Footprint& footprint);
 
+  // For a launch that needs no rule, since it was run.
+  void CountAsUsed(std::string_view kernel) { Matching(kernel); }
+
   // The source of each rule that has matched no kernel so far.
   std::vector<std::string> Unused() const;
 

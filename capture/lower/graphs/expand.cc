@@ -10,6 +10,7 @@ namespace racecheck::lower {
 namespace {
 
 using Ids = std::vector<OpId>;
+using BodiesOf = std::function<std::vector<size_t>(const Graph::Node&)>;
 
 void Add(Ids& ids, const Ids& more) {
   for (const OpId id : more) {
@@ -44,7 +45,8 @@ std::vector<size_t> RunningOrder(const Graph& graph) {
 
 class Expansion {
  public:
-  explicit Expansion(const std::function<Task(const Work&, bool)>& lower) : lower_(lower) {}
+  Expansion(const std::function<Task(const Work&, bool)>& lower, const BodiesOf& bodies_of)
+      : lower_(lower), bodies_of_(bodies_of) {}
 
   // Returns ops that finish only once all of the graph's have.
   Ids AddGraph(const Graph& graph, const Ids& entry) {
@@ -86,8 +88,11 @@ class Expansion {
   Points AddNode(const Graph::Node& node, Ids start, Ids rest, bool starts_early) {
     Points points = {std::move(start), rest, std::move(rest)};
     if (!node.enabled) return points;
-    for (const auto& child : node.children) points.end = AddGraph(*child, points.end);
-    if (!node.children.empty()) return points;
+    if (!node.children.empty()) {
+      for (const size_t body : bodies_of_(node))
+        points.end = AddGraph(*node.children[body], points.end);
+      return points;
+    }
     Task task = lower_(node.work, starts_early);
     if (task.triggers_early) points.trigger = points.start;
     if (task.early) points.end.push_back(Push(*std::move(task.early), points.start));
@@ -102,12 +107,14 @@ class Expansion {
   }
 
   const std::function<Task(const Work&, bool)>& lower_;
+  const BodiesOf& bodies_of_;
 };
 
 }  // namespace
 
-std::vector<Op> Expand(const Graph& graph, const std::function<Task(const Work&, bool)>& lower) {
-  Expansion expansion(lower);
+std::vector<Op> Expand(const Graph& graph, const std::function<Task(const Work&, bool)>& lower,
+                       const BodiesOf& bodies_of) {
+  Expansion expansion(lower, bodies_of);
   expansion.AddGraph(graph, {});
   return std::move(expansion.ops);
 }

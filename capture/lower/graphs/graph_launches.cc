@@ -1,5 +1,6 @@
 #include "capture/lower/graphs/graph_launches.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,6 +29,26 @@ Task GraphLaunches::LowerNode(const Caller& caller, const Work& work, uint32_t d
   return task;
 }
 
+// A body that did not run is checked once too, since other inputs may take it.
+std::vector<size_t> GraphLaunches::BodiesOf(const Caller& caller, const Graph::Node& node) {
+  std::vector<size_t> bodies;
+  while (node.work.type() == Type::kConditional) {
+    const std::optional<Run> choice = executions_.Take(TargetOf(node.work.records.front()));
+    if (choice && !choice->ran()) {
+      remarks_.Gap(
+          "a condition in the graph of {} depends on work that was not run; "
+          "--execute=always runs more, and --execute=never accepts it",
+          caller.site);
+    }
+    if (!choice || !choice->ran() || choice->record.body >= node.children.size()) break;
+    bodies.push_back(choice->record.body);
+  }
+  for (size_t body = 0; body < node.children.size(); ++body) {
+    if (std::ranges::count(bodies, body) == 0) bodies.push_back(body);
+  }
+  return bodies;
+}
+
 void GraphLaunches::LowerExec(const Caller& caller, Exec& exec, uint32_t device) {
   if (exec.reusable && exec.reusable->memory_version == memory_.space.version() &&
       exec.reusable->in_window == annotations_.in_window()) {
@@ -38,20 +59,29 @@ void GraphLaunches::LowerExec(const Caller& caller, Exec& exec, uint32_t device)
   Exec::Reusable reusable = {memory_.space.version(), annotations_.in_window()};
   bool repeatable = true;
   memory_.contents.KeepJournal(&reusable.journal);
-  std::vector<Op> ops = Expand(*exec.graph, [&](const Work& work, bool starts_early) {
-    repeatable &= IsRepeatable(work.type());
-    return LowerNode(caller, work, device, starts_early);
-  });
+  std::vector<Op> ops = Expand(
+      *exec.graph,
+      [&](const Work& work, bool starts_early) {
+        // What a kernel is seen to touch can differ from launch to launch.
+        repeatable &= IsRepeatable(work.type()) && TargetOf(work.records.front()).id == 0;
+        return LowerNode(caller, work, device, starts_early);
+      },
+      [&](const Graph::Node& node) { return BodiesOf(caller, node); });
   memory_.contents.KeepJournal(nullptr);
   for (Op& op : ops) op.labels.step.reset();  // They take their launch's.
-  if (exec.lowered != GraphId{}) out_.Release(exec.lowered);
-  exec.lowered = out_.AddGraph(std::to_string(exec.number), ops);
+  const uint64_t digest = out_.DigestOf(ops);
+  if (std::exchange(exec.digest, digest) != digest || exec.lowered == GraphId{}) {
+    if (exec.lowered != GraphId{}) out_.Release(exec.lowered);
+    exec.lowered = out_.AddGraph(std::to_string(exec.number), ops);
+  }
   exec.reusable.reset();
   if (repeatable && !reusable.journal.used_known_bytes) exec.reusable = std::move(reusable);
 }
 
 void GraphLaunches::Enqueue(const Caller& caller, const Work& work, Exec& exec, Stream& stream) {
+  executions_.EnterGraph(TargetOf(work.records.front()));
   LowerExec(caller, exec, stream.context->device);
+  executions_.LeaveGraph();
   // A launch follows every earlier one of its exec, on whatever stream (G6).
   if (exec.last_launch == EventId{}) {
     exec.last_launch = out_.NewEvent();

@@ -58,6 +58,7 @@ struct Exec {
   std::map<uint64_t, Graph::Node*> nodes;  // By identity, its children's too.
   uint64_t number = 0;
   GraphId lowered{};
+  uint64_t digest = 0;  // Of that form.
   std::optional<Reusable> reusable;
   EventId last_launch{};
   QueueId last_queue{};
@@ -65,7 +66,9 @@ struct Exec {
 
 // The ops of one launch, in an order that the edges allow. `lower` is told whether the work may
 // start before its dependencies have finished.
-std::vector<Op> Expand(const Graph& graph, const std::function<Task(const Work&, bool)>& lower);
+// `bodies_of` gives the children that a node runs, by index and in order.
+std::vector<Op> Expand(const Graph& graph, const std::function<Task(const Work&, bool)>& lower,
+                       const std::function<std::vector<size_t>(const Graph::Node&)>& bodies_of);
 
 // Those that return a bool return false for a graph, exec or node that the log has not shown.
 class Graphs {

@@ -71,11 +71,13 @@ Range HostAccesses::Touch(Op& op, const log::HostAccess& access) {
     return add(access.address, access.size, true);
   }
   const Range certain = add(access.address, access.size, false);
-  if (!access.write) parts_.transfers.ReadBack(certain, op.site);
+  if (!access.write) parts_.results.ReadBack(certain, op.site);
   if (access.open_size == 0) return certain;
   parts_.sites.Doubt(op.site,
                      "the bytes that follow the host's first one were not seen one by one");
-  return add(access.open_address, access.open_size, true);
+  const Range open = add(access.open_address, access.open_size, true);
+  if (!access.write) parts_.results.ReadBack(open, op.site);
+  return open;
 }
 
 void HostAccesses::FollowStreamFlags(const Caller& caller, const log::HostAccess& read) {
@@ -117,15 +119,13 @@ void HostAccesses::Apply(const HeldRecord& held) {
   for (Op& each : ops) parts_.streams.threads().Add(caller, std::move(each));
 }
 
-void HostAccesses::MarkStreamFlag(const log::Record& record, Op& op) {
-  const std::optional<Range> target = AsynchronousTarget(record);
-  if (!target) return;
-  const Allocation* allocation = parts_.memory.space.At(target->begin);
+void HostAccesses::MarkStreamFlag(Range target, Op& op) {
+  const Allocation* allocation = parts_.memory.space.At(target.begin);
   if (allocation == nullptr || allocation->memory == log::Memory::kDevice) return;
-  if (target->size() > log::kMaxFlagBytes) return stream_flags_.Erase(*target);
-  const EventId* known = stream_flags_.At(target->begin);
+  if (target.size() > log::kMaxFlagBytes) return stream_flags_.Erase(target);
+  const EventId* known = stream_flags_.At(target.begin);
   const EventId written = known != nullptr ? *known : parts_.out.NewEvent();
-  stream_flags_.Assign(*target, written);
+  stream_flags_.Assign(target, written);
   op.action = capture::RecordEvent{written};
 }
 
@@ -147,7 +147,15 @@ void HostAccesses::CollectUnwatched(const Op& op) {
 
 void HostAccesses::SeeWork(const log::Record& record, Task& task) {
   if (watch_ == log::Probe::kOff || task.ops.empty() || !parts_.annotations.in_window()) return;
-  MarkStreamFlag(record, task.ops.front());
+  if (const auto target = AsynchronousTarget(record)) MarkStreamFlag(*target, task.ops.front());
+  for (const Range flags : task.flags) {
+    Op mark = {.site = task.ops.front().site};
+    MarkStreamFlag(Range::Sized(flags.begin, 1), mark);
+    const auto* record_event = std::get_if<capture::RecordEvent>(&mark.action);
+    if (record_event == nullptr) continue;
+    stream_flags_.Assign(flags, record_event->event);
+    task.ops.push_back(std::move(mark));
+  }
   if (watch_ != log::Probe::kListed) return;
   for (const Op& op : task.ops) CollectUnwatched(op);
   if (task.early) CollectUnwatched(*task.early);

@@ -10,14 +10,13 @@
 #include "capture/lower/annotations/annotations.h"
 #include "capture/lower/input/lookahead.h"
 #include "capture/lower/memory/memory.h"
-#include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/output/remarks.h"
 #include "capture/lower/output/trace_out.h"
 #include "capture/lower/sites/sites.h"
 #include "capture/lower/streams/stream_values.h"
 #include "capture/lower/streams/streams.h"
-#include "capture/lower/work/transfers.h"
+#include "capture/lower/work/results.h"
 
 namespace racecheck::lower {
 
@@ -30,7 +29,7 @@ class HostAccesses {
     Remarks& remarks;
     Streams& streams;
     Memory& memory;
-    Transfers& transfers;
+    Results& results;
     StreamValues& values;
   };
 
@@ -46,13 +45,13 @@ class HostAccesses {
   // Adds one to `op`, and returns all that it may have touched.
   Range Touch(Op& op, const log::HostAccess& access);
 
-  // Sees the work of `record` before it is placed. A copy that sets a stream flag gets an event.
+  // Sees the work of `record` before it is placed. What sets a stream flag gets an event.
   void SeeWork(const log::Record& record, Task& task);
   // When the call returns, the host may touch whatever unwatched memory its work uses.
   void DoubtUnwatched(const Caller& caller, const log::Record& record);
 
  private:
-  void MarkStreamFlag(const log::Record& record, Op& op);
+  void MarkStreamFlag(Range target, Op& op);
   void CollectUnwatched(const Op& op);
   void FollowStreamFlags(const Caller& caller, const log::HostAccess& read);
 

@@ -29,6 +29,7 @@ void Lookahead::Push(const log::Record& record) {
   held_.push_back({record});
   // These come between a thread's other records, whenever one needs them.
   if (record.header.type == Type::kObject || record.header.type == Type::kSite) return;
+  if (record.header.type == Type::kExecution) return executions_.Foresee(record);
   Thread& thread = threads_[record.header.thread];
   FollowEntries(record, position, thread);
   FollowReads(record, position, thread);
@@ -87,6 +88,7 @@ void Lookahead::LearnFacts(const log::Record& record, Position position) {
   const Role role = log::RoleOf(type);
   const uint32_t thread = record.header.thread;
   facts_.has_gpu_calls |= log::CountsAsGpuCall(type) && role != Role::kMpi;
+  facts_.computes |= role == Role::kWork && record.As<log::Target>().id != 0;
   facts_.has_unmodelled_calls |= type == Type::kUnmodelled;
   if (role == Role::kCall || role == Role::kWork || role == Role::kMpi || role == Role::kUnknown ||
       (role == Role::kHostMemory && !runs_.IsRunning(thread))) {
@@ -186,6 +188,8 @@ bool Lookahead::IsDecided() const {
       AwaitsPlan(record) || !runs_.IsDecided(record)) {
     return false;
   }
+  if (log::RoleOf(record.header.type) == Role::kWork && !executions_.IsDecided(record))
+    return false;
   if (CreatesThread(record)) return !unproven_threads_.contains(record.As<log::Thread>().other);
   if (record.header.type == Type::kAllocateAsync) {
     return facts_.exports_pool_memory ||

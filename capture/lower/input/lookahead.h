@@ -24,6 +24,7 @@
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/lower/input/executions.h"
 #include "capture/lower/input/function_runs.h"
 #include "capture/lower/output/remarks.h"
 
@@ -35,7 +36,8 @@ struct ProcessFacts {
   bool has_gpu_calls = false;
   bool has_threads = false;  // One besides the first may be active.
   bool is_virtual = false;
-  bool shares = false;  // Memory or events, with another process.
+  bool computes = false;  // Its virtual device runs kernels, and says which.
+  bool shares = false;    // Memory or events, with another process.
   bool exports_pool_memory = false;
   bool has_plan = false;
   bool has_unmodelled_calls = false;
@@ -57,10 +59,11 @@ struct HeldRecord {
 class Lookahead {
  public:
   // `paired_shared_mutexes` is the job's.
-  Lookahead(std::set<uint64_t>& paired_shared_mutexes, FunctionRuns& runs, Remarks& remarks,
-            bool uses_window)
+  Lookahead(std::set<uint64_t>& paired_shared_mutexes, FunctionRuns& runs, Executions& executions,
+            Remarks& remarks, bool uses_window)
       : paired_shared_mutexes_(paired_shared_mutexes),
         runs_(runs),
+        executions_(executions),
         remarks_(remarks),
         uses_window_(uses_window) {}
 
@@ -107,6 +110,7 @@ class Lookahead {
 
   std::set<uint64_t>& paired_shared_mutexes_;
   FunctionRuns& runs_;
+  Executions& executions_;
   Remarks& remarks_;
   const bool uses_window_;
 

@@ -1,26 +1,13 @@
 #include "capture/lower/memory/access.h"
 
-#include <optional>
-
 #include "absl/container/inlined_vector.h"
 #include "common/dcheck.h"
-#include "geometry/region.h"
 
 namespace racecheck::lower {
 namespace {
 
 using geometry::Address;
 using geometry::Region;
-
-std::optional<Region> RegionOf(const Access& access) {
-  absl::InlinedVector<geometry::Dimension, 4> dimensions;
-  for (const auto& [count, stride] : access.dimensions) {
-    // A Region reaches only 2^120. Fewer of such rows still run out of the address space.
-    const bool is_vast = count >> 32 != 0 && (stride > INT32_MAX || stride < INT32_MIN);
-    dimensions.push_back({is_vast ? uint64_t{1} << 34 : count, stride});
-  }
-  return Region::Of(access.offset_bytes, access.size_bytes, dimensions);
-}
 
 void SetBytes(Access& access, const Region& region) {
   access.offset_bytes = static_cast<uint64_t>(region.start);
@@ -32,6 +19,25 @@ void SetBytes(Access& access, const Region& region) {
 }
 
 }  // namespace
+
+Access AccessOf(const log::Touch& touch) {
+  Access access = Span(touch.mode == log::Touch::kRead ? Mode::kRead : Mode::kWrite, touch.address,
+                       touch.run_bytes);
+  for (int axis = 0; axis < 2; ++axis) {
+    access.dimensions.push_back({touch.counts[axis], static_cast<int64_t>(touch.strides[axis])});
+  }
+  return access;
+}
+
+std::optional<Region> RegionOf(const Access& access) {
+  absl::InlinedVector<geometry::Dimension, 4> dimensions;
+  for (const auto& [count, stride] : access.dimensions) {
+    // A Region reaches only 2^120. Fewer of such rows still run out of the address space.
+    const bool is_vast = count >> 32 != 0 && (stride > INT32_MAX || stride < INT32_MIN);
+    dimensions.push_back({is_vast ? uint64_t{1} << 34 : count, stride});
+  }
+  return Region::Of(access.offset_bytes, access.size_bytes, dimensions);
+}
 
 Range Normalize(Access& access) {
   const std::optional<Region> region = RegionOf(access);

@@ -121,6 +121,14 @@ bool AddressSpace::AddBlock(Range range, Name name, std::optional<uint32_t> laye
 
 void AddressSpace::EndBlock(uint64_t address) { EndBlocks(Range::Sized(address, 1)); }
 
+std::vector<Range> AddressSpace::CutAtBlocks(Range range) const {
+  std::vector<Range> parts;
+  for (uint64_t next = range.begin; next < range.end; next = parts.back().end) {
+    parts.push_back(blocks_.Around(next).Within(range));
+  }
+  return parts;
+}
+
 void AddressSpace::EndBlocks(Range range) {
   ++version_;
   std::vector<Block> ended;

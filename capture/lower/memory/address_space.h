@@ -14,7 +14,6 @@
 
 #include "capture/log/records.h"
 #include "capture/lower/input/lookahead.h"
-#include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/keys.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/output/trace_out.h"
@@ -68,6 +67,8 @@ class AddressSpace {
   // False if the block is in no single allocation.
   bool AddBlock(Range range, Name name, std::optional<uint32_t> layer);
   void EndBlock(uint64_t address);
+  // Parts that each lie in one block, or in none.
+  std::vector<Range> CutAtBlocks(Range range) const;
 
   // Appends an access by address as accesses through buffers. Returns its first to last byte.
   Range Resolve(Access access, Accessor accessor, std::vector<Access>& out) const;

@@ -12,6 +12,19 @@ constexpr uint64_t kPointerBytes = sizeof(uint64_t);
 // Neither a small integer nor a pair of ordinary floats lies here.
 constexpr Range kUserAddresses = {uint64_t{1} << 16, uint64_t{1} << 56};
 
+template <typename Value>
+std::vector<std::pair<Range, Value>> PartsOf(const RangeMap<Value>& map, Range range) {
+  std::vector<std::pair<Range, Value>> parts;
+  map.ForEach(range, [&](Range part, const Value& value) { parts.emplace_back(part, value); });
+  return parts;
+}
+
+std::optional<SiteId> FirstIn(const RangeMap<SiteId>& map, Range range) {
+  const uint64_t first = map.At(range.begin) != nullptr ? range.begin : map.Around(range.begin).end;
+  const SiteId* site = first < range.end ? map.At(first) : nullptr;
+  return site == nullptr ? std::nullopt : std::optional(*site);
+}
+
 }  // namespace
 
 void Contents::ForgetValues(Range range) {
@@ -22,6 +35,7 @@ void Contents::ForgetValues(Range range) {
 void Contents::Forget(Range range) {
   ForgetValues(range);
   computed_.Erase(range);
+  unknown_.Erase(range);
   pointers_.erase(pointers_.lower_bound(range.begin), pointers_.lower_bound(range.end));
 }
 
@@ -59,10 +73,9 @@ void Contents::Compute(Range range, SiteId writer) {
 void Contents::Copy(uint64_t to, Range from) {
   if (to > UINT64_MAX - from.size()) return;
   const uint64_t shift = to - from.begin;
-  std::vector<std::pair<Range, Run>> known;
-  std::vector<std::pair<Range, SiteId>> computed;
-  known_.ForEach(from, [&](Range part, Run run) { known.emplace_back(part, run); });
-  computed_.ForEach(from, [&](Range part, SiteId site) { computed.emplace_back(part, site); });
+  const auto known = PartsOf(known_, from);
+  const auto computed = PartsOf(computed_, from);
+  const auto unknown = PartsOf(unknown_, from);
   const std::vector<std::pair<uint64_t, uint64_t>> pointers(pointers_.lower_bound(from.begin),
                                                             pointers_.lower_bound(from.end));
   Forget(Range::Sized(to, from.size()));
@@ -73,6 +86,9 @@ void Contents::Copy(uint64_t to, Range from) {
   }
   for (const auto& [part, site] : computed) {
     computed_.Assign({part.begin + shift, part.end + shift}, site);
+  }
+  for (const auto& [part, site] : unknown) {
+    unknown_.Assign({part.begin + shift, part.end + shift}, site);
   }
 }
 
@@ -110,10 +126,10 @@ std::vector<uint64_t> Contents::PointersIn(Range range) const {
   return found;
 }
 
-std::optional<SiteId> Contents::ComputedBy(Range range) const {
-  std::optional<SiteId> writer;
-  computed_.ForEach(range, [&](Range, SiteId site) { writer = writer.value_or(site); });
-  return writer;
+std::optional<SiteId> Contents::ComputedBy(Range range) const { return FirstIn(computed_, range); }
+
+std::optional<SiteId> Contents::UnknownBecauseOf(Range range) const {
+  return FirstIn(unknown_, range);
 }
 
 }  // namespace racecheck::lower

@@ -9,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/op.h"
 
 namespace racecheck::lower {
@@ -33,6 +32,10 @@ class Contents {
   // `writer` is a kernel or a library call.
   void Compute(Range range, SiteId writer);
   void ForgetValues(Range range);
+  // These are about what a virtual device has there, which is unknown if it skipped `cause`.
+  void MarkUnknown(Range range, SiteId cause) { unknown_.Assign(range, cause); }
+  void MarkKnown(Range range) { unknown_.Erase(range); }
+  std::optional<SiteId> UnknownBecauseOf(Range range) const;
 
   bool Read(uint64_t address, std::span<char> bytes) const;
   bool IsZero(Range range) const;
@@ -55,6 +58,7 @@ class Contents {
   RangeMap<Run> known_;
   std::map<uint64_t, uint64_t> pointers_;  // By where they lie.
   RangeMap<SiteId> computed_;
+  RangeMap<SiteId> unknown_;
   std::vector<Range> until_next_work_;
   Journal* journal_ = nullptr;
 };

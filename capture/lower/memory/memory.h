@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "capture/lower/memory/address_space.h"
 #include "capture/lower/memory/contents.h"
@@ -14,6 +15,7 @@ namespace racecheck::lower {
 struct Memory {
   // Adds an access by address to a kernel or library call.
   void Touch(Op& op, Access access) {
+    if (touched != nullptr) touched->push_back(access);
     const bool writes = access.mode != Mode::kRead;
     const Range hull =
         space.Resolve(std::move(access), AddressSpace::Accessor::kKernel, op.accesses);
@@ -34,6 +36,7 @@ struct Memory {
 
   AddressSpace space;
   Contents contents;
+  std::vector<Access>* touched = nullptr;  // If set, Touch adds each access to it too.
 };
 
 }  // namespace racecheck::lower

@@ -13,7 +13,6 @@
 #include "capture/lower/annotations/annotations.h"
 #include "capture/lower/host/threads.h"
 #include "capture/lower/memory/address_space.h"
-#include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/output/trace_out.h"
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "capture/recorder/op.h"
+#include "geometry/range_map.h"
 
 namespace racecheck::lower {
 
@@ -17,6 +18,9 @@ using capture::Mode;
 using capture::OpId;
 using capture::QueueId;
 using capture::Shared;  // Bytes of an object that the whole job can name.
+using geometry::kEverywhere;
+using geometry::Range;
+using geometry::RangeMap;
 
 enum class SiteId : uint32_t {};
 
@@ -49,7 +53,8 @@ enum class Order : uint8_t { kNone, kIncidental, kPromised };
 struct Task {
   // What it does ahead of its place: before a dependency wait, or out of stream order.
   std::optional<Op> early;
-  std::vector<Op> ops;  // One after another. They follow `early`.
+  std::vector<Op> ops;       // One after another. They follow `early`.
+  std::vector<Range> flags;  // What a kernel was seen to store for others to poll.
   bool is_kernel = false;
   // Its dependents may start before its own predecessor has finished.
   bool triggers_early = false;

@@ -142,6 +142,12 @@ GraphId TraceOut::AddGraph(std::string_view name, std::span<const Op> ops) {
   return GraphId{last_graph_};
 }
 
+uint64_t TraceOut::DigestOf(std::span<const Op> ops) {
+  capture::EncodeGraphHead(GraphId{}, "", payload_);
+  for (const Op& op : ops) capture::EncodeGraphOp(View(op), IdsOf(op), payload_);
+  return std::hash<std::string_view>()(payload_.bytes());
+}
+
 void TraceOut::AddPlan(const capture::LayerPlan& plan) {
   capture::EncodeLayerPlan(plan, payload_);
   Write(trace::kLayerPlanField);

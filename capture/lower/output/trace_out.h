@@ -14,7 +14,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "capture/lower/memory/range_map.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/sites/sites.h"
 #include "capture/recorder/payload.h"
@@ -57,6 +56,8 @@ class TraceOut {
 
   void Add(const Op& op);
   GraphId AddGraph(std::string_view name, std::span<const Op> ops);
+  // The same for graphs that would be written alike.
+  uint64_t DigestOf(std::span<const Op> ops);
   void AddPlan(const capture::LayerPlan& plan);
   void AddDevice(const capture::Device& device);
 

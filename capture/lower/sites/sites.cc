@@ -163,6 +163,14 @@ SiteId Sites::At(uint64_t pc, std::vector<uint64_t> callers, std::string_view na
   return Intern(entry->second, name);
 }
 
+SiteId Sites::Inside(SiteId launch, SourceFrame frame) {
+  const auto [entry, added] = inside_.try_emplace({launch, std::move(frame)}, SiteId{size() + 1});
+  const Site& outer = sites_[IndexOf(launch)];
+  if (added)
+    sites_.push_back({.stack = outer.stack, .name = outer.name, .in_kernel = &entry->first.second});
+  return entry->second;
+}
+
 void Sites::Doubt(SiteId site, std::string_view reason) {
   auto& doubts = sites_[IndexOf(site)].doubts;
   if (!doubts.contains(reason)) doubts.emplace(reason);
@@ -212,6 +220,7 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     out.name = Abridged(site.name);
     out.is_host_access = site.is_host_access;
     out.frames = OwnFrames(std::move(all));
+    if (site.in_kernel != nullptr) out.frames.insert(out.frames.begin(), *site.in_kernel);
     if (!out.frames.empty() && site.is_maker) {
       out.variable = VariableIn(StatementAt(out.frames.front()));
     }

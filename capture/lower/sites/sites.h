@@ -49,6 +49,9 @@ class Sites {
   // The site of an instruction, with the return addresses of its callers.
   SiteId At(uint64_t pc, std::vector<uint64_t> callers, std::string_view name);
 
+  // A place inside the kernel that `launch` starts.
+  SiteId Inside(SiteId launch, SourceFrame frame);
+
   uint32_t size() const { return sites_.size(); }
   std::string_view NameOf(SiteId site) const { return sites_[IndexOf(site)].name; }
 
@@ -87,6 +90,7 @@ class Sites {
     std::set<std::string, std::less<>> doubts;
     bool is_host_access = false;
     bool is_maker = false;
+    const SourceFrame* in_kernel = nullptr;  // It comes before the frames of the stack.
   };
 
   size_t IndexOf(SiteId site) const {
@@ -99,6 +103,7 @@ class Sites {
   std::vector<Object> objects_;
   std::map<uint32_t, Stack> stacks_;
   std::map<std::vector<uint64_t>, Stack> instruction_stacks_;
+  std::map<std::pair<SiteId, SourceFrame>, SiteId> inside_;
   std::vector<Site> sites_;
 };
 

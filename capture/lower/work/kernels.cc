@@ -16,6 +16,8 @@
 #include "capture/log/records.h"
 #include "capture/lower/memory/access.h"
 #include "capture/lower/memory/variables.h"
+#include "capture/lower/work/observed.h"
+#include "capture/lower/work/strays.h"
 #include "common/cpp_name.h"
 #include "common/mapped_file.h"
 
@@ -52,6 +54,13 @@ Access Convert(const footprint::Access& found, uint32_t device) {
 bool SumsFloats(const capture::Atomic& atomic) {
   using Type = capture::DataType;
   return atomic.addends > 1 && atomic.type >= Type::kF16 && atomic.type <= Type::kF64;
+}
+
+bool SetsFlag(const log::Touch& touch) {
+  if (touch.mode == log::Touch::kWrite)
+    return touch.flags & (log::Touch::kVolatile | log::Touch::kOrdered);
+  return touch.mode == log::Touch::kAtomic &&
+         touch.operation == static_cast<uint8_t>(footprint::Operator::kExchange);
 }
 
 }  // namespace
@@ -101,12 +110,13 @@ class Kernels::Impl : private footprint::Memory {
     tensor_maps_[KeyOfTensorMap(BytesOf(encoded.bytes))] = *std::move(map);
   }
 
-  Task Lower(const log::Record& record, uint32_t device, bool starts_early) {
+  Task Lower(const log::Record& record, uint32_t device, bool starts_early,
+             const std::optional<Run>& run) {
     const auto launch = record.As<log::Launch>();
     const Kernel& kernel = kernels_[launch.kernel];
     module_ = kernel.module;
     device_ = record.header.device;
-    const footprint::Footprint found = Analyze(launch, kernel, record.tail);
+    const footprint::Footprint found = FootprintOf(record, kernel, starts_early, run);
     const bool waits = found.waits && !(launch.flags & log::Launch::kAnyOrder);
 
     Task task = {.is_kernel = true, .triggers_early = !waits || found.triggers_before_wait};
@@ -142,6 +152,12 @@ class Kernels::Impl : private footprint::Memory {
       remarks_.Gap("the device may change the graph node of {}, which no host call shows",
                    main.site);
     }
+    if (!run) return task;
+    for (const log::Touch& touch : run->touches) {
+      Access stored = AccessOf(touch);
+      if (SetsFlag(touch)) task.flags.push_back(Normalize(stored));
+    }
+    strays_.AddOps(*run, main.site, task);
     return task;
   }
 
@@ -190,8 +206,9 @@ class Kernels::Impl : private footprint::Memory {
     return true;
   }
 
-  footprint::Footprint Analyze(const log::Launch& logged, const Kernel& kernel,
-                               std::string_view tail) {
+  footprint::Footprint FootprintOf(const log::Record& record, const Kernel& kernel,
+                                   bool starts_early, const std::optional<Run>& run) {
+    const auto logged = record.As<log::Launch>();
     Module& module = modules_[kernel.module];
     if (!module.analyzed) module.analyzed = analyzer_.AddModule(module.images);
     footprint::Launch launch = {.module = *module.analyzed,
@@ -200,13 +217,20 @@ class Kernels::Impl : private footprint::Memory {
                                 .block = std::to_array(logged.block),
                                 .architecture = module.architecture,
                                 .dynamic_shared_bytes = logged.shared_bytes};
-    if (!SplitArguments(logged, kernel, module, tail, launch.arguments)) {
+    if (!SplitArguments(logged, kernel, module, record.tail, launch.arguments)) {
       return {.opaque = "its arguments could not be told apart"};
     }
-    footprint::Footprint found = analyzer_.Analyze(launch, *this);
-    if (options_.rules != nullptr) options_.rules->Apply(launch, *this, found);
-    if (options_.on_launch) options_.on_launch(launch, module.images, *this, found);
-    return found;
+    const auto infer = [&] {
+      footprint::Footprint found = analyzer_.Analyze(launch, *this);
+      if (options_.rules != nullptr) options_.rules->Apply(launch, *this, found);
+      return found;
+    };
+    if (options_.on_launch) options_.on_launch(launch, module.images, *this, infer());
+    if (!run || !run->ran()) return infer();
+    if (options_.rules != nullptr) options_.rules->CountAsUsed(kernel.mangled);
+    return ObservedFootprint(*run,
+                             {starts_early, analyzer_.RunsItsPtx(launch), options_.uninitialized},
+                             memory_.space, infer);
   }
 
   void AddAccess(const footprint::Access& found, bool is_placed, uint32_t device, Op& op) {
@@ -276,6 +300,7 @@ class Kernels::Impl : private footprint::Memory {
   std::map<uint64_t, Module> modules_;
   std::map<uint64_t, Kernel> kernels_;
   Variables variables_{out_, memory_.space};
+  Strays strays_{out_, sites_, remarks_, memory_.space};
   std::map<std::string, footprint::TensorMap, std::less<>> tensor_maps_;
   // Of the launch being analysed.
   uint64_t module_ = 0;
@@ -296,8 +321,9 @@ void Kernels::AddVariable(const log::Record& record, uint32_t device) {
   impl_->AddVariable(record, device);
 }
 
-Task Kernels::Lower(const log::Record& launch, uint32_t device, bool starts_early) {
-  return impl_->Lower(launch, device, starts_early);
+Task Kernels::Lower(const log::Record& launch, uint32_t device, bool starts_early,
+                    const std::optional<Run>& run) {
+  return impl_->Lower(launch, device, starts_early, run);
 }
 
 }  // namespace racecheck::lower

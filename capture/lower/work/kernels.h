@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "capture/log/reader.h"
+#include "capture/lower/input/executions.h"
 #include "capture/lower/lower.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/output/op.h"
@@ -25,7 +27,8 @@ class Kernels {
   void AddTensorMap(const log::Record& record);
 
   // If it `starts_early`, what it does before its dependency wait is an op of its own.
-  Task Lower(const log::Record& launch, uint32_t device, bool starts_early);
+  Task Lower(const log::Record& launch, uint32_t device, bool starts_early,
+             const std::optional<Run>& run);
 
  private:
   class Impl;

@@ -22,12 +22,17 @@ bool LaunchesKernel(const log::Record& library_call) {
          (library_call.As<log::LibraryCall>().flags & log::LibraryCall::kOpaque);
 }
 
-Task LibraryCalls::Lower(const log::Record& record) {
+Task LibraryCalls::Lower(const log::Record& record, const std::optional<Run>& run) {
   const auto call = record.As<log::LibraryCall>();
   Task task = {.is_kernel = LaunchesKernel(record)};  // P1
   Op& op = task.ops.emplace_back(Op{sites_.Of(record)});
   std::string_view tail = record.tail;
-  for (const log::Operand& operand : log::Take<log::Operand>(tail)) AddOperand(op, operand);
+  for (const log::Operand& operand : log::Take<log::Operand>(tail)) {
+    AddOperand(op, operand, run && run->ran());
+  }
+  if (run) {
+    for (const log::Touch& touch : run->touches) memory_.Touch(op, AccessOf(touch));
+  }
   AddWorkspace(op, record);
   if (op.opaque || (call.flags & log::LibraryCall::kOpaque)) memory_.MakeOpaque(op);
   if (call.flags & log::LibraryCall::kAtomics) {  // B4, H11
@@ -37,7 +42,7 @@ Task LibraryCalls::Lower(const log::Record& record) {
   return task;
 }
 
-void LibraryCalls::AddOperand(Op& op, const log::Operand& operand) {
+void LibraryCalls::AddOperand(Op& op, const log::Operand& operand, bool has_run) {
   if (operand.rows == 0 || operand.columns == 0 || operand.batch == 0) return;
   const Mode mode = operand.mode == log::Operand::kRead    ? Mode::kRead
                     : operand.mode == log::Operand::kWrite ? Mode::kWrite
@@ -51,6 +56,7 @@ void LibraryCalls::AddOperand(Op& op, const log::Operand& operand) {
     return memory_.Touch(op, std::move(matrix));
   }
   memory_.Touch(op, Span(Mode::kRead, operand.address, operand.batch * sizeof(uint64_t)));
+  if (has_run) return;
   std::vector<uint64_t> table(operand.batch <= kMaxTableEntries ? operand.batch : 0);
   const std::span bytes(reinterpret_cast<char*>(table.data()), table.size() * sizeof(uint64_t));
   if (table.empty() || !memory_.contents.Read(operand.address, bytes)) {

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/lower/input/executions.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/output/remarks.h"
@@ -22,7 +24,8 @@ class LibraryCalls {
   LibraryCalls(TraceOut& out, Sites& sites, Remarks& remarks, Memory& memory)
       : out_(out), sites_(sites), remarks_(remarks), memory_(memory) {}
 
-  Task Lower(const log::Record& record);
+  // A `run` names the matrices that its tables of pointers led to.
+  Task Lower(const log::Record& record, const std::optional<Run>& run);
 
  private:
   struct Handle {
@@ -30,7 +33,7 @@ class LibraryCalls {
     BufferId workspace{};
   };
 
-  void AddOperand(Op& op, const log::Operand& operand);
+  void AddOperand(Op& op, const log::Operand& operand, bool has_run);
   void AddWorkspace(Op& op, const log::Record& record);
 
   TraceOut& out_;

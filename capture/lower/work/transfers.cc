@@ -1,7 +1,6 @@
 #include "capture/lower/work/transfers.h"
 
 #include <algorithm>
-#include <string>
 
 #include "capture/log/records.h"
 
@@ -72,13 +71,14 @@ Task Transfers::LowerCopy(const log::Record& record) {
       memory_.space.Resolve(SideOf(Mode::kWrite, copy.to, copy), Accessor::kCopy, op.accesses);
 
   const Side target(memory_.space, copy.to.address);
-  if (target.host()) ReadBack(from, op.site);
+  if (target.host()) results_.ReadBack(from, op.site);
   Contents& contents = memory_.contents;
   if (target.pageable()) return task;
   if (IsOneRun(copy) && from.size() == to.size()) {
     contents.Copy(to.begin, from);
   } else if (const std::optional<SiteId> writer = contents.ComputedBy(from)) {
     contents.Compute(to, *writer);
+    if (const auto cause = contents.UnknownBecauseOf(from)) contents.MarkUnknown(to, *cause);
   } else {
     contents.ForgetValues(to);
   }
@@ -147,18 +147,6 @@ HostWaits Transfers::WaitsOfFill(const log::Record& record, bool sync_memops) co
   }
   const bool waits = to.managed() || (is_hip && (to.host() || to.interior()));  // C9, H5
   return {.after = waits ? Order::kIncidental : Order::kNone};
-}
-
-void Transfers::ReadBack(Range range, SiteId site) {
-  if (!facts_.is_virtual || noted_read_back_) return;
-  const std::optional<SiteId> writer = memory_.contents.ComputedBy(range);
-  if (!writer) return;
-  noted_read_back_ = true;
-  remarks_.Note(
-      std::string("at {} the program first read back bytes that no kernel computed: `")
-          .append(sites_.NameOf(*writer))
-          .append("` did not run, so from there on it may take another path than on a GPU"),
-      site);
 }
 
 }  // namespace racecheck::lower

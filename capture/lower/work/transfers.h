@@ -9,8 +9,8 @@
 #include "capture/lower/memory/access.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/output/op.h"
-#include "capture/lower/output/remarks.h"
 #include "capture/lower/sites/sites.h"
+#include "capture/lower/work/results.h"
 
 namespace racecheck::lower {
 
@@ -33,8 +33,8 @@ struct HostWaits {
 
 class Transfers {
  public:
-  Transfers(const ProcessFacts& facts, Sites& sites, Remarks& remarks, Memory& memory)
-      : facts_(facts), sites_(sites), remarks_(remarks), memory_(memory) {}
+  Transfers(Sites& sites, Memory& memory, Results& results)
+      : sites_(sites), memory_(memory), results_(results) {}
 
   // Each takes a Copy or a Fill. If a copy may read its source out of stream order, that is
   // `early`.
@@ -42,20 +42,15 @@ class Transfers {
   HostWaits WaitsOf(const log::Record& record, bool sync_memops) const;
   static bool IsEmpty(const log::Record& record);
 
-  // The host gets to see these bytes.
-  void ReadBack(Range range, SiteId site);
-
  private:
   Task LowerCopy(const log::Record& record);
   Task LowerFill(const log::Record& record);
   HostWaits WaitsOfCopy(const log::Record& record, bool sync_memops) const;
   HostWaits WaitsOfFill(const log::Record& record, bool sync_memops) const;
 
-  const ProcessFacts& facts_;
   Sites& sites_;
-  Remarks& remarks_;
   Memory& memory_;
-  bool noted_read_back_ = false;
+  Results& results_;
 };
 
 }  // namespace racecheck::lower

@@ -1,5 +1,5 @@
-// StreamValues over disjoint ranges of addresses. An operation costs O(log n + the ranges that it
-// meets).
+// Values over disjoint ranges of addresses. An operation costs O(log n + the ranges that it meets).
+// It needs only the standard library, so probes may use it.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <map>
 #include <utility>
 
-namespace racecheck::lower {
+namespace racecheck::geometry {
 
 struct Range {
   static Range Sized(uint64_t begin, uint64_t size) {
@@ -17,6 +17,10 @@ struct Range {
 
   uint64_t size() const { return end - begin; }
   bool Contains(Range other) const { return begin <= other.begin && other.end <= end; }
+  // The two must overlap.
+  Range Within(Range other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
 
   uint64_t begin = 0;
   uint64_t end = 0;  // Exclusive.
@@ -31,6 +35,14 @@ class RangeMap {
     const auto entry = entries_.upper_bound(address);
     return entry != entries_.end() && entry->second.first <= address ? &entry->second.second
                                                                      : nullptr;
+  }
+
+  // The range that holds `address`, or else the gap between two that does.
+  Range Around(uint64_t address) const {
+    const auto next = entries_.upper_bound(address);
+    const uint64_t begin = next == entries_.end() ? UINT64_MAX : next->second.first;
+    if (next != entries_.end() && begin <= address) return {begin, next->first};
+    return {next == entries_.begin() ? 0 : std::prev(next)->first, begin};
   }
 
   // Calls visit(the part within `range`, value), in order of address.
@@ -70,4 +82,4 @@ class RangeMap {
 
 inline constexpr Range kEverywhere = {0, UINT64_MAX};
 
-}  // namespace racecheck::lower
+}  // namespace racecheck::geometry

@@ -1,0 +1,69 @@
+#include "capture/lower/input/executions.h"
+
+#include <utility>
+
+#include "absl/strings/str_split.h"
+
+namespace racecheck::lower {
+
+Run Run::Of(const log::Record& record) {
+  Run run = {record.As<log::Execution>()};
+  std::string_view tail = record.tail;
+  run.touches = log::Take<log::Touch>(tail, run.record.touches);
+  run.strays = log::Take<log::Stray>(tail, run.record.strays);
+  for (const absl::string_view text : absl::StrSplit({tail.data(), tail.size()}, '\0')) {
+    run.files.emplace_back(text.data(), text.size());
+  }
+  run.files.resize(run.strays.size() + 1);
+  run.reason = run.files.front();
+  run.files.erase(run.files.begin());
+  return run;
+}
+
+void Executions::Foresee(const log::Record& execution) {
+  const auto said = execution.As<log::Execution>();
+  const bool is_last = said.work == said.enqueued;
+  if (!overdue_.contains(said.enqueued)) {
+    Enqueued& enqueued = enqueued_[said.enqueued];
+    enqueued.runs[said.work].push_back(execution);
+    enqueued.has_ended = is_last;
+    return;
+  }
+  if (said.strays != 0 || said.outcome == log::Execution::kStopped) {
+    remarks_.Gap("a kernel failed or left its memory too long after its launch to say which");
+  }
+  if (is_last) overdue_.erase(said.enqueued);
+}
+
+bool Executions::IsDecided(const log::Record& work) const {
+  const auto target = work.As<log::Target>();
+  if (target.id == 0 || target.how != log::Target::kStream || target.node != 0) return true;
+  const auto found = enqueued_.find(target.id);
+  return found != enqueued_.end() && found->second.has_ended;
+}
+
+void Executions::Forget(uint32_t enqueued) {
+  if (!enqueued_[enqueued].has_ended) overdue_.insert(enqueued);
+  enqueued_.erase(enqueued);
+}
+
+void Executions::LeaveGraph() {
+  if (graph_ != 0) Forget(std::exchange(graph_, 0));
+}
+
+std::optional<Run> Executions::Take(const log::Target& work) {
+  if (work.id == 0) return std::nullopt;
+  Enqueued& enqueued = enqueued_[graph_ != 0 ? graph_ : work.id];
+  std::deque<log::Record>& runs = enqueued.runs[work.id];
+  std::optional<Run> run;
+  if (!runs.empty()) {
+    run = Run::Of(runs.front());
+    runs.pop_front();
+  } else if (!enqueued.has_ended) {
+    run = {.record = {.outcome = log::Execution::kSkipped}, .reason = "its stream was blocked"};
+  }
+  if (graph_ == 0) Forget(work.id);
+  return run;
+}
+
+}  // namespace racecheck::lower

@@ -1,0 +1,63 @@
+// Pairs what a virtual device says of each run with the work that was logged for it.
+//
+// The work comes first, and is held back until the device has finished with it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/log/records.h"
+#include "capture/lower/output/remarks.h"
+
+namespace racecheck::lower {
+
+// An Execution with its tail.
+struct Run {
+  static Run Of(const log::Record& record);
+
+  bool ran() const { return record.outcome == log::Execution::kRan; }
+
+  log::Execution record;
+  std::vector<log::Touch> touches;
+  std::vector<log::Stray> strays;
+  std::string_view reason;
+  std::vector<std::string_view> files;  // By stray.
+};
+
+class Executions {
+ public:
+  explicit Executions(Remarks& remarks) : remarks_(remarks) {}
+
+  // These two are for the lookahead.
+  void Foresee(const log::Record& execution);
+  bool IsDecided(const log::Record& work) const;
+
+  // Brackets the lowering of the nodes of one launch of a graph.
+  void EnterGraph(const log::Target& launch) { graph_ = launch.id; }
+  void LeaveGraph();
+
+  // The work's next run. Nothing if the device says none, as on a GPU or in a body that was not
+  // taken. Work that the device had yet to finish counts as skipped.
+  std::optional<Run> Take(const log::Target& work);
+
+ private:
+  struct Enqueued {
+    std::map<uint32_t, std::deque<log::Record>> runs;  // By work.
+    bool has_ended = false;
+  };
+
+  void Forget(uint32_t enqueued);
+
+  Remarks& remarks_;
+  std::map<uint32_t, Enqueued> enqueued_;
+  std::set<uint32_t> overdue_;  // Lowered before they had ended.
+  uint32_t graph_ = 0;
+};
+
+}  // namespace racecheck::lower

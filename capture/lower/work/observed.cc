@@ -1,0 +1,128 @@
+#include "capture/lower/work/observed.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "capture/lower/memory/access.h"
+#include "geometry/overlap.h"
+
+namespace racecheck::lower {
+namespace {
+
+using footprint::Doubt;
+using footprint::Footprint;
+
+// All but its bytes.
+footprint::Access KindOf(const log::Touch& touch) {
+  footprint::Access access = {.before_wait = false};
+  if (touch.flags & log::Touch::kBound) access.doubt = Doubt::kIrregular;
+  if (touch.flags & log::Touch::kOrdered) access.doubt = Doubt::kDeviceFlag;
+  if (touch.mode == log::Touch::kWrite) access.mode = footprint::Mode::kWrite;
+  if (touch.mode != log::Touch::kAtomic) return access;
+  access.mode = footprint::Mode::kAtomic;
+  access.atomic = {static_cast<footprint::Operator>(touch.operation),
+                   static_cast<footprint::DataType>(touch.data_type),
+                   (touch.flags & log::Touch::kReturns) != 0, touch.addends};
+  if (touch.scope == log::Touch::kBlock) access.scope = footprint::AtomicScope::kBlock;
+  if (touch.scope == log::Touch::kSystem) access.scope = footprint::AtomicScope::kSystem;
+  return access;
+}
+
+// Neighbouring blocks of a pool are one run of bytes, and yet each is a buffer of its own.
+void AddTouch(const log::Touch& touch, const AddressSpace& space, Footprint& found) {
+  Access bytes = AccessOf(touch);
+  const Range hull = Normalize(bytes);
+  if (hull.size() == 0) return;
+  for (const Range part : space.CutAtBlocks(hull)) {
+    for (geometry::Region& piece : geometry::Clip(*RegionOf(bytes), part.begin, part.end)) {
+      found.accesses.emplace_back(KindOf(touch)).region = std::move(piece);
+    }
+  }
+}
+
+bool Meet(const footprint::Access& a, const footprint::Access& b) {
+  return geometry::FindSharedByte(a.region, b.region).outcome !=
+         geometry::ByteSearch::Outcome::kNone;
+}
+
+bool MaySynchronize(const log::Touch& touch) {
+  return touch.flags & (log::Touch::kVolatile | log::Touch::kOrdered | log::Touch::kReturns);
+}
+
+void DoubtWhatFlagsMayOrder(const Footprint& inferred, Footprint& found) {
+  for (const footprint::Access& flagged : inferred.accesses) {
+    if (flagged.doubt != Doubt::kDeviceFlag) continue;
+    for (footprint::Access& access : found.accesses) {
+      if (access.mode == flagged.mode && Meet(access, flagged)) access.doubt = Doubt::kDeviceFlag;
+    }
+  }
+  if (inferred.opaque.empty()) return;
+  for (footprint::Access& access : found.accesses) access.doubt = Doubt::kDeviceFlag;
+}
+
+// A launch may read what it has just written itself, and the record does not say which came first.
+void DoubtReadsOfOwnWrites(const Footprint& inferred, Footprint& found) {
+  for (footprint::Access& read : found.accesses) {
+    const auto is_write_of_it = [&](const footprint::Access& other) {
+      return other.mode == footprint::Mode::kWrite && Meet(read, other);
+    };
+    const auto proves_it = [&](const footprint::Access& other) {
+      return other.mode == footprint::Mode::kRead && other.exact() && Meet(read, other);
+    };
+    if (read.mode == footprint::Mode::kRead && std::ranges::none_of(inferred.accesses, proves_it) &&
+        std::ranges::any_of(found.accesses, is_write_of_it)) {
+      read.doubt = Doubt::kOwnWrite;
+    }
+  }
+}
+
+void AddWhatMayComeEarly(const Footprint& inferred, Footprint& found) {
+  found.opaque = inferred.opaque;
+  for (footprint::Access access : inferred.accesses) {
+    const std::optional<footprint::Mode> hoisted = access.EarlyMode();
+    if (!access.before_wait && !hoisted) continue;
+    if (!std::exchange(access.before_wait, true)) {
+      access.mode = *hoisted;
+      access.doubt = inferred.hoisting;
+    }
+    access.atomic.addends = 0;  // The observed access counts them.
+    found.accesses.push_back(std::move(access));
+  }
+}
+
+void AddBounds(const Footprint& inferred, Footprint& found) {
+  found.opaque = inferred.opaque;
+  for (footprint::Access access : inferred.accesses) {
+    access.atomic.addends = 0;
+    if (!access.exact()) found.accesses.push_back(std::move(access));
+  }
+}
+
+}  // namespace
+
+Footprint ObservedFootprint(const Run& run, const Circumstances& circumstances,
+                            const AddressSpace& space, const std::function<Footprint()>& infer) {
+  std::optional<Footprint> kept;
+  const auto inferred = [&]() -> const Footprint& { return kept ? *kept : kept.emplace(infer()); };
+  Footprint found;
+  for (const log::Touch& touch : run.touches) AddTouch(touch, space, found);
+  if (std::ranges::any_of(run.touches, MaySynchronize)) DoubtWhatFlagsMayOrder(inferred(), found);
+  if (circumstances.checks_initialization) DoubtReadsOfOwnWrites(inferred(), found);
+  if (!circumstances.device_runs_this_ptx) {
+    for (footprint::Access& access : found.accesses) access.doubt = Doubt::kOtherArchitecture;
+  }
+  if (!circumstances.device_runs_this_ptx ||
+      (run.record.flags & log::Execution::kAtomicsSteerAccesses)) {
+    AddBounds(inferred(), found);
+  }
+  if (run.record.flags & log::Execution::kHasDependencyInstructions) {
+    found.waits = inferred().waits;
+    found.triggers_before_wait = inferred().triggers_before_wait;
+    if (circumstances.starts_early && found.waits) AddWhatMayComeEarly(inferred(), found);
+  }
+  return found;
+}
+
+}  // namespace racecheck::lower

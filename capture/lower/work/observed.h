@@ -1,0 +1,26 @@
+// The footprint of a launch that a virtual device has run.
+//
+// It is the bytes that were observed. Inference adds what one run cannot show: where atomics might
+// have sent it, what it may do before its dependency wait, and whether flags may order it.
+#pragma once
+
+#include <functional>
+
+#include "capture/lower/input/executions.h"
+#include "capture/lower/memory/address_space.h"
+#include "ptx/infer/footprint.h"
+
+namespace racecheck::lower {
+
+struct Circumstances {
+  bool starts_early = false;
+  bool device_runs_this_ptx = true;  // Or else machine code that was built from other PTX.
+  bool checks_initialization = false;
+};
+
+// It calls `infer` at most once, and for most launches not at all.
+footprint::Footprint ObservedFootprint(const Run& run, const Circumstances& circumstances,
+                                       const AddressSpace& space,
+                                       const std::function<footprint::Footprint()>& infer);
+
+}  // namespace racecheck::lower

@@ -1,0 +1,158 @@
+#include "ptx/execute/instructions/atomics.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "ptx/execute/floats.h"
+#include "ptx/execute/instructions/families.h"
+#include "ptx/execute/instructions/places.h"
+#include "ptx/execute/observer.h"
+
+namespace racecheck::execute {
+namespace {
+
+using ptx::Modifier;
+using Class = ptx::Type::Class;
+
+bool IsFloat(const AccessKind& kind) {
+  return kind.number == Class::kFloat || kind.number == Class::kBfloat;
+}
+
+template <typename Float>
+Float Combine(Modifier operation, Float a, Float b) {
+  if (operation == Modifier::kAdd) return Canonical(a + b);
+  return b != b || (operation == Modifier::kMin ? a < b : a > b) ? Canonical(a) : b;
+}
+
+uint64_t CombineFloats(const AccessKind& kind, uint64_t a, uint64_t b) {
+  const Modifier operation = kind.operation;
+  if (kind.element_bytes == 8)
+    return ToLane(Combine(operation, FromLane<double>(a), FromLane<double>(b)));
+  if (kind.element_bytes == 4) {
+    return ToLane(
+        Flushed(Combine(operation, Flushed(FromLane<float>(a)), Flushed(FromLane<float>(b)))));
+  }
+  const auto half = [&](uint32_t x, uint32_t y) {
+    return kind.number == Class::kBfloat ? ToBf16(Combine(operation, FromBf16(x), FromBf16(y)))
+                                         : ToF16(Combine(operation, FromF16(x), FromF16(y)));
+  };
+  return half(a, b) | half(a >> 16, b >> 16) << 16;
+}
+
+template <typename Word>
+Word Combine(const AccessKind& kind, Word old, Word operand, Word replacement) {
+  using Signed = std::make_signed_t<Word>;
+  if (IsFloat(kind)) return CombineFloats(kind, old, operand);
+  const bool is_less =
+      kind.number == Class::kSigned ? Signed(old) < Signed(operand) : old < operand;
+  switch (kind.operation) {
+      // clang-format off
+    case Modifier::kAdd: return old + operand;
+    case Modifier::kMin: return is_less ? old : operand;
+    case Modifier::kMax: return is_less ? operand : old;
+    case Modifier::kAnd: return old & operand;
+    case Modifier::kOr:  return old | operand;
+    case Modifier::kXor: return old ^ operand;
+    case Modifier::kInc: return old >= operand ? 0 : old + 1;
+    case Modifier::kDec: return old == 0 || old > operand ? operand : old - 1;
+    case Modifier::kCas: return old == operand ? replacement : old;
+    default:             return operand;
+      // clang-format on
+  }
+}
+
+template <typename Word>
+Word UpdateWord(const AccessKind& kind, std::byte* place, Word operand, Word replacement) {
+  const std::atomic_ref word(*reinterpret_cast<Word*>(place));
+  Word old = word.load();
+  while (!word.compare_exchange_weak(old, Combine(kind, old, operand, replacement))) continue;
+  return old;
+}
+
+struct Atomic {
+  Update update;
+  std::vector<Slot> results;  // One for each element of a vector, as are the operands.
+  std::vector<Slot> operands;
+  Slot replacement;
+};
+
+template <typename Lane>
+const Op* RunAtomic(Warp& warp, const Op* op) {
+  const auto& [update, results, operands, replacement] = op->details<Atomic>();
+  const bool is_global = warp.places.has_global;
+  for (Mask lanes = warp.active; lanes != 0; lanes &= lanes - 1) {
+    const int lane = std::countr_zero(lanes);
+    std::byte* place = warp.places.Of(lane, op->size);
+    if (is_global) warp.observer.CountAddend(op->kind, reinterpret_cast<uintptr_t>(place));
+    for (size_t i = 0; i < operands.size(); ++i, place += update.size) {
+      warp.At<Lane>(results[i])[lane] =
+          update.ApplyAt(place, warp.At<Lane>(operands[i])[lane], warp.At<Lane>(replacement)[lane]);
+    }
+  }
+  return op + 1;
+}
+
+void DecodeAtomic(Decoder& d) {
+  const bool has_result = d.instruction().opcode == "atom";
+  const ptx::Space space = d.TakeSpace();
+  const std::string_view vector = d.TakeOneOf({"v2", "v4", "v8"});
+  const size_t count = vector.empty() ? 1 : vector[1] - '0';
+  d.Take("L2::cache_hint");
+  Atomic atomic = {Update(d)};
+  AccessKind& kind = atomic.update.kind;
+  const uint32_t bits = 8 * atomic.update.size;
+  for (const ptx::Operand* operand : d.Elements(has_result + 1, count)) {
+    atomic.operands.push_back(d.In(*operand, bits));
+  }
+  atomic.replacement = kind.operation == Modifier::kCas ? d.In(3, bits) : d.Constant(0, bits);
+  if (has_result) {
+    for (const ptx::Operand* result : d.Elements(0, count))
+      atomic.results.push_back(d.Out(*result, bits));
+    ForEachRegister(d.operand(0),
+                    [&](uint32_t index) { kind.returns |= d.routine().registers.is_read[index]; });
+  } else {
+    atomic.results.assign(count, d.Temporary(bits));
+  }
+  EmitLocate(d, d.AddressOf(d.operand(has_result), space), count * bits / 8, kind);
+  Op& op = d.Emit(bits == 64 ? RunAtomic<uint64_t> : RunAtomic<uint32_t>);
+  op.size = count * bits / 8;
+  op.kind = d.IndexOf(kind);
+  op.more = d.Keep(std::move(atomic));
+}
+
+constexpr Row kRows[] = {{"atom", DecodeAtomic}, {"red", DecodeAtomic}};
+
+}  // namespace
+
+Update::Update(Decoder& d) : kind{AccessKind::Mode::kAtomic} {
+  using enum Modifier;
+  const std::string_view order = d.TakeOneOf({"relaxed", "acquire", "release", "acq_rel"});
+  if (!order.empty() && order != "relaxed") kind.strength = AccessKind::Strength::kOrdered;
+  const std::string_view scope = d.TakeOneOf({"cta", "cluster", "gpu", "sys"});
+  if (scope.starts_with('c')) kind.scope = AccessKind::Scope::kBlock;
+  if (scope == "sys") kind.scope = AccessKind::Scope::kSystem;
+  d.Require(
+      !d.TakeOneOf({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}).empty());
+  for (const Modifier operation : {kAdd, kMin, kMax, kAnd, kOr, kXor, kInc, kDec, kExch, kCas}) {
+    if (d.instruction().Has(operation)) kind.operation = operation;
+  }
+  const ptx::Type type = ptx::TypeOf(d.TakeType());
+  size = type.bits / 8;
+  kind.number = type.of;
+  kind.element_bytes = type.is_pair ? size / 2 : size;
+  const bool is_arithmetic =
+      kind.operation == kAdd || kind.operation == kMin || kind.operation == kMax;
+  d.Require(size >= 2 && size <= 8 && (IsFloat(kind) ? is_arithmetic : type.is_integer()));
+  d.Require(!type.is_pair || size == 4);
+  if (kind.element_bytes == 2) d.Take("noftz");
+}
+
+uint64_t Update::ApplyAt(std::byte* place, uint64_t operand, uint64_t replacement) const {
+  if (size == 2) return UpdateWord<uint16_t>(kind, place, operand, replacement);
+  if (size == 4) return UpdateWord<uint32_t>(kind, place, operand, replacement);
+  return UpdateWord<uint64_t>(kind, place, operand, replacement);
+}
+
+std::span<const Row> AtomicInstructions() { return kRows; }
+
+}  // namespace racecheck::execute

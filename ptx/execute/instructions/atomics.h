@@ -1,0 +1,22 @@
+// What an atomic or a reduction makes of a value in memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ptx/execute/decoder.h"
+
+namespace racecheck::execute {
+
+struct Update {
+  // Takes the modifiers for its order, scope, operation and type.
+  explicit Update(Decoder& d);
+
+  // Updates one value, or a pair of halves, as the host's atomics would. Returns the old bits.
+  uint64_t ApplyAt(std::byte* place, uint64_t operand, uint64_t replacement = 0) const;
+
+  AccessKind kind;
+  uint32_t size = 0;  // In bytes.
+};
+
+}  // namespace racecheck::execute

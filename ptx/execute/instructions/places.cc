@@ -1,0 +1,311 @@
+#include "ptx/execute/instructions/places.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ptx/execute/cluster.h"
+#include "ptx/execute/observer.h"
+
+namespace racecheck::execute {
+namespace {
+
+using ptx::Space;
+using Mode = AccessKind::Mode;
+using Pattern = Places::Pattern;
+
+// Reading a closed window takes system calls.
+constexpr uint64_t kStepsOfAPeek = 256;
+
+// Some bytes that lie together in the host's memory. Null for a stray.
+struct Piece {
+  std::byte* place = nullptr;
+  uint64_t size = 0;
+};
+
+const AccessKind& KindOf(const Access& access) {
+  return access.warp.program.access_kinds[access.kind];
+}
+
+Piece NoteStray(const Access& access, Stray stray, uint64_t size) {
+  stray.size = std::min<uint64_t>(size, UINT32_MAX);
+  stray.writes = KindOf(access).mode != Mode::kRead;
+  if (access.warp.observer.WantsStrayOf(access.op)) {
+    stray.by = access.warp.PositionOf(access.op, access.lane);
+    access.warp.observer.AddStray(access.op, std::move(stray));
+  }
+  return {nullptr, size};
+}
+
+// Null for a stray.
+const Window* WindowAt(const Access& access, uint64_t address) {
+  Observer& observer = access.warp.observer;
+  const Window& window = observer.WindowFor(access.kind, address);
+  if (window.kind == access.kind && window.Holds(address, 1)) return &window;
+  const Observer::Verdict verdict = observer.Admit(access.kind, address);
+  if (verdict == Observer::Verdict::kUnknown) throw Stop{Ending::kUnknownInput};
+  return verdict == Observer::Verdict::kFit ? &window : nullptr;
+}
+
+// The first piece of the bytes, which it records.
+Piece FindGlobal(const Access& access, uint64_t address, uint64_t size) {
+  const Window* window = WindowAt(access, address);
+  if (window == nullptr) return NoteStray(access, {.address = address}, size);
+  size = std::min(size, window->end - address);
+  window->bitmap->Set(address, size);
+  if (!window->is_closed) return {reinterpret_cast<std::byte*>(address), size};
+  size = std::min<uint64_t>(size, sizeof(uint64_t));
+  const uint64_t word = access.warp.block.cluster.grid.device->Peek(address, size);
+  access.warp.extra_steps += kStepsOfAPeek;
+  return {static_cast<std::byte*>(std::memcpy(access.warp.observer.peeked.bytes, &word, size)),
+          size};
+}
+
+Piece Find(const Access& access, uint64_t address, uint64_t size) {
+  Warp& warp = access.warp;
+  const auto [space, offset] =
+      access.space == Space::kGeneric ? FromGeneric(address) : std::pair(access.space, address);
+  warp.places.has_global |= space == Space::kGlobal;
+  if (space == Space::kGlobal) return FindGlobal(access, offset, size);
+  const auto within = [&, space = space](std::byte* start, uint64_t bytes, uint64_t at) {
+    if (at < bytes && size <= bytes - at) return Piece{start + at, size};
+    return NoteStray(access, {.space = space, .address = at, .space_bytes = bytes}, size);
+  };
+  Cluster& cluster = warp.block.cluster;
+  if (space == Space::kLocal)
+    return within(warp.LocalOf(access.lane), warp.program.local_bytes, offset);
+  if (space == Space::kParam) {
+    const std::string& parameters = cluster.grid.parameters;
+    const uint64_t usable = KindOf(access).mode == Mode::kRead ? parameters.size() : 0;
+    return within(reinterpret_cast<std::byte*>(const_cast<char*>(parameters.data())), usable,
+                  offset);
+  }
+  warp.has_read_shared |= KindOf(access).mode == Mode::kRead;
+  const uint64_t selector = offset / kBlockSpan;
+  const bool is_other = selector != 0 && selector <= cluster.blocks.size();
+  Block& block = is_other ? cluster.blocks[selector - 1] : warp.block;
+  const uint64_t own = is_other ? offset % kBlockSpan : offset;
+  return within(block.SharedAt(kSharedBegin), cluster.grid.shared_bytes, own - kSharedBegin);
+}
+
+bool HasWideAddresses(Space space) { return space == Space::kGlobal || space == Space::kGeneric; }
+
+[[gnu::noinline]] const Op* LocateEach(Warp& warp, const Op* op, Space space) {
+  Places& places = warp.places;
+  places.pattern = Pattern::kScattered;
+  places.has_global = false;
+  places.addresses.fill(reinterpret_cast<uintptr_t>(warp.observer.peeked.bytes));
+  ForEachLane(warp.active, [&](int lane) {
+    const uint64_t address = AddressOfLane(warp, {space, op->slots[0], op->immediate}, lane);
+    const Access access = {warp, op, lane, space, op->kind};
+    places.addresses[lane] = reinterpret_cast<uintptr_t>(access.Locate(address, op->size));
+  });
+  return op + 1;
+}
+
+template <Space kSpace>
+const Op* LocateSlowly(Warp& warp, const Op* op) {
+  return LocateEach(warp, op, kSpace);
+}
+
+// The addresses of an op's lanes. An inactive lane has that of the first active one.
+template <typename Address>
+struct Addresses {
+  Addresses(const Warp& warp, const Op* op) : size(op->size) {
+    const Address* bases = warp.At<Address>(op->slots[0]);
+    const auto offset = static_cast<Address>(op->immediate);
+    const Address active = warp.active;
+    first = bases[std::countr_zero(warp.active)] + offset;
+    for (uint32_t lane = 0; lane < kLanes; ++lane) {
+      const Address own = bases[lane] + offset;
+      all[lane] = (active & kLaneBits<Address>[lane]) != 0 ? own : first;
+    }
+  }
+
+  // Of addresses that follow each other at that distance.
+  bool Step(int shift) const {
+    Address differences = 0;
+    for (Address lane = 0; lane < kLanes; ++lane)
+      differences |= all[lane] ^ (first + (lane << shift));
+    return differences == 0;
+  }
+
+  // Whether each is aligned and has its bytes in [begin, begin + bytes).
+  bool Fit(Address begin, Address bytes) const {
+    // An offset in range, and the room after it, both have their highest bit clear.
+    constexpr Address kHighest = ~(~Address{0} >> 1);
+    Address faults = 0;
+    for (const Address address : all) {
+      const Address offset = address - begin;
+      faults |= ((offset | (bytes - size - offset)) & kHighest) | (address & (size - 1));
+    }
+    return faults == 0;
+  }
+
+  const Address size;
+  Address first;
+  std::array<Address, kLanes> all;
+};
+
+void Record(Bitmap& bitmap, const std::array<uint64_t, kLanes>& addresses, uint32_t size) {
+  // Neighbours mostly share a word, which is then written once.
+  uint64_t address = addresses[0];
+  uint64_t bits = 0;
+  for (const uint64_t next : addresses) {
+    if ((next ^ address) >= 64) {
+      bitmap.WordOf(address) |= std::exchange(bits, 0);
+      address = next;
+    }
+    bits |= Bitmap::BitsOf(next, size);
+  }
+  bitmap.WordOf(address) |= bits;
+}
+
+template <Space kSpace>
+const Op* LocateGlobal(Warp& warp, const Op* op) {
+  const Addresses<uint64_t> addresses(warp, op);
+  const uint64_t first = addresses.first;
+  const Window& window = warp.observer.WindowFor(op->kind, first);
+  if (window.kind != op->kind || first % op->size != 0) return LocateEach(warp, op, kSpace);
+  Places& places = warp.places;
+  if (window.Holds(first, op->size * kLanes) && addresses.Step(std::countr_zero(op->size))) {
+    window.bitmap->Set(first, op->size * kLanes);
+    places.addresses[0] = first;
+    places.pattern = Pattern::kContiguous;
+    return op + 1;
+  }
+  if (!addresses.Fit(window.begin, window.end - window.begin)) return LocateEach(warp, op, kSpace);
+  places.addresses = addresses.all;
+  places.pattern = Pattern::kScattered;
+  Record(*window.bitmap, places.addresses, op->size);
+  return op + 1;
+}
+
+template <Mode kMode>
+const Op* LocateShared(Warp& warp, const Op* op) {
+  // Kernels lack barriers that GPUs forgive, since their warps keep roughly in step. So before a
+  // warp overwrites shared memory, the others get to read what it has.
+  if (kMode != Mode::kRead && warp.has_read_shared) return warp.EndTurn(op);
+  const Addresses<uint32_t> addresses(warp, op);
+  if (!addresses.Fit(kSharedBegin, warp.block.cluster.grid.shared_bytes)) {
+    return LocateEach(warp, op, Space::kShared);
+  }
+  warp.has_read_shared = kMode == Mode::kRead;
+  const auto zero = reinterpret_cast<uintptr_t>(warp.block.SharedAt(kSharedBegin)) - kSharedBegin;
+  Places& places = warp.places;
+  for (uint32_t lane = 0; lane < kLanes; ++lane)
+    places.addresses[lane] = zero + addresses.all[lane];
+  const bool is_contiguous = addresses.Step(std::countr_zero(op->size));
+  places.pattern = is_contiguous ? Pattern::kContiguous : Pattern::kScattered;
+  return op + 1;
+}
+
+const Op* LocateLocal(Warp& warp, const Op* op) {
+  const Addresses<uint32_t> addresses(warp, op);
+  const uint32_t bytes = warp.program.local_bytes;
+  if (!addresses.Fit(0, bytes)) return LocateEach(warp, op, Space::kLocal);
+  const auto zero = reinterpret_cast<uintptr_t>(warp.LocalOf(0));
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    warp.places.addresses[lane] = zero + (lane * bytes + addresses.all[lane]);
+  }
+  warp.places.pattern = Pattern::kScattered;
+  return op + 1;
+}
+
+// Its offset is known to be good.
+const Op* LocateParameter(Warp& warp, const Op* op) {
+  const char* parameters = warp.block.cluster.grid.parameters.data();
+  warp.places.addresses[0] = reinterpret_cast<uintptr_t>(parameters + op->immediate);
+  warp.places.pattern = Pattern::kUniform;
+  return op + 1;
+}
+
+const Op* NotePoll(Warp& warp, const Op* op) {
+  uint64_t seen = 0;
+  ForEachLane(warp.active, [&](int lane) {
+    std::array<uint64_t, 4> words = {};
+    std::memcpy(words.data(), warp.places.Of(lane, op->size), op->size);
+    seen += warp.places.addresses[lane];
+    for (const uint64_t word : words) seen = std::rotl(seen * 0x9e37'79b9'7f4a'7c15, 29) + word;
+  });
+  warp.NotePoll(op, seen, warp.places.has_global);
+  return op + 1;
+}
+
+Op& EmitLocateOp(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind) {
+  const bool is_plain = kind.strength == AccessKind::Strength::kWeak && kind.mode != Mode::kAtomic;
+  switch (pointer.space) {
+    case Space::kGlobal:
+      return is_plain ? d.EmitFast<LocateGlobal<Space::kGlobal>>()
+                      : d.Emit(LocateSlowly<Space::kGlobal>);
+    case Space::kShared:
+      if (kind.mode == Mode::kWrite) return d.EmitFast<LocateShared<Mode::kWrite>>();
+      return is_plain ? d.EmitFast<LocateShared<Mode::kRead>>()
+                      : d.Emit(LocateSlowly<Space::kShared>);
+    case Space::kLocal:
+      return is_plain ? d.EmitFast<LocateLocal>() : d.Emit(LocateSlowly<Space::kLocal>);
+    case Space::kParam: {
+      const bool is_good = is_plain && kind.mode == Mode::kRead &&
+                           pointer.base == d.Constant(0, 32) && pointer.offset >= 0 &&
+                           pointer.offset <= int64_t{d.program.parameter_bytes} - size;
+      return d.Emit(is_good ? LocateParameter : LocateSlowly<Space::kParam>);
+    }
+    default:
+      return is_plain ? d.EmitFast<LocateGlobal<Space::kGeneric>>()
+                      : d.Emit(LocateSlowly<Space::kGeneric>);
+  }
+}
+
+}  // namespace
+
+uint64_t AddressOfLane(const Warp& warp, const Pointer& pointer, int lane) {
+  if (HasWideAddresses(pointer.space))
+    return warp.At<uint64_t>(pointer.base)[lane] + pointer.offset;
+  return warp.At<uint32_t>(pointer.base)[lane] + static_cast<uint32_t>(pointer.offset);
+}
+
+std::byte* Access::Locate(uint64_t address, uint32_t size) const {
+  if (address % size != 0) {
+    warp.Fail(Ending::kMisaligned, "an access of " + std::to_string(size) + " bytes was misaligned",
+              op, lane);
+  }
+  const Piece piece = Find(*this, address, size);
+  if (piece.place != nullptr && piece.size == size && piece.place != warp.observer.peeked.bytes) {
+    return piece.place;
+  }
+  std::byte* const scratch = warp.observer.scratch[lane].bytes;
+  Read(address, {scratch, size});
+  return scratch;
+}
+
+void Access::Read(uint64_t address, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const auto [place, size] = Find(*this, address, bytes.size());
+    if (place != nullptr) std::memcpy(bytes.data(), place, size);
+    if (place == nullptr) std::memset(bytes.data(), 0, size);
+    address += size;
+    bytes = bytes.subspan(size);
+  }
+}
+
+void Access::Write(uint64_t address, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const auto [place, size] = Find(*this, address, bytes.size());
+    if (place != nullptr) std::memcpy(place, bytes.data(), size);
+    address += size;
+    bytes = bytes.subspan(size);
+  }
+}
+
+void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind) {
+  d.Require(std::has_single_bit(size) && size <= 32);
+  Op& op = EmitLocateOp(d, pointer, size, kind);
+  op.slots[0] = pointer.base;
+  op.immediate = pointer.offset;
+  op.size = size;
+  op.kind = d.IndexOf(kind);
+  const bool is_strong = kind.strength != AccessKind::Strength::kWeak || kind.mode == Mode::kAtomic;
+  d.program.needs_one_host_thread |= is_strong && HasWideAddresses(pointer.space);
+  if (is_strong && (kind.mode == Mode::kRead || kind.returns)) d.Emit(NotePoll).size = size;
+}
+
+}  // namespace racecheck::execute

@@ -1,0 +1,240 @@
+#include "ptx/execute/launch.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <list>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "ptx/execute/cluster.h"
+#include "ptx/execute/crew.h"
+#include "ptx/execute/observer.h"
+
+namespace racecheck::execute {
+namespace {
+
+// Waking other threads costs about as much as this many steps.
+constexpr uint64_t kStepsWorthSharing = 1 << 13;
+constexpr uint64_t kStepsBetweenReports = 1 << 20;
+// A launch that sees nothing new polls for this long, since its loop may end by itself.
+constexpr uint64_t kStepsOfPolling = 1 << 12;
+constexpr uint64_t kStepsOfLastChance = 1 << 23;
+constexpr uint64_t kMostThreads = 1024;
+constexpr uint64_t kMostClusterBlocks = 16;
+constexpr uint64_t kMostSharedBytes = 1 << 18;
+
+// The program may have chosen another rounding, or to flush subnormal numbers.
+class DefaultFloats {
+ public:
+  DefaultFloats() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloats() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+};
+
+void Require(bool holds, const char* otherwise) {
+  if (!holds) throw Stop{Ending::kUnsupported, otherwise};
+}
+
+Grid GridOf(const Program& program, const LaunchConfig& config, Device& device) {
+  Grid grid = {.blocks = config.grid,
+               .block = config.block,
+               .cluster = config.cluster[0] != 0 ? config.cluster : program.required_cluster,
+               .names_clusters = config.cluster[0] != 0 || Volume(program.required_cluster) != 1,
+               .dynamic_shared_bytes = config.dynamic_shared_bytes,
+               .shared_bytes = program.static_shared_bytes + config.dynamic_shared_bytes,
+               .multiprocessors = config.multiprocessors,
+               .parameters = std::string(program.parameter_bytes, '\0'),
+               .device = &device};
+  if (Volume(grid.block) == 1) grid.block = program.required_block.value_or(grid.block);
+  Require(
+      Volume(grid.block) - 1 < kMostThreads && Volume(grid.cluster) - 1 < kMostClusterBlocks &&
+          uint64_t{program.static_shared_bytes} + config.dynamic_shared_bytes <= kMostSharedBytes,
+      "no GPU has room for its blocks");
+  for (int axis = 0; axis < 3; ++axis) {
+    if (program.blocks_are_clusters) grid.blocks[axis] *= grid.cluster[axis];
+    Require(grid.blocks[axis] % grid.cluster[axis] == 0, "its clusters do not fill its grid");
+    grid.clusters[axis] = grid.blocks[axis] / grid.cluster[axis];
+  }
+  Require(config.arguments.size() == program.parameters.size(), "its arguments are not known");
+  for (size_t i = 0; i < config.arguments.size(); ++i) {
+    const auto [offset, size] = program.parameters[i];
+    config.arguments[i].copy(grid.parameters.data() + offset, size);
+  }
+  return grid;
+}
+
+}  // namespace
+
+class Launch::Impl {
+ public:
+  Impl(std::shared_ptr<const Program> program, LaunchConfig config, Device& device)
+      : program_(std::move(program)), config_(std::move(config)), device_(device) {}
+
+  State Resume(bool last_chance) {
+    const DefaultFloats floats;
+    try {
+      if (!observer_) Prepare();
+      observer_->ForgetWindows();
+      const State state = Run(last_chance);
+      if (state != State::kEnded) return state;
+      outcome_.touched = observer_->FoldAll();
+    } catch (Stop& stop) {
+      outcome_ = {stop.ending, std::move(stop.reason), std::move(stop.at)};
+      outcome_.complaint = std::move(stop.complaint);
+    }
+    outcome_.steps = steps_ - polling_steps_;
+    if (observer_) outcome_.strays = observer_->AllStrays();
+    if (observer_) outcome_.printed = std::move(observer_->printed);
+    return State::kEnded;
+  }
+
+  const Outcome& outcome() const { return outcome_; }
+
+ private:
+  void Prepare() {
+    grid_ = GridOf(*program_, config_, device_);
+    if (config_.is_cooperative) {
+      grid_.workspace = Range::Sized(reinterpret_cast<uintptr_t>(&workspace_), sizeof workspace_);
+    }
+    total_ = Volume(grid_.clusters);
+    observer_.emplace(*program_, device_, grid_.workspace);
+  }
+
+  // Runs a cluster until it ends or waits, and returns whether it has ended.
+  bool RunAlone(Cluster& cluster) {
+    for (uint64_t steps = 0; true; steps = 0) {
+      const Cluster::State state = cluster.Pass(steps);
+      Charge(steps);
+      if (state != Cluster::State::kRunning) return state == Cluster::State::kEnded;
+    }
+  }
+
+  void Charge(uint64_t steps) {
+    const uint64_t before = steps_.fetch_add(steps, std::memory_order_relaxed);
+    if (before + steps - polling_steps_ > config_.budget) throw Stop{Ending::kTooCostly};
+    if (before % kStepsBetweenReports + steps >= kStepsBetweenReports) device_.NoteProgress();
+  }
+
+  // What the whole launch will take, going by the clusters that have ended.
+  double ExpectedSteps() const { return 1.0 * (steps_ - polling_steps_) * total_ / started_; }
+
+  void StartClusters() {
+    const uint64_t room = std::max<uint64_t>(config_.resident_blocks / Volume(grid_.cluster), 1);
+    while (started_ < total_ && (waiting_.size() < room || config_.is_cooperative)) {
+      if (spare_.empty()) spare_.emplace_back(*program_, grid_, *observer_);
+      spare_.front().Start(started_++);
+      if (!RunAlone(spare_.front())) {
+        waiting_.splice(waiting_.end(), spare_, spare_.begin());
+      } else if (ExpectedSteps() > config_.budget) {
+        // The first block may do more than the rest, so a few get the chance to show that.
+        if (steps_ > config_.budget / 64) throw Stop{Ending::kTooCostly};
+      } else if (MayShareTheRest()) {
+        ShareTheRest();
+      }
+    }
+  }
+
+  bool MayShareTheRest() const {
+    return config_.host_threads > 1 && !program_->needs_one_host_thread && total_ - started_ > 1 &&
+           ExpectedSteps() - steps_ > kStepsWorthSharing;
+  }
+
+  void ShareTheRest() {
+    const auto count = std::min<uint64_t>(config_.host_threads, total_ - started_);
+    // A thread takes neighbours, which tend to use the same chunks.
+    const uint64_t batch = std::max<uint64_t>((total_ - started_) / count / 16, 1);
+    std::atomic<uint64_t> next = std::exchange(started_, total_);
+    std::vector<std::optional<Observer>> observers(count);
+    std::mutex mutex;
+    std::map<uint64_t, Stop> stops;  // By cluster.
+    ShareWork(count, [&](uint32_t thread) {
+      const DefaultFloats floats;
+      std::optional<Cluster> own;
+      if (thread != 0) observers[thread].emplace(*program_, device_, Range());
+      Cluster& cluster =
+          thread == 0 ? spare_.front() : own.emplace(*program_, grid_, *observers[thread]);
+      uint64_t number = 0;
+      try {
+        while ((number = next.fetch_add(batch)) < total_) {
+          for (const uint64_t end = std::min(number + batch, total_); number < end; ++number) {
+            cluster.Start(number);
+            RunAlone(cluster);  // It cannot wait, since it polls no global memory.
+          }
+        }
+      } catch (Stop& stop) {
+        next = total_;
+        const std::lock_guard held(mutex);
+        stops.emplace(number, std::move(stop));
+      }
+    });
+    for (std::optional<Observer>& other : observers) {
+      if (other) observer_->Merge(*other);
+    }
+    if (!stops.empty()) throw Stop(stops.begin()->second);
+  }
+
+  // Gives each waiting cluster a chance, and returns whether any has seen something new.
+  bool RetryWaiting() {
+    bool has_news = false;
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      const auto cluster = next++;
+      const uint64_t before = steps_;
+      const bool has_ended = RunAlone(*cluster);
+      const bool is_new = cluster->TakeNews();
+      if (!is_new) polling_steps_ += steps_ - before;
+      if (has_ended) spare_.splice(spare_.end(), waiting_, cluster);
+      has_news |= is_new;
+    }
+    return has_news;
+  }
+
+  State Run(bool last_chance) {
+    State state = State::kWaiting;
+    for (uint64_t last_news = polling_steps_; true;) {
+      StartClusters();
+      if (waiting_.empty()) return State::kEnded;
+      if (RetryWaiting()) {
+        state = State::kAdvanced;
+        last_news = polling_steps_;
+      } else if (!last_chance && polling_steps_ - last_news > kStepsOfPolling) {
+        return state;
+      } else if (polling_steps_ - last_news > kStepsOfLastChance) {
+        throw Stop{Ending::kWaitedInVain, "it waits for a value that nothing wrote",
+                   waiting_.front().LastPoll()};
+      }
+    }
+  }
+
+  const std::shared_ptr<const Program> program_;
+  const LaunchConfig config_;
+  Device& device_;
+  Grid grid_;
+  CacheLine workspace_ = {};
+  std::optional<Observer> observer_;
+  std::list<Cluster> waiting_;
+  std::list<Cluster> spare_;
+  uint64_t total_ = 0;  // Of clusters.
+  uint64_t started_ = 0;
+  std::atomic<uint64_t> steps_ = 0;
+  uint64_t polling_steps_ = 0;  // These depend on timing, so the budget leaves them out.
+  Outcome outcome_;
+};
+
+Launch::Launch(std::shared_ptr<const Program> program, LaunchConfig config, Device& device)
+    : impl_(std::make_unique<Impl>(std::move(program), std::move(config), device)) {}
+
+Launch::~Launch() = default;
+
+Launch::State Launch::Resume(bool last_chance) { return impl_->Resume(last_chance); }
+
+const Outcome& Launch::outcome() const { return impl_->outcome(); }
+
+}  // namespace racecheck::execute

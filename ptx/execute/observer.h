@@ -1,0 +1,107 @@
+// Checks and records one host thread's accesses to global memory, for one launch.
+//
+// Memory is cut into chunks of 64 KiB, and each kind of access has a bit for each byte of a chunk.
+// A window is a part of a chunk that is known to be fit for one kind, so most accesses cost a
+// look-up in a small table, a comparison and a few bits.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ptx/execute/device.h"
+#include "ptx/execute/program.h"
+
+namespace racecheck::execute {
+
+inline constexpr uint64_t kChunkBytes = 1 << 16;
+
+struct Bitmap {
+  // Of an aligned access of up to 32 bytes, by its address.
+  static uint64_t BitsOf(uint64_t address, uint32_t size) {
+    return ((uint64_t{1} << size) - 1) << address % 64;
+  }
+  uint64_t& WordOf(uint64_t address) { return words[address % kChunkBytes / 64]; }
+
+  // The bytes must be in its chunk.
+  void Set(uint64_t address, uint64_t size) {
+    uint64_t* word = &WordOf(address);
+    uint64_t bits = ~uint64_t{0} << address % 64;
+    for (size += address % 64; size > 64; size -= 64) {
+      *word++ |= bits;
+      bits = ~uint64_t{0};
+    }
+    *word |= bits & ~uint64_t{0} >> (64 - size);
+  }
+
+  std::array<uint64_t, kChunkBytes / 64> words = {};
+};
+
+struct Window {
+  bool Holds(uint64_t address, uint64_t size) const {
+    return address >= begin && address < end && size <= end - address;
+  }
+
+  uint64_t begin = 0;
+  uint64_t end = 0;
+  Bitmap* bitmap = nullptr;
+  uint32_t kind = 0;
+  bool is_closed = false;  // It must be read by Device::Peek.
+};
+
+class Observer {
+ public:
+  enum class Verdict : uint8_t { kFit, kStray, kUnknown };
+
+  Observer(const Program& program, Device& device, Range workspace)
+      : program_(program), device_(device), workspace_(workspace) {}
+
+  // Where the window of that address is, if it has one. `kind` is in Program::access_kinds.
+  Window& WindowFor(uint32_t kind, uint64_t address) {
+    return windows_[(address / kChunkBytes + kind * 67) % windows_.size()];
+  }
+  // Makes that window hold the byte at `address`, if it is fit.
+  Verdict Admit(uint32_t kind, uint64_t address);
+  // Memory may have been freed or closed since the windows were made.
+  void ForgetWindows() { windows_ = {}; }
+
+  // One more value goes into the element at `address`.
+  void CountAddend(uint32_t kind, uint64_t address);
+  // Only the first of each op is kept.
+  bool WantsStrayOf(const Op* op) const { return !strays_.contains(op); }
+  void AddStray(const Op* op, Stray stray) { strays_.emplace(op, std::move(stray)); }
+
+  // Takes over what another has seen of other blocks.
+  void Merge(Observer& other);
+  std::vector<Touched> FoldAll();
+  std::vector<Stray> AllStrays() const;
+
+  std::string printed;
+  CacheLine peeked = {};  // The last bytes from a closed window.
+  // For each lane, a place for an access that cannot use the memory itself.
+  std::array<CacheLine, kLanes> scratch;
+
+ private:
+  // By the address of the chunk.
+  using Chunks = std::map<uint64_t, std::unique_ptr<Bitmap>>;
+  struct Seen {
+    Chunks chunks;
+    std::array<Chunks, 2> summed;  // The elements that have had one addend, and two.
+    uint32_t addends = 0;
+  };
+
+  static Bitmap& BitmapAt(Chunks& chunks, uint64_t address);
+
+  const Program& program_;
+  Device& device_;
+  const Range workspace_;
+  std::array<Window, 256> windows_;
+  std::vector<Seen> seen_ = std::vector<Seen>(program_.access_kinds.size());
+  Chunks unrecorded_;
+  std::map<const Op*, Stray> strays_;
+};
+
+}  // namespace racecheck::execute

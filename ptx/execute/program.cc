@@ -1,0 +1,125 @@
+#include "ptx/execute/program.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "ptx/execute/decoder.h"
+#include "ptx/execute/instructions/families.h"
+#include "ptx/execute/layout.h"
+
+namespace racecheck::execute {
+namespace {
+
+DecodeInstruction DecoderOf(std::string_view opcode) {
+  for (const auto family : kFamilies) {
+    const auto row = std::ranges::find(family(), opcode, &Row::opcode);
+    if (row != family().end()) return row->decode;
+  }
+  return [](Decoder& d) { d.Refuse(); };
+}
+
+const Op* Refused(Warp& warp, const Op* op) {
+  warp.Fail(Ending::kUnsupported, op->details<std::string>(), op, std::countr_zero(warp.active));
+}
+
+// The innermost line that is not in one of the toolkit's headers.
+Program::SourceLine LineOf(const ptx::Module& unit, const ptx::Function& function,
+                           const ptx::Instruction& instruction) {
+  Program::SourceLine line = {"", instruction.line};
+  for (int32_t at = instruction.location; at >= 0; at = function.locations[at].inlined_at) {
+    const ptx::Location& location = function.locations[at];
+    const std::string_view file = unit.FileName(location.file);
+    if (file.empty() || location.line == 0) break;
+    line = {file, location.line};
+    if (file.find("/cuda") == file.npos || file.find("/include/") == file.npos) break;
+  }
+  return line;
+}
+
+void DecodeOne(Decoder& d, const Routine& routine, const ptx::Instruction& instruction) {
+  std::vector<Op>& ops = d.program.ops;
+  d.Begin(routine, instruction);
+  const size_t guard = ops.size();
+  const bool is_skipped = instruction.guard >= 0 && instruction.opcode != "bra";
+  if (is_skipped) EmitSkip(d);
+  const size_t branches = d.branches.size();
+  try {
+    DecoderOf(instruction.opcode)(d);
+    d.End();
+  } catch (Refusal& refusal) {
+    ops.resize(guard + is_skipped);
+    d.branches.resize(branches);
+    d.Emit(Refused).more = d.Keep(std::move(refusal.reason));
+  }
+  if (is_skipped) ops[guard].immediate = ops.size() - guard;
+  d.program.lines.resize(ops.size(),
+                         LineOf(d.code.units()[routine.unit], routine.function, instruction));
+}
+
+void DecodeRoutine(Decoder& d, const Routine& routine) {
+  std::vector<Op>& ops = d.program.ops;
+  routine.frame->entry = ops.size();
+  d.program.details.push_back(routine.frame);
+  std::vector<int64_t> starts;  // By instruction.
+  for (const ptx::Instruction& instruction : routine.function.instructions) {
+    starts.push_back(ops.size());
+    DecodeOne(d, routine, instruction);
+  }
+  starts.push_back(ops.size());
+  DecodeOne(d, routine, {.mnemonic = "ret", .opcode = "ret"});
+  for (const size_t branch : std::exchange(d.branches, {})) {
+    ops[branch].immediate = starts[ops[branch].immediate] - static_cast<int64_t>(branch);
+  }
+}
+
+void FindWhatItWrites(const Code& code, const Routine& routine, const PlaceVariable& place,
+                      Program& program) {
+  WrittenPointers written = FindWrittenPointers(routine.function);
+  for (const std::string_view name : written.symbols) {
+    const auto own = std::ranges::find(routine.function.variables, name, &ptx::Variable::name);
+    const ptx::Variable* variable = own != routine.function.variables.end()
+                                        ? &*own
+                                        : code.units()[routine.unit].FindVariable(name);
+    if (variable == nullptr || variable->space != ptx::Space::kGlobal) continue;
+    program.written_variables.push_back(place(routine.unit, *variable));
+  }
+  written.anything |= program.written.anything;
+  program.written = std::move(written);  // The kernel's comes last, and only it has arguments.
+}
+
+}  // namespace
+
+Simd BestSimd() {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2")) return Simd::kPortable;
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    return Simd::kAvx512;
+  }
+  if (__builtin_cpu_supports("avx2")) return Simd::kAvx2;
+#endif
+  return Simd::kPortable;
+}
+
+Result<std::shared_ptr<const Program>> Program::Decode(const Code& code, std::string_view kernel,
+                                                       const PlaceVariable& place, Simd simd) {
+  const auto program = std::make_shared<Program>();
+  Result<Layout> layout = Layout::Of(code, kernel, *program);
+  if (!layout.ok()) return layout.error();
+  Decoder decoder(code, place, simd, *layout, *program);
+  for (const Routine& routine : layout->routines) {
+    DecodeRoutine(decoder, routine);
+    FindWhatItWrites(code, routine, place, *program);
+    program->atomics_steer_accesses |= AtomicsSteerAccesses(routine.function);
+  }
+  const Routine& entry = layout->routines.back();
+  program->entry = entry.frame->entry;
+  program->register_bytes = layout->registers.bytes();
+  program->required_block = entry.function.required_block;
+  program->required_cluster = entry.function.required_cluster;
+  program->blocks_are_clusters = entry.function.blocks_are_clusters;
+  return std::shared_ptr<const Program>(program);
+}
+
+}  // namespace racecheck::execute

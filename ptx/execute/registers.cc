@@ -1,0 +1,113 @@
+#include "ptx/execute/registers.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace racecheck::execute {
+namespace {
+
+using Kind = ptx::Operand::Kind;
+
+struct Life {
+  bool is_named = false;
+  bool is_local = false;  // Each run of one basic block writes it before it reads it.
+  uint32_t block = 0;
+  size_t last = 0;
+};
+
+// Whether a basic block starts at each instruction.
+std::vector<bool> FindLeaders(const ptx::Function& function) {
+  std::vector<bool> leads(function.instructions.size() + 1);
+  for (size_t i = 0; i < function.instructions.size(); ++i) {
+    const ptx::Instruction& instruction = function.instructions[i];
+    if (instruction.opcode != "bra" && instruction.opcode != "brx") continue;
+    const ptx::Operand& target = instruction.operands.back();
+    if (target.kind == Kind::kLabel) leads[target.index] = true;
+    for (const ptx::Operand& label : target.elements) leads[label.index] = true;
+    leads[i + 1] = true;
+  }
+  return leads;
+}
+
+std::vector<Life> FindLives(const ptx::Function& function, std::vector<bool>& is_read) {
+  std::vector<Life> lives(function.registers.size());
+  const std::vector<bool> leads = FindLeaders(function);
+  uint32_t block = 0;
+  for (size_t i = 0; i < function.instructions.size(); ++i) {
+    const ptx::Instruction& instruction = function.instructions[i];
+    block += leads[i];
+    const auto name = [&](uint32_t index, bool defines) {
+      Life& life = lives[index];
+      life = {true, life.is_named ? life.is_local && life.block == block : defines, block, i};
+    };
+    const auto read = [&](uint32_t index) {
+      name(index, /*defines=*/false);
+      is_read[index] = true;
+    };
+    const ptx::Operand* result = ResultOf(instruction);
+    if (instruction.guard >= 0) read(instruction.guard);
+    for (const ptx::Operand& operand : instruction.operands) {
+      if (&operand != result) ForEachRegister(operand, read);
+    }
+    if (result == nullptr) continue;
+    ForEachRegister(*result, [&](uint32_t index) { name(index, instruction.guard < 0); });
+  }
+  return lives;
+}
+
+}  // namespace
+
+const ptx::Operand* ResultOf(const ptx::Instruction& instruction) {
+  const std::string_view opcode = instruction.opcode;
+  const bool is_barrier = opcode == "bar" || opcode == "barrier";
+  // That of wgmma is a source too.
+  const bool has_none = instruction.operands.empty() || opcode == "brx" || opcode == "nanosleep" ||
+                        opcode == "call" || opcode == "wgmma" ||
+                        (is_barrier && !instruction.Has(ptx::Modifier::kRed));
+  return has_none || instruction.operands[0].kind == Kind::kAddress ? nullptr
+                                                                    : &instruction.operands[0];
+}
+
+Register RegisterFile::Add(uint32_t bits) {
+  const uint32_t lane_bits = LaneBits(bits);
+  if (lane_bits != 1)
+    return {Slot{std::exchange(bytes_, bytes_ + kLanes * lane_bits / 8)}, lane_bits};
+  if (next_predicate_ % sizeof(CacheLine) == 0) {
+    next_predicate_ = std::exchange(bytes_, bytes_ + sizeof(CacheLine));
+  }
+  return {Slot{std::exchange(next_predicate_, next_predicate_ + sizeof(Mask))}, 1};
+}
+
+Assignment AssignRegisters(const ptx::Function& function, RegisterFile& file) {
+  const size_t count = function.registers.size();
+  Assignment assignment = {std::vector<Register>(count), std::vector<bool>(count)};
+  std::vector<Life> lives = FindLives(function, assignment.is_read);
+  std::map<uint32_t, std::vector<Register>> unused;  // By lane_bits.
+  const auto assign = [&](uint32_t index) {
+    Register& assigned = assignment.by_index[index];
+    if (assigned.lane_bits != 0) return;
+    const uint32_t bits = std::clamp(function.registers[index].bits, 1U, 128U);
+    std::vector<Register>& pool = unused[LaneBits(bits)];
+    if (lives[index].is_local && !pool.empty()) {
+      assigned = pool.back();
+      return pool.pop_back();
+    }
+    assigned = assignment.distinct.emplace_back(file.Add(bits));
+  };
+  for (size_t i = 0; i < function.instructions.size(); ++i) {
+    const ptx::Instruction& instruction = function.instructions[i];
+    if (instruction.guard >= 0) assign(instruction.guard);
+    for (const ptx::Operand& operand : instruction.operands) ForEachRegister(operand, assign);
+    // Only now, so that an instruction's result never shares a slot with another of its operands.
+    const auto release = [&](uint32_t index) {
+      if (lives[index].last != i || !std::exchange(lives[index].is_local, false)) return;
+      unused[assignment.by_index[index].lane_bits].push_back(assignment.by_index[index]);
+    };
+    if (instruction.guard >= 0) release(instruction.guard);
+    for (const ptx::Operand& operand : instruction.operands) ForEachRegister(operand, release);
+  }
+  return assignment;
+}
+
+}  // namespace racecheck::execute

@@ -1,0 +1,78 @@
+#include "virtual/device/steps.h"
+
+#include "virtual/device/collectives.h"
+#include "virtual/device/kernels.h"
+#include "virtual/device/memory.h"
+#include "virtual/device/memory_map.h"
+#include "virtual/device/routines.h"
+#include "virtual/device/waiting.h"
+
+namespace racecheck::virtual_gpu {
+namespace {
+
+using Progress = Executor::Progress;
+
+template <typename Transfer>
+Executor::Step StepToSkip(const Transfer& transfer) {
+  return [target = Range::Sized(transfer.to.address, SpanOf(transfer, transfer.to))](auto) {
+    TheMemoryMap().MarkUnknown(target);
+    return Progress::kDone;
+  };
+}
+
+Executor::Step StepOf(const api::CopyWork& work) {
+  const log::Copy& copy = work.record;
+  if (work.sides.from != Residence::kDevice && work.sides.to == Residence::kDevice) {
+    NoteUpload(copy.width_bytes * copy.height * copy.depth);
+  }
+  return [copy](Executor::Urgency) {
+    const auto target = HoldMemoryOpen(copy.to.address, SpanOf(copy, copy.to));
+    const auto source = HoldMemoryOpen(copy.from.address, SpanOf(copy, copy.from));
+    Execute(copy);
+    TheMemoryMap().Follow(copy);
+    return Progress::kDone;
+  };
+}
+
+Executor::Step StepOf(const log::Fill& fill) {
+  const Allocation* allocation = AllocationAt(fill.to.address);
+  const bool is_discardable = allocation != nullptr && allocation->memory == log::Memory::kDevice;
+  return [fill, is_discardable](Executor::Urgency) {
+    const auto target = HoldMemoryOpen(fill.to.address, SpanOf(fill, fill.to));
+    Execute(fill, is_discardable);
+    TheMemoryMap().Follow(fill);
+    return Progress::kDone;
+  };
+}
+
+}  // namespace
+
+Executor::Step StepOf(const api::Work& work, const std::shared_ptr<Enqueued>& enqueued,
+                      bool must_skip) {
+  if (api::IsNothing(work) || std::holds_alternative<log::Empty>(work)) return nullptr;
+  if (const auto* copy = std::get_if<api::CopyWork>(&work)) {
+    return must_skip ? StepToSkip(copy->record) : StepOf(*copy);
+  }
+  if (const auto* fill = std::get_if<log::Fill>(&work)) {
+    return must_skip ? StepToSkip(*fill) : StepOf(*fill);
+  }
+  if (!Computes()) NoteSkippedKernel();
+  if (!enqueued) return nullptr;
+  if (const auto* launch = std::get_if<api::KernelWork>(&work)) {
+    return StepOf(*launch, {enqueued, launch->record.target, must_skip});
+  }
+  if (const auto* call = std::get_if<log::Collective>(&work)) {
+    return StepOf(*call, {enqueued, call->target, must_skip});
+  }
+  const auto* routine = std::get_if<api::LibraryWork>(&work);
+  if (routine == nullptr || routine->record.target.id == 0) return nullptr;
+  return StepOf(*routine, {enqueued, routine->record.target, must_skip});
+}
+
+Executor::Kind KindOfStep(const api::Work& work) {
+  const bool is_transfer =
+      std::holds_alternative<api::CopyWork>(work) || std::holds_alternative<log::Fill>(work);
+  return is_transfer ? Executor::Kind::kNeverBlocks : Executor::Kind::kMaySuspend;
+}
+
+}  // namespace racecheck::virtual_gpu
