@@ -73,7 +73,7 @@ void WaitInContext(Handle handle, Handle event) {
   RequireNoCapture(context);
   RequireUncaptured(FindEvent(event).position);
   for (auto& [id, stream] : All<Stream>()) {
-    if (stream.context == &context) Run(log::EventWait{{}, event}, stream.position);
+    if (stream.context == &context) Run(log::EventWait{{}, event}, {}, stream.position);
   }
 }
 
