@@ -27,13 +27,16 @@ std::span<const Row> ControlInstructions();
 std::span<const Row> ConversionInstructions();
 std::span<const Row> FloatInstructions();
 std::span<const Row> IntegerInstructions();
+std::span<const Row> MatrixMoveInstructions();
 std::span<const Row> MemoryInstructions();
+std::span<const Row> MmaInstructions();
 std::span<const Row> MoveInstructions();
 
 inline constexpr std::span<const Row> (*kFamilies[])() = {
     MoveInstructions,       MemoryInstructions,     IntegerInstructions,    BitInstructions,
     FloatInstructions,      ComparisonInstructions, ConversionInstructions, ControlInstructions,
     CollectiveInstructions, BarrierInstructions,    AtomicInstructions,     CallInstructions,
+    MatrixMoveInstructions, MmaInstructions,
 };
 
 // What one family needs of another.
