@@ -25,6 +25,7 @@ std::span<const Row> CollectiveInstructions();
 std::span<const Row> ComparisonInstructions();
 std::span<const Row> ControlInstructions();
 std::span<const Row> ConversionInstructions();
+std::span<const Row> CopyInstructions();
 std::span<const Row> FloatInstructions();
 std::span<const Row> IntegerInstructions();
 std::span<const Row> MatrixMoveInstructions();
@@ -36,7 +37,7 @@ inline constexpr std::span<const Row> (*kFamilies[])() = {
     MoveInstructions,       MemoryInstructions,     IntegerInstructions,    BitInstructions,
     FloatInstructions,      ComparisonInstructions, ConversionInstructions, ControlInstructions,
     CollectiveInstructions, BarrierInstructions,    AtomicInstructions,     CallInstructions,
-    MatrixMoveInstructions, MmaInstructions,
+    MatrixMoveInstructions, MmaInstructions,        CopyInstructions,
 };
 
 // What one family needs of another.

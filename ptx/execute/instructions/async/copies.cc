@@ -1,0 +1,111 @@
+// cp.async, by which each thread copies a few bytes from global to shared memory.
+//
+// The data of every asynchronous copy moves at once, so there is never a group to wait for.
+#include <cstring>
+
+#include "ptx/execute/instructions/families.h"
+#include "ptx/execute/instructions/places.h"
+
+namespace racecheck::execute {
+namespace {
+
+using ptx::Space;
+using Mode = AccessKind::Mode;
+
+// Keeps the places of the destinations in slot 0, since those of the sources take their room.
+const Op* KeepDestinations(Warp& warp, const Op* op) {
+  std::array<uint64_t, kLanes> places = warp.places.addresses;
+  if (warp.places.pattern == Places::Pattern::kContiguous) {
+    for (uint64_t lane = 1; lane < kLanes; ++lane) places[lane] = places[0] + lane * op->size;
+  }
+  Commit(warp, op->slots[0], places);
+  return op + 1;
+}
+
+// Serves the lanes whose sources, by slot 1, are short. They then go `immediate` ops on.
+const Op* CopyParts(Warp& warp, const Op* op) {
+  const uint32_t* sizes = warp.At<uint32_t>(op->slots[1]);
+  Mask is_short = 0;
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    is_short |= sizes[lane] != op->size ? kLaneBits<Mask>[lane] : 0;
+  }
+  is_short &= warp.active;
+  ForEachLane(is_short, [&](int lane) {
+    if (sizes[lane] > op->size) {
+      warp.Fail(Ending::kUnsupported, "the source of a `cp.async` is larger than the copy", op,
+                lane);
+    }
+    auto* const place = reinterpret_cast<std::byte*>(warp.At<uint64_t>(op->slots[0])[lane]);
+    std::memset(place, 0, op->size);
+    const Pointer& source = op->details<Pointer>();
+    const Access access = {warp, op, lane, source.space, op->kind};
+    access.Read(AddressOfLane(warp, source, lane), {place, sizes[lane]});
+  });
+  warp.extra_steps += std::popcount(is_short) / 2;
+  return warp.Branch(is_short, op + op->immediate, op + 1);
+}
+
+template <uint32_t kSize>
+const Op* CopyWhole(Warp& warp, const Op* op) {
+  const uint64_t* destinations = warp.At<uint64_t>(op->slots[0]);
+  ForEachLane(warp.active, [&](int lane) {
+    // Two strays of a lane have one place.
+    std::memmove(reinterpret_cast<void*>(destinations[lane]), warp.places.Of(lane, kSize), kSize);
+  });
+  warp.extra_steps += 2;
+  return op + 1;
+}
+
+uint32_t SizeUnless(bool ignores, uint32_t size) { return ignores ? 0 : size; }
+
+// The fourth operand is a count of bytes, or a predicate that stands for none.
+Slot SourceSize(Decoder& d, uint32_t size) {
+  const ptx::Operand& operand = d.operand(3);
+  const bool is_predicate = operand.kind == ptx::Operand::Kind::kRegister &&
+                            d.routine().registers.by_index[operand.index].lane_bits == 1;
+  if (!is_predicate) return d.In(operand, 32);
+  return d.Apply<SizeUnless>({d.Temporary(32), d.In(operand, 1), d.Constant(size, 32)}).slots[0];
+}
+
+void DecodeThreadCopy(Decoder& d) {
+  d.Require(!d.TakeOneOf({"ca", "cg"}).empty());
+  d.Require(d.TakeSpace() == Space::kShared && d.TakeSpace() == Space::kGlobal);
+  d.TakeOneOf({"L2::64B", "L2::128B", "L2::256B"});
+  const size_t count = d.operand_count() - d.Take("L2::cache_hint");
+  const int64_t size = d.Immediate(2);
+  d.Require((count == 3 || count == 4) && (size == 4 || size == 8 || size == 16));
+  const Pointer destination = d.AddressOf(d.operand(0), Space::kShared);
+  const Pointer source = d.AddressOf(d.operand(1), Space::kGlobal);
+  d.Require(destination.space == Space::kShared && source.space == Space::kGlobal);
+  const Slot whole = d.Constant(size, 32);
+  const Slot sizes = count == 4 ? SourceSize(d, size) : whole;
+  const Slot destinations = d.Temporary(64);
+
+  EmitLocate(d, destination, size, {Mode::kWrite});
+  d.EmitFast<KeepDestinations>({destinations}).size = size;
+  std::vector<Op>& ops = d.program.ops;
+  const size_t parts = ops.size();
+  if (sizes != whole) {
+    Op& op = d.EmitFast<CopyParts>({destinations, sizes});
+    op.size = size;
+    op.kind = d.IndexOf({Mode::kRead});
+    op.more = d.Keep(source);
+  }
+  EmitLocate(d, source, size, {Mode::kRead});
+  d.Emit(size == 4 ? CopyWhole<4> : size == 8 ? CopyWhole<8> : CopyWhole<16>, {destinations});
+  if (sizes != whole) ops[parts].immediate = ops.size() - parts;
+}
+
+void DecodeCopy(Decoder& d) {
+  d.Require(d.Take("async"));
+  if (!d.TakeOneOf({"commit_group", "wait_group", "wait_all"}).empty()) return;
+  DecodeThreadCopy(d);
+}
+
+constexpr Row kRows[] = {{"cp", DecodeCopy}};
+
+}  // namespace
+
+std::span<const Row> CopyInstructions() { return kRows; }
+
+}  // namespace racecheck::execute
