@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <map>
 #include <span>
 #include <utility>
 #include <vector>
@@ -32,7 +33,9 @@ const Operand* AddressIn(const Instruction& instruction) {
 class PointerSearch {
  public:
   explicit PointerSearch(const ptx::Function& function)
-      : function_(function), writers_(function.registers.size()) {
+      : function_(function),
+        writers_(function.registers.size()),
+        is_followed_(function.registers.size()) {
     for (const Instruction& instruction : function.instructions) {
       if (const Operand* result = ResultOf(instruction)) {
         ForEachRegister(*result, [&](uint32_t index) { writers_[index].push_back(&instruction); });
@@ -43,8 +46,9 @@ class PointerSearch {
   WrittenPointers Run() && {
     for (const Instruction& instruction : function_.instructions) {
       const Operand* address = AddressIn(instruction);
-      const bool stores = IsAnyOf(instruction, {"st", "atom", "red", "multimem", "cp"}) ||
-                          (instruction.opcode == "wmma" && instruction.Has(Modifier::kStore));
+      const bool stores =
+          IsAnyOf(instruction, {"st", "atom", "red", "multimem", "cp", "tensormap"}) ||
+          (instruction.opcode == "wmma" && instruction.Has(Modifier::kStore));
       if (stores && address != nullptr && MayBeGlobal(instruction.space) &&
           !instruction.Has(Modifier::kPrefetch)) {
         // A tensor map holds its pointer, and one that is not an argument has been loaded.
@@ -67,9 +71,26 @@ class PointerSearch {
     if (operand.kind == Kind::kVariable)
       found_.symbols.insert(function_.variables[operand.index].name);
     if (operand.kind != Kind::kRegister || function_.registers[operand.index].bits < 64) return;
-    for (const Instruction* writer : std::exchange(writers_[operand.index], {})) {
-      open_.push_back(writer);
+    if (is_followed_[operand.index]) return;
+    is_followed_[operand.index] = true;
+    open_.insert(open_.end(), writers_[operand.index].begin(), writers_[operand.index].end());
+  }
+
+  bool IsUpperHalf(const Operand& operand) const {
+    const auto shifts_up = [](const Instruction* writer) {
+      return writer->opcode == "shl" && writer->operands.back().value == 32;
+    };
+    return operand.kind == Kind::kRegister &&
+           std::ranges::any_of(writers_[operand.index], shifts_up);
+  }
+
+  bool JoinsHalves(const Instruction& writer, std::span<const Operand> sources) const {
+    if (writer.opcode == "or") {
+      return std::ranges::any_of(sources,
+                                 [&](const Operand& source) { return IsUpperHalf(source); });
     }
+    return sources[0].kind == Kind::kVector ||
+           (writer.opcode == "bfi" && sources.back().value == 32);
   }
 
   void FollowSources(const Instruction& writer) {
@@ -81,7 +102,7 @@ class PointerSearch {
       return FollowParameter(writer, sources[0]);
     }
     // Besides a load, two halves may make a pointer, as after a shuffle.
-    found_.anything |= sources[0].kind == Kind::kAddress || sources[0].kind == Kind::kVector;
+    found_.anything |= sources[0].kind == Kind::kAddress || JoinsHalves(writer, sources);
     for (const Operand& source : sources) Follow(source);
   }
 
@@ -99,9 +120,67 @@ class PointerSearch {
   }
 
   const ptx::Function& function_;
-  std::vector<std::vector<const Instruction*>> writers_;  // By register, until it is followed.
+  std::vector<std::vector<const Instruction*>> writers_;  // By register, as is the next.
+  std::vector<bool> is_followed_;
   std::vector<const Instruction*> open_;
   WrittenPointers found_;
+};
+
+// Spreads forward from the results of atomics.
+class SteeringSearch {
+ public:
+  bool Run(std::span<const ptx::Function* const> functions) && {
+    while (std::exchange(has_spread_, false)) {
+      for (const ptx::Function* function : functions) {
+        is_steered_ = &by_function_.try_emplace(function, function->registers.size()).first->second;
+        for (const Instruction& instruction : function->instructions) {
+          const Operand* address = AddressIn(instruction);
+          if (address != nullptr && MayBeGlobal(instruction.space) && IsSteered(*address))
+            return true;
+          if (ReadsSteered(*function, instruction)) Spread(instruction);
+        }
+      }
+    }
+    return false;
+  }
+
+ private:
+  bool IsSteered(const Operand& operand) const {
+    bool found = false;
+    ForEachRegister(operand, [&](uint32_t index) { found |= (*is_steered_)[index]; });
+    return found;
+  }
+
+  bool ReadsSteered(const ptx::Function& function, const Instruction& instruction) const {
+    const Operand* address = AddressIn(instruction);
+    if (address != nullptr && instruction.space == Space::kParam && function.is_kernel) {
+      const Operand& base = address->elements[0];
+      if (base.kind != Kind::kVariable || base.index < function.parameter_count) return false;
+    }
+    if (instruction.opcode == "atom") return true;
+    if (is_stored_ && address != nullptr && instruction.space != Space::kGlobal) return true;
+    if (instruction.guard >= 0 && (*is_steered_)[instruction.guard]) return true;
+    return std::ranges::any_of(
+        std::span(instruction.operands).subspan(ResultOf(instruction) != nullptr),
+        [&](const Operand& source) { return IsSteered(source); });
+  }
+
+  void Spread(const Instruction& instruction) {
+    if (instruction.opcode == "st" && instruction.space != Space::kGlobal) {
+      has_spread_ |= !std::exchange(is_stored_, true);
+    }
+    const Operand* result = ResultOf(instruction);
+    if (result == nullptr) return;
+    ForEachRegister(*result, [&](uint32_t index) {
+      has_spread_ |= !(*is_steered_)[index];
+      (*is_steered_)[index] = true;
+    });
+  }
+
+  std::map<const ptx::Function*, std::vector<bool>> by_function_;
+  std::vector<bool>* is_steered_ = nullptr;  // By register of the current function.
+  bool is_stored_ = false;  // In memory of the block's or the thread's own, which calls use too.
+  bool has_spread_ = true;
 };
 
 }  // namespace
@@ -110,34 +189,8 @@ WrittenPointers FindWrittenPointers(const ptx::Function& function) {
   return PointerSearch(function).Run();
 }
 
-bool AtomicsSteerAccesses(const ptx::Function& function) {
-  std::vector<bool> is_steered(function.registers.size());
-  bool is_stored = false;  // In memory of the block's or the thread's own.
-  const auto reads_steered = [&](const Operand& operand) {
-    bool found = false;
-    ForEachRegister(operand, [&](uint32_t index) { found |= is_steered[index]; });
-    return found;
-  };
-  for (bool has_spread = true; std::exchange(has_spread, false);) {
-    for (const Instruction& instruction : function.instructions) {
-      const Operand* result = ResultOf(instruction);
-      const Operand* address = AddressIn(instruction);
-      const bool is_global = address != nullptr && MayBeGlobal(instruction.space);
-      if (is_global && reads_steered(*address)) return true;
-      const bool is_tainted =
-          instruction.opcode == "atom" || (is_stored && address != nullptr && !is_global) ||
-          std::ranges::any_of(std::span(instruction.operands).subspan(result != nullptr),
-                              reads_steered);
-      if (!is_tainted) continue;
-      if (instruction.opcode == "st" && !is_global) has_spread |= !std::exchange(is_stored, true);
-      if (result == nullptr || (instruction.space == Space::kParam && function.is_kernel)) continue;
-      ForEachRegister(*result, [&](uint32_t index) {
-        has_spread |= !is_steered[index];
-        is_steered[index] = true;
-      });
-    }
-  }
-  return false;
+bool AtomicsSteerAccesses(std::span<const ptx::Function* const> functions) {
+  return SteeringSearch().Run(functions);
 }
 
 }  // namespace racecheck::execute

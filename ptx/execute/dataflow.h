@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <set>
+#include <span>
 #include <string_view>
 
 #include "ptx/syntax/module.h"
@@ -27,7 +28,8 @@ struct WrittenPointers {
 
 WrittenPointers FindWrittenPointers(const ptx::Function& function);
 
-// Whether the result of an atomic may become part of an address in global memory.
-bool AtomicsSteerAccesses(const ptx::Function& function);
+// Whether the result of an atomic may become part of an address in global memory, in a kernel and
+// the functions that it calls. It follows neither branches nor values in global memory.
+bool AtomicsSteerAccesses(std::span<const ptx::Function* const> functions);
 
 }  // namespace racecheck::execute

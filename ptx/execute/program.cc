@@ -108,11 +108,13 @@ Result<std::shared_ptr<const Program>> Program::Decode(const Code& code, std::st
   Result<Layout> layout = Layout::Of(code, kernel, *program);
   if (!layout.ok()) return layout.error();
   Decoder decoder(code, place, simd, *layout, *program);
+  std::vector<const ptx::Function*> functions;
   for (const Routine& routine : layout->routines) {
     DecodeRoutine(decoder, routine);
     FindWhatItWrites(code, routine, place, *program);
-    program->atomics_steer_accesses |= AtomicsSteerAccesses(routine.function);
+    functions.push_back(&routine.function);
   }
+  program->atomics_steer_accesses = AtomicsSteerAccesses(functions);
   const Routine& entry = layout->routines.back();
   program->entry = entry.frame->entry;
   program->register_bytes = layout->registers.bytes();

@@ -96,16 +96,41 @@ const Op* Warp::Choose() {
   return chosen.op;
 }
 
-// No lane can run. If some wait at collective ops, they have all the partners that will come.
+// Of the lanes at collective ops, those whose members are all at the same kind of op with the same
+// mask. The others wait for these to come on. If there are none, no more will come.
+Mask Warp::LanesThatMeet() const {
+  std::array<std::pair<Handler, Mask>, kLanes> wants = {};
+  Mask waiting = 0;
+  for (const Group& group : std::span(groups_.data(), group_count_)) {
+    if (group.wait != Wait::kLanes) continue;
+    waiting |= group.lanes;
+    ForEachLane(group.lanes, [&](int lane) {
+      wants[lane] = {group.op->run, At<Mask>(group.op->slots[2])[lane] & live};
+    });
+  }
+  Mask met = waiting;
+  ForEachLane(waiting, [&](int lane) {
+    ForEachLane(wants[lane].second, [&](int member) {
+      if (wants[member] != wants[lane]) met &= ~(Mask{1} << lane);
+    });
+  });
+  return met != 0 ? met : waiting;
+}
+
+// No lane can run. Some may wait for each other at different collective ops.
 bool Warp::MeetApart() {
+  const auto groups = std::span(groups_.data(), group_count_);
+  if (std::ranges::count(groups, Wait::kTurn, &Group::wait) != 0) return false;
+  if (std::ranges::count(groups, Wait::kLanes, &Group::wait) == 0) return false;
+  const Mask met = LanesThatMeet();
   std::array<Group, kLanes> waiting;
   uint32_t count = 0;
-  for (const Group& group : std::span(groups_.data(), group_count_)) {
-    if (group.wait == Wait::kTurn) return false;
-    if (group.wait == Wait::kLanes) waiting[count++] = group;
+  for (Group& group : groups) {
+    if ((group.lanes & met) != 0) waiting[count++] = {group.op, group.lanes & met, group.wait};
+    group.lanes &= ~met;
   }
-  const auto waits = [](const Group& group) { return group.wait == Wait::kLanes; };
-  group_count_ = std::remove_if(&groups_[0], &groups_[0] + group_count_, waits) - &groups_[0];
+  const auto is_empty = [](const Group& group) { return group.lanes == 0; };
+  group_count_ = std::remove_if(groups.begin(), groups.end(), is_empty) - groups.begin();
   met_predicates = 0;
   for (const auto& [op, lanes, wait] : std::span(waiting.data(), count)) {
     const auto& [bits, needs_whole_warp] = op->details<Collective>();
@@ -125,7 +150,7 @@ bool Warp::MeetApart() {
     Park(group.op->run(*this, group.op), Wait::kNothing);
   }
   meeting = 0;
-  return count != 0;
+  return true;
 }
 
 void Warp::Park(Mask lanes, const Op* op, Wait wait) {

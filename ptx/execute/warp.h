@@ -160,6 +160,7 @@ class Warp {
   const Op* GiveWay(const Op* target);
   // Makes the lowest group that can run the active one, and returns its op. Null if there is none.
   const Op* Choose();
+  Mask LanesThatMeet() const;
   bool MeetApart();
 
   std::array<std::byte*, 2> bases_;
@@ -176,7 +177,8 @@ class Warp {
   std::vector<std::byte> local_;
 };
 
-// What Warp::MeetApart needs to know of a collective op, whose first source is `slots[1]`.
+// What Warp::MeetApart needs to know of a collective op, whose first source is `slots[1]` and whose
+// mask of members is `slots[2]`.
 struct Collective {
   uint32_t source_bits = 0;  // 0 if it has none, and 1 for a predicate.
   bool needs_whole_warp = false;

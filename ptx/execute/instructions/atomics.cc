@@ -24,13 +24,15 @@ Float Combine(Modifier operation, Float a, Float b) {
   return b != b || (operation == Modifier::kMin ? a < b : a > b) ? Canonical(a) : b;
 }
 
-uint64_t CombineFloats(const AccessKind& kind, uint64_t a, uint64_t b) {
+uint64_t CombineFloats(const Update& update, uint64_t a, uint64_t b) {
+  const AccessKind& kind = update.kind;
   const Modifier operation = kind.operation;
   if (kind.element_bytes == 8)
     return ToLane(Combine(operation, FromLane<double>(a), FromLane<double>(b)));
   if (kind.element_bytes == 4) {
+    const auto flushed = [&](float value) { return update.flushes ? Flushed(value) : value; };
     return ToLane(
-        Flushed(Combine(operation, Flushed(FromLane<float>(a)), Flushed(FromLane<float>(b)))));
+        flushed(Combine(operation, flushed(FromLane<float>(a)), flushed(FromLane<float>(b)))));
   }
   const auto half = [&](uint32_t x, uint32_t y) {
     return kind.number == Class::kBfloat ? ToBf16(Combine(operation, FromBf16(x), FromBf16(y)))
@@ -40,9 +42,10 @@ uint64_t CombineFloats(const AccessKind& kind, uint64_t a, uint64_t b) {
 }
 
 template <typename Word>
-Word Combine(const AccessKind& kind, Word old, Word operand, Word replacement) {
+Word Combine(const Update& update, Word old, Word operand, Word replacement) {
   using Signed = std::make_signed_t<Word>;
-  if (IsFloat(kind)) return CombineFloats(kind, old, operand);
+  const AccessKind& kind = update.kind;
+  if (IsFloat(kind)) return CombineFloats(update, old, operand);
   const bool is_less =
       kind.number == Class::kSigned ? Signed(old) < Signed(operand) : old < operand;
   switch (kind.operation) {
@@ -62,10 +65,10 @@ Word Combine(const AccessKind& kind, Word old, Word operand, Word replacement) {
 }
 
 template <typename Word>
-Word UpdateWord(const AccessKind& kind, std::byte* place, Word operand, Word replacement) {
+Word UpdateWord(const Update& update, std::byte* place, Word operand, Word replacement) {
   const std::atomic_ref word(*reinterpret_cast<Word*>(place));
   Word old = word.load();
-  while (!word.compare_exchange_weak(old, Combine(kind, old, operand, replacement))) continue;
+  while (!word.compare_exchange_weak(old, Combine(update, old, operand, replacement))) continue;
   return old;
 }
 
@@ -78,16 +81,20 @@ struct Atomic {
 
 template <typename Lane>
 const Op* RunAtomic(Warp& warp, const Op* op) {
-  const auto& [update, results, operands, replacement] = op->details<Atomic>();
+  const auto& [decoded, results, operands, replacement] = op->details<Atomic>();
   const bool is_global = warp.places.has_global;
+  Update update = decoded;
+  update.flushes = is_global;
   for (Mask lanes = warp.active; lanes != 0; lanes &= lanes - 1) {
     const int lane = std::countr_zero(lanes);
     std::byte* place = warp.places.Of(lane, op->size);
     if (is_global) warp.observer.CountAddend(op->kind, reinterpret_cast<uintptr_t>(place));
+    std::array<Lane, 8> old;  // One element's result may be another's operand.
     for (size_t i = 0; i < operands.size(); ++i, place += update.size) {
-      warp.At<Lane>(results[i])[lane] =
+      old[i] =
           update.ApplyAt(place, warp.At<Lane>(operands[i])[lane], warp.At<Lane>(replacement)[lane]);
     }
+    for (size_t i = 0; i < operands.size(); ++i) warp.At<Lane>(results[i])[lane] = old[i];
   }
   return op + 1;
 }
@@ -148,9 +155,9 @@ Update::Update(Decoder& d) : kind{AccessKind::Mode::kAtomic} {
 }
 
 uint64_t Update::ApplyAt(std::byte* place, uint64_t operand, uint64_t replacement) const {
-  if (size == 2) return UpdateWord<uint16_t>(kind, place, operand, replacement);
-  if (size == 4) return UpdateWord<uint32_t>(kind, place, operand, replacement);
-  return UpdateWord<uint64_t>(kind, place, operand, replacement);
+  if (size == 2) return UpdateWord<uint16_t>(*this, place, operand, replacement);
+  if (size == 4) return UpdateWord<uint32_t>(*this, place, operand, replacement);
+  return UpdateWord<uint64_t>(*this, place, operand, replacement);
 }
 
 std::span<const Row> AtomicInstructions() { return kRows; }

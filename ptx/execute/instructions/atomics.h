@@ -16,7 +16,8 @@ struct Update {
   uint64_t ApplyAt(std::byte* place, uint64_t operand, uint64_t replacement = 0) const;
 
   AccessKind kind;
-  uint32_t size = 0;  // In bytes.
+  uint32_t size = 0;    // In bytes.
+  bool flushes = true;  // Subnormal floats of 32 bits. Only shared memory keeps them.
 };
 
 }  // namespace racecheck::execute

@@ -45,6 +45,18 @@ uint32_t LookUp(uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
   return pick(a, pick(b, pair(0), pair(2)), pick(b, pair(4), pair(6)));
 }
 
+void DecodeLookUp(Decoder& d) {
+  d.Require(d.Take("b32"));
+  const std::string_view logic = d.TakeOneOf({"and", "or"});
+  if (logic.empty()) return void(d.Map<LookUp>());
+  const std::vector<const ptx::Operand*> results = d.Elements(0, 2);
+  const Slot value = d.Out(*results[0], 32);
+  d.Apply<LookUp>({value, d.In(1, 32), d.In(2, 32), d.In(3, 32), d.In(4, 32)});
+  const Slot has_bits =
+      d.ApplyRare(+[](uint32_t bits) { return bits != 0; }, {d.Temporary(1), value}).slots[0];
+  EmitLogic(d, logic, d.Out(*results[1], 1), has_bits, d.In(5, 1), 1);
+}
+
 template <typename T>
 T ShiftLeft(T a, uint32_t by) {
   const LaneOf<T> count = by;
@@ -216,7 +228,7 @@ constexpr Row kRows[] = {
     {"clz", RACECHECK_FOR_EACH(WithUnsigned, MapRare(CountLeadingZeros<T>))},
     {"brev", RACECHECK_FOR_EACH(WithUnsigned, MapRare(Reverse<T>))},
     {"cnot", RACECHECK_FOR_EACH(WithUnsigned, MapRare(IsZero<T>))},
-    {"lop3", [](Decoder& d) { d.Take("b32") ? void(d.Map<LookUp>()) : d.Refuse(); }},
+    {"lop3", DecodeLookUp},
     {"fns", [](Decoder& d) { d.Take("b32") ? void(d.MapRare(FindNth)) : d.Refuse(); }},
     {"prmt", DecodePermute},
     {"shf", DecodeFunnel},

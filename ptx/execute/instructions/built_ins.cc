@@ -14,7 +14,7 @@ namespace {
 
 // CUDA's own buffer for printf has a megabyte at first, and drops what does not fit.
 constexpr size_t kMostPrinted = 64 << 20;
-constexpr size_t kMostFieldBytes = 1 << 12;
+constexpr uint64_t kWidestField = 1 << 12;
 
 // One thread's call.
 struct Invocation {
@@ -41,6 +41,14 @@ struct BuiltIn {
   uint32_t (*run)(const Invocation& call);
 };
 
+bool IsTooWide(std::string_view conversion) {
+  uint64_t number = 0;
+  return std::ranges::any_of(conversion, [&](char next) {
+    number = next >= '0' && next <= '9' ? 10 * number + (next - '0') : 0;
+    return number > kWidestField;
+  });
+}
+
 // Formats the arguments of printf, which lie in memory, each aligned to its size.
 class Printer {
  public:
@@ -49,20 +57,34 @@ class Printer {
   // `conversion` is such as "%-8.3lf". What is no conversion stands for itself.
   std::string Format(std::string conversion) {
     for (size_t star = 0; (star = conversion.find('*')) != std::string::npos;) {
-      conversion.replace(star, 1, std::to_string(Take<int32_t>()));
+      const auto number = Take<int32_t>();
+      // A negative precision counts as none.
+      if (number < 0 && conversion[star - 1] == '.') {
+        conversion.erase(star - 1, 2);
+      } else {
+        conversion.replace(star, 1, std::to_string(number));
+      }
+    }
+    if (IsTooWide(conversion)) {
+      call_.access.warp.Fail(Ending::kUnsupported,
+                             "it prints too wide a field, `" + conversion + "`", call_.access.op,
+                             call_.access.lane);
     }
     const char letter = conversion.back();
     const bool is_long = conversion.find_first_of("lzjt") != std::string::npos;
     const std::string plain =
         conversion.substr(0, conversion.find_first_not_of("%-+ #.0123456789"));
     if (letter == '%') return "%";
-    if (letter == 's') return Print(plain + 's', call_.LoadText(Take<uint64_t>()).c_str());
+    if (letter == 's') {
+      const auto address = Take<uint64_t>();
+      return Print(plain + 's', address == 0 ? "(null)" : call_.LoadText(address).c_str());
+    }
     if (letter == 'p') return Print(plain + 'p', reinterpret_cast<void*>(Take<uint64_t>()));
     if (std::strchr("eEfFgGaA", letter) != nullptr) return Print(plain + letter, Take<double>());
     if (std::strchr("cdiouxX", letter) == nullptr) return conversion;
     if (is_long && letter != 'c') return Print(plain + 'l' + letter, Take<uint64_t>());
-    return Print(plain + (conversion.find('h') != std::string::npos ? "h" : "") + letter,
-                 Take<uint32_t>());
+    const size_t halvings = std::min<size_t>(std::ranges::count(conversion, 'h'), 2);
+    return Print(plain + std::string(halvings, 'h') + letter, Take<uint32_t>());
   }
 
   uint32_t count() const { return count_; }
@@ -78,8 +100,8 @@ class Printer {
 
   template <typename Value>
   static std::string Print(const std::string& conversion, Value value) {
-    char text[kMostFieldBytes] = {};
-    std::snprintf(text, sizeof text, conversion.c_str(), value);
+    std::string text(std::max(std::snprintf(nullptr, 0, conversion.c_str(), value), 0), '\0');
+    std::snprintf(text.data(), text.size() + 1, conversion.c_str(), value);
     return text;
   }
 
@@ -89,6 +111,7 @@ class Printer {
 };
 
 uint32_t PrintFormatted(const Invocation& call) {
+  if (call.arguments[0] == 0) return -1;
   const std::string format = call.LoadText(call.arguments[0]);
   Printer printer(call, call.arguments[1]);
   std::string text;

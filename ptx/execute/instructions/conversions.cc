@@ -206,7 +206,7 @@ bool EmitQuick(Decoder& d, const Conversion& conversion) {
 
 // It clamps two integers to a narrow type, and shifts them into a third operand.
 void DecodePack(Decoder& d) {
-  const std::string_view type = d.TakeOneOf({"u16", "s16", "u8", "s8", "u4", "s4"});
+  const std::string_view type = d.TakeOneOf({"u16", "s16", "u8", "s8", "u4", "s4", "u2", "s2"});
   d.Require(!type.empty() && d.Take("sat") && d.Take("s32"));
   const auto pack = +[](int32_t a, int32_t b, uint32_t rest, uint32_t bits, bool is_signed) {
     bits = std::clamp(bits, 2U, 16U);
@@ -217,8 +217,9 @@ void DecodePack(Decoder& d) {
     };
     return (rest << bits | field(a)) << bits | field(b);
   };
+  const uint32_t bits = type.ends_with('2') ? 2 : BitsOfType(type);
   const Slot rest = d.Take("b32") ? d.In(3, 32) : d.Constant(0, 32);
-  d.ApplyRare(pack, {d.Out(0, 32), d.In(1, 32), d.In(2, 32), rest, d.Constant(BitsOfType(type), 32),
+  d.ApplyRare(pack, {d.Out(0, 32), d.In(1, 32), d.In(2, 32), rest, d.Constant(bits, 32),
                      d.Constant(type[0] == 's', 1)});
 }
 

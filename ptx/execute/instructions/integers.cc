@@ -108,34 +108,31 @@ template <typename T>
 bool Carries(T a, T b, bool carry) {
   return T(a + b) < a || (carry && T(a + b) == T(-1));
 }
-template <typename T>
-T SubtractWithBorrow(T a, T b, bool borrow) {
-  return a - b - borrow;
-}
-template <typename T>
-bool Borrows(T a, T b, bool borrow) {
-  return a < b || (borrow && a == b);
-}
 
-// For add.cc, addc, sub.cc, subc, mad.cc and madc.
+// For add.cc, addc, sub.cc, subc, mad.cc and madc. A GPU subtracts by adding the complement, so its
+// flag is set if there was no borrow. The ISA says otherwise, but only a chain that mixes additions
+// with subtractions can tell, and its author has gone by the GPU.
 void DecodeWithCarry(Decoder& d) {
   const std::string_view opcode = d.instruction().opcode;
   const bool subtracts = opcode.starts_with("sub");
   const bool sets_carry = d.Take("cc");
-  const Slot carry = opcode.ends_with('c') ? d.routine().carry : d.Constant(0, 1);
+  const Slot carry = opcode.ends_with('c') ? d.routine().carry : d.Constant(subtracts, 1);
   WithInteger(d, d.TakeType(), [&]<typename T>(T) {
     using Bits = std::make_unsigned_t<T>;
     Slot a = d.In(1, kBitsOf<T>);
     Slot b = d.In(2, kBitsOf<T>);
     if (opcode.starts_with("mad")) {
-      auto* const multiply = d.TakeOneOf({"lo", "hi"}) == "hi" ? High<T> : Low<T>;
-      a = d.ApplyRare(multiply, {d.Temporary(kBitsOf<T>), a, b}).slots[0];
+      const std::string_view part = d.TakeOneOf({"lo", "hi"});
+      d.Require(!part.empty());
+      a = d.ApplyRare(part == "hi" ? High<T> : Low<T>, {d.Temporary(kBitsOf<T>), a, b}).slots[0];
       b = d.In(3, kBitsOf<T>);
     }
-    const Slot next = d.Temporary(1);
-    d.ApplyRare(subtracts ? Borrows<Bits> : Carries<Bits>, {next, a, b, carry});
-    d.ApplyRare(subtracts ? SubtractWithBorrow<Bits> : AddWithCarry<Bits>,
-                {d.Out(0, kBitsOf<T>), a, b, carry});
+    if (subtracts) {
+      b = d.ApplyRare(+[](Bits bits) -> Bits { return ~bits; }, {d.Temporary(kBitsOf<T>), b})
+              .slots[0];
+    }
+    const Slot next = d.ApplyRare(Carries<Bits>, {d.Temporary(1), a, b, carry}).slots[0];
+    d.ApplyRare(AddWithCarry<Bits>, {d.Out(0, kBitsOf<T>), a, b, carry});
     if (sets_carry) d.Move(d.routine().carry, next, 1);
   });
 }
@@ -198,6 +195,12 @@ void DecodeMultiplyAdd(Decoder& d) {
 
 void DecodeMultiply24(Decoder& d) {
   const std::string_view part = d.TakeOneOf({"lo", "hi"});
+  if (d.Take("sat")) {
+    d.Require(d.instruction().opcode == "mad24" && part == "hi" && d.Take("s32"));
+    return void(d.MapRare(+[](int32_t a, int32_t b, int32_t c) {
+      return Saturate(int64_t{Multiply24<int32_t, 16>(a, b)} + c);
+    }));
+  }
   const auto map = [&]<typename T, int kShift>() {
     if (d.instruction().opcode == "mul24") return void(d.MapRare(Multiply24<T, kShift>));
     d.MapRare(MultiplyAdd<Multiply24<T, kShift>, T>);

@@ -38,10 +38,40 @@ float ComputeFlushing(Sources... sources) {
 template <typename Float, size_t>
 using Each = Float;
 
+uint32_t HalfOf(uint64_t pair, uint64_t shift) { return pair >> shift % 64; }
+uint64_t PairOf(uint32_t lower, uint32_t upper) { return lower | uint64_t{upper} << 32; }
+
+bool IsSum(const Decoder& d) {
+  const std::string_view opcode = d.instruction().opcode;
+  return opcode == "add" || opcode == "sub" || opcode == "fma";
+}
+
+// All but the last source of a sum may have 16 bits.
+Slot FloatIn(Decoder& d, size_t index, std::string_view narrow_type) {
+  const Slot source = d.In(index, 32);
+  if (narrow_type.empty() || index + 1 == d.operand_count()) return source;
+  return d.ApplyRare(narrow_type == "f16" ? FromF16 : FromBf16, {d.Temporary(32), source}).slots[0];
+}
+
+// `type` is f32 or f32x2.
 template <typename Function, size_t... kSource>
-Slot MapFloats(Decoder& d, std::index_sequence<kSource...>) {
-  if (d.Take("ftz")) return d.Map<ComputeFlushing<Function, Each<float, kSource>...>>();
-  return d.Map<Compute<Function, float, Each<float, kSource>...>>();
+Slot MapFloats(Decoder& d, std::string_view type, std::index_sequence<kSource...>) {
+  d.Require(d.operand_count() == sizeof...(kSource) + 1);
+  const bool flushes = d.Take("ftz");
+  const auto apply = [&](std::initializer_list<Slot> slots) {
+    if (flushes) return d.Apply<ComputeFlushing<Function, Each<float, kSource>...>>(slots).slots[0];
+    return d.Apply<Compute<Function, float, Each<float, kSource>...>>(slots).slots[0];
+  };
+  if (type == "f32") {
+    const std::string_view narrow_type = IsSum(d) ? d.TakeOneOf({"f16", "bf16"}) : "";
+    return apply({d.Out(0, 32), FloatIn(d, kSource + 1, narrow_type)...});
+  }
+  const auto source = [&](size_t index, uint64_t shift) {
+    return d.Apply<HalfOf>({d.Temporary(32), d.In(index, 64), d.Constant(shift, 64)}).slots[0];
+  };
+  const Slot lower = apply({d.Temporary(32), source(kSource + 1, 0)...});
+  const Slot upper = apply({d.Temporary(32), source(kSource + 1, 32)...});
+  return d.Apply<PairOf>({d.Out(0, 64), lower, upper}).slots[0];
 }
 
 template <typename Function, size_t... kSource>
@@ -67,7 +97,7 @@ void DecodeRounded(Decoder& d, std::string_view type, Function) {
   }
   const auto sources = std::make_index_sequence<kSources>();
   const Slot result =
-      type == "f64" ? MapDoubles<Function>(d, sources) : MapFloats<Function>(d, sources);
+      type == "f64" ? MapDoubles<Function>(d, sources) : MapFloats<Function>(d, type, sources);
   if (is_directed) d.Emit(SetRounding, {}, FE_TONEAREST);
   if (type == "f32" && d.Take("sat")) d.Apply<Saturated<float>>({result, result});
 }
@@ -75,7 +105,7 @@ void DecodeRounded(Decoder& d, std::string_view type, Function) {
 template <typename Function>
 void DecodeApproximate(Decoder& d, std::string_view type, Function) {
   d.Require(d.Take("approx") && type == "f32");
-  MapFloats<Function>(d, std::make_index_sequence<1>());
+  MapFloats<Function>(d, type, std::make_index_sequence<1>());
 }
 
 // The approximations of doubles that flush look only at the upper 32 bits, and give only those.
@@ -86,7 +116,8 @@ double OnUpperBits(double value) {
     return FromLane<double>(bits &
                             ((bits & uint64_t{0x7ff} << 52) == 0 ? 1ULL << 63 : ~0ULL << 32));
   };
-  return upper(Canonical(Function()(upper(value))));
+  const double result = Function()(upper(value));
+  return result == result ? upper(result) : FromLane<double>(0x7fff'ffff'0000'0000);
 }
 
 template <typename Function>
@@ -100,13 +131,17 @@ template <bool kIsLeast>
 void DecodeExtreme(Decoder& d, std::string_view type) {
   const bool keeps_nan = d.Take("NaN");
   const bool joins_signs = d.Take("xorsign");
-  if (!keeps_nan && !joins_signs && d.operand_count() == 3) {
+  const bool drops_signs = d.Take("abs") && !joins_signs;
+  if (!keeps_nan && !joins_signs && !drops_signs && d.operand_count() == 3) {
     return kIsLeast ? DecodeRounded<2>(d, type, kLeast) : DecodeRounded<2>(d, type, kMost);
   }
-  d.Require(type == "f32" && d.operand_count() <= 4 && (!joins_signs || d.Take("abs")));
+  d.Require(type == "f32" && d.operand_count() >= 3 && d.operand_count() <= 4);
+  d.Require(!joins_signs || d.instruction().Has(ptx::Modifier::kAbs));
   const bool flushes = d.Take("ftz");
   const auto source = [&](size_t index) {
-    const Slot slot = d.In(index, 32);
+    Slot slot = d.In(index, 32);
+    if (drops_signs)
+      slot = d.ApplyRare(+[](float a) { return std::fabs(a); }, {d.Temporary(32), slot}).slots[0];
     return flushes ? d.Apply<Flushed>({d.Temporary(32), slot}).slots[0] : slot;
   };
   Slot extreme = source(1);
@@ -148,7 +183,8 @@ constexpr Row kRows[] = {
 void DecodeFloatArithmetic(Decoder& d) {
   const std::string_view opcode = d.instruction().opcode;
   const std::string_view type = d.TakeType();
-  if (type != "f32" && type != "f64") return DecodeHalfArithmetic(d, type);
+  const bool is_pair = type == "f32x2" && (IsSum(d) || opcode == "mul");
+  if (type != "f32" && type != "f64" && !is_pair) return DecodeHalfArithmetic(d, type);
   if (opcode == "fma" || opcode == "mad") return DecodeRounded<3>(d, type, kMultiplyAdd);
   if (opcode == "add") return DecodeRounded<2>(d, type, kAdd);
   if (opcode == "sub") return DecodeRounded<2>(d, type, kSubtract);
@@ -174,7 +210,7 @@ void DecodeFloatArithmetic(Decoder& d) {
   if (opcode == "sqrt") return DecodeRounded<1>(d, type, kRoot);
   d.Require(opcode == "div");
   if (accuracy != "approx") return DecodeRounded<2>(d, type, kDivide);
-  MapFloats<decltype(kDivideRoughly)>(d, std::make_index_sequence<2>());
+  MapFloats<decltype(kDivideRoughly)>(d, type, std::make_index_sequence<2>());
 }
 
 std::span<const Row> FloatInstructions() { return kRows; }
