@@ -139,7 +139,7 @@ struct Signature<Result (*)(Values...)> {
   }
 };
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(RACECHECK_PORTABLE_ONLY)
 template <Handler kHandler>
 [[gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma,bmi,bmi2,popcnt"), gnu::flatten]] const Op*
 WithAvx512(Warp& warp, const Op* op) {
@@ -156,7 +156,7 @@ template <Handler kHandler>
 // All that the handler calls is compiled into it, unless that is [[gnu::noinline]].
 template <Handler kHandler>
 Handler Vectorised([[maybe_unused]] Simd simd) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(RACECHECK_PORTABLE_ONLY)
   if (simd == Simd::kAvx512) return WithAvx512<kHandler>;
   if (simd == Simd::kAvx2) return WithAvx2<kHandler>;
 #endif
