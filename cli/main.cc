@@ -15,6 +15,7 @@
 #include "cli/command.h"
 #include "cli/commands/commands.h"
 #include "cli/help.h"
+#include "cli/launch/relink.h"
 #include "cli/output.h"
 #include "cli/stale_outputs.h"
 #include "common/spelling.h"
@@ -78,12 +79,12 @@ absl::StatusOr<int> Run(std::span<const std::string> words) {
   return command.run(arguments);
 }
 
-int Main(std::span<const std::string> words) {
+int Main(const std::string& program, std::span<const std::string> words) {
   // A failed write should be an error, not a death. Unlike SIG_IGN, a handler is not inherited.
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, [](int /*number*/) {});
   absl::StatusOr<int> result;
   try {
-    result = Run(words);
+    result = IsLinker(program) ? RunLinker(program, words) : Run(words);
   } catch (const std::bad_alloc&) {
     result = absl::ResourceExhaustedError("out of memory");
   }
@@ -99,5 +100,5 @@ int Main(std::span<const std::string> words) {
 }  // namespace racecheck::cli
 
 int main(int argc, char** argv) {
-  return racecheck::cli::Main(std::vector<std::string>(argv + 1, argv + argc));
+  return racecheck::cli::Main(argv[0], std::vector<std::string>(argv + 1, argv + argc));
 }

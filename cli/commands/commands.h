@@ -7,6 +7,7 @@
 
 namespace racecheck::cli {
 
+Command BuildCommand();
 Command CheckCommand();
 Command ConfirmCommand();
 Command DiffCommand();
@@ -23,9 +24,9 @@ Command WitnessCommand();
 
 // In the order that --help lists them.
 inline std::vector<Command> AllCommands() {
-  return {CheckCommand(),  RunCommand(),     FixCommand(),      WhyCommand(),    DiffCommand(),
-          VerifyCommand(), WitnessCommand(), ConfirmCommand(),  ImportCommand(), ExportCommand(),
-          DumpCommand(),   StatsCommand(),   FootprintCommand()};
+  return {CheckCommand(),  RunCommand(),    BuildCommand(),   FixCommand(),      WhyCommand(),
+          DiffCommand(),   VerifyCommand(), WitnessCommand(), ConfirmCommand(),  ImportCommand(),
+          ExportCommand(), DumpCommand(),   StatsCommand(),   FootprintCommand()};
 }
 
 }  // namespace racecheck::cli

@@ -120,8 +120,9 @@ class RunTest(RunCase):
 
     def test_names_the_flag_that_static_cudart_needs(self) -> None:
         program = "tests/programs/static_programs missing_event_wait"
-        self.expect(racecheck(*VIRTUAL, "--", *program.split()), 3, "-cudart shared")
-        self.expect(racecheck(*VIRTUAL, "--", "sh", "-c", program + "; true"), 3, "-cudart shared")
+        cures = ["racecheck build --", "-cudart shared"]
+        self.expect(racecheck(*VIRTUAL, "--", *program.split()), 3, *cures)
+        self.expect(racecheck(*VIRTUAL, "--", "sh", "-c", program + "; true"), 3, *cures)
 
     def test_finds_its_probes_wherever_it_is_installed(self) -> None:
         prefix = self.folder / "my tools"
