@@ -103,6 +103,9 @@ Result<MachineKernel> FindMachineKernel(Module& module, const Launch& launch) {
     const Result<image::MachineCode>& code = read->second;
     if (!code.ok()) return Error{"its code cannot be read: " + code.error().message};
     if (const auto kernel = code->kernels.find(launch.kernel); kernel != code->kernels.end()) {
+      if (module.images.size() > 1 && code->HasImports(kernel->second)) {
+        return Error{"it has no PTX, and uses what another unit defines"};
+      }
       return MachineKernel{code->VariablesOf(kernel->second), kernel->second.wait};
     }
   }

@@ -129,8 +129,9 @@ int LearnImportsAndExports(dl_phdr_info* object, std::size_t, void*) {
 }  // namespace
 
 bool IsVendorName(std::string_view name) {
-  constexpr std::string_view kStarts[] = {"cu",    "hip",      "__hip", "nccl",
-                                          "pnccl", "rocblas_", "roctx", "MPI_"};
+  constexpr std::string_view kStarts[] = {"cu",    "hip",       "__hip",      "nccl",
+                                          "pnccl", "rocblas_",  "roctx",      "MPI_",
+                                          "nvrtc", "nvJitLink", "__nvJitLink"};
   return std::ranges::any_of(kStarts,
                              [&](std::string_view start) { return name.starts_with(start); });
 }

@@ -91,6 +91,9 @@ class CubinReader {
     if ((!is_data && !IsFunction(section)) || symbol.st_shndx >= layouts_.size()) return;
     if (name == kAddressBankName) AddPart(section, relocation.offset, sizeof(uint64_t));
     const uint32_t from = layouts_[section].At(relocation.offset).value_or(section);
+    if (file_.header.e_type == ET_REL && symbol.st_shndx == SHN_UNDEF && symbol.st_name != 0) {
+      code_.parts[from].has_imports = true;
+    }
 
     const bool by_section = ELF64_ST_TYPE(symbol.st_info) == STT_SECTION;
     const uint64_t offset = symbol.st_value + (by_section ? relocation.addend : 0);

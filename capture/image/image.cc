@@ -19,6 +19,8 @@ using Modules = std::vector<Images>;
 constexpr std::string_view kCudaWrapperMagic = "\xB1\x43\x62\x46";
 constexpr std::string_view kHipWrapperMagic = "FPIH";
 constexpr std::string_view kKpackWrapperMagic = "HIPK";
+// It is followed by the size of the images, as 64 bits, and then by them.
+constexpr std::string_view kJoinedMagic = "racecheck:units:";
 
 // What the compiler registers. CUDA's fatbinary_section.h declares it, and HIP's is alike.
 struct Wrapper {
@@ -92,6 +94,7 @@ std::optional<Kind> KindOf(std::string_view bytes) {
 }
 
 Result<Images> ImagesAt(const void* pointer) {
+  if (HasMagic(Endless(pointer), kJoinedMagic)) return SplitImages(Endless(pointer));
   std::vector<const void*> starts = {pointer};
   if (const std::optional<Wrapper> wrapper = WrapperAt(pointer)) {
     starts = {wrapper->image};
@@ -120,6 +123,12 @@ std::optional<KpackReference> KpackReferenceAt(const void* pointer) {
 }
 
 Result<Images> SplitImages(std::string_view bytes) {
+  if (HasMagic(bytes, kJoinedMagic)) {
+    const auto size = Load<uint64_t>(bytes, kJoinedMagic.size());
+    const auto body = Slice(bytes, kJoinedMagic.size() + sizeof(uint64_t), size.value_or(0));
+    if (!body) return Error{"the linker's output is cut short"};
+    bytes = *body;
+  }
   Images images;
   for (size_t at = bytes.find_first_not_of('\0'); at != std::string_view::npos;) {
     const Result<Container> image = ReadImage(bytes.substr(at));
@@ -133,10 +142,22 @@ Result<Images> SplitImages(std::string_view bytes) {
   return images;
 }
 
+std::string JoinImages(std::span<const std::string_view> images) {
+  constexpr size_t kAlignment = 8;
+  std::string body;
+  for (const std::string_view image : images) {
+    body += image;
+    body.append(kAlignment - body.size() % kAlignment, '\0');  // PTX needs one at least.
+  }
+  if (images.size() == 1) return body;
+  const uint64_t size = body.size();
+  return std::string(kJoinedMagic).append(reinterpret_cast<const char*>(&size), sizeof size) + body;
+}
+
 Result<Modules> ModulesInFile(std::string_view contents) {
   Modules modules;
   std::optional<Error> error;
-  if (KindOf(contents)) {
+  if (KindOf(contents) || HasMagic(contents, kJoinedMagic)) {
     const Result<Images> images = SplitImages(contents);
     if (!images.ok()) return images.error();
     modules.push_back(*images);

@@ -7,6 +7,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -39,6 +41,10 @@ std::optional<KpackReference> KpackReferenceAt(const void* pointer);
 
 // The images that lie end to end in `bytes`, with or without zeros between them.
 Result<std::vector<std::string_view>> SplitImages(std::string_view bytes);
+
+// The images of one module as one run of bytes, which ImagesAt, SplitImages and ModulesInFile take
+// apart again. Several get a header of our own, so that a pointer alone tells where they end.
+std::string JoinImages(std::span<const std::string_view> images);
 
 // The modules in the contents of a file, each as its images. The file is an executable, shared
 // library or object file for the host, a static library of those, or one image. A host file without

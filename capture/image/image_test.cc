@@ -104,6 +104,54 @@ TEST(ImageTest, PicksThePtxThatTheDeviceWouldRun) {
   EXPECT_TRUE(Must(Module::Open(cubin)).BestPtx().empty());
 }
 
+// Its lines, without comments at their starts and without indentation.
+std::vector<std::string> Statements(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    line.erase(0, line.find_first_not_of(" \t"));
+    lines.push_back(line.starts_with("//") ? "" : line);
+  }
+  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  return lines;
+}
+
+TEST(ImageTest, ACubinWithLineInformationCarriesItsPtxLineForLine) {
+  for (const auto& [name, is_compressed] :
+       {std::pair("lines.cubin", false), std::pair("lines.fatbin", true)}) {
+    const std::string bytes = Sample(name);
+    const std::vector<Entry> entries = Must(Module::Open(bytes)).BestPtx(90);
+    ASSERT_EQ(entries.size(), 1) << name;
+    EXPECT_EQ(entries[0].compression != Entry::Compression::kNone, is_compressed);
+    EXPECT_EQ(entries[0].architecture, 90);
+    EXPECT_EQ(Statements(Must(Contents(entries[0]))), Statements(Sample("sample.ptx")));
+  }
+}
+
+TEST(ImageTest, ACubinsTextIsNotUsedIfItIsDamagedOrRepeatsAUnit) {
+  std::string cubin = Sample("lines.cubin");
+  const std::string ptx = Sample("sample.ptx");
+  const std::string_view images[] = {cubin, ptx};
+  const std::vector<Entry> entries = Must(Module::Open(images)).BestPtx();
+  ASSERT_EQ(entries.size(), 1);
+  EXPECT_EQ(entries[0].unit, 1);
+
+  cubin.at(cubin.find(".address_size")) = '?';
+  EXPECT_TRUE(Must(Module::Open(cubin)).BestPtx().empty());
+}
+
+TEST(ImageTest, JoinedImagesComeApartAgain) {
+  const std::string ptx = Sample("sample.ptx");
+  const std::string cubin = Sample("sample.cubin");
+  const std::vector<std::string_view> images = {ptx, cubin, ptx};
+  const std::string joined = JoinImages(images);
+  EXPECT_EQ(Must(ImagesAt((joined + "junk").data())).size(), 3);
+  EXPECT_EQ(Must(SplitImages(joined)), images);
+  EXPECT_THAT(Must(ModulesInFile(joined)), ElementsAre(images));
+  EXPECT_THAT(Fault(SplitImages(joined.substr(0, joined.size() - 1))), HasSubstr("cut short"));
+  EXPECT_EQ(JoinImages(std::span(images).first(1)).c_str(), ptx);
+}
+
 TEST(ImageTest, RelocatableCodeHasItsPtxInTheUnits) {
   const std::string library = Sample("relocatable.elf");
   std::vector<std::vector<std::string_view>> modules = Must(ModulesInFile(library));
@@ -239,8 +287,8 @@ TEST(ImageTest, SaysWhatIsWrong) {
 
 TEST(ImageTest, SurvivesDamage) {
   std::mt19937 random(1);
-  for (const char* name :
-       {"sample.cubin", "lz4.fatbin", "zstd.fatbin", "sample.bundle", "relocatable.elf"}) {
+  for (const char* name : {"sample.cubin", "lines.cubin", "lz4.fatbin", "zstd.fatbin",
+                           "sample.bundle", "relocatable.elf"}) {
     const std::string bytes = Sample(name);
     ASSERT_EQ(FaultInFile(bytes), "") << name;
     for (int trial = 0; trial < 500; ++trial) {

@@ -32,6 +32,7 @@ struct MachineCode {
   struct Part {
     Variable variable;  // It has no name if the part is code, or data that the compiler made.
     std::vector<uint32_t> references;  // Into `parts`.
+    bool has_imports = false;          // It names what a linker has yet to supply.
   };
   struct Kernel {
     uint32_t part = 0;
@@ -39,6 +40,8 @@ struct MachineCode {
   };
 
   std::vector<Variable> VariablesOf(const Kernel& kernel) const;
+  // If so, it may reach variables that are not listed.
+  bool HasImports(const Kernel& kernel) const;
 
   std::vector<Part> parts;
   std::vector<uint32_t> called_by_pointer;  // Functions whose addresses lie in data.

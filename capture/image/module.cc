@@ -100,6 +100,12 @@ Result<Symbols> SymbolsOf(const Entry& entry) {
   return contents.ok() ? SymbolsIn(entry.format, *contents) : contents.error();
 }
 
+CubinTexts TextsOf(const Entry& cubin) {
+  if (cubin.compression == Compression::kNone) return FindCubinTexts(cubin.stored);
+  const Result<std::string> contents = Contents(cubin);
+  return contents.ok() ? FindCubinTexts(*contents) : CubinTexts();
+}
+
 }  // namespace
 
 Result<std::string> Contents(const Entry& entry, uint64_t max_bytes) {
@@ -109,6 +115,7 @@ Result<std::string> Contents(const Entry& entry, uint64_t max_bytes) {
   }
   Result<std::string> contents =
       entry.compression == Compression::kNone ? std::string(entry.stored) : Decompress(entry);
+  if (contents.ok() && entry.in_cubin) return CubinText(*contents, *entry.in_cubin);
   if (contents.ok() && entry.format == Format::kPtx) contents->resize(UpToZero(*contents).size());
   return contents;
 }
@@ -144,9 +151,25 @@ Result<Module> Module::Open(std::string_view bytes) {
 }
 
 std::vector<Entry> Module::BestPtx(uint32_t architecture) const {
-  return BestOfEachUnit(
+  std::vector<Entry> best = BestOfEachUnit(
       entries_, [](const Entry& entry) { return entry.format == Format::kPtx; },
       [&](const Entry& entry) { return Fitness(entry, architecture); });
+  std::vector<Entry> carried;
+  std::vector<Entry> linked;
+  for (Entry entry : BestMachineCode(architecture)) {
+    if (entry.format != Format::kCubin) continue;
+    if (std::ranges::binary_search(best, entry.unit, {}, &Entry::unit)) continue;
+    const CubinTexts found = TextsOf(entry);
+    entry.format = Format::kPtx;
+    for (const Entry::Part part : found.texts) {
+      entry.in_cubin = part;
+      (found.is_linked ? linked : carried).push_back(entry);
+    }
+  }
+  best.insert(best.end(), carried.begin(), carried.end());
+  std::ranges::stable_sort(best, {}, &Entry::unit);
+  // A linked cubin repeats the units that went into it.
+  return best.empty() ? linked : best;
 }
 
 std::vector<Entry> Module::BestMachineCode(uint32_t architecture) const {

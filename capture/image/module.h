@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,6 +26,10 @@ inline constexpr uint32_t kAnyArchitecture = 0;
 struct Entry {
   enum class Format : uint8_t { kPtx, kCubin, kCodeObject, kCompressedBundle, kOther };
   enum class Compression : uint8_t { kNone, kZstd, kLz4, kZlib };
+  struct Part {
+    uint64_t offset;
+    uint64_t size;
+  };
 
   Format format = Format::kOther;
   Compression compression = Compression::kNone;
@@ -33,6 +38,9 @@ struct Entry {
   uint32_t unit = 0;          // The position of its image in the module.
   uint64_t size = 0;          // Decompressed.
   std::string_view stored;
+  // For PTX that a cubin carries: where it is in that. The fields above are then the cubin's, but
+  // for the format.
+  std::optional<Part> in_cubin;
 };
 
 // The bytes of an entry, decompressed. PTX comes without the zeros that pad it.
@@ -50,8 +58,12 @@ class Module {
   const std::vector<Entry>& entries() const { return entries_; }
 
   // For each unit that has PTX, the newest that a device of `architecture` can run, or else the
-  // oldest: compare Entry::architecture to tell. Empty for machine code alone. Only relocatable
-  // code has several units, and a kernel may then call a function of another.
+  // oldest: compare Entry::architecture to tell. Only relocatable code has several units, and a
+  // kernel may then call a function of another.
+  //
+  // A unit without PTX gives the texts that its best cubin carries, if that has line information.
+  // They lack `.loc` and `.file`, and those of a linked cubin share one Entry::unit. Looking for
+  // them decompresses the cubin, so keep the answer.
   std::vector<Entry> BestPtx(uint32_t architecture = kAnyArchitecture) const;
 
   // Likewise for cubins and AMD's code.

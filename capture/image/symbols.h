@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "capture/image/kernel.h"
 #include "capture/image/machine_code.h"
+#include "capture/image/module.h"
 #include "common/result.h"
 
 namespace racecheck::image {
@@ -16,6 +19,14 @@ Result<Symbols> PtxSymbols(std::string_view text);
 
 Result<MachineCode> CubinCode(std::string_view cubin);
 Result<MachineCode> CodeObjectCode(std::string_view code_object);
+
+// The PTX that a cubin carries, where that is whole enough to index.
+struct CubinTexts {
+  bool is_linked = false;
+  std::vector<Entry::Part> texts;
+};
+CubinTexts FindCubinTexts(std::string_view cubin);
+std::string CubinText(std::string_view cubin, Entry::Part part);
 
 // Whether a cubin's section of this name does.
 bool HoldsVariables(std::string_view section);

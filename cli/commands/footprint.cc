@@ -66,6 +66,13 @@ absl::StatusOr<Request> ParseRequest(const Arguments& arguments) {
   return request;
 }
 
+// Apart from any that a cubin carries.
+bool HasPtx(const Images& images) {
+  const Result<image::Module> module = image::Module::Open(images);
+  return module.ok() && std::ranges::count(module->entries(), image::Entry::Format::kPtx,
+                                           &image::Entry::format) != 0;
+}
+
 class Listing {
  public:
   Listing(Request request, footprint::Rules& rules, Output& output)
@@ -84,9 +91,10 @@ class Listing {
     if (launch.architecture == image::kAnyArchitecture && !entries.empty()) {
       launch.architecture = std::ranges::max(entries, {}, &image::Entry::architecture).architecture;
     }
+    const bool has_ptx = HasPtx(images);
     for (const auto& [mangled, parameters] : symbols->kernels) {
       // The linked image of relocatable code repeats the kernels of its units, without their PTX.
-      if (!seen_.insert(mangled).second && entries.empty()) continue;
+      if (!seen_.insert(mangled).second && !has_ptx) continue;
       const CppName name(mangled);
       if (request_.kernels && !request_.kernels->Matches(name)) continue;
       launch.kernel = mangled;
@@ -142,11 +150,6 @@ class Listing {
   uint64_t approximate_ = 0;
   uint64_t opaque_ = 0;
 };
-
-bool HasPtx(const Images& images) {
-  const Result<image::Module> module = image::Module::Open(images);
-  return module.ok() && !module->BestPtx().empty();
-}
 
 absl::StatusOr<int> Footprint(const Arguments& arguments) {
   if (arguments.operands.size() != 1) {

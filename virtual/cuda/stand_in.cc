@@ -157,9 +157,10 @@ void DefineAll() {
                     }});
   api::blas::DefineHandlers();
   api::nccl::DefineHandlers();
-  for (auto* define : {DefineBlas, DefineCopies, DefineDevices, DefineErrors, DefineGraphs,
-                       DefineKernels, DefineLookUp, DefineManaged, DefineMemory, DefineModules,
-                       DefineNccl, DefineProperties, DefineStreams, DefineTensorMaps}) {
+  for (auto* define :
+       {DefineBlas, DefineCopies, DefineDevices, DefineErrors, DefineGraphs, DefineKernels,
+        DefineLinker, DefineLookUp, DefineManaged, DefineMemory, DefineModules, DefineNccl,
+        DefineProperties, DefineStreams, DefineTensorMaps}) {
     define();
   }
   LinkToDecoder();

@@ -97,6 +97,7 @@ void DefineDevices();
 void DefineErrors();
 void DefineGraphs();
 void DefineKernels();
+void DefineLinker();
 void DefineLookUp();
 void DefineManaged();
 void DefineMemory();

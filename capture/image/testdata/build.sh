@@ -24,6 +24,10 @@ done
 "$tools/fatbinary" --create=lz4.fatbin --compress-all --compress-mode=speed "${images[@]}"
 "$tools/fatbinary" --create=zstd.fatbin --compress-all --compress-mode=size "${images[@]}"
 
+# Machine code alone, which carries its PTX.
+"$tools/ptxas" -arch=sm_90 -lineinfo sample.ptx -o lines.cubin
+"$tools/fatbinary" --create=lines.fatbin --compress-all --image3=kind=elf,sm=90,file=lines.cubin
+
 # Relocatable code, after the device link.
 "$compiler" -arch=sm_90 -dc "$source" -o unit.o
 "$compiler" -arch=sm_90 -dlink unit.o -o linked.o

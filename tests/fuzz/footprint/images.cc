@@ -31,6 +31,9 @@ bool Fuzz(std::string_view input) {
                 "a variable is listed once");
       }
     }
+    for (const image::Entry& entry : module->BestPtx()) {
+      Require(!entry.in_cubin || image::Contents(entry).ok(), "a text that was found can be read");
+    }
     for (const uint32_t architecture : {image::kAnyArchitecture, 90U}) {
       const Result<image::Symbols> symbols = module->ReadSymbols(architecture);
       has_kernels = has_kernels || (symbols.ok() && !symbols->kernels.empty());
