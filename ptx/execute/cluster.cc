@@ -69,7 +69,9 @@ Cluster::State Cluster::Pass(uint64_t& steps) {
   const uint64_t before = steps;
   bool is_alive = false;
   for (Warp* warp : warps_) {
-    if (warp->live != 0) steps += warp->TakeTurn();
+    const uint64_t turn = warp->live != 0 ? warp->TakeTurn() : 0;
+    if (turn != 0) NoteTurn(turn);
+    steps += turn;
     is_alive |= warp->live != 0;
   }
   if (!is_alive) return State::kEnded;
@@ -80,6 +82,15 @@ Cluster::State Cluster::Pass(uint64_t& steps) {
   if (stale_polls_ <= 2 * warps_.size()) return State::kRunning;
   stale_polls_ = 0;
   return State::kWaiting;
+}
+
+void Cluster::NoteTurn(uint64_t steps) {
+  // A loop that tests an mbarrier may end by itself, so it gets as long as one that polls a flag.
+  constexpr uint64_t kMostStepsInVain = 1 << 23;
+  const auto [warp, op, lane] = std::exchange(failed_wait_, {});
+  steps_in_vain_ = warp == nullptr ? 0 : steps_in_vain_ + steps;
+  if (warp == nullptr || steps_in_vain_ <= kMostStepsInVain) return;
+  warp->Fail(Ending::kWaitedInVain, "it waits for an mbarrier that nothing completes", op, lane);
 }
 
 bool Cluster::PassBarrier() {

@@ -97,11 +97,17 @@ class Cluster {
   // A thread has seen something new in global memory, or has ended.
   void NoteNews() {
     has_news_ = true;
-    stale_polls_ = 0;
+    stale_polls_ = steps_in_vain_ = 0;
   }
   void NoteStalePoll(const Warp& warp, const Op* op) {
     ++stale_polls_;
+    steps_in_vain_ = 0;
     last_poll_ = {&warp, op, std::countr_zero(warp.active)};
+  }
+  // These two are for mbarriers.
+  void NoteArrival() { steps_in_vain_ = 0; }
+  void NoteFailedWait(const Warp& warp, const Op* op) {
+    failed_wait_ = {&warp, op, std::countr_zero(warp.active)};
   }
   // There must have been one that was stale.
   Position LastPoll() const { return last_poll_.warp->PositionOf(last_poll_.op, last_poll_.lane); }
@@ -119,7 +125,12 @@ class Cluster {
     int lane = 0;
   };
 
+  // Ends the launch once all that runs has long done nothing but wait for mbarriers.
+  void NoteTurn(uint64_t steps);
+
   std::vector<Warp*> warps_;
+  Poll failed_wait_;  // In the current turn.
+  uint64_t steps_in_vain_ = 0;
   Poll last_poll_;
   uint32_t stale_polls_ = 0;
   bool has_news_ = false;

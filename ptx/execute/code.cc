@@ -1,14 +1,27 @@
 #include "ptx/execute/code.h"
 
+#include <algorithm>
+#include <cstdio>
 #include <utility>
 
 namespace racecheck::execute {
 
 std::optional<Error> Code::AddUnit(std::string text) {
   Result<ptx::Module> unit = ptx::Module::Index(texts_.emplace_back(std::move(text)));
-  if (!unit.ok()) return unit.error();
+  if (!unit.ok()) {
+    texts_.pop_back();
+    return unit.error();
+  }
   units_.push_back(std::move(*unit));
   return std::nullopt;
+}
+
+std::pair<int, int> Code::VersionOf(size_t unit) const {
+  const std::string& text = texts_[unit];
+  const std::string line = text.substr(std::min(text.find(".version"), text.size()), 32);
+  std::pair<int, int> version;
+  std::sscanf(line.c_str(), ".version %3d.%3d", &version.first, &version.second);
+  return version;
 }
 
 std::optional<size_t> Code::UnitOf(std::string_view function, size_t from) const {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ptx/syntax/module.h"
@@ -25,6 +26,8 @@ class Code {
   // Returns why the text cannot be read, if so.
   std::optional<Error> AddUnit(std::string text);
   const std::vector<ptx::Module>& units() const { return units_; }
+  // The major and minor number of its `.version`, or zeros.
+  std::pair<int, int> VersionOf(size_t unit) const;
 
   // The unit that defines a function, as unit `from` names it.
   std::optional<size_t> UnitOf(std::string_view function, size_t from) const;

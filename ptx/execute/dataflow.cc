@@ -29,6 +29,14 @@ const Operand* AddressIn(const Instruction& instruction) {
   return found == instruction.operands.end() ? nullptr : &*found;
 }
 
+bool MayWriteGlobal(const Instruction& instruction) {
+  const bool stores = IsAnyOf(instruction, {"st", "atom", "red", "multimem", "cp", "tensormap"}) ||
+                      (instruction.opcode == "wmma" && instruction.Has(Modifier::kStore));
+  // What signals an mbarrier writes only shared memory.
+  return stores && MayBeGlobal(instruction.space) &&
+         !instruction.HasAny(Modifier::kPrefetch, Modifier::kArrive, Modifier::kCompleteTx);
+}
+
 // Walks back from the addresses of stores, through what can carry a pointer.
 class PointerSearch {
  public:
@@ -46,14 +54,12 @@ class PointerSearch {
   WrittenPointers Run() && {
     for (const Instruction& instruction : function_.instructions) {
       const Operand* address = AddressIn(instruction);
-      const bool stores =
-          IsAnyOf(instruction, {"st", "atom", "red", "multimem", "cp", "tensormap"}) ||
-          (instruction.opcode == "wmma" && instruction.Has(Modifier::kStore));
-      if (stores && address != nullptr && MayBeGlobal(instruction.space) &&
-          !instruction.Has(Modifier::kPrefetch)) {
-        // A tensor map holds its pointer, and one that is not an argument has been loaded.
-        found_.anything |= instruction.Has(Modifier::kTensor);
-        Follow(address->elements[0]);
+      if (address != nullptr && MayWriteGlobal(instruction)) {
+        if (instruction.Has(Modifier::kTensor)) {
+          FollowTensorMap(address->elements[0], address->value);
+        } else {
+          Follow(address->elements[0]);
+        }
       }
       found_.anything |= instruction.opcode == "sust";
     }
@@ -74,6 +80,27 @@ class PointerSearch {
     if (is_followed_[operand.index]) return;
     is_followed_[operand.index] = true;
     open_.insert(open_.end(), writers_[operand.index].begin(), writers_[operand.index].end());
+  }
+
+  // A map holds its pointer in its first word. One that is not in an argument has been loaded.
+  void FollowTensorMap(const Operand& map, uint64_t offset, int depth = 0) {
+    constexpr int kMostDepth = 16;
+    if (map.kind == Kind::kVariable && function_.is_kernel &&
+        map.index < function_.parameter_count) {
+      found_.arguments.insert({map.index, static_cast<int64_t>((offset + map.value) % (1 << 20))});
+      return;
+    }
+    if (map.kind == Kind::kRegister && writers_[map.index].size() == 1 && depth < kMostDepth) {
+      const Instruction& writer = *writers_[map.index][0];
+      const std::vector<Operand>& operands = writer.operands;
+      if (IsAnyOf(writer, {"mov", "cvta"}) && operands.size() == 2) {
+        return FollowTensorMap(operands[1], offset, depth + 1);
+      }
+      if (writer.opcode == "add" && operands.size() == 3 && operands[2].kind == Kind::kInteger) {
+        return FollowTensorMap(operands[1], offset + operands[2].value, depth + 1);
+      }
+    }
+    found_.anything = true;
   }
 
   bool IsUpperHalf(const Operand& operand) const {
@@ -134,9 +161,7 @@ class SteeringSearch {
       for (const ptx::Function* function : functions) {
         is_steered_ = &by_function_.try_emplace(function, function->registers.size()).first->second;
         for (const Instruction& instruction : function->instructions) {
-          const Operand* address = AddressIn(instruction);
-          if (address != nullptr && MayBeGlobal(instruction.space) && IsSteered(*address))
-            return true;
+          if (HasSteeredAddress(instruction)) return true;
           if (ReadsSteered(*function, instruction)) Spread(instruction);
         }
       }
@@ -149,6 +174,17 @@ class SteeringSearch {
     bool found = false;
     ForEachRegister(operand, [&](uint32_t index) { found |= (*is_steered_)[index]; });
     return found;
+  }
+
+  bool HasSteeredAddress(const Instruction& instruction) const {
+    // A copy's source and size say what it touches, as each field of a tensor map does.
+    const bool loads = instruction.opcode == "cp" && instruction.source_space == Space::kGlobal;
+    if (loads || instruction.opcode == "tensormap" || instruction.Has(Modifier::kBulk)) {
+      return std::ranges::any_of(instruction.operands,
+                                 [&](const Operand& operand) { return IsSteered(operand); });
+    }
+    const Operand* address = AddressIn(instruction);
+    return address != nullptr && MayBeGlobal(instruction.space) && IsSteered(*address);
   }
 
   bool ReadsSteered(const ptx::Function& function, const Instruction& instruction) const {

@@ -1,72 +1,84 @@
-// Tensor maps. No device reads one, so its bytes need only be unlike those of any other.
+// Tensor maps, in the encoding that the interpreter reads.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
+#include "ptx/execute/tensor_map.h"
 #include "virtual/cuda/stand_in.h"
 
 namespace racecheck::virtual_gpu {
 namespace {
 
-constexpr unsigned kMaxRank = 5;
+using execute::TensorMap;
 
-constexpr unsigned kDataTypes = 16;
+TensorMap::Element ElementOf(unsigned data_type) {
+  using enum TensorMap::Element;
+  // By CUtensorMapDataType.
+  constexpr TensorMap::Element kElements[] = {
+      kU8,  kU16,  kU32,        kS32,  kU64,         kS64,     kF16,     kF32,
+      kF64, kBf16, kF32Flushed, kTf32, kTf32Flushed, kPacked4, kPadded4, kPadded6};
+  Require(data_type < std::size(kElements));
+  return kElements[data_type];
+}
 
-struct Encoding {
-  std::uint64_t address;
-  std::uint64_t flags;  // Unused. CUTLASS and Triton clear a bit of this word.
-  std::uint64_t extent[kMaxRank];
-  std::uint64_t stride_bytes[kMaxRank];
-  std::uint32_t box[kMaxRank];
-  std::uint16_t rank;
-  std::uint16_t type;
-};
-
-void Store(CUtensorMap* map, const Encoding& encoding) {
-  static_assert(sizeof(Encoding) <= sizeof(CUtensorMap));
+void Store(CUtensorMap* map, const TensorMap& encoding) {
+  static_assert(sizeof(TensorMap) == sizeof(CUtensorMap));
   Require(encoding.address % 16 == 0 && Word(map) % 64 == 0);
-  Given(map) = {};
-  std::memcpy(map, &encoding, sizeof encoding);
+  std::memcpy(&Given(map), &encoding, sizeof encoding);
 }
 
-// `box` is null unless the map is tiled.
-void Encode(CUtensorMap* map, unsigned type, unsigned rank, Address address,
-            const std::uint64_t* extents, const std::uint64_t* strides, const std::uint32_t* box) {
-  Require(type < kDataTypes && rank != 0 && rank <= kMaxRank && extents != nullptr &&
+TensorMap EncodeTensor(unsigned type, unsigned rank, Address address, const std::uint64_t* extents,
+                       const std::uint64_t* strides) {
+  constexpr std::uint64_t kMostExtent = std::uint64_t{1} << 32;
+  constexpr std::uint64_t kStrideLimit = std::uint64_t{1} << 40;
+  Require(rank != 0 && rank <= TensorMap::kMostAxes && extents != nullptr &&
           (rank == 1 || strides != nullptr));
-  Encoding encoding = {.address = address,
-                       .rank = static_cast<std::uint16_t>(rank),
-                       .type = static_cast<std::uint16_t>(type)};
+  TensorMap encoding = {.address = address,
+                        .last_axis = static_cast<std::uint8_t>(rank - 1),
+                        .element = ElementOf(type)};
   for (unsigned axis = 0; axis < rank; ++axis) {
-    encoding.extent[axis] = extents[axis];
-    encoding.stride_bytes[axis] = axis == 0 ? 0 : strides[axis - 1];
-    encoding.box[axis] = box == nullptr ? 0 : box[axis];
-    Require(extents[axis] != 0 && extents[axis] <= std::uint64_t{1} << 32);
-    Require(encoding.stride_bytes[axis] % 16 == 0 && encoding.stride_bytes[axis] < std::uint64_t{1}
-                                                                                       << 40);
-    Require(box == nullptr || (box[axis] != 0 && box[axis] <= 256));
+    Require(extents[axis] != 0 && extents[axis] <= kMostExtent);
+    encoding.extents[axis] = extents[axis];
+    if (axis == 0) continue;
+    Require(strides[axis - 1] % 16 == 0 && strides[axis - 1] < kStrideLimit);
+    encoding.stride_bytes[axis - 1] = strides[axis - 1];
   }
-  Store(map, encoding);
+  return encoding;
 }
 
-// With a stride between elements a box is not all that is touched, so such a map must differ.
 void EncodeTiled(CUtensorMap* map, unsigned type, unsigned rank, Address address,
                  const std::uint64_t* extents, const std::uint64_t* strides,
-                 const std::uint32_t* box, const std::uint32_t* element_strides) {
-  Require(box != nullptr && element_strides != nullptr && rank <= kMaxRank);
-  const bool dense = std::all_of(element_strides, element_strides + rank,
-                                 [](std::uint32_t stride) { return stride <= 1; });
-  Encode(map, type, rank, address, extents, strides, dense ? box : nullptr);
+                 const std::uint32_t* box, const std::uint32_t* element_strides,
+                 unsigned interleave, unsigned swizzle, unsigned /*promotion*/, unsigned fill) {
+  // In CUtensorMapSwizzle, those of 128 bytes come last, in the order of their atoms.
+  constexpr auto kWidest = static_cast<unsigned>(TensorMap::Swizzle::k128Bytes);
+  constexpr auto kLastAtom = static_cast<unsigned>(TensorMap::Atom::k64Bytes);
+  TensorMap encoding = EncodeTensor(type, rank, address, extents, strides);
+  Require(box != nullptr && element_strides != nullptr &&
+          interleave <= CU_TENSOR_MAP_INTERLEAVE_32B && swizzle <= kWidest + kLastAtom &&
+          fill <= 1);
+  for (unsigned axis = 0; axis < rank; ++axis) {
+    Require(box[axis] != 0 && box[axis] <= 256 && element_strides[axis] <= 8);
+    encoding.box[axis] = box[axis];
+    encoding.element_strides[axis] = element_strides[axis];
+  }
+  encoding.interleave = interleave;
+  encoding.swizzle = static_cast<TensorMap::Swizzle>(std::min(swizzle, kWidest));
+  encoding.atom = static_cast<TensorMap::Atom>(std::max(swizzle, kWidest) - kWidest);
+  encoding.fills_with_nan = fill;
+  Store(map, encoding);
 }
 
 void EncodeIm2col(CUtensorMap* map, unsigned type, unsigned rank, Address address,
                   const std::uint64_t* extents, const std::uint64_t* strides) {
-  Encode(map, type, rank, address, extents, strides, nullptr);
+  TensorMap encoding = EncodeTensor(type, rank, address, extents, strides);
+  encoding.is_im2col = 1;
+  Store(map, encoding);
 }
 
 void ReplaceAddress(CUtensorMap* map, Address address) {
-  Encoding encoding;
-  std::memcpy(&encoding, &Given(map), sizeof encoding);
-  Require(encoding.rank != 0 && encoding.rank <= kMaxRank);
+  auto encoding = std::bit_cast<TensorMap>(Given(map));
+  Require(encoding.extents[0] != 0 && encoding.last_axis < TensorMap::kMostAxes);
   encoding.address = address;
   Store(map, encoding);
 }

@@ -127,11 +127,16 @@ void DecodeAtomic(Decoder& d) {
   op.more = d.Keep(std::move(atomic));
 }
 
-constexpr Row kRows[] = {{"atom", DecodeAtomic}, {"red", DecodeAtomic}};
+void DecodeReduction(Decoder& d) {
+  if (d.Take("async")) return DecodeAsyncWrite(d, DecodeAtomic);
+  DecodeAtomic(d);
+}
+
+constexpr Row kRows[] = {{"atom", DecodeAtomic}, {"red", DecodeReduction}};
 
 }  // namespace
 
-Update::Update(Decoder& d) : kind{AccessKind::Mode::kAtomic} {
+Update::Update(Decoder& d, std::string_view type_name) : kind{AccessKind::Mode::kAtomic} {
   using enum Modifier;
   const std::string_view order = d.TakeOneOf({"relaxed", "acquire", "release", "acq_rel"});
   if (!order.empty() && order != "relaxed") kind.strength = AccessKind::Strength::kOrdered;
@@ -143,7 +148,7 @@ Update::Update(Decoder& d) : kind{AccessKind::Mode::kAtomic} {
   for (const Modifier operation : {kAdd, kMin, kMax, kAnd, kOr, kXor, kInc, kDec, kExch, kCas}) {
     if (d.instruction().Has(operation)) kind.operation = operation;
   }
-  const ptx::Type type = ptx::TypeOf(d.TakeType());
+  const ptx::Type type = ptx::TypeOf(type_name.empty() ? d.TakeType() : type_name);
   size = type.bits / 8;
   kind.number = type.of;
   kind.element_bytes = type.is_pair ? size / 2 : size;

@@ -9,8 +9,8 @@
 namespace racecheck::execute {
 
 struct Update {
-  // Takes the modifiers for its order, scope, operation and type.
-  explicit Update(Decoder& d);
+  // Takes the modifiers for its order, scope and operation, and for its type unless that is given.
+  explicit Update(Decoder& d, std::string_view type_name = "");
 
   // Updates one value, or a pair of halves, as the host's atomics would. Returns the old bits.
   uint64_t ApplyAt(std::byte* place, uint64_t operand, uint64_t replacement = 0) const;

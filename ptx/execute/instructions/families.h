@@ -29,15 +29,18 @@ std::span<const Row> CopyInstructions();
 std::span<const Row> FloatInstructions();
 std::span<const Row> IntegerInstructions();
 std::span<const Row> MatrixMoveInstructions();
+std::span<const Row> MbarrierInstructions();
 std::span<const Row> MemoryInstructions();
 std::span<const Row> MmaInstructions();
 std::span<const Row> MoveInstructions();
+std::span<const Row> TensorMapInstructions();
 
 inline constexpr std::span<const Row> (*kFamilies[])() = {
     MoveInstructions,       MemoryInstructions,     IntegerInstructions,    BitInstructions,
     FloatInstructions,      ComparisonInstructions, ConversionInstructions, ControlInstructions,
     CollectiveInstructions, BarrierInstructions,    AtomicInstructions,     CallInstructions,
-    MatrixMoveInstructions, MmaInstructions,        CopyInstructions,
+    MatrixMoveInstructions, MmaInstructions,        CopyInstructions,       MbarrierInstructions,
+    TensorMapInstructions,
 };
 
 // What one family needs of another.
@@ -52,6 +55,10 @@ void EmitLogic(Decoder& d, std::string_view name, Slot result, Slot a, Slot b, u
 void DecodeFloatArithmetic(Decoder& d);
 // Those of types with 16 bits, alone or in pairs.
 void DecodeHalfArithmetic(Decoder& d, std::string_view type);
+// st.async and red.async: the plain instruction, and then a signal to an mbarrier.
+void DecodeAsyncWrite(Decoder& d, DecodeInstruction decode_plain);
+// st.bulk.
+void DecodeBulkStore(Decoder& d);
 // A function that no unit defines, such as vprintf. It gets the places of the arguments and results
 // in the caller's frame.
 void DecodeBuiltIn(Decoder& d, std::string_view name, std::span<const Frame::Bytes> results,

@@ -142,10 +142,16 @@ void DecodeTransfer(Decoder& d) {
   EmitTransfer<kLoads, uint8_t>(d, slots);
 }
 
+void DecodeStore(Decoder& d) {
+  if (d.Take("async")) return DecodeAsyncWrite(d, DecodeTransfer<false>);
+  if (d.Take("bulk")) return DecodeBulkStore(d);
+  DecodeTransfer<false>(d);
+}
+
 constexpr Row kRows[] = {
     {"ld", DecodeTransfer<true>},
     {"ldu", DecodeTransfer<true>},
-    {"st", DecodeTransfer<false>},
+    {"st", DecodeStore},
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 // The data of every asynchronous copy moves at once, so there is never a group to wait for.
 #include <cstring>
 
+#include "ptx/execute/instructions/async/bulk.h"
+#include "ptx/execute/instructions/async/mbarrier.h"
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/instructions/places.h"
 
@@ -98,8 +100,12 @@ void DecodeThreadCopy(Decoder& d) {
 
 void DecodeCopy(Decoder& d) {
   d.Require(d.Take("async"));
-  if (!d.TakeOneOf({"commit_group", "wait_group", "wait_all"}).empty()) return;
-  DecodeThreadCopy(d);
+  const bool is_bulk = d.Take("bulk");
+  if (d.Take("wait_group")) return static_cast<void>(is_bulk && d.Take("read"));
+  if (d.Take("commit_group") || d.Take("wait_all")) return;
+  if (!is_bulk) return d.Take("mbarrier") ? DecodeArrivalOfCopies(d) : DecodeThreadCopy(d);
+  if (!d.Take("prefetch")) return d.Take("tensor") ? DecodeTensorCopy(d) : DecodeBulkCopy(d);
+  while (!d.TakeStartingWith("").empty()) continue;  // It steers only a cache.
 }
 
 constexpr Row kRows[] = {{"cp", DecodeCopy}};
