@@ -43,6 +43,10 @@ void LogWork(Call& call, log::Target target, const HostWork& host) {
   LogWork(call, target, host.record);
 }
 
+void LogWork(Call& call, log::Target target, const CollectiveWork& collective) {
+  LogWork(call, target, collective.record);
+}
+
 void LogWork(Call& call, log::Target target, const KernelWork& launch) {
   probe::Kernel* kernel = launch.kernel;
   if (kernel == nullptr) kernel = probe::KernelOf(nullptr, "an unnamed kernel");

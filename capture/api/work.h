@@ -26,8 +26,11 @@ using Handle = std::uint64_t;
 using Address = std::uint64_t;
 using Size = std::size_t;
 
-// A virtual device defines it.
+// A virtual device defines these two.
 struct KernelCode;
+struct CollectiveGroup;
+// See blas/formula.h.
+struct Formula;
 
 struct KernelWork {
   struct OwnArguments {
@@ -89,6 +92,13 @@ struct LibraryWork {
   log::LibraryCall record;
   std::vector<log::Operand> operands;
   std::span<char> host_result;
+  std::shared_ptr<const Formula> formula;  // Null on a GPU, and for a call that is not of BLAS.
+};
+
+struct CollectiveWork {
+  log::Collective record;
+  // In a virtual device's graph, the last node of a group carries out all of its calls.
+  std::shared_ptr<const CollectiveGroup> group;
 };
 
 struct ConditionalWork {
@@ -100,7 +110,7 @@ struct ConditionalWork {
 
 using Work = std::variant<log::Empty, KernelWork, CopyWork, log::Fill, HostWork, LibraryWork,
                           log::GraphLaunch, ConditionalWork, log::EventRecord, log::EventWait,
-                          AllocateWork, log::FreeAsync, log::StreamValue, log::Collective>;
+                          AllocateWork, log::FreeAsync, log::StreamValue, CollectiveWork>;
 
 // As CUgraphEdgeData.
 struct EdgeData {

@@ -1,5 +1,5 @@
-// The handles of cuBLAS and cuBLASLt, their settings, and the helpers that copy. A routine computes
-// nothing, so it has no model: its decoder checks its arguments.
+// The handles of cuBLAS and cuBLASLt, their settings, and the helpers that copy. A routine has no
+// model here: its decoder checks its arguments, and gives the device a formula.
 #include "capture/api/blas/blas.h"
 
 #include <library_types.h>

@@ -242,7 +242,7 @@ const char* LastWarning() { return ""; }
 }  // namespace
 
 int PerformCollective(api::Request& request) {
-  const auto& call = std::get<log::Collective>(request.work);
+  const auto& call = std::get<api::CollectiveWork>(request.work).record;
   const auto& communicator = Find<Communicator>(call.communicator);
   Require(call.data_type < kDataTypes && std::cmp_less(call.reduce, communicator.reductions) &&
           std::cmp_less(call.peer, communicator.ranks));

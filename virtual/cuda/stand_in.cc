@@ -189,8 +189,9 @@ void Call(const Model& model, const api::Arguments& arguments) {
 
 // Only the libraries' work comes this way.
 int Perform(api::Request& request) {
-  if (std::holds_alternative<log::Collective>(request.work)) return PerformCollective(request);
+  if (std::holds_alternative<api::CollectiveWork>(request.work)) return PerformCollective(request);
   virtual_gpu::Perform(request);
+  // The routine has yet to start, and may be skipped.
   std::ranges::fill(std::get<api::LibraryWork>(request.work).host_result, 0);
   return 0;
 }

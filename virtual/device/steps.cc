@@ -1,10 +1,10 @@
 #include "virtual/device/steps.h"
 
-#include "virtual/device/collectives.h"
+#include "virtual/device/blas/routines.h"
+#include "virtual/device/collectives/collectives.h"
 #include "virtual/device/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
-#include "virtual/device/routines.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -61,8 +61,8 @@ Executor::Step StepOf(const api::Work& work, const std::shared_ptr<Enqueued>& en
   if (const auto* launch = std::get_if<api::KernelWork>(&work)) {
     return StepOf(*launch, {enqueued, launch->record.target, must_skip});
   }
-  if (const auto* call = std::get_if<log::Collective>(&work)) {
-    return StepOf(*call, {enqueued, call->target, must_skip});
+  if (const auto* call = std::get_if<api::CollectiveWork>(&work)) {
+    return StepOf(call->record, {enqueued, call->record.target, must_skip});
   }
   const auto* routine = std::get_if<api::LibraryWork>(&work);
   if (routine == nullptr || routine->record.target.id == 0) return nullptr;

@@ -103,7 +103,7 @@ log::Target* TargetIfComputed(Work& work) {
   if (auto* launch = std::get_if<api::KernelWork>(&work)) return &launch->record.target;
   if (auto* choice = std::get_if<api::ConditionalWork>(&work)) return &choice->record.target;
   if (auto* graph = std::get_if<log::GraphLaunch>(&work)) return &graph->target;
-  if (auto* call = std::get_if<log::Collective>(&work)) return &call->target;
+  if (auto* call = std::get_if<api::CollectiveWork>(&work)) return &call->record.target;
   auto* routine = std::get_if<api::LibraryWork>(&work);
   if (routine == nullptr) return nullptr;
   const bool is_opaque = (routine->record.flags & log::LibraryCall::kOpaque) != 0;

@@ -60,16 +60,20 @@ int DestroyRocblasHandle(Handle handle) {
 }  // namespace
 
 Element ElementOf(int type) {
+  using enum Number;
   constexpr int kFirstOfRocblas = 150;
-  constexpr int kE4M3 = 28;
-  constexpr int kE5M2 = 29;
-  constexpr Element kNone = {0};
-  constexpr Element kOfCuda[] = {{4}, {8},    {2}, {1},    {4, 2}, {8, 2}, {2, 2}, {1, 2},
-                                 {1}, {1, 2}, {4}, {4, 2}, {4},    {4, 2}, {2},    {2, 2}};
-  constexpr Element kOfRocblas[] = {{2},    {4},    {8},    {2, 2}, {4, 2}, {8, 2}, kNone,
-                                    kNone,  kNone,  kNone,  {1},    {1},    {4},    {4},
-                                    {1, 2}, {1, 2}, {4, 2}, {4, 2}, {2},    {2, 2}};
-  Element element = type == kE4M3 || type == kE5M2 ? Element{1} : kNone;
+  constexpr int kCudaE4m3 = 28;
+  constexpr int kCudaE5m2 = 29;
+  constexpr Element kNone = {.parts = 0};
+  constexpr Element kOfCuda[] = {{kF32},    {kF64},    {kF16},  {kI8},     {kF32, 2}, {kF64, 2},
+                                 {kF16, 2}, {kI8, 2},  {kU8},   {kU8, 2},  {kI32},    {kI32, 2},
+                                 {kU32},    {kU32, 2}, {kBf16}, {kBf16, 2}};
+  constexpr Element kOfRocblas[] = {{kF16},    {kF32},    {kF64},    {kF16, 2}, {kF32, 2},
+                                    {kF64, 2}, kNone,     kNone,     kNone,     kNone,
+                                    {kI8},     {kU8},     {kI32},    {kU32},    {kI8, 2},
+                                    {kU8, 2},  {kI32, 2}, {kU32, 2}, {kBf16},   {kBf16, 2}};
+  if (type == kCudaE4m3 || type == kCudaE5m2) return {type == kCudaE4m3 ? kE4m3 : kE5m2};
+  Element element = kNone;
   if (static_cast<Size>(type) < std::size(kOfCuda)) element = kOfCuda[type];
   if (static_cast<Size>(type - kFirstOfRocblas) < std::size(kOfRocblas)) {
     element = kOfRocblas[type - kFirstOfRocblas];
@@ -81,27 +85,47 @@ Element ElementOf(int type) {
 Element ScalarOf(int compute_type, Element result) {
   constexpr int k16F = 64;  // Each is followed by its pedantic twin.
   constexpr int k64F = 70;
+  constexpr int k32I = 72;
   constexpr int k64FEmulated = 79;
   // Before CUDA 11 a compute type was a data type, and cuBLAS still takes one.
   if (compute_type < k16F) return ElementOf(compute_type);
+  if ((compute_type & ~1) == k16F) return {Number::kF16, result.parts};
+  if ((compute_type & ~1) == k32I) return {Number::kI32, result.parts};
   const bool wide = (compute_type & ~1) == k64F || compute_type == k64FEmulated;
-  return {(compute_type & ~1) == k16F ? 2U : (wide ? 8U : 4U), result.parts};
+  return {wide ? Number::kF64 : Number::kF32, result.parts};
 }
 
-log::Scalar ScalarAt(const void* scalar, Element type, bool on_device,
-                     std::vector<log::Operand>& operands) {
+Factor FactorAt(const void* scalar, Element type, bool on_device,
+                std::vector<log::Operand>& operands) {
   Require(scalar != nullptr);
+  Factor factor = {type, on_device ? Word(scalar) : 0, {}};
   if (on_device) {
     operands.push_back({.address = Word(scalar), .element_bytes = type.bytes()});
-    return log::Scalar::kUnknown;
+  } else {
+    std::memcpy(factor.bits.data(), scalar, type.bytes());
   }
-  for (Size part = 0; part < type.parts; ++part) {
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, static_cast<const char*>(scalar) + part * type.part_bytes, type.part_bytes);
-    const std::uint64_t sign = std::uint64_t{1} << (8 * type.part_bytes - 1);
-    if ((bits & ~sign) != 0) return log::Scalar::kNonZero;
-  }
-  return log::Scalar::kZero;
+  return factor;
+}
+
+log::Scalar Classify(const Factor& factor) {
+  if (factor.on_device != 0) return log::Scalar::kUnknown;
+  return factor.is_zero() ? log::Scalar::kZero : log::Scalar::kNonZero;
+}
+
+Matrix MatrixOf(const log::Operand& operand, Element type) {
+  return {.address = operand.address,
+          .type = type,
+          .rows = static_cast<std::int64_t>(operand.rows),
+          .columns = static_cast<std::int64_t>(operand.columns),
+          .column_step = operand.leading,
+          .batch_step = operand.batch > 1 ? operand.batch_stride : 0,
+          .is_table = (operand.flags & log::Operand::kTable) != 0};
+}
+
+Matrix Turn(Matrix matrix, std::int64_t operation) {
+  constexpr int kConjugateTranspose = 2;
+  matrix.is_conjugated = operation == kConjugateTranspose;
+  return operation == 0 ? matrix : matrix.Transposed();
 }
 
 // A real library goes first, so that the pointers that are then read are good ones.
@@ -113,7 +137,7 @@ LibraryWork WorkOf(Handle handle) {
   return {{{}, handle, workspace.address, workspace.bytes}};
 }
 
-void SubmitRoutine(Handle stream, LibraryWork work) {
+void SubmitRoutine(Handle stream, LibraryWork work, const Formula& formula) {
   std::erase_if(work.operands, [](const log::Operand& operand) {
     return operand.rows == 0 || operand.columns == 0 || operand.batch == 0;
   });
@@ -121,6 +145,7 @@ void SubmitRoutine(Handle stream, LibraryWork work) {
     return operand.mode != log::Operand::kRead;
   });
   if (!writes && work.host_result.empty()) return;
+  if (backend::IsVirtual()) work.formula = std::make_shared<Formula>(formula);
   Request request{On(stream), std::move(work)};
   Carry(request);
   UseCurrentContext();

@@ -15,8 +15,10 @@ using log::Operand;
 using log::Scalar;
 using Data = const void*;
 using Count = std::int64_t;
+using Kind = Formula::Kind;
 
 constexpr int kLeft = 0;
+constexpr int kLower = 0;
 
 // From the letter after "cublas", "cublasI" or "rocblas_".
 Element NamedType() {
@@ -24,62 +26,91 @@ Element NamedType() {
   const char* letter = name + std::strlen(*name == 'r' ? "rocblas_" : "cublas");
   switch (std::toupper(*letter == 'I' ? letter[1] : *letter)) {
     case 'H':
-      return {2};
+      return {Number::kF16};
     case 'D':
-      return {8};
+      return {Number::kF64};
     case 'C':
-      return {4, 2};
+      return {Number::kF32, 2};
     case 'Z':
-      return {8, 2};
+      return {Number::kF64, 2};
     default:
-      return {4};
+      return {Number::kF32};
   }
 }
 
-// One call, as its operands are gathered.
-class Routine {
+// As a cublasOperation_t.
+int OperationOf(int operation) {
+  constexpr int kRocblasNone = 111;
+  if (IsHip()) operation -= kRocblasNone;
+  Require(operation >= 0 && operation <= 2);
+  return operation;
+}
+
+bool Transposes(int operation) { return OperationOf(operation) != 0; }
+
+Matrix Triangle(Matrix matrix, int fill) {
+  matrix.part = fill == kLower ? Matrix::Part::kLower : Matrix::Part::kUpper;
+  return matrix;
+}
+
+// One call, as its operands and its formula are gathered.
+class Routine : public Formula {
  public:
-  explicit Routine(Handle handle, Element type = NamedType()) : work_(WorkOf(handle)), type_(type) {
+  Routine(Handle handle, Kind what, Element type = NamedType())
+      : Formula{what}, work_(WorkOf(handle)), type_(type) {
     const int error = Ask(IsHip() ? "rocblas_get_stream" : "cublasGetStream_v2", handle, &stream_);
     Require(error == 0 || !backend::IsVirtual(), Status::kNotInitialized);
     Ask(IsHip() ? "rocblas_get_pointer_mode" : "cublasGetPointerMode_v2", handle, &device_scalars_);
   }
 
-  Scalar Factor(Data scalar) {
-    return ScalarAt(scalar, type_, device_scalars_ != 0, work_.operands);
+  Scalar SetAlpha(Data scalar) { return Set(alpha, scalar); }
+  Scalar SetBeta(Data scalar) { return Set(beta, scalar); }
+
+  Matrix Add(const Operand& operand, Element type) {
+    work_.operands.push_back(operand);
+    return MatrixOf(operand, type);
   }
 
-  Operand& Add(const Operand& operand) { return work_.operands.emplace_back(operand); }
+  Operand& last() { return work_.operands.back(); }
 
-  Operand& Matrix(Data address, Count rows, Count columns, Count leading, bool transposed = false) {
-    if (transposed) std::swap(rows, columns);
+  // The sizes are those after `operation`.
+  Matrix AddMatrix(Data address, Count rows, Count columns, Count leading, int operation = 0) {
+    if (operation != 0) std::swap(rows, columns);
     Require(rows >= 0 && columns >= 0 && leading >= std::max<Count>(rows, 1));
-    return Add({.address = Word(address),
-                .rows = static_cast<std::uint64_t>(rows),
-                .columns = static_cast<std::uint64_t>(columns),
-                .leading = leading,
-                .element_bytes = type_.bytes()});
+    const Operand operand = {.address = Word(address),
+                             .rows = static_cast<std::uint64_t>(rows),
+                             .columns = static_cast<std::uint64_t>(columns),
+                             .leading = leading,
+                             .element_bytes = type_.bytes()};
+    return Turn(Add(operand, type_), operation);
   }
 
   // A negative step visits the same elements backwards.
-  Operand& Vector(Data address, Count count, Count step) {
-    return Matrix(address, 1, std::max<Count>(step == 0 ? std::min<Count>(count, 1) : count, 0),
-                  std::max<Count>(std::abs(step), 1));
+  Matrix AddVector(Data address, Count count, Count step, Operand::Mode mode = Operand::kRead) {
+    count = std::max<Count>(count, 0);
+    AddMatrix(address, 1, step == 0 ? std::min<Count>(count, 1) : count,
+              std::max<Count>(std::abs(step), 1));
+    last().mode = mode;
+    const Address first = step < 0 ? Address(count - 1) * -Address(step) : 0;
+    return {Word(address) + first * type_.bytes(), type_, count, 1, step};
   }
 
-  // A result that is scaled by `beta` first.
-  static void Accumulate(Operand& operand, Scalar beta) {
-    operand.mode = beta == Scalar::kNonZero ? Operand::kReadWrite : Operand::kWrite;
-    if (beta == Scalar::kUnknown) operand.flags |= Operand::kMayRead;
+  // The last operand is the result, and is scaled by beta first.
+  void Accumulate(const Matrix& result) {
+    c = d = result;
+    last().mode = Classify(beta) == Scalar::kNonZero ? Operand::kReadWrite : Operand::kWrite;
+    if (Classify(beta) == Scalar::kUnknown) last().flags |= Operand::kMayRead;
   }
 
-  void Result(void* result, std::uint32_t bytes) {
+  void Result(void* result, Element type) {
     Require(result != nullptr);
+    d = {Word(result), type, 1};
     if (device_scalars_ != 0) {
-      Add({.address = Word(result), .element_bytes = bytes, .mode = Operand::kWrite});
+      Add({.address = Word(result), .element_bytes = type.bytes(), .mode = Operand::kWrite}, type);
       return;
     }
-    work_.host_result = {static_cast<char*>(result), bytes};
+    returns_to_host = true;
+    work_.host_result = {static_cast<char*>(result), type.bytes()};
     work_.record.flags |= log::LibraryCall::kHostResult;
   }
 
@@ -89,21 +120,19 @@ class Routine {
     if (allowed != 0) work_.record.flags |= log::LibraryCall::kAtomics;
   }
 
-  void Submit() { SubmitRoutine(stream_, std::move(work_)); }
+  void Submit() { SubmitRoutine(stream_, std::move(work_), *this); }
 
  private:
+  Scalar Set(Factor& factor, Data scalar) {
+    factor = FactorAt(scalar, type_, device_scalars_ != 0, work_.operands);
+    return Classify(factor);
+  }
+
   LibraryWork work_;
   Element type_;
   Handle stream_ = 0;
   int device_scalars_ = 0;  // The pointer mode.
 };
-
-bool Transposes(int operation) {
-  constexpr int kRocblasNone = 111;
-  if (IsHip()) operation -= kRocblasNone;
-  Require(operation >= 0 && operation <= 2);
-  return operation != 0;
-}
 
 struct Side {
   Data address = nullptr;
@@ -121,7 +150,7 @@ struct Batch {
 void Multiply(Handle handle, Element scalar, int op_a, int op_b, Count m, Count n, Count k,
               Data alpha, const Side& a, const Side& b, Data beta, const Side& c, Batch batch = {},
               const Side& d = {}) {
-  Routine routine(handle, scalar);
+  Routine routine(handle, Kind::kMultiply, scalar);
   Require(m >= 0 && n >= 0 && k >= 0 && batch.count >= 0);
   Require(a.leading >= std::max<Count>(Transposes(op_a) ? k : m, 1) &&
           b.leading >= std::max<Count>(Transposes(op_b) ? n : k, 1) &&
@@ -132,21 +161,25 @@ void Multiply(Handle handle, Element scalar, int op_a, int op_b, Count m, Count 
                        .a = {a.address, a.type.bytes(), a.leading, a.stride, Transposes(op_a)},
                        .b = {b.address, b.type.bytes(), b.leading, b.stride, Transposes(op_b)},
                        .c = {c.address, c.type.bytes(), c.leading, c.stride},
-                       .alpha = routine.Factor(alpha),
-                       .beta = routine.Factor(beta),
+                       .alpha = routine.SetAlpha(alpha),
+                       .beta = routine.SetBeta(beta),
                        .batch = static_cast<std::uint64_t>(batch.count),
                        .tables = batch.tables};
   auto [left, right, result] = log::Operands(gemm);
-  routine.Add(left);
-  routine.Add(right);
+  routine.batch = batch.count;
+  routine.a = Turn(routine.Add(left, a.type), OperationOf(op_a));
+  routine.b = Turn(routine.Add(right, b.type), OperationOf(op_b));
+  routine.c = MatrixOf(result, c.type);
+  Element result_type = c.type;
   if (d.address != nullptr && d.address != c.address) {
     Operand source = log::MatrixOperand(gemm, gemm.c, m, n);
     if (gemm.beta == Scalar::kUnknown) source.flags |= Operand::kApproximate;
-    if (gemm.beta != Scalar::kZero) routine.Add(source);
+    if (gemm.beta != Scalar::kZero) routine.Add(source, c.type);
     result = log::MatrixOperand(gemm, {d.address, d.type.bytes(), d.leading, d.stride}, m, n);
     result.mode = Operand::kWrite;
+    result_type = d.type;
   }
-  routine.Add(result);
+  routine.d = routine.Add(result, result_type);
   routine.Submit();
 }
 
@@ -223,115 +256,136 @@ void RocblasGemmStridedEx(Handle handle, int op_a, int op_b, int m, int n, int k
 
 void Geam(Handle handle, int op_a, int op_b, BlasInt m, BlasInt n, Data alpha, Data a, BlasInt lda,
           Data beta, Data b, BlasInt ldb, Data c, BlasInt ldc) {
-  Routine routine(handle);
-  if (routine.Factor(alpha) != Scalar::kZero) routine.Matrix(a, m, n, lda, Transposes(op_a));
-  if (routine.Factor(beta) != Scalar::kZero) routine.Matrix(b, m, n, ldb, Transposes(op_b));
-  routine.Matrix(c, m, n, ldc).mode = Operand::kWrite;
+  Routine routine(handle, Kind::kAdd);
+  if (routine.SetAlpha(alpha) != Scalar::kZero) {
+    routine.a = routine.AddMatrix(a, m, n, lda, OperationOf(op_a));
+  }
+  if (routine.SetBeta(beta) != Scalar::kZero) {
+    routine.c = routine.AddMatrix(b, m, n, ldb, OperationOf(op_b));
+  }
+  routine.d = routine.AddMatrix(c, m, n, ldc);
+  routine.last().mode = Operand::kWrite;
   routine.Submit();
 }
 
 template <bool kTables>
-void Trsm(Handle handle, int side, int, int, int, BlasInt m, BlasInt n, Data alpha, Data a,
-          BlasInt lda, Data b, BlasInt ldb, BlasInt count) {
-  Routine routine(handle);
-  routine.Factor(alpha);
-  const Count order = side == kLeft ? m : n;
-  const auto batch = [&](Operand& operand) -> Operand& {
-    if (!kTables) return operand;
-    Require(count >= 0);
-    operand.batch = count;
-    operand.flags = Operand::kTable;
-    return operand;
+void Trsm(Handle handle, int side, int fill, int op, int unit, BlasInt m, BlasInt n, Data alpha,
+          Data a, BlasInt lda, Data b, BlasInt ldb, BlasInt count) {
+  Routine routine(handle, Kind::kSolve);
+  routine.SetAlpha(alpha);
+  routine.has_unit_diagonal = unit != 0;
+  if (kTables) routine.batch = count;
+  Require(routine.batch >= 0);
+  const auto add = [&](Data address, Count rows, Count columns, Count leading) {
+    Matrix matrix = routine.AddMatrix(address, rows, columns, leading);
+    matrix.is_table = kTables;
+    routine.last().batch = routine.batch;
+    routine.last().flags = kTables ? Operand::kTable : 0;
+    return matrix;
   };
-  batch(routine.Matrix(a, order, order, lda)).flags |= Operand::kApproximate;
-  batch(routine.Matrix(b, m, n, ldb)).mode = Operand::kReadWrite;
+  const Count order = side == kLeft ? m : n;
+  const Matrix triangle = Turn(Triangle(add(a, order, order, lda), fill), OperationOf(op));
+  routine.last().flags |= Operand::kApproximate;
+  const Matrix sides = add(b, m, n, ldb);
+  routine.last().mode = Operand::kReadWrite;
+  // Solving from the right is solving the transposes from the left.
+  routine.a = side == kLeft ? triangle : triangle.Transposed();
+  routine.c = routine.d = side == kLeft ? sides : sides.Transposed();
   routine.Submit();
 }
 
-void Syrk(Handle handle, int, int op, BlasInt n, BlasInt k, Data alpha, Data a, BlasInt lda,
+void Syrk(Handle handle, int fill, int op, BlasInt n, BlasInt k, Data alpha, Data a, BlasInt lda,
           Data beta, Data c, BlasInt ldc) {
-  Routine routine(handle);
-  if (routine.Factor(alpha) != Scalar::kZero) routine.Matrix(a, n, k, lda, Transposes(op));
-  const Scalar kept = routine.Factor(beta);
-  Operand& triangle = routine.Matrix(c, n, n, ldc);
-  triangle.flags = Operand::kApproximate;
-  Routine::Accumulate(triangle, kept);
+  Routine routine(handle, Kind::kMultiply);
+  if (routine.SetAlpha(alpha) != Scalar::kZero) {
+    routine.a = routine.AddMatrix(a, n, k, lda, Transposes(op) ? 1 : 0);
+    routine.b = routine.a.Transposed();
+  }
+  routine.SetBeta(beta);
+  routine.Accumulate(Triangle(routine.AddMatrix(c, n, n, ldc), fill));
+  routine.last().flags |= Operand::kApproximate;
   routine.Submit();
 }
 
-void TimesVector(Routine& routine, Count rows, Count columns, Data x, Count x_step, Data beta,
-                 Data y, Count y_step) {
+void TimesVector(Routine& routine, Data x, Count x_step, Data beta, Data y, Count y_step) {
   Require(x_step != 0 && y_step != 0);
-  const Scalar kept = routine.Factor(beta);
-  routine.Vector(x, columns, x_step);
-  Routine::Accumulate(routine.Vector(y, columns == 0 ? 0 : rows, y_step), kept);
+  routine.SetBeta(beta);
+  routine.b = routine.AddVector(x, routine.a.columns, x_step);
+  routine.Accumulate(routine.AddVector(y, routine.a.empty() ? 0 : routine.a.rows, y_step));
   routine.Submit();
 }
 
 void Gemv(Handle handle, int op, BlasInt m, BlasInt n, Data alpha, Data a, BlasInt lda, Data x,
           BlasInt x_step, Data beta, Data y, BlasInt y_step) {
-  Routine routine(handle);
-  routine.Factor(alpha);
-  routine.Matrix(a, m, n, lda);
-  TimesVector(routine, Transposes(op) ? n : m, Transposes(op) ? m : n, x, x_step, beta, y, y_step);
+  Routine routine(handle, Kind::kMultiply);
+  routine.SetAlpha(alpha);
+  routine.a = Turn(routine.AddMatrix(a, m, n, lda), OperationOf(op));
+  TimesVector(routine, x, x_step, beta, y, y_step);
 }
 
-void Symv(Handle handle, int, BlasInt n, Data alpha, Data a, BlasInt lda, Data x, BlasInt x_step,
-          Data beta, Data y, BlasInt y_step) {
-  Routine routine(handle);
+template <bool kIsHermitian>
+void Symv(Handle handle, int fill, BlasInt n, Data alpha, Data a, BlasInt lda, Data x,
+          BlasInt x_step, Data beta, Data y, BlasInt y_step) {
+  Routine routine(handle, Kind::kMultiply);
   routine.MayUseAtomics();
-  routine.Factor(alpha);
-  routine.Matrix(a, n, n, lda).flags = Operand::kApproximate;
-  TimesVector(routine, n, n, x, x_step, beta, y, y_step);
+  routine.SetAlpha(alpha);
+  routine.a = Triangle(routine.AddMatrix(a, n, n, lda), fill);
+  routine.last().flags = Operand::kApproximate;
+  routine.is_hermitian = kIsHermitian;
+  TimesVector(routine, x, x_step, beta, y, y_step);
 }
 
 void Ger(Handle handle, BlasInt m, BlasInt n, Data alpha, Data x, BlasInt x_step, Data y,
          BlasInt y_step, Data a, BlasInt lda) {
-  Routine routine(handle);
-  if (routine.Factor(alpha) == Scalar::kZero) return routine.Submit();
-  routine.Vector(x, m, x_step);
-  routine.Vector(y, n, y_step);
-  routine.Matrix(a, m, n, lda).mode = Operand::kReadWrite;
+  Routine routine(handle, Kind::kMultiply);
+  if (routine.SetAlpha(alpha) == Scalar::kZero) return routine.Submit();
+  routine.a = routine.AddVector(x, m, x_step);
+  routine.b = routine.AddVector(y, n, y_step).Transposed();
+  routine.Accumulate(routine.AddMatrix(a, m, n, lda));
   routine.Submit();
 }
 
 void Axpy(Handle handle, BlasInt n, Data alpha, Data x, BlasInt x_step, Data y, BlasInt y_step) {
-  Routine routine(handle);
-  routine.Factor(alpha);
-  routine.Vector(x, n, x_step);
-  routine.Vector(y, n, y_step).mode = Operand::kReadWrite;
+  Routine routine(handle, Kind::kAdd);
+  routine.SetAlpha(alpha);
+  routine.a = routine.AddVector(x, n, x_step);
+  routine.Accumulate(routine.AddVector(y, n, y_step));
   routine.Submit();
 }
 
 void Scal(Handle handle, BlasInt n, Data alpha, Data x, BlasInt step) {
-  Routine routine(handle);
-  routine.Factor(alpha);
-  routine.Vector(x, step > 0 ? Count{n} : 0, step).mode = Operand::kReadWrite;
+  Routine routine(handle, Kind::kScale);
+  routine.SetAlpha(alpha);
+  routine.a = routine.d = routine.AddVector(x, step > 0 ? Count{n} : 0, step, Operand::kReadWrite);
   routine.Submit();
 }
 
-template <Operand::Mode kFirst, Operand::Mode kSecond>
+template <Kind kKind>
 void Move(Handle handle, BlasInt n, Data x, BlasInt x_step, Data y, BlasInt y_step) {
-  Routine routine(handle);
-  routine.Vector(x, n, x_step).mode = kFirst;
-  routine.Vector(y, n, y_step).mode = kSecond;
+  constexpr bool kSwaps = kKind == Kind::kSwap;
+  Routine routine(handle, kKind);
+  routine.a = routine.AddVector(x, n, x_step, kSwaps ? Operand::kReadWrite : Operand::kRead);
+  routine.d = routine.AddVector(y, n, y_step, kSwaps ? Operand::kReadWrite : Operand::kWrite);
   routine.Submit();
 }
 
+template <bool kConjugates>
 void Dot(Handle handle, BlasInt n, Data x, BlasInt x_step, Data y, BlasInt y_step, void* result) {
-  Routine routine(handle);
-  routine.Vector(x, n, x_step);
-  routine.Vector(y, n, y_step);
-  routine.Result(result, NamedType().bytes());
+  Routine routine(handle, Kind::kDot);
+  routine.a = routine.AddVector(x, n, x_step);
+  routine.a.is_conjugated = kConjugates;
+  routine.b = routine.AddVector(y, n, y_step);
+  routine.Result(result, NamedType());
   routine.Submit();
 }
 
-template <bool kGivesIndex>
+template <Kind kKind>
 void Reduce(Handle handle, BlasInt n, Data x, BlasInt step, void* result) {
-  Routine routine(handle);
-  routine.Vector(x, step > 0 ? Count{n} : 0, step);
-  const std::uint32_t index_bytes = CurrentEntryPoint().wide ? 8 : 4;
-  routine.Result(result, kGivesIndex ? index_bytes : NamedType().bytes());
+  constexpr bool kGivesIndex = kKind == Kind::kIndexOfLargest || kKind == Kind::kIndexOfSmallest;
+  Routine routine(handle, kKind);
+  routine.a = routine.AddVector(x, step > 0 ? Count{n} : 0, step);
+  const Element index = {CurrentEntryPoint().wide ? Number::kI64 : Number::kI32};
+  routine.Result(result, kGivesIndex ? index : NamedType());
   routine.Submit();
 }
 
@@ -364,20 +418,20 @@ void DefineRoutines() {
   DefineTyped<&Trsm<true>>("SDCZ", "trsmBatched");
   DefineTyped<&Syrk>("SDCZ", "syrk_v2");
   DefineTyped<&Gemv>("SDCZ", "gemv_v2");
-  DefineTyped<&Symv>("SDCZ", "symv_v2");
-  DefineTyped<&Symv>("CZ", "hemv_v2");
+  DefineTyped<&Symv<false>>("SDCZ", "symv_v2");
+  DefineTyped<&Symv<true>>("CZ", "hemv_v2");
   DefineTyped<&Ger>("SD", "ger_v2");
   DefineTyped<&Axpy>("SDCZ", "axpy_v2");
   DefineTyped<&Scal>("SDCZ", "scal_v2");
-  DefineTyped<&Move<Operand::kRead, Operand::kWrite>>("SDCZ", "copy_v2");
-  DefineTyped<&Move<Operand::kReadWrite, Operand::kReadWrite>>("SDCZ", "swap_v2");
-  DefineTyped<&Dot>("SD", "dot_v2");
-  DefineTyped<&Dot>("CZ", "dotu_v2");
-  DefineTyped<&Dot>("CZ", "dotc_v2");
-  DefineTyped<&Reduce<false>>("SD", "nrm2_v2");
-  DefineTyped<&Reduce<false>>("SD", "asum_v2");
-  DefineTyped<&Reduce<true>>("sdcz", "amax_v2", "cublasI");
-  DefineTyped<&Reduce<true>>("sdcz", "amin_v2", "cublasI");
+  DefineTyped<&Move<Kind::kCopy>>("SDCZ", "copy_v2");
+  DefineTyped<&Move<Kind::kSwap>>("SDCZ", "swap_v2");
+  DefineTyped<&Dot<false>>("SD", "dot_v2");
+  DefineTyped<&Dot<false>>("CZ", "dotu_v2");
+  DefineTyped<&Dot<true>>("CZ", "dotc_v2");
+  DefineTyped<&Reduce<Kind::kNorm>>("SD", "nrm2_v2");
+  DefineTyped<&Reduce<Kind::kSumOfMagnitudes>>("SD", "asum_v2");
+  DefineTyped<&Reduce<Kind::kIndexOfLargest>>("sdcz", "amax_v2", "cublasI");
+  DefineTyped<&Reduce<Kind::kIndexOfSmallest>>("sdcz", "amin_v2", "cublasI");
 }
 
 }  // namespace racecheck::api::blas

@@ -123,12 +123,12 @@ void Flush(Handle communicator) {
 
 // Only a twin whose name says so has a `config`.
 void Submit(const Collective& given, Handle stream, const CallConfig* config) {
-  Request request{On(stream), given};
+  Request request{On(stream), CollectiveWork{given}};
   if (CurrentEntryPoint().key.ends_with("Config") && config != nullptr &&
       config->size >= sizeof *config && config->launch_completion_event != 0) {
     request.unmodelled = "with a launch-completion event";
   }
-  auto& call = std::get<Collective>(request.work);
+  auto& call = std::get<CollectiveWork>(request.work).record;
   // The result says whether it is enqueued, however the communicator came to be non-blocking.
   call.in_progress = Carry(request) == kInProgress;
   const std::lock_guard lock(mutex);

@@ -28,10 +28,14 @@ Task LibraryCalls::Lower(const log::Record& record, const std::optional<Run>& ru
   Op& op = task.ops.emplace_back(Op{sites_.Of(record)});
   std::string_view tail = record.tail;
   for (const log::Operand& operand : log::Take<log::Operand>(tail)) {
-    AddOperand(op, operand, run && run->ran());
+    AddOperand(op, operand, run && (run->ran() || !run->touches.empty()));
   }
   if (run) {
-    for (const log::Touch& touch : run->touches) memory_.Touch(op, AccessOf(touch));
+    for (const log::Touch& touch : run->touches) {
+      Access access = AccessOf(touch);
+      access.approximate = (touch.flags & log::Touch::kBound) != 0;
+      memory_.Touch(op, std::move(access));
+    }
   }
   AddWorkspace(op, record);
   if (op.opaque || (call.flags & log::LibraryCall::kOpaque)) memory_.MakeOpaque(op);
@@ -42,7 +46,7 @@ Task LibraryCalls::Lower(const log::Record& record, const std::optional<Run>& ru
   return task;
 }
 
-void LibraryCalls::AddOperand(Op& op, const log::Operand& operand, bool has_run) {
+void LibraryCalls::AddOperand(Op& op, const log::Operand& operand, bool device_read_tables) {
   if (operand.rows == 0 || operand.columns == 0 || operand.batch == 0) return;
   const Mode mode = operand.mode == log::Operand::kRead    ? Mode::kRead
                     : operand.mode == log::Operand::kWrite ? Mode::kWrite
@@ -56,7 +60,7 @@ void LibraryCalls::AddOperand(Op& op, const log::Operand& operand, bool has_run)
     return memory_.Touch(op, std::move(matrix));
   }
   memory_.Touch(op, Span(Mode::kRead, operand.address, operand.batch * sizeof(uint64_t)));
-  if (has_run) return;
+  if (device_read_tables) return;
   std::vector<uint64_t> table(operand.batch <= kMaxTableEntries ? operand.batch : 0);
   const std::span bytes(reinterpret_cast<char*>(table.data()), table.size() * sizeof(uint64_t));
   if (table.empty() || !memory_.contents.Read(operand.address, bytes)) {

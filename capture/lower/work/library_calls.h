@@ -33,7 +33,7 @@ class LibraryCalls {
     BufferId workspace{};
   };
 
-  void AddOperand(Op& op, const log::Operand& operand, bool has_run);
+  void AddOperand(Op& op, const log::Operand& operand, bool device_read_tables);
   void AddWorkspace(Op& op, const log::Record& record);
 
   TraceOut& out_;

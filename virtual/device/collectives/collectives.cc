@@ -1,4 +1,4 @@
-#include "virtual/device/collectives.h"
+#include "virtual/device/collectives/collectives.h"
 
 #include "virtual/device/memory_map.h"
 

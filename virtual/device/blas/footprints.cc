@@ -1,0 +1,119 @@
+#include "virtual/device/blas/footprints.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "common/dcheck.h"
+#include "virtual/device/memory_map.h"
+
+namespace racecheck::virtual_gpu {
+namespace {
+
+using log::Touch;
+
+constexpr double kMostRunsToMark = 1 << 16;
+
+// Whether `holds` does for each run of bytes. It stops at the first for which it does not.
+template <typename Holds>
+bool AllRuns(const Touch& touch, const Holds& holds) {
+  for (std::uint64_t outer = 0; outer < touch.counts[1]; ++outer) {
+    for (std::uint64_t inner = 0; inner < touch.counts[0]; ++inner) {
+      const std::uint64_t offset = inner * touch.strides[0] + outer * touch.strides[1];
+      if (!holds(Range::Sized(touch.address + offset, touch.run_bytes))) return false;
+    }
+  }
+  return true;
+}
+
+bool HasFewRuns(const Touch& touch) {
+  return 1.0 * touch.counts[0] * touch.counts[1] <= kMostRunsToMark;
+}
+
+}  // namespace
+
+Touch FootprintOf(const api::Matrix& matrix, std::int64_t batch, Touch::Mode mode) {
+  constexpr double kBeyondAnyMemory = 0x1p60;
+  const std::uint64_t bytes = matrix.type.bytes();
+  Touch touch = {.address = matrix.address, .run_bytes = bytes, .mode = mode};
+  if (matrix.part != api::Matrix::Part::kWhole) touch.flags = Touch::kBound;
+  std::array steps = {std::pair(matrix.row_step, matrix.rows),
+                      std::pair(matrix.column_step, matrix.columns),
+                      std::pair(matrix.batch_step, batch)};
+  std::ranges::sort(steps, {}, [](const auto& step) { return std::fabs(step.first); });
+  int used = 0;
+  for (const auto& [step, count] : steps) {
+    if (step == 0 || count == 1) continue;
+    if (std::fabs(1.0 * step * count * bytes) > kBeyondAnyMemory) {
+      return {
+          .address = matrix.address, .run_bytes = UINT64_MAX, .mode = mode, .flags = Touch::kBound};
+    }
+    const std::uint64_t stride = std::abs(step) * bytes;
+    if (step < 0) touch.address -= (count - 1) * stride;
+    if (stride <= touch.run_bytes) {
+      touch.run_bytes += (count - 1) * stride;
+      continue;
+    }
+    DCHECK(used < 2);
+    touch.counts[used] = count;
+    touch.strides[used++] = stride;
+  }
+  return touch;
+}
+
+std::vector<Touch> FootprintsAt(std::vector<api::Address> starts, api::Matrix matrix,
+                                Touch::Mode mode) {
+  std::ranges::sort(starts);
+  starts.erase(std::ranges::unique(starts).begin(), starts.end());
+  std::vector<Touch> touches;
+  for (std::size_t first = 0, end = 1; first < starts.size(); first = end++) {
+    // A report names an operand's allocation, so no footprint is made of several.
+    const Range allocation = TheMemoryMap().ExtentAt(starts[first]).allocation;
+    const std::uint64_t stride = end < starts.size() ? starts[end] - starts[first] : 0;
+    const bool can_fold = stride % matrix.type.bytes() == 0;
+    while (can_fold && end < starts.size() && starts[end] < allocation.end &&
+           starts[end] - starts[end - 1] == stride) {
+      ++end;
+    }
+    matrix.address = starts[first];
+    matrix.batch_step = static_cast<std::int64_t>(stride / matrix.type.bytes());
+    touches.push_back(FootprintOf(matrix, static_cast<std::int64_t>(end - first), mode));
+  }
+  return touches;
+}
+
+Range HullOf(const Touch& touch) {
+  return Range::Sized(touch.address, touch.run_bytes + (touch.counts[0] - 1) * touch.strides[0] +
+                                         (touch.counts[1] - 1) * touch.strides[1]);
+}
+
+bool IsLive(const Touch& touch) {
+  const auto is_live = [](Range bytes) { return TheMemoryMap().IsLive(bytes); };
+  const Range hull = HullOf(touch);
+  return hull.end != UINT64_MAX && (is_live(hull) || AllRuns(touch, is_live));
+}
+
+bool IsKnown(const Touch& touch) {
+  const auto is_known = [](Range bytes) { return TheMemoryMap().IsKnown(bytes); };
+  return is_known(HullOf(touch)) || AllRuns(touch, is_known);
+}
+
+void MarkKnown(const Touch& touch) {
+  if ((touch.flags & Touch::kBound) != 0 || !HasFewRuns(touch)) return;
+  if (TheMemoryMap().IsKnown(HullOf(touch))) return;
+  AllRuns(touch, [](Range bytes) {
+    TheMemoryMap().MarkKnown(bytes);
+    return true;
+  });
+}
+
+void MarkUnknown(const Touch& touch) {
+  if (!HasFewRuns(touch)) return TheMemoryMap().MarkUnknown(HullOf(touch));
+  AllRuns(touch, [](Range bytes) {
+    TheMemoryMap().MarkUnknown(bytes);
+    return true;
+  });
+}
+
+}  // namespace racecheck::virtual_gpu
