@@ -48,7 +48,7 @@ CASES = [
 
 def require(condition: bool, complaint: str) -> None:
     if not condition:
-        sys.exit(f"check_llama_bench: {complaint}")
+        sys.exit(f"check_races: {complaint}")
 
 
 def report_of(command: list[str], flags: list[str], settings: dict[str, str]) -> tuple[Report, str]:
