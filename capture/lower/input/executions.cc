@@ -11,7 +11,8 @@ Run Run::Of(const log::Record& record) {
   std::string_view tail = record.tail;
   run.touches = log::Take<log::Touch>(tail, run.record.touches);
   run.strays = log::Take<log::Stray>(tail, run.record.strays);
-  for (const absl::string_view text : absl::StrSplit({tail.data(), tail.size()}, '\0')) {
+  for (const absl::string_view text :
+       absl::StrSplit(absl::string_view(tail.data(), tail.size()), '\0')) {
     run.files.emplace_back(text.data(), text.size());
   }
   run.files.resize(run.strays.size() + 1);
