@@ -30,8 +30,9 @@ const Operand* AddressIn(const Instruction& instruction) {
 }
 
 bool MayWriteGlobal(const Instruction& instruction) {
-  const bool stores = IsAnyOf(instruction, {"st", "atom", "red", "multimem", "cp", "tensormap"}) ||
-                      (instruction.opcode == "wmma" && instruction.Has(Modifier::kStore));
+  const bool stores =
+      IsAnyOf(instruction, {"st", "atom", "red", "multimem", "cp", "tensormap", "discard"}) ||
+      (instruction.opcode == "wmma" && instruction.Has(Modifier::kStore));
   // What signals an mbarrier writes only shared memory.
   return stores && MayBeGlobal(instruction.space) &&
          !instruction.HasAny(Modifier::kPrefetch, Modifier::kArrive, Modifier::kCompleteTx);

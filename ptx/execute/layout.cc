@@ -14,9 +14,9 @@ using Kind = ptx::Operand::Kind;
 
 constexpr size_t kMostFunctions = 4096;
 constexpr size_t kMostCallDepth = 256;
-constexpr uint64_t kFrameAlignment = 64;
-constexpr uint64_t kStackBytes = 16 << 10;  // For each thread, if calls may recurse.
+constexpr uint64_t kStackBytes = 16 << 10;  // For each thread, if calls recurse or it allocates.
 constexpr uint64_t kMostBytes = 512 << 10;  // Of each space. It is CUDA's limit on local memory.
+constexpr uint64_t kReservedSharedBytes = 288;  // What cooperative groups count on.
 
 // Hands out offsets in one space.
 class Offsets {
@@ -52,7 +52,7 @@ class Planner {
     if (error_) return *error_;
     if (!layout_.routines.back().function.is_kernel)
       return Error{std::string(kernel) + " is no kernel"};
-    uint64_t local_bytes = recurses_ ? kStackBytes : 0;
+    uint64_t local_bytes = recurses_ || allocates_ ? kStackBytes : 0;
     for (Routine& routine : layout_.routines) {
       Place(routine);
       local_bytes += routine.frame->size;
@@ -80,6 +80,7 @@ class Planner {
     if (error_) return;
     for (const ptx::Instruction& instruction : function->instructions) {
       if (instruction.opcode == "call") VisitCallees(unit, instruction, depth + 1);
+      allocates_ |= instruction.opcode == "alloca";
     }
     is_done->second = true;
     layout_.routines.push_back({std::move(*function), unit});
@@ -134,8 +135,11 @@ class Planner {
       if (is_in_signature)
         (i < function.result_count ? frame.results : frame.parameters).push_back(bytes);
     }
-    frame.size = local.Add(0, kFrameAlignment);
+    frame.size = local.Add(0, Frame::kAlignment);
     const auto place_if_shared = [&](std::string_view name) {
+      if (name == Layout::kReservedShared && !layout_.shared_offsets.contains({0, name})) {
+        layout_.shared_offsets[{0, name}] = shared_.Add(kReservedSharedBytes, 16);
+      }
       const ptx::Variable* variable = code_.units()[routine.unit].FindVariable(name);
       if (variable == nullptr || variable->space != Space::kShared) return;
       const auto [entry, is_new] = layout_.shared_offsets.try_emplace({routine.unit, name});
@@ -153,12 +157,15 @@ class Planner {
     routine.registers = AssignRegisters(routine.function, layout_.registers);
     routine.carry = layout_.registers.Add(1).slot;
     frame.address = Code::AddressOfFunction(routine.function.name);
+    const Register allocated = layout_.registers.Add(32);
+    frame.allocated = allocated.slot;
     if (routine.function.is_kernel) return;
     const Register base = layout_.registers.Add(64);
     frame.base = base.slot;
     if (!recurses_) return;
     frame.saved = routine.registers.distinct;
     frame.saved.push_back(base);
+    frame.saved.push_back(allocated);
   }
 
   const Code& code_;
@@ -167,6 +174,7 @@ class Planner {
   std::optional<Error> error_;
   std::map<std::pair<size_t, std::string_view>, bool> visited_;  // Whether its visit is over.
   bool recurses_ = false;
+  bool allocates_ = false;
   bool has_all_functions_ = false;
   Offsets shared_{kSharedBegin};
   Offsets parameters_;

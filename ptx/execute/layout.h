@@ -19,11 +19,13 @@ namespace racecheck::execute {
 // memory, and holds its results and parameters, and the local variables and those of its own calls.
 struct Frame {
   using Bytes = Program::Parameter;
+  static constexpr uint64_t kAlignment = 64;
 
   uint64_t address = 0;  // What a pointer to the function holds.
   size_t entry = 0;      // In Program::ops.
   Slot base{};           // Where each thread's frame starts. The kernel's is the constant 0.
   uint32_t size = 0;
+  Slot allocated{};  // How many bytes each thread has added to those by `alloca`.
   std::vector<Bytes> results;
   std::vector<Bytes> parameters;
   std::vector<Register> saved;  // Around its calls, if those may come back to it.
@@ -39,6 +41,10 @@ struct Routine {
 };
 
 struct Layout {
+  // Cooperative groups find the shared memory for tiles of several warps through this register. It
+  // is placed as a variable of the first unit.
+  static constexpr std::string_view kReservedShared = "%reserved_smem_offset_1";
+
   // Fills in the sizes of the spaces of `program`.
   static Result<Layout> Of(const Code& code, std::string_view kernel, Program& program);
 

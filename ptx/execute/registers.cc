@@ -63,7 +63,7 @@ const ptx::Operand* ResultOf(const ptx::Instruction& instruction) {
   const bool is_barrier = opcode == "bar" || opcode == "barrier";
   // That of wgmma is a source too.
   const bool has_none = instruction.operands.empty() || opcode == "brx" || opcode == "nanosleep" ||
-                        opcode == "call" || opcode == "wgmma" ||
+                        opcode == "call" || opcode == "stackrestore" || opcode == "wgmma" ||
                         (is_barrier && !instruction.Has(ptx::Modifier::kRed));
   return has_none || instruction.operands[0].kind == Kind::kAddress ? nullptr
                                                                     : &instruction.operands[0];

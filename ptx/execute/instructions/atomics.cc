@@ -99,12 +99,57 @@ const Op* RunAtomic(Warp& warp, const Op* op) {
   return op + 1;
 }
 
+using Wide = __uint128_t;
+
+#ifdef __x86_64__
+[[gnu::target("cx16")]]
+#endif
+Wide CompareAndSwap(std::byte* place, Wide expected, Wide replacement) {
+  return __sync_val_compare_and_swap(reinterpret_cast<Wide*>(place), expected, replacement);
+}
+
+// The slots are the result, what is compared and the replacement. An exchange has an `immediate`.
+const Op* RunWideAtomic(Warp& warp, const Op* op) {
+  ForEachLane(warp.active, [&](int lane) {
+    const auto value_of = [&](Slot slot) {
+      return Wide{warp.At<uint64_t>(UpperHalf(slot))[lane]} << 64 | warp.At<uint64_t>(slot)[lane];
+    };
+    std::byte* const place = warp.places.Of(lane, sizeof(Wide));
+    if (warp.places.has_global) {
+      warp.observer.CountAddend(op->kind, reinterpret_cast<uintptr_t>(place));
+    }
+    Wide old = value_of(op->slots[1]);
+    Wide expected;
+    do {
+      expected = old;
+      old = CompareAndSwap(place, expected, value_of(op->slots[2]));
+    } while (op->immediate != 0 && old != expected);
+    warp.At<uint64_t>(op->slots[0])[lane] = old;
+    warp.At<uint64_t>(UpperHalf(op->slots[0]))[lane] = old >> 64;
+  });
+  return op + 1;
+}
+
+void DecodeWideAtomic(Decoder& d, ptx::Space space) {
+  AccessKind kind = Update(d, "b64").kind;
+  kind.element_bytes = sizeof(Wide);
+  kind.returns = true;
+  const bool exchanges = kind.operation == Modifier::kExch;
+  d.Require(exchanges || kind.operation == Modifier::kCas);
+  const Slot result = d.Out(0, 128);
+  const Slot compared = d.In(2, 128);
+  const Slot replacement = exchanges ? compared : d.In(3, 128);
+  EmitLocate(d, d.AddressOf(d.operand(1), space), sizeof(Wide), kind);
+  d.Emit(RunWideAtomic, {result, compared, replacement}, exchanges).kind = d.IndexOf(kind);
+}
+
 void DecodeAtomic(Decoder& d) {
   const bool has_result = d.instruction().opcode == "atom";
   const ptx::Space space = d.TakeSpace();
   const std::string_view vector = d.TakeOneOf({"v2", "v4", "v8"});
   const size_t count = vector.empty() ? 1 : vector[1] - '0';
   d.Take("L2::cache_hint");
+  if (has_result && count == 1 && d.Take("b128")) return DecodeWideAtomic(d, space);
   Atomic atomic = {Update(d)};
   AccessKind& kind = atomic.update.kind;
   const uint32_t bits = 8 * atomic.update.size;

@@ -1,4 +1,4 @@
-// Calls and returns.
+// Calls and returns, and what a function allocates on the stack.
 //
 // Each thread has a stack of its own, so lanes may be in different calls of one function and still
 // run together. An entry holds the caller's registers if they must be saved, then where its frame
@@ -54,6 +54,8 @@ void Restore(Warp& warp, Register saved, int lane, std::vector<uint64_t>& stack)
   predicate = (predicate & ~(Mask{1} << lane)) | Pop(stack) << lane;
 }
 
+uint64_t RoundUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
+
 // Slot 0 has the start of the caller's frame, and slot 1 the callee's address.
 const Op* Enter(Warp& warp, const Op* op) {
   const Call& call = op->details<Call>();
@@ -67,7 +69,8 @@ const Op* Enter(Warp& warp, const Op* op) {
     }
     const Frame& callee = **found;
     const uint64_t base = warp.At<uint64_t>(op->slots[0])[lane];
-    const uint64_t next = base + call.caller->size;
+    const uint64_t allocated = warp.At<uint32_t>(call.caller->allocated)[lane];
+    const uint64_t next = base + call.caller->size + RoundUp(allocated, Frame::kAlignment);
     std::vector<uint64_t>& stack = warp.call_stacks[lane];
     if (next + callee.size > warp.program.local_bytes || stack.size() > 1 << 20) {
       warp.Fail(Ending::kUnsupported, "its calls outgrew the stack of the virtual device", op,
@@ -79,6 +82,7 @@ const Op* Enter(Warp& warp, const Op* op) {
     CopyEach(warp.LocalOf(lane) + next, callee.parameters, warp.LocalOf(lane) + base,
              call.arguments);
     warp.At<uint64_t>(callee.base)[lane] = next;
+    warp.At<uint32_t>(callee.allocated)[lane] = 0;
     entries[lane] = &warp.program.ops[callee.entry];
   });
   warp.extra_steps += kLanes;
@@ -93,7 +97,8 @@ const Op* Return(Warp& warp, const Op* op) {
     const Op* site = &warp.program.ops[Pop(stack)];
     const Call& call = site->details<Call>();
     std::byte* const frame = warp.LocalOf(lane) + Pop(stack);
-    CopyEach(frame, call.results, frame + call.caller->size, callee.results);
+    CopyEach(frame, call.results, warp.LocalOf(lane) + warp.At<uint64_t>(callee.base)[lane],
+             callee.results);
     for (const Register& saved : std::views::reverse(call.caller->saved))
       Restore(warp, saved, lane, stack);
     resumptions[lane] = site + 1;
@@ -102,6 +107,53 @@ const Op* Return(Warp& warp, const Op* op) {
 }
 
 const Op* Exit(Warp& warp, const Op* op) { return warp.Exit(op); }
+
+// In these two, slot 0 has the start of the frame, and slot 1 the operand.
+
+// The block's address goes to slot 2, and `immediate` is its alignment.
+const Op* Allocate(Warp& warp, const Op* op) {
+  const Frame& frame = op->details<Frame>();
+  ForEachLane(warp.active, [&](int lane) {
+    const uint64_t floor = warp.At<uint64_t>(op->slots[0])[lane] + frame.size;
+    uint32_t& allocated = warp.At<uint32_t>(frame.allocated)[lane];
+    const uint64_t start = RoundUp(floor + allocated, op->immediate);
+    const uint64_t size = warp.At<uint64_t>(op->slots[1])[lane];
+    if (size > warp.program.local_bytes || start + size > warp.program.local_bytes) {
+      warp.Fail(Ending::kUnsupported, "`alloca` outgrew the stack of the virtual device", op, lane);
+    }
+    allocated = start + size - floor;
+    warp.At<uint64_t>(op->slots[2])[lane] = start;
+  });
+  warp.extra_steps += kLanes / 2;
+  return op + 1;
+}
+
+const Op* RestoreStack(Warp& warp, const Op* op) {
+  const Frame& frame = op->details<Frame>();
+  ForEachLane(warp.active, [&](int lane) {
+    const uint64_t floor = warp.At<uint64_t>(op->slots[0])[lane] + frame.size;
+    uint32_t& allocated = warp.At<uint32_t>(frame.allocated)[lane];
+    const uint64_t kept = warp.At<uint64_t>(op->slots[1])[lane] - floor;
+    if (kept > allocated) {
+      warp.Fail(Ending::kUnsupported, "`stackrestore` got no place on the stack", op, lane);
+    }
+    allocated = kept;
+  });
+  return op + 1;
+}
+
+void DecodeAllocation(Decoder& d) {
+  const bool only_asks = d.instruction().opcode == "stacksave";
+  const int64_t alignment = only_asks ? 1 : d.operand_count() > 2 ? d.Immediate(2) : 8;
+  d.Require(d.Take("u64") && alignment > 0 && std::has_single_bit<uint64_t>(alignment));
+  const Slot size = only_asks ? d.Constant(0, 64) : d.In(1, 64);
+  d.Emit(Allocate, {d.FrameBase(), size, d.Out(0, 64)}, alignment).more = d.routine().frame.get();
+}
+
+void DecodeStackRestoration(Decoder& d) {
+  d.Require(d.Take("u64"));
+  d.Emit(RestoreStack, {d.FrameBase(), d.In(0, 64)}).more = d.routine().frame.get();
+}
 
 // Where a list of results or arguments lies in the caller's frame.
 std::vector<Frame::Bytes> PlacesOf(Decoder& d, const ptx::Operand& list) {
@@ -150,7 +202,13 @@ void DecodeReturn(Decoder& d) {
   d.Emit(d.routine().function.is_kernel ? Exit : Return).more = d.routine().frame.get();
 }
 
-constexpr Row kRows[] = {{"call", DecodeCall}, {"ret", DecodeReturn}};
+constexpr Row kRows[] = {
+    {"call", DecodeCall},
+    {"ret", DecodeReturn},
+    {"alloca", DecodeAllocation},
+    {"stacksave", DecodeAllocation},
+    {"stackrestore", DecodeStackRestoration},
+};
 
 }  // namespace
 

@@ -34,13 +34,14 @@ std::span<const Row> MemoryInstructions();
 std::span<const Row> MmaInstructions();
 std::span<const Row> MoveInstructions();
 std::span<const Row> TensorMapInstructions();
+std::span<const Row> VideoInstructions();
 
 inline constexpr std::span<const Row> (*kFamilies[])() = {
     MoveInstructions,       MemoryInstructions,     IntegerInstructions,    BitInstructions,
     FloatInstructions,      ComparisonInstructions, ConversionInstructions, ControlInstructions,
     CollectiveInstructions, BarrierInstructions,    AtomicInstructions,     CallInstructions,
     MatrixMoveInstructions, MmaInstructions,        CopyInstructions,       MbarrierInstructions,
-    TensorMapInstructions,
+    TensorMapInstructions,  VideoInstructions,
 };
 
 // What one family needs of another.

@@ -148,7 +148,20 @@ void DecodeStore(Decoder& d) {
   DecodeTransfer<false>(d);
 }
 
+// It counts as a write of values that are not determined, so the old ones will do.
+void DecodeDiscard(Decoder& d) {
+  constexpr uint32_t kLineBytes = 128;
+  constexpr uint32_t kPartBytes = 32;
+  d.Require(d.Take("L2") && d.Immediate(1) == kLineBytes);
+  Pointer part = d.AddressOf(d.operand(0), d.TakeSpace());
+  for (uint32_t done = 0; done < kLineBytes; done += kPartBytes) {
+    EmitLocate(d, part, kPartBytes, {AccessKind::Mode::kWrite});
+    part.offset = static_cast<int64_t>(part.offset + uint64_t{kPartBytes});
+  }
+}
+
 constexpr Row kRows[] = {
+    {"discard", DecodeDiscard},
     {"ld", DecodeTransfer<true>},
     {"ldu", DecodeTransfer<true>},
     {"st", DecodeStore},

@@ -121,6 +121,10 @@ std::optional<Register> ReadSpecialRegister(Decoder& d, std::string_view name) {
       special != std::end(kScalars)) {
     return Read(d, *special, 0);
   }
+  if (const auto reserved = d.layout.shared_offsets.find({0, name});
+      name == Layout::kReservedShared && reserved != d.layout.shared_offsets.end()) {
+    return Register{d.Constant(reserved->second, 32), 32};
+  }
   const auto* of_lane = std::ranges::find(kOfLanes, name, &OfLane::name);
   if (of_lane == std::end(kOfLanes)) return std::nullopt;
   Lanes values;
