@@ -49,6 +49,7 @@ void Warp::Start(Mask lanes) {
   at_cluster_barrier = stale_polls_ = 0;
   last_polls_ = {};
   clock_ = tick_ = 0;
+  warpgroup_products = 0;
 }
 
 uint64_t Warp::TakeTurn() {

@@ -126,6 +126,7 @@ class Warp {
 
   Mask active = 0;
   Mask live = 0;
+  uint64_t warpgroup_products = 0;  // Those of wgmma that it has computed.
   Places places;
   const Program& program;
   Block& block;

@@ -41,6 +41,11 @@ uint64_t TestMatrix::CodeAt(int row, int column) const {
   return static_cast<int64_t>(value) & ((int64_t{1} << bits) - 1);
 }
 
+void TestMatrix::Put(int row, int column, std::vector<uint8_t>& bytes, size_t first_bit) const {
+  const uint64_t code = CodeAt(row, column) << first_bit % 8;
+  for (int i = 0; 8 * i < bits; ++i) bytes.at(first_bit / 8 + i) |= code >> 8 * i;
+}
+
 TestMatrix NaiveProduct(std::string_view type, const TestMatrix& a, const TestMatrix& b,
                         const TestMatrix& c) {
   TestMatrix d = TestMatrix::Filled(type, a.rows, b.columns, 0);
@@ -51,6 +56,68 @@ TestMatrix NaiveProduct(std::string_view type, const TestMatrix& a, const TestMa
     }
   }
   return d;
+}
+
+SparseMatrix SparseMatrix::Random(std::string_view type, int rows, int columns,
+                                  std::mt19937& random) {
+  constexpr int kPairs[] = {0b0100, 0b1110, 0b1000, 0b1001, 0b1100, 0b1101};
+  const int chunk = type == "tf32" ? 2 : BitsOfType(type) == 4 ? 8 : 4;
+  SparseMatrix matrix = {TestMatrix::Filled(type, rows, columns, 0),
+                         TestMatrix::Random(type, rows, columns / 2, random),
+                         TestMatrix::Filled("u4", rows, columns / chunk, 0)};
+  for (double& pair : matrix.indices.values) pair = kPairs[random() % (chunk == 2 ? 2 : 6)];
+  for (int row = 0; row < rows; ++row) {
+    for (int i = 0; i < columns / 2; ++i) {
+      const auto pair = static_cast<int>(matrix.indices.at(row, 2 * i / chunk));
+      const int within = chunk == 2   ? pair == 0b1110
+                         : chunk == 4 ? pair >> i % 2 * 2 & 3
+                                      : (pair >> i / 2 % 2 * 2 & 3) * 2 + i % 2;
+      matrix.dense.at(row, 2 * i / chunk * chunk + within) = matrix.kept.at(row, i);
+    }
+  }
+  return matrix;
+}
+
+// The ISA shows these only in figures. CuTe's ELayouts agree for the larger K of each type.
+Registers SparseMatrix::Metadata(int selector) const {
+  const int givers = indices.columns / 4;
+  const auto cell_of = [&](int thread, int i) {
+    const int row = thread / 32 * 16 + thread % 32 / 4;
+    const int giver = thread % givers;
+    if (dense.bits >= 16) return Cell{row + i / 4 * 8, giver * 4 + i % 4};
+    return Cell{row + giver % 2 * 8, giver / 2 * 8 + i};
+  };
+  Registers metadata = Distribute(indices, 8, cell_of, 2 * indices.rows);
+  for (int thread = 0; thread < 2 * indices.rows; ++thread) {
+    if (thread % 4 / givers != selector) metadata[0][thread] = 0x99999999;
+  }
+  return metadata;
+}
+
+Registers FragmentOfA(const TestMatrix& a) {
+  const int run = std::max(32 / a.bits, 1);
+  const auto cell_of = [&](int thread, int i) {
+    return Cell{thread / 32 * 16 + thread % 32 / 4 + i / run % 2 * 8,
+                thread % 4 * run + i % run + i / (2 * run) * 4 * run};
+  };
+  const int threads = std::max(2 * a.rows, 32);
+  return Distribute(a, a.rows * a.columns / threads, cell_of, threads);
+}
+
+Registers FragmentOfB(const TestMatrix& b) {
+  const int run = std::max(32 / b.bits, 1);
+  return Distribute(b, b.rows / 4, [&](int lane, int i) {
+    return Cell{lane % 4 * run + i % run + i / run * 4 * run, lane / 4};
+  });
+}
+
+Registers FragmentOfC(const TestMatrix& c) {
+  const auto cell_of = [](int thread, int i) {
+    return Cell{thread / 32 * 16 + thread % 32 / 4 + i / 2 % 2 * 8,
+                i / 4 * 8 + thread % 4 * 2 + i % 2};
+  };
+  const int threads = std::max(2 * c.rows, 32);
+  return Distribute(c, c.rows * c.columns / threads, cell_of, threads);
 }
 
 std::string MatrixBench::Add(const Registers& registers) {

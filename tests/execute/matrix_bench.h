@@ -20,6 +20,8 @@ struct TestMatrix {
   double& at(int row, int column) { return values[row * columns + column]; }
   double at(int row, int column) const { return values[row * columns + column]; }
   uint64_t CodeAt(int row, int column) const;
+  // Into bytes that are still zeros there.
+  void Put(int row, int column, std::vector<uint8_t>& bytes, size_t first_bit) const;
 
   std::string type;
   int rows = 0;
@@ -56,6 +58,23 @@ Registers Distribute(const TestMatrix& matrix, int elements, const CellOf& cell_
   }
   return registers;
 }
+
+// A matrix in which half of each row is zeros, as the sparse instructions take it.
+struct SparseMatrix {
+  static SparseMatrix Random(std::string_view type, int rows, int columns, std::mt19937& random);
+
+  // The register that says where the kept elements belong, with rubbish in unselected threads.
+  Registers Metadata(int selector) const;
+
+  TestMatrix dense;
+  TestMatrix kept;
+  TestMatrix indices;  // Four bits for each chunk of a row.
+};
+
+// As the ISA's sections "Matrix Fragments for mma" have them. Each warp has 16 rows of A and C.
+Registers FragmentOfA(const TestMatrix& a);
+Registers FragmentOfB(const TestMatrix& b);
+Registers FragmentOfC(const TestMatrix& c);
 
 // The PTX may use %t, the thread's index; %s, the address of `shared`, which is a multiple of 1024;
 // and %p, %w and %q0 to %q1, which are a spare predicate, word and long words.

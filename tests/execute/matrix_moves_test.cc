@@ -99,6 +99,61 @@ TEST(MatrixMoves, TransposesARegisterInPlace) {
             }));
 }
 
+// Its rows go where RowAddresses has them.
+void PutRows(const TestMatrix& matrix, MatrixBench& bench) {
+  for (int i = 0; i < matrix.rows * 16; ++i) {
+    matrix.Put(i / 16, i % 16, bench.shared, 8 * OffsetOfRow(i / 16) + i % 16 * matrix.bits);
+  }
+}
+
+// The layouts of bytes follow CuTe's copy traits.
+TEST(MatrixMoves, LoadsBytesTransposed) {
+  std::mt19937 random(1);
+  for (const std::string type : {"u8", "u4"}) {
+    TestMatrix matrix = TestMatrix::Random(type, 32, 16, random);
+    MatrixBench bench;
+    PutRows(matrix, bench);
+    const std::string r = bench.AddEmpty(4);
+    const std::string format = type == "u8" ? "b8" : "b8x16.b4x16_p64";
+    bench.Run(RowAddresses(4) +
+              Line("ldmatrix.sync.aligned.m16n16.x2.trans.shared." + format, {r, "[%w]"}));
+    matrix.bits = 8;
+    EXPECT_EQ(bench.Read(r), Distribute(matrix, 16, [](int lane, int i) {
+                return Cell{i / 8 * 16 + lane % 4 * 4 + i % 4, lane / 4 + i / 4 % 2 * 8};
+              }));
+  }
+}
+
+TEST(MatrixMoves, GivesSixBitsAByte) {
+  std::mt19937 random(1);
+  TestMatrix matrix = TestMatrix::Random("u8", 8, 16, random);
+  MatrixBench bench;
+  for (int bit = 0; bit < 8 * 96; ++bit) {
+    const uint64_t value = matrix.CodeAt(bit / 96, bit % 96 / 6) >> bit % 6 & 1;
+    bench.shared[OffsetOfRow(bit / 96) + bit % 96 / 8] |= value << bit % 8;
+  }
+  for (double& value : matrix.values) value = static_cast<int>(value) % 64;
+  const std::string r = bench.AddEmpty(1);
+  bench.Run(RowAddresses(1) +
+            Line("ldmatrix.sync.aligned.m8n16.x1.shared.b8x16.b6x16_p32", {r, "[%w]"}));
+  EXPECT_EQ(bench.Read(r), Distribute(matrix, 4, [](int lane, int i) {
+              return Cell{lane / 4, lane % 4 * 4 + i};
+            }));
+}
+
+TEST(MatrixMoves, StoresBytesTransposed) {
+  std::mt19937 random(1);
+  const TestMatrix matrix = TestMatrix::Random("u8", 16, 16, random);
+  MatrixBench bench;
+  const std::string r = bench.Add(Distribute(matrix, 8, [](int lane, int i) {
+    return Cell{i / 4 * 8 + lane % 4 * 2 + i % 2, lane / 4 + i / 2 % 2 * 8};
+  }));
+  bench.Run(RowAddresses(2) + Line("stmatrix.sync.aligned.m16n8.x2.trans.shared.b8", {"[%w]", r}));
+  MatrixBench expected;
+  PutRows(matrix, expected);
+  EXPECT_EQ(bench.shared, expected.shared);
+}
+
 TEST(MatrixMoves, ChecksEachRow) {
   const std::string load = "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%w}, [%w];";
   const Outcome beyond = MatrixBench().Run("mad.lo.u32 %w, %t, 160, %s;" + load);

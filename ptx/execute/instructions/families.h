@@ -35,13 +35,15 @@ std::span<const Row> MmaInstructions();
 std::span<const Row> MoveInstructions();
 std::span<const Row> TensorMapInstructions();
 std::span<const Row> VideoInstructions();
+std::span<const Row> WgmmaInstructions();
+std::span<const Row> WmmaInstructions();
 
 inline constexpr std::span<const Row> (*kFamilies[])() = {
     MoveInstructions,       MemoryInstructions,     IntegerInstructions,    BitInstructions,
     FloatInstructions,      ComparisonInstructions, ConversionInstructions, ControlInstructions,
     CollectiveInstructions, BarrierInstructions,    AtomicInstructions,     CallInstructions,
-    MatrixMoveInstructions, MmaInstructions,        CopyInstructions,       MbarrierInstructions,
-    TensorMapInstructions,  VideoInstructions,
+    MatrixMoveInstructions, MmaInstructions,        WmmaInstructions,       WgmmaInstructions,
+    CopyInstructions,       MbarrierInstructions,   TensorMapInstructions,  VideoInstructions,
 };
 
 // What one family needs of another.

@@ -22,14 +22,20 @@ Element Element::Named(Decoder& d, std::string_view type) {
   if (type == "tf32") return {Coding::kTf32, 32};
   if (type == "s8" || type == "s4") return {Coding::kSigned, bits};
   if (type == "u8" || type == "u4" || type == "b1") return {Coding::kUnsigned, bits};
-  const std::optional<FloatFormat> format = FormatOf(type);
-  if (!format || bits > 8 || type.ends_with("x2")) d.Refuse();
-  return Listed(*format, bits, 0);
+  d.Require(type == "e4m3" || type == "e5m2");
+  return InByte(d, type);
 }
 
-Element Element::Padded(Decoder& d, std::string_view type) {
+Element Element::InByte(Decoder& d, std::string_view type) {
   const std::optional<FloatFormat> format = FormatOf(type);
-  return format && type == "e2m1" ? Listed(*format, 8, 2) : Named(d, type);
+  if (!format || format->bits() > 8 || type.ends_with("x2")) d.Refuse();
+  return Listed(*format, 8, type == "e2m1" ? 2 : 0);
+}
+
+Element Element::InNibble(Decoder& d, std::string_view type) {
+  const std::optional<FloatFormat> format = FormatOf(type);
+  if (!format || type != "e2m1") d.Refuse();
+  return Listed(*format, 4, 0);
 }
 
 }  // namespace racecheck::execute

@@ -13,10 +13,12 @@ namespace racecheck::execute {
 struct Element {
   enum class Coding : uint8_t { kF16, kBf16, kTf32, kSigned, kUnsigned, kListed };
 
-  // It refuses any other type.
+  // Each refuses any other type. This one is for instructions without a `.kind`.
   static Element Named(Decoder& d, std::string_view type);
-  // The same, but one of four bits is in the middle of the lower six of a byte.
-  static Element Padded(Decoder& d, std::string_view type);
+  // A float of up to 8 bits, in a byte. One of four bits is in the middle of the lower six.
+  static Element InByte(Decoder& d, std::string_view type);
+  // An e2m1 with no padding.
+  static Element InNibble(Decoder& d, std::string_view type);
 
   bool is_integer() const { return coding == Coding::kSigned || coding == Coding::kUnsigned; }
   uint32_t per_word() const { return 32 / bits; }

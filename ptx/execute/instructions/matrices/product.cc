@@ -119,6 +119,36 @@ void Accumulate(const float* a, const float* b, size_t tiles, size_t per_word, S
   }
 }
 
+// That of the `member`th of the `members` lanes that give them in each group of four.
+float FactorOf(const Warp& warp, const Scales& scales, const Scales::Operand& operand, size_t group,
+               size_t member, size_t members, size_t block) {
+  const size_t lane = 4 * group + (*warp.At<uint32_t>(operand.lanes) * members + member) % 4;
+  const size_t byte = (*warp.At<uint32_t>(operand.first_byte) + block) % 4;
+  const uint32_t code = warp.At<uint32_t>(operand.factors)[lane] >> 8 * byte & 0xff;
+  if (!scales.are_powers_of_two) return static_cast<float>(ValueOf(code & 0x7f, kE4m3));
+  return code == 0xff ? NAN : std::ldexp(1.0f, static_cast<int>(code) - 127);
+}
+
+// `a` and `b` are as for Accumulate.
+[[gnu::noinline]] void Scale(const Warp& warp, const Scales& scales, size_t tiles, size_t per_word,
+                             float* a, float* b) {
+  const size_t words = 4 * tiles / scales.blocks;
+  for (size_t block = 0; block < scales.blocks; ++block) {
+    std::array<float, kRows> of_rows;
+    std::array<float, kColumns> of_columns;
+    for (size_t m = 0; m < kRows; ++m)
+      of_rows[m] = FactorOf(warp, scales, scales.a, m % 8, m / 8, 2, block);
+    for (size_t n = 0; n < kColumns; ++n)
+      of_columns[n] = FactorOf(warp, scales, scales.b, n, 0, 1, block);
+    for (size_t word = block * words; word < (block + 1) * words; ++word) {
+      for (size_t i = word / 4 * per_word; i < (word / 4 + 1) * per_word; ++i) {
+        for (size_t m = 0; m < kRows; ++m) a[(4 * i + word % 4) * kRows + m] *= of_rows[m];
+        for (size_t n = 0; n < kColumns; ++n) b[i * kLanes + 4 * n + word % 4] *= of_columns[n];
+      }
+    }
+  }
+}
+
 const Op* Multiply(Warp& warp, const Op* op) {
   const auto& product = op->details<Product>();
   const size_t tiles = product.a.size() / 2;
@@ -140,6 +170,7 @@ const Op* Multiply(Warp& warp, const Op* op) {
         product.b_type.Widen<kLanes>(words, i, &b[(tile * per_word + i) * kLanes]);
       }
     }
+    if (product.scales) Scale(warp, *product.scales, tiles, per_word, a, b);
     const Slot* c = &product.c[strip * RegistersOf(product.c_type)];
     alignas(64) Sums sums;
     StartSums(warp, product.c_type, c, sums);
@@ -163,6 +194,16 @@ Accumulator AccumulatorNamed(Decoder& d, std::string_view type, const Element& e
       element.coding == Element::Coding::kBf16 || element.coding == Element::Coding::kTf32;
   d.Require(type == "f32" || (type == "f16" && !is_wide));
   return type == "f32" ? Accumulator::kF32 : Accumulator::kF16;
+}
+
+// Puts `run` fillers after each `run` of the slots.
+std::vector<Slot> Interleaved(const std::vector<Slot>& slots, size_t run, Slot filler) {
+  std::vector<Slot> all;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    all.push_back(slots[i]);
+    if ((i + 1) % run == 0) all.insert(all.end(), run, filler);
+  }
+  return all;
 }
 
 }  // namespace
@@ -193,9 +234,20 @@ void EmitProduct(Decoder& d, Product product) {
   DCHECK(tiles <= Product::kMostTiles && depth <= Product::kMostK);
   DCHECK(product.c.size() == strips * RegistersOf(product.c_type));
   DCHECK(product.d.size() == strips * RegistersOf(product.d_type));
-  Op& op = d.EmitFast<Multiply>({}, strips * (8 + depth / 2));
+  DCHECK(!product.scales || strips == 1);
+  const bool is_listed = product.a_type.coding == Element::Coding::kListed;
+  const size_t steps = 10 + depth * (is_listed ? 4 : 1) * 3 / 4 + (product.scales ? 100 : 0);
+  Op& op = d.EmitFast<Multiply>({}, strips * steps);
   op.size = strips;
   op.more = d.Keep(std::move(product));
+}
+
+void EmitHalfProduct(Decoder& d, Product product) {
+  const Slot zero = d.Constant(0, 32);
+  product.a = Interleaved(product.a, 1, zero);
+  product.c = Interleaved(product.c, RegistersOf(product.c_type) / 2, zero);
+  product.d = Interleaved(product.d, RegistersOf(product.d_type) / 2, d.Temporary(32));
+  EmitProduct(d, std::move(product));
 }
 
 }  // namespace racecheck::execute

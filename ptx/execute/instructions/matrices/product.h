@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,20 @@ enum class Accumulator : uint8_t { kF16, kF32, kS32 };
 
 // For 16 rows and 8 columns.
 inline uint32_t RegistersOf(Accumulator type) { return type == Accumulator::kF16 ? 2 : 4; }
+
+// A and B are cut into `blocks` along K. Each row of A and column of B has a factor for each block.
+struct Scales {
+  struct Operand {
+    Slot factors;  // A byte each.
+    Slot first_byte;
+    Slot lanes;  // Which of each four hold them.
+  };
+
+  uint32_t blocks = 1;
+  bool are_powers_of_two = true;  // They are ue8m0, and otherwise ue4m3.
+  Operand a;
+  Operand b;
+};
 
 struct Product {
   static constexpr uint32_t kMostTiles = 4;
@@ -33,6 +48,7 @@ struct Product {
   bool saturates = false;
   bool counts_differences = false;  // Of single bits, in place of multiplying.
   bool negates = false;             // The product.
+  std::optional<Scales> scales;
 
   // For each tile along K: that of the upper 8 rows, and that of the lower.
   std::vector<Slot> a;
@@ -44,5 +60,7 @@ struct Product {
 };
 
 void EmitProduct(Decoder& d, Product product);
+// For one whose A, C and D have only the upper 8 rows.
+void EmitHalfProduct(Decoder& d, Product product);
 
 }  // namespace racecheck::execute
