@@ -100,7 +100,7 @@ std::optional<fs::path> StaticRuntimeOf(const std::string& word, const Words& wo
   if (word == "-lcudart_static" || word == absl::StrCat("-l:", kStaticRuntime)) {
     for (const std::string& other : words) {
       if (!other.starts_with("-L")) continue;
-      const fs::path archive = fs::path(other.substr(2)) / kStaticRuntime;
+      fs::path archive = fs::path(other.substr(2)) / kStaticRuntime;
       if (fs::exists(archive, ignored)) return archive;
     }
     return kStaticRuntime;

@@ -58,11 +58,15 @@ int CallWithLineInfo(const char* name, const void* return_address, int if_missin
 // nvJitLink's header calls a name that has the toolkit's version in it.
 #define RACECHECK_LINKER(version) \
   RACECHECK_WITH_LINE_INFO(__nvJitLinkCreate_##version, kNvJitLinkInternalError)
-#define RACECHECK_LINKERS(major)                                                          \
-  RACECHECK_LINKER(major##_0)                                                             \
-  RACECHECK_LINKER(major##_1) RACECHECK_LINKER(major##_2) RACECHECK_LINKER(major##_3)     \
-      RACECHECK_LINKER(major##_4) RACECHECK_LINKER(major##_5) RACECHECK_LINKER(major##_6) \
-          RACECHECK_LINKER(major##_7) RACECHECK_LINKER(major##_8) RACECHECK_LINKER(major##_9)
+#define RACECHECK_LINKERS(major) \
+  RACECHECK_LINKER(major##_0)    \
+  RACECHECK_LINKER(major##_1)    \
+  RACECHECK_LINKER(major##_2)    \
+  RACECHECK_LINKER(major##_3)    \
+  RACECHECK_LINKER(major##_4)    \
+  RACECHECK_LINKER(major##_5)    \
+  RACECHECK_LINKER(major##_6)    \
+  RACECHECK_LINKER(major##_7) RACECHECK_LINKER(major##_8) RACECHECK_LINKER(major##_9)
 
 RACECHECK_WITH_LINE_INFO(nvrtcCompileProgram, kNvrtcInternalError)
 RACECHECK_WITH_LINE_INFO(nvJitLinkCreate, kNvJitLinkInternalError)
