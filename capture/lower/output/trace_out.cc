@@ -145,7 +145,9 @@ GraphId TraceOut::AddGraph(std::string_view name, std::span<const Op> ops) {
 uint64_t TraceOut::DigestOf(std::span<const Op> ops) {
   capture::EncodeGraphHead(GraphId{}, "", payload_);
   for (const Op& op : ops) capture::EncodeGraphOp(View(op), IdsOf(op), payload_);
-  return std::hash<std::string_view>()(payload_.bytes());
+  const uint64_t digest = std::hash<std::string_view>()(payload_.bytes());
+  payload_.Clear();
+  return digest;
 }
 
 void TraceOut::AddPlan(const capture::LayerPlan& plan) {
