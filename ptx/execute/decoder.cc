@@ -113,6 +113,13 @@ int64_t Decoder::Immediate(size_t index) const {
   return operand(index).value;
 }
 
+std::optional<int64_t> Decoder::ConstantIn(size_t index) const {
+  const Operand& source = operand(index);
+  if (source.kind == Kind::kInteger) return source.value;
+  return source.kind == Kind::kRegister ? routine_->registers.constants[source.index]
+                                        : std::nullopt;
+}
+
 Slot Decoder::Resize(Slot slot, uint32_t from_bits, uint32_t to_bits) {
   if (LaneBits(from_bits) == LaneBits(to_bits)) return slot;
   Require(from_bits != 1 && to_bits != 1 && std::max(from_bits, to_bits) == 64);

@@ -10,6 +10,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -67,6 +68,8 @@ class Decoder {
   // The `count` elements of a vector. Any other operand is a vector of one.
   std::vector<const ptx::Operand*> Elements(size_t index, size_t count) const;
   int64_t Immediate(size_t index) const;
+  // The same, if it is one or a register that only ever holds one.
+  std::optional<int64_t> ConstantIn(size_t index) const;
 
   // The slot of a source or a result of that many bits. A register of another width is converted.
   Slot In(const ptx::Operand& source, uint32_t bits);

@@ -14,6 +14,7 @@
 
 #include "ptx/execute/device.h"
 #include "ptx/execute/program.h"
+#include "ptx/execute/shape.h"
 
 namespace racecheck::execute {
 
@@ -35,6 +36,17 @@ struct Bitmap {
       bits = ~uint64_t{0};
     }
     *word |= bits & ~uint64_t{0} >> (64 - size);
+  }
+
+  // The bytes of a compact shape, whose lowest is at `address`.
+  void Set(uint64_t address, const Shape& shape) {
+    uint64_t* const first = &WordOf(address);
+    const uint64_t shift = address % 64;
+    uint64_t carried = 0;
+    for (uint64_t i = 0; 64 * i < shift + shape.span; ++i) {
+      first[i] |= shape.bits[i] << shift | carried;
+      carried = shape.bits[i] >> 1 >> (63 - shift);
+    }
   }
 
   std::array<uint64_t, kChunkBytes / 64> words = {};
@@ -62,6 +74,10 @@ class Observer {
   // Where the window of that address is, if it has one. `kind` is in Program::access_kinds.
   Window& WindowFor(uint32_t kind, uint64_t address) {
     return windows_[(address / kChunkBytes + kind * 67) % windows_.size()];
+  }
+  // The shape that the op had last, unless another op has taken its place.
+  Shape& ShapeFor(const Op* op) {
+    return shapes_[reinterpret_cast<uintptr_t>(op) / sizeof(Op) % shapes_.size()];
   }
   // Makes that window hold the byte at `address`, if it is fit.
   Verdict Admit(uint32_t kind, uint64_t address);
@@ -99,6 +115,7 @@ class Observer {
   Device& device_;
   const Range workspace_;
   std::array<Window, 256> windows_;
+  std::array<Shape, 128> shapes_;
   std::vector<Seen> seen_ = std::vector<Seen>(program_.access_kinds.size());
   Chunks unrecorded_;
   std::map<const Op*, Stray> strays_;

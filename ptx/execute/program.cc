@@ -73,6 +73,15 @@ void DecodeRoutine(Decoder& d, const Routine& routine) {
   }
 }
 
+void ListUndefinedRegisters(const Routine& routine, Program& program) {
+  std::vector<Register> undefined = routine.registers.undefined;
+  undefined.push_back({routine.carry, 1});
+  undefined.push_back({routine.frame->allocated, 32});
+  for (const auto [slot, lane_bits] : undefined) {
+    program.undefined_registers.emplace_back(slot, kLanes * lane_bits / 8);
+  }
+}
+
 void FindWhatItWrites(const Code& code, const Routine& routine, const PlaceVariable& place,
                       Program& program) {
   WrittenPointers written = FindWrittenPointers(routine.function);
@@ -111,6 +120,7 @@ Result<std::shared_ptr<const Program>> Program::Decode(const Code& code, std::st
   std::vector<const ptx::Function*> functions;
   for (const Routine& routine : layout->routines) {
     DecodeRoutine(decoder, routine);
+    ListUndefinedRegisters(routine, *program);
     FindWhatItWrites(code, routine, place, *program);
     functions.push_back(&routine.function);
   }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/result.h"
@@ -80,7 +81,9 @@ struct Program {
   std::vector<AccessKind> access_kinds;
 
   uint32_t register_bytes = 0;  // For each warp.
-  uint32_t local_bytes = 0;     // For each thread.
+  // The slots that may be read before they are written, each with its size in bytes.
+  std::vector<std::pair<Slot, uint32_t>> undefined_registers;
+  uint32_t local_bytes = 0;  // For each thread.
   uint32_t static_shared_bytes = 0;
   uint32_t parameter_bytes = 0;
   std::vector<Parameter> parameters;

@@ -1,7 +1,9 @@
 #include "ptx/execute/registers.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
 #include <utility>
 
 namespace racecheck::execute {
@@ -16,16 +18,20 @@ struct Life {
   size_t last = 0;
 };
 
+template <typename Visit>
+void ForEachTarget(const ptx::Instruction& instruction, const Visit& visit) {
+  if (instruction.opcode != "bra" && instruction.opcode != "brx") return;
+  const ptx::Operand& target = instruction.operands.back();
+  if (target.kind == Kind::kLabel) visit(target.index);
+  for (const ptx::Operand& label : target.elements) visit(label.index);
+}
+
 // Whether a basic block starts at each instruction.
 std::vector<bool> FindLeaders(const ptx::Function& function) {
   std::vector<bool> leads(function.instructions.size() + 1);
   for (size_t i = 0; i < function.instructions.size(); ++i) {
-    const ptx::Instruction& instruction = function.instructions[i];
-    if (instruction.opcode != "bra" && instruction.opcode != "brx") continue;
-    const ptx::Operand& target = instruction.operands.back();
-    if (target.kind == Kind::kLabel) leads[target.index] = true;
-    for (const ptx::Operand& label : target.elements) leads[label.index] = true;
-    leads[i + 1] = true;
+    ForEachTarget(function.instructions[i],
+                  [&](size_t target) { leads[target] = leads[i + 1] = true; });
   }
   return leads;
 }
@@ -54,6 +60,65 @@ std::vector<Life> FindLives(const ptx::Function& function, std::vector<bool>& is
     ForEachRegister(*result, [&](uint32_t index) { name(index, instruction.guard < 0); });
   }
   return lives;
+}
+
+std::vector<std::optional<int64_t>> FindConstants(const ptx::Function& function) {
+  std::vector<std::optional<int64_t>> constants(function.registers.size());
+  std::vector<bool> is_written(function.registers.size());
+  for (const ptx::Instruction& instruction : function.instructions) {
+    if (instruction.operands.empty()) continue;
+    const ptx::Operand& first = instruction.operands.front();
+    const ptx::Operand& last = instruction.operands.back();
+    const bool moves_integer = instruction.opcode == "mov" && instruction.guard < 0 &&
+                               first.kind == Kind::kRegister && last.kind == Kind::kInteger;
+    ForEachRegister(first, [&](uint32_t index) {
+      constants[index] =
+          moves_integer && !is_written[index] ? std::optional(last.value) : std::nullopt;
+      is_written[index] = true;
+    });
+  }
+  return constants;
+}
+
+// Whether some path from the start reads each register before it writes it.
+std::vector<bool> FindUndefined(const ptx::Function& function) {
+  using Set = std::vector<uint64_t>;  // A bit for each register.
+  const size_t count = function.instructions.size();
+  const std::vector<bool> leads = FindLeaders(function);
+  std::vector<bool> is_undefined(function.registers.size());
+  std::map<size_t, Set> written_at = {
+      {0, Set(function.registers.size() / 64 + 1)}};  // On all paths to a block.
+  for (std::set<size_t> open = {0}; !open.empty();) {
+    size_t next = open.extract(open.begin()).value();
+    Set written = written_at[next];
+    const auto flow_to = [&](size_t target) {
+      const auto [known, is_new] = written_at.try_emplace(target, written);
+      const Set before = known->second;
+      std::ranges::transform(before, written, known->second.begin(), std::bit_and());
+      if (is_new || known->second != before) open.insert(target);
+    };
+    const auto read = [&](uint32_t index) {
+      if ((written[index / 64] >> index % 64 & 1) == 0) is_undefined[index] = true;
+    };
+    while (next < count) {
+      const ptx::Instruction& instruction = function.instructions[next++];
+      const ptx::Operand* result = ResultOf(instruction);
+      if (instruction.guard >= 0) read(instruction.guard);
+      for (const ptx::Operand& operand : instruction.operands) {
+        if (&operand != result) ForEachRegister(operand, read);
+      }
+      if (result != nullptr && instruction.guard < 0) {
+        ForEachRegister(*result,
+                        [&](uint32_t index) { written[index / 64] |= uint64_t{1} << index % 64; });
+      }
+      ForEachTarget(instruction, flow_to);
+      if (instruction.opcode == "bra" && instruction.guard < 0) break;
+      if (!leads[next]) continue;
+      flow_to(next);
+      break;
+    }
+  }
+  return is_undefined;
 }
 
 }  // namespace
@@ -106,6 +171,13 @@ Assignment AssignRegisters(const ptx::Function& function, RegisterFile& file) {
     };
     if (instruction.guard >= 0) release(instruction.guard);
     for (const ptx::Operand& operand : instruction.operands) ForEachRegister(operand, release);
+  }
+  const std::vector<bool> is_undefined = FindUndefined(function);
+  assignment.constants = FindConstants(function);
+  for (size_t index = 0; index < count; ++index) {
+    if (!is_undefined[index]) continue;
+    assignment.undefined.push_back(assignment.by_index[index]);
+    assignment.constants[index].reset();
   }
   return assignment;
 }

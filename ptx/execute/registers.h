@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ptx/execute/program.h"
@@ -48,7 +49,10 @@ class RegisterFile {
 struct Assignment {
   std::vector<Register> by_index;
   std::vector<bool> is_read;  // Also by index.
+  // Also by index: the value of one that is written once, by a move of an integer.
+  std::vector<std::optional<int64_t>> constants;
   std::vector<Register> distinct;
+  std::vector<Register> undefined;  // Those that some path reads before it writes them.
 };
 
 Assignment AssignRegisters(const ptx::Function& function, RegisterFile& file);

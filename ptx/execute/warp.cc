@@ -38,7 +38,8 @@ Warp::Warp(const Program& program, Block& block, uint32_t index)
 
 void Warp::Start(Mask lanes) {
   // What the last block left must not show, since which one that was depends on the host's cores.
-  std::memset(registers_.data(), 0, registers_.size() * sizeof(CacheLine));
+  for (const auto& [slot, bytes] : program.undefined_registers)
+    std::memset(At<std::byte>(slot), 0, bytes);
   std::ranges::fill(local_, std::byte{0});
   if (program.entry != 0) std::ranges::for_each(call_stacks, [](auto& stack) { stack.clear(); });
   live = lanes;

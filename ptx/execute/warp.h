@@ -42,7 +42,7 @@ struct Places {
   enum class Pattern : uint8_t {
     kScattered,   // An inactive lane has a place that can be read.
     kContiguous,  // All lanes are active, and each follows the last. Only the first is set.
-    kUniform,     // Only the first is set.
+    kUniform,     // All have one place. For a kernel's argument, only the first is set.
   };
 
   std::byte* Of(int lane, uint32_t size) const {

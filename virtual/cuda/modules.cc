@@ -7,7 +7,7 @@
 #include "capture/host/interposers.h"
 #include "ptx/execute/code.h"
 #include "virtual/cuda/stand_in.h"
-#include "virtual/device/kernels.h"
+#include "virtual/device/kernels/kernels.h"
 
 namespace racecheck::virtual_gpu {
 

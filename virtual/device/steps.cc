@@ -2,7 +2,7 @@
 
 #include "virtual/device/blas/routines.h"
 #include "virtual/device/collectives/collectives.h"
-#include "virtual/device/kernels.h"
+#include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
 #include "virtual/device/waiting.h"

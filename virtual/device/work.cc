@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "virtual/device/computing.h"
-#include "virtual/device/kernels.h"
+#include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/run.h"
 #include "virtual/device/waiting.h"

@@ -184,6 +184,7 @@ void DecodeBuiltIn(Decoder& d, std::string_view name, std::span<const Frame::Byt
                    std::span<const Frame::Bytes> arguments) {
   const auto* function = std::ranges::find(kBuiltIns, name, &BuiltIn::name);
   if (function == std::end(kBuiltIns) || function->argument_count != arguments.size()) {
+    d.program.written.anything = true;
     throw Refusal{"the virtual device has no function `" + std::string(name) + "`, which it calls"};
   }
   d.program.needs_one_host_thread |= function->run != FailAssertion;

@@ -63,9 +63,31 @@ void Shuffle(Warp& warp, const Op* op) {
     is_in_range |= kLaneBits<Mask>[lane] & (fits ? kAllLanes : 0);
   }
   std::array<uint32_t, kLanes> values;
-  for (uint32_t lane = 0; lane < kLanes; ++lane) values[lane] = sources[from[lane]];
+  // PTX leaves open what a lane that takes no part gives. Its register may hold anything.
+  const Mask present = warp.active | warp.meeting;
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    values[lane] = sources[from[lane]] & -(present >> from[lane] & 1);
+  }
   Commit(warp, op->slots[0], values);
   Commit(warp, op->slots[5], is_in_range);
+}
+
+template <Direction kDirection>
+[[gnu::noinline]] const Op* ShuffleAnyhow(Warp& warp, const Op* op) {
+  return WhenMet<Shuffle<kDirection>>(warp, op);
+}
+
+// The steps of a warp's sum, which are most of the shuffles that kernels make.
+template <uint32_t kOffset>
+const Op* Butterfly(Warp& warp, const Op* op) {
+  if (warp.active != kAllLanes) return ShuffleAnyhow<Direction::kButterfly>(warp, op);
+  const std::array<uint32_t, kLanes> sources = *warp.At<std::array<uint32_t, kLanes>>(op->slots[1]);
+  std::array<uint32_t, kLanes> values;
+#pragma GCC unroll 32
+  for (uint32_t lane = 0; lane < kLanes; ++lane) values[lane] = sources[lane ^ kOffset];
+  Commit(warp, op->slots[0], values);
+  Commit(warp, op->slots[5], kAllLanes);
+  return op + 1;
 }
 
 enum class Question : uint8_t { kAll, kAny, kUniform, kBallot };
@@ -159,6 +181,17 @@ std::pair<Slot, Slot> ResultsOf(Decoder& d) {
   return {d.Out(*results[0], 32), d.Out(*results[1], 1)};
 }
 
+void EmitButterfly(Decoder& d, std::initializer_list<Slot> slots) {
+  const std::optional<int64_t> control = d.ConstantIn(3);
+  const int64_t offset = control && (*control & 0x1f1f) == 31 ? d.ConstantIn(2).value_or(0) : 0;
+  if (offset == 1) return void(d.EmitFast<Butterfly<1>>(slots));
+  if (offset == 2) return void(d.EmitFast<Butterfly<2>>(slots));
+  if (offset == 4) return void(d.EmitFast<Butterfly<4>>(slots));
+  if (offset == 8) return void(d.EmitFast<Butterfly<8>>(slots));
+  if (offset == 16) return void(d.EmitFast<Butterfly<16>>(slots));
+  d.EmitFast<WhenMet<Shuffle<Direction::kButterfly>>>(slots);
+}
+
 void DecodeShuffle(Decoder& d) {
   const std::string_view direction = d.TakeOneOf({"up", "down", "bfly", "idx"});
   d.Require(d.Take("sync") && d.Take("b32") && !direction.empty());
@@ -167,7 +200,7 @@ void DecodeShuffle(Decoder& d) {
                                              d.In(2, 32), d.In(3, 32), is_in_range};
   if (direction == "up") d.EmitFast<WhenMet<Shuffle<Direction::kUp>>>(slots);
   if (direction == "down") d.EmitFast<WhenMet<Shuffle<Direction::kDown>>>(slots);
-  if (direction == "bfly") d.EmitFast<WhenMet<Shuffle<Direction::kButterfly>>>(slots);
+  if (direction == "bfly") EmitButterfly(d, slots);
   if (direction == "idx") d.EmitFast<WhenMet<Shuffle<Direction::kIndex>>>(slots);
   d.program.ops.back().more = &kOfWords;
 }

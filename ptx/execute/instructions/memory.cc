@@ -37,6 +37,7 @@ const Op* Load(Warp& warp, const Op* op) {
     for (int i = 0; i < kCount; ++i)
       values[i].fill(ToLane(LoadFrom<Value>(first + i * sizeof(Value))));
   } else {
+#pragma GCC unroll 8
     for (uint32_t lane = 0; lane < kLanes; ++lane) {
 #pragma GCC unroll 8
       for (int i = 0; i < kCount; ++i) {

@@ -129,6 +129,19 @@ struct Addresses {
     return differences == 0;
   }
 
+  bool Match(const Shape& shape) const {
+    uint64_t differences = shape.size ^ size;
+    for (uint32_t lane = 0; lane < kLanes; ++lane)
+      differences |= (all[lane] - first) ^ shape.offsets[lane];
+    return differences == 0;
+  }
+
+  void Describe(Shape& shape) const {
+    for (uint32_t lane = 0; lane < kLanes; ++lane) shape.offsets[lane] = all[lane] - first;
+    shape.size = size;
+    shape.is_analysed = false;
+  }
+
   // Whether each is aligned and has its bytes in [begin, begin + bytes).
   bool Fit(Address begin, Address bytes) const {
     // An offset in range, and the room after it, both have their highest bit clear.
@@ -165,17 +178,25 @@ const Op* LocateGlobal(Warp& warp, const Op* op) {
   const Addresses<uint64_t> addresses(warp, op);
   const uint64_t first = addresses.first;
   const Window& window = warp.observer.WindowFor(op->kind, first);
-  if (window.kind != op->kind || first % op->size != 0) return LocateEach(warp, op, kSpace);
+  if (window.kind != op->kind || (first & (op->size - 1)) != 0) return LocateEach(warp, op, kSpace);
   Places& places = warp.places;
-  if (window.Holds(first, op->size * kLanes) && addresses.Step(std::countr_zero(op->size))) {
-    window.bitmap->Set(first, op->size * kLanes);
-    places.addresses[0] = first;
-    places.pattern = Pattern::kContiguous;
+  places.addresses = addresses.all;
+  places.pattern = Pattern::kScattered;
+  Shape& shape = warp.observer.ShapeFor(op);
+  // A shape that comes only once is not worth analysing.
+  if (!addresses.Match(shape)) {
+    addresses.Describe(shape);
+  } else if (!shape.is_analysed) {
+    shape.Analyse();
+  }
+  if (shape.is_analysed && shape.is_usable && shape.span <= Shape::kMostCompactBytes) {
+    const uint64_t lowest = first + shape.lowest;
+    if (!window.Holds(lowest, shape.span)) return LocateEach(warp, op, kSpace);
+    window.bitmap->Set(lowest, shape);
+    places.pattern = shape.pattern;
     return op + 1;
   }
   if (!addresses.Fit(window.begin, window.end - window.begin)) return LocateEach(warp, op, kSpace);
-  places.addresses = addresses.all;
-  places.pattern = Pattern::kScattered;
   Record(*window.bitmap, places.addresses, op->size);
   return op + 1;
 }

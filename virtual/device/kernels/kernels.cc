@@ -1,4 +1,4 @@
-#include "virtual/device/kernels.h"
+#include "virtual/device/kernels/kernels.h"
 
 #include <sched.h>
 
@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "ptx/execute/launch.h"
+#include "virtual/device/kernels/observed.h"
 #include "virtual/device/memory_map.h"
-#include "virtual/device/observed.h"
 
 namespace racecheck::virtual_gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "virtual/device/observed.h"
+#include "virtual/device/kernels/observed.h"
 
 #include <algorithm>
 #include <string>

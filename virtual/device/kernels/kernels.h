@@ -1,4 +1,4 @@
-// Runs a launch through the interpreter, and reports what it did. See computing.h.
+// Runs a launch through the interpreter, and reports what it did. See ../computing.h.
 #pragma once
 
 #include <cstdint>
