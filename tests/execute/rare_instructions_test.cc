@@ -57,8 +57,10 @@ TEST_F(RareInstructions, AtomicsOf128Bits) {
     mov.b128 wanted, {5, 7};
     atom.cas.b128 next, [in], wanted, old;
     st.global.b128 [out + 16], next;
+    ld.global.b128 old, [in];
+    st.global.b128 [out + 32], old;
     atom.acq_rel.sys.cas.b128 old, [in], next, wanted;)");
-  EXPECT_THAT(out_.first(8), ElementsAre(1, 2, 3, 4, 5, 0, 6, 0)) << outcome_.reason;
+  EXPECT_THAT(out_.first(12), ElementsAre(1, 2, 3, 4, 5, 0, 6, 0, 5, 0, 6, 0)) << outcome_.reason;
   EXPECT_THAT(in_.first(5), ElementsAre(5, 0, 7, 0, 5));
   EXPECT_THAT(TouchedWords(in_, AccessKind::Mode::kAtomic), ElementsAre(0, 1, 2, 3));
 }
