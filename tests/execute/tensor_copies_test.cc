@@ -80,8 +80,8 @@ TEST_F(TensorCopies, HaveOneToFiveAxes) {
   map_ = {AddressOf(in_), 0, {4, 4, 4, 4, 4}, {16, 64, 256, 1024}, {4, 2, 1, 2, 2}, {}, 4,
           Element::kU32};
   Run(Load("0, 1, 2, 3, 1", 128));
-  std::vector<uint32_t> firsts;
-  for (size_t row = 0; row < 8; ++row) firsts.push_back(tiles_[4 * row]);
+  std::vector<uint32_t> firsts(8);
+  for (size_t row = 0; row < 8; ++row) firsts[row] = tiles_[4 * row];
   // Word 4 + 2 * 16 + 3 * 64 + 256 is the first, and the fourth axis ends after one step.
   EXPECT_THAT(firsts, ElementsAre(485, 489, 0, 0, 741, 745, 0, 0));
 }
@@ -200,7 +200,8 @@ TEST_F(TensorCopies, UseAMapThatTheKernelBuilds) {
                                                         {"swizzle_atomicity", "0"},
                                                         {"fill_mode", "1"}};
   for (const auto& [field, value] : fields) {
-    build += "tensormap.replace.tile." + field + ".shared::cta.b1024.b32 [draft], " + value + ";";
+    build += "tensormap.replace.tile." + field;
+    build += ".shared::cta.b1024.b32 [draft], " + value + ";";
   }
   Run(build + R"(
     tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
