@@ -15,8 +15,8 @@ using ptx::Space;
 using Mode = AccessKind::Mode;
 
 constexpr uint32_t kBulkAlignment = 16;
-constexpr uint64_t kBytesOfAStep = 64;
-constexpr uint64_t kStepsOfAnUpdate = 4;
+constexpr uint64_t kBytesOfAStep = 128;
+constexpr uint64_t kStepsOfAnUpdate = 3;
 
 struct Copy {
   Pointer destination;

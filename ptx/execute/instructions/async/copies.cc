@@ -54,7 +54,7 @@ const Op* CopyWhole(Warp& warp, const Op* op) {
     // Two strays of a lane have one place.
     std::memmove(reinterpret_cast<void*>(destinations[lane]), warp.places.Of(lane, kSize), kSize);
   });
-  warp.extra_steps += 2;
+  warp.extra_steps += 8;
   return op + 1;
 }
 

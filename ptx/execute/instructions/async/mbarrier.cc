@@ -13,6 +13,7 @@ namespace {
 using ptx::Space;
 
 constexpr int64_t kMostCounted = (1 << 20) - 1;
+constexpr uint64_t kStepsOfASignal = 4;
 constexpr AccessKind kKind = {AccessKind::Mode::kAtomic};
 
 // Its eight bytes. The state that an arrival returns is a copy of them.
@@ -100,7 +101,7 @@ const Op* RunSignal(Warp& warp, const Op* op) {
     warp.At<uint64_t>(op->slots[0])[lane] =
         Apply(access, SharedAddressOf(access, signal.mbarrier), change);
   });
-  warp.extra_steps += std::popcount(warp.active);
+  warp.extra_steps += kStepsOfASignal * std::popcount(warp.active);
   return op + 1;
 }
 
@@ -122,7 +123,7 @@ const Op* Test(Warp& warp, const Op* op) {
   Commit(warp, op->slots[0], is_over);
   warp.NotePoll(op, seen << kLanes | is_over, /*is_global=*/false);
   if (is_over != warp.active) warp.block.cluster.NoteFailedWait(warp, op);
-  warp.extra_steps += std::popcount(warp.active) / 4;
+  warp.extra_steps += std::popcount(warp.active) / 2;
   return op + 1;
 }
 

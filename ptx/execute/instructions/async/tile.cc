@@ -70,7 +70,7 @@ void Tile::ForEachRun(std::span<std::byte> bytes,
   const int64_t left = corner_[0];
   const int64_t begin = std::max<int64_t>(left, 0);
   const int64_t end = std::min<int64_t>(left + map_.box[0], map_.extents[0]);
-  access_.warp.extra_steps += 2 * rows_;
+  access_.warp.extra_steps += rows_;
   if (begin >= end) return;
   std::array<uint32_t, TensorMap::kMostAxes> offsets = {};  // Of the row, from the corner.
   for (uint64_t row = 0; row < rows_; ++row) {
@@ -131,7 +131,7 @@ void Tile::Swizzle(std::span<std::byte> bytes, uint32_t address) const {
     std::memcpy(&bytes[at], &bytes[other], kPieceBytes);
     std::memcpy(&bytes[other], piece.data(), kPieceBytes);
   }
-  access_.warp.extra_steps += bytes.size() / 64;
+  access_.warp.extra_steps += bytes.size() / 128;
 }
 
 }  // namespace racecheck::execute
