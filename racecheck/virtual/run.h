@@ -1,5 +1,5 @@
 // Tests the host code of a CUDA or HIP program on a machine with no GPU. The test links a virtual
-// runtime in place of the vendor's, and no kernel runs:
+// runtime in place of the vendor's, and no kernel runs unless RACECHECK_EXECUTE says so:
 //
 //   racecheck::VirtualRun run;
 //   run.Fail("cudaMalloc", cudaErrorMemoryAllocation);
