@@ -22,6 +22,7 @@ constexpr uint64_t kStepsBetweenReports = 1 << 20;
 // A launch that sees nothing new polls for this long, since its loop may end by itself.
 constexpr uint64_t kStepsOfPolling = 1 << 12;
 constexpr uint64_t kStepsOfLastChance = 1 << 23;
+constexpr uint32_t kNanosecondsOfARetry = 1 << 28;  // In a last chance.
 constexpr uint64_t kMostThreads = 1024;
 constexpr uint64_t kMostClusterBlocks = 16;
 constexpr uint64_t kMostSharedBytes = 1 << 18;
@@ -118,9 +119,13 @@ class Launch::Impl {
   }
 
   void Charge(uint64_t steps) {
-    const uint64_t before = steps_.fetch_add(steps, std::memory_order_relaxed);
-    if (before + steps - polling_steps_ > config_.budget) throw Stop{Ending::kTooCostly};
-    if (before % kStepsBetweenReports + steps >= kStepsBetweenReports) device_.NoteProgress();
+    // Polling in vain is no progress, or the device would never give the launch up.
+    const uint64_t useful =
+        steps_.fetch_add(steps, std::memory_order_relaxed) + steps - polling_steps_;
+    if (useful > config_.budget) throw Stop{Ending::kTooCostly};
+    if (useful < next_report_) return;
+    next_report_ = useful + kStepsBetweenReports;
+    device_.NoteProgress();
   }
 
   // What the whole launch will take, going by the clusters that have ended.
@@ -196,6 +201,15 @@ class Launch::Impl {
     return has_news;
   }
 
+  // A wait that has a time limit of its own then reaches it, as it would on a GPU.
+  void LetTimePass() {
+    for (Cluster& cluster : waiting_) {
+      for (Block& block : cluster.blocks) {
+        for (Warp& warp : block.warps) warp.Sleep(kNanosecondsOfARetry);
+      }
+    }
+  }
+
   State Run(bool last_chance) {
     State state = State::kWaiting;
     for (uint64_t last_news = polling_steps_; true;) {
@@ -209,6 +223,8 @@ class Launch::Impl {
       } else if (polling_steps_ - last_news > kStepsOfLastChance) {
         throw Stop{Ending::kWaitedInVain, "it waits for a value that nothing wrote",
                    waiting_.front().LastPoll()};
+      } else if (polling_steps_ - last_news > kStepsOfPolling) {
+        LetTimePass();
       }
     }
   }
@@ -224,6 +240,7 @@ class Launch::Impl {
   uint64_t total_ = 0;  // Of clusters.
   uint64_t started_ = 0;
   std::atomic<uint64_t> steps_ = 0;
+  std::atomic<uint64_t> next_report_ = kStepsBetweenReports;
   uint64_t polling_steps_ = 0;  // These depend on timing, so the budget leaves them out.
   Outcome outcome_;
 };

@@ -242,6 +242,27 @@ TEST_F(PollingTest, AWaitThatGivesUpByItselfFinishes) {
   EXPECT_THAT(Results(text, Shape(1, 2)), Each(5000));
 }
 
+TEST_F(PollingTest, AWaitWithATimeLimitReachesItOnlyInItsLastChance) {
+  const std::string text = Kernel(R"(
+    mov.u64 %rd0, %globaltimer; add.u64 %rd0, %rd0, 10000000000;
+  POLL:
+    ld.volatile.global.u32 %r1, [%data];
+    mov.u64 %rd1, %globaltimer; setp.lt.u64 %p0, %rd1, %rd0; @%p0 bra POLL;)");
+  Launch launch(device_.Decode(text), Shape(1, 1), device_);
+  launch.Resume();
+  for (int i = 0; i < 10; ++i) ASSERT_EQ(launch.Resume(), Launch::State::kWaiting);
+  ASSERT_EQ(launch.Resume(/*last_chance=*/true), Launch::State::kEnded);
+  EXPECT_EQ(launch.outcome().ending, Ending::kFinished) << launch.outcome().reason;
+}
+
+TEST_F(PollingTest, PollingInVainIsNoProgress) {
+  EXPECT_EQ(Run(Kernel(kTwoWaits), Shape(1, 1)).ending, Ending::kWaitedInVain);
+  EXPECT_EQ(device_.progress_notes, 0);
+  Run(Kernel("AGAIN: add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 1000000; @%p0 bra AGAIN;"),
+      Shape(1, 1));
+  EXPECT_GT(device_.progress_notes, 0);
+}
+
 using BudgetTest = KernelTest;
 
 TEST_F(BudgetTest, EndsALoopThatNeverDoes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -38,6 +39,9 @@ class TestDevice : public Device {
 
   Extent ExtentAt(uint64_t address) override;
   uint64_t Peek(uint64_t address, uint32_t size) override;
+  void NoteProgress() override { ++progress_notes; }
+
+  std::atomic<int> progress_notes = 0;
 
  private:
   void* AllocateBytes(size_t size);
