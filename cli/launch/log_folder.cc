@@ -77,6 +77,11 @@ LogFolder::LogFolder(fs::path path, log::Roster& roster)
 LogFolder::~LogFolder() {
   munmap(&roster_, sizeof roster_);
   unlink((path_ / log::kRosterFile).c_str());
+  // Virtual NCCL ranks meet in these. One is left only if some rank never came.
+  std::error_code ignored;
+  for (const fs::path& file : FilesIn(path_, ignored)) {
+    if (file.filename().string().starts_with("nccl-")) fs::remove(file, ignored);
+  }
 }
 
 std::vector<std::string> LogFolder::Seal(const Outcome& outcome, const std::string& known) const {

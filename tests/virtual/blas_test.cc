@@ -211,6 +211,14 @@ TEST_F(Blas, WhatFollowsFromACostlyCallIsUnknownUntilItIsOverwritten) {
   EXPECT_EQ(Get(x, 2), (Floats{2, 4}));
 }
 
+TEST_F(Blas, AResultSurvivesBeingExported) {
+  auto* result = OnDevice<float>(1);
+  cudaIpcMemHandle_t handle;
+  OK(cublasScopy(blas_, 1, Put(Floats{5}), 1, result, 1));
+  OK(cudaIpcGetMemHandle(&handle, result));
+  EXPECT_EQ(Get(result, 1), Floats{5});
+}
+
 TEST_F(Blas, VectorsTakeStepsEitherWay) {
   const float two = 2;
   float* x = Put(Floats{1, 9, 2, 9, 3});

@@ -24,7 +24,8 @@ class Computing : public VirtualCuda {
   template <typename T>
   static T* Put(const std::vector<T>& values) {
     T* memory = OnDevice<T>(values.size());
-    OK(cudaMemcpy(memory, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
+    OK(cudaMemcpy(static_cast<void*>(memory), static_cast<const void*>(values.data()),
+                  values.size() * sizeof(T), cudaMemcpyHostToDevice));
     return memory;
   }
 

@@ -1,5 +1,5 @@
-// NCCL. Its operations are kernels, so they move no data, and ranks need not meet: the checker
-// matches their calls afterwards. Only a split must learn what the other ranks asked for.
+// NCCL's communicators and groups. The device carries out their calls, and the checker matches them
+// afterwards. Only a split makes the host wait for the other ranks.
 #include <fcntl.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -7,12 +7,16 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <utility>
 
+#include "capture/api/blas/formula.h"
 #include "capture/api/nccl/abi.h"
-#include "capture/log/environment.h"
 #include "virtual/cuda/stand_in.h"
+#include "virtual/device/collectives/collectives.h"
+#include "virtual/device/pages.h"
+#include "virtual/device/waiting.h"
 #include "virtual/device/work.h"
 
 namespace racecheck::virtual_gpu {
@@ -39,7 +43,16 @@ struct Configuration {  // The start of ncclConfig_t.
   int blocking;
 };
 
+// What a reduction of the program's own multiplies by.
+struct Multiplier {
+  std::uint32_t data_type = 0;
+  Address on_device = 0;
+  std::optional<std::uint64_t> bits;
+};
+
 struct Communicator {
+  Size reductions() const { return kBuiltInReductions + multipliers.size(); }
+
   Handle handle = 0;
   std::string name;  // The same on every rank.
   int ranks = 0;
@@ -47,7 +60,9 @@ struct Communicator {
   Context* context = nullptr;
   bool non_blocking = false;
   int splits = 0;
-  int reductions = kBuiltInReductions;
+  std::vector<Multiplier> multipliers;
+  std::shared_ptr<Rank> end;  // Null if the device computes nothing.
+  bool has_made_calls = false;
 };
 
 struct Vote {
@@ -59,6 +74,7 @@ struct Split {
   Communicator parent;
   Vote vote;
   Handle* result = nullptr;
+  int ballot_file = -1;
 };
 
 // All<Group> is keyed by thread.
@@ -66,6 +82,7 @@ struct Group {
   int depth = 0;
   bool in_progress = false;  // What its end will return.
   std::vector<Split> splits;
+  std::vector<CollectiveCall> calls;
 };
 
 Group& CurrentGroup() { return All<Group>()[CurrentThread().handle]; }
@@ -78,9 +95,11 @@ bool IsNonBlocking(const Configuration* configuration, bool otherwise) {
   return chosen ? configuration->blocking == 0 : otherwise;
 }
 
-Handle Add(const Communicator& values) {
-  const Handle handle = NewHandle();
-  return (All<Communicator>()[handle] = values).handle = handle;
+Handle Add(Communicator values) {
+  const Handle handle = values.handle = NewHandle();
+  if (Computes()) values.end = std::make_shared<Rank>(values.name, values.ranks, values.rank);
+  All<Communicator>()[handle] = std::move(values);
+  return handle;
 }
 
 void GetVersion(int* version) { Given(version) = kVersion; }
@@ -138,13 +157,8 @@ void InitAll(Handle* handles, int ranks, const int* devices) {
 }
 
 // Ranks may be in other processes, so their votes meet in a file beside the logs.
-int OpenBallot(const Communicator& parent) {
-  const char* directory = std::getenv(log::kLogDirectoryVariable);
-  const std::string path = std::string(directory != nullptr ? directory : P_tmpdir) + "/" +
-                           parent.name + "." + std::to_string(parent.splits);
-  const int file = open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
-  Require(file >= 0, Result::kSystemError);
-  return file;
+std::string PathOfBallots(const Communicator& parent) {
+  return PathToMeetAt(parent.name + "." + std::to_string(parent.splits));
 }
 
 struct Ballot {
@@ -157,11 +171,12 @@ void Finish(const Split& split) {
   const Communicator& parent = split.parent;
   std::vector<Ballot> ballots(parent.ranks);
   const auto size = static_cast<ssize_t>(ballots.size() * sizeof(Ballot));
-  const int file = OpenBallot(parent);
+  const int file = split.ballot_file;
   Unlocked([&] {
     while (pread(file, ballots.data(), size, 0) < size) usleep(1000);
   });
   close(file);
+  unlink(PathOfBallots(parent).c_str());  // Every rank has it open.
   *split.result = 0;
   if (split.vote.color == kNoColor) return;
   std::erase_if(ballots,
@@ -183,17 +198,36 @@ void CommSplit(Handle handle, int color, int key, Handle* result,
   Require(result != nullptr && color >= kNoColor);
   ++parent.splits;
   const Ballot ballot{{color, key}, parent.rank};
-  const int file = OpenBallot(parent);
-  const bool written = write(file, &ballot, sizeof(ballot)) == sizeof(ballot);
-  close(file);
-  Require(written, Result::kSystemError);
-  Split split{parent, ballot.vote, result};
+  const int file = open(PathOfBallots(parent).c_str(),
+                        O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
+  Require(file >= 0, Result::kSystemError);
+  if (write(file, &ballot, sizeof(ballot)) != sizeof(ballot)) {
+    close(file);
+    Fail(Result::kSystemError);
+  }
+  Split split{parent, ballot.vote, result, file};
   split.parent.non_blocking = IsNonBlocking(configuration, parent.non_blocking);
   if (CurrentGroup().depth == 0) return Finish(split);
   CurrentGroup().splits.push_back(std::move(split));
 }
 
-void CommDestroy(Handle handle) { Require(handle == 0 || All<Communicator>().erase(handle) != 0); }
+// The process may end next, and other ranks need what its calls have yet to send.
+void CommFinalize(Handle handle) {
+  const std::shared_ptr<Rank>& end = Find<Communicator>(handle).end;
+  if (end && !Executor::Finished(end->pending)) AwaitLater(end->pending);
+}
+
+void CommDestroy(Handle handle) {
+  if (handle == 0) return;
+  CommFinalize(handle);
+  All<Communicator>().erase(handle);
+}
+
+void CommAbort(Handle handle) {
+  if (handle != 0 && Find<Communicator>(handle).end) Find<Communicator>(handle).end->Abort();
+  All<Communicator>().erase(handle);
+}
+
 void CheckHandle(Handle handle) { Find<Communicator>(handle); }
 void CommCount(Handle handle, int* count) { Given(count) = Find<Communicator>(handle).ranks; }
 void CommUserRank(Handle handle, int* rank) { Given(rank) = Find<Communicator>(handle).rank; }
@@ -213,17 +247,29 @@ void CommRegister(Handle handle, const void*, Size, Handle* registration) {
   Given(registration) = NewHandle();
 }
 
-void CreatePreMulSum(int* reduction, const void*, int, int, Handle handle) {
-  Given(reduction) = Find<Communicator>(handle).reductions++;
+void CreatePreMulSum(int* reduction, Address scalar, std::uint32_t data_type, int residence,
+                     Handle handle) {
+  auto& communicator = Find<Communicator>(handle);
+  Require(scalar != 0 && data_type < kDataTypes);
+  Given(reduction) = static_cast<int>(communicator.reductions());
+  Multiplier& multiplier = communicator.multipliers.emplace_back(Multiplier{data_type});
+  if (residence == api::nccl::kScalarOnDevice) {
+    multiplier.on_device = scalar;
+  } else {
+    std::memcpy(&multiplier.bits.emplace(0), At(scalar),
+                BytesOf(static_cast<api::Number>(data_type)));
+  }
 }
 
 void DestroyReduction(int reduction, Handle handle) {
-  Require(reduction >= kBuiltInReductions && reduction < Find<Communicator>(handle).reductions);
+  Require(reduction >= kBuiltInReductions &&
+          std::cmp_less(reduction, Find<Communicator>(handle).reductions()));
 }
 
 void GroupEnd() {
   Require(CurrentGroup().depth > 0, Result::kInvalidUsage);
   if (--CurrentGroup().depth != 0) return;
+  EnqueueGroup(std::exchange(CurrentGroup().calls, {}));
   for (const Split& split : std::exchange(CurrentGroup().splits, {})) Finish(split);
   if (std::exchange(CurrentGroup().in_progress, false)) Fail(Result::kStillInProgress);
 }
@@ -239,16 +285,40 @@ const char* ErrorText(int result) {
 
 const char* LastWarning() { return ""; }
 
+// A thread that waits for a rank in another process is not stalled.
+void NotePeersElsewhere(const Communicator& communicator) {
+  const auto is_peer = [&](const auto& entry) { return entry.second.name == communicator.name; };
+  if (std::ranges::count_if(All<Communicator>(), is_peer) < communicator.ranks) NoteSharedMemory();
+}
+
+void AddToGroup(Communicator& communicator, const log::Collective& record, Handle stream,
+                Handle node) {
+  if (!std::exchange(communicator.has_made_calls, true)) NotePeersElsewhere(communicator);
+  CollectiveCall call = {
+      .record = record, .rank = communicator.end, .stream = stream, .node = node};
+  if (record.reduce >= kBuiltInReductions) {
+    const Multiplier& multiplier = communicator.multipliers[record.reduce - kBuiltInReductions];
+    call.record.reduce = 0;
+    call.record.scalar = multiplier.on_device;
+    call.factor = multiplier.bits;
+  }
+  if (CurrentGroup().depth == 0) return EnqueueGroup({call});
+  CurrentGroup().calls.push_back(std::move(call));
+}
+
 }  // namespace
 
 int PerformCollective(api::Request& request) {
   const auto& call = std::get<api::CollectiveWork>(request.work).record;
-  const auto& communicator = Find<Communicator>(call.communicator);
-  Require(call.data_type < kDataTypes && std::cmp_less(call.reduce, communicator.reductions) &&
+  auto& communicator = Find<Communicator>(call.communicator);
+  Require(call.data_type < kDataTypes && call.reduce < communicator.reductions() &&
           std::cmp_less(call.peer, communicator.ranks));
+  Require(call.reduce < kBuiltInReductions ||
+          communicator.multipliers[call.reduce - kBuiltInReductions].data_type == call.data_type);
   const Stream& stream = FindStream(request.to.target.handle, communicator.context);
   Require(stream.context->device == communicator.context->device, kInvalidHandle);
   Perform(request, communicator.context);
+  if (Computes()) AddToGroup(communicator, call, stream.handle, request.to.target.node);
   // NCCL leaves the launch to a thread of its own, unless there is only one rank.
   if (!communicator.non_blocking || communicator.ranks == 1) return 0;
   if (CurrentGroup().depth == 0) return kInProgress;
@@ -266,8 +336,10 @@ void DefineNccl() {
   Define("ncclCommInitRankScalable", InitRankScalable);
   Define("ncclCommInitAll", InitAll);
   Define("ncclCommSplit", CommSplit);
-  Define("ncclCommDestroy ncclCommAbort", CommDestroy);
-  Define("ncclCommFinalize ncclCommDeregister ncclCommWindowDeregister", CheckHandle);
+  Define("ncclCommDestroy", CommDestroy);
+  Define("ncclCommAbort", CommAbort);
+  Define("ncclCommFinalize", CommFinalize);
+  Define("ncclCommDeregister ncclCommWindowDeregister", CheckHandle);
   Define("ncclCommCount", CommCount);
   Define("ncclCommUserRank", CommUserRank);
   Define("ncclCommCuDevice", CommCuDevice);

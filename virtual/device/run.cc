@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "virtual/device/collectives/collectives.h"
 #include "virtual/device/conditions.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
@@ -86,6 +87,10 @@ void RunOne(const log::FreeAsync& free, Position& position) {
 }
 
 void RunWork(const Work& work, const std::shared_ptr<Enqueued>& enqueued, Position& position) {
+  const auto* collective = std::get_if<api::CollectiveWork>(&work);
+  if (collective != nullptr && collective->group) {
+    return RunInTurn(*collective->group, enqueued, position.pending);
+  }
   const auto run = [&](const auto& one) {
     if constexpr (requires { RunOne(one, position); }) {
       RunOne(one, position);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <chrono>
 
+#include "virtual/device/computing.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/streams.h"
 #include "virtual/device/waiting.h"
@@ -51,8 +52,10 @@ Ticket TicketIn(const IpcHandle& handle, Ticket::What what) {
 
 IpcHandle Export(Allocation& allocation, Ticket::What what, Size offset) {
   if (allocation.shared_file < 0) {
+    // What kernels and libraries compute does not mark it as written.
+    const bool is_all_zero = !allocation.written && !Computes();
     allocation.shared_file =
-        SharePages(allocation.address, RoundUp(allocation.size, kPageBytes), !allocation.written);
+        SharePages(allocation.address, RoundUp(allocation.size, kPageBytes), is_all_zero);
     Require(allocation.shared_file >= 0, kMapFailed);
   }
   NoteSharedMemory();

@@ -62,7 +62,7 @@ Executor::Step StepOf(const api::Work& work, const std::shared_ptr<Enqueued>& en
     return StepOf(*launch, {enqueued, launch->record.target, must_skip});
   }
   if (const auto* call = std::get_if<api::CollectiveWork>(&work)) {
-    return StepOf(call->record, {enqueued, call->record.target, must_skip});
+    return call->group ? StepOf(*call->group, enqueued, must_skip) : nullptr;
   }
   const auto* routine = std::get_if<api::LibraryWork>(&work);
   if (routine == nullptr || routine->record.target.id == 0) return nullptr;

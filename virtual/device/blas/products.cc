@@ -26,7 +26,7 @@ struct Packed {
 
 template <typename Lanes, typename T>
 [[gnu::always_inline]] inline void AddRun(const Packed<T>& packed) {
-  constexpr Count kLanes = sizeof(Lanes) / sizeof(T);
+  constexpr Count kLanes = Count{sizeof(Lanes)} / Count{sizeof(T)};
   const Count terms = packed.terms;
   for (Count row = 0; row < packed.rows; row += 2 * kLanes) {
     const Count in_panel = row % kPanelRows<T>;

@@ -119,6 +119,7 @@ class RoutineRun {
 
   void Compute(double steps) {
     std::vector<std::shared_ptr<void>> open;
+    open.reserve(touches_.size() + 1);
     for (const Touch& touch : touches_) {
       open.push_back(HoldMemoryOpen(touch.address, HullOf(touch).size()));
     }
