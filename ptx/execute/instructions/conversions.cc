@@ -145,6 +145,13 @@ float Truncated(float value) {
   return Canonical(std::copysign(nearest > std::fabs(value) ? nearest - 1 : nearest, value));
 }
 
+float Floor(float value) {
+  const float nearest = Nearest(value);
+  return nearest > value ? nearest - 1 : nearest;
+}
+
+float Ceiling(float value) { return Canonical(-Floor(-value)); }
+
 int32_t ToInt32(float value) {
   const float bounded = std::fabs(value) < 0x1p31f ? value : 0;
   const int32_t beyond = value > 0 ? INT32_MAX : INT32_MIN;
@@ -196,11 +203,29 @@ bool EmitQuick(Decoder& d, const Conversion& conversion) {
   else if (is("rn", "f64", "s32"))             d.Map<Cast<double, int32_t>>();
   else if (is("rn", "f32", "f64") && keeps)    d.Map<Cast<float, double>>();
   else if (is("", "f64", "f32") && keeps)      d.Map<Cast<double, float>>();
-  else if (is("rni", "f32", "f32"))            d.Map<Nearest>();
-  else if (is("rzi", "f32", "f32"))            d.Map<Truncated>();
   else if (is("rzi", "s32", "f32"))            d.Map<ToInt32>();
   else return false;
   // clang-format on
+  return true;
+}
+
+// For a float that stays one or becomes an s32. False for any other conversion.
+bool EmitQuickFromFloat(Decoder& d, const Conversion& conversion) {
+  const bool is_to_float = conversion.to.name == "f32";
+  const bool is_known = is_to_float ? conversion.is_to_whole() != conversion.saturates
+                                    : conversion.to.name == "s32" && conversion.is_to_whole();
+  if (conversion.from.name != "f32" || !is_known || conversion.stays_finite ||
+      conversion.stays_positive)
+    return false;
+  Slot source = d.In(1, 32);
+  if (conversion.flushes) source = d.Apply<Flushed>({d.Temporary(32), source}).slots[0];
+  const std::initializer_list<Slot> slots = {is_to_float ? d.Out(0, 32) : d.Temporary(32), source};
+  if (!conversion.is_to_whole()) d.Apply<Saturated<float>>(slots);
+  if (conversion.mode == "rni") d.Apply<Nearest>(slots);
+  if (conversion.mode == "rzi") d.Apply<Truncated>(slots);
+  if (conversion.mode == "rmi") d.Apply<Floor>(slots);
+  if (conversion.mode == "rpi") d.Apply<Ceiling>(slots);
+  if (!is_to_float) d.Apply<ToInt32>({d.Out(d.operand(0), 32, /*is_signed=*/true), *slots.begin()});
   return true;
 }
 
@@ -237,10 +262,7 @@ void DecodeConversion(Decoder& d) {
   if (conversion.is_plain() && to.is_integer() && from.is_integer())
     return EmitBetweenIntegers(d, to, from);
   if (conversion.is_plain() && EmitQuick(d, conversion)) return;
-  if (conversion.saturates && conversion.mode.empty() && to.name == "f32" && from.name == "f32" &&
-      !conversion.flushes) {
-    return void(d.Map<Saturated<float>>());
-  }
+  if (EmitQuickFromFloat(d, conversion)) return;
   const auto source = [&](size_t index) {
     const Slot slot = d.In(index, from.whole_bits());
     return from.whole_bits() == 64

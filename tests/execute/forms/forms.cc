@@ -37,6 +37,7 @@ constexpr Row kRows[] = {
     {75, "mul24.{lo,hi}.{u,s}32", "T T T"},
     {75, "mad24.{lo,hi}.{u,s}32", "T T T T"},
     {75, "{abs,neg}.s{16,32,64}", "T T"},
+    {75, "vabsdiff{2,4}.u32.u32.u32{,.add}", "T T T T"},
     {75, "{dp4a,dp2a.lo,dp2a.hi}.{u,s}32.{u,s}32", "b32 D T b32"},
     {75, "{add.cc,addc,addc.cc,sub.cc,subc,subc.cc}.{u,s}{32,64}", "T T T"},
     {75, "{mad.lo.cc,mad.hi.cc,madc.lo,madc.hi,madc.lo.cc,madc.hi.cc}.{u,s}{32,64}", "T T T T"},

@@ -49,6 +49,19 @@ Number DotProduct(const Form& form, const Inputs& in) {
   return sum;
 }
 
+Number Distances(const Form& form, const Inputs& in) {
+  const uint32_t bits = form.opcode() == "vabsdiff4" ? 8 : 16;
+  Number sum = in[2];
+  Number merged = 0;
+  for (uint32_t first = 0; first < 32; first += bits) {
+    const auto [less, more] =
+        std::minmax({Field(in[0], first, bits, false), Field(in[1], first, bits, false)});
+    sum += more - less;
+    merged |= (more - less) << first;
+  }
+  return form.Has("add") ? sum : merged;
+}
+
 std::optional<Number> Arithmetic(const Form& form, Number a, Number b, Number c) {
   const std::string_view opcode = form.opcode();
   const auto finish = [&](Number value) {
@@ -149,6 +162,7 @@ Expected MeaningOnIntegers(const Form& form, const Inputs& in) {
   };
   if (form.uses_carry()) return {WithCarry(form, in)};
   if (opcode == "dp4a" || opcode == "dp2a") return {{static_cast<uint64_t>(DotProduct(form, in))}};
+  if (opcode.starts_with("vabsdiff")) return {{static_cast<uint64_t>(Distances(form, in))}};
   if (opcode == "popc" || opcode == "clz" || opcode == "bfind") return {{CountBits(form, in[0])}};
   if (opcode == "fns") return {{FindNth(in[0], number(1), number(2))}, in[1] > 31};
   if (const std::optional<Number> result = Arithmetic(form, number(0), number(1), number(2))) {
