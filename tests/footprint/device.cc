@@ -13,8 +13,8 @@
 namespace racecheck::footprint {
 namespace {
 
-constexpr Allocation kHistory = {0x5000, 256};
-constexpr Allocation kFactors = {0x6000, 32};
+constexpr Allocation kHistory = {0x2000'0000'5000, 256};
+constexpr Allocation kFactors = {0x2000'0000'6000, 32};
 
 template <typename T, size_t kSize>
 bool ReadFrom(const std::array<T, kSize>& held, uint64_t offset, std::span<char> bytes) {
@@ -78,12 +78,13 @@ std::string Call::Text() const {
 }
 
 Device::Device(const std::string& ptx_path)
-    : text_(ReadFile(ptx_path)),
-      module_(Must(ptx::Module::Index(text_))),
-      id_(analyzer_.AddModule({text_})) {}
+    : text_(ReadFile(ptx_path)), id_(analyzer_.AddModule({text_})) {
+  if (const std::optional<Error> error = code_.AddUnit(text_))
+    throw std::runtime_error(error->message);
+}
 
 Launch Device::LaunchOf(const Call& call) {
-  const ptx::Function kernel = Must(module_.Parse(call.kernel));
+  const ptx::Function kernel = Must(code_.units()[0].Parse(call.kernel));
   arguments_.assign(kernel.parameter_count, "");
   size_t next = 0;
   for (size_t i = 0; i < arguments_.size(); ++i) {
@@ -108,7 +109,12 @@ Footprint Device::Analyze(const Call& call) {
 Outcome Device::Run(const Call& call, const reference::Options& options) {
   const Launch launch = LaunchOf(call);
   return {analyzer_.Analyze(launch, TestMemory()),
-          reference::RunEveryThread(std::span(&module_, 1), launch, TestMemory(), options)};
+          reference::RunEveryThread(code_.units(), launch, TestMemory(), options)};
+}
+
+Comparison Device::Execute(const Call& call) {
+  const Launch launch = LaunchOf(call);
+  return CompareExecution(code_, launch, TestMemory(), analyzer_.Analyze(launch, TestMemory()));
 }
 
 }  // namespace racecheck::footprint

@@ -10,7 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "capture/footprint/analyzer.h"
-#include "ptx/syntax/module.h"
+#include "ptx/execute/code.h"
+#include "tests/footprint/execution.h"
 #include "tests/footprint/reference/reference.h"
 
 namespace racecheck::footprint {
@@ -51,12 +52,13 @@ class Device {
   // One analyzer serves every call, so its cache is tested too.
   Footprint Analyze(const Call& call);
   Outcome Run(const Call& call, const reference::Options& options = {});
+  Comparison Execute(const Call& call);
 
  private:
   Launch LaunchOf(const Call& call);
 
   std::string text_;
-  ptx::Module module_;
+  execute::Code code_;
   Analyzer analyzer_;
   ModuleId id_ = 0;
   std::vector<std::string> arguments_;

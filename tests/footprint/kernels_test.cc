@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <set>
 
 #include "tests/footprint/device.h"
 
@@ -151,6 +152,27 @@ TEST(KernelsTest, AreSoundAndAsPreciseAsPromised) {
     EXPECT_EQ(Disagreement(footprint, *touched), "");
     EXPECT_LE(int{GradeOf(footprint, *touched)}, int{grade});
   }
+}
+
+TEST(KernelsTest, RunAsTheReferenceRunsThem) {
+  // The first has a made-up tensor map, and the second never sets its barrier up.
+  const std::set<std::string> cannot_run = {"tensor_store", "bulk_copy"};
+  // The reference computes no halves.
+  const std::set<std::string> has_other_values = {"vectors", "dequantize"};
+  uint64_t compared_values = 0;
+  for (const auto& [grade, call] : kCases) {
+    if (cannot_run.contains(call.kernel)) continue;
+    SCOPED_TRACE(call.Text());
+    const Comparison comparison = TheDevice().Execute(call);
+    EXPECT_TRUE(comparison.is_defined);
+    EXPECT_EQ(comparison.not_finished, "");
+    EXPECT_EQ(comparison.against_analysis, "");
+    EXPECT_EQ(comparison.against_bytes, "");
+    if (has_other_values.contains(call.kernel)) continue;
+    EXPECT_EQ(comparison.against_values, "");
+    compared_values += comparison.compared_values;
+  }
+  EXPECT_GT(compared_values, 20'000);
 }
 
 // The one access of a launch through the argument at `position`.

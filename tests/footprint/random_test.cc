@@ -14,6 +14,7 @@ namespace {
 
 constexpr uint64_t kKernelsPerFile = 200;
 constexpr uint64_t kLaunchesPerKernel = 6;
+constexpr uint64_t kExecutionsPerKernel = 3;
 
 uint64_t Setting(const char* name, uint64_t usual) {
   const char* value = std::getenv(name);
@@ -41,6 +42,8 @@ struct Tally {
   uint64_t judged = 0;
   uint64_t exact = 0;
   uint64_t opaque = 0;
+  uint64_t executed = 0;
+  uint64_t with_values = 0;  // Of those, the ones whose results no race decides.
 };
 
 void Judge(Device& device, uint64_t seed, Tally& tally) {
@@ -63,6 +66,24 @@ void Judge(Device& device, uint64_t seed, Tally& tally) {
   }
 }
 
+void JudgeExecution(Device& device, uint64_t seed, Tally& tally) {
+  const std::string source = RandomKernel(seed);
+  // These may be reached by a part of a warp, or read a lane that is not there.
+  const bool may_be_undefined = source.find("_sync(") != std::string::npos;
+  for (uint64_t launch = 0; launch < kExecutionsPerKernel; ++launch) {
+    const Call call = RandomCall(seed, launch);
+    const Comparison comparison = device.Execute(call);
+    SCOPED_TRACE(call.Text() + "\n" + source);
+    ASSERT_EQ(comparison.not_finished, "");
+    ASSERT_EQ(comparison.against_analysis, "");
+    if (!comparison.is_defined || may_be_undefined) continue;
+    ASSERT_EQ(comparison.against_bytes, "");
+    ASSERT_EQ(comparison.against_values, "");
+    ++tally.executed;
+    if (comparison.compared_values != 0) ++tally.with_values;
+  }
+}
+
 TEST(RandomKernelsTest, MissNoByteAndInventNone) {
   const uint64_t first = Setting("RACECHECK_FIRST_SEED", 0);
   const uint64_t end = first + Setting("RACECHECK_SEEDS", kKernelsPerFile);
@@ -77,15 +98,21 @@ TEST(RandomKernelsTest, MissNoByteAndInventNone) {
         absl::StrCat(Nvcc(), " -w -arch=sm_90 -ptx ", stem, ".cu -o ", stem, ".ptx");
     ASSERT_EQ(std::system(compile.c_str()), 0);
     Device device(stem + ".ptx");
-    for (uint64_t seed = start; seed < stop; ++seed) Judge(device, seed, tally);
+    for (uint64_t seed = start; seed < stop; ++seed) {
+      Judge(device, seed, tally);
+      JudgeExecution(device, seed, tally);
+    }
   }
   std::printf("%lu launches, %lu judged: %lu exact, %lu opaque\n", tally.launches, tally.judged,
               tally.exact, tally.opaque);
+  std::printf("%lu executed, %lu with values\n", tally.executed, tally.with_values);
   // Saying nothing would be sound too.
   if (end - first < kKernelsPerFile) return;
   EXPECT_GT(tally.judged, tally.launches * 8 / 10);
   EXPECT_GT(tally.exact, tally.judged / 2);
   EXPECT_LT(tally.opaque, tally.judged / 20);
+  EXPECT_GT(tally.executed, (end - first) * kExecutionsPerKernel / 2);
+  EXPECT_GT(tally.with_values, tally.executed / 3);
 }
 
 }  // namespace

@@ -142,6 +142,7 @@ class Machine {
       block[i].ids = {i % size[0], i / size[0] % size[1], i / size[0] / size[1], i % kLanes,
                       i / kLanes,  (1U << i % kLanes) - 1};
       block[i].block_ids = ids;
+      block[i].number = threads_++;
       Enter(program_.kernel(), block[i]);
     }
     do {
@@ -260,6 +261,7 @@ class Machine {
   const Program& program_;
   Storage& storage_;
   uint64_t steps_left_;
+  uint64_t threads_ = 0;
 };
 
 }  // namespace

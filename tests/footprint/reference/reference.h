@@ -28,10 +28,21 @@ struct Touched {
   std::array<ByteSet, 3> before_wait;
 };
 
+// It hears of each access to global memory, in the order of the run.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  // No two threads of a launch have the same number.
+  virtual void OnTouch(uint64_t thread, Use use, uint64_t address, uint64_t size) = 0;
+  virtual void OnStore(uint64_t address, uint8_t value) = 0;
+};
+
 struct Options {
   uint64_t seed = 0;
   uint64_t data_below = 50;  // The bound on made-up integers.
   uint64_t max_steps = 20'000'000;
+  Listener* listener = nullptr;
 };
 
 // OutOfRange if the launch has no defined result: it divides by zero, traps or does not end.

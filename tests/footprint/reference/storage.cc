@@ -49,6 +49,7 @@ char* Storage::OnChip(Thread& thread, uint64_t address, uint64_t size) {
 void Storage::Touch(const Thread& thread, Use use, uint64_t address, uint64_t size) {
   if (address - kSharedWindow < kUnplacedWindow + kWindowBytes - kSharedWindow) return;
   touched_.all[use].Add(address, size);
+  if (options_.listener != nullptr) options_.listener->OnTouch(thread.number, use, address, size);
   if (!thread.has_waited) touched_.before_wait[use].Add(address, size);
 }
 
@@ -84,6 +85,7 @@ void Storage::Store(Thread& thread, uint64_t address, Type type, uint64_t value)
   for (uint64_t i = 0; i < size; ++i) {
     page.bytes[(address + i) % kPageBytes] = static_cast<char>(value >> (8 * i));
     page.written.set((address + i) % kPageBytes);
+    if (options_.listener != nullptr) options_.listener->OnStore(address + i, value >> (8 * i));
   }
 }
 

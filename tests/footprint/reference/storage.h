@@ -37,6 +37,7 @@ struct Thread {
   }
   void Set(uint32_t index, uint64_t value) { frames.back().registers[index] = value; }
 
+  uint64_t number = 0;  // In its launch.
   std::array<uint32_t, 6> ids = {};
   std::array<uint32_t, 3> block_ids = {};
   std::vector<Frame> frames;  // Empty once it has exited.
