@@ -101,8 +101,9 @@ const Op* RunAtomic(Warp& warp, const Op* op) {
 
 using Wide = __uint128_t;
 
+// Clang would inline it into code that may not use the instruction, and call libatomic there.
 #ifdef __x86_64__
-[[gnu::target("cx16")]]
+[[gnu::target("cx16"), gnu::noinline]]
 #endif
 Wide CompareAndSwap(std::byte* place, Wide expected, Wide replacement) {
   return __sync_val_compare_and_swap(reinterpret_cast<Wide*>(place), expected, replacement);
