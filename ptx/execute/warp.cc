@@ -47,6 +47,7 @@ void Warp::Start(Mask lanes) {
   group_count_ = 1;
   has_arrived = false;
   votes = {};
+  places.has_global = false;
   at_cluster_barrier = stale_polls_ = 0;
   last_polls_ = {};
   clock_ = tick_ = 0;
