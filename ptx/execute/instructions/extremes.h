@@ -12,7 +12,7 @@ namespace racecheck::execute {
 template <bool kIsLeast, typename Float>
 Float Extreme(Float a, Float b) {
   const auto tie = FromLane<Float>(kIsLeast ? ToLane(a) | ToLane(b) : ToLane(a) & ToLane(b));
-  const bool is_a = (kIsLeast ? a < b : a > b) | (b != b);
+  const bool is_a = (kIsLeast ? a < b : a > b) | (b != b);  // NOLINT(misc-redundant-expression)
   const Float unequal = is_a ? a : b;
   return Canonical(a == b ? tie : unequal);
 }
