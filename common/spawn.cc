@@ -72,7 +72,7 @@ absl::StatusOr<pid_t> Start(const Invocation& invocation, int output) {
   if (pipe2(errors, O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, what);
   // posix_spawn cannot tie the child's life to ours. fork would run the fork handlers of a user's
   // test that links the lowering.
-  const pid_t child = vfork();
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (child == 0) Become(path, words.data(), variables.data(), invocation, output, errors[1]);
   int error = child < 0 ? errno : 0;
   close(errors[1]);

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <functional>
 #include <set>
+#include <string_view>
 
 #include "tests/virtual/fixture.h"
 
@@ -199,7 +200,7 @@ TEST_P(Driver, LinearCopies) {
 TEST_P(Driver, EveryUploadOfABatchIsLoggedWithItsBytes) {
   char* pinned = nullptr;
   CU(cuMemHostAlloc, reinterpret_cast<void**>(&pinned), 8, 0);
-  std::memcpy(pinned, "abcdefgh", 8);
+  std::string_view("abcdefgh").copy(pinned, 8);
   CUdeviceptr to[] = {x_, y_};
   CUdeviceptr from[] = {Word(pinned), Word(pinned + 4)};
   std::size_t sizes[] = {4, 4};
@@ -432,8 +433,8 @@ TEST_P(Driver, HostFunctions) {
   EXPECT_EQ(Last<log::HostFunction>().target.handle, StreamZero());
   CU(
       cuStreamAddCallback, stream_,
-      [](CUstream stream, CUresult, void* out) { *static_cast<CUstream*>(out) = stream; }, &given,
-      0);
+      [](CUstream stream, CUresult, void* out) { *static_cast<CUstream*>(out) = stream; },
+      static_cast<void*>(&given), 0);
   CU(cuCtxSynchronize);
   EXPECT_EQ(runs, 1);
   EXPECT_EQ(given, stream_);

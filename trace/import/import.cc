@@ -31,7 +31,7 @@ constexpr int kMaxFolderDepth = 3;
 absl::StatusOr<DecodedText> Load(const std::string& name, Storage& storage) {
   ByteWindow window(storage);
   window.Fill(kHeadBytes);
-  const DecodedText head = DecodeText(window.bytes().substr(0, kHeadBytes));
+  DecodedText head = DecodeText(window.bytes().substr(0, kHeadBytes));
   if (head.failed) return head;
   if (head.utf8.find('\0') != std::string::npos) return DecodedText();
   std::string bytes;

@@ -69,11 +69,11 @@ absl::StatusOr<Field> Field::Parse(RuleText& text) {
   text.Next();
   if (!text.Take("[")) return Field{.argument = *position};
   const auto begin = ParseNumber<uint32_t>(text.Next());
-  const auto end = text.Take(":") ? ParseNumber<uint32_t>(text.Next()) : std::nullopt;
-  if (!begin || !end || *end <= *begin || !text.Take("]")) {
+  const uint32_t end = text.Take(":") ? ParseNumber<uint32_t>(text.Next()).value_or(0) : 0;
+  if (!begin || end <= *begin || !text.Take("]")) {
     return InvalidInput("a member of a struct is a range of bytes, as in arg2[8:16]");
   }
-  const uint32_t size = *end - *begin;
+  const uint32_t size = end - *begin;
   if (size != 1 && size != 2 && size != 4 && size != 8) {
     return InvalidInput("a member of a struct has 1, 2, 4 or 8 bytes");
   }

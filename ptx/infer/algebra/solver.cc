@@ -57,7 +57,7 @@ std::vector<Region> ClipBound(const Region& bound, Range window) {
     return geometry::Clip(bound, window.lo, window.hi + 1);
   }
   // Rows that interleave would be cut into thousands, so only the stride that all share is kept.
-  uint64_t stride = 0;
+  uint64_t stride = bound.axes.front().stride_bytes;
   for (const geometry::Axis& axis : bound.axes) stride = std::gcd(stride, axis.stride_bytes);
   const uint64_t count = std::min<Int>((extent.count() - bound.run_bytes) / stride + 1, UINT64_MAX);
   Region lattice = {bound.start, bound.run_bytes, {{count, stride}}};
