@@ -35,7 +35,7 @@ struct OpenWait {
   bool is_entered;
   bool is_delayed;
 };
-constinit thread_local OpenWait open_wait __attribute__((tls_model("initial-exec"))){};
+constinit thread_local OpenWait open_wait{};
 
 void WriteOpenWait(bool entering) {
   open_wait.wait.entering = entering;

@@ -77,8 +77,7 @@ void* NextDefinition(const char* name, const void* caller) {
 
 // The real function that this thread's call was bound to, from the stub to its interposer.
 extern "C" {
-__attribute__((used, tls_model("initial-exec"))) constinit thread_local void* racecheck_bound_to =
-    nullptr;
+__attribute__((used)) constinit thread_local void* racecheck_bound_to = nullptr;
 }
 
 const void* CallerOf(const void* return_address) {

@@ -85,7 +85,7 @@ void LogFree(AddressRange bytes) {
 
 RACECHECK_HOOK(void, free, void* block) {
   // Looking the real functions up can free the message of an earlier dlerror, which is then lost.
-  static constinit thread_local bool is_inside __attribute__((tls_model("initial-exec"))) = false;
+  static constinit thread_local bool is_inside = false;
   static constinit std::atomic<bool> is_known{false};
   if (block == nullptr) return;
   if (!is_known.load(std::memory_order_relaxed)) {

@@ -3,6 +3,8 @@
 // Nothing calls malloc, the loader or the program while it holds the lock, so the lock can be taken
 // inside an allocator and in a signal handler. The hooks are compiled without exceptions: a frame
 // of theirs has no clean-up, and the program's own unwinder passes through it untroubled.
+// Thread-local variables are compiled as initial-exec. Any other model calls __tls_get_addr, which
+// can call malloc, and which a sanitizer replaces with a version that makes system calls.
 #pragma once
 
 #include <atomic>
@@ -32,8 +34,7 @@ struct ThreadState {
   bool has_spawned;             // Its last one opened all pages for a child.
 };
 
-// Initial-exec, because other models can call malloc at first use.
-extern constinit thread_local ThreadState self __attribute__((tls_model("initial-exec")));
+extern constinit thread_local ThreadState self;
 
 std::uint32_t NewThreadId();
 std::uint32_t ThisThreadId();

@@ -16,7 +16,7 @@ namespace racecheck::probe {
 namespace {
 
 constinit MappedVector<AddressRange> stacks;
-constinit thread_local AddressRange own_stack __attribute__((tls_model("initial-exec"))){};
+constinit thread_local AddressRange own_stack{};
 
 void RemoveOwnStack(void*) {
   LogFree(own_stack);

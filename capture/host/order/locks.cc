@@ -84,8 +84,7 @@ struct UsedMutex {
   bool is_shared;
 };
 // The last few that this thread locked, the latest first. They may since have been destroyed.
-constinit thread_local std::array<UsedMutex, 4> used_mutexes
-    __attribute__((tls_model("initial-exec"))){};
+constinit thread_local std::array<UsedMutex, 4> used_mutexes{};
 
 int MutexLocked(int error, const pthread_mutex_t* mutex) {
   if (error == 0 && self.hidden == 0 && !IsPythons(mutex)) {

@@ -96,7 +96,7 @@ struct Once {
   const pthread_once_t* control;
   void (*routine)();
 };
-constinit thread_local Once pending_once __attribute__((tls_model("initial-exec"))){};
+constinit thread_local Once pending_once{};
 
 // The release must be logged before any other caller returns. Libraries set themselves up under
 // call_once on whichever thread comes first, which proves no order for that thread's other work.

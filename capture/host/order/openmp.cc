@@ -23,7 +23,7 @@ struct Member {
   std::uint64_t barriers;
   const void* body;  // Tells which runtime: the return address of a tail call does not.
 };
-constinit thread_local Member* member __attribute__((tls_model("initial-exec"))) = nullptr;
+constinit thread_local Member* member = nullptr;
 
 // From the copy of the runtime that the code at `caller` was linked with.
 template <typename Function>
@@ -96,7 +96,7 @@ struct Tool {
 };
 
 // A region is named by its master's depth, so that a loop of regions uses the same objects.
-constinit thread_local std::uint64_t depth __attribute__((tls_model("initial-exec"))) = 0;
+constinit thread_local std::uint64_t depth = 0;
 constexpr int kOffsetBits = 2;
 
 void ParallelBegin(Data*, const void*, Data* region, unsigned, int, const void*) {

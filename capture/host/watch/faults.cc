@@ -43,7 +43,7 @@ struct StepHolds {
   std::array<std::uintptr_t, 4> pages;
   std::size_t count;
 };
-constinit thread_local StepHolds step_holds __attribute__((tls_model("initial-exec"))){};
+constinit thread_local StepHolds step_holds{};
 
 Fault FaultOf(const siginfo_t& info, ucontext_t& context) {
   constexpr greg_t kWriteBit = 2;

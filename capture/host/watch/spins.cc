@@ -25,7 +25,7 @@ struct LastRead {
   bool has_paused;  // Since then.
   Stack stack;
 };
-constinit thread_local LastRead last __attribute__((tls_model("initial-exec"))){};
+constinit thread_local LastRead last{};
 
 std::uint64_t MixWords(std::uint64_t hash, std::uintptr_t begin, std::uintptr_t end) {
   for (std::uintptr_t at = begin; at < end; at += sizeof hash) {

@@ -46,7 +46,7 @@ struct Disguise {
 };
 
 constinit MappedVector<StreamFlag> flags;  // Oldest first.
-constinit thread_local Disguise disguise __attribute__((tls_model("initial-exec"))){};
+constinit thread_local Disguise disguise{};
 std::uint32_t last_id = 0;
 bool shares_events = false;  // Another process may then wait on this one's behalf.
 
