@@ -76,7 +76,7 @@ class Process {
   Streams streams_{out_, sites_, remarks_, devices_, threads_};
   Events events_{job_.events, job_.keys, annotations_, out_, remarks_, streams_};
   Lifetimes lifetimes_{facts_, job_.memory, job_.keys, out_, streams_, remarks_, memory_};
-  Pageable pageable_{facts_, annotations_, out_, threads_, memory_.space};
+  Pageable pageable_{facts_, annotations_, out_, remarks_, threads_, memory_.space};
   Kernels kernels_{out_, sites_, remarks_, memory_, options_};
   Results results_{facts_, sites_, remarks_, memory_};
   Transfers transfers_{sites_, memory_, results_};

@@ -254,6 +254,35 @@ TEST(Lowering, HostMemory) {
          p.thread = 2;
          p.Copy(kPerThread, p.Malloc(), kPageable + 8, 0, 8);
        }},
+      {"C14 a thread outlives its creator, which made no call", kPossibleRace, [](Program& p, bool mended) {
+         if (mended) p.Memcpy(kPageable, p.Malloc());
+         Start(p, 2);
+         if (!mended) p.Memcpy(kPageable, p.Malloc());
+         p.thread = 2;
+         Start(p, 3);
+         p.thread = 1;
+         Join(p, 2);
+         p.thread = 3;
+         p.Copy(kPerThread, p.Malloc(), kPageable);
+       }},
+      {"C14 a thread whose creation was not seen reads what the first wrote", "incomplete", [](Program& p, bool mended) {
+         p.Memcpy(kPageable, p.Malloc());
+         if (mended) Start(p, 2);
+         p.thread = 2;
+         p.Copy(kPerThread, p.Malloc(), kPageable + 8, 0, 8);
+       }},
+      {"C14 or writes what it read", "incomplete", [](Program& p, bool mended) {
+         p.Copy(kPerThread, p.Malloc(), kPageable);
+         p.thread = 2;
+         p.Copy(kPerThread, p.Malloc(), kPageable);
+         p.Copy(kPerThread, kPageable + (mended ? kSize : kSize - 1), p.Malloc());
+       }},
+      {"C14 or reads it in a batch, with no free between", "incomplete", [](Program& p, bool mended) {
+         p.Copy(kPerThread, kPageable, p.Malloc());
+         if (mended) Free(p);
+         p.thread = 2;
+         p.Copy(p.Stream(), p.Malloc(), kPageable, log::Copy::kBatched | log::Copy::kLastOfBatch);
+       }},
       {"C15 a batch reads its pageable source late", "use-after-free", [](Program& p, bool mended) {
          const uint32_t order = mended ? log::Copy::kSourceDuringCall : 0U;
          p.Copy(p.Stream(), p.Malloc(), kPageable, log::Copy::kBatched | log::Copy::kLastOfBatch | order);

@@ -101,6 +101,8 @@ void Lookahead::LearnFacts(const log::Record& record, Position position) {
   } else if (type == Type::kThread) {
     const auto call = record.As<log::Thread>();
     if (call.what == log::Thread::kCreate) unproven_threads_.insert(call.other);
+    // That child may become active after its creator has been joined.
+    facts_.has_threads |= call.what == log::Thread::kCreate && thread != 1;
     if (call.what == log::Thread::kJoin) unproven_threads_.erase(call.other);
   } else if (type == Type::kHostSync) {
     const auto sync = record.As<log::HostSync>();
