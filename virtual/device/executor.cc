@@ -119,6 +119,13 @@ bool Executor::AbandonIfOverdue(const Frontier& frontier, std::chrono::nanosecon
   return now - *since > patience && Abandon(lock, oldest, Urgency::kOverdue);
 }
 
+void Executor::AfterForkInChild() {
+  std::construct_at(&changed_);  // The old one would wait for the waiters that it knows.
+  idle_workers_ = 0;
+  has_poller_ = false;
+  mutex_.unlock();
+}
+
 Executor::Queue::iterator Executor::OldestObstacle(const Frontier& frontier) {
   std::ranges::sort(suspended_, {}, [](const auto& task) { return task->number; });
   return std::ranges::find_if(suspended_,

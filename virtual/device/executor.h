@@ -60,6 +60,11 @@ class Executor {
   // The other does so if it first found that task in the way more than `patience` ago.
   bool AbandonIfOverdue(const Frontier& frontier, std::chrono::nanoseconds patience);
 
+  // One of the other two follows the first. The child has none of the executor's threads.
+  void BeforeFork() { mutex_.lock(); }
+  void AfterForkInParent() { mutex_.unlock(); }
+  void AfterForkInChild();
+
  private:
   using Lock = std::unique_lock<std::mutex>;
   using Queue = std::deque<std::shared_ptr<Task>>;

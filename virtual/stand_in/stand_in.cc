@@ -217,16 +217,23 @@ bool IsVirtual() { return true; }
 
 void DefineEntryPoints() {
   gpu::vendor::DefineAll();
-  // The child must not inherit the lock from a thread that it does not have.
-  const auto unlock = [] {
-    const probe::Hidden hidden;
-    gpu::lock.unlock();
-  };
-  const auto lock = [] {
+  // The child must not inherit a lock from a thread that it does not have.
+  const auto before = [] {
     const probe::Hidden hidden;
     gpu::lock.lock();
+    gpu::TheExecutor().BeforeFork();
   };
-  pthread_atfork(lock, unlock, unlock);
+  const auto in_parent = [] {
+    const probe::Hidden hidden;
+    gpu::TheExecutor().AfterForkInParent();
+    gpu::lock.unlock();
+  };
+  const auto in_child = [] {
+    const probe::Hidden hidden;
+    gpu::TheExecutor().AfterForkInChild();
+    gpu::lock.unlock();
+  };
+  pthread_atfork(before, in_parent, in_child);
 }
 
 const void* Bind(const EntryPoint& entry) {
