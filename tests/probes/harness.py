@@ -17,6 +17,11 @@ WRITE_WRITE = "error write-write"
 # Makes HIP's stand-in the runtime. It is called inside the probe's own call, so it logs nothing.
 AS_REAL = {"LD_LIBRARY_PATH": str(PROBES / "virtual"), "RACECHECK_DEVICES": "2"}
 
+HAS_KEYS = "ospke" in Path("/proc/cpuinfo").read_text().split()  # Memory protection keys.
+WITHOUT_KEYS = {"TAKE_ALL_KEYS": "1"}  # For twins.hip.
+# Without keys, the HIP probe watches no memory.
+HIP_PROBE = [] if HAS_KEYS else ["--watch-host=off"]
+
 
 @dataclass
 class Outcome:

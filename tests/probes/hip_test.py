@@ -5,7 +5,19 @@ import subprocess
 import sys
 import unittest
 
-from harness import AS_REAL, CLEAN, HERE, INCOMPLETE, READ_WRITE, WRITE_WRITE, TwinsTest, run
+from harness import (
+    AS_REAL,
+    CLEAN,
+    HAS_KEYS,
+    HERE,
+    HIP_PROBE,
+    INCOMPLETE,
+    READ_WRITE,
+    WITHOUT_KEYS,
+    WRITE_WRITE,
+    TwinsTest,
+    run,
+)
 
 # HIP's code objects do not say which bytes a kernel touches.
 POSSIBLE = "warning read-write"
@@ -26,11 +38,7 @@ TWINS = {
     "peer": READ_WRITE,
     "pool": "error use-after-free",
     "aliases": READ_WRITE,
-    "pinned": READ_WRITE,
-    "registered": READ_WRITE,
     "thread": POSSIBLE,  # Its flag is not seen.
-    "callback": READ_WRITE,
-    "callback_signals": READ_WRITE,
     "capture": READ_WRITE,
     "captured_node_changed": READ_WRITE,
     "graph": READ_WRITE,
@@ -38,6 +46,14 @@ TWINS = {
     "processes": READ_WRITE,
     "context_calls": READ_WRITE,
     "driver_memset_node": READ_WRITE,
+}
+
+# One side of these races is the host's own access.
+WATCHED_TWINS = {
+    "pinned": READ_WRITE,
+    "registered": READ_WRITE,
+    "callback": READ_WRITE,
+    "callback_signals": READ_WRITE,
     "host_pool": READ_WRITE,
 }
 
@@ -50,19 +66,37 @@ VIRTUAL_TWINS = {
 
 PROGRAM = HERE / "hip_twins"
 CODE_OBJECT = str(HERE / "twins.co")
-VIRTUAL = ["--virtual", "--devices=2"]
+VIRTUAL = ["--virtual", "--devices=2", "--execute=never"]
 
 
 class HipTest(TwinsTest):
     def test_virtual_device(self) -> None:
-        self.expect_twins(TWINS | VIRTUAL_TWINS, VIRTUAL, PROGRAM, CODE_OBJECT=CODE_OBJECT)
+        twins = TWINS | WATCHED_TWINS | VIRTUAL_TWINS
+        self.expect_twins(twins, VIRTUAL, PROGRAM, CODE_OBJECT=CODE_OBJECT)
 
     def test_probe(self) -> None:
-        self.expect_twins(TWINS, ["--watch-host=on"], PROGRAM, CODE_OBJECT=CODE_OBJECT, **AS_REAL)
+        self.expect_twins(TWINS, HIP_PROBE, PROGRAM, CODE_OBJECT=CODE_OBJECT, **AS_REAL)
+
+    @unittest.skipUnless(HAS_KEYS, "the processor has no memory protection keys")
+    def test_probe_watches_pinned_memory(self) -> None:
+        self.expect_twins(WATCHED_TWINS, [], PROGRAM, **AS_REAL)
+
+    def test_probe_without_keys_says_what_it_cannot_watch(self) -> None:
+        for name in WATCHED_TWINS:
+            for twin in ([name], [name, "ok"]):
+                with self.subTest(twin):
+                    outcome = run([], [str(PROGRAM), *twin], **AS_REAL, **WITHOUT_KEYS)
+                    self.assertEqual(outcome.status, INCOMPLETE, outcome.text)
+                    self.assertIn("unwatched host access", outcome.text)
+                    self.assertIn("only on a processor with memory protection keys", outcome.text)
+        outcome = run([], [str(PROGRAM), "event", "ok"], **AS_REAL, **WITHOUT_KEYS)
+        self.assertEqual(outcome.status, CLEAN, outcome.text)
+        self.assertNotIn("protection keys", outcome.text)
 
     def test_probe_of_rocblas_and_rccl(self) -> None:
         twins = {"rocblas": READ_WRITE, "rocblas_destroy": READ_WRITE, "rccl": READ_WRITE}
-        self.expect_twins(twins, [], PROGRAM, FAKE_ROCM=str(HERE / "librocblas_fake.so"), **AS_REAL)
+        fake = str(HERE / "librocblas_fake.so")
+        self.expect_twins(twins, HIP_PROBE, PROGRAM, FAKE_ROCM=fake, **AS_REAL)
 
     def test_probe_follows_a_managed_variable_that_the_runtime_moves(self) -> None:
         outcome = run([], [str(PROGRAM), "managed_variable_moved"], **AS_REAL)
@@ -85,6 +119,10 @@ class HipTest(TwinsTest):
 
     def test_virtual_device_logs_a_copy_before_it_runs(self) -> None:
         outcome = run(VIRTUAL, [str(PROGRAM), "logs_first"])
+        self.assertEqual(outcome.status, CLEAN, outcome.text)
+
+    def test_virtual_device_runs_a_callback_in_a_forked_child(self) -> None:
+        outcome = run(VIRTUAL, [str(PROGRAM), "forks"])
         self.assertEqual(outcome.status, CLEAN, outcome.text)
 
     def test_unmodelled_call_is_named(self) -> None:

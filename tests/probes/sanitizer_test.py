@@ -4,7 +4,7 @@
 import subprocess
 import unittest
 
-from harness import AS_REAL, CLEAN, HERE, run
+from harness import AS_REAL, CLEAN, HERE, HIP_PROBE, WITHOUT_KEYS, run
 
 # For programs that were not built with it.
 RUNTIME = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
@@ -26,9 +26,10 @@ class SanitizerTest(unittest.TestCase):
                 self.expect_clean([], [*WITH_LEAK_CHECKER, str(HERE / "cupti_twins"), name, "ok"])
 
     def test_hip_probe_and_stand_in(self) -> None:
-        for flags, variables in ((["--virtual"], {}), ([], AS_REAL)):
+        virtual = ["--virtual", "--execute=never"]
+        for flags, variables in ((virtual, {}), (virtual, WITHOUT_KEYS), (HIP_PROBE, AS_REAL)):
             for name in ("kernel", "thread", "callback", "capture", "graph"):
-                with self.subTest(name, flags=flags):
+                with self.subTest(name, flags=flags, **variables):
                     command = [*WITH_LEAK_CHECKER, str(HERE / "hip_twins"), name, "ok"]
                     self.expect_clean(flags, command, **variables)
 

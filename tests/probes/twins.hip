@@ -37,6 +37,12 @@ hipStream_t one, two;
 hipEvent_t event;
 char *x, *y, *pinned;
 
+// With none left, the watch works as it does on a processor that has none.
+__attribute__((constructor(101))) void TakeAllKeys() {
+  while (std::getenv("TAKE_ALL_KEYS") != nullptr && pkey_alloc(0, 0) > 0) {
+  }
+}
+
 void SetUp() {
   CHECK(hipStreamCreateWithFlags(&one, hipStreamNonBlocking));
   CHECK(hipStreamCreateWithFlags(&two, hipStreamNonBlocking));
@@ -302,6 +308,21 @@ const Twin kTwins[] = {
        Consume(pinned);
        may_end = true;
        EXPECT(LastOf(y) == 8 || !ok);
+     }},
+    {"forks",
+     [] {
+       const auto call_back = [] {
+         CHECK(hipStreamAddCallback(one, [](hipStream_t, hipError_t, void*) {}, nullptr, 0));
+         CHECK(hipStreamSynchronize(one));
+       };
+       call_back();
+       if (fork() == 0) {
+         SetUp();
+         call_back();
+         std::exit(0);
+       }
+       int status = 1;
+       EXPECT(wait(&status) > 0 && status == 0);
      }},
     {"callback_signals",
      [] {

@@ -45,7 +45,7 @@ std::optional<Range> AsynchronousTarget(const log::Record& record) {
 }  // namespace
 
 void HostAccesses::Allocate(const log::Allocate& allocate) {
-  if (allocate.memory == log::Memory::kDevice || watch_ != log::Probe::kOff) return;
+  if (allocate.memory == log::Memory::kDevice || probe_.watch != log::Probe::kOff) return;
   parts_.remarks.Note(
       "the host's own reads and writes of pinned and managed memory were not watched; "
       "--watch-host=on sees them");
@@ -146,7 +146,8 @@ void HostAccesses::CollectUnwatched(const Op& op) {
 }
 
 void HostAccesses::SeeWork(const log::Record& record, Task& task) {
-  if (watch_ == log::Probe::kOff || task.ops.empty() || !parts_.annotations.in_window()) return;
+  if (probe_.watch == log::Probe::kOff || task.ops.empty() || !parts_.annotations.in_window())
+    return;
   if (const auto target = AsynchronousTarget(record)) MarkStreamFlag(*target, task.ops.front());
   for (const Range flags : task.flags) {
     Op mark = {.site = task.ops.front().site};
@@ -156,13 +157,18 @@ void HostAccesses::SeeWork(const log::Record& record, Task& task) {
     stream_flags_.Assign(flags, record_event->event);
     task.ops.push_back(std::move(mark));
   }
-  if (watch_ != log::Probe::kListed) return;
+  if (probe_.watch != log::Probe::kListed) return;
   for (const Op& op : task.ops) CollectUnwatched(op);
   if (task.early) CollectUnwatched(*task.early);
 }
 
 void HostAccesses::DoubtUnwatched(const Caller& caller, const log::Record& record) {
   if (unwatched_.empty()) return;
+  if (probe_.kind == log::Probe::kHip && watched_.empty()) {
+    parts_.remarks.Note(
+        "HIP's pinned memory is watched only on a processor with memory protection keys; "
+        "--watch-host=off leaves the host's accesses out of the check");
+  }
   const SiteId site = parts_.sites.Of(record, "unwatched host access");
   parts_.sites.MarkHostAccess(site);
   parts_.sites.Doubt(

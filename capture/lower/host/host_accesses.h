@@ -35,7 +35,7 @@ class HostAccesses {
 
   explicit HostAccesses(const Parts& parts) : parts_(parts) {}
 
-  void ApplyProbe(const log::Probe& probe) { watch_ = probe.watch; }
+  void ApplyProbe(const log::Probe& probe) { probe_ = probe; }
   void Allocate(const log::Allocate& allocate);
   void Watch(Range range) { watched_.Assign(range, true); }
   void Unwatch(uint64_t address);
@@ -56,7 +56,7 @@ class HostAccesses {
   void FollowStreamFlags(const Caller& caller, const log::HostAccess& read);
 
   const Parts parts_;
-  uint32_t watch_ = log::Probe::kOff;
+  log::Probe probe_;
   RangeMap<bool> watched_;
   RangeMap<EventId> stream_flags_;  // Each is recorded by the flag's latest write.
   std::vector<Access> unwatched_;   // Of the current call.
