@@ -1,5 +1,8 @@
 #include "capture/recorder/payload.h"
 
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -7,37 +10,11 @@
 namespace racecheck::capture {
 namespace {
 
-// The length of the valid sequence that starts `text`, or 0: table 3-7 of the Unicode Standard.
-size_t SequenceLength(std::string_view text) {
-  const auto within = [text](size_t index, uint8_t low, uint8_t high) {
-    if (index >= text.size()) return false;
-    const auto byte = static_cast<uint8_t>(text[index]);
-    return low <= byte && byte <= high;
-  };
-  const auto lead = static_cast<uint8_t>(text.front());
-  if (lead < 0x80) return 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  // The second byte's range rules out overlong forms, surrogates and values past U+10FFFF.
-  uint8_t low = 0x80;
-  uint8_t high = 0xBF;
-  if (lead == 0xE0) low = 0xA0;
-  if (lead == 0xED) high = 0x9F;
-  if (lead == 0xF0) low = 0x90;
-  if (lead == 0xF4) high = 0x8F;
-  if (!within(1, low, high)) return 0;
-  if (lead < 0xE0) return 2;
-  if (!within(2, 0x80, 0xBF)) return 0;
-  if (lead < 0xF0) return 3;
-  return within(3, 0x80, 0xBF) ? 4 : 0;
-}
-
 size_t ValidPrefixLength(std::string_view text) {
+  rapidjson::MemoryStream bytes(text.data(), text.size());
   size_t valid = 0;
-  while (valid < text.size()) {
-    const size_t length = SequenceLength(text.substr(valid));
-    if (length == 0) break;
-    valid += length;
-  }
+  unsigned code_point = 0;
+  while (valid < text.size() && rapidjson::UTF8<>::Decode(bytes, &code_point)) valid = bytes.Tell();
   return valid;
 }
 
