@@ -17,6 +17,7 @@ ENTRY_POINTS = {
     "libracecheck_cupti.": r"InitializeInjection",
     "libracecheck_libraries.": HIP + r"|(nccl|cublas|rocblas_|roctx)\w+|cuptiFinalize",
     "libracecheck_mpi.": r"P?MPI_\w+",
+    "libracecheck_compilers.": r"nvrtcCompileProgram|_?_?nvJitLinkCreate\w*",
     "libracecheck_virtual_": r"racecheck_\w+_enter",
     "libamdhip64.": HIP,
     "libcu": r"_?_?cu\w+",
