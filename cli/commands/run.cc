@@ -36,19 +36,22 @@ constexpr uint32_t kMaxDevices = 64;
 constexpr char kTracePrefix[] = "process-";
 
 absl::Status CheckUsage(const Arguments& arguments) {
+  // A flag with choices always has a value.
+  const auto is_set = [&](const std::string& flag) {
+    return flag == "execute" ? arguments.Get(flag) != "auto" : arguments.Has(flag);
+  };
   if (!arguments.Has("replay")) {
     if (arguments.operands.empty())
       return InvalidInput("no program was given: racecheck run -- COMMAND");
     for (const char* flag : {"devices", "execute"}) {
-      if (arguments.Has(flag) && !arguments.Has("virtual"))
+      if (is_set(flag) && !arguments.Has("virtual"))
         return InvalidInput("--", flag, " needs --virtual");
     }
     return absl::OkStatus();
   }
   if (!arguments.operands.empty()) return InvalidInput("--replay runs no program");
   for (const char* flag : {"virtual", "devices", "execute", "timeout", "keep-logs"}) {
-    if (arguments.Has(flag))
-      return InvalidInput("--replay runs no program, so it takes no --", flag);
+    if (is_set(flag)) return InvalidInput("--replay runs no program, so it takes no --", flag);
   }
   return absl::OkStatus();
 }
