@@ -119,7 +119,8 @@ void Process::ApplyCall(const Caller& caller, const log::Record& record) {
       return lifetimes_.Free(caller, record);
     case Type::kShare:
       if (record.As<log::Share>().what == log::Share::kEvent) return events_.Share(caller, record);
-      return lifetimes_.Share(caller, record, sites_.Of(record, "the exporter's free"));
+      lifetimes_.Share(caller, record, sites_.Of(record, "the exporter's free"));
+      return results_.CheckReach(kEverywhere);
       // clang-format off
     case Type::kMap:         return lifetimes_.Map(caller, record);
     case Type::kStream:      return stream_calls_.ApplyStream(caller, record);
@@ -158,10 +159,10 @@ Task Process::Compute(const Work& work, uint32_t device, bool starts_early) {
   const bool is_routine = work.type() == Type::kLibraryCall;
   const bool returns_result =
       is_routine && (record.As<log::LibraryCall>().flags & log::LibraryCall::kHostResult);
-  return results_.Follow(run, returns_result, [&] {
-    if (is_routine) return library_calls_.Lower(record, run);
+  return results_.Follow(std::move(run), returns_result, [&](const std::optional<Run>& trusted) {
+    if (is_routine) return library_calls_.Lower(record, trusted);
     if (work.type() == Type::kCollective) return collectives_.Lower(work);
-    return kernels_.Lower(record, device, starts_early, run);
+    return kernels_.Lower(record, device, starts_early, trusted);
   });
 }
 

@@ -86,7 +86,7 @@ class Process {
   HostAccesses host_accesses_{
       {annotations_, out_, sites_, remarks_, streams_, memory_, results_, values_}};
   HostOrder host_{job_.host, facts_, runs_, sites_, threads_, host_accesses_};
-  Mpi mpi_{{job_.mpi, out_, sites_, remarks_, threads_, memory_}};
+  Mpi mpi_{{job_.mpi, out_, sites_, remarks_, threads_, memory_, results_}};
   Graphs graphs_{pageable_};
   GraphLaunches launches_{make_task_, annotations_, out_,        streams_,
                           memory_,    pageable_,    executions_, remarks_};

@@ -178,6 +178,11 @@ class SteeringSearch {
   }
 
   bool HasSteeredAddress(const Instruction& instruction) const {
+    // Which thread wins may decide whether a later access is made at all.
+    const bool is_guarded = instruction.guard >= 0 && (*is_steered_)[instruction.guard];
+    const bool decides = IsAnyOf(instruction, {"bra", "call", "ret", "exit"}) ||
+                         (AddressIn(instruction) != nullptr && MayBeGlobal(instruction.space));
+    if (is_guarded && decides) return true;
     // A copy's source and size say what it touches, as each field of a tensor map does.
     const bool loads = instruction.opcode == "cp" && instruction.source_space == Space::kGlobal;
     if (loads || instruction.opcode == "tensormap" || instruction.Has(Modifier::kBulk)) {

@@ -28,8 +28,8 @@ struct WrittenPointers {
 
 WrittenPointers FindWrittenPointers(const ptx::Function& function);
 
-// Whether the result of an atomic may become part of an address in global memory, in a kernel and
-// the functions that it calls. It follows neither branches nor values in global memory.
+// Whether the result of an atomic may decide a branch or an access to global memory, in a kernel
+// and the functions that it calls. It does not follow values through global memory.
 bool AtomicsSteerAccesses(std::span<const ptx::Function* const> functions);
 
 }  // namespace racecheck::execute

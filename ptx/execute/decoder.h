@@ -109,7 +109,7 @@ class Decoder {
   template <typename Function>
   Op& ApplyRare(Function* function, std::initializer_list<Slot> slots) {
     Op& op = Emit(Signature<Function*>::Called, slots);
-    op.more = Keep(function);
+    op.more = static_cast<const void*>(Keep(function));
     return op;
   }
   // The same, on the instruction's own operands. They return the result's slot.

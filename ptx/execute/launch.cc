@@ -186,18 +186,21 @@ class Launch::Impl {
     if (!stops.empty()) throw Stop(stops.begin()->second);
   }
 
-  // Gives each waiting cluster a chance, and returns whether any has seen something new.
+  // Gives a waiting cluster a chance, and returns whether it has seen something new.
+  bool Retry(std::list<Cluster>::iterator cluster) {
+    const uint64_t before = steps_;
+    const bool has_ended = RunAlone(*cluster);
+    const bool is_new = cluster->TakeNews();
+    if (!is_new) polling_steps_ += steps_ - before;
+    if (has_ended) spare_.splice(spare_.end(), waiting_, cluster);
+    return is_new;
+  }
+
   bool RetryWaiting() {
     bool has_news = false;
-    for (auto next = waiting_.begin(); next != waiting_.end();) {
-      const auto cluster = next++;
-      const uint64_t before = steps_;
-      const bool has_ended = RunAlone(*cluster);
-      const bool is_new = cluster->TakeNews();
-      if (!is_new) polling_steps_ += steps_ - before;
-      if (has_ended) spare_.splice(spare_.end(), waiting_, cluster);
-      has_news |= is_new;
-    }
+    for (auto next = waiting_.begin(); next != waiting_.end();) has_news |= Retry(next++);
+    // They may be at work, and only test a flag in each pass. So one gets as many chances as all.
+    for (size_t i = 1; !has_news && i < waiting_.size(); ++i) has_news = Retry(waiting_.begin());
     return has_news;
   }
 

@@ -13,6 +13,8 @@ namespace {
 
 // How far a warp may go round loops in one turn, in ops.
 constexpr int64_t kFuel = 1 << 16;
+constexpr size_t kMostPolls = 1 << 10;
+constexpr size_t kBytesClearedInAStep = 256;
 constexpr uint64_t kShortestTick = 1 << 6;
 constexpr uint64_t kLongestTick = 1 << 22;
 
@@ -49,7 +51,8 @@ void Warp::Start(Mask lanes) {
   votes = {};
   places.has_global = false;
   at_cluster_barrier = stale_polls_ = 0;
-  last_polls_ = {};
+  if (!polled_.empty()) polled_.clear();
+  extra_steps = local_.size() / kBytesClearedInAStep;
   clock_ = tick_ = 0;
   warpgroup_products = 0;
 }
@@ -209,10 +212,11 @@ void Warp::LeaveBarrier() {
   for (Group& group : std::span(groups_.data(), group_count_)) group.wait = Wait::kNothing;
 }
 
-void Warp::NotePoll(const Op* op, uint64_t seen, bool is_global) {
-  const size_t number = op - program.ops.data();
-  seen = seen * 31 + number + 1;
-  const bool is_stale = std::exchange(last_polls_[number % last_polls_.size()], seen) == seen;
+void Warp::NotePoll(const Op* op, uint64_t addresses, uint64_t values, bool is_global) {
+  if (polled_.size() == kMostPolls) polled_.clear();  // It is reading an array, and not waiting.
+  const auto [last, is_new] =
+      polled_.try_emplace(addresses * program.ops.size() + (op - program.ops.data()));
+  const bool is_stale = std::exchange(last->second, values) == values && !is_new;
   stale_polls_ = is_stale ? stale_polls_ + 1 : 0;
   if (is_global && is_stale) block.cluster.NoteStalePoll(*this, op);
   if (is_global && !is_stale) block.cluster.NoteNews();

@@ -15,6 +15,7 @@
 #include <bit>
 #include <cstdint>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "ptx/execute/program.h"
@@ -112,8 +113,8 @@ class Warp {
   // Whether all of `members` that are alive have reached a collective op. If not, it must Park.
   bool HasMet(Mask members) const { return meeting != 0 || (members & live & ~active) == 0; }
 
-  // The active lanes have read a word that others may change. `seen` sums up where and what.
-  void NotePoll(const Op* op, uint64_t seen, bool is_global);
+  // The active lanes have read words that others may change. Each number sums up theirs.
+  void NotePoll(const Op* op, uint64_t addresses, uint64_t values, bool is_global);
   void Sleep(uint32_t nanoseconds) {
     clock_ += nanoseconds;
     fuel_ = 0;
@@ -170,8 +171,8 @@ class Warp {
   bool has_turn_ = false;
   uint32_t group_count_ = 0;
   std::array<Group, kLanes> groups_;
-  std::array<uint64_t, 16> last_polls_;  // By op, roughly.
-  uint32_t stale_polls_ = 0;             // In a row.
+  std::unordered_map<uint64_t, uint64_t> polled_;  // The last values, by op and addresses.
+  uint32_t stale_polls_ = 0;                       // In a row.
   uint64_t clock_ = 0;
   uint64_t tick_ = 0;
   std::vector<CacheLine> registers_;

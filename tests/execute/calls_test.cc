@@ -233,6 +233,7 @@ TEST_F(DataflowTest, FollowsTheResultOfAnAtomicToAnAddress) {
   EXPECT_FALSE(Steers("st.global.u32 [%data+4], %r1; mov.u32 %r2, %t;"));
   EXPECT_FALSE(Steers("ld.shared.u32 %r2, [cell];"));
   EXPECT_FALSE(Steers("st.shared.u32 [cell], %r1; ld.global.u32 %r2, [%data+4];"));
+  EXPECT_TRUE(Steers("setp.eq.u32 %p0, %r1, 0; @%p0 st.global.u32 [%data+4], 1;"));
   EXPECT_TRUE(Steers("shfl.sync.idx.b32 %r2, %r1, 0, 31, -1;"));
   EXPECT_TRUE(Steers("BACK: mov.u32 %r2, %r3; mov.u32 %r3, %r1; @%p0 bra BACK;"));
   EXPECT_TRUE(Steers("setp.eq.u32 %p0, %r1, 0; @%p0 mov.u32 %r2, 1;"));

@@ -32,7 +32,16 @@ class ExecutionTest(RunCase):
         self.expect(run("assert"), 3, printed, "cudaErrorAssert", "did not finish")
 
     def test_a_wait_that_cannot_end_is_given_up(self) -> None:
-        self.expect(run("hang"), 3, "did not finish", "a value that nothing wrote")
+        for scenario in ("hang", "hang-on-several"):
+            self.expect(run(scenario), 3, "did not finish", "a value that nothing wrote")
+
+    def test_a_loop_that_tests_a_flag_is_no_wait(self) -> None:
+        self.expect(run("cancellable"), 0, "PASS")
+
+    def test_unknown_bytes_do_not_escape_unseen(self) -> None:
+        self.expect(run("exotic-exported"), 3, "another process may read")
+        self.expect(run("exotic-managed"), 3, "bytes that are unknown")
+        self.expect(run("exotic-managed", "--watch-host=off"), 3, "not watched, may read")
 
     def test_a_stray_access_is_reported_and_not_made(self) -> None:
         self.expect(run("pageable"), 1, "unallocated memory", "skips_and_faults.cu:", "PASS")

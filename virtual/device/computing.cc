@@ -38,6 +38,10 @@ std::string_view Policy() {
   return chosen == nullptr ? "never" : chosen;
 }
 
+Clock::time_point LastProgress() {
+  return Clock::time_point(std::chrono::nanoseconds(LastProgressNs().load()));
+}
+
 // All<Condition> is keyed by handle, and is guarded by `conditions_mutex`.
 struct Condition {
   std::uint32_t value = 0;
@@ -75,10 +79,11 @@ void NoteProgress() {
   std::fputs(message.c_str(), stderr);
 }
 
+bool IsAnyDeviceComputing() { return Clock::now() - LastProgress() < seconds(2); }
+
 bool ShouldGiveUp(Executor::Urgency urgency, Clock::time_point since) {
   if (urgency != Executor::Urgency::kOverdue) return urgency == Executor::Urgency::kStalled;
-  const Clock::time_point last_progress(std::chrono::nanoseconds(LastProgressNs().load()));
-  return Clock::now() - std::max(since, last_progress) > kPatience;
+  return Clock::now() - std::max(since, LastProgress()) > kPatience;
 }
 
 void Receipt::Ran(const std::vector<log::Touch>& touches) const {

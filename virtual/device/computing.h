@@ -28,6 +28,9 @@ void NoteUpload(std::uint64_t bytes);
 // Tells the job's other processes, and now and then the user, that work is being computed.
 void NoteProgress();
 
+// Whether one of the job has done so within the last two seconds.
+bool IsAnyDeviceComputing();
+
 // Whether work that has waited for others since then should be given up now.
 bool ShouldGiveUp(Executor::Urgency urgency, std::chrono::steady_clock::time_point since);
 

@@ -14,6 +14,8 @@ using Progress = Executor::Progress;
 using Steps = std::vector<Executor::Step>;
 
 constexpr unsigned kAssignsDefault = 1;
+constexpr int kPassesInATurn = 64;
+constexpr std::uint64_t kMostPasses = 1 << 15;
 
 // All<DefaultValue> is keyed by the handles that have one.
 struct DefaultValue {
@@ -58,7 +60,10 @@ class ConditionalRun {
 
   Progress operator()(Executor::Urgency urgency) {
     Progress so_far = Progress::kSuspended;
-    while (!pending_.empty() || ChooseBody()) {
+    // A loop may be waiting for the host or another stream, which must get their turn.
+    for (int passes = 0; !pending_.empty() || ChooseBody(); ++passes) {
+      if (passes == kPassesInATurn && urgency != Executor::Urgency::kStalled)
+        return Progress::kSuspended;
       for (; !pending_.empty(); pending_.pop_front()) {
         const Progress progress = pending_.front()(urgency);
         if (progress != Progress::kDone) return std::min(progress, so_far);
@@ -69,12 +74,16 @@ class ConditionalRun {
   }
 
  private:
+  bool IsOverBudget() const {
+    return passes_ > kMostPasses && StepsAllowedForOneLaunch() != UINT64_MAX;
+  }
+
   // Each choice is logged, and the last names no body. False if it is the last.
   bool ChooseBody() {
     const log::Conditional& record = node_->work.record;
     const Receipt receipt(node_->enqueued, record.target);
     if (is_skipping_) return false;
-    if (node_->bodies.empty() || node_->enqueued->has_skipped_work) {
+    if (node_->bodies.empty() || node_->enqueued->has_skipped_work || IsOverBudget()) {
       is_skipping_ = true;
       receipt.Skipped(log::Execution::kUnknownInput);
       pending_.assign(node_->skipping.begin(), node_->skipping.end());
@@ -82,7 +91,7 @@ class ConditionalRun {
     }
     const std::uint32_t value = ConditionOf(node_->work.condition);
     std::uint32_t body = record.kind == log::Conditional::kSwitch ? value : value == 0;
-    if (std::exchange(has_chosen_, true) && record.kind != log::Conditional::kWhile) body = ~0U;
+    if (passes_++ != 0 && record.kind != log::Conditional::kWhile) body = ~0U;
     receipt.Log({.body = body}, {});
     if (body >= node_->bodies.size()) return false;
     pending_.assign(node_->bodies[body].begin(), node_->bodies[body].end());
@@ -91,7 +100,7 @@ class ConditionalRun {
 
   std::shared_ptr<const Conditional> node_;
   std::deque<Executor::Step> pending_;
-  bool has_chosen_ = false;
+  std::uint64_t passes_ = 0;
   bool is_skipping_ = false;
 };
 

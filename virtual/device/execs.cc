@@ -32,10 +32,14 @@ UpdateResult Mismatch(const Graph& to, const Graph& from) {
     if (copy != nullptr && !HaveOneDirection(*copy, std::get<api::CopyWork>(theirs.work))) {
       return {UpdateResult::kParametersChanged, theirs.handle};
     }
-    if (TypeOf(ours.work) != NodeType::kChild) continue;
-    const UpdateResult inner =
-        Mismatch(Find<Graph>(ours.children[0]), Find<Graph>(theirs.children[0]));
-    if (inner.code != UpdateResult::kUpdated) return inner;
+    if (ours.children.size() != theirs.children.size()) {
+      return {UpdateResult::kTopologyChanged, theirs.handle};
+    }
+    for (Size i = 0; i < ours.children.size(); ++i) {
+      const UpdateResult inner =
+          Mismatch(Find<Graph>(ours.children[i]), Find<Graph>(theirs.children[i]));
+      if (inner.code != UpdateResult::kUpdated) return inner;
+    }
   }
   return {};
 }
@@ -46,8 +50,9 @@ void TakeParameters(Graph& to, const Graph& from) {
     Node& ours = Find<Node>(to.nodes[i]);
     const Node& theirs = Find<Node>(from.nodes[i]);
     ours.work = theirs.work;
-    if (TypeOf(ours.work) != NodeType::kChild) continue;
-    TakeParameters(Find<Graph>(ours.children[0]), Find<Graph>(theirs.children[0]));
+    for (Size child = 0; child < ours.children.size(); ++child) {
+      TakeParameters(Find<Graph>(ours.children[child]), Find<Graph>(theirs.children[child]));
+    }
   }
 }
 

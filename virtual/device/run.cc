@@ -61,7 +61,11 @@ void RunOne(const log::StreamValue& value, Position& position) {
   auto wait = [value, since = std::optional<std::chrono::steady_clock::time_point>()](
                   Urgency urgency) mutable {
     if (!since) since = std::chrono::steady_clock::now();
-    const bool ends = urgency != Urgency::kNone || IsSatisfied(value) || GivesUp(*since);
+    // The work that will write the value may be running, in this process or another.
+    const bool gives_up =
+        urgency == Urgency::kStalled ||
+        (!IsAnyDeviceComputing() && (urgency == Urgency::kOverdue || GivesUp(*since)));
+    const bool ends = gives_up || IsSatisfied(value);
     return ends ? Progress::kDone : Progress::kSuspended;
   };
   Enqueue(position, wait, Executor::Kind::kMaySuspend);

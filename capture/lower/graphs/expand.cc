@@ -10,7 +10,6 @@ namespace racecheck::lower {
 namespace {
 
 using Ids = std::vector<OpId>;
-using BodiesOf = std::function<std::vector<size_t>(const Graph::Node&)>;
 
 void Add(Ids& ids, const Ids& more) {
   for (const OpId id : more) {
@@ -45,8 +44,8 @@ std::vector<size_t> RunningOrder(const Graph& graph) {
 
 class Expansion {
  public:
-  Expansion(const std::function<Task(const Work&, bool)>& lower, const BodiesOf& bodies_of)
-      : lower_(lower), bodies_of_(bodies_of) {}
+  Expansion(const std::function<Task(const Work&, bool)>& lower, const ChooseBodies& choose_bodies)
+      : lower_(lower), choose_bodies_(choose_bodies) {}
 
   // Returns ops that finish only once all of the graph's have.
   Ids AddGraph(const Graph& graph, const Ids& entry) {
@@ -89,8 +88,8 @@ class Expansion {
     Points points = {std::move(start), rest, std::move(rest)};
     if (!node.enabled) return points;
     if (!node.children.empty()) {
-      for (const size_t body : bodies_of_(node))
-        points.end = AddGraph(*node.children[body], points.end);
+      choose_bodies_(node,
+                     [&](size_t body) { points.end = AddGraph(*node.children[body], points.end); });
       return points;
     }
     Task task = lower_(node.work, starts_early);
@@ -107,14 +106,14 @@ class Expansion {
   }
 
   const std::function<Task(const Work&, bool)>& lower_;
-  const BodiesOf& bodies_of_;
+  const ChooseBodies& choose_bodies_;
 };
 
 }  // namespace
 
 std::vector<Op> Expand(const Graph& graph, const std::function<Task(const Work&, bool)>& lower,
-                       const BodiesOf& bodies_of) {
-  Expansion expansion(lower, bodies_of);
+                       const ChooseBodies& choose_bodies) {
+  Expansion expansion(lower, choose_bodies);
   expansion.AddGraph(graph, {});
   return std::move(expansion.ops);
 }

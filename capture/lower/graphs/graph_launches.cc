@@ -1,6 +1,6 @@
 #include "capture/lower/graphs/graph_launches.h"
 
-#include <algorithm>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,24 +29,29 @@ Task GraphLaunches::LowerNode(const Caller& caller, const Work& work, uint32_t d
   return task;
 }
 
-// A body that did not run is checked once too, since other inputs may take it.
-std::vector<size_t> GraphLaunches::BodiesOf(const Caller& caller, const Graph::Node& node) {
-  std::vector<size_t> bodies;
-  while (node.work.type() == Type::kConditional) {
-    const std::optional<Run> choice = executions_.Take(TargetOf(node.work.records.front()));
-    if (choice && !choice->ran()) {
-      remarks_.Gap(
-          "a condition in the graph of {} depends on work that was not run; "
-          "--execute=always runs more, and --execute=never accepts it",
-          caller.site);
-    }
-    if (!choice || !choice->ran() || choice->record.body >= node.children.size()) break;
-    bodies.push_back(choice->record.body);
+void GraphLaunches::AddBodies(const Caller& caller, const Graph::Node& node,
+                              const std::function<void(size_t)>& add) {
+  const auto next_choice = [&]() -> std::optional<Run> {
+    if (node.work.type() != Type::kConditional) return std::nullopt;
+    return executions_.Take(TargetOf(node.work.records.front()));
+  };
+  std::vector<bool> has_run(node.children.size());
+  std::optional<Run> choice = next_choice();
+  for (; choice && choice->ran() && choice->record.body < has_run.size(); choice = next_choice()) {
+    has_run[choice->record.body] = true;
+    add(choice->record.body);
   }
-  for (size_t body = 0; body < node.children.size(); ++body) {
-    if (std::ranges::count(bodies, body) == 0) bodies.push_back(body);
+  if (choice && !choice->ran()) {
+    remarks_.Gap(
+        "a condition in the graph of {} depends on work that was not run; "
+        "--execute=always runs more, and --execute=never accepts it",
+        caller.site);
   }
-  return bodies;
+  // A body that was not taken is checked once too, since other inputs may take it.
+  for (size_t body = 0; body < has_run.size(); ++body) {
+    if (has_run[body]) continue;
+    choice && choice->ran() ? executions_.WithNoRuns([&] { add(body); }) : add(body);
+  }
 }
 
 void GraphLaunches::LowerExec(const Caller& caller, Exec& exec, uint32_t device) {
@@ -66,7 +71,7 @@ void GraphLaunches::LowerExec(const Caller& caller, Exec& exec, uint32_t device)
         repeatable &= IsRepeatable(work.type()) && TargetOf(work.records.front()).id == 0;
         return LowerNode(caller, work, device, starts_early);
       },
-      [&](const Graph::Node& node) { return BodiesOf(caller, node); });
+      [&](const Graph::Node& node, const auto& add) { AddBodies(caller, node, add); });
   memory_.contents.KeepJournal(nullptr);
   for (Op& op : ops) op.labels.step.reset();  // They take their launch's.
   const uint64_t digest = out_.DigestOf(ops);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <functional>
 
 #include "capture/lower/annotations/annotations.h"
 #include "capture/lower/graphs/graphs.h"
@@ -32,7 +32,8 @@ class GraphLaunches {
 
  private:
   Task LowerNode(const Caller& caller, const Work& work, uint32_t device, bool starts_early);
-  std::vector<size_t> BodiesOf(const Caller& caller, const Graph::Node& node);
+  void AddBodies(const Caller& caller, const Graph::Node& node,
+                 const std::function<void(size_t)>& add);
   void LowerExec(const Caller& caller, Exec& exec, uint32_t device);
 
   const MakeTask& make_task_;

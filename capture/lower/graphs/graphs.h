@@ -66,9 +66,11 @@ struct Exec {
 
 // The ops of one launch, in an order that the edges allow. `lower` is told whether the work may
 // start before its dependencies have finished.
-// `bodies_of` gives the children that a node runs, by index and in order.
+// `choose_bodies` calls `add` with the index of each child that a node runs, in order.
+using ChooseBodies =
+    std::function<void(const Graph::Node&, const std::function<void(size_t)>& add)>;
 std::vector<Op> Expand(const Graph& graph, const std::function<Task(const Work&, bool)>& lower,
-                       const std::function<std::vector<size_t>(const Graph::Node&)>& bodies_of);
+                       const ChooseBodies& choose_bodies);
 
 // Those that return a bool return false for a graph, exec or node that the log has not shown.
 class Graphs {

@@ -63,6 +63,9 @@ Range HostAccesses::Touch(Op& op, const log::HostAccess& access) {
     Access span = AccessOf(access, address, size);
     span.approximate = approximate;
     const Range range = memory.space.Resolve(span, AddressSpace::Accessor::kHost, op.accesses);
+    // An atomic reads too, and so may a thread to which a page has been opened.
+    if (!access.write || approximate)
+      parts_.results.ReadBack(range, op.site, /*is_certain=*/!approximate);
     if (access.write) memory.contents.Forget(range);
     return range;
   };
@@ -71,13 +74,10 @@ Range HostAccesses::Touch(Op& op, const log::HostAccess& access) {
     return add(access.address, access.size, true);
   }
   const Range certain = add(access.address, access.size, false);
-  if (!access.write) parts_.results.ReadBack(certain, op.site);
   if (access.open_size == 0) return certain;
   parts_.sites.Doubt(op.site,
                      "the bytes that follow the host's first one were not seen one by one");
-  const Range open = add(access.open_address, access.open_size, true);
-  if (!access.write) parts_.results.ReadBack(open, op.site);
-  return open;
+  return add(access.open_address, access.open_size, true);
 }
 
 void HostAccesses::FollowStreamFlags(const Caller& caller, const log::HostAccess& read) {

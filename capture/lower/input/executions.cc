@@ -52,8 +52,14 @@ void Executions::LeaveGraph() {
   if (graph_ != 0) Forget(std::exchange(graph_, 0));
 }
 
+void Executions::WithNoRuns(const std::function<void()>& lower) {
+  const bool before = std::exchange(has_no_runs_, true);
+  lower();
+  has_no_runs_ = before;
+}
+
 std::optional<Run> Executions::Take(const log::Target& work) {
-  if (work.id == 0) return std::nullopt;
+  if (work.id == 0 || has_no_runs_) return std::nullopt;
   Enqueued& enqueued = enqueued_[graph_ != 0 ? graph_ : work.id];
   std::deque<log::Record>& runs = enqueued.runs[work.id];
   std::optional<Run> run;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -45,6 +46,8 @@ class Executions {
   // The work's next run. Nothing if the device says none, as on a GPU or in a body that was not
   // taken. Work that the device had yet to finish counts as skipped.
   std::optional<Run> Take(const log::Target& work);
+  // For a body that was not taken. Its work must not get the runs of a later pass of a loop.
+  void WithNoRuns(const std::function<void()>& lower);
 
  private:
   struct Enqueued {
@@ -58,6 +61,7 @@ class Executions {
   std::map<uint32_t, Enqueued> enqueued_;
   std::set<uint32_t> overdue_;  // Lowered before they had ended.
   uint32_t graph_ = 0;
+  bool has_no_runs_ = false;
 };
 
 }  // namespace racecheck::lower

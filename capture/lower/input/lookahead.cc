@@ -98,6 +98,7 @@ void Lookahead::LearnFacts(const log::Record& record, Position position) {
   }
   if (type == Type::kProbe) {
     facts_.is_virtual |= record.As<log::Probe>().kind == log::Probe::kVirtual;
+    facts_.watches_host |= record.As<log::Probe>().watch != log::Probe::kOff;
   } else if (type == Type::kThread) {
     const auto call = record.As<log::Thread>();
     if (call.what == log::Thread::kCreate) unproven_threads_.insert(call.other);

@@ -37,7 +37,8 @@ struct ProcessFacts {
   bool has_threads = false;  // One besides the first may be active.
   bool is_virtual = false;
   bool computes = false;  // Its virtual device runs kernels, and says which.
-  bool shares = false;    // Memory or events, with another process.
+  bool watches_host = false;
+  bool shares = false;  // Memory or events, with another process.
   bool exports_pool_memory = false;
   bool has_plan = false;
   bool has_unmodelled_calls = false;

@@ -21,6 +21,7 @@ Op Mpi::Touch(SiteId site, std::span<const log::MpiPiece> pieces) {
         memory.space.Resolve(std::move(access), AddressSpace::Accessor::kHost, op.accesses);
     if (op.accesses.size() == before) continue;
     if (piece.write) memory.contents.Forget(hull);
+    if (!piece.write) parts_.results.ReadBack(hull, site);
     if (piece.approximate) parts_.sites.Doubt(site, "only the bounds of its datatype are known");
   }
   return op;

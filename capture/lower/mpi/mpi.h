@@ -17,6 +17,7 @@
 #include "capture/lower/output/remarks.h"
 #include "capture/lower/output/trace_out.h"
 #include "capture/lower/sites/sites.h"
+#include "capture/lower/work/results.h"
 
 namespace racecheck::lower {
 
@@ -29,6 +30,7 @@ class Mpi {
     Remarks& remarks;
     Threads& threads;
     Memory& memory;
+    Results& results;
   };
 
   explicit Mpi(const Parts& parts) : parts_(parts), order_(parts.job, parts.threads) {}

@@ -64,9 +64,11 @@ void DoubtWhatFlagsMayOrder(const Footprint& inferred, Footprint& found) {
 
 // A launch may read what it has just written itself, and the record does not say which came first.
 void DoubtReadsOfOwnWrites(const Footprint& inferred, Footprint& found) {
+  constexpr size_t kMostToCompare = 256;
+  const bool is_too_many = found.accesses.size() > kMostToCompare;
   for (footprint::Access& read : found.accesses) {
     const auto is_write_of_it = [&](const footprint::Access& other) {
-      return other.mode == footprint::Mode::kWrite && Meet(read, other);
+      return other.mode == footprint::Mode::kWrite && (is_too_many || Meet(read, other));
     };
     const auto proves_it = [&](const footprint::Access& other) {
       return other.mode == footprint::Mode::kRead && other.exact() && Meet(read, other);

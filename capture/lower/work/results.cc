@@ -1,5 +1,6 @@
 #include "capture/lower/work/results.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -50,21 +51,56 @@ void Results::MarkKnown(const Access& written) {
 
 void Results::MarkUnknown(Range written, SiteId cause) {
   memory_.contents.MarkUnknown(written, cause);
-  if (!facts_.shares) return;
-  for (const Allocation* allocation :
-       memory_.space.Within(written, AddressSpace::Accessor::kKernel)) {
-    if (allocation->aliased) Report("another process may read bytes that are unknown", {}, cause);
+  CheckReach(written);
+}
+
+void Results::CheckReach(Range range) {
+  if (causes_.empty() || has_reported_ || (!facts_.shares && facts_.watches_host)) return;
+  for (const Allocation* allocation : memory_.space.Within(range, AddressSpace::Accessor::kHost)) {
+    const std::optional<SiteId> cause = memory_.contents.UnknownBecauseOf(allocation->range);
+    if (!cause) continue;
+    if (facts_.shares && allocation->aliased) {
+      Report("another process may read bytes that are unknown", {}, *cause);
+    } else if (!facts_.watches_host && allocation->memory != log::Memory::kDevice) {
+      Report("the host, which was not watched, may read bytes that are unknown", {}, *cause);
+    }
   }
 }
 
-Task Results::Follow(const std::optional<Run>& run, bool returns_result,
-                     const std::function<Task()>& lower) {
-  if (!run || (run->ran() && causes_.empty())) return lower();
+void Results::FollowTransfer(Access target, bool is_one_run, Range source) {
+  if (causes_.empty()) return;
+  const Range hull = Normalize(target);
+  // Contents moves the marks of one run byte by byte.
+  if (!is_one_run) {
+    const std::optional<SiteId> cause = memory_.contents.UnknownBecauseOf(source);
+    cause ? memory_.contents.MarkUnknown(hull, *cause) : MarkKnown(target);
+  }
+  CheckReach(hull);
+}
+
+bool Results::ReadsUnknownBytes(Access access) const {
+  return access.mode != Mode::kWrite && !access.approximate &&
+         memory_.contents.UnknownBecauseOf(Normalize(access));
+}
+
+Task Results::Follow(std::optional<Run> run, bool returns_result,
+                     const std::function<Task(const std::optional<Run>&)>& lower) {
+  if (!run || (run->ran() && causes_.empty())) return lower(run);
+  // The device has no inference, so it can miss a skipped write, such as one through a table.
+  const auto is_misled = [&](const log::Touch& touch) {
+    Access access = AccessOf(touch);
+    if (touch.mode == log::Touch::kAtomic) access.mode = Mode::kAtomic;
+    return ReadsUnknownBytes(std::move(access));
+  };
+  const Run misled = {{.outcome = log::Execution::kUnknownInput}};
+  if (run->ran() && std::ranges::any_of(run->touches, is_misled)) run = misled;
   std::vector<Access> touched;
   memory_.touched = &touched;
-  Task task = lower();
+  Task task = lower(run);
   memory_.touched = nullptr;
   const Op& op = task.ops.front();
+  const auto reads_unknown = [&](const Access& access) { return ReadsUnknownBytes(access); };
+  if (run->ran() && std::ranges::any_of(touched, reads_unknown)) run = misled;
   if (run->ran()) {
     for (const Access& access : touched) {
       if (access.mode == Mode::kWrite && !access.approximate) MarkKnown(access);
@@ -97,11 +133,13 @@ void Results::Report(std::string_view what, SiteId site, SiteId cause) {
       site);
 }
 
-void Results::ReadBack(Range range, SiteId site) {
+void Results::ReadBack(Range range, SiteId site, bool is_certain) {
   if (const std::optional<SiteId> cause = memory_.contents.UnknownBecauseOf(range)) {
-    return Report("at {} the host read bytes that are unknown", site, *cause);
+    return Report(is_certain ? "at {} the host read bytes that are unknown"
+                             : "from {} on the host may have read bytes that are unknown",
+                  site, *cause);
   }
-  if (!facts_.is_virtual || facts_.computes || has_reported_) return;
+  if (!is_certain || !facts_.is_virtual || facts_.computes || has_reported_) return;
   const std::optional<SiteId> writer = memory_.contents.ComputedBy(range);
   if (!writer) return;
   has_reported_ = true;

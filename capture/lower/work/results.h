@@ -24,15 +24,20 @@ class Results {
 
   // Lowers a kernel, a routine or a group of collectives, and marks what it writes as known or not.
   // `returns_result` is for a routine that gives the host a value.
-  Task Follow(const std::optional<Run>& run, bool returns_result,
-              const std::function<Task()>& lower);
+  Task Follow(std::optional<Run> run, bool returns_result,
+              const std::function<Task(const std::optional<Run>&)>& lower);
 
+  // For a copy or a fill that has overwritten these bytes, with those of `source` if it has one.
+  void FollowTransfer(Access target, bool is_one_run, Range source = {});
+  // Reports unknown bytes among these that something may read unseen, such as another process.
+  void CheckReach(Range range);
   // The host gets to see these bytes.
-  void ReadBack(Range range, SiteId site);
+  void ReadBack(Range range, SiteId site, bool is_certain = true);
 
  private:
   // The first work whose skipping led to that of `run`.
   SiteId CauseOf(const Run& run, SiteId site, const std::vector<Access>& touched);
+  bool ReadsUnknownBytes(Access access) const;
   void MarkKnown(const Access& written);
   void MarkUnknown(Range written, SiteId cause);
   // `what` has "{}" for `site`.

@@ -78,10 +78,10 @@ Task Transfers::LowerCopy(const log::Record& record) {
     contents.Copy(to.begin, from);
   } else if (const std::optional<SiteId> writer = contents.ComputedBy(from)) {
     contents.Compute(to, *writer);
-    if (const auto cause = contents.UnknownBecauseOf(from)) contents.MarkUnknown(to, *cause);
   } else {
     contents.ForgetValues(to);
   }
+  results_.FollowTransfer(SideOf(Mode::kWrite, copy.to, copy), IsOneRun(copy), from);
   if (!memory_.IsPrivateToDevice(to.begin)) {
     contents.ForgetValues(to);
   } else if (IsOneRun(copy) && record.tail.size() == to.size() && !contents.ComputedBy(from)) {
@@ -99,6 +99,7 @@ Task Transfers::LowerFill(const log::Record& record) {
       memory_.space.Resolve(SideOf(Mode::kWrite, fill.to, fill), Accessor::kCopy, op.accesses);
   if (!IsOneRun(fill)) {
     memory_.contents.ForgetValues(to);
+    results_.FollowTransfer(SideOf(Mode::kWrite, fill.to, fill), /*is_one_run=*/false);
   } else if (fill.value == 0 && memory_.IsPrivateToDevice(to.begin)) {
     memory_.contents.SetZero(to);
   } else {

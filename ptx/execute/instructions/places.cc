@@ -241,14 +241,18 @@ const Op* LocateParameter(Warp& warp, const Op* op) {
 }
 
 const Op* NotePoll(Warp& warp, const Op* op) {
-  uint64_t seen = 0;
+  const auto mix = [](uint64_t& sum, uint64_t word) {
+    sum = std::rotl(sum * 0x9e37'79b9'7f4a'7c15, 29) + word;
+  };
+  uint64_t addresses = 0;
+  uint64_t values = 0;
   ForEachLane(warp.active, [&](int lane) {
     std::array<uint64_t, 4> words = {};
     std::memcpy(words.data(), warp.places.Of(lane, op->size), op->size);
-    seen += warp.places.addresses[lane];
-    for (const uint64_t word : words) seen = std::rotl(seen * 0x9e37'79b9'7f4a'7c15, 29) + word;
+    mix(addresses, AddressOfLane(warp, op->details<Pointer>(), lane));
+    for (const uint64_t word : words) mix(values, word);
   });
-  warp.NotePoll(op, seen, warp.places.has_global);
+  warp.NotePoll(op, addresses, values, warp.places.has_global);
   return op + 1;
 }
 
@@ -326,7 +330,10 @@ void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessK
   op.kind = d.IndexOf(kind);
   const bool is_strong = kind.strength != AccessKind::Strength::kWeak || kind.mode == Mode::kAtomic;
   d.program.needs_one_host_thread |= is_strong && HasWideAddresses(pointer.space);
-  if (is_strong && (kind.mode == Mode::kRead || kind.returns)) d.Emit(NotePoll).size = size;
+  if (!is_strong || (kind.mode != Mode::kRead && !kind.returns)) return;
+  Op& poll = d.Emit(NotePoll);
+  poll.size = size;
+  poll.more = d.Keep(pointer);
 }
 
 }  // namespace racecheck::execute

@@ -22,6 +22,17 @@ __global__ void insist(const int* in) { assert(in[threadIdx.x] != 0); }
 __global__ void await(const volatile int* flag) {
   while (*flag == 0) continue;
 }
+__global__ void await_all(const volatile int* flags, int count) {
+  for (int missing = 1; missing != 0;) {
+    missing = 0;
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) missing += flags[i] == 0;
+  }
+}
+// Its flag is never set, and each thread ends by itself.
+__global__ void work_until_cancelled(const volatile int* cancelled) {
+  for (int pass = 0; pass < 600 && *cancelled == 0; ++pass) continue;
+}
 __global__ void poke(int* base, const int* index) { base[*index] = 1; }
 __global__ void overrun_shared(const int* index, int* out) {
   __shared__ int slots[32];
@@ -41,6 +52,22 @@ int main(int argc, char** argv) {
   if (what == "exotic") exotic<<<1, 1>>>(out);
   if (what == "assert") insist<<<1, 32>>>(out);
   if (what == "hang") await<<<1, 1>>>(out);
+  if (what == "hang-on-several") await_all<<<1, 1>>>(out, 4);
+  if (what == "cancellable") work_until_cancelled<<<4096, 1>>>(out);
+  if (what == "exotic-exported") {
+    cudaIpcMemHandle_t handle;
+    exotic<<<1, 1>>>(out);
+    CHECK(cudaIpcGetMemHandle(&handle, out));
+    return EXIT_SUCCESS;
+  }
+  if (what == "exotic-managed") {
+    volatile int* managed;
+    CHECK(cudaMallocManaged((void**)&managed, 2 * sizeof(int)));
+    exotic<<<1, 1>>>(const_cast<int*>(managed + 1));
+    CHECK(cudaDeviceSynchronize());
+    managed[0] = 1;
+    return managed[1];
+  }
   if (what == "pageable") poke<<<1, 1>>>(&on_host, out);
   if (what == "underrun") poke<<<1, 1>>>(other - 1, out);
   if (what == "shared") overrun_shared<<<1, 32>>>(in, out);

@@ -121,7 +121,7 @@ const Op* Test(Warp& warp, const Op* op) {
     is_over |= ((warp.At<uint32_t>(op->slots[1])[lane] ^ parity) & 1) << lane;
   });
   Commit(warp, op->slots[0], is_over);
-  warp.NotePoll(op, seen << kLanes | is_over, /*is_global=*/false);
+  warp.NotePoll(op, address, seen << kLanes | is_over, /*is_global=*/false);
   if (is_over != warp.active) warp.block.cluster.NoteFailedWait(warp, op);
   warp.extra_steps += std::popcount(warp.active) / 2;
   return op + 1;
