@@ -59,7 +59,8 @@ Cluster::Cluster(const Program& program, const Grid& grid, Observer& observer)
   }
 }
 
-void Cluster::Start(uint64_t number) {
+void Cluster::Start(uint64_t number, bool holds_stores) {
+  holds_stores_ = holds_stores;
   id = Unflatten(number, grid.clusters);
   for (Block& block : blocks) block.Start(id);
   NoteNews();
@@ -75,6 +76,10 @@ Cluster::State Cluster::Pass(uint64_t& steps) {
     is_alive |= warp->live != 0;
   }
   if (!is_alive) return State::kEnded;
+  if (std::exchange(is_held_, false)) {
+    holds_stores_ = false;
+    return State::kWaiting;
+  }
   if (steps == before) {
     throw Stop{Ending::kWaitedInVain, "its threads wait at barriers that the others never reach"};
   }

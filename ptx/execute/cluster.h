@@ -82,17 +82,21 @@ class Cluster {
   enum class State : uint8_t {
     kEnded,
     kRunning,
-    kWaiting,  // For global memory to change, as far as can be told.
+    kWaiting,  // For global memory to change, as far as can be told, or for others to start.
   };
 
   Cluster(const Program& program, const Grid& grid, Observer& observer);
 
-  void Start(uint64_t number);
+  // If it `holds_stores`, it waits once, before its first store to global memory.
+  void Start(uint64_t number, bool holds_stores = false);
   // Gives each warp a turn, and adds what they took to `steps`.
   State Pass(uint64_t& steps);
 
   // Whether all threads have arrived at the cluster's barrier, which then starts again.
   bool PassBarrier();
+
+  // A warp is about to store. If so, it must end its turn instead.
+  bool HoldsStore() { return is_held_ = holds_stores_; }
 
   // A thread has seen something new in global memory, or has ended.
   void NoteNews() {
@@ -134,6 +138,8 @@ class Cluster {
   Poll last_poll_;
   uint32_t stale_polls_ = 0;
   bool has_news_ = false;
+  bool holds_stores_ = false;
+  bool is_held_ = false;
 };
 
 }  // namespace racecheck::execute

@@ -23,6 +23,7 @@ constexpr uint64_t kStepsBetweenReports = 1 << 20;
 constexpr uint64_t kStepsOfPolling = 1 << 12;
 constexpr uint64_t kStepsOfLastChance = 1 << 23;
 constexpr uint32_t kNanosecondsOfARetry = 1 << 28;  // In a last chance.
+constexpr uint64_t kThreadsOfASmallGrid = 1 << 14;
 constexpr uint64_t kMostThreads = 1024;
 constexpr uint64_t kMostClusterBlocks = 16;
 constexpr uint64_t kMostSharedBytes = 1 << 18;
@@ -133,9 +134,14 @@ class Launch::Impl {
 
   void StartClusters() {
     const uint64_t room = std::max<uint64_t>(config_.resident_blocks / Volume(grid_.cluster), 1);
+    // Kernels overwrite what their later blocks read, and GPUs forgive it in a small grid, whose
+    // blocks all start at once. So here those all get to read first.
+    const bool starts_together =
+        total_ > 1 && total_ <= room &&
+        total_ * Volume(grid_.cluster) * Volume(grid_.block) <= kThreadsOfASmallGrid;
     while (started_ < total_ && (waiting_.size() < room || config_.is_cooperative)) {
       if (spare_.empty()) spare_.emplace_back(*program_, grid_, *observer_);
-      spare_.front().Start(started_++);
+      spare_.front().Start(started_++, starts_together);
       if (!RunAlone(spare_.front())) {
         waiting_.splice(waiting_.end(), spare_, spare_.begin());
       } else if (ExpectedSteps() > config_.budget) {
@@ -149,7 +155,7 @@ class Launch::Impl {
 
   bool MayShareTheRest() const {
     return config_.host_threads > 1 && !program_->needs_one_host_thread && total_ - started_ > 1 &&
-           ExpectedSteps() - steps_ > kStepsWorthSharing;
+           waiting_.empty() && ExpectedSteps() - steps_ > kStepsWorthSharing;
   }
 
   void ShareTheRest() {
@@ -171,7 +177,8 @@ class Launch::Impl {
         while ((number = next.fetch_add(batch)) < total_) {
           for (const uint64_t end = std::min(number + batch, total_); number < end; ++number) {
             cluster.Start(number);
-            RunAlone(cluster);  // It cannot wait, since it polls no global memory.
+            RunAlone(
+                cluster);  // It cannot wait, since it polls no global memory and holds nothing.
           }
         }
       } catch (Stop& stop) {

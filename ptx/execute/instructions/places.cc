@@ -220,6 +220,10 @@ const Op* LocateShared(Warp& warp, const Op* op) {
   return op + 1;
 }
 
+const Op* HoldStore(Warp& warp, const Op* op) {
+  return warp.block.cluster.HoldsStore() ? warp.EndTurn(op) : op + 1;
+}
+
 const Op* LocateLocal(Warp& warp, const Op* op) {
   const Addresses<uint32_t> addresses(warp, op);
   const uint32_t bytes = warp.program.local_bytes;
@@ -323,6 +327,7 @@ void Access::Write(uint64_t address, std::span<const std::byte> bytes) const {
 
 void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind) {
   d.Require(std::has_single_bit(size) && size <= 32);
+  if (kind.mode == Mode::kWrite && HasWideAddresses(pointer.space)) d.Emit(HoldStore);
   Op& op = EmitLocateOp(d, pointer, size, kind);
   op.slots[0] = pointer.base;
   op.immediate = pointer.offset;
