@@ -1,47 +1,13 @@
-// All that a kernel may ask of the machine, for nvcc, hipcc and the host's emulation. The kernels
-// themselves hold no test of the compiler. Every lane of a warp must reach a shuffle or a matrix
-// instruction, and every thread of a block a barrier.
+// All that a kernel may ask of the machine, for nvcc and hipcc. The kernels themselves hold no test
+// of the compiler. Every lane of a warp must reach a shuffle or a matrix instruction, and every
+// thread of a block a barrier.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 
 #include "kernels/gpu/arguments.h"
-
-#if defined(__CUDACC__) || defined(__HIPCC__)
-#define GPU_FUNCTION __device__ __forceinline__
-#define GPU_UNROLL _Pragma("unroll")
-#define GPU_ROLLED _Pragma("unroll 1")
-#else
-#define GPU_FUNCTION inline
-#define GPU_UNROLL
-#define GPU_ROLLED
-#endif
-
-namespace racecheck::kernels::gpu {
-
-struct alignas(kVectorSize) Vector {
-  uint32_t words[4];
-};
-
-// Who may see a flag: one GPU's blocks, or its peers' too.
-enum class Scope : uint8_t { kDevice, kSystem };
-
-// A lane's part of D += A * B in bf16, with A 16 x 16 and B 16 x 8, as PTX's mma.m16n8k16 has it.
-// Lane 4g + t holds pairs along K: A at (g, 2t), (g + 8, 2t), (g, 2t + 8) and (g + 8, 2t + 8), and
-// B at (2t, g) and (2t + 8, g). It holds D at (g, 2t), (g, 2t + 1), and the same of row g + 8.
-struct Fragments {
-  uint32_t a[4];
-  uint32_t b[2];
-};
-
-}  // namespace racecheck::kernels::gpu
-
-#if defined(__CUDACC__) || defined(__HIPCC__)
 #include "kernels/gpu/lanes_device.cuh"
-#else
-#include "kernels/gpu/lanes_host.h"
-#endif
 
 namespace racecheck::kernels::gpu {
 

@@ -1,17 +1,53 @@
-// lanes.cuh on a GPU: first what CUDA and HIP spell alike, then each one's own.
+// The part of lanes.cuh that names the compilers' built-ins: first what CUDA and HIP spell alike,
+// then each one's own.
 #pragma once
+
+#include <cstdint>
+
+#include "kernels/gpu/arguments.h"
 
 #ifdef __HIPCC__
 #include <hip/hip_runtime.h>
 #endif
 
+#define GPU_FUNCTION __device__ __forceinline__
+#define GPU_UNROLL _Pragma("unroll")
+#define GPU_ROLLED _Pragma("unroll 1")
+
 namespace racecheck::kernels::gpu {
 
+struct alignas(kVectorSize) Vector {
+  uint32_t words[4];
+};
+
+// Who may see a flag: one GPU's blocks, or its peers' too.
+enum class Scope : uint8_t { kDevice, kSystem };
+
+// A lane's part of D += A * B in bf16, with A 16 x 16 and B 16 x 8, as PTX's mma.m16n8k16 has it.
+// Lane 4g + t holds pairs along K: A at (g, 2t), (g + 8, 2t), (g, 2t + 8) and (g + 8, 2t + 8), and
+// B at (2t, g) and (2t + 8, g). It holds D at (g, 2t), (g, 2t + 1), and the same of row g + 8.
+struct Fragments {
+  uint32_t a[4];
+  uint32_t b[2];
+};
+
+// A GPU may start blocks and warps in any order, but a virtual device starts the lowest first. So a
+// test builds the kernels once more, with both numbered from the other end.
+#ifdef RACECHECK_REVERSED
+GPU_FUNCTION int Thread() {
+  return blockDim.x - (threadIdx.x / kLanes + 1) * kLanes + threadIdx.x % kLanes;
+}
+GPU_FUNCTION int BlockX() { return gridDim.x - 1 - blockIdx.x; }
+GPU_FUNCTION int BlockY() { return gridDim.y - 1 - blockIdx.y; }
+GPU_FUNCTION int BlockZ() { return gridDim.z - 1 - blockIdx.z; }
+#else
 GPU_FUNCTION int Thread() { return threadIdx.x; }
-GPU_FUNCTION int Threads() { return blockDim.x; }
 GPU_FUNCTION int BlockX() { return blockIdx.x; }
 GPU_FUNCTION int BlockY() { return blockIdx.y; }
 GPU_FUNCTION int BlockZ() { return blockIdx.z; }
+#endif
+
+GPU_FUNCTION int Threads() { return blockDim.x; }
 GPU_FUNCTION int BlocksX() { return gridDim.x; }
 GPU_FUNCTION int BlocksY() { return gridDim.y; }
 GPU_FUNCTION int BlocksZ() { return gridDim.z; }
@@ -19,6 +55,7 @@ GPU_FUNCTION int BlocksZ() { return gridDim.z; }
 // The block's on-chip memory. A kernel asks for one type.
 template <typename T>
 GPU_FUNCTION T& Shared() {
+  static_assert(sizeof(T) <= 32 << 10, "two blocks must fit in gfx90a's 64 KiB");
   __shared__ T shared;
   return shared;
 }

@@ -11,12 +11,12 @@
 namespace racecheck {
 
 struct Comparison {
-  // Pairs of launches that are ordered in one trace only; exact accesses that were inferred outside
-  // their declaration; and declared bytes that no inferred access has.
+  // Pairs of launches that are ordered in one trace only; exact accesses that were recovered
+  // outside their declaration; and declared bytes that no recovered access has.
   std::vector<std::string> differences;
   int launches = 0;
   int unordered_pairs = 0;
-  // Of the kernels' exact declared accesses, and how many of those the inferred exact ones fill.
+  // Of the kernels' exact declared accesses, and how many of those the recovered exact ones fill.
   int declared = 0;
   int filled = 0;
 };

@@ -16,7 +16,8 @@
 namespace racecheck::runtime {
 namespace {
 
-using gpu::Emulation;
+using gpu::Limits;
+using gpu::Requests;
 using testing::HasSubstr;
 using testing::MatchesRegex;
 
@@ -68,20 +69,20 @@ absl::StatusOr<Logits> Decode(std::unique_ptr<Backend> backend, const Model& mod
   return all;
 }
 
-absl::StatusOr<Logits> OnGpu(const Model& model, RunOptions options,
-                             const Emulation& emulation = {}) {
+absl::StatusOr<Logits> OnGpu(const Model& model, RunOptions options, const Limits& limits = {},
+                             Requests* requests = nullptr) {
   ASSIGN_OR_RETURN(
       std::unique_ptr<GpuBackend> backend,
-      NewGpuBackend("gpu", gpu::NewSubject(emulation),
+      NewGpuBackend("gpu", gpu::NewSubject(limits, requests),
                     {options.stages * options.tensor_parallel, options.tensor_parallel}));
   if (options.plan_for == "cpu") options.plan_for = "h100";
   options.unit_budget = backend->unit_budget();
   return Decode(std::move(backend), model, options);
 }
 
-void ExpectCpusLogits(const Model& model, const RunOptions& options, const Emulation& emulation) {
+void ExpectCpusLogits(const Model& model, const RunOptions& options, const Limits& limits) {
   const Logits expected = Decode(NewCpuBackend(), model, {}).value();
-  const absl::StatusOr<Logits> actual = OnGpu(model, options, emulation);
+  const absl::StatusOr<Logits> actual = OnGpu(model, options, limits);
   ASSERT_TRUE(actual.ok()) << actual.status();
   ASSERT_EQ(actual->size(), expected.size());
   const float error = LogitError(*actual, expected);
@@ -118,40 +119,36 @@ TEST(GpuEngine, TheLayerSplitChangesNoBitEvenByDefault) {
   EXPECT_TRUE(OnGpu(model, {.stages = 2, .plan_for = "mini"}).value() == whole);
 }
 
-class EmulatedEngine : public testing::Test {
- protected:
-  void SetUp() override {
-    if (gpu::RealVendor() != nullptr) GTEST_SKIP() << "it describes its own GPUs";
-  }
-
-  std::string Failure(const RunOptions& options, const Emulation& emulation = {}) {
-    return std::string(OnGpu(model_, options, emulation).status().message());
-  }
-
-  const Model model_ = AlignedModel();
-};
-
-TEST_F(EmulatedEngine, BuildsEveryRanksGraphBeforeAnyRunsAndThenOnlyUpdatesIt) {
-  std::string log;
-  EXPECT_EQ(Failure({.tensor_parallel = 2}, {.graph_log = &log}), "");
-  EXPECT_THAT(log, MatchesRegex("BBLLu+LLu+LL"));
+TEST(GpuEngine, BuildsEveryRanksGraphBeforeAnyRunsAndThenOnlyUpdatesIt) {
+  Requests requests;
+  EXPECT_TRUE(OnGpu(AlignedModel(), {.tensor_parallel = 2}, {}, &requests).ok());
+  EXPECT_THAT(requests.graphs, MatchesRegex("BBLLu+LLu+LL"));
 }
 
-TEST_F(EmulatedEngine, AMissingWaitReallyIsMissing) {
-  const absl::StatusOr<Logits> faulty =
-      OnGpu(model_, {.stages = 2, .fault = Fault::kMissingBoundaryWait});
-  EXPECT_TRUE(!faulty.ok() || *faulty != OnGpu(model_, {.stages = 2}).value());
+// Each device has two streams that compute, and all their blocks must be resident together.
+TEST(GpuEngine, GivesAKernelThatWaitsOnlyItsShareOfTheGpu) {
+  // Its MLP is long enough for stream-K.
+  const Model model = Bf16Model(R"({"model_type": "llama", "vocab_size": 256, "hidden_size": 32,
+      "num_hidden_layers": 2, "intermediate_size": 4096, "num_attention_heads": 2})");
+  for (const auto& [stages, ranks, share] : {std::array{1, 1, 4}, {2, 1, 2}, {2, 2, 1}}) {
+    const RunOptions options{.stages = stages, .tensor_parallel = ranks};
+    Requests requests;
+    EXPECT_TRUE(OnGpu(model, options, {.compute_units = 8}, &requests).ok());
+    EXPECT_EQ(requests.most_waiting_blocks, share);
+  }
 }
 
-TEST_F(EmulatedEngine, SaysWhyItFailed) {
-  EXPECT_THAT(Failure({.stages = 2, .fault = Fault::kFlagNeverSet}),
-              HasSubstr("the watchdog ended a hang: a kernel on device 0"));
-  EXPECT_EQ(Failure({}, {.gpus = 0}), "there is no GPU to run on");
-  EXPECT_THAT(Failure({}, {.memory_bytes = 1 << 20}), HasSubstr("and it has 1 MiB free"));
-  EXPECT_THAT(Failure({.tensor_parallel = 2}, {.gpus = 2, .peers = false}),
-              HasSubstr("needs GPU 0 to address the memory of GPU 1"));
-  EXPECT_THAT(Failure({.tensor_parallel = 4}, {.compute_units = 7}),
+TEST(GpuEngine, SaysWhyItFailed) {
+  const auto failure = [model = AlignedModel()](const RunOptions& options, const Limits& limits) {
+    return std::string(OnGpu(model, options, limits).status().message());
+  };
+  EXPECT_EQ(failure({}, {.gpus = 0}), "there is no GPU to run on");
+  EXPECT_THAT(failure({}, {.free_bytes = 1 << 20}), HasSubstr("and it has 1 MiB free"));
+  EXPECT_THAT(failure({.tensor_parallel = 4}, {.compute_units = 7}),
               HasSubstr("4 devices would share a GPU"));
+  if (gpu::NewSubject({.gpus = 2})->CountGpus(1) < 2) return;
+  EXPECT_THAT(failure({.tensor_parallel = 2}, {.gpus = 2, .peers = false}),
+              HasSubstr("needs GPU 0 to address the memory of GPU 1"));
 }
 
 }  // namespace

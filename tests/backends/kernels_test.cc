@@ -28,6 +28,8 @@ using Bytes = std::vector<std::byte>;
 using Launches = std::vector<Launch>;
 using Streams = std::vector<Launches>;
 
+constexpr int kResidentBlocks = 2;
+
 template <typename Kernel>
 Launches LaunchesOf(const std::vector<Kernel>& kernels) {
   return {kernels.begin(), kernels.end()};
@@ -37,10 +39,10 @@ class GpuKernels : public testing::Test, public TestMemory {
  protected:
   // The memory as the streams leave it on a GPU. Here it stays as it was.
   Bytes OnGpu(const Streams& streams) {
-    const std::unique_ptr<device::Driver> driver = device::NewSubject(emulation_);
+    const std::unique_ptr<device::Driver> driver = device::NewSubject(limits_);
     driver->CountGpus(2 * kMaxRanks);
     driver->Use(0);
-    const bool matrices = driver->Prepare().matrix_instructions && emulation_.matrix_instructions;
+    const bool matrices = driver->Prepare().matrix_instructions;
     Bytes bytes(used().begin(), used().end());
     const int64_t size = std::ssize(bytes);
     char* memory = driver->Allocate(device::Memory::kDevice, size);
@@ -54,7 +56,7 @@ class GpuKernels : public testing::Test, public TestMemory {
     for (size_t i = 0; i < streams.size(); ++i) {
       for (const Launch& launch : streams[i]) {
         gpu::Call call =
-            gpu::Plan(launch, {matrices, resident_blocks_, reinterpret_cast<int32_t*>(alarm)})
+            gpu::Plan(launch, {matrices, kResidentBlocks, reinterpret_cast<int32_t*>(alarm)})
                 .value();
         Relocate(call, memory);
         driver->Launch(queues[i], call);
@@ -63,7 +65,7 @@ class GpuKernels : public testing::Test, public TestMemory {
     for (device::Stream* queue : queues) driver->Synchronize(queue);
     driver->Move(queues[0], {.from = {memory}, .to = {host}, .rows = 1, .row_bytes = size});
     driver->Synchronize(queues[0]);
-    alarmed_ = *alarm != 0;
+    EXPECT_EQ(*alarm, 0) << "a wait outlasted the watchdog";
     for (device::Stream* queue : queues) driver->Destroy(queue);
     driver->Free(device::Memory::kDevice, memory);
     driver->Free(device::Memory::kPinned, alarm);
@@ -74,7 +76,6 @@ class GpuKernels : public testing::Test, public TestMemory {
   // Leaves the CPU's result in memory.
   void ExpectAgreement(const Streams& streams, float tolerance = 2e-5F) {
     Bytes actual = OnGpu(streams);
-    EXPECT_FALSE(alarmed_);
     OnCpu(streams);
     for (const Launch& launch : tolerance > 0 ? streams[0] : Launches{}) {
       for (const Access& access : launch.declaration().phases[0].accesses) {
@@ -109,9 +110,7 @@ class GpuKernels : public testing::Test, public TestMemory {
     return Widen(matrix);
   }
 
-  device::Emulation emulation_;
-  int resident_blocks_ = 2;
-  bool alarmed_ = false;
+  device::Limits limits_;
 
  private:
   // Makes the addresses among the arguments point into the GPU's copy.
@@ -154,16 +153,7 @@ class GpuKernels : public testing::Test, public TestMemory {
   }
 };
 
-class InEitherOrder : public GpuKernels, public testing::WithParamInterface<gpu::StartOrder> {
- protected:
-  InEitherOrder() { emulation_.order = GetParam(); }
-};
-
-INSTANTIATE_TEST_SUITE_P(GpuKernels, InEitherOrder,
-                         testing::Values(gpu::StartOrder::kAscending,
-                                         gpu::StartOrder::kDescending));
-
-TEST_P(InEitherOrder, SmallKernels) {
+TEST_F(GpuKernels, SmallKernels) {
   const Matrix in_place = Random(3, 5);
   for (const Launch& launch : {
            Launch(Copy{Random(3, 5, kBF16), Random(3, 5, kBF16)}),
@@ -203,7 +193,7 @@ TEST_F(GpuKernels, Experts) {
                               Random(2, 50)})}});
 }
 
-TEST_P(InEitherOrder, GdnAgreesAndEqualsOneRowAtATime) {
+TEST_F(GpuKernels, GdnAgreesAndEqualsOneRowAtATime) {
   const std::vector<int> destinations = {2, 3, 4, 5, 0};
   for (const GdnShape& shape : {GdnShape{2, 4, 3, 2, 2}, GdnShape{1, 2, 128, 40, 8}}) {
     const Matrix in = Random(8, shape.channels());
@@ -237,7 +227,7 @@ TEST_P(InEitherOrder, GdnAgreesAndEqualsOneRowAtATime) {
 }
 
 // Ragged in every direction. The tiles of 8 rows take the narrow product, and the others the wide.
-TEST_P(InEitherOrder, GemmWithEveryReduction) {
+TEST_F(GpuKernels, GemmWithEveryReduction) {
   const gemm::Stagger by_column{4, 1, gemm::Stagger::Axis::kColumn};
   const std::vector<gemm::Config> configs = {
       {{8, 32, 32}, 6},
@@ -247,19 +237,19 @@ TEST_P(InEitherOrder, GemmWithEveryReduction) {
       {{8, 16, 16}, 5, kFixup, {0, 0, 2}, {2, 0}},
       {{32, 16, 8}, 13, kFixup, {0, 8, -3}, by_column},
   };
-  int turn = static_cast<int>(GetParam());
   for (const auto& [type, aligned, matrices] : {std::tuple{kBF16, true, true},
                                                 {kF16, true, true},
                                                 {kF32, true, true},
                                                 {kF16, true, false},
                                                 {kBF16, false, true}}) {
-    emulation_.matrix_instructions = matrices;
+    limits_.matrix_instructions = matrices;
     gemm::Operands operands = GemmOperands(19, 37, aligned ? 104 : 101, type, aligned);
-    ++turn;
     for (const gemm::Config& config : configs) {
       SCOPED_TRACE(absl::StrCat(ToString(config), " type ", static_cast<int>(type)));
-      operands.accumulate = ++turn % 2 == 0;
-      ExpectAgreement({Multiply(operands, config)}, 1e-4F);
+      for (const bool accumulate : {false, true}) {
+        operands.accumulate = accumulate;
+        ExpectAgreement({Multiply(operands, config)}, 1e-4F);
+      }
     }
   }
 }
@@ -278,14 +268,11 @@ TEST_F(GpuKernels, AGemmElementDependsOnItsOwnRowsAlone) {
   }
 }
 
-TEST_F(GpuKernels, StreamKMakesItsMistakes) {
+TEST_F(GpuKernels, StreamKCanLeaveItsFlagsSet) {
   const gemm::Operands operands = GemmOperands(1, 8, 64, kF32);
   const gemm::Config config{{16, 16, 16}, 3, kFixup};
   ExpectAgreement({Multiply(operands, config, gemm::Mistake::kStaleFlags)});
   EXPECT_EQ(operands.flags.Row<int32_t>(0)[2], 1);
-  Zero{operands.flags}.RunOnCpu();
-  OnGpu({Multiply(operands, config, gemm::Mistake::kFlagsNeverSet)});
-  EXPECT_TRUE(alarmed_);
 }
 
 struct Queue : LaunchQueue {
@@ -303,7 +290,7 @@ struct Queue : LaunchQueue {
   Launches launches;
 };
 
-TEST_P(InEitherOrder, CollectivesAgreeBitForBit) {
+TEST_F(GpuKernels, CollectivesAgreeBitForBit) {
   using enum CollectiveKind;
   using enum Algorithm;
   struct Case {
@@ -323,11 +310,12 @@ TEST_P(InEitherOrder, CollectivesAgreeBitForBit) {
       {kAllReduce, kRing, 2, 2, kI32},       {kAllReduce, kRing, 2, 32, kF64, {}, ReduceOp::kMax},
       {kAllGather, kRing, 3, 27, kF32},      {kReduceScatter, kRing, 3, 24, kF32},
   };
-  for (const Case& c : cases) {
-    SCOPED_TRACE(&c - cases.data());
+  for (size_t turn = 0; turn < 2 * cases.size(); ++turn) {
+    SCOPED_TRACE(turn);
+    const Case& c = cases[turn / 2];
     Communicator group =
         Group(c.ranks, c.algorithm == kRing ? c.ranks * 48 : c.ranks * c.count * 4);
-    group.rank_order = GetParam() == gpu::StartOrder::kDescending;
+    group.rank_order = turn % 2 == 1;
     Streams streams;
     for (int rank = 0; rank < c.ranks; ++rank) {
       const Matrix in = Dense(c.kind == kReduceScatter ? c.ranks : 1, c.count, c.type);
@@ -347,22 +335,6 @@ TEST_P(InEitherOrder, CollectivesAgreeBitForBit) {
     }
     ExpectAgreement(streams, 0);
   }
-}
-
-TEST_F(GpuKernels, RanksHangUnlessTheyAreResidentTogether) {
-  if (device::RealVendor() != nullptr) GTEST_SKIP() << "it needs a GPU of four blocks";
-  const Communicator group = Group(2, 256);
-  Streams streams;
-  for (int rank = 0; rank < 2; ++rank) {
-    const Matrix data = Dense(1, 64);
-    streams.push_back(
-        {Launch(Collective{{CollectiveKind::kAllReduce, &group, rank, data, data}, {}, {4, 4}})});
-  }
-  emulation_.compute_units = resident_blocks_ = 4;
-  OnGpu(streams);
-  EXPECT_TRUE(alarmed_);
-  resident_blocks_ = 2;
-  ExpectAgreement(streams, 0);
 }
 
 TEST_F(GpuKernels, RefusesWhatItCannotRun) {

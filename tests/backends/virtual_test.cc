@@ -1,5 +1,6 @@
 // Runs racecheck-infer's GPU back ends under `racecheck run --virtual`, as a user would run any
-// engine, and compares what that recovers with what the runtime records of the same run.
+// engine. Compares what that recovers with what the runtime records of the same run, and what the
+// kernels compute with what the CPU's do.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -24,6 +25,7 @@ namespace {
 
 using runtime::Json;
 using testing::Contains;
+using testing::ContainsRegex;
 using testing::Each;
 using testing::EndsWith;
 using testing::HasSubstr;
@@ -32,6 +34,7 @@ using testing::StartsWith;
 
 using Findings = std::multiset<std::string>;  // Each one's severity and kind.
 
+constexpr const char* kInfer = "runtime/racecheck-infer --tokens=4 ";
 constexpr const char* kQwen = "--model=runtime/testdata/qwen ";
 
 std::string Path(const char* name) { return absl::StrCat(testing::TempDir(), "/", name); }
@@ -92,40 +95,71 @@ std::string WideModel() {
   return "--model=" + folder;
 }
 
-class Virtual : public testing::TestWithParam<std::string> {
+std::string PlugIn(const std::string& name) {
+  return "runtime/device/gpu/libracecheck_infer_" + name + ".so";
+}
+
+struct Outcome {
+  std::string log;
+  Findings findings;
+};
+
+// Only a possible race may keep the verdict from being complete.
+Outcome RunVirtually(const std::string& flags, const std::string& command) {
+  for (const char* name : {"report.json", "recovered.pb"}) std::remove(Path(name).c_str());
+  // What Bazel tells this test is not meant for one that it starts.
+  Outcome outcome = {Shell(absl::StrCat("env -i TMPDIR=", testing::TempDir(),
+                                        " RACECHECK_DCHECKS=1 cli/racecheck run --virtual ", flags,
+                                        " --format=json --output=", Path("report.json"),
+                                        " --trace=", Path("recovered.pb"), " -- ", command))};
+  SCOPED_TRACE(command + "\n" + outcome.log);
+  const absl::StatusOr<Json> parsed = Json::Parse(Slurp(Path("report.json")));
+  EXPECT_TRUE(parsed.ok()) << "there is no report";
+  const Json& report = parsed.value();
+  for (const Json& reason : report["not_checked"].Items()) {
+    EXPECT_THAT(reason.Text(), HasSubstr("possible"));
+  }
+  for (const Json& finding : report["findings"].Items()) {
+    outcome.findings.insert(finding["severity"].Text() + " " + finding["kind"].Text());
+  }
+  return outcome;
+}
+
+struct Mode {
+  const char* name;
+  std::string backend;
+  std::string execute;
+};
+
+void PrintTo(const Mode& mode, std::ostream* out) { *out << mode.name; }
+
+class Virtual : public testing::TestWithParam<Mode> {
  protected:
   void SetUp() override {
-    if (!std::filesystem::exists("runtime/device/gpu/libracecheck_infer_" + GetParam() + ".so")) {
-      GTEST_SKIP() << "this machine has no compiler for " << GetParam();
+    if (!std::filesystem::exists(PlugIn(GetParam().backend))) {
+      GTEST_SKIP() << "this machine has no compiler for " << GetParam().backend;
     }
   }
 
   // HIP's code has no PTX, so its kernels get only the allocations that their arguments point into.
-  static bool HasPtx() { return GetParam() == "cuda"; }
+  static bool HasPtx() { return GetParam().backend == "cuda"; }
 
   // The runtime records nothing unless the flags ask it to.
   static Findings Run(int gpus, const std::string& flags) {
-    for (const char* name : {"report.json", "recovered.pb"}) std::remove(Path(name).c_str());
-    const std::string log = Shell(absl::StrCat(
-        "cli/racecheck run --virtual --uninitialized --devices=", gpus,
-        " --format=json --output=", Path("report.json"), " --trace=", Path("recovered.pb"),
-        " -- runtime/racecheck-infer --tokens=4 --backend=", GetParam(), " ", flags));
-    const Json report = Json::Parse(Slurp(Path("report.json"))).value();
-    for (const Json& reason : report["not_checked"].Items()) {
-      EXPECT_THAT(reason.Text(), HasSubstr("possible")) << flags << "\n" << log;
-    }
-    Findings findings;
-    for (const Json& finding : report["findings"].Items()) {
-      findings.insert(finding["severity"].Text() + " " + finding["kind"].Text());
-    }
-    return findings;
+    const auto& [name, backend, execute] = GetParam();
+    return RunVirtually(absl::StrCat("--uninitialized --devices=", gpus, " --execute=", execute),
+                        absl::StrCat(kInfer, "--backend=", backend, " ", flags))
+        .findings;
   }
 
   static Comparison CompareRun() { return Compare(Load("recorded.pb"), Load("recovered.pb")); }
 };
 
-INSTANTIATE_TEST_SUITE_P(Backends, Virtual, testing::Values("cuda", "hip"),
-                         [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(Backends, Virtual,
+                         testing::Values(Mode{"cuda_observed", "cuda", "auto"},
+                                         Mode{"cuda_inferred", "cuda", "never"},
+                                         Mode{"hip", "hip", "never"}),
+                         testing::PrintToStringParamName());
 
 TEST_P(Virtual, AHealthyRunHasNoErrorsAndItsTwoTracesAgree) {
   struct Case {
@@ -150,7 +184,7 @@ TEST_P(Virtual, AHealthyRunHasNoErrorsAndItsTwoTracesAgree) {
     EXPECT_THAT(comparison.differences, IsEmpty());
     EXPECT_GT(comparison.unordered_pairs, 0);
     EXPECT_GE(comparison.filled, HasPtx() ? comparison.declared / 2 : 0);
-    std::printf("%d launches; exact inference fills %d of %d declared accesses\n",
+    std::printf("%d launches; exact footprints fill %d of %d declared accesses\n",
                 comparison.launches, comparison.filled, comparison.declared);
   }
 }
@@ -213,6 +247,82 @@ TEST_P(Virtual, TheComparisonCatchesEachKindOfDifference) {
   EXPECT_THAT(differences(exact, resize_output(4)), Contains(HasSubstr("was not seen to make")));
   EXPECT_THAT(differences(exact, resize_output(-4)),
               Contains(HasSubstr("does not declare a write")));
+}
+
+class Computing : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(PlugIn("cuda"))) GTEST_SKIP() << "this machine has no nvcc";
+  }
+
+  // Puts a program of this folder where it finds the plug-in, as CUDA's.
+  static std::string Install(const std::string& program, const std::string& plug_in = "cuda") {
+    const std::filesystem::path prefix = Path(plug_in.c_str());
+    const auto copy = [](const std::string& from, const std::filesystem::path& to) {
+      std::filesystem::create_directories(to.parent_path());
+      std::filesystem::remove(to);
+      std::filesystem::copy_file(from, to);
+    };
+    copy(PlugIn(plug_in), prefix / "lib/racecheck/libracecheck_infer_cuda.so");
+    copy("tests/backends/" + program, prefix / "bin" / program);
+    return prefix / "bin" / program;
+  }
+
+  static void ExpectToPass(const std::string& tests) {
+    const auto [log, findings] = RunVirtually("--devices=3", tests);
+    EXPECT_THAT(log, ContainsRegex("PASSED  . [1-9]"));
+    EXPECT_THAT(findings, Each(StartsWith("warning"))) << Slurp(Path("report.json"));
+  }
+
+  // A line of text, and one with the digest.
+  static std::string Answer(int gpus, const std::string& flags) {
+    const auto [log, findings] = RunVirtually(
+        absl::StrCat("--devices=", gpus), absl::StrCat(kInfer, "--backend=cuda --digest ", flags));
+    EXPECT_THAT(findings, Each(StartsWith("warning"))) << flags;
+    const size_t digest = log.find("\ndigest ");
+    EXPECT_NE(digest, std::string::npos) << log;
+    return log.substr(0, log.find('\n', digest + 1));
+  }
+};
+
+TEST_F(Computing, TheKernelsAndTheEngineAgreeWithTheCpu) { ExpectToPass(Install("backend_test")); }
+
+TEST_F(Computing, TheKernelsAgreeIfBlocksAndWarpsStartFromTheOtherEnd) {
+  ExpectToPass(Install("backend_test", "reversed") + " '--gtest_filter=GpuKernels.*'");
+}
+
+TEST_F(Computing, EachCheckpointGivesTheCpusLogitsAndText) {
+  const std::string measure = Install("measure");
+  for (const char* name : {"qwen", "qwen_moe", "llama"}) {
+    const std::string model = absl::StrCat("runtime/testdata/", name);
+    EXPECT_THAT(RunVirtually("", absl::StrCat(measure, " cuda logits ", model)).log,
+                HasSubstr("; met)"));
+    const std::string text = Shell(absl::StrCat(kInfer, "--model=", model));
+    EXPECT_THAT(Answer(1, "--model=" + model),
+                StartsWith(text.substr(0, text.rfind("exit 0")) + "digest "));
+  }
+}
+
+TEST_F(Computing, OneToFourDevicesGiveOneDigest) {
+  const std::string whole = Answer(1, kQwen);
+  for (const int devices : {2, 3, 4}) {
+    EXPECT_EQ(Answer(devices, absl::StrCat(kQwen, "--devices=", devices)), whole) << devices;
+  }
+  EXPECT_NE(Answer(1, absl::StrCat(kQwen, "--prompt=other")), whole);
+}
+
+// The ranks' kernels wait for each other, on one GPU or across several.
+TEST_F(Computing, RanksGiveOneDigestWhereverTheyRun) {
+  const std::string ranks = "--model=runtime/testdata/qwen_moe --tensor-parallel=2 ";
+  const std::string shared = Answer(1, ranks);
+  EXPECT_EQ(Answer(2, ranks), shared);
+  EXPECT_EQ(Answer(4, ranks + "--devices=2"), shared);
+}
+
+TEST_F(Computing, TheWatchdogEndsAWaitForAFlagThatIsNeverSet) {
+  EXPECT_THAT(Shell(absl::StrCat("cli/racecheck run --virtual -- ", kInfer, kQwen,
+                                 "--backend=cuda --fault=stream-k-flag-never-set")),
+              HasSubstr("the watchdog ended a hang: a kernel on device 0"));
 }
 
 TEST(Backends, OneThatIsMissingIsNamedAndTheCpuStillRuns) {

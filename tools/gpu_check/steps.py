@@ -18,6 +18,15 @@ def skip(reason: str) -> NoReturn:
     sys.exit(77)
 
 
+def call(command: list[str]) -> int:
+    """Runs a program on the devices, and returns its own exit code, which is not racecheck's."""
+    if not IS_VIRTUAL:
+        return subprocess.call(command)
+    shell = ["sh", "-c", '"$@"; echo $? >status', "sh"]
+    subprocess.call([*RUN, "--output=report.txt", "--", *shell, *command])
+    return int(Path("status").read_text())
+
+
 def check(name: str, command: list[str], *flags: str) -> set[str]:
     """Returns the findings as "SEVERITY KIND", with "incomplete" if something was not checked.
 
