@@ -5,7 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/racecheck
 bazel_version=7.7.1
 bazel_prefix=$cache/bazel-$bazel_version
-export root cache
+torch_prefix=$cache/torch
+export root cache torch_prefix
 
 die() {
   echo "${0##*/}: $*" >&2

@@ -26,8 +26,9 @@ using Handle = std::uint64_t;
 using Address = std::uint64_t;
 using Size = std::size_t;
 
-// A virtual device defines these two.
+// A virtual device defines these three.
 struct KernelCode;
+struct DeferredLaunches;
 struct CollectiveGroup;
 // See blas/formula.h.
 struct Formula;
@@ -46,6 +47,7 @@ struct KernelWork {
   std::shared_ptr<OwnArguments> owned;  // What `arguments` points into, once it is in a node.
   // A virtual device that computes fills in the rest.
   std::shared_ptr<const KernelCode> code;
+  std::shared_ptr<DeferredLaunches> deferred;  // If its op is computed in its place.
   std::uint32_t multiprocessors = 1;
   std::uint64_t resident_blocks = 1;
 };

@@ -63,6 +63,7 @@ void AfterForkInChild() {
   self = {.id = 1, .hidden = self.hidden, .calls = self.calls, .in_function = self.in_function};
   ResetLog();
   ResetSites();
+  ResetScriptFrames();
   ResetOrder();
   ResetWatch();
 }

@@ -65,6 +65,7 @@ class Locked {
 // Each forgets the parent's state, in the child of a fork.
 void ResetLog();
 void ResetSites();
+void ResetScriptFrames();
 void ResetOrder();
 void ResetWatch();
 

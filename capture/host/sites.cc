@@ -84,9 +84,7 @@ void WriteObject(const dl_find_object& object) {
         {start, name});
 }
 
-}  // namespace
-
-void TakeStack(std::uintptr_t pc, std::uintptr_t sp, Stack& stack) {
+void TakeNativeStack(std::uintptr_t pc, std::uintptr_t sp, Stack& stack) {
   if (Recall(pc, sp, stack)) return;
   stack.size = 0;
   Unwinding unwinding{pc, stack, {}};
@@ -95,6 +93,15 @@ void TakeStack(std::uintptr_t pc, std::uintptr_t sp, Stack& stack) {
   --self.hidden;
   if (stack.size == 0) stack.frames[stack.size++] = pc;
   Remember(sp, unwinding);
+}
+
+}  // namespace
+
+void TakeStack(std::uintptr_t pc, std::uintptr_t sp, Stack& stack) {
+  stack.frames[0] = pc;
+  stack.size = 1;
+  if (!AddScriptFrames(stack)) TakeNativeStack(pc, sp, stack);
+  AddOperationAndTest(stack);
 }
 
 void LogObjectAt(std::uint64_t address) {

@@ -24,6 +24,10 @@ struct Stack {
 // The stack from the active frame that is at `pc`, with the stack pointer `sp`, outwards.
 void TakeStack(std::uintptr_t pc, std::uintptr_t sp, Stack& stack);
 
+// The parts of it that adapter.cc adds. The first is false if the thread is in no script.
+bool AddScriptFrames(Stack& stack);
+void AddOperationAndTest(Stack& stack);
+
 // Logs the Object that holds `address`, unless it has been.
 void LogObjectAt(std::uint64_t address);
 

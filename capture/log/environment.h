@@ -32,6 +32,9 @@ inline constexpr char kLibrariesProbe[] = "libracecheck_libraries.so";
 // of its files named `lib*.so.N` is in LD_PRELOAD too, in order of name.
 inline constexpr char kVirtualDirectory[] = "virtual";
 
+// This folder goes first in PYTHONPATH. It holds the adapter for PyTorch.
+inline constexpr char kPythonDirectory[] = "python";
+
 // What racecheck/annotate.h looks up with dlsym(RTLD_DEFAULT), and the common probe exports:
 //   void racecheck_probe_block(const void* address, size_t size, const char* name, int layer);
 //   void racecheck_probe_block_end(const void* address);

@@ -49,7 +49,7 @@ struct Stray {
 // One follows each run of work whose Target has an id, unless the process ends first. A graph's
 // launch gets one after those of its nodes. A conditional node gets one for each body that it
 // starts, and a last one that names no body or is kUnknownInput. Tail: `touches` Touch records,
-// `strays` Stray records, the reason, and each stray's source file.
+// `strays` Stray records, `index_bytes` bytes, the reason, and each stray's source file.
 struct Execution {
   static constexpr Type kType = Type::kExecution;
   enum Outcome : std::uint16_t {
@@ -62,6 +62,7 @@ struct Execution {
   enum Flag : std::uint16_t {
     kHasDependencyInstructions = 1,  // griddepcontrol.
     kAtomicsSteerAccesses = 2,
+    kSubstituted = 4,  // Its Operation was computed in its place, so it has no touches.
   };
   std::uint32_t enqueued = 0;  // The id of what went to a stream: the work, or its graph's launch.
   std::uint32_t work = 0;
@@ -70,6 +71,8 @@ struct Execution {
   std::uint32_t body = 0;  // Of a conditional node.
   std::uint32_t touches = 0;
   std::uint32_t strays = 0;
+  std::uint32_t index_bytes = 0;  // With kSubstituted: all that its indices held, or nothing.
+  std::uint32_t unused = 0;
 };
 
 }  // namespace racecheck::log

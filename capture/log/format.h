@@ -98,6 +98,11 @@ enum class Type : std::uint16_t {
   kHostMemory,
   kMpi,
   kExecution,
+  kScriptFrame,
+  kOperation,
+  kCachedBlock,
+  kTensor,
+  kNote,
   kEnd = 0xffff,
 };
 
@@ -125,9 +130,9 @@ constexpr Role RoleOf(Type type) {
     case kUnfinished: case kEnd:
       break;
     case kProcess: case kObject: case kSite: case kDevice: case kModule: case kKernel:
-    case kVariable: case kTensorMap: case kContents:
+    case kVariable: case kTensorMap: case kContents: case kScriptFrame: case kOperation:
       return Role::kDefinition;
-    case kRange: case kProfiler: case kBlock: case kLayerPlan:
+    case kRange: case kProfiler: case kBlock: case kLayerPlan: case kTensor: case kNote:
       return Role::kAnnotation;
     case kThread: case kHostSync: case kHostFunctionRun:
       return Role::kHostOrder;
@@ -137,7 +142,7 @@ constexpr Role RoleOf(Type type) {
       return Role::kRemark;
     case kAllocate: case kFree: case kShare: case kMap: case kStream: case kEvent:
     case kSynchronize: case kContext: case kCapture: case kGraph: case kGraphEdge:
-    case kCommunicator: case kGroup:
+    case kCommunicator: case kGroup: case kCachedBlock:
       return Role::kCall;
     case kLaunch: case kCopy: case kFill: case kHostFunction: case kEventRecord: case kEventWait:
     case kAllocateAsync: case kFreeAsync: case kStreamValue: case kLibraryCall: case kCollective:

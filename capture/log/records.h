@@ -10,6 +10,7 @@
 
 #include "capture/log/execution_records.h"  // IWYU pragma: export
 #include "capture/log/format.h"             // IWYU pragma: export
+#include "capture/log/framework_records.h"  // IWYU pragma: export
 #include "capture/log/host_records.h"       // IWYU pragma: export
 #include "capture/log/object_records.h"     // IWYU pragma: export
 #include "capture/log/work_records.h"       // IWYU pragma: export

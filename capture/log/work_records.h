@@ -44,6 +44,8 @@ struct Launch {
   std::uint32_t shared_bytes = 0;
   std::uint32_t flags = 0;
   std::uint32_t arguments = 0;
+  std::uint32_t operation = 0;  // If not 0, the Operation that it is a part of.
+  std::uint32_t unused = 0;
 };
 
 // One side of a copy or fill, from its first byte. Address 0 is memory with none: a CUDA array.

@@ -35,7 +35,7 @@ void Process::LowerNext() {
     case Role::kUnknown:    remarks_.Gap("its log has a record of an unknown type"); break;
     case Role::kExecution:  break;  // The lookahead has paired it with its work.
     case Role::kDefinition: Define(record); break;
-    case Role::kAnnotation: annotations_.Apply(record); break;
+    case Role::kAnnotation: Annotate(record); break;
     case Role::kRemark:     ApplyRemark(record); break;
     case Role::kHostOrder:
     case Role::kHostMemory: ApplyHost(held); break;
@@ -45,6 +45,7 @@ void Process::LowerNext() {
     case Role::kMpi: {
       const Caller caller = threads_.Enter(record.header.thread, sites_.Of(record));
       ApplyCall(caller, record);
+      cached_blocks_.Follow(record);
       host_accesses_.DoubtUnwatched(caller, record);
     }
   }
@@ -59,6 +60,8 @@ void Process::Define(const log::Record& record) {
       // clang-format off
     case Type::kObject:    return sites_.AddObject(record);
     case Type::kSite:      return sites_.AddStack(record);
+    case Type::kScriptFrame: return sites_.AddScriptFrame(record);
+    case Type::kOperation: return lookahead_.operations().Forget(record);
     case Type::kDevice:    return devices_.Add(record);
     case Type::kModule:    return kernels_.AddModule(record);
     case Type::kKernel:    return kernels_.AddKernel(record);
@@ -69,6 +72,12 @@ void Process::Define(const log::Record& record) {
       DCHECK(record.header.type == Type::kContents);
       return memory_.contents.SetUntilNextWork(record.As<log::Contents>().address, record.tail);
   }
+}
+
+void Process::Annotate(const log::Record& record) {
+  if (record.header.type == Type::kTensor) return cached_blocks_.Describe(record);
+  if (record.header.type == Type::kNote) return remarks_.Note(record.tail);
+  annotations_.Apply(record);
 }
 
 void Process::ApplyRemark(const log::Record& record) {
@@ -123,6 +132,7 @@ void Process::ApplyCall(const Caller& caller, const log::Record& record) {
       return results_.CheckReach(kEverywhere);
       // clang-format off
     case Type::kMap:         return lifetimes_.Map(caller, record);
+    case Type::kCachedBlock: return cached_blocks_.Apply(caller, record);
     case Type::kStream:      return stream_calls_.ApplyStream(caller, record);
     case Type::kEvent:       return stream_calls_.ApplyEvent(record.As<log::Event>());
     case Type::kSynchronize: return stream_calls_.Synchronize(caller, record);
@@ -144,6 +154,7 @@ void Process::ApplyCall(const Caller& caller, const log::Record& record) {
 
 void Process::Submit(const Caller& caller, Work work) {
   work.labels = annotations_.LabelsOf(caller.thread);
+  work.operation = lookahead_.operations().Of(work.records.front());
   work_.Submit(caller, std::move(work));
   memory_.contents.EndWork();
 }
@@ -162,7 +173,7 @@ Task Process::Compute(const Work& work, uint32_t device, bool starts_early) {
   return results_.Follow(std::move(run), returns_result, [&](const std::optional<Run>& trusted) {
     if (is_routine) return library_calls_.Lower(record, trusted);
     if (work.type() == Type::kCollective) return collectives_.Lower(work);
-    return kernels_.Lower(record, device, starts_early, trusted);
+    return kernels_.Lower(work, device, starts_early, trusted);
   });
 }
 

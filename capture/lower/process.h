@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "capture/lower/frameworks/cached_blocks.h"
 #include "capture/lower/host/host_order.h"
 #include "capture/lower/input/lookahead.h"
 #include "capture/lower/lower.h"
@@ -50,6 +51,7 @@ class Process {
 
  private:
   void Define(const log::Record& record);
+  void Annotate(const log::Record& record);
   void ApplyRemark(const log::Record& record);
   void ApplyHost(const HeldRecord& held);
   void ApplyCall(const Caller& caller, const log::Record& record);
@@ -76,6 +78,7 @@ class Process {
   Streams streams_{out_, sites_, remarks_, devices_, threads_};
   Events events_{job_.events, job_.keys, annotations_, out_, remarks_, streams_};
   Lifetimes lifetimes_{facts_, job_.memory, job_.keys, out_, streams_, remarks_, memory_};
+  CachedBlocks cached_blocks_{out_, sites_, streams_, memory_};
   Pageable pageable_{facts_, annotations_, out_, remarks_, threads_, memory_.space};
   Kernels kernels_{out_, sites_, remarks_, memory_, options_};
   Results results_{facts_, sites_, remarks_, memory_};

@@ -47,6 +47,8 @@ report::Op Describer::Describe(const OpInfo& op) const {
   } else if (op.step) {
     described.set_step(*op.step);
   }
+  if (const std::string& test = catalog_.site(op.site).test; !test.empty())
+    described.set_test(test);
   if (op.layer) described.set_layer(*op.layer);
   return described;
 }

@@ -173,6 +173,7 @@ class Explainer {
     if (buffer.unit_bytes != 0) {
       out.set_unit(buffer.unit);
       out.set_unit_bytes(buffer.unit_bytes);
+      out.mutable_shape()->Assign(buffer.shape.begin(), buffer.shape.end());
     }
     if (buffer.allocated_at)
       *out.mutable_allocated_at() = describer_.Describe(*buffer.allocated_at);

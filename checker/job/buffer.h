@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "checker/job/catalog.h"
 #include "checker/order/shared.h"
@@ -30,6 +31,7 @@ struct BufferInfo {
   std::optional<SiteId> allocated_at;
   std::string unit;
   uint64_t unit_bytes = 0;  // 0 if it has no unit.
+  std::vector<uint64_t> shape;
 };
 
 struct Buffer : Counted {

@@ -8,7 +8,7 @@ namespace racecheck::checker {
 std::string Queue::DisplayName() const { return name.empty() ? absl::StrCat("#", id) : name; }
 
 size_t Catalog::SiteHash::operator()(const Site* site) const {
-  size_t hash = absl::HashOf(site->name);
+  size_t hash = absl::HashOf(site->name, site->test);
   for (const Frame& frame : site->frames) {
     hash = absl::HashOf(hash, frame.function, frame.file, frame.line);
   }

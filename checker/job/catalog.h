@@ -29,6 +29,7 @@ struct Frame {
 struct Site {
   std::string name;
   std::vector<Frame> frames;
+  std::string test;
 
   friend auto operator<=>(const Site&, const Site&) = default;
 };
@@ -43,6 +44,8 @@ struct Terms {
   std::vector<std::string> places;
   std::vector<Scope> scopes;
   std::string doubt;
+  std::string wait;
+  std::string wait_for;
 };
 
 struct Queue {
@@ -56,14 +59,14 @@ struct Queue {
 
 class Catalog {
  public:
-  // Sites with equal name and frames are one.
+  // Sites with equal name, frames and test are one.
   SiteId Intern(Site site);
   QueueId Intern(Queue queue);
   void SetTerms(SiteId id, Terms terms);
 
   const Site& site(SiteId id) const { return sites_[Raw(id)]; }
   const Queue& queue(QueueId id) const { return queues_[Raw(id)]; }
-  // Null unless the site comes from another tool's file.
+  // Null unless its producer gave any.
   const Terms* terms(SiteId id) const;
   size_t site_count() const { return sites_.size(); }
   size_t queue_count() const { return queues_.size(); }

@@ -52,7 +52,8 @@ bool MayPoll(const Task& reader, const Task& writer, const Catalog& catalog) {
 
 // An imported plan spells out its waits, so its steps hide none.
 bool IsKernel(const Task& task, const Catalog& catalog) {
-  return task.op.device && catalog.terms(task.op.site) == nullptr;
+  const Terms* terms = catalog.terms(task.op.site);
+  return task.op.device && (terms == nullptr || !terms->wait.empty());
 }
 
 // The two ops that a race or an unchecked finding shows to be unordered.

@@ -21,6 +21,12 @@ OpInfo InfoOf(const End& end, bool for_every_launch, const Catalog& catalog) {
   return op;
 }
 
+// Each device tends to have a queue of the same name.
+std::string QueueOf(const report::Op& op, const report::Op& other) {
+  const bool is_ambiguous = op.has_device() && other.has_device() && op.device() != other.device();
+  return Quoted(op.queue()) + (is_ambiguous ? absl::StrCat(" of device ", op.device()) : "");
+}
+
 std::string Instruction(const report::Op& from, const report::Op& to, const Edge& edge) {
   const std::string source = report::Name(from);
   const std::string target = report::Name(to);
@@ -39,24 +45,21 @@ std::string Instruction(const report::Op& from, const report::Op& to, const Edge
     return absl::StrCat("add an edge from ", source, " to ", target,
                         edge.graph_id != 0 ? " in their graph" : "");
   }
-  // Each device tends to have a queue of the same name.
-  const auto queue = [&](const report::Op& op) {
-    const bool is_ambiguous = from.has_device() && to.has_device() && from.device() != to.device();
-    return Quoted(op.queue()) + (is_ambiguous ? absl::StrCat(" of device ", op.device()) : "");
-  };
+  const std::string from_queue = QueueOf(from, to);
+  const std::string to_queue = QueueOf(to, from);
   if (edge.from.path.size() > 1 || edge.to.path.size() > 1) {
-    return absl::StrCat("signal from ", queue(from), " after ", source, ", and wait for it on ",
-                        queue(to), " before ", target);
+    return absl::StrCat("signal from ", from_queue, " after ", source, ", and wait for it on ",
+                        to_queue, " before ", target);
   }
   if (!from.has_device()) {
-    return absl::StrCat("hold back ", target, " on ", queue(to), " until ", queue(from),
-                        " has run ", source);
+    return absl::StrCat("hold back ", target, " on ", to_queue, " until ", from_queue, " has run ",
+                        source);
   }
   // A wait for an event that has not been recorded yet does nothing.
   const std::string move =
       edge.GoesAgainstFile() ? absl::StrCat("issue ", target, " after ", source, "; then ") : "";
-  return absl::StrCat(move, "record an event on ", queue(from), " after ", source,
-                      ", and wait for it on ", queue(to), " before ", target);
+  return absl::StrCat(move, "record an event on ", from_queue, " after ", source,
+                      ", and wait for it on ", to_queue, " before ", target);
 }
 
 // Every rank runs the same code, so one change often covers many pairs of queues.
@@ -79,6 +82,25 @@ std::optional<std::string> Remedy(const Edge& edge, const Catalog& catalog) {
   return absl::StrReplaceAll(scope->remedy, {{"{}", catalog.site(edge.to.site).name}});
 }
 
+// The fix in the words of the framework that the program uses, if that has any for it.
+std::optional<std::string> FrameworksWait(const report::Fix& fix, const Edge& edge,
+                                          const Catalog& catalog) {
+  const report::Op& from = fix.after();
+  const report::Op& to = fix.before();
+  const bool is_plain_wait = from.has_device() && from.has_queue() && to.has_queue() &&
+                             from.process() == to.process() && !edge.GoesAgainstFile() &&
+                             edge.cause.kind != Kind::kUnrecordedEvent;
+  const Terms* awaited = catalog.terms(edge.from.site);
+  const Terms* waiting = catalog.terms(edge.to.site);
+  if (!is_plain_wait || waiting == nullptr || waiting->wait.empty()) return std::nullopt;
+  const bool has_own_wait = awaited != nullptr && !awaited->wait_for.empty();
+  return absl::StrReplaceAll(has_own_wait ? awaited->wait_for : waiting->wait,
+                             {{"{from}", report::Mention(from)},
+                              {"{to}", report::Mention(to)},
+                              {"{from_queue}", QueueOf(from, to)},
+                              {"{to_queue}", QueueOf(to, from)}});
+}
+
 }  // namespace
 
 report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer& describer) {
@@ -91,8 +113,9 @@ report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer&
       op->set_graph(absl::StrCat("#", edge.graph_id));
     }
   }
-  out.set_message(Remedy(edge, catalog)
-                      .value_or(Instruction(out.after(), out.before(), edge) + Elsewhere(fix)));
+  const std::string wait =
+      FrameworksWait(out, edge, catalog).value_or(Instruction(out.after(), out.before(), edge));
+  out.set_message(Remedy(edge, catalog).value_or(wait + Elsewhere(fix)));
   out.set_count(fix.size());
   return out;
 }

@@ -34,6 +34,9 @@ Case CaseOf(const Finding& finding, const Report& report) {
                                  " [", finding.fingerprint(), "]"),
             .outcome = "skipped",
             .lines = ToText(finding, report)};
+  if (const std::vector<std::string> tests = TestsOf(finding); !tests.empty()) {
+    test.name = absl::StrCat(absl::StrJoin(tests, " and "), ": ", test.name);
+  }
   if (finding.has_reason()) {
     test.message = "suppressed, because " + finding.reason();
   } else if (finding.has_accepted_by()) {

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/enums.h"
+#include "checker/report/slices.h"
 #include "checker/report/words.h"
 
 namespace racecheck::report {
@@ -37,7 +38,11 @@ std::string Units(const Finding& finding) {
 }
 
 std::string Bytes(const Finding& finding) {
-  if (finding.buffer().unit_bytes() != 0 && KindOf(finding) != Kind::kStaleRead)
+  if (const std::optional<std::string> slices = SlicesOf(finding)) {
+    return absl::StrCat(finding.ops_size() == 2 ? "both touch " : "it touches ", *slices);
+  }
+  const Buffer& buffer = finding.buffer();
+  if (buffer.unit_bytes() != 0 && buffer.shape().empty() && KindOf(finding) != Kind::kStaleRead)
     return Units(finding);
   const Overlap& bytes = finding.overlap();
   const bool addresses = !finding.has_buffer();
@@ -119,6 +124,14 @@ std::string Headline(const Finding& finding) {
   return absl::StrCat(finding.message(), ", ", Count(finding.count(), "time"));
 }
 
+std::vector<std::string> TestsOf(const Finding& finding) {
+  std::vector<std::string> tests;
+  for (const Op& op : finding.ops()) {
+    if (op.has_test() && std::ranges::count(tests, op.test()) == 0) tests.push_back(op.test());
+  }
+  return tests;
+}
+
 std::vector<std::string> Facts(const Finding& finding) {
   std::vector<std::string> facts;
   std::vector<std::string> first;
@@ -139,10 +152,18 @@ std::vector<std::string> Facts(const Finding& finding) {
                                  ? Count(buffer.size(), "byte")
                                  : Count(buffer.size() / buffer.unit_bytes(), buffer.unit());
     std::string fact = absl::StrCat(Quoted(buffer.name()), " has ", size);
+    if (!buffer.shape().empty()) {
+      fact = absl::StrCat(Quoted(buffer.name()), " is ", buffer.unit(), "[",
+                          absl::StrJoin(buffer.shape(), ", "), "]");
+    }
     if (const Site& site = buffer.allocated_at(); buffer.has_allocated_at()) {
       absl::StrAppend(&fact, ", allocated by ", WithLocation(Quoted(site.name()), site.frames()));
     }
     facts.push_back(fact);
+  }
+  if (const std::vector<std::string> tests = TestsOf(finding); !tests.empty()) {
+    facts.push_back(absl::StrCat(tests.size() == 1 ? "in the test " : "in the tests ",
+                                 absl::StrJoin(tests, " and ")));
   }
   if (finding.has_possible_because()) facts.push_back("not certain: " + finding.possible_because());
   return facts;

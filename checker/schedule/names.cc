@@ -26,7 +26,7 @@ std::vector<uint32_t> Ends(std::span<const trace::Op> ops) {
 }
 
 Terms TermsOf(const v1::Terms& declared) {
-  Terms terms{.doubt = declared.doubt()};
+  Terms terms{.doubt = declared.doubt(), .wait = declared.wait(), .wait_for = declared.wait_for()};
   terms.places.assign(declared.place().begin(), declared.place().end());
   for (const v1::Terms::Scope& scope : declared.scope())
     terms.scopes.push_back({scope.name(), scope.remedy()});
@@ -61,7 +61,7 @@ void Names::OnQueue(trace::QueueIndex index, const v1::Queue& queue) {
 }
 
 void Names::OnSite(trace::SiteIndex index, const v1::Site& declared) {
-  Site site{declared.name()};
+  Site site{.name = declared.name(), .test = declared.test()};
   for (const v1::Frame& frame : declared.frame()) {
     site.frames.push_back({frame.function(), frame.file(), frame.line()});
   }
@@ -79,6 +79,7 @@ void Names::OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) {
   if (!declared.unit.empty()) {
     buffer->info.unit = declared.unit;
     buffer->info.unit_bytes = declared.unit_bytes;
+    buffer->info.shape.assign(declared.shape.begin(), declared.shape.end());
   }
   switch (declared.placement) {
     case trace::Buffer::Placement::kNone:

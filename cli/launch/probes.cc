@@ -83,6 +83,7 @@ absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options) {
     const fs::path cupti = probes / log::kCuptiProbe;
     if (fs::exists(cupti, ignored)) variables["CUDA_INJECTION64_PATH"] = cupti;
   }
+  Prepend(variables, "PYTHONPATH", probes / log::kPythonDirectory);
   Prepend(variables, "LD_PRELOAD", absl::StrJoin(preloads, ":"));
   Prepend(variables, "ASAN_OPTIONS", "verify_asan_link_order=0");
   return variables;

@@ -29,6 +29,7 @@ for file; do
   name=${file##*/}
   case $file in
     examples/*) put "share/racecheck/$file" <"$file" ;;
+    */tools/probes/racecheck/python/*) put "lib/${file#*/tools/probes/}" <"$file" ;;
     */tools/probes/racecheck/*) install -D --strip "$file" "$tree/lib/${file#*/tools/probes/}" ;;
     *.so) install -D --strip "$file" "$tree/lib/racecheck/$name" ;;
     *.a) put "lib/$name" <"$file" ;;

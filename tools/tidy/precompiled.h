@@ -1,4 +1,4 @@
-// The costly system headers, parsed once for all the files that clang-tidy reads.
+// The costly system headers, parsed once for clang-tidy, and by tools/bazel/precompiling_gcc.
 #pragma once
 
 #include <absl/container/btree_map.h>

@@ -49,6 +49,7 @@ void Batch::OnBuffer(BufferIndex index, const Buffer& buffer) {
   Buffer* kept = arena_.KeepOne(buffer);
   for (std::string_view* text : {&kept->name, &kept->shared_key, &kept->unit})
     *text = arena_.Keep(*text);
+  kept->shape = arena_.Keep(kept->shape);
   Defer([index, kept](Declarations& to) { to.OnBuffer(index, *kept); });
 }
 

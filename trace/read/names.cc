@@ -24,7 +24,7 @@ void DecodeShared(Wire wire, Buffer& buffer) {
 }
 
 // By hand, because a trace with an allocator declares about as many buffers as it has ops.
-Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
+Buffer DecodeBuffer(Wire wire, uint32_t& site_id, std::vector<uint64_t>& shape) {
   using M = v1::Buffer;
   Buffer buffer;
   while (wire.Next()) {
@@ -41,13 +41,18 @@ Buffer DecodeBuffer(Wire wire, uint32_t& site_id) {
       case Bytes(M::kUnitFieldNumber):           buffer.unit = wire.String(); break;
       case Varint(M::kUnitBytesFieldNumber):     buffer.unit_bytes = wire.Uint64(); break;
       // clang-format on
+      case Varint(M::kShapeFieldNumber):
+      case Bytes(M::kShapeFieldNumber):
+        wire.ForEachVarint([&](uint64_t extent) { shape.push_back(extent); });
+        buffer.shape = shape;
+        break;
       case Varint(M::kAddressFieldNumber):
         buffer.placement = Buffer::Placement::kAddress;
         buffer.shared_key = {};
         buffer.base = wire.Uint64();
         break;
       default:
-        wire.SkipUnknown(M::kUnitBytesFieldNumber);
+        wire.SkipUnknown(M::kShapeFieldNumber);
     }
   }
   return buffer;
@@ -69,7 +74,8 @@ void Names::DeclareSite(const v1::Site& site) {
 
 void Names::DeclareBuffer(std::string_view payload) {
   uint32_t site_id = 0;
-  Buffer buffer = DecodeBuffer(Wire(payload), site_id);
+  std::vector<uint64_t> shape;
+  Buffer buffer = DecodeBuffer(Wire(payload), site_id, shape);
   if (buffer.size != 0 && buffer.size - 1 > UINT64_MAX - buffer.base) {
     Reject("buffer ", buffer.id, " has a byte at or past 2^64");
   }

@@ -48,6 +48,7 @@ struct Buffer {
   SiteIndex site = kNoSite;
   std::string_view unit;
   uint64_t unit_bytes = 0;
+  std::span<const uint64_t> shape;
 };
 
 struct Graph {

@@ -208,10 +208,12 @@ std::uint32_t Architecture() {
   return architecture;
 }
 
+Size DeviceBytes() { return Setting("RACECHECK_VIRTUAL_GIB", 80) << 30; }
+
 const Platform& ThePlatform() {
   static const auto& platform =
       *new Platform{.visible_devices = Pick(AllDevices(), std::getenv("CUDA_VISIBLE_DEVICES")),
-                    .device_bytes = Setting("RACECHECK_VIRTUAL_GIB", 80) << 30,
+                    .device_bytes = DeviceBytes(),
                     .pitch_bytes = 512,
                     .granule_bytes = 2 << 20,
                     .least_priority = 0,

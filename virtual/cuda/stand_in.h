@@ -49,6 +49,7 @@ inline api::cuda::DriverCall& CurrentDriverCall() { return *api::cuda::CurrentDr
 
 // properties.cc.
 std::uint32_t Architecture();
+Size DeviceBytes();
 cudaUUID_t UuidOf(const Device& device);
 int AttributeOf(const Device& device, int attribute);
 

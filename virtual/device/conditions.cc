@@ -44,6 +44,7 @@ void CollectSteps(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued,
       step = StepOf(node->work, enqueued, must_skip);
     }
     if (step) steps.push_back(std::move(step));
+    steps.insert(steps.end(), node->epilogues.begin(), node->epilogues.end());
   }
 }
 

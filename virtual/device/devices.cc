@@ -99,12 +99,16 @@ void DeviceGetBusId(char* id, int size, int device) {
   std::snprintf(&Given(id), size, "0000:%02X:00.0", FindDevice(device).bus());
 }
 
-void DeviceGetByBusId(int* device, const char* id) {
-  // The domain is optional.
-  const char* last_colon = std::strrchr(&Given(id), ':');
-  Require(last_colon != nullptr);
+long BusIn(const char* id) {
   const char* colon = std::strchr(id, ':');
-  const auto bus = std::strtol(colon == last_colon ? id : colon + 1, nullptr, 16);
+  if (colon == nullptr) return -1;
+  const bool has_domain = colon != std::strrchr(id, ':');
+  return std::strtol(has_domain ? colon + 1 : id, nullptr, 16);
+}
+
+void DeviceGetByBusId(int* device, const char* id) {
+  const long bus = BusIn(&Given(id));
+  Require(bus >= 0);
   const auto found = std::ranges::find(Devices(), bus, &Device::bus);
   Require(found != Devices().end(), kInvalidDevice);
   Given(device) = found->ordinal;

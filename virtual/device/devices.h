@@ -71,6 +71,8 @@ void DeviceGet(int* device, int ordinal);
 void DeviceGetName(char* name, int size, int device);
 void DeviceTotalMemory(Size* bytes, int device);
 void DeviceGetBusId(char* id, int size, int device);
+// Of a PCI id such as "0000:01:00.0" or "01:00.0". Negative if it is no such id.
+long BusIn(const char* id);
 void DeviceGetByBusId(int* device, const char* id);
 void GetMemoryInfo(Size* free, Size* total);
 void GetPriorityRange(int* least, int* greatest);

@@ -35,6 +35,7 @@ struct Node {
   Work work;
   std::vector<Handle> children;  // Its own copy of a child graph, or a conditional's bodies.
   std::vector<Edge> dependencies;
+  std::vector<Executor::Step> epilogues;  // What frameworks/substitutes.h runs after its work.
   bool enabled = true;
   Attributes attributes;
 };

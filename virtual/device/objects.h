@@ -59,6 +59,8 @@ std::shared_ptr<void> HoldMemoryOpen(Address address, Size size);
 std::uint64_t PeekAtWord(Address address, Size size);
 // Whether the program has started a thread.
 bool HasOtherThreads();
+// Whether the calling thread is inside a framework's op.
+bool IsInOperation();
 void LogExecution(const log::Execution& record, std::initializer_list<std::string_view> tail);
 // When a virtual device of any process of the job last computed, by the steady clock.
 std::atomic<std::uint64_t>& LastProgressNs();

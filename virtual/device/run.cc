@@ -121,6 +121,9 @@ void RunNodes(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued, Pos
     } else if (node->enabled) {
       RunWork(node->work, enqueued, own);
     }
+    for (const Executor::Step& step : node->epilogues) {
+      Enqueue(own, step, Executor::Kind::kMaySuspend);
+    }
     NumberWork(position);
     TheExecutor().Merge(position.pending, own.pending);
     if (!Executor::Finished(own.pending)) unfinished[node->handle] = std::move(own.pending);

@@ -2,6 +2,7 @@
 
 #include "virtual/device/blas/routines.h"
 #include "virtual/device/collectives/collectives.h"
+#include "virtual/device/frameworks/substitutes.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
@@ -59,7 +60,8 @@ Executor::Step StepOf(const api::Work& work, const std::shared_ptr<Enqueued>& en
   if (!Computes()) NoteSkippedKernel();
   if (!enqueued) return nullptr;
   if (const auto* launch = std::get_if<api::KernelWork>(&work)) {
-    return StepOf(*launch, {enqueued, launch->record.target, must_skip});
+    const Receipt receipt(enqueued, launch->record.target, must_skip);
+    return launch->deferred ? StepToDefer(*launch, receipt) : StepOf(*launch, receipt);
   }
   if (const auto* call = std::get_if<api::CollectiveWork>(&work)) {
     return call->group ? StepOf(*call->group, enqueued, must_skip) : nullptr;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "virtual/device/computing.h"
+#include "virtual/device/frameworks/substitutes.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/run.h"
@@ -251,6 +252,7 @@ void Submit(Request& request, Stream& stream) {
   RequireUsable(stream);
   AdmitWork(request, {*stream.context->device, position.capture != nullptr});
   if (LinkByEvent(work, stream)) return;
+  DeferIfSubstituted(work, stream);
   if (position.capture != nullptr) {
     request.to.target.node = AddToCapture(work, position);
   } else {

@@ -11,6 +11,7 @@
 #include <numeric>
 #include <utility>
 
+#include "capture/host/adapter.h"
 #include "capture/host/modules.h"
 #include "capture/log/environment.h"
 #include "virtual/device/computing.h"
@@ -126,6 +127,8 @@ std::uint64_t PeekAtWord(Address address, Size size) {
 }
 
 bool HasOtherThreads() { return probe::HasThreads(); }
+
+bool IsInOperation() { return probe::CurrentOperation() != nullptr; }
 
 void LogExecution(const log::Execution& record, probe::Tail tail) {
   probe::LogExecution(record, tail);

@@ -379,6 +379,16 @@ void Dot(Handle handle, BlasInt n, Data x, BlasInt x_step, Data y, BlasInt y_ste
   routine.Submit();
 }
 
+void DotEx(Handle handle, BlasInt n, Data x, int x_type, BlasInt x_step, Data y, int y_type,
+           BlasInt y_step, void* result, int result_type) {
+  Require(x_type == y_type);
+  Routine routine(handle, Kind::kDot, ElementOf(x_type));
+  routine.a = routine.AddVector(x, n, x_step);
+  routine.b = routine.AddVector(y, n, y_step);
+  routine.Result(result, ElementOf(result_type));
+  routine.Submit();
+}
+
 template <Kind kKind>
 void Reduce(Handle handle, BlasInt n, Data x, BlasInt step, void* result) {
   constexpr bool kGivesIndex = kKind == Kind::kIndexOfLargest || kKind == Kind::kIndexOfSmallest;
@@ -428,6 +438,7 @@ void DefineRoutines() {
   DefineTyped<&Dot<false>>("SD", "dot_v2");
   DefineTyped<&Dot<false>>("CZ", "dotu_v2");
   DefineTyped<&Dot<true>>("CZ", "dotc_v2");
+  DefineHandler("cublasDotEx", DotEx);
   DefineTyped<&Reduce<Kind::kNorm>>("SD", "nrm2_v2");
   DefineTyped<&Reduce<Kind::kSumOfMagnitudes>>("SD", "asum_v2");
   DefineTyped<&Reduce<Kind::kIndexOfLargest>>("sdcz", "amax_v2", "cublasI");

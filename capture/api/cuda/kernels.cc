@@ -13,6 +13,7 @@
 #include <unordered_map>
 
 #include "capture/api/cuda/handlers.h"
+#include "capture/host/adapter.h"
 
 namespace racecheck::api::cuda {
 namespace {
@@ -134,9 +135,10 @@ void DefineModules() {
 }
 
 // CUPTI gives the name only for launches, and elsewhere the field may hold anything.
-void AskLaunch(DriverCall& call, CUstream stream, const KernelWork& launch) {
+void AskLaunch(DriverCall& call, CUstream stream, KernelWork launch) {
   const std::string_view name = call.kernel_name != nullptr ? call.kernel_name : "";
   if (name.find("ncclDevKernel") == name.npos && name.find("ncclKernel") == name.npos) {
+    launch.record.operation = probe::ClaimOperation();
     return call.Ask(call.On(stream), launch);
   }
   call.Ask(call.On(stream), LibraryWork{{.flags = log::LibraryCall::kOpaque}});

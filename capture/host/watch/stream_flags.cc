@@ -161,6 +161,7 @@ void FollowStreamFlags(const log::Record& call) {
     case Type::kGraphLaunch:
       return LandBefore(call.As<log::Target>().handle);
     case Type::kAllocate:
+    case Type::kCachedBlock:
     case Type::kEvent:
     case Type::kEventWait:
     case Type::kHostMemory:

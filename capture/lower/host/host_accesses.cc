@@ -98,7 +98,7 @@ void HostAccesses::Apply(const HeldRecord& held) {
   const auto access = record.As<log::HostAccess>();
   std::string_view tail = record.tail;
   const SiteId site = parts_.sites.At(access.pc, log::Take<uint64_t>(tail), NameOf(access));
-  parts_.sites.MarkHostAccess(site);
+  parts_.sites.SetRole(site, SiteRole::kHostAccess);
   const Caller caller = parts_.streams.threads().Enter(record.header.thread, site);
   const bool reads = !access.write || access.atomic != log::HostAccess::kPlain;
   if (reads && !held.is_early_read) FollowStreamFlags(caller, access);
@@ -170,7 +170,7 @@ void HostAccesses::DoubtUnwatched(const Caller& caller, const log::Record& recor
         "--watch-host=off leaves the host's accesses out of the check");
   }
   const SiteId site = parts_.sites.Of(record, "unwatched host access");
-  parts_.sites.MarkHostAccess(site);
+  parts_.sites.SetRole(site, SiteRole::kHostAccess);
   parts_.sites.Doubt(
       site, "this memory cannot be watched, so the host may have used it before it waited");
   parts_.streams.threads().Add(caller, {.site = site, .accesses = std::exchange(unwatched_, {})});

@@ -11,6 +11,8 @@ Run Run::Of(const log::Record& record) {
   std::string_view tail = record.tail;
   run.touches = log::Take<log::Touch>(tail, run.record.touches);
   run.strays = log::Take<log::Stray>(tail, run.record.strays);
+  run.indices = tail.substr(0, run.record.index_bytes);
+  tail.remove_prefix(run.indices.size());
   for (const absl::string_view text :
        absl::StrSplit(absl::string_view(tail.data(), tail.size()), '\0')) {
     run.files.emplace_back(text.data(), text.size());

@@ -23,10 +23,12 @@ struct Run {
   static Run Of(const log::Record& record);
 
   bool ran() const { return record.outcome == log::Execution::kRan; }
+  bool was_substituted() const { return (record.flags & log::Execution::kSubstituted) != 0; }
 
   log::Execution record;
   std::vector<log::Touch> touches;
   std::vector<log::Stray> strays;
+  std::string_view indices;
   std::string_view reason;
   std::vector<std::string_view> files;  // By stray.
 };

@@ -28,8 +28,10 @@ void Lookahead::Push(const log::Record& record) {
   const Position position = popped_ + held_.size();
   held_.push_back({record});
   // These come between a thread's other records, whenever one needs them.
-  if (record.header.type == Type::kObject || record.header.type == Type::kSite) return;
-  if (record.header.type == Type::kExecution) return executions_.Foresee(record);
+  const Type type = record.header.type;
+  if (type == Type::kObject || type == Type::kSite || type == Type::kScriptFrame) return;
+  if (type == Type::kExecution) return executions_.Foresee(record);
+  if (type == Type::kOperation) return operations_.Foresee(record);
   Thread& thread = threads_[record.header.thread];
   FollowEntries(record, position, thread);
   FollowReads(record, position, thread);
@@ -191,8 +193,10 @@ bool Lookahead::IsDecided() const {
       AwaitsPlan(record) || !runs_.IsDecided(record)) {
     return false;
   }
-  if (log::RoleOf(record.header.type) == Role::kWork && !executions_.IsDecided(record))
+  if (log::RoleOf(record.header.type) == Role::kWork &&
+      (!executions_.IsDecided(record) || !operations_.IsDecided(record))) {
     return false;
+  }
   if (CreatesThread(record)) return !unproven_threads_.contains(record.As<log::Thread>().other);
   if (record.header.type == Type::kAllocateAsync) {
     return facts_.exports_pool_memory ||

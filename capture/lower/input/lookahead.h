@@ -26,6 +26,7 @@
 #include "capture/log/records.h"
 #include "capture/lower/input/executions.h"
 #include "capture/lower/input/function_runs.h"
+#include "capture/lower/input/operations.h"
 #include "capture/lower/output/remarks.h"
 
 namespace racecheck::lower {
@@ -77,6 +78,7 @@ class Lookahead {
   HeldRecord Pop();
 
   const ProcessFacts& facts() const { return facts_; }
+  Operations& operations() { return operations_; }
 
  private:
   using Fate = HeldRecord::Fate;
@@ -116,6 +118,7 @@ class Lookahead {
   const bool uses_window_;
 
   ProcessFacts facts_;
+  Operations operations_;
   std::deque<HeldRecord> held_;
   Position popped_ = 0;
   bool ended_ = false;

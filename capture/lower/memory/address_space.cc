@@ -84,7 +84,7 @@ std::vector<Allocation*> AddressSpace::Within(Range range, Accessor accessor) co
 }
 
 std::optional<Range> AddressSpace::Reach(uint64_t address) const {
-  if (const Block* block = blocks_.At(address)) return block->range;
+  if (const Block* block = blocks_.At(address)) return block->whole;
   const Allocation* allocation = At(address, Accessor::kKernel);
   if (allocation == nullptr) return std::nullopt;
   Range reach = View(*allocation, address);
@@ -103,20 +103,63 @@ Shared AddressSpace::MakeShared(const Allocation& allocation) {
   return *place;
 }
 
+BufferId AddressSpace::AddPartOfBlock(const Allocation& pool, Range part, Range whole,
+                                      BufferInfo info) {
+  info.size = part.size();
+  info.device = pool.device;
+  info.place = MakeShared(pool);
+  info.place->offset += part.begin - pool.range.begin;
+  info.host_range = HostRange(pool, part);
+  const BufferId buffer = out_.AddBuffer(std::move(info));
+  blocks_.Assign(part, {part, buffer, whole});
+  return buffer;
+}
+
 bool AddressSpace::AddBlock(Range range, Name name, std::optional<uint32_t> layer) {
   const Allocation* pool = At(range.begin);
   if (pool == nullptr || !pool->range.Contains(range)) return false;
   EndBlocks(range);
-  Shared place = MakeShared(*pool);
-  place.offset += range.begin - pool->range.begin;
-  const BufferId buffer = out_.AddBuffer({.name = std::move(name),
-                                          .size = range.size(),
-                                          .device = pool->device,
-                                          .layer = layer,
-                                          .place = place,
-                                          .host_range = HostRange(*pool, range)});
-  blocks_.Assign(range, {range, buffer});
+  AddPartOfBlock(*pool, range, range, {.name = std::move(name), .layer = layer});
   return true;
+}
+
+std::vector<BufferId> AddressSpace::AddCachedBlock(Range range, const Name& name) {
+  const std::vector<Allocation*> pools = Within(range, Accessor::kHost);
+  uint64_t covered = 0;
+  for (const Allocation* pool : pools) covered += pool->range.Within(range).size();
+  if (covered != range.size()) return {};
+  EndBlocks(range);
+  std::vector<BufferId> buffers;
+  buffers.reserve(pools.size());
+  for (const Allocation* pool : pools) {
+    buffers.push_back(AddPartOfBlock(*pool, pool->range.Within(range), range, {.name = name}));
+  }
+  return buffers;
+}
+
+std::vector<BufferId> AddressSpace::BuffersOfBlock(uint64_t address) const {
+  const Block* first = blocks_.At(address);
+  if (first == nullptr || first->whole.begin != address || first->freed) return {};
+  std::vector<BufferId> buffers;
+  blocks_.ForEach(first->whole, [&](Range, const Block& part) { buffers.push_back(part.buffer); });
+  return buffers;
+}
+
+bool AddressSpace::FreeBlock(uint64_t address, BufferId first_buffer) {
+  const Block* first = blocks_.At(address);
+  if (first == nullptr || first->buffer != first_buffer || first->freed) return false;
+  std::vector<Block> parts;
+  blocks_.ForEach(first->whole, [&](Range, const Block& part) { parts.push_back(part); });
+  for (Block& part : parts) {
+    part.freed = true;
+    blocks_.Assign(part.range, part);
+  }
+  return true;
+}
+
+bool AddressSpace::IsInFreedBlock(uint64_t address) const {
+  const Block* block = blocks_.At(address);
+  return block != nullptr && block->freed;
 }
 
 void AddressSpace::EndBlock(uint64_t address) { EndBlocks(Range::Sized(address, 1)); }
@@ -131,6 +174,9 @@ std::vector<Range> AddressSpace::CutAtBlocks(Range range) const {
 
 void AddressSpace::EndBlocks(Range range) {
   ++version_;
+  if (range.size() == 0) return;
+  if (const Block* first = blocks_.At(range.begin)) range.begin = first->whole.begin;
+  if (const Block* last = blocks_.At(range.end - 1)) range.end = last->whole.end;
   std::vector<Block> ended;
   blocks_.ForEach(range, [&](Range, const Block& block) { ended.push_back(block); });
   for (const Block& block : ended) {
@@ -143,8 +189,10 @@ Range AddressSpace::Resolve(Access access, Accessor accessor, std::vector<Access
   const Range hull = Normalize(access);
   if (hull.size() == 0) return hull;
   if (const Block* block = blocks_.At(hull.begin);
-      block != nullptr && block->range.Contains(hull)) {
-    AppendPart(access, hull, block->buffer, block->range.begin, out);
+      block != nullptr && block->whole.Contains(hull)) {
+    blocks_.ForEach(hull, [&](Range bytes, const Block& part) {
+      AppendPart(access, bytes, part.buffer, part.range.begin, out);
+    });
     return hull;
   }
   std::vector<std::pair<Range, const Allocation*>> parts;

@@ -66,6 +66,15 @@ class AddressSpace {
 
   // False if the block is in no single allocation.
   bool AddBlock(Range range, Name name, std::optional<uint32_t> layer);
+  // A caching allocator's block may run through adjacent mappings, and has a buffer in each. Empty
+  // if it lies in no allocations.
+  std::vector<BufferId> AddCachedBlock(Range range, const Name& name);
+  // Those of the block that starts there.
+  std::vector<BufferId> BuffersOfBlock(uint64_t address) const;
+  // The block stays until its bytes are used again, so that a late use of it is seen as that. False
+  // if that has already happened.
+  bool FreeBlock(uint64_t address, BufferId first_buffer);
+  bool IsInFreedBlock(uint64_t address) const;
   void EndBlock(uint64_t address);
   // Parts that each lie in one block, or in none.
   std::vector<Range> CutAtBlocks(Range range) const;
@@ -80,9 +89,12 @@ class AddressSpace {
   struct Block {
     Range range;
     BufferId buffer{};
+    Range whole;  // With its parts in other mappings.
+    bool freed = false;
   };
 
   bool IsVisible(const Allocation& allocation, Accessor accessor) const;
+  BufferId AddPartOfBlock(const Allocation& pool, Range part, Range whole, BufferInfo info);
   void EndBlocks(Range range);
 
   const ProcessFacts& facts_;

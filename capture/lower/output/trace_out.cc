@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "capture/lower/frameworks/wording.h"
 #include "capture/recorder/encode.h"
 #include "common/dcheck.h"
 
@@ -16,6 +17,9 @@ constexpr size_t kOpsPerRelease = 64;
 constexpr uint32_t kHeaderVersion = 1;
 constexpr uint32_t kHeaderRooted = 7;
 constexpr uint32_t kHeaderAmended = 8;
+constexpr uint32_t kBufferUnit = 10;
+constexpr uint32_t kBufferUnitBytes = 11;
+constexpr uint32_t kBufferShape = 12;
 constexpr uint32_t kAmendmentIndex = 5;
 constexpr uint32_t kNoteText = 1;
 constexpr uint32_t kOpObserved = 25;
@@ -73,13 +77,24 @@ std::vector<std::string> NamesOf(const std::deque<Info>& objects, const Resolved
 void EncodeSite(uint32_t id, const ResolvedSite& site, capture::Payload& out) {
   constexpr uint32_t kTerms = 4;
   constexpr uint32_t kDoubt = 3;
+  constexpr uint32_t kWait = 4;
+  constexpr uint32_t kWaitFor = 5;
   constexpr uint32_t kHostAccess = 5;
+  constexpr uint32_t kTest = 6;
   std::vector<capture::Frame> frames;
   frames.reserve(site.frames.size());
   for (const SourceFrame& at : site.frames) frames.push_back({at.function, at.file, at.line});
   capture::EncodeSite(id, capture::Site(site.name, frames), out);
-  if (!site.doubt.empty()) out.Nested(kTerms, [&] { out.Text(kDoubt, site.doubt); });
-  out.Number(kHostAccess, site.is_host_access);
+  const Wording wording = site.is_in_script ? PyTorchWording(site.role) : Wording();
+  if (!site.doubt.empty() || site.is_in_script) {
+    out.Nested(kTerms, [&] {
+      out.Text(kDoubt, site.doubt);
+      out.Text(kWait, wording.wait);
+      out.Text(kWaitFor, wording.wait_for);
+    });
+  }
+  out.Number(kHostAccess, site.role == SiteRole::kHostAccess);
+  out.Text(kTest, site.test);
 }
 
 void EncodeBuffer(uint64_t id, const BufferInfo& info, std::string_view name, bool uninitialized,
@@ -91,6 +106,10 @@ void EncodeBuffer(uint64_t id, const BufferInfo& info, std::string_view name, bo
                             .uninitialized = uninitialized};
   if (info.place) buffer.place = *info.place;
   capture::EncodeBuffer(BufferId{id}, buffer, static_cast<uint32_t>(info.name.site), out);
+  if (info.shape.empty()) return;
+  out.Text(kBufferUnit, info.element_type);
+  out.Number(kBufferUnitBytes, info.element_bytes);
+  out.Packed(kBufferShape, info.shape);
 }
 
 }  // namespace

@@ -41,6 +41,10 @@ struct BufferInfo {
   std::optional<Shared> place;  // Only if another buffer may alias it.
   bool is_fresh = false;        // Its allocation left it with no defined contents.
   Range host_range;             // Where the host reaches it, if it is pinned or managed.
+  // Of the tensor that it holds, if that is known.
+  std::string_view element_type;
+  uint32_t element_bytes = 0;
+  std::vector<uint64_t> shape;
 };
 
 class TraceOut {

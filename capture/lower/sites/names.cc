@@ -64,4 +64,13 @@ std::string VariableIn(std::string_view statement) {
   return std::string(names.size() == 1 ? *names.begin() : "");
 }
 
+std::string AssignedIn(std::string_view line) {
+  const size_t equals = line.find(" = ");
+  const std::string_view target = line.substr(0, equals);
+  const std::string_view name = Trimmed(target.substr(0, target.find(": ")));
+  const bool is_name = equals < line.find('\n') && name.size() <= kMaxVariableLength &&
+                       name.find_first_of(" (,;#") == kNowhere;
+  return std::string(is_name ? name : "");
+}
+
 }  // namespace racecheck::lower

@@ -140,6 +140,7 @@ void Sites::AddStack(const log::Record& record) {
   std::string_view tail = record.tail;
   Stack& stack = stacks_[site.id];
   stack.addresses = log::Take<uint64_t>(tail, site.frames);
+  stack.script = script_frames_.Extract(stack.addresses);
   stack.entry_point = tail;
   stack.objects = objects_.size();
 }
@@ -153,13 +154,17 @@ SiteId Sites::Intern(Stack& stack, std::string_view name) {
 
 SiteId Sites::Of(const log::Record& record, std::string_view name) {
   Stack& stack = stacks_[record.header.site];
+  if (name.empty()) name = stack.script.operation;
   return Intern(stack, name.empty() ? stack.entry_point : name);
 }
 
 SiteId Sites::At(uint64_t pc, std::vector<uint64_t> callers, std::string_view name) {
   callers.insert(callers.begin(), pc + 1);
   const auto [entry, added] = instruction_stacks_.try_emplace(callers);
-  if (added) entry->second = {.addresses = std::move(callers), .objects = objects_.size()};
+  if (added) {
+    const ScriptStack script = script_frames_.Extract(callers);
+    entry->second = {.addresses = std::move(callers), .script = script, .objects = objects_.size()};
+  }
   return Intern(entry->second, name);
 }
 
@@ -218,10 +223,19 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     });
     ResolvedSite& out = resolved.all.emplace_back();
     out.name = Abridged(site.name);
-    out.is_host_access = site.is_host_access;
+    const ScriptStack& script = site.stack->script;
+    out.role = site.role;
+    out.is_in_script = script.innermost != nullptr;
+    out.test = script.test;
     out.frames = OwnFrames(std::move(all));
+    for (const SourceFrame* frame : script.frames) out.frames.push_back(*frame);
     if (site.in_kernel != nullptr) out.frames.insert(out.frames.begin(), *site.in_kernel);
-    if (!out.frames.empty() && site.is_maker) {
+    if (out.is_in_script) {
+      // A script's line also makes segments and pools of streams, which it does not name.
+      if (site.role == SiteRole::kAllocatesTensor) {
+        out.variable = AssignedIn(StatementAt(*script.innermost));
+      }
+    } else if (!out.frames.empty() && site.is_maker) {
       out.variable = VariableIn(StatementAt(out.frames.front()));
     }
     for (SourceFrame& frame : out.frames) {

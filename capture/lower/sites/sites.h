@@ -13,6 +13,7 @@
 
 #include "capture/log/reader.h"
 #include "capture/lower/output/op.h"
+#include "capture/lower/sites/script_frames.h"
 #include "capture/lower/sites/symbolizer.h"
 #include "common/dcheck.h"
 
@@ -21,6 +22,16 @@ namespace racecheck::lower {
 // The program's own among the frames of a stack, innermost first.
 std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all);
 
+// What a site's ops do, where the lowering treats them or words their fixes apart.
+enum class SiteRole : uint8_t {
+  kPlain,
+  // A thread's own loads and stores, which are not checked against each other.
+  kHostAccess,
+  kAllocatesTensor,
+  kFreesTensor,
+  kCollective,
+};
+
 struct ResolvedSite {
   // "`name` (file:line)".
   std::string Mention() const;
@@ -28,7 +39,9 @@ struct ResolvedSite {
   std::string name;
   std::vector<SourceFrame> frames;
   std::string doubt;
-  bool is_host_access = false;
+  SiteRole role = SiteRole::kPlain;
+  bool is_in_script = false;
+  std::string test;
   std::string variable;  // What its statement allocates or creates, if the source is at hand.
 };
 
@@ -42,9 +55,10 @@ struct ResolvedSites {
 class Sites {
  public:
   void AddObject(const log::Record& record);
+  void AddScriptFrame(const log::Record& record) { script_frames_.Add(record); }
   void AddStack(const log::Record& record);
 
-  // The site of a record: its stack, under `name` or else its entry point's.
+  // The site of a record: its stack, under `name`, or else that of its op or its entry point.
   SiteId Of(const log::Record& record, std::string_view name = {});
   // The site of an instruction, with the return addresses of its callers.
   SiteId At(uint64_t pc, std::vector<uint64_t> callers, std::string_view name);
@@ -57,8 +71,7 @@ class Sites {
 
   // Adds a reason why the site's accesses are approximate.
   void Doubt(SiteId site, std::string_view reason);
-  // Its ops are a thread's own loads and stores, which are not checked against each other.
-  void MarkHostAccess(SiteId site) { sites_[IndexOf(site)].is_host_access = true; }
+  void SetRole(SiteId site, SiteRole role) { sites_[IndexOf(site)].role = role; }
   // It makes a queue or a buffer, which its statement may name. It may be no site.
   void MarkMaker(SiteId site) {
     if (site != SiteId{}) sites_[IndexOf(site)].is_maker = true;
@@ -66,8 +79,7 @@ class Sites {
 
   // What is known of a site without symbols.
   ResolvedSite Unresolved(SiteId site) const {
-    return {.name = std::string(NameOf(site)),
-            .is_host_access = sites_[IndexOf(site)].is_host_access};
+    return {.name = std::string(NameOf(site)), .role = sites_[IndexOf(site)].role};
   }
   ResolvedSites Resolve(bool symbolize) const;
 
@@ -80,6 +92,7 @@ class Sites {
   };
   struct Stack {
     std::vector<uint64_t> addresses;  // Return addresses.
+    ScriptStack script;
     std::string_view entry_point;
     size_t objects = 0;  // How many had been logged.
     std::map<std::string, SiteId, std::less<>> sites;
@@ -88,7 +101,7 @@ class Sites {
     const Stack* stack = nullptr;
     std::string_view name;
     std::set<std::string, std::less<>> doubts;
-    bool is_host_access = false;
+    SiteRole role = SiteRole::kPlain;
     bool is_maker = false;
     const SourceFrame* in_kernel = nullptr;  // It comes before the frames of the stack.
   };
@@ -101,6 +114,7 @@ class Sites {
   const Object* ObjectAt(const Stack& stack, uint64_t address) const;
 
   std::vector<Object> objects_;
+  ScriptFrames script_frames_;
   std::map<uint32_t, Stack> stacks_;
   std::map<std::vector<uint64_t>, Stack> instruction_stacks_;
   std::map<std::pair<SiteId, SourceFrame>, SiteId> inside_;

@@ -7,7 +7,7 @@ namespace racecheck::lower {
 void StreamCalls::ApplyStream(const Caller& caller, const log::Record& record) {
   const auto call = record.As<log::Stream>();
   if (call.what == log::Stream::kName) {
-    return streams_.Rename(streams_.Of(record, call.stream), std::string(record.tail));
+    return streams_.Rename(caller, streams_.Of(record, call.stream), std::string(record.tail));
   }
   if (const Stream* old = streams_.Find(call.stream)) graphs_.LeaveCapture(*old);
   streams_.Destroy(caller, call.stream);

@@ -98,9 +98,17 @@ Stream& Streams::Of(const log::Record& record, uint64_t handle) {
   return Create(current, handle, Kind::kBlocking, {});
 }
 
-void Streams::Rename(Stream& stream, std::string name) {
-  stream.name.given = std::move(name);
-  if (stream.queue != QueueId{}) out_.queue(stream.queue).name = stream.name;
+void Streams::Rename(const Caller& caller, Stream& stream, std::string name) {
+  const std::string earlier = std::exchange(stream.name.given, std::move(name));
+  if (stream.queue == QueueId{} || earlier == stream.name.given) return;
+  if (earlier.empty()) {
+    out_.queue(stream.queue).name = stream.name;
+    return;
+  }
+  // A pool, such as PyTorch's, gives one stream to many owners in turn.
+  const QueueId retired = std::exchange(stream.queue, {});
+  AddMark(caller, stream, {.join = {retired}});
+  out_.Release(retired);
 }
 
 void Streams::Push(const Caller& caller, Stream& stream, Op op) {
@@ -136,6 +144,16 @@ void Streams::Prepare(const Caller& caller, Stream& stream) {
 void Streams::Add(const Caller& caller, Stream& stream, Op op) {
   Prepare(caller, stream);
   Push(caller, stream, std::move(op));
+}
+
+void Streams::AddMark(const Caller& caller, Stream& stream, Op op) {
+  Prepare(caller, stream);
+  const bool ends_in_kernel = stream.ends_in_kernel;
+  // Held back from Push, which would release it.
+  const OpId before_trigger = std::exchange(stream.before_trigger, {});
+  Push(caller, stream, std::move(op));
+  stream.ends_in_kernel = ends_in_kernel;
+  stream.before_trigger = before_trigger;
 }
 
 void Streams::Add(const Caller& caller, Stream& stream, Task task, bool programmatic) {

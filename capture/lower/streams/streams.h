@@ -71,11 +71,15 @@ class Streams {
   Stream& Create(Context& context, uint64_t handle, Stream::Kind kind, SiteId site);
   const Stream* Find(uint64_t handle) const;  // Null unless it was created.
   void Destroy(const Caller& caller, uint64_t handle);
-  void Rename(Stream& stream, std::string name);
+  // Work that it had under an earlier name keeps that name.
+  void Rename(const Caller& caller, Stream& stream, std::string name);
 
   // Writes the joins with which an op on the stream would start.
   void Prepare(const Caller& caller, Stream& stream);
   void Add(const Caller& caller, Stream& stream, Op op);
+
+  // An op that is no work, so that the kernels around it may still overlap.
+  void AddMark(const Caller& caller, Stream& stream, Op op);
 
   // Whether a kernel that allows it would start before the stream's work is done. Prepare first.
   static bool HasDependency(const Stream& stream, bool programmatic) {

@@ -182,6 +182,7 @@ void Collectives::AddBuffers(Op& op, const log::Collective& call, const log::Com
 Task Collectives::Lower(const Work& work) {
   Task task = {.is_kernel = true};  // P1
   Op& op = task.ops.emplace_back(Op{sites_.Of(work.records.front())});
+  sites_.SetRole(op.site, SiteRole::kCollective);
   for (const log::Record& record : work.records) {
     const auto call = record.As<log::Collective>();
     const auto known = communicators_.find(call.communicator);

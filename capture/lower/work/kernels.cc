@@ -11,9 +11,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "capture/footprint/analyzer.h"
+#include "capture/footprint/bounds.h"
 #include "capture/footprint/rules/rules.h"
 #include "capture/image/module.h"
 #include "capture/log/records.h"
+#include "capture/lower/frameworks/tensors.h"
 #include "capture/lower/memory/access.h"
 #include "capture/lower/memory/variables.h"
 #include "capture/lower/work/observed.h"
@@ -110,20 +112,23 @@ class Kernels::Impl : private footprint::Memory {
     tensor_maps_[KeyOfTensorMap(BytesOf(encoded.bytes))] = *std::move(map);
   }
 
-  Task Lower(const log::Record& record, uint32_t device, bool starts_early,
-             const std::optional<Run>& run) {
+  Task Lower(const Work& work, uint32_t device, bool starts_early, const std::optional<Run>& run) {
+    const log::Record& record = work.records.front();
     const auto launch = record.As<log::Launch>();
     const Kernel& kernel = kernels_[launch.kernel];
     module_ = kernel.module;
     device_ = record.header.device;
-    const footprint::Footprint found = FootprintOf(record, kernel, starts_early, run);
+    const footprint::Footprint found = FootprintOf(work, kernel, starts_early, run);
     const bool waits = found.waits && !(launch.flags & log::Launch::kAnyOrder);
 
     Task task = {.is_kernel = true, .triggers_early = !waits || found.triggers_before_wait};
-    Op& main = task.ops.emplace_back(Op{sites_.Of(record, kernel.name)});
+    // Users know a framework's own kernels by their op.
+    const bool is_built_in = work.operation && work.operation->is_built_in;
+    Op& main = task.ops.emplace_back(
+        Op{sites_.Of(record, is_built_in ? std::string_view() : kernel.name)});
     if (starts_early) {
-      task.early = {waits ? sites_.Of(record, kernel.name + " (before its dependency wait)")
-                          : main.site};
+      const std::string name(sites_.NameOf(main.site));
+      task.early = {waits ? sites_.Of(record, name + " (before its dependency wait)") : main.site};
       if (!waits && found.opaque.empty()) {
         sites_.Doubt(main.site, "the kernel starts early and has no dependency wait");
       }
@@ -206,9 +211,12 @@ class Kernels::Impl : private footprint::Memory {
     return true;
   }
 
-  footprint::Footprint FootprintOf(const log::Record& record, const Kernel& kernel,
-                                   bool starts_early, const std::optional<Run>& run) {
+  footprint::Footprint FootprintOf(const Work& work, const Kernel& kernel, bool starts_early,
+                                   const std::optional<Run>& run) {
+    const log::Record& record = work.records.front();
     const auto logged = record.As<log::Launch>();
+    const bool continues_operation =
+        std::exchange(last_operation_, logged.operation) == logged.operation;
     Module& module = modules_[kernel.module];
     if (!module.analyzed) module.analyzed = analyzer_.AddModule(module.images);
     footprint::Launch launch = {.module = *module.analyzed,
@@ -223,10 +231,14 @@ class Kernels::Impl : private footprint::Memory {
     const auto infer = [&] {
       footprint::Footprint found = analyzer_.Analyze(launch, *this);
       if (options_.rules != nullptr) options_.rules->Apply(launch, *this, found);
+      if (!work.operation || !IsBoundedByArguments(found)) return found;
+      NarrowToTensors(*work.operation, launch, run ? run->indices : "", memory_, found);
+      // Tensors cannot tell the kernels of one op apart, so those are not held against each other.
+      if (continues_operation) footprint::PlaceAroundWait({.waits = true}, found);
       return found;
     };
     if (options_.on_launch) options_.on_launch(launch, module.images, *this, infer());
-    if (!run || !run->ran()) return infer();
+    if (!run || !run->ran() || run->was_substituted()) return infer();
     if (options_.rules != nullptr) options_.rules->CountAsUsed(kernel.mangled);
     return ObservedFootprint(*run,
                              {starts_early, analyzer_.RunsItsPtx(launch), options_.uninitialized},
@@ -302,6 +314,7 @@ class Kernels::Impl : private footprint::Memory {
   Variables variables_{out_, memory_.space};
   Strays strays_{out_, sites_, remarks_, memory_.space};
   std::map<std::string, footprint::TensorMap, std::less<>> tensor_maps_;
+  uint32_t last_operation_ = 0;
   // Of the launch being analysed.
   uint64_t module_ = 0;
   uint32_t device_ = 0;  // As its process numbers it.
@@ -321,7 +334,7 @@ void Kernels::AddVariable(const log::Record& record, uint32_t device) {
   impl_->AddVariable(record, device);
 }
 
-Task Kernels::Lower(const log::Record& launch, uint32_t device, bool starts_early,
+Task Kernels::Lower(const Work& launch, uint32_t device, bool starts_early,
                     const std::optional<Run>& run) {
   return impl_->Lower(launch, device, starts_early, run);
 }

@@ -13,6 +13,7 @@
 #include "capture/lower/output/remarks.h"
 #include "capture/lower/output/trace_out.h"
 #include "capture/lower/sites/sites.h"
+#include "capture/lower/work/work.h"
 
 namespace racecheck::lower {
 
@@ -27,8 +28,7 @@ class Kernels {
   void AddTensorMap(const log::Record& record);
 
   // If it `starts_early`, what it does before its dependency wait is an op of its own.
-  Task Lower(const log::Record& launch, uint32_t device, bool starts_early,
-             const std::optional<Run>& run);
+  Task Lower(const Work& launch, uint32_t device, bool starts_early, const std::optional<Run>& run);
 
  private:
   class Impl;

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/lower/input/operations.h"
 #include "capture/lower/output/op.h"
 #include "common/dcheck.h"
 
@@ -22,6 +24,7 @@ struct Work {
 
   std::vector<log::Record> records;  // Several for a group of collectives or a batch of copies.
   Labels labels;
+  std::shared_ptr<const Operation> operation;  // Of a launch in a framework's op.
 };
 
 // What work becomes when it runs on `device`. If it `starts_early`, it may begin before its

@@ -1,0 +1,36 @@
+// How a framework's adapter gives a virtual device the results of kernels that have no PTX: it
+// computes their whole op on the CPU, when the device reaches the end of that op.
+//
+// The adapter is compiled on the user's machine, so only plain values cross.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "capture/log/framework_records.h"
+
+namespace racecheck::api {
+
+struct Substitute {
+  // The ops whose launches it stands for: its own, and those inside it that could not be computed.
+  std::span<const std::uint32_t> operations;
+  std::span<const log::TensorUse> tensors;
+  std::span<const log::TensorAxis> axes;
+  double multiply_adds = 0;  // Beyond what the tensors' sizes suggest.
+  // Any thread may call it, and a graph calls it at each launch. It returns why it could not
+  // compute the op, as a clause, or null. The clause must last until the next call.
+  const char* (*compute)(void* state) = nullptr;
+  void (*release)(void* state) = nullptr;
+  void* state = nullptr;
+  const char* why_not = nullptr;  // If it is set, the three above are not.
+};
+
+}  // namespace racecheck::api
+
+// The virtual CUDA device exports these. On a GPU they are null.
+extern "C" {
+// Whether launches of this op are waiting for a substitute. The calling thread then owes one.
+__attribute__((weak, visibility("default"))) bool racecheck_virtual_awaits(std::uint32_t operation);
+__attribute__((weak, visibility("default"))) void racecheck_virtual_substitute(
+    const racecheck::api::Substitute* substitute);
+}

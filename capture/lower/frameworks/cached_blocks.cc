@@ -1,0 +1,89 @@
+#include "capture/lower/frameworks/cached_blocks.h"
+
+#include <string_view>
+#include <utility>
+
+#include "capture/log/records.h"
+
+namespace racecheck::lower {
+
+using log::Type;
+
+void CachedBlocks::Apply(const Caller& caller, const log::Record& block) {
+  const auto logged = block.As<log::CachedBlock>();
+  Stream& stream = streams_.Of(block, logged.stream);
+  Owner& owner = owners_[&stream];
+  owner.context = stream.context;
+  if (logged.what == log::CachedBlock::kAllocate) return Allocate(caller, block, stream, owner);
+  std::vector<BufferId> buffers = memory_.space.BuffersOfBlock(logged.address);
+  if (logged.is_private || buffers.empty()) return;
+  const SiteId site = sites_.Of(block, "tensor dropped");
+  sites_.SetRole(site, SiteRole::kFreesTensor);
+  owner.freed.push_back({logged.address, std::move(buffers), site});
+  owner.has_freed_busy_block |= owner.has_unfenced_work;
+}
+
+void CachedBlocks::Allocate(const Caller& caller, const log::Record& record, Stream& stream,
+                            Owner& owner) {
+  const auto logged = record.As<log::CachedBlock>();
+  // A stream that is capturing takes its blocks from a private pool, and can have no op.
+  if (!logged.is_private) {
+    for (const Freed& freed : std::exchange(owner.freed, {})) {
+      if (!memory_.space.FreeBlock(freed.address, freed.buffers.front())) continue;
+      for (const BufferId buffer : freed.buffers) {
+        streams_.AddMark(caller, stream, {.site = freed.site, .action = capture::Free{buffer}});
+      }
+    }
+  }
+  const SiteId site = caller.site;
+  sites_.SetRole(site, SiteRole::kAllocatesTensor);
+  const Range range = Range::Sized(logged.address, logged.size);
+  const Name block = {.site = site, .fallback = "tensor"};
+  for (const BufferId buffer : memory_.space.AddCachedBlock(range, block)) {
+    if (logged.is_private || !owner.has_freed_busy_block) continue;
+    streams_.AddMark(caller, stream, {.site = site, .action = capture::Alloc{buffer}});
+  }
+}
+
+void CachedBlocks::Describe(const log::Record& tensor) {
+  const auto logged = tensor.As<log::Tensor>();
+  std::string_view tail = tensor.tail;
+  const std::vector<uint64_t> shape = log::Take<uint64_t>(tail, logged.rank);
+  const std::string_view type = tail.substr(0, tail.find('\0'));
+  const std::vector<BufferId> buffers = memory_.space.BuffersOfBlock(logged.address);
+  for (const BufferId id : buffers) {
+    BufferInfo& buffer = out_.buffer(id);
+    if (type.size() < tail.size()) buffer.name.given = tail.substr(type.size() + 1);
+    if (buffers.size() > 1 || shape.empty()) continue;
+    buffer.element_type = type;
+    buffer.element_bytes = logged.element_bytes;
+    buffer.shape = shape;
+  }
+}
+
+void CachedBlocks::Follow(const log::Record& call) {
+  if (owners_.empty()) return;
+  const Type type = call.header.type;
+  const auto fence = [](Owner& owner) {
+    owner.has_unfenced_work = false;
+    owner.has_freed_busy_block = false;
+  };
+  if (type == Type::kSynchronize) {
+    const auto wait = call.As<log::Synchronize>();
+    if (wait.what == log::Synchronize::kStream) fence(owners_[&streams_.Of(call, wait.handle)]);
+    if (wait.what != log::Synchronize::kDevice) return;
+    for (auto& [stream, owner] : owners_) {
+      if (owner.context == &streams_.ContextOf(call)) fence(owner);
+    }
+  }
+  if (log::RoleOf(type) != log::Role::kWork || type == Type::kEventWait) return;
+  const auto target = call.As<log::Target>();
+  if (target.how != log::Target::kStream || target.node != 0) return;
+  const Stream& stream = streams_.Of(call, target.handle);
+  Owner& owner = owners_[&stream];
+  owner.context = stream.context;
+  if (type == Type::kEventRecord) return fence(owner);
+  owner.has_unfenced_work = true;
+}
+
+}  // namespace racecheck::lower

@@ -1,0 +1,61 @@
+// The lifetimes and names of the blocks of a caching allocator, such as PyTorch's.
+//
+// A block belongs to the stream that it was allocated for, and the allocator may hand a free one
+// to that stream's next request without any wait. So a free takes effect when the stream next
+// allocates, whether or not this run reused the block:
+//
+//   with stream(side): y.add_(x)      with stream(side): y.add_(x)
+//   del x                             del x
+//                                     main.wait_stream(side)
+//   z = empty(...)   a use after      z = empty(...)   safe
+//                    its free
+//
+// Likewise a new block may be one that its stream's queued work still uses, so other streams must
+// follow its allocation. That is asked only if the stream has freed such a block since it last
+// recorded an event or was waited for. Blocks also alias by address, which finds any real reuse.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "capture/log/reader.h"
+#include "capture/lower/memory/memory.h"
+#include "capture/lower/output/trace_out.h"
+#include "capture/lower/streams/streams.h"
+
+namespace racecheck::lower {
+
+class CachedBlocks {
+ public:
+  CachedBlocks(TraceOut& out, Sites& sites, Streams& streams, Memory& memory)
+      : out_(out), sites_(sites), streams_(streams), memory_(memory) {}
+
+  void Apply(const Caller& caller, const log::Record& block);
+  void Describe(const log::Record& tensor);
+  // For every other call.
+  void Follow(const log::Record& call);
+
+ private:
+  struct Freed {
+    uint64_t address = 0;
+    std::vector<BufferId> buffers;
+    SiteId site{};
+  };
+  struct Owner {
+    const Context* context = nullptr;
+    std::vector<Freed> freed;  // Since it last allocated.
+    bool has_unfenced_work = false;
+    bool has_freed_busy_block = false;
+  };
+
+  void Allocate(const Caller& caller, const log::Record& record, Stream& stream, Owner& owner);
+
+  TraceOut& out_;
+  Sites& sites_;
+  Streams& streams_;
+  Memory& memory_;
+  std::map<const Stream*, Owner> owners_;
+};
+
+}  // namespace racecheck::lower

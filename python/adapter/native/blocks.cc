@@ -1,0 +1,62 @@
+#include "python/adapter/native/blocks.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <algorithm>
+#include <span>
+#include <string>
+
+namespace racecheck::pytorch {
+namespace {
+
+using c10::CachingDeviceAllocator::TraceEntry;
+
+// It runs under the allocator's lock. A free completes once the streams that `record_stream` named
+// have passed it.
+void LogBlock(const TraceEntry& entry) {
+  const bool allocates = entry.action_ == TraceEntry::ALLOC;
+  if (!allocates && entry.action_ != TraceEntry::FREE_COMPLETED) return;
+  if (RunningOp* op = RunningOp::Current(); allocates && op != nullptr) {
+    op->allocated.push_back({entry.addr_, entry.size_});
+  }
+  probe::Call call("tensor allocation");
+  call.SetDevice(entry.device_);
+  call.Log(
+      log::CachedBlock{.address = entry.addr_,
+                       .size = entry.size_,
+                       .stream = std::max(probe::Word(entry.stream_), log::kLegacyStream),
+                       .what = allocates ? log::CachedBlock::kAllocate : log::CachedBlock::kFree,
+                       .is_private = entry.mempool_ != c10::MempoolId_t(0, 0)});
+}
+
+}  // namespace
+
+// `shape` is empty unless the tensor is contiguous. `texts` is the type, perhaps with '\0' and a
+// name.
+extern "C" void racecheck_torch_describe(std::uint64_t address, std::uint32_t element_bytes,
+                                         const std::int64_t* shape, std::uint32_t rank,
+                                         const char* texts, std::size_t text_bytes) {
+  probe::Describe(log::Tensor{address, element_bytes, rank},
+                  {probe::BytesOf(std::span(shape, rank)), {texts, text_bytes}});
+}
+
+void DescribeNewTensors(const RunningOp& op, const std::vector<c10::IValue>& outputs) {
+  if (op.allocated.empty()) return;
+  for (const c10::IValue& output : outputs) {
+    ForEachDeviceTensor(output, [&](const at::Tensor& tensor) {
+      const std::uint64_t address = probe::Word(tensor.const_data_ptr());
+      const bool is_new =
+          std::ranges::count(op.allocated, address, &RunningOp::Block::address) != 0;
+      if (!is_new || !tensor.is_contiguous()) return;
+      const std::string type(c10::getDtypeNames(tensor.scalar_type()).first);
+      racecheck_torch_describe(address, tensor.element_size(), tensor.sizes().data(), tensor.dim(),
+                               type.data(), type.size());
+    });
+  }
+}
+
+extern "C" void racecheck_torch_follow_blocks() {
+  c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker(LogBlock);
+}
+
+}  // namespace racecheck::pytorch

@@ -1,0 +1,203 @@
+#include "python/adapter/native/substitute.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/hash.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "capture/api/substitute.h"
+
+// From the OpenMP that PyTorch has loaded. The setting belongs to the calling thread.
+extern "C" int omp_get_max_threads();
+extern "C" void omp_set_num_threads(int threads);
+
+namespace racecheck::pytorch {
+namespace {
+
+// While one lives, this thread's ops go straight to their CPU kernels, unseen by the program's
+// modes, profilers and autograd. They use one thread, so that the bits do not depend on the host.
+class Unobserved {
+ public:
+  Unobserved() { omp_set_num_threads(1); }
+  ~Unobserved() { omp_set_num_threads(threads_); }
+  Unobserved(const Unobserved&) = delete;
+  Unobserved& operator=(const Unobserved&) = delete;
+
+ private:
+  const int threads_ = omp_get_max_threads();
+  probe::Hidden hidden_;
+  at::DisableRecordFunctionGuard no_callbacks_;
+  c10::impl::ForceDispatchKeyGuard no_modes_{c10::default_included_set, c10::default_excluded_set};
+  c10::InferenceMode no_autograd_;
+};
+
+// It owns none of the program's objects, so keeping it delays no free.
+c10::IValue OnCpu(const c10::IValue& value) {
+  if (value.isDevice()) return c10::Device(c10::kCPU);
+  if (value.isGenerator()) return {};
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const c10::IValue& element : value.toListRef()) list.push_back(OnCpu(element));
+    return list;
+  }
+  if (!value.isTensor() || !value.toTensor().defined()) return value;
+  const at::Tensor& tensor = value.toTensor();
+  at::Tensor alias = at::from_blob(const_cast<void*>(tensor.const_data_ptr()), tensor.sizes(),
+                                   tensor.strides(), at::dtype(tensor.scalar_type()));
+  alias._set_conj(tensor.is_conj());
+  alias._set_neg(tensor.is_neg());
+  if (tensor.is_cuda()) return alias;
+  // The host may change its own tensor as soon as the op returns.
+  at::Tensor copy = alias.clone();
+  if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+    copy.unsafeGetTensorImpl()->set_wrapped_number(true);
+  }
+  return copy;
+}
+
+// The same state of the GPU's generator gives the same numbers, though not a GPU's.
+std::uint64_t SeedOf(const RunningOp& op) {
+  // A generator cannot be read during a capture.
+  if (c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None) {
+    return c10::get_hash(op.id, op.uncomputed);
+  }
+  const c10::IValue* given = op.Input("generator");
+  const at::Generator generator = given != nullptr && given->isGenerator()
+                                      ? given->toGenerator()
+                                      : at::globalContext().defaultGenerator(c10::kCUDA);
+  return c10::get_hash(generator.current_seed(),
+                       generator.device().is_cuda() ? generator.get_offset() : 0);
+}
+
+class CpuCall {
+ public:
+  CpuCall(const c10::OperatorHandle& handle, const RunningOp& op,
+          const std::vector<c10::IValue>& outputs)
+      : handle_(handle), generator_place_(op.schema->full.argumentIndexWithName("generator")) {
+    if (handle.hasTag(at::Tag::nondeterministic_seeded)) seed_ = SeedOf(op);
+    for (const c10::IValue& input : op.inputs) inputs_.push_back(OnCpu(input));
+    for (const c10::IValue& output : outputs) {
+      const bool is_in_place = output.isTensor() && IsInput(op, output.toTensor());
+      outputs_.push_back(is_in_place ? c10::IValue() : OnCpu(output));
+    }
+  }
+
+  const char* Compute() {
+    try {
+      const Unobserved unobserved;
+      const std::vector<c10::IValue> results = Call();
+      for (std::size_t i = 0; i < outputs_.size(); ++i) Store(results.at(i), outputs_[i]);
+      return nullptr;
+    } catch (const std::exception& error) {
+      const std::string_view message = error.what();
+      failure_ = "it has no PTX, and its CPU kernel failed: ";
+      return failure_.append(message.substr(0, message.find('\n'))).c_str();
+    }
+  }
+
+ private:
+  std::vector<c10::IValue> Call() {
+    std::vector<c10::IValue> stack = inputs_;
+    // Each launch of a graph draws new numbers.
+    if (seed_ && generator_place_) {
+      stack[*generator_place_] = at::detail::createCPUGenerator((*seed_)++);
+    } else if (seed_) {
+      at::Generator shared = at::detail::getDefaultCPUGenerator();
+      const auto restore =
+          c10::make_scope_exit([&, state = shared.get_state()] { shared.set_state(state); });
+      shared.set_current_seed((*seed_)++);
+      handle_.callBoxed(stack);
+      return stack;
+    }
+    handle_.callBoxed(stack);
+    return stack;
+  }
+
+  static void Store(const c10::IValue& result, const c10::IValue& output) {
+    for (std::size_t i = 0; output.isList() && i < output.toListRef().size(); ++i) {
+      Store(result.toListRef().at(i), output.toListRef()[i]);
+    }
+    if (!output.isTensor() || !output.toTensor().defined()) return;
+    // One device may leave out a result that only its own backward pass would use.
+    const at::Tensor& from = result.toTensor();
+    if (!from.defined() || from.numel() == 0 || output.toTensor().numel() == 0) return;
+    output.toTensor().copy_(from.reshape(output.toTensor().sizes()));
+  }
+
+  c10::OperatorHandle handle_;
+  std::optional<int> generator_place_;
+  std::optional<std::uint64_t> seed_;
+  std::vector<c10::IValue> inputs_;
+  std::vector<c10::IValue> outputs_;  // None for one that is written in place.
+  std::string failure_;
+};
+
+// A custom op's CPU kernel may be Python, which must not run on the device's threads.
+std::optional<c10::OperatorHandle> CpuKernelOf(const RunningOp& op) {
+  if (!op.schema->is_aten || op.IsSet("half_to_float")) return std::nullopt;
+  auto handle = c10::Dispatcher::singleton().findSchema(op.schema->full.operator_name());
+  if (!handle || !handle->hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) handle.reset();
+  return handle;
+}
+
+bool HasOnlyOrdinaryTensors(const c10::IValue& value) {
+  if (value.isList()) return std::ranges::all_of(value.toListRef(), HasOnlyOrdinaryTensors);
+  if (!value.isTensor() || !value.toTensor().defined()) return true;
+  bool is_ordinary = value.toTensor().is_cpu() && value.toTensor().has_storage();
+  ForEachDeviceTensor(value, [&](const at::Tensor&) { is_ordinary = true; });
+  return is_ordinary;
+}
+
+// Null if nothing keeps the CPU kernel from giving the op's results.
+const char* Obstacle(const RunningOp& op, const std::vector<c10::IValue>& outputs,
+                     const Tensors& tensors) {
+  if (outputs.size() != op.schema->full.returns().size()) return "its op raised an exception";
+  if (tensors.has_overwritten_input) return "it has no PTX, and its op changes an input in steps";
+  if (!std::ranges::all_of(op.inputs, HasOnlyOrdinaryTensors) ||
+      !std::ranges::all_of(outputs, HasOnlyOrdinaryTensors)) {
+    return "it has no PTX, and its op has tensors that are not dense";
+  }
+  return nullptr;
+}
+
+double MultiplyAddsOf(const RunningOp& op) {
+  const c10::IValue* query = op.Input("query");
+  const c10::IValue* key = op.Input("key");
+  if (query == nullptr || key == nullptr || key->toTensor().dim() < 2) return 0;
+  return 2.0 * query->toTensor().numel() * key->toTensor().size(-2);
+}
+
+}  // namespace
+
+void SubstituteIfAwaited(RunningOp& op, const std::vector<c10::IValue>& outputs,
+                         const Tensors& tensors) {
+  if (racecheck_virtual_awaits == nullptr) return;
+  if (op.id != 0 && racecheck_virtual_awaits(op.id)) op.uncomputed.push_back(op.id);
+  if (op.uncomputed.empty()) return;
+  const std::optional<c10::OperatorHandle> kernel = CpuKernelOf(op);
+  if (!kernel && op.is_inside_aten()) {
+    std::ranges::copy(op.uncomputed, std::back_inserter(op.parent->uncomputed));
+    return;
+  }
+  api::Substitute substitute = {op.uncomputed, tensors.uses, tensors.axes};
+  substitute.why_not =
+      kernel ? Obstacle(op, outputs, tensors) : "it has no PTX, and its op has no CPU kernel";
+  if (substitute.why_not == nullptr) {
+    const Unobserved unobserved;
+    substitute.multiply_adds = MultiplyAddsOf(op);
+    substitute.state = new CpuCall(*kernel, op, outputs);
+    substitute.compute = [](void* call) { return static_cast<CpuCall*>(call)->Compute(); };
+    substitute.release = [](void* call) { delete static_cast<CpuCall*>(call); };
+  }
+  racecheck_virtual_substitute(&substitute);
+}
+
+}  // namespace racecheck::pytorch

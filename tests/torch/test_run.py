@@ -1,0 +1,134 @@
+"""Tests the wheel's `racecheck run` on PyTorch programs. tools/test_torch runs this file.
+
+The cases' expected findings are model-labelled.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import racecheck
+
+HERE = Path(__file__).parent
+CASES = {case.stem: case for case in sorted(HERE.glob("cases/*.py"))}
+RANK_CASES = [name for name, case in CASES.items() if "# ranks:" in case.read_text()]
+slow = pytest.mark.skipif("RACECHECK_ALL_TESTS" not in os.environ, reason="it is slow")
+
+
+def expected_kind(name):
+    return re.search(r"^# expect: (\S+)", CASES[name].read_text(), re.MULTILINE)[1]
+
+
+def command(*words, **variables):
+    return subprocess.run(
+        [sys.executable, "-m", "racecheck", *map(str, words)],
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+
+
+class Run:
+    def __init__(self, folder, *arguments, flags=(), **variables):
+        self.trace = folder / "trace.pb"
+        self.result = command(
+            *("run", "--virtual", "--devices=2", "--timeout=600", f"--trace={self.trace}", *flags),
+            *("--format=json", f"--output={folder}/report.json", "--", sys.executable, *arguments),
+            **variables,
+        )
+        assert (folder / "report.json").exists(), self.result.stdout
+        self.report = racecheck.read_report(folder / "report.json")
+
+    def findings_of(self, test):
+        return [f for f in self.report.findings if any(test in (op.test or "") for op in f.ops)]
+
+
+@pytest.fixture(scope="module")
+def inside(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inside")
+    return Run(folder, "-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / "inside")
+
+
+def assert_found(name, findings):
+    errors = [f for f in findings if (f.severity, f.kind) == ("error", expected_kind(name))]
+    assert errors, findings
+    assert any(op.frames[0].file.endswith(f"{name}.py") for f in errors for op in f.ops)
+
+
+def test_programs_get_right_values_and_all_is_checked(inside):
+    assert re.search(r"^\d+ passed", inside.result.stdout, re.MULTILINE), inside.result.stdout
+    assert inside.report.not_checked == ()
+    assert [f for f in inside.report.findings if f not in inside.findings_of("-bad]")] == []
+    assert inside.findings_of("test_values.py") == []
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - RANK_CASES))
+def test_case(inside, name):
+    assert_found(name, inside.findings_of(f"[{name}-bad]"))
+    assert inside.findings_of(f"[{name}-ok]") == []
+
+
+@pytest.mark.parametrize(
+    "phrase",
+    [
+        r"write +aten::fill_ +\S*row_slices.py:15 +device 0, stream first",
+        r"both touch \[32, :\]",
+        r"both touch \[:, 64\]",
+        r"both touch \[:, :, 64, :\]",
+        r"`heads( #\d)?` is float32\[32, 128\], allocated by `aten::zeros` \(\S*column_slices.py:10",
+        r"race on `0.weight`",
+        r"fix: make `consumer` wait for `producer` after `aten::fill_` .* with `wait_stream`",
+        r"fix: call `record_stream` on the tensor with `side`",
+        r"and call its `synchronize\(\)` before `host read` \(\S*download_read_early.py:15",
+        r"in the test \S*test_cases.py::test_case\[missing_wait-bad\]",
+        r"note: cuDNN was turned off",
+    ],
+)
+def test_text_speaks_pytorch(inside, phrase):
+    assert re.search(phrase, command(inside.trace).stdout)
+
+
+def test_junit_names_the_test(inside):
+    junit = command(inside.trace, "--format=junit").stdout
+    assert re.search(r'name="\S*test_case\[row_slices-bad\]: aten::fill_ ', junit)
+
+
+def test_api_checks_a_trace(inside, tmp_path):
+    assert racecheck.check(inside.trace).findings == inside.report.findings
+    with pytest.raises(racecheck.Error, match="missing.pb"):
+        racecheck.check(tmp_path / "missing.pb")
+
+
+def test_users_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("WORD = 'theirs'\n")
+    script = "import sitecustomize; print(sitecustomize.WORD)"
+    run = Run(tmp_path, "-c", script, PYTHONPATH=str(tmp_path))
+    assert "theirs" in run.result.stdout.splitlines()
+
+
+def test_run_goes_on_without_a_compiler(tmp_path):
+    run = Run(tmp_path, CASES["missing_wait"], "bad", CXX="absent", XDG_CACHE_HOME=str(tmp_path))
+    assert any("could not load" in note and "no `absent`" in note for note in run.report.notes)
+    assert [finding.severity for finding in run.report.findings] == ["warning"]
+
+
+@slow
+@pytest.mark.parametrize("name", ["missing_record_stream", "row_slices"])
+def test_expandable_segments(tmp_path, name):
+    setting = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    assert_found(name, Run(tmp_path, CASES[name], "bad", **setting).report.findings)
+    assert Run(tmp_path, CASES[name], "ok", **setting).report.is_clean
+
+
+@slow
+@pytest.mark.parametrize("name", RANK_CASES)
+def test_ranks(tmp_path, name):
+    torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
+    assert_found(name, Run(tmp_path, *torchrun, CASES[name], "bad").report.findings)
+    assert Run(tmp_path, *torchrun, CASES[name], "ok").report.is_clean
