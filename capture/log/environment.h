@@ -15,7 +15,7 @@ inline constexpr char kWatchHostVariable[] = "RACECHECK_WATCH_HOST";
 inline constexpr char kCopyImagesVariable[] = "RACECHECK_COPY_IMAGES";
 
 // Where the probes are, relative to the directory of the `racecheck` binary: first as installed,
-// then as //tools/probes:probes gathers them in bazel-bin.
+// then as //tools/probes:probes gathers them in a build.
 inline constexpr const char* kProbeDirectories[] = {"../lib/racecheck",
                                                     "../tools/probes/racecheck"};
 

@@ -211,6 +211,11 @@ absl::Status Process::Finish(uint32_t number, uint32_t count, std::vector<std::s
     remarks_.Note(
         "uninitialized reads were not looked for, since some writes are not in the trace");
   }
+  if (sites_.LacksAdapter()) {
+    remarks_.Note(
+        "PyTorch ran without its adapter, so footprints are wider and sites have no Python lines; "
+        "it needs a CUDA build of torch, Python 3.10 or later, and the PYTHONPATH that `run` sets");
+  }
   const ResolvedSites sites = sites_.Resolve(options_.symbolize);
   if (!sites.note.empty()) remarks_.Note(sites.note);
   std::ranges::move(remarks_.Gaps(sites), std::back_inserter(gaps));

@@ -260,7 +260,7 @@ TEST_F(RecorderTest, WritesEveryFieldOfTheSchema) {
   for (const char* field :
        {"Atomic.device", "Op.observed", "Site.host_access", "Header.amended", "Trace.note",
         "Note.text", "Trace.amendment", "Amendment.header", "Amendment.queue", "Amendment.site",
-        "Amendment.buffer", "Amendment.index"}) {
+        "Amendment.buffer", "Amendment.index", "Buffer.shape", "Site.test"}) {
     unused.erase(std::string("racecheck.v1.") + field);
   }
   EXPECT_THAT(unused, ElementsAre("racecheck.v1.Op.name"));  // A site says the same.

@@ -67,8 +67,11 @@ void Names::OnSite(trace::SiteIndex index, const v1::Site& declared) {
   }
   const SiteId id = catalog_.Intern(std::move(site));
   origins.Grown(index) = {id, declared.host_access()};
-  if (declared.has_terms() && catalog_.terms(id) == nullptr)
+  // The calls of one framework's op are one site, and only one of them may be a collective.
+  if (declared.has_terms() &&
+      (catalog_.terms(id) == nullptr || !declared.terms().wait_for().empty())) {
     catalog_.SetTerms(id, TermsOf(declared.terms()));
+  }
 }
 
 void Names::OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) {

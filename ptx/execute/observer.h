@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -73,11 +74,15 @@ class Observer {
 
   // Where the window of that address is, if it has one. `kind` is in Program::access_kinds.
   Window& WindowFor(uint32_t kind, uint64_t address) {
-    return windows_[(address / kChunkBytes + kind * 67) % windows_.size()];
+    // Tensors often lie a power of two apart, and a kernel walks them in step.
+    const uint64_t hash = address / kChunkBytes * 0x9e3779b97f4a7c15 >> 56;
+    return windows_[(hash + kind * 67) % windows_.size()];
   }
-  // The shape that the op had last, unless another op has taken its place.
-  Shape& ShapeFor(const Op* op) {
-    return shapes_[reinterpret_cast<uintptr_t>(op) / sizeof(Op) % shapes_.size()];
+  // The shape that the op had last, unless another op has taken its place. A warp at the end of a
+  // row has fewer lanes, and so its own shape, which would otherwise evict that of the full ones.
+  Shape& ShapeFor(const Op* op, Mask active) {
+    const size_t place = reinterpret_cast<uintptr_t>(op) / sizeof(Op) + std::popcount(active) * 37;
+    return shapes_[place % shapes_.size()];
   }
   // Makes that window hold the byte at `address`, if it is fit.
   Verdict Admit(uint32_t kind, uint64_t address);

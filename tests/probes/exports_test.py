@@ -18,7 +18,9 @@ ENTRY_POINTS = {
     "libracecheck_libraries.": HIP + r"|(nccl|cublas|rocblas_|roctx)\w+|cuptiFinalize",
     "libracecheck_mpi.": r"P?MPI_\w+",
     "libracecheck_compilers.": r"nvrtcCompileProgram|_?_?nvJitLinkCreate\w*",
-    "libracecheck_virtual_": r"racecheck_\w+_enter",
+    "libracecheck_no_profiler.": r"cupti\w+",
+    "libracecheck_virtual_": r"racecheck_virtual_\w+|nvml\w+",
+    "libnvidia-ml.": r"",
     "libamdhip64.": HIP,
     "libcu": r"_?_?cu\w+",
     "libnccl.": r"p?nccl\w+",
@@ -43,7 +45,7 @@ class ExportsTest(unittest.TestCase):
                     v for start, v in ENTRY_POINTS.items() if library.name.startswith(start)
                 ]
                 names = exports(library)
-                self.assertTrue(names)
+                self.assertEqual(bool(names), bool(pattern))
                 if library.name == "libracecheck_probe.so":
                     names -= exports(Path(libc))
                 self.assertEqual([name for name in names if not re.fullmatch(pattern, name)], [])

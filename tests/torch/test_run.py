@@ -115,6 +115,7 @@ def test_users_sitecustomize_still_runs(tmp_path):
 def test_run_goes_on_without_a_compiler(tmp_path):
     run = Run(tmp_path, CASES["missing_wait"], "bad", CXX="absent", XDG_CACHE_HOME=str(tmp_path))
     assert any("could not load" in note and "no `absent`" in note for note in run.report.notes)
+    assert any("ran without its adapter" in note for note in run.report.notes)
     assert [finding.severity for finding in run.report.findings] == ["warning"]
 
 
@@ -130,5 +131,7 @@ def test_expandable_segments(tmp_path, name):
 @pytest.mark.parametrize("name", RANK_CASES)
 def test_ranks(tmp_path, name):
     torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
-    assert_found(name, Run(tmp_path, *torchrun, CASES[name], "bad").report.findings)
+    findings = Run(tmp_path, *torchrun, CASES[name], "bad").report.findings
+    assert_found(name, findings)
+    assert name != "all_reduce_no_wait" or "`work.wait()`" in findings[0].fixes[0]
     assert Run(tmp_path, *torchrun, CASES[name], "ok").report.is_clean

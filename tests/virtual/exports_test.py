@@ -24,7 +24,10 @@ def exports(library: Path) -> set[str]:
 class ExportsTest(unittest.TestCase):
     def test_each_exports_its_list_and_nothing_else(self) -> None:
         self.assertEqual(len(STAND_INS), 8)
-        self.assertEqual(exports(CORE), {"racecheck_virtual_cuda_enter"})
+        self.assertEqual(
+            {name for name in exports(CORE) if not name.startswith("nvml")},
+            {f"racecheck_virtual_{name}" for name in ("awaits", "cuda_enter", "substitute")},
+        )
         for library in STAND_INS:
             stem, _, major = library.name.split(".")
             node = "" if stem in ("libcuda", "libnccl") else f"@@{library.name}"
@@ -38,6 +41,18 @@ class ExportsTest(unittest.TestCase):
         self.assertTrue(real)
         for library, twin in real:
             self.assertEqual(exports(twin) - exports(library), set(), library.name)
+
+    def test_nvml_counts_every_device_and_starts_none(self) -> None:
+        script = (
+            "import ctypes as c; count = c.c_uint();"
+            f"c.CDLL('{FOLDER}/libnvidia-ml.so.1').nvmlDeviceGetCount_v2(c.byref(count));"
+            "print(count.value); import os; os.environ['CUDA_VISIBLE_DEVICES'] = '2';"
+            f"c.CDLL('{FOLDER}/libcudart.so.13').cudaGetDeviceCount(c.byref(count));"
+            "print(count.value)"
+        )
+        variables = os.environ | {"RACECHECK_DEVICES": "3"}
+        counts = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+        self.assertEqual(counts.split(), ["3", "1"])
 
     def test_none_holds_or_needs_abseil_protobuf_or_libstdcxx(self) -> None:
         for library in [CORE, *STAND_INS]:

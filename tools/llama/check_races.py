@@ -104,9 +104,9 @@ def wait_on_the_source_too(lines: list[str]) -> list[str]:
     mended = []
     last_wait = ""
     for line in lines:
-        if op := re.match(r"op { (queue: \d+) .*?site: (\d+)", line):
+        if op := re.match(r"op { (?:id: \d+ )?(queue: \d+) .*?site: (\d+)", line):
             if op[2] in waits:
-                last_wait = re.sub(r" release {.*?}", "", line)
+                last_wait = re.sub(r" id: \d+| release {.*?}", "", line)
             elif op[2] in copies:
                 mended.append(re.sub(r"queue: \d+", op[1], last_wait, count=1))
         if not line.startswith("footer"):

@@ -33,7 +33,9 @@ def main() -> None:
     bare = microseconds(sys.argv[1], "-E")
     adapter = microseconds(sys.argv[1]) - bare
     sanitizer = microseconds(sys.argv[1], "-E", TORCH_CUDA_SANITIZER="1") - bare
-    print(f"an op takes {bare:.1f} us; the adapter adds {adapter:.1f}, the sanitizer {sanitizer:.1f}")
+    print(
+        f"an op takes {bare:.1f} us; the adapter adds {adapter:.1f}, the sanitizer {sanitizer:.1f}"
+    )
     print(f"ratio {adapter / sanitizer:.3f}")
 
 

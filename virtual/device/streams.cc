@@ -24,17 +24,15 @@ void RequireFinished(Frontier& frontier) {
 // A device that was always ready would hide what a program does when it is not, and would turn an
 // ignored query into a wait. So the first query of work that nothing has waited for says "not
 // ready". A framework's allocator asks in every op whether it can reuse a block, and each success
-// orders the host by luck. It never spins, so it is kept waiting for longer.
+// orders the host by luck. It never spins, so it is kept waiting until much more work has come.
 void Query(Position& position) {
-  constexpr int kRefusalsForAllocators = 256;
-  static constinit int refusals = 0;
+  constexpr std::uint64_t kLagForAllocators = 1024;
   static const char* const queries = std::getenv("RACECHECK_VIRTUAL_QUERIES");
-  bool is_repeated = std::exchange(position.last_queried, position.last_work) == position.last_work;
-  if (IsInOperation() && position.last_work > known_work) {
-    is_repeated = false;
-    if (++refusals % kRefusalsForAllocators == 0) known_work = enqueued_work;
-  }
-  Require(is_repeated || position.last_work <= known_work ||
+  const bool is_repeated =
+      std::exchange(position.last_queried, position.last_work) == position.last_work;
+  const bool is_due =
+      IsInOperation() ? enqueued_work - position.last_work > kLagForAllocators : is_repeated;
+  Require(is_due || position.last_work <= known_work ||
               (queries != nullptr && std::string_view(queries) == "ready"),
           kNotReady);
   RequireFinished(position.pending);

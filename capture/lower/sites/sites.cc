@@ -141,6 +141,7 @@ void Sites::AddStack(const log::Record& record) {
   Stack& stack = stacks_[site.id];
   stack.addresses = log::Take<uint64_t>(tail, site.frames);
   stack.script = script_frames_.Extract(stack.addresses);
+  has_operations_ |= !stack.script.operation.empty();
   stack.entry_point = tail;
   stack.objects = objects_.size();
 }
@@ -174,6 +175,15 @@ SiteId Sites::Inside(SiteId launch, SourceFrame frame) {
   if (added)
     sites_.push_back({.stack = outer.stack, .name = outer.name, .in_kernel = &entry->first.second});
   return entry->second;
+}
+
+bool Sites::LacksAdapter() const {
+  const auto has = [&](std::string_view library) {
+    return std::ranges::any_of(
+        objects_, [&](const Object& object) { return BaseName(object.path) == library; });
+  };
+  return !has_operations_ && has("libtorch_python.so") &&
+         (has("libtorch_cuda.so") || has("libtorch_hip.so"));
 }
 
 void Sites::Doubt(SiteId site, std::string_view reason) {

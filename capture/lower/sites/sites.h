@@ -66,6 +66,9 @@ class Sites {
   // A place inside the kernel that `launch` starts.
   SiteId Inside(SiteId launch, SourceFrame frame);
 
+  // Whether Python's PyTorch has made calls, and no adapter has told of them.
+  bool LacksAdapter() const;
+
   uint32_t size() const { return sites_.size(); }
   std::string_view NameOf(SiteId site) const { return sites_[IndexOf(site)].name; }
 
@@ -115,6 +118,7 @@ class Sites {
 
   std::vector<Object> objects_;
   ScriptFrames script_frames_;
+  bool has_operations_ = false;
   std::map<uint32_t, Stack> stacks_;
   std::map<std::vector<uint64_t>, Stack> instruction_stacks_;
   std::map<std::pair<SiteId, SourceFrame>, SiteId> inside_;

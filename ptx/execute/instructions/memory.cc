@@ -9,6 +9,12 @@ namespace {
 
 using Pattern = Places::Pattern;
 
+// Device memory holds any type. Reading it in place is faster than a copy to the stack.
+template <typename Value>
+struct [[gnu::may_alias]] Aliasing {
+  Value value;
+};
+
 template <typename Value>
 Value LoadFrom(uint64_t address) {
   Value value;
@@ -27,11 +33,10 @@ const Op* Load(Warp& warp, const Op* op) {
   std::array<std::array<LaneOf<Value>, kLanes>, kCount> values;
   const uint64_t first = addresses[0];
   if (pattern == Pattern::kContiguous) {
-    Value run[kLanes * kCount];
-    std::memcpy(run, reinterpret_cast<const void*>(first), sizeof run);
+    const auto* run = reinterpret_cast<const Aliasing<Value>*>(first);
     for (uint32_t lane = 0; lane < kLanes; ++lane) {
 #pragma GCC unroll 8
-      for (int i = 0; i < kCount; ++i) values[i][lane] = ToLane(run[lane * kCount + i]);
+      for (int i = 0; i < kCount; ++i) values[i][lane] = ToLane(run[lane * kCount + i].value);
     }
   } else if (pattern == Pattern::kUniform) {
     for (int i = 0; i < kCount; ++i)

@@ -182,7 +182,7 @@ const Op* LocateGlobal(Warp& warp, const Op* op) {
   Places& places = warp.places;
   places.addresses = addresses.all;
   places.pattern = Pattern::kScattered;
-  Shape& shape = warp.observer.ShapeFor(op);
+  Shape& shape = warp.observer.ShapeFor(op, warp.active);
   // A shape that comes only once is not worth analysing.
   if (!addresses.Match(shape)) {
     addresses.Describe(shape);

@@ -53,7 +53,7 @@ void LogOperation(const RunningOp& op, Tensors tensors) {
     tensors.axes.push_back({size, 1});
   }
   const auto count = static_cast<std::uint32_t>(tensors.uses.size());
-  probe::Describe(log::Operation{op.id, count, op.schema->is_aten},
+  probe::Describe(log::Operation{op.id, count, op.schema->is_aten && tensors.are_all},
                   {probe::BytesOf(tensors.uses), probe::BytesOf(tensors.axes)});
 }
 

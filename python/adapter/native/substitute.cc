@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
@@ -32,7 +33,12 @@ class Unobserved {
   Unobserved& operator=(const Unobserved&) = delete;
 
  private:
-  const int threads_ = omp_get_max_threads();
+  static int ThreadsOnceSetUp() {
+    at::internal::lazy_init_num_threads();  // Or the first parallel op would undo the setting.
+    return omp_get_max_threads();
+  }
+
+  const int threads_ = ThreadsOnceSetUp();
   probe::Hidden hidden_;
   at::DisableRecordFunctionGuard no_callbacks_;
   c10::impl::ForceDispatchKeyGuard no_modes_{c10::default_included_set, c10::default_excluded_set};
@@ -64,15 +70,19 @@ c10::IValue OnCpu(const c10::IValue& value) {
 }
 
 // The same state of the GPU's generator gives the same numbers, though not a GPU's.
-std::uint64_t SeedOf(const RunningOp& op) {
+std::uint64_t SeedOf(const RunningOp& op, const std::vector<c10::IValue>& outputs) {
   // A generator cannot be read during a capture.
   if (c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None) {
     return c10::get_hash(op.id, op.uncomputed);
   }
+  c10::Device device = c10::kCUDA;
+  for (const c10::IValue& output : outputs) {
+    ForEachDeviceTensor(output, [&](const at::Tensor& tensor) { device = tensor.device(); });
+  }
   const c10::IValue* given = op.Input("generator");
   const at::Generator generator = given != nullptr && given->isGenerator()
                                       ? given->toGenerator()
-                                      : at::globalContext().defaultGenerator(c10::kCUDA);
+                                      : at::globalContext().defaultGenerator(device);
   return c10::get_hash(generator.current_seed(),
                        generator.device().is_cuda() ? generator.get_offset() : 0);
 }
@@ -82,7 +92,9 @@ class CpuCall {
   CpuCall(const c10::OperatorHandle& handle, const RunningOp& op,
           const std::vector<c10::IValue>& outputs)
       : handle_(handle), generator_place_(op.schema->full.argumentIndexWithName("generator")) {
-    if (handle.hasTag(at::Tag::nondeterministic_seeded)) seed_ = SeedOf(op);
+    if (handle.hasTag(at::Tag::nondeterministic_seeded)) seed_ = SeedOf(op, outputs);
+    has_unused_results_ = op.schema->aten_name().ends_with("forward_only") ||
+                          (op.Input("training") != nullptr && !op.IsSet("training"));
     for (const c10::IValue& input : op.inputs) inputs_.push_back(OnCpu(input));
     for (const c10::IValue& output : outputs) {
       const bool is_in_place = output.isTensor() && IsInput(op, output.toTensor());
@@ -110,6 +122,7 @@ class CpuCall {
     if (seed_ && generator_place_) {
       stack[*generator_place_] = at::detail::createCPUGenerator((*seed_)++);
     } else if (seed_) {
+      // Dropout takes no generator. Another thread that draws on the CPU just now is disturbed.
       at::Generator shared = at::detail::getDefaultCPUGenerator();
       const auto restore =
           c10::make_scope_exit([&, state = shared.get_state()] { shared.set_state(state); });
@@ -121,19 +134,21 @@ class CpuCall {
     return stack;
   }
 
-  static void Store(const c10::IValue& result, const c10::IValue& output) {
+  void Store(const c10::IValue& result, const c10::IValue& output) const {
     for (std::size_t i = 0; output.isList() && i < output.toListRef().size(); ++i) {
       Store(result.toListRef().at(i), output.toListRef()[i]);
     }
     if (!output.isTensor() || !output.toTensor().defined()) return;
-    // One device may leave out a result that only its own backward pass would use.
     const at::Tensor& from = result.toTensor();
-    if (!from.defined() || from.numel() == 0 || output.toTensor().numel() == 0) return;
+    const bool is_left_out = !from.defined() || from.numel() == 0;
+    if (output.toTensor().numel() == 0 || (is_left_out && has_unused_results_)) return;
+    TORCH_CHECK(!is_left_out, "it leaves out one of the results");
     output.toTensor().copy_(from.reshape(output.toTensor().sizes()));
   }
 
   c10::OperatorHandle handle_;
   std::optional<int> generator_place_;
+  bool has_unused_results_ = false;  // They are only for a backward pass, and it will have none.
   std::optional<std::uint64_t> seed_;
   std::vector<c10::IValue> inputs_;
   std::vector<c10::IValue> outputs_;  // None for one that is written in place.
@@ -148,23 +163,12 @@ std::optional<c10::OperatorHandle> CpuKernelOf(const RunningOp& op) {
   return handle;
 }
 
-bool HasOnlyOrdinaryTensors(const c10::IValue& value) {
-  if (value.isList()) return std::ranges::all_of(value.toListRef(), HasOnlyOrdinaryTensors);
-  if (!value.isTensor() || !value.toTensor().defined()) return true;
-  bool is_ordinary = value.toTensor().is_cpu() && value.toTensor().has_storage();
-  ForEachDeviceTensor(value, [&](const at::Tensor&) { is_ordinary = true; });
-  return is_ordinary;
-}
-
 // Null if nothing keeps the CPU kernel from giving the op's results.
 const char* Obstacle(const RunningOp& op, const std::vector<c10::IValue>& outputs,
                      const Tensors& tensors) {
   if (outputs.size() != op.schema->full.returns().size()) return "its op raised an exception";
   if (tensors.has_overwritten_input) return "it has no PTX, and its op changes an input in steps";
-  if (!std::ranges::all_of(op.inputs, HasOnlyOrdinaryTensors) ||
-      !std::ranges::all_of(outputs, HasOnlyOrdinaryTensors)) {
-    return "it has no PTX, and its op has tensors that are not dense";
-  }
+  if (!tensors.are_all) return "it has no PTX, and its op has tensors that are not dense";
   return nullptr;
 }
 

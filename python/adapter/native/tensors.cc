@@ -122,6 +122,14 @@ void AddIndexedView(const RunningOp& op, const at::Tensor& self, TensorUse::Mode
   }
 }
 
+bool HasOnlyOrdinaryTensors(const c10::IValue& value) {
+  if (value.isList()) return std::ranges::all_of(value.toListRef(), HasOnlyOrdinaryTensors);
+  if (!value.isTensor() || !value.toTensor().defined()) return true;
+  bool is_ordinary = value.toTensor().is_cpu() && value.toTensor().has_storage();
+  ForEachDeviceTensor(value, [&](const at::Tensor&) { is_ordinary = true; });
+  return is_ordinary;
+}
+
 }  // namespace
 
 bool IsInput(const RunningOp& op, const at::Tensor& output) {
@@ -134,6 +142,8 @@ bool IsInput(const RunningOp& op, const at::Tensor& output) {
 
 Tensors TensorsOf(const RunningOp& op, const std::vector<c10::IValue>& outputs) {
   Tensors tensors;
+  tensors.are_all = std::ranges::all_of(op.inputs, HasOnlyOrdinaryTensors) &&
+                    std::ranges::all_of(outputs, HasOnlyOrdinaryTensors);
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const c10::Argument& argument = op.schema->full.arguments()[i];
     ForEachDeviceTensor(op.inputs[i], [&](const at::Tensor& tensor) {

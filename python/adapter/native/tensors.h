@@ -12,6 +12,7 @@ namespace racecheck::pytorch {
 struct Tensors {
   std::vector<log::TensorUse> uses;
   std::vector<log::TensorAxis> axes;
+  bool are_all = true;                 // False if it also has sparse, nested or wrapped ones.
   bool has_overwritten_input = false;  // An op inside it has written to one that it reads.
 };
 

@@ -1,5 +1,8 @@
 """The functions of the probe that `racecheck run` has preloaded. See capture/host/adapter.h."""
 
+# pytest loads the plug-in, and so this file, on any Python.
+from __future__ import annotations
+
 import ctypes
 
 _process = ctypes.PyDLL(None)

@@ -1,5 +1,7 @@
 """Tells the probe which test is running, so that findings are charged to it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import pytest

@@ -16,7 +16,7 @@ def adapt() -> None:
         return
     names.follow_modules()
     names.follow_streams()
-    torch.cuda._lazy_call(_attach)
+    torch.cuda._lazy_call(_attach_or_say_why_not)
 
 
 def _installed_prefixes() -> tuple[tuple[str, bool], ...]:
@@ -39,18 +39,19 @@ def _installed_prefixes() -> tuple[tuple[str, bool], ...]:
     )
 
 
+def _attach_or_say_why_not() -> None:
+    try:
+        _attach()
+    # Whatever escaped from here would keep the program from using CUDA.
+    except Exception as error:
+        probe.note(f"the adapter for torch {torch.__version__} could not load: {error}")
+
+
 def _attach() -> None:
     hand_overs.follow()
     if probe.is_virtual:
         virtual.avoid_cudnn()
-    try:
-        native = ctypes.PyDLL(str(build.library()))
-    except (OSError, build.BuildError) as error:
-        probe.note(
-            f"the adapter for torch {torch.__version__} could not load, so footprints are wider, "
-            f"and sites have no Python lines: {error}"
-        )
-        return
+    native = ctypes.PyDLL(str(build.library()))
     native.racecheck_torch_follow_frames(ctypes.py_object(_installed_prefixes()))
     native.racecheck_torch_follow_ops()
     # The other back ends have no blocks of their own, or do not tell of them.

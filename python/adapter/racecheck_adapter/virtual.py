@@ -24,7 +24,7 @@ _libraries: list[torch.library.Library] = []  # Their kernels last only as long 
 
 
 def avoid_cudnn() -> None:
-    torch.backends.cudnn.enabled = False
+    torch._C._set_cudnn_enabled(False)  # PyTorch's test suites freeze the public flag.
     torch.backends.cuda.enable_cudnn_sdp(False)
     probe.note(
         "cuDNN was turned off, since it cannot run on a virtual device; "
@@ -57,4 +57,4 @@ def compute_sizes_on_host() -> None:
         warnings.simplefilter("ignore")  # PyTorch warns of any kernel that is replaced.
         for overload in _SIZED_BY_VALUES:
             kernel = functools.partial(_compute_on_host, overload.partition(".")[0])
-            library.impl(overload, kernel, "CUDA")
+            library.impl(overload, torch._disable_dynamo(kernel), "CUDA")

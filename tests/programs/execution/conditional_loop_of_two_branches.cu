@@ -1,6 +1,9 @@
 // A graph's loop counts to five. In each pass one branch writes a row while another reads the row
 // of the pass before, so only passes that are checked apart show that they never meet. The bug
-// reads the row that is being written. bad: error read-write prints: PASS
+// reads the row that is being written.
+//
+// bad: error read-write
+// prints: PASS
 #include "arrays.h"
 
 __global__ void write_row(const int* pass, int* rows) {

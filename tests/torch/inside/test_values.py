@@ -37,6 +37,7 @@ OPS = {
     "repeat_interleave": lambda x: x[:3].repeat_interleave(indices(x), dim=0),
     "layer_norm": lambda x: F.layer_norm(x, (64,)),
     "rms_norm": lambda x: F.rms_norm(x, (64,)),
+    "batch_norm": lambda x: F.batch_norm(x, x[0], x[1].abs()),
     "linear": lambda x: F.linear(x, x, x[:, 0]),
     "dot": lambda x: x[0].bfloat16() @ x[1].bfloat16(),
     "convolution": lambda x: F.conv1d(x[None], x[:, :24].reshape(8, 8, 3)),
@@ -78,6 +79,11 @@ def test_random_numbers_follow_the_seed_and_leave_the_cpus_alone():
     assert torch.randn(4, device="cuda").tolist() != first[0]
     torch.manual_seed(7)
     assert torch.equal(torch.rand(4), on_cpu)
+
+
+def test_another_devices_random_numbers_advance():
+    first, second = (torch.randn(4, device="cuda:1").tolist() for _ in range(2))
+    assert first != second
 
 
 def test_training_step():
