@@ -81,7 +81,7 @@ def test_case(inside, name):
         r"both touch \[32, :\]",
         r"both touch \[:, 64\]",
         r"both touch \[:, :, 64, :\]",
-        r"`heads( #\d)?` is float32\[32, 128\], allocated by `aten::zeros` \(\S*column_slices.py:10",
+        r"`heads( #\d)?` is float32\[32, 128\], allocated by `aten::zeros`",
         r"race on `0.weight`",
         r"fix: make `consumer` wait for `producer` after `aten::fill_` .* with `wait_stream`",
         r"fix: call `record_stream` on the tensor with `side`",

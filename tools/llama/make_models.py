@@ -164,7 +164,9 @@ def smol_lm2(folder: Path) -> Model:
         first, last = entry["data_offsets"]
         data, shape = bytes(checkpoint[start + first : start + last]), entry["shape"][::-1]
         if len(shape) == 1:
-            return Tensor(F32, shape, b"".join(b"\0\0" + data[i : i + 2] for i in range(0, len(data), 2)))
+            return Tensor(
+                F32, shape, b"".join(b"\0\0" + data[i : i + 2] for i in range(0, len(data), 2))
+            )
         if name.endswith(("q_proj", "k_proj")):
             # llama.cpp rotates neighbours, where the checkpoint pairs the two halves of a head.
             head, row_bytes = sizes.width // sizes.heads, 2 * shape[0]

@@ -121,4 +121,4 @@ def follow_streams() -> None:
         probe.name_stream(stream.cuda_stream, name or str(next(numbers)))
         return stream
 
-    torch.cuda.Stream.__new__ = staticmethod(make_and_name)  # type: ignore[assignment]
+    torch.cuda.Stream.__new__ = staticmethod(make_and_name)

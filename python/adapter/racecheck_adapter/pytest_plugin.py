@@ -9,7 +9,7 @@ import pytest
 from racecheck_adapter import probe
 
 
-@pytest.hookimpl(hookwrapper=True)
+@pytest.hookimpl(hookwrapper=True)  # type: ignore[untyped-decorator]
 def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
     if probe.is_loaded:
         probe.set_test(item.nodeid)

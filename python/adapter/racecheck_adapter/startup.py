@@ -1,4 +1,4 @@
-"""Waits for the program to import torch. Every Python process pays for this file, so it is small."""
+"""Waits for the program to import torch. Every Python process loads this, so it is small."""
 
 from __future__ import annotations
 
