@@ -12,14 +12,18 @@
 namespace racecheck::api {
 
 struct Substitute {
+  struct Failure {
+    const char* reason = nullptr;    // A clause, which lasts until the next call. Null: none.
+    bool is_programs_fault = false;  // A GPU's kernel would have failed an assertion.
+  };
+
   // The ops whose launches it stands for: its own, and those inside it that could not be computed.
   std::span<const std::uint32_t> operations;
   std::span<const log::TensorUse> tensors;
   std::span<const log::TensorAxis> axes;
   double multiply_adds = 0;  // Beyond what the tensors' sizes suggest.
-  // Any thread may call it, and a graph calls it at each launch. It returns why it could not
-  // compute the op, as a clause, or null. The clause must last until the next call.
-  const char* (*compute)(void* state) = nullptr;
+  // Any thread may call it, and a graph calls it at each launch.
+  Failure (*compute)(void* state) = nullptr;
   void (*release)(void* state) = nullptr;
   void* state = nullptr;
   const char* why_not = nullptr;  // If it is set, the three above are not.

@@ -72,6 +72,11 @@ TEST(CachedBlocks, Twins) {
          pool.Take(1);
          p.Write(pool.owner, x, kBlock);
        }},
+      {"a kernel runs off a block, into the allocator's rounding", "out-of-bounds",
+       [](Program& p, bool mended) {
+         Pool pool(p);
+         p.Write(pool.owner, pool.Take(0), mended ? kBlock : kBlock + 4);
+       }},
       {"a block runs through two mappings", "use-after-free",
        [](Program& p, bool mended) {
          const Handle owner = p.Stream();

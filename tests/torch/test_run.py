@@ -112,6 +112,12 @@ def test_users_sitecustomize_still_runs(tmp_path):
     assert "theirs" in run.result.stdout.splitlines()
 
 
+def test_an_index_out_of_range_is_not_clean(tmp_path):
+    script = "import torch; torch.zeros(4).cuda()[torch.tensor([1, 4]).cuda()] = 1"
+    (reason,) = Run(tmp_path, "-c", script).report.not_checked
+    assert re.search("`aten::index_put_` .* did not finish: index 4 is out of bounds", reason)
+
+
 def test_run_goes_on_without_a_compiler(tmp_path):
     run = Run(tmp_path, CASES["missing_wait"], "bad", CXX="absent", XDG_CACHE_HOME=str(tmp_path))
     assert any("could not load" in note and "no `absent`" in note for note in run.report.notes)

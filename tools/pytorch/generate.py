@@ -2,7 +2,8 @@
 """Usage: racecheck run --virtual --devices=N -- python generate.py [MODEL]
 
 Generates greedy text with transformers, with the layers split over all devices, and exits with 1
-unless the CPU gives the same tokens. It needs transformers and accelerate, and downloads the model.
+unless the CPU gives the same tokens in 32-bit floats. It needs transformers and accelerate, and
+downloads the model.
 """
 
 import sys
@@ -21,9 +22,9 @@ def split_of(name: str) -> dict[str, int]:
     return ends | {f"model.layers.{layer}": layer * devices // layers for layer in range(layers)}
 
 
-def generate(name: str, device_map: Any) -> str:
+def generate(name: str, **options: Any) -> str:
     tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModelForCausalLM.from_pretrained(name, device_map=device_map)
+    model = AutoModelForCausalLM.from_pretrained(name, **options)
     prompt = tokenizer("The capital of France is", return_tensors="pt").to(model.device)
     tokens = model.generate(**prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
     return str(tokenizer.decode(tokens[0]))
@@ -31,7 +32,9 @@ def generate(name: str, device_map: Any) -> str:
 
 def main() -> int:
     name = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instruct"
-    on_devices, on_cpu = generate(name, split_of(name)), generate(name, "cpu")
+    on_devices = generate(name, device_map=split_of(name))
+    # In the model's own 16 bits, the CPU's two best logits can tie.
+    on_cpu = generate(name, dtype=torch.float32)
     print(f"devices: {on_devices!r}\nCPU:     {on_cpu!r}")
     return 0 if on_devices == on_cpu else 1
 

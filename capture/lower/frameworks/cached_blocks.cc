@@ -39,7 +39,9 @@ void CachedBlocks::Allocate(const Caller& caller, const log::Record& record, Str
   sites_.SetRole(site, SiteRole::kAllocatesTensor);
   const Range range = Range::Sized(logged.address, logged.size);
   const Name block = {.site = site, .fallback = "tensor"};
-  for (const BufferId buffer : memory_.space.AddCachedBlock(range, block)) {
+  // A graph's replay also uses blocks that have since been handed out in parts.
+  const bool is_bounded = !logged.is_private;
+  for (const BufferId buffer : memory_.space.AddCachedBlock(range, block, is_bounded)) {
     if (logged.is_private || !owner.has_freed_busy_block) continue;
     streams_.AddMark(caller, stream, {.site = site, .action = capture::Alloc{buffer}});
   }

@@ -103,27 +103,27 @@ Shared AddressSpace::MakeShared(const Allocation& allocation) {
   return *place;
 }
 
-BufferId AddressSpace::AddPartOfBlock(const Allocation& pool, Range part, Range whole,
-                                      BufferInfo info) {
-  info.size = part.size();
+BufferId AddressSpace::AddPartOfBlock(const Allocation& pool, Block part, BufferInfo info) {
+  info.size = part.range.size();
   info.device = pool.device;
   info.place = MakeShared(pool);
-  info.place->offset += part.begin - pool.range.begin;
-  info.host_range = HostRange(pool, part);
-  const BufferId buffer = out_.AddBuffer(std::move(info));
-  blocks_.Assign(part, {part, buffer, whole});
-  return buffer;
+  info.place->offset += part.range.begin - pool.range.begin;
+  info.host_range = HostRange(pool, part.range);
+  part.buffer = out_.AddBuffer(std::move(info));
+  blocks_.Assign(part.range, part);
+  return part.buffer;
 }
 
 bool AddressSpace::AddBlock(Range range, Name name, std::optional<uint32_t> layer) {
   const Allocation* pool = At(range.begin);
   if (pool == nullptr || !pool->range.Contains(range)) return false;
   EndBlocks(range);
-  AddPartOfBlock(*pool, range, range, {.name = std::move(name), .layer = layer});
+  AddPartOfBlock(*pool, {.range = range, .whole = range},
+                 {.name = std::move(name), .layer = layer});
   return true;
 }
 
-std::vector<BufferId> AddressSpace::AddCachedBlock(Range range, const Name& name) {
+std::vector<BufferId> AddressSpace::AddCachedBlock(Range range, const Name& name, bool is_bounded) {
   const std::vector<Allocation*> pools = Within(range, Accessor::kHost);
   uint64_t covered = 0;
   for (const Allocation* pool : pools) covered += pool->range.Within(range).size();
@@ -132,7 +132,9 @@ std::vector<BufferId> AddressSpace::AddCachedBlock(Range range, const Name& name
   std::vector<BufferId> buffers;
   buffers.reserve(pools.size());
   for (const Allocation* pool : pools) {
-    buffers.push_back(AddPartOfBlock(*pool, pool->range.Within(range), range, {.name = name}));
+    const Block part = {
+        .range = pool->range.Within(range), .whole = range, .is_bounded = is_bounded};
+    buffers.push_back(AddPartOfBlock(*pool, part, {.name = name}));
   }
   return buffers;
 }
@@ -185,6 +187,14 @@ void AddressSpace::EndBlocks(Range range) {
   }
 }
 
+const AddressSpace::Block* AddressSpace::OverrunBy(Range run) const {
+  const Block* block = blocks_.At(run.begin);
+  // What a kernel was seen to touch has been cut at the block's end.
+  if (block == nullptr && At(run.begin) == At(run.begin - 1)) block = blocks_.At(run.begin - 1);
+  if (block == nullptr || !block->is_bounded || block->freed) return nullptr;
+  return blocks_.At(block->range.end) == nullptr ? block : nullptr;
+}
+
 Range AddressSpace::Resolve(Access access, Accessor accessor, std::vector<Access>& out) const {
   const Range hull = Normalize(access);
   if (hull.size() == 0) return hull;
@@ -194,6 +204,12 @@ Range AddressSpace::Resolve(Access access, Accessor accessor, std::vector<Access
       AppendPart(access, bytes, part.buffer, part.range.begin, out);
     });
     return hull;
+  }
+  if (accessor == Accessor::kKernel && !access.approximate && access.dimensions.empty()) {
+    if (const Block* block = OverrunBy(hull)) {
+      AppendPart(access, hull, block->buffer, block->range.begin, out);
+      return hull;
+    }
   }
   std::vector<std::pair<Range, const Allocation*>> parts;
   allocations_.ForEach(hull, [&](Range part, const std::shared_ptr<Allocation>& allocation) {

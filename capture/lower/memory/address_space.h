@@ -68,7 +68,8 @@ class AddressSpace {
   bool AddBlock(Range range, Name name, std::optional<uint32_t> layer);
   // A caching allocator's block may run through adjacent mappings, and has a buffer in each. Empty
   // if it lies in no allocations.
-  std::vector<BufferId> AddCachedBlock(Range range, const Name& name);
+  // If it `is_bounded`, no program may use the bytes between it and the next block.
+  std::vector<BufferId> AddCachedBlock(Range range, const Name& name, bool is_bounded);
   // Those of the block that starts there.
   std::vector<BufferId> BuffersOfBlock(uint64_t address) const;
   // The block stays until its bytes are used again, so that a late use of it is seen as that. False
@@ -90,11 +91,14 @@ class AddressSpace {
     Range range;
     BufferId buffer{};
     Range whole;  // With its parts in other mappings.
+    bool is_bounded = false;
     bool freed = false;
   };
 
+  // The block that a kernel's run of bytes overruns, if they reach from it into no block.
+  const Block* OverrunBy(Range run) const;
   bool IsVisible(const Allocation& allocation, Accessor accessor) const;
-  BufferId AddPartOfBlock(const Allocation& pool, Range part, Range whole, BufferInfo info);
+  BufferId AddPartOfBlock(const Allocation& pool, Block part, BufferInfo info);
   void EndBlocks(Range range);
 
   const ProcessFacts& facts_;

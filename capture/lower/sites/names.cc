@@ -65,12 +65,13 @@ std::string VariableIn(std::string_view statement) {
 }
 
 std::string AssignedIn(std::string_view line) {
-  const size_t equals = line.find(" = ");
+  const size_t equals = line.find('=');
   const std::string_view target = line.substr(0, equals);
   const std::string_view name = Trimmed(target.substr(0, target.find(": ")));
-  const bool is_name = equals < line.find('\n') && name.size() <= kMaxVariableLength &&
-                       name.find_first_of(" (,;#") == kNowhere;
-  return std::string(is_name ? name : "");
+  const bool assigns = equals < line.find('\n') && !line.substr(equals).starts_with("==");
+  const bool is_name =
+      name.size() <= kMaxVariableLength && name.find_first_of(" (,;#+-*/%@&|^<>!") == kNowhere;
+  return std::string(assigns && is_name ? name : "");
 }
 
 }  // namespace racecheck::lower

@@ -240,7 +240,7 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     out.frames = OwnFrames(std::move(all));
     for (const SourceFrame* frame : script.frames) out.frames.push_back(*frame);
     if (site.in_kernel != nullptr) out.frames.insert(out.frames.begin(), *site.in_kernel);
-    if (out.is_in_script) {
+    if (script.innermost != nullptr) {
       // A script's line also makes segments and pools of streams, which it does not name.
       if (site.role == SiteRole::kAllocatesTensor) {
         out.variable = AssignedIn(StatementAt(*script.innermost));

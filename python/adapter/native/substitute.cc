@@ -87,12 +87,26 @@ std::uint64_t SeedOf(const RunningOp& op, const std::vector<c10::IValue>& output
                        generator.device().is_cuda() ? generator.get_offset() : 0);
 }
 
+// Whether the op's CUDA kernel checks the same thing, with an assertion.
+bool IsFailedAssertion(const c10::OperatorHandle& handle, std::string_view message) {
+  return handle.operator_name().name.starts_with("aten::_assert") ||
+         message.find("out of bounds") != message.npos ||
+         message.find("out of range") != message.npos;
+}
+
+// Otherwise it may be working on what an op around it has yet to compute.
+bool HasTrueInputs(const RunningOp& op) {
+  if (!op.is_inside_aten()) return true;
+  return op.parent->id == 0 && op.parent->uncomputed.empty() && HasTrueInputs(*op.parent);
+}
+
 class CpuCall {
  public:
   CpuCall(const c10::OperatorHandle& handle, const RunningOp& op,
           const std::vector<c10::IValue>& outputs)
       : handle_(handle), generator_place_(op.schema->full.argumentIndexWithName("generator")) {
     if (handle.hasTag(at::Tag::nondeterministic_seeded)) seed_ = SeedOf(op, outputs);
+    has_true_inputs_ = HasTrueInputs(op);
     has_unused_results_ = op.schema->aten_name().ends_with("forward_only") ||
                           (op.Input("training") != nullptr && !op.IsSet("training"));
     for (const c10::IValue& input : op.inputs) inputs_.push_back(OnCpu(input));
@@ -102,22 +116,29 @@ class CpuCall {
     }
   }
 
-  const char* Compute() {
+  api::Substitute::Failure Compute() {
     try {
       const Unobserved unobserved;
       const std::vector<c10::IValue> results = Call();
       for (std::size_t i = 0; i < outputs_.size(); ++i) Store(results.at(i), outputs_[i]);
-      return nullptr;
+      return {};
     } catch (const std::exception& error) {
-      const std::string_view message = error.what();
-      failure_ = "it has no PTX, and its CPU kernel failed: ";
-      return failure_.append(message.substr(0, message.find('\n'))).c_str();
+      const std::string_view all = error.what();
+      const std::string_view message = all.substr(0, all.find('\n'));
+      const bool is_fault = has_true_inputs_ && IsFailedAssertion(handle_, message);
+      failure_ = is_fault ? "" : "it has no PTX, and its CPU kernel failed: ";
+      return {failure_.append(message).c_str(), is_fault};
     }
   }
 
  private:
   std::vector<c10::IValue> Call() {
     std::vector<c10::IValue> stack = inputs_;
+    // Mixtures of experts count integers with it, which only its CUDA kernel takes.
+    if (handle_.operator_name().name == "aten::histc") {
+      const at::Tensor values = stack[0].toTensor();
+      if (!values.is_floating_point()) stack[0] = values.to(at::kDouble);
+    }
     // Each launch of a graph draws new numbers.
     if (seed_ && generator_place_) {
       stack[*generator_place_] = at::detail::createCPUGenerator((*seed_)++);
@@ -148,6 +169,7 @@ class CpuCall {
 
   c10::OperatorHandle handle_;
   std::optional<int> generator_place_;
+  bool has_true_inputs_ = false;
   bool has_unused_results_ = false;  // They are only for a backward pass, and it will have none.
   std::optional<std::uint64_t> seed_;
   std::vector<c10::IValue> inputs_;

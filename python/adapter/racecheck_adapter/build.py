@@ -30,7 +30,7 @@ def library() -> Path:
     for file in sorted(_SOURCES.rglob("*.*")):
         digest.update(file.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    built = cache / "racecheck" / "adapter" / f"{digest.hexdigest()[:16]}.so"
+    built = cache / "racecheck" / "adapter" / f"libracecheck_{digest.hexdigest()[:16]}.so"
     if built.exists():
         return built
     built.parent.mkdir(parents=True, exist_ok=True)

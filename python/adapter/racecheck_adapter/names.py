@@ -7,6 +7,7 @@ import inspect
 import itertools
 import linecache
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -116,8 +117,8 @@ def follow_streams() -> None:
         # With these it only wraps a stream that is there already.
         if "stream_id" in keywords or "stream_ptr" in keywords:
             return stream
-        frame = inspect.currentframe()
-        name = frame and frame.f_back and _variable_made_by(frame.f_back)
+        # A frame in a variable would be a cycle, and would keep the caller's tensors alive.
+        name = _variable_made_by(sys._getframe(1))
         probe.name_stream(stream.cuda_stream, name or str(next(numbers)))
         return stream
 

@@ -59,4 +59,4 @@ def _attach() -> None:
         native.racecheck_torch_follow_blocks()
         names.describe_with(native)
     if probe.is_virtual:
-        virtual.compute_sizes_on_host()
+        virtual.replace_ops_that_read_back()

@@ -48,13 +48,19 @@ def _compute_on_host(
     return results.to(source.device, non_blocking=True)
 
 
-def compute_sizes_on_host() -> None:
+def _equal(left: torch.Tensor, right: torch.Tensor) -> bool:
+    """PyTorch's own does the same, but with kernels that belong to no op of their own."""
+    return left.shape == right.shape and bool((left == right).all())
+
+
+def replace_ops_that_read_back() -> None:
     if os.environ.get("RACECHECK_EXECUTE") == "never":
         return
     library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch warns of any kernel that is replaced.
+        library.impl("equal", torch._disable_dynamo(_equal), "CUDA")
         for overload in _SIZED_BY_VALUES:
             kernel = functools.partial(_compute_on_host, overload.partition(".")[0])
             library.impl(overload, torch._disable_dynamo(kernel), "CUDA")

@@ -1,6 +1,7 @@
 """A virtual device gives PyTorch's ops the values that the CPU does, and none has a finding."""
 
 import copy
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -38,6 +39,7 @@ OPS = {
     "layer_norm": lambda x: F.layer_norm(x, (64,)),
     "rms_norm": lambda x: F.rms_norm(x, (64,)),
     "batch_norm": lambda x: F.batch_norm(x, x[0], x[1].abs()),
+    "equal": lambda x: torch.tensor([x.equal(x.clone()), x.equal(x + 1), x.equal(x[0])]),
     "linear": lambda x: F.linear(x, x, x[:, 0]),
     "dot": lambda x: x[0].bfloat16() @ x[1].bfloat16(),
     "convolution": lambda x: F.conv1d(x[None], x[:, :24].reshape(8, 8, 3)),
@@ -84,6 +86,20 @@ def test_random_numbers_follow_the_seed_and_leave_the_cpus_alone():
 def test_another_devices_random_numbers_advance():
     first, second = (torch.randn(4, device="cuda:1").tolist() for _ in range(2))
     assert first != second
+
+
+def test_integers_are_counted():
+    experts = torch.tensor([0, 1, 1, 3], device="cuda")
+    assert experts.histc(bins=4, min=0, max=3).tolist() == [1, 2, 0, 1]
+
+
+def test_making_a_stream_keeps_no_tensor_alive():
+    def work():
+        tensor = torch.ones(4, device="cuda")
+        torch.cuda.Stream()
+        return weakref.ref(tensor)
+
+    assert work()() is None
 
 
 def test_training_step():

@@ -71,9 +71,9 @@ class Computation {
     const std::string indices = outcome == Execution::kRan ? ReadIndices() : "";
     if (outcome == Execution::kRan) {
       NoteSteps(static_cast<std::uint64_t>(steps_));
-      if (const char* failure = compute_(state_.get())) {
-        outcome = Execution::kSkipped;
-        reason = failure;
+      if (const auto failure = compute_(state_.get()); failure.reason != nullptr) {
+        outcome = failure.is_programs_fault ? Execution::kStopped : Execution::kSkipped;
+        reason = failure.reason;
       }
       NoteProgress();
     }
@@ -119,7 +119,7 @@ class Computation {
 
   std::vector<Tensor> tensors_;
   double steps_;
-  const char* (*compute_)(void* state);
+  api::Substitute::Failure (*compute_)(void* state);
   std::string why_not_;
   std::shared_ptr<void> state_;
   std::vector<std::shared_ptr<api::DeferredLaunches>> operations_;
