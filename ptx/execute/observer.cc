@@ -103,6 +103,7 @@ std::vector<Touched> Observer::FoldAll() {
 
 std::vector<Stray> Observer::AllStrays() const {
   std::vector<Stray> all;
+  all.reserve(strays_.size());
   for (const auto& [op, stray] : strays_) all.push_back(stray);
   return all;
 }

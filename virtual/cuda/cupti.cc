@@ -8,9 +8,9 @@
 #pragma GCC visibility push(default)
 extern "C" {
 
-CUptiResult cuptiGetResultString(CUptiResult /*result*/, const char** text) {
-  if (text == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
-  *text = "a virtual device cannot be profiled";
+CUptiResult cuptiGetResultString(CUptiResult /*result*/, const char** str) {
+  if (str == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  *str = "a virtual device cannot be profiled";
   return CUPTI_SUCCESS;
 }
 

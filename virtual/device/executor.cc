@@ -133,7 +133,7 @@ Executor::Queue::iterator Executor::OldestObstacle(const Frontier& frontier) {
 }
 
 bool Executor::Abandon(Lock& lock, const Queue::iterator& suspended, Urgency urgency) {
-  const std::shared_ptr<Task> task = *suspended;
+  const std::shared_ptr<Task> task = std::move(*suspended);
   suspended_.erase(suspended);
   ++running_;
   lock.unlock();

@@ -21,6 +21,7 @@ bool IsFloat(const AccessKind& kind) {
 template <typename Float>
 Float Combine(Modifier operation, Float a, Float b) {
   if (operation == Modifier::kAdd) return Canonical(a + b);
+  // NOLINTNEXTLINE(misc-redundant-expression)
   return b != b || (operation == Modifier::kMin ? a < b : a > b) ? Canonical(a) : b;
 }
 

@@ -19,7 +19,7 @@ bool Differ(Float a, Float b) {
 }
 template <typename Float>
 bool AreNumbers(Float a, Float b) {
-  return (a == a) & (b == b);
+  return (a == a) & (b == b);  // NOLINT(misc-redundant-expression)
 }
 
 template <typename T>

@@ -27,7 +27,6 @@ namespace racecheck::virtual_gpu {
 namespace {
 
 using log::Execution;
-using log::Touch;
 
 constexpr double kBytesInAStep = 64;
 constexpr double kMultiplyAddsInAStep = 64;
