@@ -75,8 +75,6 @@ class Report:
 
     @staticmethod
     def from_json(report: dict[str, Any]) -> "Report":
-        if not isinstance(report, dict) or "verdict" not in report:
-            raise ValueError("this is no report of racecheck: it has no verdict")
         fixes = report.get("fixes", [])
         return Report(
             verdict=report["verdict"],
@@ -89,4 +87,7 @@ class Report:
 
 def read_report(path: str | os.PathLike[str]) -> Report:
     """Reads what `--format=json` wrote. Raises ValueError if the file is something else."""
-    return Report.from_json(json.loads(Path(path).read_bytes()))
+    try:
+        return Report.from_json(json.loads(Path(path).read_bytes()))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is no JSON report of racecheck: {error!r}") from error

@@ -105,6 +105,12 @@ def test_api_checks_a_trace(inside, tmp_path):
         racecheck.check(tmp_path / "missing.pb")
 
 
+def test_api_refuses_other_json(tmp_path):
+    (tmp_path / "other.json").write_text("{}")
+    with pytest.raises(ValueError, match="other.json is no JSON report.*verdict"):
+        racecheck.read_report(tmp_path / "other.json")
+
+
 def test_users_sitecustomize_still_runs(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("WORD = 'theirs'\n")
     script = "import sitecustomize; print(sitecustomize.WORD)"
