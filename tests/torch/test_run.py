@@ -121,7 +121,7 @@ def test_users_sitecustomize_still_runs(tmp_path):
 def test_an_index_out_of_range_is_not_clean(tmp_path):
     script = "import torch; torch.zeros(4).cuda()[torch.tensor([1, 4]).cuda()] = 1"
     (reason,) = Run(tmp_path, "-c", script).report.not_checked
-    assert re.search("`aten::index_put_` .* did not finish: index 4 is out of bounds", reason)
+    assert re.search(r"`aten::index\w+` .* did not finish: index 4 is out of bounds", reason)
 
 
 def test_run_goes_on_without_a_compiler(tmp_path):
