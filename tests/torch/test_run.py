@@ -124,6 +124,21 @@ def test_an_index_out_of_range_is_not_clean(tmp_path):
     assert re.search(r"`aten::index\w+` .* did not finish: index 4 is out of bounds", reason)
 
 
+@slow
+def test_a_forked_worker_has_its_own_frames_alone(tmp_path):
+    script = tmp_path / "parent.py"
+    script.write_text(
+        "import multiprocessing, runpy, torch\n"
+        f"arguments = ({str(CASES['missing_wait'])!r},)\n"
+        "context = multiprocessing.get_context('fork')\n"
+        "worker = context.Process(target=runpy.run_path, args=arguments)\n"
+        "worker.start()\n"
+        "worker.join()\n"
+    )
+    (finding,) = Run(tmp_path, script, "bad").report.findings
+    assert [Path(frame.file).name for frame in finding.ops[0].frames] == ["missing_wait.py"]
+
+
 def test_run_goes_on_without_a_compiler(tmp_path):
     run = Run(tmp_path, CASES["missing_wait"], "bad", CXX="absent", XDG_CACHE_HOME=str(tmp_path))
     assert any("could not load" in note and "no `absent`" in note for note in run.report.notes)

@@ -13,20 +13,20 @@ using Kind = log::ScriptFrame::Kind;
 // The rest of a stack is kept for the user's own frames, however deep a package is.
 constexpr std::size_t kMostInstalledFrames = 6;
 
-// A tuple of (prefix, is shown) for the files that are installed. A file's first match counts, and
-// one with no match is the user's own.
-PyObject* installed_prefixes = nullptr;
+// As _Origin in pytorch.py.
+enum class Origin : std::uint8_t { kOwn, kInstalled, kPlumbing, kFork };
+
+// A tuple of (prefix, origin). A file's first match counts, and one with none is the user's own.
+PyObject* origins_by_prefix = nullptr;
 
 // It touches no reference count, and so needs no GIL.
-bool IsShown(PyObject* file, Kind& kind) {
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(installed_prefixes); ++i) {
-    PyObject* rule = PyTuple_GET_ITEM(installed_prefixes, i);
+Origin OriginOf(PyObject* file) {
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(origins_by_prefix); ++i) {
+    PyObject* rule = PyTuple_GET_ITEM(origins_by_prefix, i);
     if (PyUnicode_Tailmatch(file, PyTuple_GET_ITEM(rule, 0), 0, PY_SSIZE_T_MAX, -1) != 1) continue;
-    kind = Kind::kInstalled;
-    return PyTuple_GET_ITEM(rule, 1) == Py_True;
+    return static_cast<Origin>(PyLong_AsLong(PyTuple_GET_ITEM(rule, 1)));
   }
-  kind = Kind::kOwn;
-  return true;
+  return Origin::kOwn;
 }
 
 probe::ScriptText TextOf(PyObject* text) {
@@ -41,8 +41,10 @@ std::size_t TakeFrames(probe::ScriptFrame* frames, std::size_t most) {
   for (RacecheckFrame* frame = RacecheckInnermostFrame(); frame != nullptr && count < most;
        frame = RacecheckCallerOf(frame)) {
     const PyCodeObject* code = RacecheckCodeOf(frame);
-    Kind kind = Kind::kOwn;
-    if (code == nullptr || !IsShown(code->co_filename, kind)) continue;
+    const Origin origin = code == nullptr ? Origin::kPlumbing : OriginOf(code->co_filename);
+    if (origin == Origin::kFork) break;
+    if (origin == Origin::kPlumbing) continue;
+    const Kind kind = origin == Origin::kOwn ? Kind::kOwn : Kind::kInstalled;
     // A package that calls the user's code, as pytest does, says nothing about the site.
     if (kind == Kind::kInstalled && (has_own || count >= kMostInstalledFrames)) continue;
     has_own |= kind == Kind::kOwn;
@@ -55,7 +57,7 @@ std::size_t TakeFrames(probe::ScriptFrame* frames, std::size_t most) {
 }  // namespace
 
 extern "C" void racecheck_torch_follow_frames(PyObject* prefixes) {
-  installed_prefixes = Py_NewRef(prefixes);
+  origins_by_prefix = Py_NewRef(prefixes);
   probe::FollowScripts(TakeFrames);
 }
 

@@ -22,6 +22,10 @@ class BuildError(Exception):
     pass
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+
+
 def library() -> Path:
     """Returns the shared library, which is built once and then cached."""
     digest = hashlib.sha256(
@@ -29,8 +33,7 @@ def library() -> Path:
     )
     for file in sorted(_SOURCES.rglob("*.*")):
         digest.update(file.read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    built = cache / "racecheck" / "adapter" / f"libracecheck_{digest.hexdigest()[:16]}.so"
+    built = cache_folder() / "racecheck" / "adapter" / f"libracecheck_{digest.hexdigest()[:16]}.so"
     if built.exists():
         return built
     built.parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +46,7 @@ def library() -> Path:
     return built
 
 
-def include_folders() -> list[Path]:
+def _include_folders() -> list[Path]:
     """Returns those of torch, Python and CUDA. Triton, which comes with torch, has CUDA's."""
     folders = [_TORCH / "include", Path(sysconfig.get_path("include"))]
     if (triton := importlib.util.find_spec("triton")) and triton.origin:
@@ -55,7 +58,7 @@ def _compile(scratch: Path) -> Path:
     native = _SOURCES / "python/adapter/native"
     # Release builds of torch lack a member that its headers use without NDEBUG.
     flags = ["-O1", "-fPIC", "-DNDEBUG", f"-I{_SOURCES}"]
-    flags += [f"-isystem{folder}" for folder in include_folders()]
+    flags += [f"-isystem{folder}" for folder in _include_folders()]
     frames = scratch / "frames.o"
     _run_compiler([*flags, "-x", "c", "-c", str(native / "frames.c"), "-o", str(frames)])
     # Most of the time goes into torch's headers, so they are read once.

@@ -6,9 +6,7 @@ import functools
 import inspect
 import itertools
 import linecache
-import os
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from types import FrameType
@@ -25,12 +23,6 @@ _this_thread = threading.local()
 def describe_with(native: ctypes.PyDLL) -> None:
     global _native
     _native = native
-
-
-def generated_code_prefixes() -> list[str]:
-    """Returns where torch.compile keeps the Python that it writes."""
-    usual = os.path.join(tempfile.gettempdir(), "torchinductor_")
-    return [usual, *filter(None, [os.environ.get("TORCHINDUCTOR_CACHE_DIR")])]
 
 
 def _name_tensors(module: torch.nn.Module, native: ctypes.PyDLL) -> None:

@@ -1,8 +1,11 @@
 """Attaches the adapter to PyTorch when CUDA starts, so that other processes pay nothing."""
 
 import ctypes
+import enum
+import os
 import site
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import torch
@@ -19,23 +22,39 @@ def adapt() -> None:
     torch.cuda._lazy_call(_attach_or_say_why_not)
 
 
-def _installed_prefixes() -> tuple[tuple[str, bool], ...]:
-    """Returns where the files that are not the user's lie, and whether sites show each."""
+class _Origin(enum.IntEnum):
+    """What a file that is not the user's own means for a site. See native/stack.cc."""
+
+    INSTALLED = 1
+    PLUMBING = 2  # Its frames are left out.
+    FORK = 3  # So are those of its callers, which ran in the parent process.
+
+
+def _origins_by_prefix() -> tuple[tuple[str, _Origin], ...]:
     packages = [Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages())]
+    standard_library = sysconfig.get_path("stdlib")
     plumbing = [
         Path(torch.__file__).parent,
         Path(__file__).parent,
+        Path(sysconfig.get_path("scripts")),
         *(folder / "triton" for folder in packages),
     ]
+    # Where torch.compile, and the engines that use it, keep the Python that it writes.
+    generated = [
+        f"{build.cache_folder()}/",
+        os.path.join(tempfile.gettempdir(), "torchinductor_"),
+        os.environ.get("TORCHINDUCTOR_CACHE_DIR"),
+        "<string>",
+    ]
     return (
-        *((f"{folder}/", False) for folder in plumbing),
+        *((f"{folder}/", _Origin.PLUMBING) for folder in plumbing),
         # These can lie inside the standard library's folder.
-        *((f"{folder}/", True) for folder in packages),
-        (sysconfig.get_path("stdlib") + "/", False),
-        *((prefix, True) for prefix in names.generated_code_prefixes()),
-        ("<string>", True),
-        ("<frozen ", False),
-        ("<eval_with_key>", False),
+        *((f"{folder}/", _Origin.INSTALLED) for folder in packages),
+        (f"{standard_library}/multiprocessing/popen_fork.py", _Origin.FORK),
+        (f"{standard_library}/", _Origin.PLUMBING),
+        *((prefix, _Origin.INSTALLED) for prefix in generated if prefix),
+        ("<frozen ", _Origin.PLUMBING),
+        ("<eval_with_key>", _Origin.PLUMBING),
     )
 
 
@@ -52,7 +71,7 @@ def _attach() -> None:
     if probe.is_virtual:
         virtual.avoid_cudnn()
     native = ctypes.PyDLL(str(build.library()))
-    native.racecheck_torch_follow_frames(ctypes.py_object(_installed_prefixes()))
+    native.racecheck_torch_follow_frames(ctypes.py_object(_origins_by_prefix()))
     native.racecheck_torch_follow_ops()
     # The other back ends have no blocks of their own, or do not tell of them.
     if torch.cuda.get_allocator_backend() == "native":
