@@ -139,6 +139,15 @@ def test_a_forked_worker_has_its_own_frames_alone(tmp_path):
     assert [Path(frame.file).name for frame in finding.ops[0].frames] == ["missing_wait.py"]
 
 
+def test_an_overrun_into_the_next_tensor_is_not_clean(tmp_path):
+    script = tmp_path / "overrun.py"
+    text = CASES["triton_overrun"].read_text().replace("128", "256")
+    tensor = 'scores = torch.zeros(128, device="cuda")\n'
+    script.write_text(re.sub("scores = .*\n", f"{tensor}neighbour = scores + 1\n", text))
+    (reason,) = Run(tmp_path, script, "bad").report.not_checked
+    assert re.search("`fill` .* may overrun a tensor", reason)
+
+
 def test_run_goes_on_without_a_compiler(tmp_path):
     run = Run(tmp_path, CASES["missing_wait"], "bad", CXX="absent", XDG_CACHE_HOME=str(tmp_path))
     assert any("could not load" in note and "no `absent`" in note for note in run.report.notes)

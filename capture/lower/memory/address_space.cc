@@ -164,6 +164,11 @@ bool AddressSpace::IsInFreedBlock(uint64_t address) const {
   return block != nullptr && block->freed;
 }
 
+bool AddressSpace::StartsBoundedBlock(uint64_t address) const {
+  const Block* block = blocks_.At(address);
+  return block != nullptr && block->is_bounded && block->whole.begin == address;
+}
+
 void AddressSpace::EndBlock(uint64_t address) { EndBlocks(Range::Sized(address, 1)); }
 
 std::vector<Range> AddressSpace::CutAtBlocks(Range range) const {

@@ -76,6 +76,7 @@ class AddressSpace {
   // if that has already happened.
   bool FreeBlock(uint64_t address, BufferId first_buffer);
   bool IsInFreedBlock(uint64_t address) const;
+  bool StartsBoundedBlock(uint64_t address) const;
   void EndBlock(uint64_t address);
   // Parts that each lie in one block, or in none.
   std::vector<Range> CutAtBlocks(Range range) const;

@@ -240,6 +240,10 @@ class Kernels::Impl : private footprint::Memory {
     if (options_.on_launch) options_.on_launch(launch, module.images, *this, infer());
     if (!run || !run->ran() || run->was_substituted()) return infer();
     if (options_.rules != nullptr) options_.rules->CountAsUsed(kernel.mangled);
+    if (MayOverrunIntoNeighbour(*run, launch, *this, memory_.space)) {
+      remarks_.Gap("{} may overrun a tensor: it goes on into the next one, which it was not given",
+                   sites_.Of(record, kernel.name));
+    }
     return ObservedFootprint(*run,
                              {starts_early, analyzer_.RunsItsPtx(launch), options_.uninitialized},
                              memory_.space, infer);

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "capture/footprint/bounds.h"
 #include "capture/lower/memory/access.h"
 #include "geometry/overlap.h"
 
@@ -125,6 +126,24 @@ Footprint ObservedFootprint(const Run& run, const Circumstances& circumstances,
     if (circumstances.starts_early && found.waits) AddWhatMayComeEarly(inferred(), found);
   }
   return found;
+}
+
+bool MayOverrunIntoNeighbour(const Run& run, const footprint::Launch& launch,
+                             const footprint::Memory& memory, const AddressSpace& space) {
+  const auto is_given = [&](uint64_t address) {
+    const auto holds_it = [&](const footprint::Access& bound) {
+      return bound.region.start <= address && address < bound.region.end();
+    };
+    return std::ranges::any_of(footprint::ScanArguments(launch, memory, Doubt::kNone), holds_it);
+  };
+  for (const log::Touch& touch : run.touches) {
+    if (touch.flags & log::Touch::kBound) continue;
+    for (const Range part : space.CutAtBlocks(Range::Sized(touch.address, touch.run_bytes))) {
+      if (part.begin == touch.address || !space.StartsBoundedBlock(part.begin)) continue;
+      if (is_given(part.begin - 1) && !is_given(part.begin)) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace racecheck::lower

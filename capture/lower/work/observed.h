@@ -23,4 +23,9 @@ footprint::Footprint ObservedFootprint(const Run& run, const Circumstances& circ
                                        const AddressSpace& space,
                                        const std::function<footprint::Footprint()>& infer);
 
+// Whether one run of bytes leads from a block that the arguments point into, straight into a cached
+// block that they do not. That is an overrun, unless the kernel found the second through a table.
+bool MayOverrunIntoNeighbour(const Run& run, const footprint::Launch& launch,
+                             const footprint::Memory& memory, const AddressSpace& space);
+
 }  // namespace racecheck::lower
