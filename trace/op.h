@@ -134,6 +134,8 @@ struct Op {
   std::optional<uint64_t> step;
   const Release* release = nullptr;  // Inside a graph it is empty: the launch has what it releases.
   std::string_view config;
+  uint64_t part_of = 0;
+  std::string_view part;
 };
 
 }  // namespace racecheck::trace

@@ -50,6 +50,7 @@ struct KernelWork {
   std::shared_ptr<DeferredLaunches> deferred;  // If its op is computed in its place.
   std::uint32_t multiprocessors = 1;
   std::uint64_t resident_blocks = 1;
+  std::uint32_t device = 0;  // Among all of the machine's.
 };
 
 // As cudaMemcpyKind and hipMemcpyKind.

@@ -9,10 +9,15 @@ inline constexpr char kLogDirectoryVariable[] = "RACECHECK_LOG_DIR";
 inline constexpr char kDevicesVariable[] = "RACECHECK_DEVICES";
 // "auto", "always" or "never": when a virtual device runs kernels. Unset: never.
 inline constexpr char kExecuteVariable[] = "RACECHECK_EXECUTE";
+// A number that shuffles the order in which a kernel's threads run. Unset or 0: the gentle order.
+inline constexpr char kSeedVariable[] = "RACECHECK_SEED";
 // "0": do not watch the host's accesses to pinned and managed memory.
 inline constexpr char kWatchHostVariable[] = "RACECHECK_WATCH_HOST";
 // "1": copy module images into the log rather than name their files, so that it replays anywhere.
 inline constexpr char kCopyImagesVariable[] = "RACECHECK_COPY_IMAGES";
+
+// In the directory for raw logs, the file through which virtual devices follow each other's flags.
+inline constexpr char kFlagsFile[] = "flags";
 
 // Where the probes are, relative to the directory of the `racecheck` binary: first as installed,
 // then as //tools/probes:probes gathers them in a build.

@@ -16,6 +16,7 @@ struct Touch {
     kOrdered = 2,  // It acquires or releases, or is a relaxed load or store.
     kBound = 4,    // Not all of its bytes were touched.
     kReturns = 8,  // An atomic's result is used.
+    kReleases = 16,
   };
   enum Scope : std::uint8_t { kDevice, kBlock, kSystem };
   std::uint64_t address = 0;
@@ -46,10 +47,71 @@ struct Stray {
   std::uint32_t unused = 0;
 };
 
+// A thread of a kernel, at one of its lines.
+struct KernelThread {
+  std::uint32_t block[3] = {};
+  std::uint32_t thread[3] = {};
+  std::uint32_t line = 0;         // As a Stray has it.
+  std::uint16_t mode = 0;         // Of its access, as a Touch has it. 0 if it makes none.
+  std::uint16_t is_any_lane = 0;  // Only the warp is known, and `thread` is its first.
+};
+
+// Two threads of a launch whose accesses race, or one or two that wait for ever. Its texts are its
+// detail, its advice, and the source file of each of `sides`.
+struct Hazard {
+  std::uint64_t address = 0;
+  std::uint64_t shared_bytes = 0;  // If not 0, `address` is an offset into that much shared memory.
+  std::uint32_t size = 0;          // 0 if they wait for no flag.
+  std::uint32_t side_count = 0;
+  KernelThread sides[2];
+};
+
+// How much of what came before a write of a flag its reader follows.
+enum class FlagStrength : std::uint16_t {
+  kReached,  // The work before the writer's launch, and that launch's reads.
+  kDevice,   // Also what it has released to its device.
+  kSystem,   // Also what it has released to the system.
+};
+
+// The serials of one launch's writes differ only below this bit.
+inline constexpr int kBitsOfFlagWrites = 16;
+
+// A launch's write of a flag.
+struct FlagPost {
+  std::uint64_t serial = 0;  // It is unique in the job.
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  std::uint64_t time_ns = 0;  // If the host may wait for it.
+};
+
+// A launch's read of a flag that something else has written.
+struct FlagWait {
+  std::uint64_t serial = 0;  // If that was no kernel, it has the next two instead.
+  std::uint64_t address = 0;
+  std::uint64_t time_ns = 0;
+  FlagStrength strength = FlagStrength::kReached;
+  std::uint16_t unused[3] = {};
+};
+
+// The accesses of a launch at one line that follow the same waits and precede the same posts. It
+// takes the next Tie records, for its waits and then for its posts, and the next Touch records. Its
+// texts are a clause on what its flags lack, and its source file.
+struct Phase {
+  struct Tie {
+    std::uint16_t index = 0;
+    FlagStrength strength = FlagStrength::kReached;  // Of a post: the widest that it precedes.
+  };
+  KernelThread at;
+  std::uint32_t waits = 0;
+  std::uint32_t posts = 0;
+  std::uint32_t touches = 0;
+};
+
 // One follows each run of work whose Target has an id, unless the process ends first. A graph's
 // launch gets one after those of its nodes. A conditional node gets one for each body that it
-// starts, and a last one that names no body or is kUnknownInput. Tail: `touches` Touch records,
-// `strays` Stray records, `index_bytes` bytes, the reason, and each stray's source file.
+// starts, and a last one that names no body or is kUnknownInput. Tail: the records that it counts,
+// in that order; then texts with a zero between them: the reason, each stray's source file, and
+// those of each hazard and each phase.
 struct Execution {
   static constexpr Type kType = Type::kExecution;
   enum Outcome : std::uint16_t {
@@ -62,7 +124,9 @@ struct Execution {
   enum Flag : std::uint16_t {
     kHasDependencyInstructions = 1,  // griddepcontrol.
     kAtomicsSteerAccesses = 2,
-    kSubstituted = 4,  // Its Operation was computed in its place, so it has no touches.
+    kSubstituted = 4,       // Its Operation was computed in its place, so it has no touches.
+    kFlagsAreFollowed = 8,  // Its waits, posts and phases are all there are.
+    kMayHideRaces = 16,     // Some of its accesses were not held against its others.
   };
   std::uint32_t enqueued = 0;  // The id of what went to a stream: the work, or its graph's launch.
   std::uint32_t work = 0;
@@ -72,7 +136,14 @@ struct Execution {
   std::uint32_t touches = 0;
   std::uint32_t strays = 0;
   std::uint32_t index_bytes = 0;  // With kSubstituted: all that its indices held, or nothing.
+  std::uint32_t hazards = 0;
+  std::uint32_t waits = 0;
+  std::uint32_t posts = 0;
+  std::uint32_t phases = 0;
+  std::uint32_t ties = 0;
+  std::uint32_t phase_touches = 0;
   std::uint32_t unused = 0;
+  std::uint64_t first_serial = 0;  // If it has written a flag.
 };
 
 }  // namespace racecheck::log

@@ -18,6 +18,7 @@ Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& 
       make_task_([this](const Caller& caller, const Work& work, uint32_t device, bool early) {
         Task task = TaskOf(caller, work, device, early);
         annotations_.Label(work, task);
+        for (const Hazard& hazard : task.hazards) out_.AddHazard(hazard);
         host_accesses_.SeeWork(work.records.front(), task);
         return task;
       }),
@@ -205,6 +206,12 @@ Task Process::TaskOf(Caller caller, const Work& work, uint32_t device, bool star
 absl::Status Process::Finish(uint32_t number, uint32_t count, std::vector<std::string> gaps) {
   collectives_.Finish();
   values_.Finish();
+  for (const capture::Signal& signal : flags_.TakeUnposted()) {
+    remarks_.Gap(
+        "a kernel waited for a flag whose write is not in the trace, so that orders nothing");
+    out_.Unroot();
+    out_.Add({.action = signal});
+  }
   host_.Finish(remarks_);
   const bool lacks_writes = facts_.has_unmodelled_calls || facts_.has_window;
   if (options_.uninitialized && lacks_writes) {

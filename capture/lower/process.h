@@ -29,6 +29,7 @@ struct Job {
   SharedEvents events;
   CommunicatorNames communicators;
   StreamWords words;
+  FlagJob flags;
   MpiJob mpi;
   HostJob host;
   std::set<uint64_t> paired_mutexes;  // Those that processes share.
@@ -68,8 +69,10 @@ class Process {
   TraceOut out_;
   Remarks remarks_;
   FunctionRuns runs_{job_.function_keys, remarks_};
-  Executions executions_{remarks_};
-  Lookahead lookahead_{job_.paired_mutexes, runs_, executions_, remarks_, options_.profiler_window};
+  FlagUses flags_{job_.flags};
+  Executions executions_{remarks_, flags_};
+  Lookahead lookahead_{job_.paired_mutexes,     runs_, executions_, flags_, remarks_,
+                       options_.profiler_window};
   const ProcessFacts& facts_ = lookahead_.facts();
   Devices devices_{job_.devices, out_};
   Memory memory_{{facts_, out_, job_.keys}};
@@ -80,14 +83,14 @@ class Process {
   Lifetimes lifetimes_{facts_, job_.memory, job_.keys, out_, streams_, remarks_, memory_};
   CachedBlocks cached_blocks_{out_, sites_, streams_, memory_};
   Pageable pageable_{facts_, annotations_, out_, remarks_, threads_, memory_.space};
-  Kernels kernels_{out_, sites_, remarks_, memory_, options_};
+  Kernels kernels_{out_, sites_, remarks_, memory_, flags_, options_};
   Results results_{facts_, sites_, remarks_, memory_};
   Transfers transfers_{sites_, memory_, results_};
   LibraryCalls library_calls_{out_, sites_, remarks_, memory_};
   Collectives collectives_{job_.communicators, out_, streams_, sites_, remarks_, memory_};
   StreamValues values_{job_.words, job_.keys, out_, remarks_, memory_};
   HostAccesses host_accesses_{
-      {annotations_, out_, sites_, remarks_, streams_, memory_, results_, values_}};
+      {annotations_, out_, sites_, remarks_, streams_, memory_, results_, values_, flags_}};
   HostOrder host_{job_.host, facts_, runs_, sites_, threads_, host_accesses_};
   Mpi mpi_{{job_.mpi, out_, sites_, remarks_, threads_, memory_, results_}};
   Graphs graphs_{pageable_};

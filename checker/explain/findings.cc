@@ -137,6 +137,11 @@ class Explainer {
     for (const Party& party : witness.parties) {
       report::Op& op = *out.add_ops() = describer_.Describe(party.op);
       op.set_role(std::string(party.role));
+      if (!party.thread.empty()) op.set_place(party.thread);
+      const Task* task = timeline_.TaskAt(party.time);
+      if (task != nullptr && !task->part.empty()) {
+        out.add_details(absl::StrCat("the ", op.role(), " is by ", task->part));
+      }
       if (party.buffer && buffer && party.buffer->name != buffer->name)
         op.set_buffer(party.buffer->name);
     }

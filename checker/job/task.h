@@ -44,6 +44,21 @@ struct OpInfo {
   uint32_t position_in_graph = 0;
 };
 
+// What a producer saw go wrong among the threads of one kernel.
+struct Hazard {
+  struct Thread {
+    OpInfo op;
+    std::optional<trace::Mode> mode;  // None if it waits for ever.
+    std::string name;
+  };
+
+  std::vector<Thread> threads;
+  std::optional<BufferInfo> buffer;
+  geometry::Region bytes;
+  std::vector<std::string> details;
+  std::string advice;
+};
+
 struct LayerUse {
   uint32_t layer = 0;
   SiteId site{};
@@ -65,6 +80,9 @@ struct Task {
   trace::EventIndex missed_event = trace::kNoEvent;
   Shared<Buffer> buffer;  // The one it allocates or frees.
   std::string channel;    // The key it awaits, or the communicator of its first call.
+
+  uint64_t part_of = 0;  // Both as trace.proto has them.
+  std::string part;
 
   // A folded launch stands for all its graph's ops, and `accesses` are theirs.
   bool folded = false;

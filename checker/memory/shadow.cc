@@ -142,7 +142,8 @@ class Checker {
     for (Group* group = &cell.first_group; group != nullptr; group = group->next_in_cell) {
       ++work_;
       if (!Conflicts(access_.accessor, group->accessor)) continue;
-      if (const std::optional<Stamp> op = group->ops.FindUnordered(order_)) {
+      const auto is_other = [&](Stamp op) { return !listener_.IsSibling(op); };
+      if (const std::optional<Stamp> op = group->ops.FindUnordered(order_, is_other)) {
         listener_.OnConflict(access_, {group->accessor, *op, cell.region, shared});
       }
     }

@@ -50,6 +50,8 @@ class ConflictListener {
   virtual void OnConflict(const MemoryAccess& access, const Conflict& conflict) = 0;
   // Whether more conflicts of the access with this accessor would be of no interest.
   virtual bool HasEnough(const MemoryAccess& access, Accessor accessor) const = 0;
+  // Whether that op and the current one are phases of one kernel, which never conflict.
+  virtual bool IsSibling(Stamp /*op*/) const { return false; }
 };
 
 class ShadowCells;

@@ -32,6 +32,18 @@ class LatestOps {
     return older_ ? FindUnorderedOlder(order) : std::nullopt;
   }
 
+  // The same, among those for which `counts` holds.
+  template <class Test>
+  std::optional<Stamp> FindUnordered(Order& order, const Test& counts) {
+    const std::optional<Stamp> any = FindUnordered(order);
+    if (!any || counts(*any)) return any;
+    if (!older_) return std::nullopt;
+    for (const Stamp op : older_->ops) {
+      if (counts(op) && !order.Covers(op)) return op;
+    }
+    return std::nullopt;
+  }
+
   // Makes `bound` stand for all the members. Only after FindUnordered found none.
   void AddTo(UpperBound& bound, const Order& order) const;
 

@@ -81,6 +81,8 @@ absl::StatusOr<Keys> FindInterlocks(Job& job, const Analysis& analysis) {
     if (!pair || !tasks.contains(pair->first) || !tasks.contains(pair->second)) continue;
     const Task& a = tasks.at(pair->first);
     const Task& b = tasks.at(pair->second);
+    // A wait between streams cannot start or end inside a kernel.
+    if (a.part_of != 0 || b.part_of != 0) interlocks.insert(finding.key);
     if (!IsKernel(a, job.catalog) || !IsKernel(b, job.catalog)) continue;
     if (MayPoll(a, b, job.catalog) && MayPoll(b, a, job.catalog)) interlocks.insert(finding.key);
   }

@@ -120,7 +120,8 @@ report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer&
   return out;
 }
 
-const char* Advice(const Finding& finding, const Plan& plan) {
+std::string Advice(const Finding& finding, const Plan& plan) {
+  if (!finding.witness.advice.empty()) return finding.witness.advice;
   if (finding.key.kind != Kind::kUnchecked && plan.interlocks.contains(finding.key)) {
     return "each reads what the other writes, so they may wait for each other's flags, and "
            "ordering them would then hang; if they do, record their waits as signals or suppress "

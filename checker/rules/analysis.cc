@@ -93,6 +93,8 @@ class Rules : public Observer {
 
   void OnBuffer(const Buffer& buffer) override { placement_.Observe(buffer); }
 
+  void OnHazard(const Hazard& hazard) override { AddHazard(hazard, findings_); }
+
   void OnLayerPlan(const v1::LayerPlan& plan) override {
     plans_.Add(plan);
     layer_order_.Plan(plans_.Planned());

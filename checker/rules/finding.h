@@ -40,6 +40,7 @@ struct Party {
   std::string_view role;
   std::optional<geometry::Region> region;
   std::optional<BufferInfo> buffer;
+  std::string thread;  // Of a Hazard.
 };
 
 std::string_view Role(trace::Mode mode);
@@ -52,6 +53,7 @@ struct Witness {
   std::optional<geometry::Address> byte;  // One that shows the mistake.
   std::string subject;  // Completes the report's headline, for kinds without a buffer.
   std::vector<std::string> details;
+  std::string advice;  // In place of its kind's.
   // An op that is not part of the finding's identity but is unordered with its only party.
   Time unordered_with = kNoTime;
   // Of a lifetime finding: the use is outside the buffer's life in every schedule.
@@ -65,6 +67,7 @@ struct FindingKey {
       : kind(kind), low(std::min(a, b)), high(std::max(a, b)) {}
 
   const KindInfo& info() const {
+    if (is_within_kernel) return WithinOneKernel(kind);
     return kind == Kind::kAtomicOrder && high == kNoSite ? AtomicOrderWithinOneOp() : InfoOf(kind);
   }
   Severity SeverityWith(Doubt doubt) const {
@@ -74,10 +77,11 @@ struct FindingKey {
   friend auto operator<=>(const FindingKey&, const FindingKey&) = default;
   template <class Hash>
   friend Hash AbslHashValue(Hash hash, const FindingKey& key) {
-    return Hash::combine(std::move(hash), key.kind, key.low, key.high);
+    return Hash::combine(std::move(hash), key.kind, key.is_within_kernel, key.low, key.high);
   }
 
   Kind kind;
+  bool is_within_kernel = false;  // It is a Hazard, so no wait between ops mends it.
   SiteId low;
   SiteId high;
 };

@@ -1,5 +1,6 @@
 #include "checker/rules/kinds.h"
 
+#include <array>
 #include <cstddef>
 #include <iterator>
 
@@ -79,6 +80,18 @@ const KindInfo& AtomicOrderWithinOneOp() {
       "for the same bits on every run, write partial sums and add them in a fixed order",
       "inside one op, on"};
   return kInfo;
+}
+
+const KindInfo& WithinOneKernel(Kind kind) {
+  static constexpr auto kInfos = [] {
+    auto infos = std::to_array(kKinds);
+    for (KindInfo& info : infos) {
+      info.family = kOther;
+      info.before_buffer = "race inside a kernel, on";
+    }
+    return infos;
+  }();
+  return kInfos[static_cast<size_t>(kind)];
 }
 
 std::optional<Kind> KindNamed(std::string_view name) {

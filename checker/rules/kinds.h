@@ -57,6 +57,8 @@ std::span<const KindInfo> AllKinds();
 const KindInfo& InfoOf(Kind kind);
 // Takes the place of kAtomicOrder's row where the atomics are all one op's.
 const KindInfo& AtomicOrderWithinOneOp();
+// Likewise for a race or a deadlock among the threads of one kernel.
+const KindInfo& WithinOneKernel(Kind kind);
 std::optional<Kind> KindNamed(std::string_view name);
 
 inline const char* Name(Kind kind) { return InfoOf(kind).name; }

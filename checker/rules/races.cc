@@ -27,6 +27,7 @@ FindingKey RaceKey(Accessor a, Accessor b) {
 void RaceRule::Observe(const Task& task, Order& order) {
   task_ = &task;
   time_ = order.time();
+  if (task.part_of != 0) wholes_[time_] = {task.op.id.process, task.part_of};
   shadow_.Check(task.accesses, order, *this);
   shadow_.Record(task.accesses, order);
 }
@@ -45,6 +46,12 @@ void RaceRule::OnConflict(const MemoryAccess& access, const Conflict& conflict) 
   witness->parties = {std::move(earlier), PartyOf(*task_, time_, access)};
   witness->space = access.space.number;
   if (decided) witness->byte = conflict.shared.byte;
+  if (wholes_.contains(time_) || wholes_.contains(conflict.op.time)) {
+    witness->advice =
+        "order the two launches, or hand the bytes over with a flag: release it after the first "
+        "access and acquire it before the second, at a scope that includes both, and wait for a "
+        "value that no earlier use has left there";
+  }
   const Accessor first = conflict.accessor;
   const Accessor second = access.accessor;
   if (first.mode == trace::Mode::kAtomic && second.mode == trace::Mode::kAtomic &&
@@ -52,6 +59,12 @@ void RaceRule::OnConflict(const MemoryAccess& access, const Conflict& conflict) 
     witness->details = {absl::StrCat("their scopes differ: the first is atomic ", Scope(first),
                                      ", and the second ", Scope(second))};
   }
+}
+
+bool RaceRule::IsSibling(Stamp op) const {
+  if (task_->part_of == 0) return false;
+  const auto whole = wholes_.find(op.time);
+  return whole != wholes_.end() && whole->second == wholes_.at(time_);
 }
 
 bool RaceRule::HasEnough(const MemoryAccess& access, Accessor accessor) const {

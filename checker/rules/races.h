@@ -24,12 +24,14 @@ class RaceRule : ConflictListener {
  private:
   void OnConflict(const MemoryAccess& access, const Conflict& conflict) override;
   bool HasEnough(const MemoryAccess& access, Accessor accessor) const override;
+  bool IsSibling(Stamp op) const override;
 
   Shadow shadow_;
   Findings& findings_;
   const Task* task_ = nullptr;
   Time time_ = kNoTime;
   bool tagged_read_raced_ = false;
+  absl::flat_hash_map<Time, std::pair<uint32_t, uint64_t>> wholes_;  // Process and `part_of`.
 };
 
 }  // namespace racecheck::checker

@@ -29,6 +29,32 @@ void CheckWait(const Task& task, Time time, Findings& findings) {
                                 : "the wait returns at once, so it orders nothing"};
 }
 
+void AddHazard(const Hazard& hazard, Findings& findings) {
+  const Hazard::Thread& first = hazard.threads.front();
+  const Hazard::Thread& last = hazard.threads.back();
+  const bool reads = first.mode == trace::Mode::kRead || last.mode == trace::Mode::kRead;
+  const Kind race = reads ? Kind::kReadWrite : Kind::kWriteWrite;
+  FindingKey key(first.mode ? race : Kind::kDeadlock, first.op.site, last.op.site);
+  key.is_within_kernel = true;
+  Witness* witness = findings.Add(key);
+  if (witness == nullptr) return;
+  for (const auto& [op, mode, name] : hazard.threads) {
+    Party& party = witness->parties.emplace_back(
+        Party{.op = op, .role = mode ? Role(*mode) : "blocked", .thread = name});
+    if (!mode) continue;
+    party.region = hazard.bytes;
+    party.buffer = hazard.buffer;
+  }
+  if (!first.mode) witness->subject = "the threads of a kernel wait for ever";
+  if (!first.mode && hazard.buffer) {
+    const auto offset = static_cast<uint64_t>(hazard.bytes.start - hazard.buffer->base);
+    witness->details = {
+        absl::StrCat("the flag is at byte ", offset, " of ", Quoted(hazard.buffer->name))};
+  }
+  witness->details.insert(witness->details.end(), hazard.details.begin(), hazard.details.end());
+  witness->advice = hazard.advice;
+}
+
 void CheckAccesses(const Task& task, Time time, Findings& findings) {
   for (const MemoryAccess& access : task.accesses) {
     const SiteId site = access.accessor.site;

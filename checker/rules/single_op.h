@@ -1,5 +1,5 @@
 // Findings that one op shows by itself: out-of-bounds, atomic-order among its own addends,
-// unrecorded-event and ambiguous-signal.
+// unrecorded-event, ambiguous-signal, and the races and deadlocks among its own threads.
 #pragma once
 
 #include <cstdint>
@@ -15,5 +15,6 @@ std::string DescribeAddends(uint32_t addends);
 // The task has a defect.
 void CheckWait(const Task& task, Time time, Findings& findings);
 void CheckAccesses(const Task& task, Time time, Findings& findings);
+void AddHazard(const Hazard& hazard, Findings& findings);
 
 }  // namespace racecheck::checker

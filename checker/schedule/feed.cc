@@ -20,7 +20,7 @@ using trace::kNoQueue;
 
 bool Feed::AddInPlace(const trace::Op& op) {
   if (op.action > Action::kWait || op.queue == kNoQueue || op.id != kNoOp || !op.after.empty() ||
-      op.opaque || op.incidental || op.observed || op.release != nullptr ||
+      op.opaque || op.incidental || op.observed || op.part_of != 0 || op.release != nullptr ||
       !awaited_early_.empty()) {
     return false;
   }
@@ -72,6 +72,8 @@ void Feed::AddAny(const trace::Op& op) {
     context.claim = queue->claim;
     DependOn(queue->last, Via::kQueue);
   }
+  if (op.part_of != 0 && std::exchange(whole_, op.part_of) != op.part_of) place_of_whole_ = context;
+  if (op.part_of != 0 && queue == nullptr) static_cast<OpContext&>(context) = place_of_whole_;
   if (op.issuer != kNoQueue) {
     QueueState& issuer = names_.queues[op.issuer];
     issuer.is_root = true;
@@ -182,6 +184,7 @@ inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> a
   task_.missed_event = trace::kNoEvent;
   if (task_.buffer) task_.buffer = {};
   if (!task_.channel.empty()) task_.channel.clear();
+  if (std::exchange(task_.part_of, op.part_of) != 0 || op.part_of != 0) task_.part = op.part;
   if (context.kept != nullptr && context.kept->known) {
     task_.accesses = context.kept->accesses;
     state_.counts.Add(context.kept->precision);

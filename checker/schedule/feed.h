@@ -95,6 +95,8 @@ class Feed {
   bool MayFold(const trace::Op& launch, GraphState& graph);
   void Fold(GraphState& graph);
 
+  uint64_t whole_ = 0;  // The last `part_of`.
+  OpContext place_of_whole_;
   uint32_t process_;
   Names& names_;
   ReadingState& state_;

@@ -14,7 +14,7 @@ namespace racecheck::checker {
 namespace {
 
 bool IsPlain(const trace::Op& op) {
-  return op.action == trace::Action::kNone && !op.opaque && !op.step &&
+  return op.action == trace::Action::kNone && !op.opaque && !op.step && op.part_of == 0 &&
          std::ranges::all_of(op.accesses, [](const trace::Access& a) { return a.tag == 0; }) &&
          std::ranges::all_of(op.after,
                              [&](trace::OpIndex other) { return Raw(other) < op.position; });

@@ -108,6 +108,17 @@ void Names::OnGraph(trace::GraphIndex index, const trace::Graph& graph) {
   graphs.Grown(index) = {graph.id, graph.name, graph.ops, Ends(graph.ops), CanFold(graph.ops)};
 }
 
+void Names::OnHazard(const trace::Hazard& declared) {
+  Hazard hazard = {.details = declared.details, .advice = declared.advice};
+  for (const auto& [site, mode, name] : declared.threads) {
+    hazard.threads.push_back({{{process_, next_position}, origins[site].site}, mode, name});
+  }
+  if (const Buffer* buffer = BufferOf(declared.bytes)) hazard.buffer = buffer->info;
+  hazard.bytes.start = OriginOf(declared.bytes).second + declared.bytes.offset;
+  hazard.bytes.run_bytes = declared.bytes.size;
+  observer_.OnHazard(hazard);
+}
+
 void Names::Release(const trace::Release& release, Order& order) {
   for (const trace::QueueIndex index : release.queues) {
     if (queues[index].claim != nullptr) order.Release(*queues[index].claim);

@@ -106,6 +106,7 @@ class Names : public trace::Declarations {
   void OnLayerPlan(const v1::LayerPlan& plan) override { observer_.OnLayerPlan(plan); }
   void OnGap(std::string_view reason) override { ++gaps[std::string(reason)]; }
   void OnNote(std::string_view text) override { notes.emplace_back(text); }
+  void OnHazard(const trace::Hazard& declared) override;
 
   Shared<Node>& event(trace::EventIndex index) { return events_.Grown(index); }
   Shared<Node>& op_with_id(trace::OpIndex index) { return ids_.Grown(index); }

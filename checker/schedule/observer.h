@@ -25,6 +25,7 @@ class Observer {
   virtual bool wants_every_edge() const { return true; }
   virtual void OnStuck(const Task& /*task*/) {}
   virtual void OnBuffer(const Buffer& /*buffer*/) {}
+  virtual void OnHazard(const Hazard& /*hazard*/) {}
   virtual void OnLayerPlan(const v1::LayerPlan& /*plan*/) {}
 
   // How many entries Retire might free.

@@ -164,7 +164,7 @@ absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
     const FindingKey key(report::KindOf(finding), SiteOf(finding.ops(0), catalog),
                          SiteOf(finding.ops(1), catalog));
     const Finding* found = analysis.findings.Find(key);
-    if (found == nullptr) continue;
+    if (found == nullptr) continue;  // As for a race inside a kernel.
     wanted.push_back({key, {found->witness.parties[0].time, found->witness.parties[1].time}});
     findings.push_back(i);
   }

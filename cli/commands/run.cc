@@ -43,14 +43,14 @@ absl::Status CheckUsage(const Arguments& arguments) {
   if (!arguments.Has("replay")) {
     if (arguments.operands.empty())
       return InvalidInput("no program was given: racecheck run -- COMMAND");
-    for (const char* flag : {"devices", "execute"}) {
+    for (const char* flag : {"devices", "execute", "seed"}) {
       if (is_set(flag) && !arguments.Has("virtual"))
         return InvalidInput("--", flag, " needs --virtual");
     }
     return absl::OkStatus();
   }
   if (!arguments.operands.empty()) return InvalidInput("--replay runs no program");
-  for (const char* flag : {"virtual", "devices", "execute", "timeout", "keep-logs"}) {
+  for (const char* flag : {"virtual", "devices", "execute", "seed", "timeout", "keep-logs"}) {
     if (is_set(flag)) return InvalidInput("--replay runs no program, so it takes no --", flag);
   }
   return absl::OkStatus();
@@ -108,12 +108,18 @@ absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, con
     return InvalidInput("--devices takes a number from 1 to ", kMaxDevices, ", not \"",
                         arguments.Get("devices"), "\"");
   }
+  uint32_t seed = 0;
+  if (arguments.Has("seed") && !absl::SimpleAtoi(arguments.Get("seed"), &seed)) {
+    return InvalidInput("--seed takes a number from 0 to ", UINT32_MAX, ", not \"",
+                        arguments.Get("seed"), "\"");
+  }
   ASSIGN_OR_RETURN(const TimeLimit limit, TimeLimitFrom(arguments));
   ASSIGN_OR_RETURN(const std::string program, FindProgram(arguments.operands.front()));
   ASSIGN_OR_RETURN(
       const Variables variables,
       ProbeVariables({.virtual_devices = is_virtual ? std::optional(devices) : std::nullopt,
                       .execute = arguments.Has("execute") ? arguments.Get("execute") : "auto",
+                      .seed = seed,
                       .watch_host = arguments.Get("watch-host") != "off",
                       .copy_images = arguments.Has("keep-logs"),
                       .log_directory = logs,
@@ -211,6 +217,9 @@ Command RunCommand() {
       {.name = "execute",
        .choices = {"auto", "always", "never"},
        .help = "which kernels a virtual device runs; auto skips those that cost too much"},
+      {.name = "seed",
+       .value = "N",
+       .help = "shuffle the order of each kernel's blocks and warps; 0, the default, does not"},
       {.name = "trace",
        .value = "PATH",
        .help = "keep the trace: a file, or a folder for several processes"},

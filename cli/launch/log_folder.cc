@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "capture/log/environment.h"
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
 #include "capture/log/writer.h"
@@ -77,6 +78,7 @@ LogFolder::LogFolder(fs::path path, log::Roster& roster)
 LogFolder::~LogFolder() {
   munmap(&roster_, sizeof roster_);
   unlink((path_ / log::kRosterFile).c_str());
+  unlink((path_ / log::kFlagsFile).c_str());
   // Virtual NCCL ranks meet in these. One is left only if some rank never came.
   std::error_code ignored;
   for (const fs::path& file : FilesIn(path_, ignored)) {

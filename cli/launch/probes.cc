@@ -75,6 +75,7 @@ absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options) {
     preloads.insert(preloads.end(), stand_ins.begin(), stand_ins.end());
     variables[log::kDevicesVariable] = std::to_string(*options.virtual_devices);
     variables[log::kExecuteVariable] = options.execute;
+    variables[log::kSeedVariable] = std::to_string(options.seed);
     Prepend(variables, "LD_LIBRARY_PATH", directory);
   } else {
     std::error_code ignored;

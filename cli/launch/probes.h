@@ -13,6 +13,7 @@ namespace racecheck::cli {
 struct ProbeOptions {
   std::optional<uint32_t> virtual_devices;  // None on hardware.
   std::string execute = "auto";
+  uint32_t seed = 0;
   bool watch_host = false;
   bool copy_images = false;
   std::string log_directory;

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ptx/execute/observer.h"
+
 namespace racecheck::execute {
 
-Block::Block(const Program& program, Cluster& cluster, uint32_t rank)
-    : cluster(cluster), rank(rank), shared_(cluster.grid.shared_bytes / sizeof(CacheLine) + 1) {
+Block::Block(const Program& program, Cluster& cluster, uint32_t rank, std::byte* shared)
+    : cluster(cluster), rank(rank), shared_(shared) {
   for (uint32_t warp = 0; warp * kLanes < Volume(cluster.grid.block); ++warp) {
     warps.emplace_back(program, *this, warp);
   }
@@ -14,10 +16,10 @@ Block::Block(const Program& program, Cluster& cluster, uint32_t rank)
 
 void Block::Start(const Sides& cluster_id) {
   const Grid& grid = cluster.grid;
-  id = rank == 0 ? Sides{} : Unflatten(rank, grid.cluster);
-  for (int axis = 0; axis < 3; ++axis) id[axis] += cluster_id[axis] * grid.cluster[axis];
-  std::memset(shared_.data(), 0, shared_.size() * sizeof(CacheLine));
+  id = grid.BlockId(cluster_id, rank);
+  std::memset(shared_, 0, grid.shared_stride());
   barriers_ = {};
+  brought_.clear();
   live_warps_ = warps.size();
   uint64_t threads = Volume(grid.block);
   for (Warp& warp : warps) {
@@ -28,8 +30,17 @@ void Block::Start(const Sides& cluster_id) {
 
 void Block::Arrive(uint32_t barrier, uint32_t threads, Votes votes) {
   Barrier& state = barriers_[barrier];
-  state = {state.warps + 1, threads, {state.votes.yes + votes.yes, state.votes.cast + votes.cast}};
+  state = {state.warps + 1,
+           threads,
+           {state.votes.yes + votes.yes, state.votes.cast + votes.cast},
+           state.is_left_early};
   ReleaseIfFull(barrier);
+}
+
+void Block::ArriveAndGoOn(Warp& warp, uint32_t barrier, uint32_t threads) {
+  cluster.monitor.Arrive(warp, brought_[barrier]);
+  barriers_[barrier].is_left_early = true;
+  Arrive(barrier, threads, {});
 }
 
 void Block::NoteExit() {
@@ -45,17 +56,33 @@ void Block::ReleaseIfFull(uint32_t barrier) {
   const bool is_for_all = state.threads == 0 || state.threads >= warps.size() * kLanes;
   if (state.warps * kLanes < (is_for_all ? live_warps_ * kLanes : state.threads)) return;
   barriers_[barrier] = {};
+  const auto waits = [&](const Warp& warp) { return warp.has_arrived && warp.barrier == barrier; };
+  if (is_for_all && !state.is_left_early) {
+    cluster.monitor.Settle(*this);
+  } else {
+    Knowledge all = std::exchange(brought_[barrier], {});
+    for (Warp& warp : warps) {
+      if (waits(warp) || (is_for_all && warp.live == 0)) cluster.monitor.Arrive(warp, all);
+    }
+    for (Warp& warp : warps) {
+      if (waits(warp)) cluster.monitor.Pass(warp, all);
+    }
+  }
   for (Warp& warp : warps) {
-    if (!warp.has_arrived || warp.barrier != barrier) continue;
+    if (!waits(warp)) continue;
     warp.tally = state.votes;
     warp.LeaveBarrier();
   }
 }
 
 Cluster::Cluster(const Program& program, const Grid& grid, Observer& observer)
-    : grid(grid), observer(observer) {
+    : grid(grid),
+      observer(observer),
+      shared(Volume(grid.cluster) * grid.shared_stride() / sizeof(CacheLine)),
+      monitor(*this, observer.watch, std::as_bytes(std::span(shared))) {
   for (uint32_t rank = 0; rank < Volume(grid.cluster); ++rank) {
-    for (Warp& warp : blocks.emplace_back(program, *this, rank).warps) warps_.push_back(&warp);
+    std::byte* const own = shared[rank * (grid.shared_stride() / sizeof(CacheLine))].bytes;
+    for (Warp& warp : blocks.emplace_back(program, *this, rank, own).warps) warps_.push_back(&warp);
   }
 }
 
@@ -63,7 +90,18 @@ void Cluster::Start(uint64_t number, bool holds_stores) {
   holds_stores_ = holds_stores;
   id = Unflatten(number, grid.clusters);
   for (Block& block : blocks) block.Start(id);
+  monitor.Start(number);
   NoteNews();
+  if (grid.seed == 0) return;
+  std::ranges::sort(warps_, {}, [&](const Warp* warp) {
+    return Scramble(grid.seed, number << 16 | (warp->block.rank * kLanes + warp->index));
+  });
+}
+
+uint64_t Cluster::Fingerprint() const {
+  uint64_t hash = HashOf(std::as_bytes(std::span(shared)));
+  for (const Warp* warp : warps_) hash = hash * 31 + warp->Fingerprint();
+  return hash;
 }
 
 Cluster::State Cluster::Pass(uint64_t& steps) {
@@ -75,13 +113,18 @@ Cluster::State Cluster::Pass(uint64_t& steps) {
     steps += turn;
     is_alive |= warp->live != 0;
   }
-  if (!is_alive) return State::kEnded;
+  if (!is_alive) {
+    monitor.End();
+    return State::kEnded;
+  }
   if (std::exchange(is_held_, false)) {
     holds_stores_ = false;
     return State::kWaiting;
   }
   if (steps == before) {
-    throw Stop{Ending::kWaitedInVain, "its threads wait at barriers that the others never reach"};
+    throw Stop{.ending = Ending::kWaitedInVain,
+               .reason = "its threads wait at barriers that the others never reach",
+               .hang = HangAtBarriers(*this)};
   }
   // Each warp may poll once before any sees what the last has written.
   if (stale_polls_ <= 2 * warps_.size()) return State::kRunning;
@@ -92,10 +135,15 @@ Cluster::State Cluster::Pass(uint64_t& steps) {
 void Cluster::NoteTurn(uint64_t steps) {
   // A loop that tests an mbarrier may end by itself, so it gets as long as one that polls a flag.
   constexpr uint64_t kMostStepsInVain = 1 << 23;
-  const auto [warp, op, lane] = std::exchange(failed_wait_, {});
-  steps_in_vain_ = warp == nullptr ? 0 : steps_in_vain_ + steps;
-  if (warp == nullptr || steps_in_vain_ <= kMostStepsInVain) return;
-  warp->Fail(Ending::kWaitedInVain, "it waits for an mbarrier that nothing completes", op, lane);
+  const Poll wait = std::exchange(failed_wait_, {});
+  steps_in_vain_ = wait.warp == nullptr ? 0 : steps_in_vain_ + steps;
+  if (steps_in_vain_ <= kMostStepsInVain) return;
+  const Recurrence::Verdict verdict = recurrence_.Add(Fingerprint());
+  if (verdict == Recurrence::Verdict::kUndecided) return;
+  Stop stop = {Ending::kWaitedInVain, "it waits for an mbarrier that nothing completes",
+               wait.position()};
+  if (verdict == Recurrence::Verdict::kRepeats) stop.hang = HangAtMbarrier(stop.at);
+  throw Stop(std::move(stop));
 }
 
 bool Cluster::PassBarrier() {
@@ -103,7 +151,11 @@ bool Cluster::PassBarrier() {
     return (warp->live & ~warp->at_cluster_barrier) != 0;
   };
   if (std::ranges::any_of(warps_, is_missing)) return false;
-  for (Warp* warp : warps_) warp->at_cluster_barrier = 0;
+  for (Warp* warp : warps_) {
+    if (warp->live == 0) monitor.Arrive(*warp, monitor.cluster_barrier.arrived);
+    warp->at_cluster_barrier = 0;
+  }
+  monitor.cluster_barrier.Complete();
   return true;
 }
 

@@ -52,6 +52,7 @@ void Decoder::Begin(const Routine& routine, const ptx::Instruction& instruction)
   routine_ = &routine;
   instruction_ = &instruction;
   modifiers_ = instruction.ModifierNames();
+  engine = Engine::kThread;
   widenings_.clear();
   temporaries_used_.clear();
 }
@@ -89,6 +90,21 @@ Space Decoder::TakeSpace() {
       TakeOneOf({"global", "const", "local", "shared", "shared::cta", "shared::cluster", "param",
                  "param::entry", "param::func"});
   return ptx::SpaceOf(name).value_or(Space::kGeneric);
+}
+
+bool Decoder::TakeOrder(AccessKind& kind) {
+  const std::string_view order = TakeOneOf({"relaxed", "acquire", "release", "acq_rel"});
+  kind.acquires = order == "acquire" || order == "acq_rel";
+  kind.releases = order == "release" || order == "acq_rel";
+  return !order.empty();
+}
+
+bool Decoder::TakeScope(AccessKind& kind) {
+  const std::string_view scope = TakeOneOf({"cta", "cluster", "gpu", "gl", "sys"});
+  if (scope == "cta") kind.scope = Scope::kBlock;
+  if (scope == "cluster") kind.scope = Scope::kCluster;
+  if (scope == "sys") kind.scope = Scope::kSystem;
+  return !scope.empty();
 }
 
 void Decoder::Refuse() const {
@@ -244,7 +260,8 @@ uint32_t Decoder::IndexOf(const AccessKind& kind) {
 }
 
 Op& Decoder::Emit(Handler handler, std::initializer_list<Slot> slots, int64_t immediate) {
-  Op& op = program.ops.emplace_back(Op{.run = handler, .immediate = immediate});
+  Op& op = program.ops.emplace_back(Op{.run = handler, .engine = engine, .immediate = immediate});
+  program.has_engines |= engine != Engine::kThread;
   DCHECK(slots.size() <= op.slots.size());
   std::ranges::copy(slots, op.slots.begin());
   return op;

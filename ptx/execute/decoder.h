@@ -57,6 +57,9 @@ class Decoder {
   std::string_view TakeType();
   // kGeneric if none is left. Shared memory is the block's or the cluster's alike.
   ptx::Space TakeSpace();
+  // Each returns whether there was such a modifier.
+  bool TakeOrder(AccessKind& kind);
+  bool TakeScope(AccessKind& kind);
 
   [[noreturn]] void Refuse() const;
   void Require(bool holds) const {
@@ -130,6 +133,7 @@ class Decoder {
   Program& program;
   // The ops whose `immediate` is the index of an instruction, to be made a distance in ops.
   std::vector<size_t> branches;
+  Engine engine = Engine::kThread;  // Of the instruction's ops from now on.
 
  private:
   struct Widening {

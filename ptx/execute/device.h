@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "geometry/range_map.h"
 
@@ -15,6 +16,21 @@ struct Extent {
   Range allocation;  // Empty between allocations.
   bool is_known = true;
   bool is_on_host = false;  // The host can use it too, and may be watched doing so.
+  bool is_mapping = false;  // A pointer into another mapping may run into it.
+};
+
+// A launch's writes of flags have serials from a multiple of this on.
+inline constexpr uint64_t kMostFlagWrites = 1 << 16;
+
+// One value that a flag has had.
+struct FlagWrite {
+  // Where it was written, as seen by the launch that asks.
+  enum class Origin : uint8_t { kSameStream, kSameDevice, kOtherDevice };
+
+  uint64_t value = 0;
+  uint64_t serial = 0;  // 0 unless a kernel's strong access wrote it.
+  bool is_update = false;
+  Origin origin = Origin::kSameStream;
 };
 
 // A launch may call these from several threads at once.
@@ -29,6 +45,17 @@ class Device {
   virtual uint64_t Peek(uint64_t address, uint32_t size) = 0;
   // As cudaGraphSetConditional.
   virtual void SetCondition(uint64_t /*handle*/, uint32_t /*value*/) {}
+  // While it holds this lock, no other launch of the job makes a strong access. The next two need
+  // it.
+  virtual void LockFlags() {}
+  virtual void UnlockFlags() {}
+  // Takes the value and whether it is an update, and returns the write's serial.
+  virtual uint64_t NoteFlagWrite(uint64_t /*address*/, uint64_t /*before*/,
+                                 const FlagWrite& /*write*/) {
+    return 0;
+  }
+  // Its last few values, the oldest first. Other kinds of write may have come since.
+  virtual std::vector<FlagWrite> HistoryOf(uint64_t /*address*/) { return {}; }
   // Called every few milliseconds of a long launch.
   virtual void NoteProgress() {}
 };

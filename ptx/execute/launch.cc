@@ -6,6 +6,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -53,6 +54,7 @@ Grid GridOf(const Program& program, const LaunchConfig& config, Device& device) 
                .dynamic_shared_bytes = config.dynamic_shared_bytes,
                .shared_bytes = program.static_shared_bytes + config.dynamic_shared_bytes,
                .multiprocessors = config.multiprocessors,
+               .seed = config.seed,
                .parameters = std::string(program.parameter_bytes, '\0'),
                .device = &device};
   if (Volume(grid.block) == 1) grid.block = program.required_block.value_or(grid.block);
@@ -91,10 +93,14 @@ class Launch::Impl {
     } catch (Stop& stop) {
       outcome_ = {stop.ending, std::move(stop.reason), std::move(stop.at)};
       outcome_.complaint = std::move(stop.complaint);
+      outcome_.hang = std::move(stop.hang);
     }
     outcome_.steps = steps_ - polling_steps_;
-    if (observer_) outcome_.strays = observer_->AllStrays();
-    if (observer_) outcome_.printed = std::move(observer_->printed);
+    if (!observer_) return State::kEnded;
+    outcome_.strays = observer_->AllStrays();
+    outcome_.printed = std::move(observer_->printed);
+    observer_->watch.has_missed_accesses |= observer_->HasMissedReads();
+    observer_->watch.Conclude(outcome_);
     return State::kEnded;
   }
 
@@ -107,8 +113,18 @@ class Launch::Impl {
       grid_.workspace = Range::Sized(reinterpret_cast<uintptr_t>(&workspace_), sizeof workspace_);
     }
     total_ = Volume(grid_.clusters);
-    observer_.emplace(*program_, device_, grid_.workspace);
+    observer_.emplace(*program_, grid_);
+    if (config_.seed == 0 || total_ > Room()) return;
+    order_.resize(total_);
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::sort(order_, {}, [&](uint64_t number) { return Scramble(config_.seed, number); });
   }
+
+  // How many clusters can be resident.
+  uint64_t Room() const {
+    return std::max<uint64_t>(config_.resident_blocks / Volume(grid_.cluster), 1);
+  }
+  uint64_t ClusterAt(uint64_t turn) const { return order_.empty() ? turn : order_[turn]; }
 
   // Runs a cluster until it ends or waits, and returns whether it has ended.
   bool RunAlone(Cluster& cluster) {
@@ -133,7 +149,7 @@ class Launch::Impl {
   double ExpectedSteps() const { return 1.0 * (steps_ - polling_steps_) * total_ / started_; }
 
   void StartClusters() {
-    const uint64_t room = std::max<uint64_t>(config_.resident_blocks / Volume(grid_.cluster), 1);
+    const uint64_t room = Room();
     // Kernels overwrite what their later blocks read, and GPUs forgive it in a small grid, whose
     // blocks all start at once. So here those all get to read first.
     const bool starts_together =
@@ -141,7 +157,7 @@ class Launch::Impl {
         total_ * Volume(grid_.cluster) * Volume(grid_.block) <= kThreadsOfASmallGrid;
     while (started_ < total_ && (waiting_.size() < room || config_.is_cooperative)) {
       if (spare_.empty()) spare_.emplace_back(*program_, grid_, *observer_);
-      spare_.front().Start(started_++, starts_together);
+      spare_.front().Start(ClusterAt(started_++), starts_together);
       if (!RunAlone(spare_.front())) {
         waiting_.splice(waiting_.end(), spare_, spare_.begin());
       } else if (ExpectedSteps() > config_.budget) {
@@ -169,16 +185,16 @@ class Launch::Impl {
     ShareWork(count, [&](uint32_t thread) {
       const DefaultFloats floats;
       std::optional<Cluster> own;
-      if (thread != 0) observers[thread].emplace(*program_, device_, Range());
+      if (thread != 0) observers[thread].emplace(*program_, grid_);
       Cluster& cluster =
           thread == 0 ? spare_.front() : own.emplace(*program_, grid_, *observers[thread]);
       uint64_t number = 0;
       try {
         while ((number = next.fetch_add(batch)) < total_) {
           for (const uint64_t end = std::min(number + batch, total_); number < end; ++number) {
-            cluster.Start(number);
-            RunAlone(
-                cluster);  // It cannot wait, since it polls no global memory and holds nothing.
+            cluster.Start(ClusterAt(number));
+            // It cannot wait, since it polls no global memory and holds nothing.
+            RunAlone(cluster);
           }
         }
       } catch (Stop& stop) {
@@ -187,9 +203,11 @@ class Launch::Impl {
         stops.emplace(number, std::move(stop));
       }
     });
+    std::vector<Observer*> others;
     for (std::optional<Observer>& other : observers) {
-      if (other) observer_->Merge(*other);
+      if (other) others.push_back(&*other);
     }
+    observer_->Merge(others);
     if (!stops.empty()) throw Stop(stops.begin()->second);
   }
 
@@ -220,6 +238,23 @@ class Launch::Impl {
     }
   }
 
+  void GiveUpOnceDecided() {
+    uint64_t fingerprint = 0;
+    std::vector<const Cluster*> clusters;
+    for (const Cluster& cluster : waiting_) {
+      fingerprint = fingerprint * 31 + cluster.Fingerprint();
+      if (cluster.last_poll().warp != nullptr) clusters.push_back(&cluster);
+    }
+    const Recurrence::Verdict verdict = recurrence_.Add(fingerprint);
+    if (verdict == Recurrence::Verdict::kUndecided) return;
+    Stop stop = {Ending::kWaitedInVain, "it waits for a value that nothing wrote",
+                 clusters.front()->last_poll().position()};
+    if (verdict == Recurrence::Verdict::kRepeats) {
+      stop.hang = HangAtFlags(clusters, (total_ - started_) * Volume(grid_.cluster));
+    }
+    throw Stop(std::move(stop));
+  }
+
   State Run(bool last_chance) {
     State state = State::kWaiting;
     for (uint64_t last_news = polling_steps_; true;) {
@@ -227,12 +262,12 @@ class Launch::Impl {
       if (waiting_.empty()) return State::kEnded;
       if (RetryWaiting()) {
         state = State::kAdvanced;
+        recurrence_ = {};
         last_news = polling_steps_;
       } else if (!last_chance && polling_steps_ - last_news > kStepsOfPolling) {
         return state;
       } else if (polling_steps_ - last_news > kStepsOfLastChance) {
-        throw Stop{Ending::kWaitedInVain, "it waits for a value that nothing wrote",
-                   waiting_.front().LastPoll()};
+        GiveUpOnceDecided();
       } else if (polling_steps_ - last_news > kStepsOfPolling) {
         LetTimePass();
       }
@@ -249,6 +284,8 @@ class Launch::Impl {
   std::list<Cluster> spare_;
   uint64_t total_ = 0;  // Of clusters.
   uint64_t started_ = 0;
+  std::vector<uint64_t> order_;  // In which they start, if it is shuffled.
+  Recurrence recurrence_;
   std::atomic<uint64_t> steps_ = 0;
   std::atomic<uint64_t> next_report_ = kStepsBetweenReports;
   uint64_t polling_steps_ = 0;  // These depend on timing, so the budget leaves them out.

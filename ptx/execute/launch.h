@@ -1,7 +1,8 @@
 // Runs one launch of a kernel on the host's cores. docs/execution-method.md describes how.
 //
-// Blocks start in rising order. A launch whose threads all wait for memory to change is suspended,
-// and its owner resumes it later. The same inputs give the same bits on any host.
+// Without a seed, blocks start in rising order. A launch whose threads all wait for memory to
+// change is suspended, and its owner resumes it later. The same inputs give the same bits on any
+// host.
 #pragma once
 
 #include <array>
@@ -28,6 +29,7 @@ struct LaunchConfig {
   uint64_t resident_blocks = 1;  // How many the device can hold at once.
   uint64_t budget = UINT64_MAX;  // In steps.
   uint32_t host_threads = 1;     // The most that it may use.
+  uint32_t seed = 0;  // Any but 0 shuffles the warps, and the blocks if all can be resident.
 };
 
 class Launch {

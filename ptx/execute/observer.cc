@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <tuple>
 #include <utility>
 
+#include "ptx/execute/cluster.h"
 #include "ptx/execute/fold.h"
 
 namespace racecheck::execute {
@@ -27,7 +29,43 @@ void ForEachRun(uint64_t chunk, const Bitmap& bitmap, const Visit& visit) {
   if (inside != 0) visit(Range{begin, chunk + kChunkBytes});
 }
 
+std::vector<uint64_t> WrittenPointersOf(const Program& program, const std::string& parameters) {
+  std::vector<uint64_t> pointers = program.written_variables;
+  const auto add = [&](uint64_t offset) {
+    if (offset + sizeof(uint64_t) > parameters.size() || offset > parameters.size()) return;
+    std::memcpy(&pointers.emplace_back(), &parameters[offset], sizeof(uint64_t));
+  };
+  for (const auto [index, offset] : program.written.arguments) {
+    if (index < program.parameters.size()) add(program.parameters[index].offset + offset);
+  }
+  for (uint64_t offset = 0; program.written.any_argument && offset < parameters.size();
+       offset += 8) {
+    add(offset);
+  }
+  return pointers;
+}
+
 }  // namespace
+
+Observer::Observer(const Program& program, const Grid& grid)
+    : watch(program, grid, kChunkBytes),
+      program_(program),
+      device_(*grid.device),
+      workspace_(grid.workspace) {
+  for (const uint64_t pointer : WrittenPointersOf(program, grid.parameters)) {
+    // It may point at the end of its allocation.
+    const Extent extent = device_.ExtentAt(pointer);
+    writable_.push_back(extent.allocation.size() != 0 ? extent : device_.ExtentAt(pointer - 1));
+  }
+}
+
+bool Observer::MayWrite(const Extent& extent) const {
+  const auto reaches = [&](const Extent& other) {
+    return other.allocation.begin == extent.allocation.begin ||
+           (other.is_mapping && extent.is_mapping);
+  };
+  return program_.written.anything || std::ranges::any_of(writable_, reaches);
+}
 
 Bitmap& Observer::BitmapAt(Chunks& chunks, uint64_t address) {
   std::unique_ptr<Bitmap>& bitmap = chunks[address - address % kChunkBytes];
@@ -49,7 +87,13 @@ Observer::Verdict Observer::Admit(uint32_t kind, uint64_t address) {
   const Range chunk = Range::Sized(address - address % kChunkBytes, kChunkBytes);
   const Range bytes = chunk.Within(only_writes ? extent.allocation : extent.bytes);
   Bitmap& bitmap = BitmapAt(is_workspace ? unrecorded_ : seen_[kind].chunks, address);
-  WindowFor(kind, address) = {bytes.begin, bytes.end, &bitmap, kind, extent.is_on_host && polls};
+  const bool writes = access.mode != AccessKind::Mode::kRead;
+  const bool is_watched = writes || access.is_strong() || MayWrite(extent) ||
+                          (watch.phases && watch.phases->is_cut() && !is_workspace);
+  if (writes) written_.insert(extent.allocation.begin);
+  if (!is_watched && !is_workspace) unwatched_.insert(extent.allocation.begin);
+  WindowFor(kind, address) = {bytes.begin, bytes.end, &bitmap, kind, extent.is_on_host && polls,
+                              is_watched};
   return Verdict::kFit;
 }
 
@@ -64,7 +108,47 @@ void Observer::CountAddend(uint32_t kind, uint64_t address) {
   seen.addends = std::max(seen.addends, addends);
 }
 
+bool Observer::HasMissedReads() const {
+  return std::ranges::any_of(written_, [&](uint64_t start) { return unwatched_.contains(start); });
+}
+
+void Observer::FindContested(const Observer& other, std::set<uint64_t>& chunks) const {
+  const auto find = [&](const Chunks& written, const Chunks& touched) {
+    for (const auto& [chunk, bitmap] : written) {
+      const auto found = touched.find(chunk);
+      if (found == touched.end()) continue;
+      uint64_t both = 0;
+      for (size_t i = 0; i < bitmap->words.size(); ++i)
+        both |= bitmap->words[i] & found->second->words[i];
+      if (both != 0) chunks.insert(chunk);
+    }
+  };
+  for (size_t writing = 0; writing < seen_.size(); ++writing) {
+    if (program_.access_kinds[writing].mode == AccessKind::Mode::kRead) continue;
+    for (size_t kind = 0; kind < seen_.size(); ++kind) {
+      find(seen_[writing].chunks, other.seen_[kind].chunks);
+      find(other.seen_[writing].chunks, seen_[kind].chunks);
+    }
+  }
+}
+
+void Observer::Merge(std::span<Observer* const> others) {
+  std::vector<Shadow*> shadows = {&watch.global};
+  for (Observer* other : others) {
+    std::set<uint64_t> contested;
+    FindContested(*other, contested);
+    for (const uint64_t chunk : contested) {
+      for (Shadow* shadow : shadows) other->watch.global.Compare(*shadow, chunk);
+    }
+    shadows.push_back(&other->watch.global);
+    Merge(*other);
+  }
+}
+
 void Observer::Merge(Observer& other) {
+  watch.Merge(other.watch);
+  written_.merge(other.written_);
+  unwatched_.merge(other.unwatched_);
   for (size_t kind = 0; kind < seen_.size(); ++kind) {
     Chunks& ours = seen_[kind].chunks;
     ours.merge(other.seen_[kind].chunks);

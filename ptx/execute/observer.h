@@ -10,11 +10,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "ptx/execute/device.h"
 #include "ptx/execute/program.h"
+#include "ptx/execute/races/watch.h"
 #include "ptx/execute/shape.h"
 
 namespace racecheck::execute {
@@ -62,15 +65,15 @@ struct Window {
   uint64_t end = 0;
   Bitmap* bitmap = nullptr;
   uint32_t kind = 0;
-  bool is_closed = false;  // It must be read by Device::Peek.
+  bool is_closed = false;   // It must be read by Device::Peek.
+  bool is_watched = false;  // Its accesses may race. Those of memory that is only read cannot.
 };
 
 class Observer {
  public:
   enum class Verdict : uint8_t { kFit, kStray, kUnknown };
 
-  Observer(const Program& program, Device& device, Range workspace)
-      : program_(program), device_(device), workspace_(workspace) {}
+  Observer(const Program& program, const Grid& grid);
 
   // Where the window of that address is, if it has one. `kind` is in Program::access_kinds.
   Window& WindowFor(uint32_t kind, uint64_t address) {
@@ -95,11 +98,14 @@ class Observer {
   bool WantsStrayOf(const Op* op) const { return !strays_.contains(op); }
   void AddStray(const Op* op, Stray stray) { strays_.emplace(op, std::move(stray)); }
 
-  // Takes over what another has seen of other blocks.
-  void Merge(Observer& other);
+  // Takes over what others have seen of other blocks, and finds the races between them all.
+  void Merge(std::span<Observer* const> others);
+  // Whether it has read an allocation unwatched, and has also written to that.
+  bool HasMissedReads() const;
   std::vector<Touched> FoldAll();
   std::vector<Stray> AllStrays() const;
 
+  Watch watch;
   std::string printed;
   CacheLine peeked = {};  // The last bytes from a closed window.
   // For each lane, a place for an access that cannot use the memory itself.
@@ -115,6 +121,10 @@ class Observer {
   };
 
   static Bitmap& BitmapAt(Chunks& chunks, uint64_t address);
+  bool MayWrite(const Extent& extent) const;
+  // Adds the chunks in which one writes a byte that the other touches.
+  void FindContested(const Observer& other, std::set<uint64_t>& chunks) const;
+  void Merge(Observer& other);
 
   const Program& program_;
   Device& device_;
@@ -123,6 +133,9 @@ class Observer {
   std::array<Shape, 128> shapes_;
   std::vector<Seen> seen_ = std::vector<Seen>(program_.access_kinds.size());
   Chunks unrecorded_;
+  std::vector<Extent> writable_;  // Where the pointers lead through which the kernel may write.
+  std::set<uint64_t> unwatched_;  // Allocations, as is the next.
+  std::set<uint64_t> written_;
   std::map<const Op*, Stray> strays_;
 };
 

@@ -14,6 +14,7 @@
 #include "ptx/execute/code.h"
 #include "ptx/execute/dataflow.h"
 #include "ptx/execute/outcome.h"
+#include "ptx/execute/races/knowledge.h"
 
 namespace racecheck::execute {
 
@@ -42,8 +43,9 @@ struct Op {
 
   Handler run = nullptr;
   std::array<Slot, 6> slots = {};  // As a rule, the result and then the sources.
-  uint32_t size = 0;               // Of an access, as is the next.
-  uint32_t kind = 0;               // In Program::access_kinds.
+  uint32_t size = 0;               // Of an access, as are the next two.
+  uint16_t kind = 0;               // In Program::access_kinds.
+  Engine engine = Engine::kThread;
   int64_t immediate = 0;
   const void* more = nullptr;  // The program owns it.
 };
@@ -95,6 +97,10 @@ struct Program {
   bool needs_one_host_thread = false;
   bool has_dependency_instructions = false;  // griddepcontrol.
   bool atomics_steer_accesses = false;
+  bool has_fences = false;            // Or accesses that acquire or release.
+  bool has_flags = false;             // Strong accesses to integers that may be in global memory.
+  bool has_strong_transfers = false;  // Some of those are loads or stores.
+  bool has_engines = false;           // Asynchronous copies or products.
   // What it may write, for when it is not run.
   WrittenPointers written;
   std::vector<uint64_t> written_variables;  // The addresses of `written.symbols`.

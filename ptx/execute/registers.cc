@@ -36,7 +36,7 @@ std::vector<bool> FindLeaders(const ptx::Function& function) {
   return leads;
 }
 
-std::vector<Life> FindLives(const ptx::Function& function, std::vector<bool>& is_read) {
+std::vector<Life> FindLives(const ptx::Function& function, std::vector<uint32_t>& reads) {
   std::vector<Life> lives(function.registers.size());
   const std::vector<bool> leads = FindLeaders(function);
   uint32_t block = 0;
@@ -49,7 +49,7 @@ std::vector<Life> FindLives(const ptx::Function& function, std::vector<bool>& is
     };
     const auto read = [&](uint32_t index) {
       name(index, /*defines=*/false);
-      is_read[index] = true;
+      ++reads[index];
     };
     const ptx::Operand* result = ResultOf(instruction);
     if (instruction.guard >= 0) read(instruction.guard);
@@ -146,8 +146,8 @@ Register RegisterFile::Add(uint32_t bits) {
 
 Assignment AssignRegisters(const ptx::Function& function, RegisterFile& file) {
   const size_t count = function.registers.size();
-  Assignment assignment = {std::vector<Register>(count), std::vector<bool>(count)};
-  std::vector<Life> lives = FindLives(function, assignment.is_read);
+  Assignment assignment = {std::vector<Register>(count), std::vector<uint32_t>(count)};
+  std::vector<Life> lives = FindLives(function, assignment.reads);
   std::map<uint32_t, std::vector<Register>> unused;  // By lane_bits.
   const auto assign = [&](uint32_t index) {
     Register& assigned = assignment.by_index[index];

@@ -48,7 +48,7 @@ class RegisterFile {
 
 struct Assignment {
   std::vector<Register> by_index;
-  std::vector<bool> is_read;  // Also by index.
+  std::vector<uint32_t> reads;  // Also by index: how often the function's text reads it.
   // Also by index: the value of one that is written once, by a move of an integer.
   std::vector<std::optional<int64_t>> constants;
   std::vector<Register> distinct;

@@ -7,6 +7,7 @@
 
 #include "common/dcheck.h"
 #include "ptx/execute/cluster.h"
+#include "ptx/execute/races/hangs.h"
 
 namespace racecheck::execute {
 namespace {
@@ -24,6 +25,7 @@ Warp::Warp(const Program& program, Block& block, uint32_t index)
     : program(program),
       block(block),
       observer(block.cluster.observer),
+      monitor(block.cluster.monitor),
       index(index),
       registers_(program.register_bytes / sizeof(CacheLine) + 1),
       local_(size_t{program.local_bytes} * kLanes) {
@@ -212,21 +214,35 @@ void Warp::LeaveBarrier() {
   for (Group& group : std::span(groups_.data(), group_count_)) group.wait = Wait::kNothing;
 }
 
-void Warp::NotePoll(const Op* op, uint64_t addresses, uint64_t values, bool is_global) {
+bool Warp::NotePoll(const Op* op, uint64_t addresses, uint64_t values) {
   if (polled_.size() == kMostPolls) polled_.clear();  // It is reading an array, and not waiting.
   const auto [last, is_new] =
       polled_.try_emplace(addresses * program.ops.size() + (op - program.ops.data()));
   const bool is_stale = std::exchange(last->second, values) == values && !is_new;
   stale_polls_ = is_stale ? stale_polls_ + 1 : 0;
-  if (is_global && is_stale) block.cluster.NoteStalePoll(*this, op);
-  if (is_global && !is_stale) block.cluster.NoteNews();
   fuel_ = 0;  // It gives way when it next goes round a loop.
+  return is_stale;
 }
 
 uint64_t Warp::ReadClock() {
   // Time passes slowly for a thread that waits for a flag, since it may give up.
   tick_ = stale_polls_ != 0 ? kShortestTick : std::clamp(2 * tick_, kShortestTick, kLongestTick);
   return clock_ += tick_;
+}
+
+uint64_t Warp::Fingerprint() const {
+  uint64_t hash = HashOf(std::as_bytes(std::span(registers_))) * 31 + HashOf(local_);
+  for (const Group& group : std::span(groups_.data(), group_count_)) {
+    hash += (group.op - program.ops.data() + 1) * 0x9e37'79b9'7f4a'7c15 * group.lanes;
+  }
+  return hash;
+}
+
+std::pair<const Op*, int> Warp::Whereabouts() const {
+  DCHECK(group_count_ != 0);
+  // One at a barrier is parked at the op after it.
+  const auto [op, lanes, wait] = groups_[0];
+  return {op - (wait == Wait::kBarrier), std::countr_zero(lanes)};
 }
 
 Position Warp::PositionOf(const Op* op, int lane) const {

@@ -11,9 +11,11 @@
 // A warp's turn lasts until its lanes all wait, or one gives way.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -23,6 +25,7 @@
 namespace racecheck::execute {
 
 class Block;
+class Monitor;
 class Observer;
 
 template <typename Visit>
@@ -36,6 +39,7 @@ struct Stop {
   std::string reason;
   Position at;
   std::string complaint;
+  std::optional<Hazard> hang;
 };
 
 // Where each lane's access is in the host's memory. One op finds that, and the next makes it.
@@ -55,6 +59,9 @@ struct Places {
   alignas(64) std::array<uint64_t, kLanes> addresses;
   Pattern pattern;
   bool has_global;  // Set only for strong accesses.
+  // The lanes whose places matter to races. A plain read needs no later op, and may not set them.
+  Mask global_lanes;
+  Mask shared_lanes;
 };
 
 struct Votes {
@@ -114,13 +121,27 @@ class Warp {
   bool HasMet(Mask members) const { return meeting != 0 || (members & live & ~active) == 0; }
 
   // The active lanes have read words that others may change. Each number sums up theirs.
-  void NotePoll(const Op* op, uint64_t addresses, uint64_t values, bool is_global);
+  // Returns whether they had read the same there last time.
+  bool NotePoll(const Op* op, uint64_t addresses, uint64_t values);
   void Sleep(uint32_t nanoseconds) {
     clock_ += nanoseconds;
     fuel_ = 0;
   }
   // Each reading is later, by more and more, so that a kernel which only wastes time soon ends.
   uint64_t ReadClock();
+
+  // Runs `look` and then undoes what it has done to the registers.
+  template <typename Look>
+  auto Tentatively(const Look& look) {
+    spare_registers_ = registers_;
+    const auto seen = look();
+    std::ranges::copy(spare_registers_, registers_.begin());
+    return seen;
+  }
+  // A hash of all that decides what it does next, but for its clock and for memory.
+  uint64_t Fingerprint() const;
+  // The op of one of its lanes, and that lane. It must be alive.
+  std::pair<const Op*, int> Whereabouts() const;
 
   Position PositionOf(const Op* op, int lane) const;
   [[noreturn]] void Fail(Ending ending, std::string reason, const Op* op, int lane) const;
@@ -132,6 +153,8 @@ class Warp {
   const Program& program;
   Block& block;
   Observer& observer;
+  Monitor& monitor;
+  Strand strand;
   const uint32_t index;  // In its block.
   alignas(64) std::array<std::array<uint32_t, kLanes>, 3> thread_ids;
 
@@ -176,6 +199,7 @@ class Warp {
   uint64_t clock_ = 0;
   uint64_t tick_ = 0;
   std::vector<CacheLine> registers_;
+  std::vector<CacheLine> spare_registers_;
   std::vector<std::byte> local_;
 };
 

@@ -31,9 +31,12 @@ class ExecutionTest(RunCase):
         printed = "Assertion `in[threadIdx.x] != 0` failed"
         self.expect(run("assert"), 3, printed, "cudaErrorAssert", "did not finish")
 
-    def test_a_wait_that_cannot_end_is_given_up(self) -> None:
+    def test_a_wait_that_cannot_end_is_a_deadlock(self) -> None:
         for scenario in ("hang", "hang-on-several"):
-            self.expect(run(scenario), 3, "did not finish", "a value that nothing wrote")
+            self.expect(run(scenario), 1, "error: deadlock", "it holds 0", "did not finish")
+
+    def test_a_wait_that_counts_its_tries_is_given_up_and_is_no_deadlock(self) -> None:
+        self.expect(run("patient"), 3, "did not finish", "a value that nothing wrote")
 
     def test_a_loop_that_tests_a_flag_is_no_wait(self) -> None:
         self.expect(run("cancellable"), 0, "PASS")
@@ -50,6 +53,9 @@ class ExecutionTest(RunCase):
 
     def test_the_flag_needs_virtual_devices(self) -> None:
         self.expect(racecheck("run", "--execute=never", "--", "true"), 2, "needs --virtual")
+
+    def test_a_seed_is_a_number(self) -> None:
+        self.expect(run("ok", "--seed=-1"), 2, "--seed takes a number")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ constexpr size_t kMaxPrefixBytes = size_t{2} * protozero::max_varint_length;
 constexpr uint64_t kMaxFieldNumber = (uint64_t{1} << 29) - 1;
 
 constexpr bool IsTraceField(uint32_t number) {
-  return (number >= v1::Trace::kHeaderFieldNumber && number <= v1::Trace::kAmendmentFieldNumber) ||
+  return (number >= v1::Trace::kHeaderFieldNumber && number <= v1::Trace::kHazardFieldNumber) ||
          number == v1::Trace::kFooterFieldNumber;
 }
 

@@ -69,6 +69,10 @@ void Batch::OnNote(std::string_view text) {
   Defer([text = arena_.Keep(text)](Declarations& to) { to.OnNote(text); });
 }
 
+void Batch::OnHazard(const Hazard& hazard) {
+  Defer([hazard](Declarations& to) { to.OnHazard(hazard); });
+}
+
 void Batch::OnGap(std::string_view reason) {
   Defer([reason = arena_.Keep(reason)](Declarations& to) { to.OnGap(reason); });
 }

@@ -39,6 +39,7 @@ class Batch final : public Declarations {
   void OnDevice(const v1::Device& device) override;
   void OnGap(std::string_view reason) override;
   void OnNote(std::string_view text) override;
+  void OnHazard(const Hazard& hazard) override;
 
  private:
   static constexpr size_t kMaxBytes = size_t{128} << 10;

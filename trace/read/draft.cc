@@ -307,6 +307,8 @@ void DecodeField(Wire& wire, Draft& draft) {
     case Varint(M::kIncidentalFieldNumber): op.incidental = wire.Bool(); break;
     case Varint(M::kObservedFieldNumber):   op.observed = wire.Bool(); break;
     case Varint(M::kRoundFieldNumber):      op.round = wire.Uint64(); break;
+    case Varint(M::kPartOfFieldNumber):     op.part_of = wire.Uint64(); break;
+    case Bytes(M::kPartFieldNumber):        op.part = wire.String(); break;
     case Bytes(M::kPatchFieldNumber):       DecodePatch(wire.Message(), draft); break;
     case Bytes(M::kReleaseFieldNumber):     DecodeRelease(wire.Message(), draft); break;
     // clang-format on
@@ -338,7 +340,7 @@ void DecodeField(Wire& wire, Draft& draft) {
       DecodeCalls(wire.Message(), draft.calls);
       break;
     default:
-      wire.SkipUnknown(M::kObservedFieldNumber);
+      wire.SkipUnknown(M::kPartFieldNumber);
   }
 }
 

@@ -85,6 +85,31 @@ void Names::DeclareBuffer(std::string_view payload) {
   declarations_.OnBuffer(index, buffer);
 }
 
+void Names::DeclareHazard(const v1::Hazard& declared) const {
+  Hazard hazard = {.bytes = {.offset = declared.offset(), .size = declared.size()},
+                   .details = {declared.detail().begin(), declared.detail().end()},
+                   .advice = declared.advice()};
+  if (declared.buffer() != 0) hazard.bytes.buffer = buffers.Get(declared.buffer());
+  int reads = 0;
+  int writes = 0;
+  for (const v1::Hazard::Thread& thread : declared.thread()) {
+    if (!v1::Access::Mode_IsValid(thread.mode())) Reject("a thread has an unknown mode");
+    hazard.threads.push_back({declared_sites_[sites.Get(thread.site())], {}, thread.name()});
+    if (thread.mode() == v1::Access::MODE_UNSPECIFIED) continue;
+    hazard.threads.back().mode = static_cast<Mode>(thread.mode());
+    ++(thread.mode() == v1::Access::READ ? reads : writes);
+  }
+  const bool is_hang = reads + writes == 0 && declared.thread_size() != 0;
+  const bool is_race = reads + writes == 2 && writes != 0 && declared.thread_size() == 2;
+  if (!is_hang && !is_race) {
+    Reject("it needs two threads with a mode, one of which writes, or else threads with none");
+  }
+  if (is_race && (declared.size() == 0 || declared.size() > UINT32_MAX)) {
+    Reject("a race needs a size of 1 to ", UINT32_MAX, " bytes");
+  }
+  declarations_.OnHazard(hazard);
+}
+
 void Names::ResolveJoin(Draft& draft) const {
   draft.joined.clear();
   for (const uint32_t id : draft.joined_ids) draft.joined.push_back(queues.Get(id));

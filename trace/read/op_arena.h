@@ -46,6 +46,7 @@ class OpArena {
     op.joined = Keep(op.joined);
     op.key = Keep(op.key);
     op.config = Keep(op.config);
+    op.part = Keep(op.part);
     const std::span<Call> calls = Keep(op.calls);
     for (Call& call : calls) call.communicator = Keep(call.communicator);
     op.calls = calls;

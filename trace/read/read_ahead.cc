@@ -32,6 +32,7 @@ class ReadAhead::Relay final : public Declarations {
   void OnDevice(const v1::Device& device) override { to->OnDevice(device); }
   void OnGap(std::string_view reason) override { to->OnGap(reason); }
   void OnNote(std::string_view text) override { to->OnNote(text); }
+  void OnHazard(const Hazard& hazard) override { to->OnHazard(hazard); }
 
   Declarations* to;
 };

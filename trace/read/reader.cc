@@ -210,6 +210,9 @@ class Reader::Impl {
       case v1::Trace::kNoteFieldNumber:
         declarations_.OnNote(Parse<v1::Note>(field_.payload).text());
         break;
+      case v1::Trace::kHazardFieldNumber:
+        names_.DeclareHazard(Parse<v1::Hazard>(field_.payload));
+        break;
       case v1::Trace::kAmendmentFieldNumber:
         Reject("it holds no valid declaration, or the header does not say `amended`");
       case v1::Trace::kDeviceFieldNumber:

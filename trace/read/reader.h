@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -17,6 +18,7 @@
 namespace racecheck::v1 {
 class Device;
 class LayerPlan;
+class Hazard;
 class Queue;
 class Site;
 }  // namespace racecheck::v1
@@ -57,6 +59,19 @@ struct Graph {
   std::span<const Op> ops;
 };
 
+struct Hazard {
+  struct Thread {
+    SiteIndex site{};
+    std::optional<Mode> mode;  // Either none has one, or there are two and both do.
+    std::string name;
+  };
+
+  std::vector<Thread> threads;  // At least one.
+  Access bytes;
+  std::vector<std::string> details;
+  std::string advice;
+};
+
 // Hears of each declaration before the first op that uses it. Arguments last only for the call,
 // except a graph's name and ops, which last until the op after the one that releases it.
 class Declarations {
@@ -74,6 +89,7 @@ class Declarations {
   virtual void OnDevice(const v1::Device& /*device*/) {}
   virtual void OnGap(std::string_view /*reason*/) {}
   virtual void OnNote(std::string_view /*text*/) {}
+  virtual void OnHazard(const Hazard& /*hazard*/) {}
 };
 
 class Reader {

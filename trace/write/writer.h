@@ -29,6 +29,7 @@ enum TraceField : uint32_t {
   kDeviceField = 9,
   kNoteField = 10,
   kAmendmentField = 11,
+  kHazardField = 12,
 };
 
 enum class Compression : uint8_t { kNone, kZstd };

@@ -57,15 +57,16 @@ unsigned SharedBytes(Size bytes) {
 
 void LaunchKernel(CUfunction function, dim3 grid, dim3 block, void** arguments, Size shared_bytes,
                   cudaStream_t stream) {
-  RACECHECK_DRIVER(cuLaunchKernel)(function, grid.x, grid.y, grid.z, block.x, block.y, block.z,
-                                   SharedBytes(shared_bytes), stream, arguments, nullptr);
+  RACECHECK_DRIVER(cuLaunchKernel)
+  (function, grid.x, grid.y, grid.z, block.x, block.y, block.z, SharedBytes(shared_bytes), stream,
+   arguments, nullptr);
 }
 
 void LaunchCooperativeKernel(CUfunction function, dim3 grid, dim3 block, void** arguments,
                              Size shared_bytes, cudaStream_t stream) {
-  RACECHECK_DRIVER(cuLaunchCooperativeKernel)(function, grid.x, grid.y, grid.z, block.x, block.y,
-                                              block.z, SharedBytes(shared_bytes), stream,
-                                              arguments);
+  RACECHECK_DRIVER(cuLaunchCooperativeKernel)
+  (function, grid.x, grid.y, grid.z, block.x, block.y, block.z, SharedBytes(shared_bytes), stream,
+   arguments);
 }
 
 CUlaunchConfig ForDriver(const cudaLaunchConfig_t* configuration) {
@@ -240,6 +241,7 @@ void PrepareToRun(api::KernelWork& launch) {
   launch.code = CodeOf(FindFunction(launch.function));
   launch.multiprocessors = Limit(cudaDevAttrMultiProcessorCount);
   launch.resident_blocks = ResidentBlocks({x, y, z}, launch.record.shared_bytes);
+  launch.device = CurrentDevice().physical;
 }
 
 void DefineKernels() {

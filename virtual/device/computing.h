@@ -51,6 +51,9 @@ class Receipt {
   // Whether the work would run is unknown, so it must report log::Execution::kUnknownInput.
   bool must_skip() const { return must_skip_; }
 
+  // It went to a stream by itself, and not as a node of a graph.
+  bool is_in_stream() const { return enqueued_->id == work_; }
+
   // It has marked what it wrote as known. `touches` are for bytes that its call does not name.
   void Ran(const std::vector<log::Touch>& touches = {}) const;
   // It has marked all that it may write as unknown. `reason` is as log::Execution has it.

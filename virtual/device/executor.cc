@@ -56,6 +56,7 @@ void Executor::Add(Frontier& frontier, Frontier& held, Kind kind, Step step) {
   frontier.assign(1, task);
   if (kind == Kind::kNeverBlocks) return;
   ++slow_;
+  host_work_ += kind == Kind::kMayBlock;
   changed_.notify_all();
 }
 
@@ -182,6 +183,7 @@ void Executor::Finish(Task& task, Queue& ready) {
   task.step = nullptr;
   task.finished = true;
   if (task.kind != Kind::kNeverBlocks) --slow_;
+  host_work_ -= task.kind == Kind::kMayBlock;
   for (std::shared_ptr<Task>& successor : std::exchange(task.successors, {})) {
     if (--successor->awaited == 0) ready.push_back(std::move(successor));
   }

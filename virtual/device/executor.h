@@ -11,6 +11,7 @@
 // While nothing is unfinished, frontiers are empty. It is thread-safe.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -54,6 +55,9 @@ class Executor {
   // hold no task. False if it is still unfinished.
   bool WaitIfBrief(Frontier& frontier);
 
+  // Whether a task that may block is unfinished.
+  bool HasHostWork() const { return host_work_ != 0; }
+
   // These two ask the oldest suspended task that `frontier` follows to give up, and return
   // whether it has. One does so if all unfinished tasks are suspended or follow one that is.
   bool AbandonIfStalled(const Frontier& frontier);
@@ -86,6 +90,7 @@ class Executor {
   std::uint64_t added_ = 0;
   int running_ = 0;  // Threads that are running tasks.
   int slow_ = 0;     // Unfinished tasks that may block or suspend.
+  std::atomic<int> host_work_ = 0;
   int idle_workers_ = 0;
   bool has_poller_ = false;
 };

@@ -27,6 +27,7 @@ MemoryMap& TheMemoryMap() {
 void MemoryMap::Add(const Block& block) {
   const std::lock_guard held(mutex_);
   live_.Assign(block.bytes, block);
+  NoteRemapping();
 }
 
 void MemoryMap::Remove(Range bytes) {
@@ -42,7 +43,8 @@ execute::Extent MemoryMap::ExtentAt(std::uint64_t address) const {
   return {.bytes = block->bytes.Within(unknown_.Around(address)),
           .allocation = block->bytes,
           .is_known = unknown_.At(address) == nullptr,
-          .is_on_host = block->is_on_host};
+          .is_on_host = block->is_on_host,
+          .is_mapping = block->is_mapping};
 }
 
 bool MemoryMap::IsLive(Range bytes) const {

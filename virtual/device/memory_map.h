@@ -31,6 +31,10 @@ class MemoryMap {
   bool IsKnown(Range bytes) const;
   bool has_unknown_bytes() const { return has_unknown_bytes_; }
 
+  // The count grows whenever an address may have come to mean other pages.
+  void NoteRemapping() { ++remappings_; }
+  std::uint64_t remappings() const { return remappings_; }
+
   void MarkKnown(Range bytes);
   void MarkUnknown(Range bytes);
   // All that work can reach from this value, if it is a pointer.
@@ -48,6 +52,7 @@ class MemoryMap {
   geometry::RangeMap<Block> live_;
   geometry::RangeMap<bool> unknown_;
   std::atomic<bool> has_unknown_bytes_ = false;  // It never goes back.
+  std::atomic<std::uint64_t> remappings_ = 0;
 };
 
 MemoryMap& TheMemoryMap();

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <atomic>
 
+#include "virtual/device/job/board.h"
+#include "virtual/device/memory_map.h"
+
 namespace racecheck::virtual_gpu {
 namespace {
 
@@ -25,11 +28,13 @@ Executor& TheExecutor() {
 void Wait(Thread& thread, Frontier& frontier) {
   TheExecutor().Release(thread.held);
   while (!Executor::Finished(frontier)) {
+    if (shares_memory) OwnSharer().is_blocked = !HasOtherThreads() && !TheExecutor().HasHostWork();
     Urge(frontier);
     const bool is_alone = !HasOtherThreads() && !shares_memory;
     if (is_alone && TheExecutor().AbandonIfStalled(frontier)) continue;
     TheExecutor().WaitAtMost(frontier, milliseconds(5));
   }
+  if (shares_memory) OwnSharer().is_blocked = false;
 }
 
 void FinishCall(Thread& thread) {
@@ -42,7 +47,13 @@ void FinishCall(Thread& thread) {
 }
 
 void NoteSkippedKernel() { has_skipped_kernels.store(true, std::memory_order_relaxed); }
-void NoteSharedMemory() { shares_memory = true; }
+bool SharesMemory() { return shares_memory; }
+
+void NoteSharedMemory() {
+  OwnSharer().is_blocked = false;
+  shares_memory = true;
+  TheMemoryMap().NoteRemapping();
+}
 
 void Urge(const Frontier& frontier) {
   if (TheExecutor().AbandonIfOverdue(frontier, patience.load())) LosePatience();

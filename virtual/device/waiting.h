@@ -27,6 +27,7 @@ void FinishCall(Thread& thread);
 
 void NoteSkippedKernel();
 void NoteSharedMemory();
+bool SharesMemory();
 // The host has asked for work that is not finished. What that frees is run by the caller.
 void Urge(const Frontier& frontier);
 // Whether a wait for a value should end though the host has not asked.

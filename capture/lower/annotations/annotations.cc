@@ -49,11 +49,14 @@ void Annotations::Label(const Work& work, Task& task) const {
       op.opaque = false;
     };
     std::ranges::for_each(task.ops, leave_out);
+    std::ranges::for_each(task.parts, leave_out);
+    task.hazards.clear();
     if (task.early) leave_out(*task.early);
     return;
   }
   // A plan says where a layer computes. Its inputs may be copied, and waited for, anywhere.
   const bool computes = work.type() == Type::kLaunch || work.type() == Type::kLibraryCall;
+  for (Op& part : task.parts) part.labels.step = work.labels.step;
   for (Op& op : task.ops) {
     op.labels = work.labels;
     if (facts_.has_plan && !computes) op.labels.layer.reset();

@@ -95,7 +95,15 @@ class Expansion {
     Task task = lower_(node.work, starts_early);
     if (task.triggers_early) points.trigger = points.start;
     if (task.early) points.end.push_back(Push(*std::move(task.early), points.start));
-    for (Op& op : task.ops) points.end = {Push(std::move(op), points.end)};
+    const auto write_part = [&](Op part) {
+      const Ids after = part.after;
+      return Push(std::move(part), after);
+    };
+    for (Op& op : task.ops) {
+      points.end = {Push(std::move(op), points.end)};
+      if (task.parts.empty()) continue;
+      points.end = WriteParts(std::exchange(task.parts, {}), points.end.front(), write_part);
+    }
     return points;
   }
 

@@ -54,6 +54,7 @@ void HostAccesses::Allocate(const log::Allocate& allocate) {
 void HostAccesses::Unwatch(uint64_t address) {
   if (const Allocation* allocation = parts_.memory.space.At(address)) {
     watched_.Erase(allocation->range);
+    ForgetKernelFlags(allocation->range, UINT64_MAX);
   }
 }
 
@@ -80,6 +81,29 @@ Range HostAccesses::Touch(Op& op, const log::HostAccess& access) {
   return add(access.open_address, access.open_size, true);
 }
 
+bool HostAccesses::FollowKernelFlag(const Caller& caller, const log::Record& read) {
+  const auto access = read.As<log::HostAccess>();
+  const auto found = kernel_flags_.find(access.address);
+  if (found == kernel_flags_.end() || access.size > found->second.front().size) return false;
+  std::deque<log::FlagPost>& posts = found->second;
+  while (posts.size() > 1 && posts[1].time_ns <= read.header.time_ns) posts.pop_front();
+  if (posts.front().time_ns > read.header.time_ns) return true;
+  if (const auto await = parts_.flags.AwaitOf(
+          {.serial = posts.front().serial, .strength = log::FlagStrength::kSystem})) {
+    // It may not have looked at the value.
+    parts_.streams.threads().Add(caller, {.action = *await, .incidental = true});
+  }
+  return true;
+}
+
+void HostAccesses::ForgetKernelFlags(Range bytes, uint64_t time_ns) {
+  auto flag = kernel_flags_.lower_bound(bytes.begin);
+  while (flag != kernel_flags_.end() && flag->first < bytes.end) {
+    std::erase_if(flag->second, [&](const log::FlagPost& post) { return post.time_ns <= time_ns; });
+    flag = flag->second.empty() ? kernel_flags_.erase(flag) : std::next(flag);
+  }
+}
+
 void HostAccesses::FollowStreamFlags(const Caller& caller, const log::HostAccess& read) {
   if (read.reads == log::HostAccess::kSpin && stream_flags_.At(read.address) == nullptr) {
     // Any work that is queued may be what ended this spin, such as a kernel.
@@ -95,13 +119,17 @@ void HostAccesses::FollowStreamFlags(const Caller& caller, const log::HostAccess
 
 void HostAccesses::Apply(const HeldRecord& held) {
   const log::Record& record = held.record;
-  const auto access = record.As<log::HostAccess>();
+  auto access = record.As<log::HostAccess>();
   std::string_view tail = record.tail;
   const SiteId site = parts_.sites.At(access.pc, log::Take<uint64_t>(tail), NameOf(access));
   parts_.sites.SetRole(site, SiteRole::kHostAccess);
   const Caller caller = parts_.streams.threads().Enter(record.header.thread, site);
   const bool reads = !access.write || access.atomic != log::HostAccess::kPlain;
-  if (reads && !held.is_early_read) FollowStreamFlags(caller, access);
+  const bool polls_kernel = reads && FollowKernelFlag(caller, record);
+  if (reads && !polls_kernel && !held.is_early_read) FollowStreamFlags(caller, access);
+  // A poll synchronises, and is nobody's access.
+  if (polls_kernel && !access.write) access.size = 0;
+  if (!reads) ForgetKernelFlags(Range::Sized(access.address, access.size), record.header.time_ns);
   Op op = {.site = site, .labels = {.step = parts_.annotations.LabelsOf(caller.thread).step}};
   const Range all = Touch(op, access);
   if (held.fate == HeldRecord::Fate::kOpen) {
@@ -115,6 +143,9 @@ void HostAccesses::Apply(const HeldRecord& held) {
   if (parts_.annotations.in_window() && !op.accesses.empty() &&
       access.reads != log::HostAccess::kSpin) {
     ops.insert(access.write ? ops.begin() : ops.end(), std::move(op));
+  }
+  if (const auto signal = access.write ? parts_.flags.SignalOfHostWrite(record) : std::nullopt) {
+    ops.push_back({.action = *signal});
   }
   for (Op& each : ops) parts_.streams.threads().Add(caller, std::move(each));
 }
@@ -149,6 +180,10 @@ void HostAccesses::SeeWork(const log::Record& record, Task& task) {
   if (probe_.watch == log::Probe::kOff || task.ops.empty() || !parts_.annotations.in_window())
     return;
   if (const auto target = AsynchronousTarget(record)) MarkStreamFlag(*target, task.ops.front());
+  for (const log::FlagPost& post : task.posts_to_host) {
+    std::deque<log::FlagPost>& posts = kernel_flags_[post.address];
+    posts.insert(std::ranges::upper_bound(posts, post.time_ns, {}, &log::FlagPost::time_ns), post);
+  }
   for (const Range flags : task.flags) {
     Op mark = {.site = task.ops.front().site};
     MarkStreamFlag(Range::Sized(flags.begin, 1), mark);
@@ -159,6 +194,7 @@ void HostAccesses::SeeWork(const log::Record& record, Task& task) {
   }
   if (probe_.watch != log::Probe::kListed) return;
   for (const Op& op : task.ops) CollectUnwatched(op);
+  for (const Op& op : task.parts) CollectUnwatched(op);
   if (task.early) CollectUnwatched(*task.early);
 }
 

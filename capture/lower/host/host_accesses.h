@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <vector>
 
 #include "capture/log/reader.h"
@@ -31,6 +33,7 @@ class HostAccesses {
     Memory& memory;
     Results& results;
     StreamValues& values;
+    FlagUses& flags;
   };
 
   explicit HostAccesses(const Parts& parts) : parts_(parts) {}
@@ -53,13 +56,18 @@ class HostAccesses {
  private:
   void MarkStreamFlag(Range target, Op& op);
   void CollectUnwatched(const Op& op);
+  // False unless the read is of a flag that a kernel sets for the host.
+  bool FollowKernelFlag(const Caller& caller, const log::Record& read);
+  // The values that kernels wrote there by that time are gone.
+  void ForgetKernelFlags(Range bytes, uint64_t time_ns);
   void FollowStreamFlags(const Caller& caller, const log::HostAccess& read);
 
   const Parts parts_;
   log::Probe probe_;
   RangeMap<bool> watched_;
   RangeMap<EventId> stream_flags_;  // Each is recorded by the flag's latest write.
-  std::vector<Access> unwatched_;   // Of the current call.
+  std::map<uint64_t, std::deque<log::FlagPost>> kernel_flags_;  // By address, in order of time.
+  std::vector<Access> unwatched_;                               // Of the current call.
 };
 
 }  // namespace racecheck::lower

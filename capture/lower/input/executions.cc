@@ -2,26 +2,7 @@
 
 #include <utility>
 
-#include "absl/strings/str_split.h"
-
 namespace racecheck::lower {
-
-Run Run::Of(const log::Record& record) {
-  Run run = {record.As<log::Execution>()};
-  std::string_view tail = record.tail;
-  run.touches = log::Take<log::Touch>(tail, run.record.touches);
-  run.strays = log::Take<log::Stray>(tail, run.record.strays);
-  run.indices = tail.substr(0, run.record.index_bytes);
-  tail.remove_prefix(run.indices.size());
-  for (const absl::string_view text :
-       absl::StrSplit(absl::string_view(tail.data(), tail.size()), '\0')) {
-    run.files.emplace_back(text.data(), text.size());
-  }
-  run.files.resize(run.strays.size() + 1);
-  run.reason = run.files.front();
-  run.files.erase(run.files.begin());
-  return run;
-}
 
 void Executions::Foresee(const log::Record& execution) {
   const auto said = execution.As<log::Execution>();
@@ -30,10 +11,13 @@ void Executions::Foresee(const log::Record& execution) {
     Enqueued& enqueued = enqueued_[said.enqueued];
     enqueued.runs[said.work].push_back(execution);
     enqueued.has_ended = is_last;
+    if (said.first_serial != 0 || said.waits != 0)
+      flags_.Foresee(Run::Of(execution), enqueued.hold);
     return;
   }
-  if (said.strays != 0 || said.outcome == log::Execution::kStopped) {
-    remarks_.Gap("a kernel failed or left its memory too long after its launch to say which");
+  if (said.strays != 0 || said.hazards != 0 || said.outcome == log::Execution::kStopped) {
+    remarks_.Gap(
+        "a kernel raced, failed or left its memory too long after its launch to say which");
   }
   if (is_last) overdue_.erase(said.enqueued);
 }
@@ -42,7 +26,7 @@ bool Executions::IsDecided(const log::Record& work) const {
   const auto target = work.As<log::Target>();
   if (target.id == 0 || target.how != log::Target::kStream || target.node != 0) return true;
   const auto found = enqueued_.find(target.id);
-  return found != enqueued_.end() && found->second.has_ended;
+  return found != enqueued_.end() && found->second.has_ended && flags_.IsOver(found->second.hold);
 }
 
 void Executions::Forget(uint32_t enqueued) {

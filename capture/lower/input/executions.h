@@ -9,33 +9,18 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <string_view>
-#include <vector>
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/lower/input/flag_uses.h"
+#include "capture/lower/input/run.h"
 #include "capture/lower/output/remarks.h"
 
 namespace racecheck::lower {
 
-// An Execution with its tail.
-struct Run {
-  static Run Of(const log::Record& record);
-
-  bool ran() const { return record.outcome == log::Execution::kRan; }
-  bool was_substituted() const { return (record.flags & log::Execution::kSubstituted) != 0; }
-
-  log::Execution record;
-  std::vector<log::Touch> touches;
-  std::vector<log::Stray> strays;
-  std::string_view indices;
-  std::string_view reason;
-  std::vector<std::string_view> files;  // By stray.
-};
-
 class Executions {
  public:
-  explicit Executions(Remarks& remarks) : remarks_(remarks) {}
+  Executions(Remarks& remarks, FlagUses& flags) : remarks_(remarks), flags_(flags) {}
 
   // These two are for the lookahead.
   void Foresee(const log::Record& execution);
@@ -55,11 +40,13 @@ class Executions {
   struct Enqueued {
     std::map<uint32_t, std::deque<log::Record>> runs;  // By work.
     bool has_ended = false;
+    FlagUses::Hold hold;
   };
 
   void Forget(uint32_t enqueued);
 
   Remarks& remarks_;
+  FlagUses& flags_;
   std::map<uint32_t, Enqueued> enqueued_;
   std::set<uint32_t> overdue_;  // Lowered before they had ended.
   uint32_t graph_ = 0;

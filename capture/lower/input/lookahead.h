@@ -62,10 +62,11 @@ class Lookahead {
  public:
   // `paired_shared_mutexes` is the job's.
   Lookahead(std::set<uint64_t>& paired_shared_mutexes, FunctionRuns& runs, Executions& executions,
-            Remarks& remarks, bool uses_window)
+            FlagUses& flags, Remarks& remarks, bool uses_window)
       : paired_shared_mutexes_(paired_shared_mutexes),
         runs_(runs),
         executions_(executions),
+        kernel_flags_(flags),
         remarks_(remarks),
         uses_window_(uses_window) {}
 
@@ -114,6 +115,7 @@ class Lookahead {
   std::set<uint64_t>& paired_shared_mutexes_;
   FunctionRuns& runs_;
   Executions& executions_;
+  FlagUses& kernel_flags_;
   Remarks& remarks_;
   const bool uses_window_;
 

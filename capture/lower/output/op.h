@@ -3,8 +3,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
+#include "capture/log/execution_records.h"
 #include "capture/recorder/op.h"
 #include "geometry/range_map.h"
 
@@ -43,22 +46,56 @@ struct Op {
   Labels labels;
   bool opaque = false;
   bool incidental = false;
-  bool observed = false;  // Never in a graph.
+  bool observed = false;
+  uint64_t part_of = 0;
+  std::string part;
 };
 
 // Whether an order is the vendor's promise, or only holds in practice.
 enum class Order : uint8_t { kNone, kIncidental, kPromised };
 
+// As trace.proto has it.
+struct Hazard {
+  struct Thread {
+    SiteId site{};
+    std::optional<Mode> mode;
+    std::string name;
+  };
+
+  std::vector<Thread> threads;
+  Access bytes;
+  std::string_view detail;
+  std::string_view advice;
+};
+
 // What one piece of device work becomes, before it has a place in a stream or a graph.
 struct Task {
   // What it does ahead of its place: before a dependency wait, or out of stream order.
   std::optional<Op> early;
-  std::vector<Op> ops;       // One after another. They follow `early`.
-  std::vector<Range> flags;  // What a kernel was seen to store for others to poll.
+  std::vector<Op> ops;  // One after another. They follow `early`.
+  // The phases of a kernel, and their waits and signals, all between its first two `ops`. Each
+  // one's `after` holds places of earlier ones in this list, from 1.
+  std::vector<Op> parts;
+  std::vector<Range> flags;                  // What a kernel was seen to store for others to poll.
+  std::vector<log::FlagPost> posts_to_host;  // Those of them that have signals.
+  std::vector<Hazard> hazards;
   bool is_kernel = false;
   // Its dependents may start before its own predecessor has finished.
   bool triggers_early = false;
 };
+
+// Writes a task's parts after the op `start`, through a function that gives each its id. Returns
+// those.
+template <typename Write>
+std::vector<OpId> WriteParts(std::vector<Op> parts, OpId start, const Write& write) {
+  std::vector<OpId> ids;
+  for (Op& part : parts) {
+    for (OpId& other : part.after) other = ids[static_cast<size_t>(other) - 1];
+    if (part.after.empty()) part.after = {start};
+    ids.push_back(write(std::move(part)));
+  }
+  return ids;
+}
 
 // Who makes a call.
 struct Caller {

@@ -22,7 +22,10 @@ constexpr uint32_t kBufferUnitBytes = 11;
 constexpr uint32_t kBufferShape = 12;
 constexpr uint32_t kAmendmentIndex = 5;
 constexpr uint32_t kNoteText = 1;
+constexpr uint32_t kGraphOp = 3;
 constexpr uint32_t kOpObserved = 25;
+constexpr uint32_t kOpPartOf = 26;
+constexpr uint32_t kOpPart = 27;
 
 constexpr char kProducer[] = "racecheck run";
 
@@ -43,6 +46,19 @@ capture::Op View(const Op& op) {
 capture::OpIds IdsOf(const Op& op) {
   return {static_cast<uint64_t>(op.id), static_cast<uint32_t>(op.queue),
           static_cast<uint32_t>(op.issuer), static_cast<uint32_t>(op.site)};
+}
+
+void EncodeOp(const Op& op, const capture::Op& view, capture::Payload& out) {
+  capture::EncodeOp(view, IdsOf(op), out);
+  out.Number(kOpObserved, op.observed);
+  out.Number(kOpPartOf, op.part_of);
+  out.Text(kOpPart, op.part);
+}
+
+void EncodeGraph(GraphId id, std::string_view name, std::span<const Op> ops,
+                 capture::Payload& out) {
+  capture::EncodeGraphHead(id, name, out);
+  for (const Op& op : ops) out.Nested(kGraphOp, [&] { EncodeOp(op, View(op), out); });
 }
 
 template <typename Id>
@@ -148,25 +164,40 @@ void TraceOut::Add(const Op& op) {
   capture::Op view = View(op);
   view.release = {released_.queues, released_.events, released_.buffers, released_.graphs,
                   released_.ops};
-  capture::EncodeOp(view, IdsOf(op), payload_);
-  payload_.Number(kOpObserved, op.observed);
+  EncodeOp(op, view, payload_);
   Write(trace::kOpField);
   released_ = {};
 }
 
 GraphId TraceOut::AddGraph(std::string_view name, std::span<const Op> ops) {
-  capture::EncodeGraphHead(GraphId{++last_graph_}, name, payload_);
-  for (const Op& op : ops) capture::EncodeGraphOp(View(op), IdsOf(op), payload_);
+  EncodeGraph(GraphId{++last_graph_}, name, ops, payload_);
   Write(trace::kGraphField);
   return GraphId{last_graph_};
 }
 
 uint64_t TraceOut::DigestOf(std::span<const Op> ops) {
-  capture::EncodeGraphHead(GraphId{}, "", payload_);
-  for (const Op& op : ops) capture::EncodeGraphOp(View(op), IdsOf(op), payload_);
+  EncodeGraph(GraphId{}, "", ops, payload_);
   const uint64_t digest = std::hash<std::string_view>()(payload_.bytes());
   payload_.Clear();
   return digest;
+}
+
+void TraceOut::AddHazard(const Hazard& hazard) {
+  enum : uint32_t { kThread = 1, kBuffer, kOffset, kSize, kDetail, kAdvice };
+  enum : uint32_t { kSite = 1, kMode, kName };
+  for (const Hazard::Thread& thread : hazard.threads) {
+    payload_.Nested(kThread, [&] {
+      payload_.Number(kSite, thread.site);
+      payload_.Number(kMode, thread.mode);
+      payload_.Text(kName, thread.name);
+    });
+  }
+  payload_.Number(kBuffer, hazard.bytes.buffer);
+  payload_.Number(kOffset, hazard.bytes.offset_bytes);
+  payload_.Number(kSize, hazard.bytes.size_bytes);
+  payload_.Text(kDetail, hazard.detail);
+  payload_.Text(kAdvice, hazard.advice);
+  Write(trace::kHazardField);
 }
 
 void TraceOut::AddPlan(const capture::LayerPlan& plan) {

@@ -62,6 +62,7 @@ class TraceOut {
   GraphId AddGraph(std::string_view name, std::span<const Op> ops);
   // The same for graphs that would be written alike.
   uint64_t DigestOf(std::span<const Op> ops);
+  void AddHazard(const Hazard& hazard);
   void AddPlan(const capture::LayerPlan& plan);
   void AddDevice(const capture::Device& device);
 

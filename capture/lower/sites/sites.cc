@@ -169,7 +169,9 @@ SiteId Sites::At(uint64_t pc, std::vector<uint64_t> callers, std::string_view na
   return Intern(entry->second, name);
 }
 
-SiteId Sites::Inside(SiteId launch, SourceFrame frame) {
+SiteId Sites::Inside(SiteId launch, std::string_view file, uint32_t line) {
+  SourceFrame frame = {std::string(NameOf(launch)), std::string(file), line};
+  if (file.empty()) frame = {"line " + std::to_string(line) + " of its PTX"};
   const auto [entry, added] = inside_.try_emplace({launch, std::move(frame)}, SiteId{size() + 1});
   const Site& outer = sites_[IndexOf(launch)];
   if (added)

@@ -63,8 +63,8 @@ class Sites {
   // The site of an instruction, with the return addresses of its callers.
   SiteId At(uint64_t pc, std::vector<uint64_t> callers, std::string_view name);
 
-  // A place inside the kernel that `launch` starts.
-  SiteId Inside(SiteId launch, SourceFrame frame);
+  // A line of the kernel that `launch` starts. With no file, it is one of its PTX.
+  SiteId Inside(SiteId launch, std::string_view file, uint32_t line);
 
   // Whether Python's PyTorch has made calls, and no adapter has told of them.
   bool LacksAdapter() const;

@@ -181,7 +181,19 @@ void Streams::Add(const Caller& caller, Stream& stream, Task task, bool programm
       Push(caller, stream, {.action = capture::WaitEvent{event}});
     }
   }
-  for (Op& op : task.ops) Push(caller, stream, std::move(op));
+  const auto write_part = [&](Op part) {
+    part.issuer = caller.queue;
+    part.id = out_.NewOpId();
+    out_.Add(part);
+    out_.Release(part.id);
+    return part.id;
+  };
+  for (Op& op : task.ops) {
+    if (&op != &task.ops.front() && !task.parts.empty()) {
+      op.after = WriteParts(std::exchange(task.parts, {}), stream.last, write_part);
+    }
+    Push(caller, stream, std::move(op));
+  }
   if (task.is_kernel) {
     stream.ends_in_kernel = true;
     stream.before_trigger = trigger;

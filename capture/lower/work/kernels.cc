@@ -18,6 +18,7 @@
 #include "capture/lower/frameworks/tensors.h"
 #include "capture/lower/memory/access.h"
 #include "capture/lower/memory/variables.h"
+#include "capture/lower/work/insides.h"
 #include "capture/lower/work/observed.h"
 #include "capture/lower/work/strays.h"
 #include "common/cpp_name.h"
@@ -69,8 +70,14 @@ bool SetsFlag(const log::Touch& touch) {
 
 class Kernels::Impl : private footprint::Memory {
  public:
-  Impl(TraceOut& out, Sites& sites, Remarks& remarks, lower::Memory& memory, const Options& options)
-      : out_(out), sites_(sites), remarks_(remarks), memory_(memory), options_(options) {}
+  Impl(TraceOut& out, Sites& sites, Remarks& remarks, lower::Memory& memory, FlagUses& flags,
+       const Options& options)
+      : out_(out),
+        sites_(sites),
+        remarks_(remarks),
+        memory_(memory),
+        options_(options),
+        insides_(out, sites, remarks, memory.space, flags) {}
 
   void AddModule(const log::Record& record) {
     const auto part = record.As<log::Module>();
@@ -118,14 +125,16 @@ class Kernels::Impl : private footprint::Memory {
     const Kernel& kernel = kernels_[launch.kernel];
     module_ = kernel.module;
     device_ = record.header.device;
-    const footprint::Footprint found = FootprintOf(work, kernel, starts_early, run);
+    const bool has_phases = run && insides_.NeedsPhases(*run);
+    const PhasedFootprint found = FootprintOf(work, kernel, starts_early, has_phases, run);
     const bool waits = found.waits && !(launch.flags & log::Launch::kAnyOrder);
 
     Task task = {.is_kernel = true, .triggers_early = !waits || found.triggers_before_wait};
     // Users know a framework's own kernels by their op.
     const bool is_built_in = work.operation && work.operation->is_built_in;
-    Op& main = task.ops.emplace_back(
-        Op{sites_.Of(record, is_built_in ? std::string_view() : kernel.name)});
+    task.ops.push_back({sites_.Of(record, is_built_in ? std::string_view() : kernel.name)});
+    const auto phases = has_phases ? insides_.AddPhases(*run, task) : std::vector<Insides::Phase>();
+    Op& main = task.ops.front();
     if (starts_early) {
       const std::string name(sites_.NameOf(main.site));
       task.early = {waits ? sites_.Of(record, name + " (before its dependency wait)") : main.site};
@@ -133,7 +142,7 @@ class Kernels::Impl : private footprint::Memory {
         sites_.Doubt(main.site, "the kernel starts early and has no dependency wait");
       }
     }
-    const auto add = [&](const footprint::Access& access, bool is_placed) {
+    const auto add = [&](const footprint::Access& access, bool is_placed, Op& op) {
       if (task.early && (access.before_wait || !waits)) {
         return AddAccess(access, is_placed, device, *task.early);
       }
@@ -144,10 +153,20 @@ class Kernels::Impl : private footprint::Memory {
         hoisted.atomic.addends = 0;
         AddAccess(hoisted, is_placed, device, *task.early);
       }
-      AddAccess(access, is_placed, device, main);
+      AddAccess(access, is_placed, device, op);
     };
-    for (const footprint::Access& access : found.accesses) add(access, true);
-    for (const footprint::Access& access : found.unplaced) add(access, false);
+    size_t next = 0;
+    for (size_t i = 0; i < found.phase_ends.size(); ++i) {
+      // With no dependency wait, its accesses have no place among its flags.
+      const bool is_in_doubt = phases[i].is_in_doubt || (task.early && !waits);
+      for (; next < found.phase_ends[i]; ++next) {
+        footprint::Access access = found.accesses[next];
+        if (is_in_doubt) access.doubt = footprint::Doubt::kDeviceFlag;
+        add(access, true, task.parts[phases[i].part]);
+      }
+    }
+    for (; next < found.accesses.size(); ++next) add(found.accesses[next], true, main);
+    for (const footprint::Access& access : found.unplaced) add(access, false, main);
     if (!found.opaque.empty()) {
       memory_.MakeOpaque(task.early ? *task.early : main);
       remarks_.Note(
@@ -162,6 +181,7 @@ class Kernels::Impl : private footprint::Memory {
       Access stored = AccessOf(touch);
       if (SetsFlag(touch)) task.flags.push_back(Normalize(stored));
     }
+    insides_.AddHazards(*run, device, task);
     strays_.AddOps(*run, main.site, task);
     return task;
   }
@@ -211,8 +231,8 @@ class Kernels::Impl : private footprint::Memory {
     return true;
   }
 
-  footprint::Footprint FootprintOf(const Work& work, const Kernel& kernel, bool starts_early,
-                                   const std::optional<Run>& run) {
+  PhasedFootprint FootprintOf(const Work& work, const Kernel& kernel, bool starts_early,
+                              bool has_phases, const std::optional<Run>& run) {
     const log::Record& record = work.records.front();
     const auto logged = record.As<log::Launch>();
     const bool continues_operation =
@@ -226,7 +246,7 @@ class Kernels::Impl : private footprint::Memory {
                                 .architecture = module.architecture,
                                 .dynamic_shared_bytes = logged.shared_bytes};
     if (!SplitArguments(logged, kernel, module, record.tail, launch.arguments)) {
-      return {.opaque = "its arguments could not be told apart"};
+      return {{.opaque = "its arguments could not be told apart"}};
     }
     const auto infer = [&] {
       footprint::Footprint found = analyzer_.Analyze(launch, *this);
@@ -238,15 +258,15 @@ class Kernels::Impl : private footprint::Memory {
       return found;
     };
     if (options_.on_launch) options_.on_launch(launch, module.images, *this, infer());
-    if (!run || !run->ran() || run->was_substituted()) return infer();
+    if (!run || !run->ran() || run->was_substituted()) return {infer()};
     if (options_.rules != nullptr) options_.rules->CountAsUsed(kernel.mangled);
     if (MayOverrunIntoNeighbour(*run, launch, *this, memory_.space)) {
       remarks_.Gap("{} may overrun a tensor: it goes on into the next one, which it was not given",
                    sites_.Of(record, kernel.name));
     }
-    return ObservedFootprint(*run,
-                             {starts_early, analyzer_.RunsItsPtx(launch), options_.uninitialized},
-                             memory_.space, infer);
+    return ObservedFootprint(
+        *run, {starts_early, analyzer_.RunsItsPtx(launch), options_.uninitialized, has_phases},
+        memory_.space, infer);
   }
 
   void AddAccess(const footprint::Access& found, bool is_placed, uint32_t device, Op& op) {
@@ -311,6 +331,7 @@ class Kernels::Impl : private footprint::Memory {
   Remarks& remarks_;
   lower::Memory& memory_;
   const Options& options_;
+  Insides insides_;
   std::map<std::string, absl::StatusOr<MappedFile>> files_;
   footprint::Analyzer analyzer_;
   std::map<uint64_t, Module> modules_;
@@ -324,9 +345,9 @@ class Kernels::Impl : private footprint::Memory {
   uint32_t device_ = 0;  // As its process numbers it.
 };
 
-Kernels::Kernels(TraceOut& out, Sites& sites, Remarks& remarks, Memory& memory,
+Kernels::Kernels(TraceOut& out, Sites& sites, Remarks& remarks, Memory& memory, FlagUses& flags,
                  const Options& options)
-    : impl_(std::make_unique<Impl>(out, sites, remarks, memory, options)) {}
+    : impl_(std::make_unique<Impl>(out, sites, remarks, memory, flags, options)) {}
 
 Kernels::~Kernels() = default;
 

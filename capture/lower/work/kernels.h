@@ -19,7 +19,8 @@ namespace racecheck::lower {
 
 class Kernels {
  public:
-  Kernels(TraceOut& out, Sites& sites, Remarks& remarks, Memory& memory, const Options& options);
+  Kernels(TraceOut& out, Sites& sites, Remarks& remarks, Memory& memory, FlagUses& flags,
+          const Options& options);
   ~Kernels();
 
   void AddModule(const log::Record& record);

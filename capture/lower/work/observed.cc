@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -16,10 +17,13 @@ using footprint::Doubt;
 using footprint::Footprint;
 
 // All but its bytes.
-footprint::Access KindOf(const log::Touch& touch) {
+footprint::Access KindOf(const log::Touch& touch, bool follows_flags) {
   footprint::Access access = {.before_wait = false};
   if (touch.flags & log::Touch::kBound) access.doubt = Doubt::kIrregular;
-  if (touch.flags & log::Touch::kOrdered) access.doubt = Doubt::kDeviceFlag;
+  // A trace has no atomic loads and stores. Those of two launches may well be meant to meet.
+  const bool is_followed =
+      follows_flags && (touch.mode == log::Touch::kAtomic || (touch.flags & log::Touch::kReleases));
+  if ((touch.flags & log::Touch::kOrdered) && !is_followed) access.doubt = Doubt::kDeviceFlag;
   if (touch.mode == log::Touch::kWrite) access.mode = footprint::Mode::kWrite;
   if (touch.mode != log::Touch::kAtomic) return access;
   access.mode = footprint::Mode::kAtomic;
@@ -32,13 +36,14 @@ footprint::Access KindOf(const log::Touch& touch) {
 }
 
 // Neighbouring blocks of a pool are one run of bytes, and yet each is a buffer of its own.
-void AddTouch(const log::Touch& touch, const AddressSpace& space, Footprint& found) {
+void AddTouch(const log::Touch& touch, bool follows_flags, const AddressSpace& space,
+              Footprint& found) {
   Access bytes = AccessOf(touch);
   const Range hull = Normalize(bytes);
   if (hull.size() == 0) return;
   for (const Range part : space.CutAtBlocks(hull)) {
     for (geometry::Region& piece : geometry::Clip(*RegionOf(bytes), part.begin, part.end)) {
-      found.accesses.emplace_back(KindOf(touch)).region = std::move(piece);
+      found.accesses.emplace_back(KindOf(touch, follows_flags)).region = std::move(piece);
     }
   }
 }
@@ -52,15 +57,19 @@ bool MaySynchronize(const log::Touch& touch) {
   return touch.flags & (log::Touch::kVolatile | log::Touch::kOrdered | log::Touch::kReturns);
 }
 
-void DoubtWhatFlagsMayOrder(const Footprint& inferred, Footprint& found) {
+bool MayPoll(const log::Touch& touch) {
+  return touch.mode == log::Touch::kRead && (touch.flags & log::Touch::kVolatile);
+}
+
+void DoubtWhatFlagsMayOrder(const Footprint& inferred, std::span<footprint::Access> accesses) {
   for (const footprint::Access& flagged : inferred.accesses) {
     if (flagged.doubt != Doubt::kDeviceFlag) continue;
-    for (footprint::Access& access : found.accesses) {
+    for (footprint::Access& access : accesses) {
       if (access.mode == flagged.mode && Meet(access, flagged)) access.doubt = Doubt::kDeviceFlag;
     }
   }
   if (inferred.opaque.empty()) return;
-  for (footprint::Access& access : found.accesses) access.doubt = Doubt::kDeviceFlag;
+  for (footprint::Access& access : accesses) access.doubt = Doubt::kDeviceFlag;
 }
 
 // A launch may read what it has just written itself, and the record does not say which came first.
@@ -95,30 +104,48 @@ void AddWhatMayComeEarly(const Footprint& inferred, Footprint& found) {
   }
 }
 
-void AddBounds(const Footprint& inferred, Footprint& found) {
+void AddBounds(const Footprint& inferred, bool follows_flags, Footprint& found) {
   found.opaque = inferred.opaque;
   for (footprint::Access access : inferred.accesses) {
     access.atomic.addends = 0;
+    if (follows_flags && access.doubt == Doubt::kDeviceFlag) continue;
     if (!access.exact()) found.accesses.push_back(std::move(access));
   }
 }
 
 }  // namespace
 
-Footprint ObservedFootprint(const Run& run, const Circumstances& circumstances,
-                            const AddressSpace& space, const std::function<Footprint()>& infer) {
+PhasedFootprint ObservedFootprint(const Run& run, const Circumstances& circumstances,
+                                  const AddressSpace& space,
+                                  const std::function<Footprint()>& infer) {
   std::optional<Footprint> kept;
   const auto inferred = [&]() -> const Footprint& { return kept ? *kept : kept.emplace(infer()); };
-  Footprint found;
-  for (const log::Touch& touch : run.touches) AddTouch(touch, space, found);
-  if (std::ranges::any_of(run.touches, MaySynchronize)) DoubtWhatFlagsMayOrder(inferred(), found);
+  PhasedFootprint found;
+  const bool follows_flags = run.Has(log::Execution::kFlagsAreFollowed);
+  const auto add = [&](const log::Touch& touch) {
+    const size_t first = found.accesses.size();
+    AddTouch(touch, follows_flags, space, found);
+    if (!follows_flags || !MayPoll(touch)) return;
+    DoubtWhatFlagsMayOrder(inferred(), std::span(found.accesses).subspan(first));
+  };
+  if (circumstances.has_phases) {
+    for (const Run::Phase& phase : run.phases) {
+      std::ranges::for_each(phase.touches, add);
+      found.phase_ends.push_back(found.accesses.size());
+    }
+  } else {
+    std::ranges::for_each(run.touches, add);
+  }
+  if (!follows_flags && std::ranges::any_of(run.touches, MaySynchronize)) {
+    DoubtWhatFlagsMayOrder(inferred(), found.accesses);
+  }
   if (circumstances.checks_initialization) DoubtReadsOfOwnWrites(inferred(), found);
   if (!circumstances.device_runs_this_ptx) {
     for (footprint::Access& access : found.accesses) access.doubt = Doubt::kOtherArchitecture;
   }
   if (!circumstances.device_runs_this_ptx ||
       (run.record.flags & log::Execution::kAtomicsSteerAccesses)) {
-    AddBounds(inferred(), found);
+    AddBounds(inferred(), circumstances.has_phases, found);
   }
   if (run.record.flags & log::Execution::kHasDependencyInstructions) {
     found.waits = inferred().waits;

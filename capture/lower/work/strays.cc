@@ -51,11 +51,7 @@ bool Strays::PlaceNearAllocation(Access& access) const {
 void Strays::AddOps(const Run& run, SiteId launch, Task& task) {
   for (size_t i = 0; i < run.strays.size(); ++i) {
     const log::Stray& stray = run.strays[i];
-    const std::string file(run.files[i]);
-    const std::string ptx_line = absl::StrCat("line ", stray.line, " of its PTX");
-    const SiteId site = sites_.Inside(
-        launch, file.empty() ? SourceFrame{ptx_line}
-                             : SourceFrame{std::string(sites_.NameOf(launch)), file, stray.line});
+    const SiteId site = sites_.Inside(launch, run.files[i], stray.line);
     const bool is_first = reported_.insert(site).second;
     Access access = Span(stray.writes ? Mode::kWrite : Mode::kRead, stray.address, stray.size);
     if (stray.space != log::Stray::kGlobal || !PlaceNearAllocation(access)) {

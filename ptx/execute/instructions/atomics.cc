@@ -6,6 +6,7 @@
 #include "ptx/execute/floats.h"
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/instructions/places.h"
+#include "ptx/execute/instructions/watching.h"
 #include "ptx/execute/observer.h"
 
 namespace racecheck::execute {
@@ -13,10 +14,6 @@ namespace {
 
 using ptx::Modifier;
 using Class = ptx::Type::Class;
-
-bool IsFloat(const AccessKind& kind) {
-  return kind.number == Class::kFloat || kind.number == Class::kBfloat;
-}
 
 template <typename Float>
 Float Combine(Modifier operation, Float a, Float b) {
@@ -46,7 +43,7 @@ template <typename Word>
 Word Combine(const Update& update, Word old, Word operand, Word replacement) {
   using Signed = std::make_signed_t<Word>;
   const AccessKind& kind = update.kind;
-  if (IsFloat(kind)) return CombineFloats(update, old, operand);
+  if (kind.is_float()) return CombineFloats(update, old, operand);
   const bool is_less =
       kind.number == Class::kSigned ? Signed(old) < Signed(operand) : old < operand;
   switch (kind.operation) {
@@ -141,8 +138,10 @@ void DecodeWideAtomic(Decoder& d, ptx::Space space) {
   const Slot result = d.Out(0, 128);
   const Slot compared = d.In(2, 128);
   const Slot replacement = exchanges ? compared : d.In(3, 128);
-  EmitLocate(d, d.AddressOf(d.operand(1), space), sizeof(Wide), kind);
+  const Pointer pointer = d.AddressOf(d.operand(1), space);
+  EmitLocate(d, pointer, sizeof(Wide), kind);
   d.Emit(RunWideAtomic, {result, compared, replacement}, exchanges).kind = d.IndexOf(kind);
+  EmitWatch(d, pointer.space, sizeof(Wide), kind);
 }
 
 void DecodeAtomic(Decoder& d) {
@@ -162,16 +161,19 @@ void DecodeAtomic(Decoder& d) {
   if (has_result) {
     for (const ptx::Operand* result : d.Elements(0, count))
       atomic.results.push_back(d.Out(*result, bits));
-    ForEachRegister(d.operand(0),
-                    [&](uint32_t index) { kind.returns |= d.routine().registers.is_read[index]; });
+    ForEachRegister(d.operand(0), [&](uint32_t index) {
+      kind.returns |= d.routine().registers.reads[index] != 0;
+    });
   } else {
     atomic.results.assign(count, d.Temporary(bits));
   }
-  EmitLocate(d, d.AddressOf(d.operand(has_result), space), count * bits / 8, kind);
+  const Pointer pointer = d.AddressOf(d.operand(has_result), space);
+  EmitLocate(d, pointer, count * bits / 8, kind);
   Op& op = d.Emit(bits == 64 ? RunAtomic<uint64_t> : RunAtomic<uint32_t>);
   op.size = count * bits / 8;
   op.kind = d.IndexOf(kind);
-  op.more = d.Keep(std::move(atomic));
+  op.more = d.Keep(atomic);
+  EmitWatch(d, pointer.space, count * bits / 8, kind);
 }
 
 void DecodeReduction(Decoder& d) {
@@ -185,11 +187,9 @@ constexpr Row kRows[] = {{"atom", DecodeAtomic}, {"red", DecodeReduction}};
 
 Update::Update(Decoder& d, std::string_view type_name) : kind{AccessKind::Mode::kAtomic} {
   using enum Modifier;
-  const std::string_view order = d.TakeOneOf({"relaxed", "acquire", "release", "acq_rel"});
-  if (!order.empty() && order != "relaxed") kind.strength = AccessKind::Strength::kOrdered;
-  const std::string_view scope = d.TakeOneOf({"cta", "cluster", "gpu", "sys"});
-  if (scope.starts_with('c')) kind.scope = AccessKind::Scope::kBlock;
-  if (scope == "sys") kind.scope = AccessKind::Scope::kSystem;
+  d.TakeOrder(kind);
+  if (kind.acquires || kind.releases) kind.strength = AccessKind::Strength::kOrdered;
+  d.TakeScope(kind);
   d.Require(
       !d.TakeOneOf({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}).empty());
   for (const Modifier operation : {kAdd, kMin, kMax, kAnd, kOr, kXor, kInc, kDec, kExch, kCas}) {
@@ -201,7 +201,7 @@ Update::Update(Decoder& d, std::string_view type_name) : kind{AccessKind::Mode::
   kind.element_bytes = type.is_pair ? size / 2 : size;
   const bool is_arithmetic =
       kind.operation == kAdd || kind.operation == kMin || kind.operation == kMax;
-  d.Require(size >= 2 && size <= 8 && (IsFloat(kind) ? is_arithmetic : type.is_integer()));
+  d.Require(size >= 2 && size <= 8 && (kind.is_float() ? is_arithmetic : type.is_integer()));
   d.Require(!type.is_pair || size == 4);
   if (kind.element_bytes == 2) d.Take("noftz");
 }

@@ -23,7 +23,7 @@ const Op* Wait(Warp& warp, const Op* op) {
 const Op* Arrive(Warp& warp, const Op* op) {
   const auto [barrier, threads] = BarrierOf(warp, op);
   if (std::countr_zero(warp.active) == std::countr_zero(warp.live))
-    warp.block.Arrive(barrier, threads, {});
+    warp.block.ArriveAndGoOn(warp, barrier, threads);
   return op + 1;
 }
 
@@ -40,6 +40,7 @@ const Op* TestVotes(Warp& warp, const Op* op) {
 }
 
 const Op* ArriveInCluster(Warp& warp, const Op* op) {
+  warp.monitor.Arrive(warp, warp.monitor.cluster_barrier.arrived);
   warp.at_cluster_barrier |= warp.active;
   warp.block.cluster.PassBarrier();
   return op + 1;
@@ -49,7 +50,9 @@ const Op* WaitInCluster(Warp& warp, const Op* op) {
   // Threads that it waits for may have ended meanwhile.
   const bool is_over =
       (warp.at_cluster_barrier & warp.active) == 0 || warp.block.cluster.PassBarrier();
-  return is_over ? op + 1 : warp.Park(op, Warp::Wait::kTurn);
+  if (!is_over) return warp.Park(op, Warp::Wait::kTurn);
+  warp.monitor.Pass(warp, warp.monitor.cluster_barrier.passed);
+  return op + 1;
 }
 
 void DecodeClusterBarrier(Decoder& d) {

@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "ptx/execute/instructions/families.h"
+#include "ptx/execute/races/monitor.h"
 
 namespace racecheck::execute {
 namespace {
@@ -38,8 +39,11 @@ const Op* Trap(Warp& warp, const Op* op) {
   warp.Fail(Ending::kTrapped, "a thread trapped", op, std::countr_zero(warp.active));
 }
 
-const Op* Fence(Warp& /*warp*/, const Op* op) {
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+// Each access is made when its op runs, so only other processes' cores need the host's fence.
+const Op* Fence(Warp& warp, const Op* op) {
+  const AccessKind& kind = op->details<AccessKind>();
+  if (kind.scope == Scope::kSystem) std::atomic_thread_fence(std::memory_order_seq_cst);
+  warp.monitor.Fence(warp, kind);
   return op + 1;
 }
 
@@ -74,15 +78,19 @@ void DecodeIndexedBranch(Decoder& d) {
   for (const ptx::Operand& label : d.operand(1).elements) EmitJump(d, Jump, {}, label);
 }
 
-// Each access is made when its op runs, so only other processes' cores need a fence.
+// A fence between proxies, or for the set-up of mbarriers, orders no two threads.
 void DecodeFence(Decoder& d) {
-  while (!d.TakeOneOf({"sc", "acq_rel", "acquire", "release", "cta", "cluster", "gpu", "gl",
-                       "proxy", "async", "async::generic", "alias", "tensormap::generic",
-                       "mbarrier_init", "global", "shared::cta", "shared::cluster",
-                       "sync_restrict::shared::cta", "sync_restrict::shared::cluster"})
+  AccessKind kind;
+  if (d.Take("sc") || !d.TakeOrder(kind)) kind.acquires = kind.releases = true;
+  const bool is_general = d.TakeScope(kind) && d.TakeOneOf({"proxy", "mbarrier_init"}).empty();
+  while (!d.TakeOneOf({"proxy", "async", "async::generic", "alias", "tensormap::generic", "global",
+                       "shared::cta", "shared::cluster", "sync_restrict::shared::cta",
+                       "sync_restrict::shared::cluster"})
               .empty()) {
   }
-  if (d.Take("sys")) d.Emit(Fence);
+  if (!is_general) return;
+  d.program.has_fences = true;
+  d.Emit(Fence).more = d.Keep(kind);
 }
 
 // A launch starts only once those before it have ended.
@@ -115,6 +123,8 @@ constexpr Row kRows[] = {
 };
 
 }  // namespace
+
+bool IsConditionalJump(const Op& op) { return op.run == JumpIf<true> || op.run == JumpIf<false>; }
 
 void EmitSkip(Decoder& d) {
   d.Emit(d.instruction().guard_negated ? JumpIf<true> : JumpIf<false>, {GuardOf(d)});

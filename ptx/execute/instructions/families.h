@@ -50,6 +50,8 @@ inline constexpr std::span<const Row> (*kFamilies[])() = {
 
 // Emits an op that takes the lanes whose guard is false `immediate` ops on.
 void EmitSkip(Decoder& d);
+// Such an op has its predicate in slot 0.
+bool IsConditionalJump(const Op& op);
 // Nothing if the name is no special register's.
 std::optional<Register> ReadSpecialRegister(Decoder& d, std::string_view name);
 // `name` is "and", "or" or "xor".
@@ -60,6 +62,9 @@ void DecodeFloatArithmetic(Decoder& d);
 void DecodeHalfArithmetic(Decoder& d, std::string_view type);
 // st.async and red.async: the plain instruction, and then a signal to an mbarrier.
 void DecodeAsyncWrite(Decoder& d, DecodeInstruction decode_plain);
+// These end the group of an engine's work, and wait for all but the last `pending` groups.
+void EmitCommit(Decoder& d, Engine engine);
+void EmitAwait(Decoder& d, Engine engine, int64_t pending);
 // st.bulk.
 void DecodeBulkStore(Decoder& d);
 // A function that no unit defines, such as vprintf. It gets the places of the arguments and results

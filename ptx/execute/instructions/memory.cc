@@ -3,6 +3,7 @@
 
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/instructions/places.h"
+#include "ptx/execute/instructions/watching.h"
 
 namespace racecheck::execute {
 namespace {
@@ -29,7 +30,8 @@ void StoreTo(uint64_t address, Value value) {
 
 template <typename Value, int kCount>
 const Op* Load(Warp& warp, const Op* op) {
-  const auto& [addresses, pattern, has_global] = warp.places;
+  const auto& addresses = warp.places.addresses;
+  const Pattern pattern = warp.places.pattern;
   std::array<std::array<LaneOf<Value>, kLanes>, kCount> values;
   const uint64_t first = addresses[0];
   if (pattern == Pattern::kContiguous) {
@@ -79,14 +81,13 @@ const Op* Store(Warp& warp, const Op* op) {
 // What loads and stores have in common.
 struct Transfer {
   Transfer(Decoder& d, AccessKind::Mode mode) : kind{mode}, space(d.TakeSpace()) {
-    const std::string_view order =
-        d.TakeOneOf({"weak", "volatile", "relaxed", "acquire", "release"});
-    if (order == "volatile") kind.strength = AccessKind::Strength::kVolatile;
-    if (order.starts_with("re") || order == "acquire")
-      kind.strength = AccessKind::Strength::kOrdered;
-    // It reads anew each time, so kernels poll with it.
-    if (d.Take("cv")) kind.strength = std::max(kind.strength, AccessKind::Strength::kVolatile);
-    d.TakeOneOf({"cta", "cluster", "gpu", "sys"});
+    d.Take("weak");
+    // With `cv` it reads anew each time, so kernels poll with that too.
+    while (d.Take("volatile") || d.Take("cv")) {
+      kind = {mode, AccessKind::Strength::kVolatile, Scope::kSystem};
+    }
+    if (d.TakeOrder(kind)) kind.strength = AccessKind::Strength::kOrdered;
+    d.TakeScope(kind);
     d.Take("mmio");
     d.Take("nc");
     d.TakeOneOf({"ca", "cg", "cs", "lu", "wb", "wt"});
@@ -128,16 +129,8 @@ void EmitTransfer(Decoder& d, std::vector<Slot> slots) {
 }
 
 template <bool kLoads>
-void DecodeTransfer(Decoder& d) {
-  const Transfer transfer(d, kLoads ? AccessKind::Mode::kRead : AccessKind::Mode::kWrite);
+void EmitTransfer(Decoder& d, const Transfer& transfer, const std::vector<Slot>& slots) {
   const uint32_t bits = transfer.bits;
-  std::vector<Slot> slots;
-  for (const ptx::Operand* element : d.Elements(kLoads ? 0 : 1, transfer.count)) {
-    slots.push_back(kLoads ? d.Out(*element, bits, transfer.is_signed) : d.In(*element, bits));
-  }
-  if (bits == 128) slots.push_back(UpperHalf(slots[0]));
-  EmitLocate(d, d.AddressOf(d.operand(kLoads ? 1 : 0), transfer.space), transfer.size(),
-             transfer.kind);
   if (bits >= 64) return EmitTransfer<kLoads, uint64_t>(d, slots);
   if (bits == 32) return EmitTransfer<kLoads, uint32_t>(d, slots);
   if constexpr (kLoads) {
@@ -146,6 +139,23 @@ void DecodeTransfer(Decoder& d) {
   }
   if (bits == 16) return EmitTransfer<kLoads, uint16_t>(d, slots);
   EmitTransfer<kLoads, uint8_t>(d, slots);
+}
+
+template <bool kLoads>
+void DecodeTransfer(Decoder& d) {
+  const Transfer transfer(d, kLoads ? AccessKind::Mode::kRead : AccessKind::Mode::kWrite);
+  const uint32_t bits = transfer.bits;
+  std::vector<Slot> slots;
+  for (const ptx::Operand* element : d.Elements(kLoads ? 0 : 1, transfer.count)) {
+    slots.push_back(kLoads ? d.Out(*element, bits, transfer.is_signed) : d.In(*element, bits));
+  }
+  if (bits == 128) slots.push_back(UpperHalf(slots[0]));
+  const Pointer pointer = d.AddressOf(d.operand(kLoads ? 1 : 0), transfer.space);
+  EmitLocate(d, pointer, transfer.size(), transfer.kind);
+  EmitTransfer<kLoads>(d, transfer, slots);
+  const bool loads_word = kLoads && slots.size() == 1 && (bits >= 32 || !transfer.is_signed);
+  EmitWatch(d, pointer.space, transfer.size(), transfer.kind,
+            loads_word ? std::optional(slots[0]) : std::nullopt);
 }
 
 void DecodeStore(Decoder& d) {
@@ -162,6 +172,7 @@ void DecodeDiscard(Decoder& d) {
   Pointer part = d.AddressOf(d.operand(0), d.TakeSpace());
   for (uint32_t done = 0; done < kLineBytes; done += kPartBytes) {
     EmitLocate(d, part, kPartBytes, {AccessKind::Mode::kWrite});
+    EmitWatch(d, part.space, kPartBytes, {AccessKind::Mode::kWrite});
     part.offset = static_cast<int64_t>(part.offset + uint64_t{kPartBytes});
   }
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ptx/execute/cluster.h"
+#include "ptx/execute/instructions/watching.h"
 #include "ptx/execute/observer.h"
 
 namespace racecheck::execute {
@@ -20,6 +21,9 @@ constexpr uint64_t kStepsOfAPeek = 256;
 struct Piece {
   std::byte* place = nullptr;
   uint64_t size = 0;
+  // Each is the access's lane, if its bytes are there and may race.
+  Mask global_lanes = 0;
+  Mask shared_lanes = 0;
 };
 
 const AccessKind& KindOf(const Access& access) {
@@ -52,12 +56,13 @@ Piece FindGlobal(const Access& access, uint64_t address, uint64_t size) {
   if (window == nullptr) return NoteStray(access, {.address = address}, size);
   size = std::min(size, window->end - address);
   window->bitmap->Set(address, size);
-  if (!window->is_closed) return {reinterpret_cast<std::byte*>(address), size};
+  const Mask lanes = Mask{window->is_watched} << access.lane;
+  if (!window->is_closed) return {reinterpret_cast<std::byte*>(address), size, lanes};
   size = std::min<uint64_t>(size, sizeof(uint64_t));
   const uint64_t word = access.warp.block.cluster.grid.device->Peek(address, size);
   access.warp.extra_steps += kStepsOfAPeek;
   return {static_cast<std::byte*>(std::memcpy(access.warp.observer.peeked.bytes, &word, size)),
-          size};
+          size, lanes};
 }
 
 Piece Find(const Access& access, uint64_t address, uint64_t size) {
@@ -84,7 +89,48 @@ Piece Find(const Access& access, uint64_t address, uint64_t size) {
   const bool is_other = selector != 0 && selector <= cluster.blocks.size();
   Block& block = is_other ? cluster.blocks[selector - 1] : warp.block;
   const uint64_t own = is_other ? offset % kBlockSpan : offset;
-  return within(block.SharedAt(kSharedBegin), cluster.grid.shared_bytes, own - kSharedBegin);
+  Piece piece = within(block.SharedAt(kSharedBegin), cluster.grid.shared_bytes, own - kSharedBegin);
+  piece.shared_lanes = Mask{piece.place != nullptr} << access.lane;
+  return piece;
+}
+
+// Tells the monitor of a piece that has been read or written.
+void WatchPiece(const Access& access, const Piece& piece) {
+  if ((piece.global_lanes | piece.shared_lanes) == 0) return;
+  std::array<uint64_t, kLanes> addresses;
+  addresses.fill(reinterpret_cast<uintptr_t>(piece.place));
+  const Touch touch = {access.op, access.kind, static_cast<uint32_t>(piece.size),
+                       Mask{1} << access.lane, addresses};
+  if (piece.global_lanes != 0) return access.warp.monitor.TouchGlobal(access.warp, touch);
+  access.warp.monitor.TouchShared(access.warp, touch, KindOf(access).mode != Mode::kRead);
+}
+
+template <typename Visit>
+void ReadPieces(const Access& access, uint64_t address, std::span<std::byte> bytes,
+                const Visit& visit) {
+  while (!bytes.empty()) {
+    const Piece piece = Find(access, address, bytes.size());
+    if (piece.place != nullptr) std::memcpy(bytes.data(), piece.place, piece.size);
+    if (piece.place == nullptr) std::memset(bytes.data(), 0, piece.size);
+    visit(piece);
+    address += piece.size;
+    bytes = bytes.subspan(piece.size);
+  }
+}
+
+// An aligned access, as one piece that always has a place.
+Piece FindWhole(const Access& access, uint64_t address, uint32_t size) {
+  Warp& warp = access.warp;
+  if (address % size != 0) {
+    warp.Fail(Ending::kMisaligned, "an access of " + std::to_string(size) + " bytes was misaligned",
+              access.op, access.lane);
+  }
+  const Piece piece = Find(access, address, size);
+  const bool is_peeked = piece.place == warp.observer.peeked.bytes;
+  if (piece.place != nullptr && piece.size == size && !is_peeked) return piece;
+  std::byte* const scratch = warp.observer.scratch[access.lane].bytes;
+  ReadPieces(access, address, {scratch, size}, [](const Piece&) {});
+  return {scratch, size, is_peeked ? piece.global_lanes : 0};
 }
 
 bool HasWideAddresses(Space space) { return space == Space::kGlobal || space == Space::kGeneric; }
@@ -93,12 +139,18 @@ bool HasWideAddresses(Space space) { return space == Space::kGlobal || space == 
   Places& places = warp.places;
   places.pattern = Pattern::kScattered;
   places.has_global = false;
+  places.global_lanes = places.shared_lanes = 0;
   places.addresses.fill(reinterpret_cast<uintptr_t>(warp.observer.peeked.bytes));
   ForEachLane(warp.active, [&](int lane) {
     const uint64_t address = AddressOfLane(warp, {space, op->slots[0], op->immediate}, lane);
     const Access access = {warp, op, lane, space, op->kind};
-    places.addresses[lane] = reinterpret_cast<uintptr_t>(access.Locate(address, op->size));
+    const Piece piece = FindWhole(access, address, op->size);
+    places.addresses[lane] = reinterpret_cast<uintptr_t>(piece.place);
+    places.global_lanes |= piece.global_lanes;
+    places.shared_lanes |= piece.shared_lanes;
   });
+  const AccessKind& kind = warp.program.access_kinds[op->kind];
+  if (kind.mode == Mode::kRead && !kind.is_strong()) WatchPlaces(warp, op);
   return op + 1;
 }
 
@@ -173,6 +225,14 @@ void Record(Bitmap& bitmap, const std::array<uint64_t, kLanes>& addresses, uint3
   bitmap.WordOf(address) |= bits;
 }
 
+const Op* LeaveGlobal(Warp& warp, const Op* op, const Window& window) {
+  if (!window.is_watched) return op + 1;
+  warp.places.global_lanes = warp.active;
+  warp.places.shared_lanes = 0;
+  if (warp.program.access_kinds[op->kind].mode == Mode::kRead) WatchPlaces(warp, op);
+  return op + 1;
+}
+
 template <Space kSpace>
 const Op* LocateGlobal(Warp& warp, const Op* op) {
   const Addresses<uint64_t> addresses(warp, op);
@@ -194,11 +254,11 @@ const Op* LocateGlobal(Warp& warp, const Op* op) {
     if (!window.Holds(lowest, shape.span)) return LocateEach(warp, op, kSpace);
     window.bitmap->Set(lowest, shape);
     places.pattern = shape.pattern;
-    return op + 1;
+    return LeaveGlobal(warp, op, window);
   }
   if (!addresses.Fit(window.begin, window.end - window.begin)) return LocateEach(warp, op, kSpace);
   Record(*window.bitmap, places.addresses, op->size);
-  return op + 1;
+  return LeaveGlobal(warp, op, window);
 }
 
 template <Mode kMode>
@@ -217,6 +277,14 @@ const Op* LocateShared(Warp& warp, const Op* op) {
     places.addresses[lane] = zero + addresses.all[lane];
   const bool is_contiguous = addresses.Step(std::countr_zero(op->size));
   places.pattern = is_contiguous ? Pattern::kContiguous : Pattern::kScattered;
+  if (kMode == Mode::kRead) {
+    warp.monitor.TouchShared(warp,
+                             {op, op->kind, op->size, warp.active, places.addresses, is_contiguous},
+                             /*writes=*/false);
+  } else {
+    places.global_lanes = 0;
+    places.shared_lanes = warp.active;
+  }
   return op + 1;
 }
 
@@ -256,12 +324,22 @@ const Op* NotePoll(Warp& warp, const Op* op) {
     mix(addresses, AddressOfLane(warp, op->details<Pointer>(), lane));
     for (const uint64_t word : words) mix(values, word);
   });
-  warp.NotePoll(op, addresses, values, warp.places.has_global);
+  const bool is_stale = warp.NotePoll(op, addresses, values);
+  if (!warp.places.has_global) return op + 1;
+  if (!is_stale) {
+    warp.block.cluster.NoteNews();
+    return op + 1;
+  }
+  const int lane = std::countr_zero(warp.active);
+  Cluster::Poll poll = {&warp, op, lane, AddressOfLane(warp, op->details<Pointer>(), lane)};
+  std::memcpy(&poll.value, warp.places.Of(lane, op->size),
+              std::min<size_t>(op->size, sizeof poll.value));
+  warp.block.cluster.NoteStalePoll(poll);
   return op + 1;
 }
 
 Op& EmitLocateOp(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind) {
-  const bool is_plain = kind.strength == AccessKind::Strength::kWeak && kind.mode != Mode::kAtomic;
+  const bool is_plain = !kind.is_strong();
   switch (pointer.space) {
     case Space::kGlobal:
       return is_plain ? d.EmitFast<LocateGlobal<Space::kGlobal>>()
@@ -293,35 +371,26 @@ uint64_t AddressOfLane(const Warp& warp, const Pointer& pointer, int lane) {
 }
 
 std::byte* Access::Locate(uint64_t address, uint32_t size) const {
-  if (address % size != 0) {
-    warp.Fail(Ending::kMisaligned, "an access of " + std::to_string(size) + " bytes was misaligned",
-              op, lane);
-  }
-  const Piece piece = Find(*this, address, size);
-  if (piece.place != nullptr && piece.size == size && piece.place != warp.observer.peeked.bytes) {
-    return piece.place;
-  }
-  std::byte* const scratch = warp.observer.scratch[lane].bytes;
-  Read(address, {scratch, size});
-  return scratch;
+  return FindWhole(*this, address, size).place;
+}
+
+std::byte* Access::LocateAndWatch(uint64_t address, uint32_t size) const {
+  const Piece piece = FindWhole(*this, address, size);
+  WatchPiece(*this, piece);
+  return piece.place;
 }
 
 void Access::Read(uint64_t address, std::span<std::byte> bytes) const {
-  while (!bytes.empty()) {
-    const auto [place, size] = Find(*this, address, bytes.size());
-    if (place != nullptr) std::memcpy(bytes.data(), place, size);
-    if (place == nullptr) std::memset(bytes.data(), 0, size);
-    address += size;
-    bytes = bytes.subspan(size);
-  }
+  ReadPieces(*this, address, bytes, [&](const Piece& piece) { WatchPiece(*this, piece); });
 }
 
 void Access::Write(uint64_t address, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
-    const auto [place, size] = Find(*this, address, bytes.size());
-    if (place != nullptr) std::memcpy(place, bytes.data(), size);
-    address += size;
-    bytes = bytes.subspan(size);
+    const Piece piece = Find(*this, address, bytes.size());
+    if (piece.place != nullptr) std::memcpy(piece.place, bytes.data(), piece.size);
+    WatchPiece(*this, piece);
+    address += piece.size;
+    bytes = bytes.subspan(piece.size);
   }
 }
 
@@ -333,12 +402,19 @@ void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessK
   op.immediate = pointer.offset;
   op.size = size;
   op.kind = d.IndexOf(kind);
-  const bool is_strong = kind.strength != AccessKind::Strength::kWeak || kind.mode == Mode::kAtomic;
-  d.program.needs_one_host_thread |= is_strong && HasWideAddresses(pointer.space);
-  if (!is_strong || (kind.mode != Mode::kRead && !kind.returns)) return;
-  Op& poll = d.Emit(NotePoll);
-  poll.size = size;
-  poll.more = d.Keep(pointer);
+  if (!kind.is_strong()) return;
+  if (HasWideAddresses(pointer.space)) {
+    d.program.needs_one_host_thread = true;
+    d.program.has_flags |= kind.may_be_flag();
+    d.program.has_strong_transfers |= kind.mode != Mode::kAtomic;
+  }
+  d.program.has_fences |= kind.acquires || kind.releases;
+  if (kind.mode == Mode::kRead || kind.returns) {
+    Op& poll = d.Emit(NotePoll);
+    poll.size = size;
+    poll.more = d.Keep(pointer);
+  }
+  EmitBeginStrong(d, pointer, size, kind);
 }
 
 }  // namespace racecheck::execute

@@ -30,6 +30,7 @@ constexpr std::pair<ptx::Space, uint64_t> FromGeneric(uint64_t address) {
 
 // Emits ops that fill in Warp::places, for the op that is emitted next. `size` is a power of two of
 // up to 32 bytes, and the address must be a multiple of it.
+// Unless it is a plain read, EmitWatch must follow that op.
 void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind);
 
 // One thread's access, for an op that works its addresses out itself.
@@ -40,8 +41,10 @@ struct Access {
   ptx::Space space;
   uint32_t kind;  // In Program::access_kinds.
 
-  // As EmitLocate does. A stray gets a place that holds zeros.
+  // As EmitLocate does. A stray gets a place that holds zeros. It does not look for races.
   std::byte* Locate(uint64_t address, uint32_t size) const;
+  // Does that, and looks for races.
+  std::byte* LocateAndWatch(uint64_t address, uint32_t size) const;
   // These take any size and alignment.
   void Read(uint64_t address, std::span<std::byte> bytes) const;
   void Write(uint64_t address, std::span<const std::byte> bytes) const;

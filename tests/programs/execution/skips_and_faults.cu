@@ -22,6 +22,10 @@ __global__ void insist(const int* in) { assert(in[threadIdx.x] != 0); }
 __global__ void await(const volatile int* flag) {
   while (*flag == 0) continue;
 }
+__global__ void await_a_while(volatile int* flag) {
+  for (int tries = 0; tries < 1 << 30 && *flag == 0; ++tries) continue;
+}
+
 __global__ void await_all(const volatile int* flags, int count) {
   for (int missing = 1; missing != 0;) {
     missing = 0;
@@ -53,6 +57,7 @@ int main(int argc, char** argv) {
   if (what == "assert") insist<<<1, 32>>>(out);
   if (what == "hang") await<<<1, 1>>>(out);
   if (what == "hang-on-several") await_all<<<1, 1>>>(out, 4);
+  if (what == "patient") await_a_while<<<1, 1>>>(out);
   if (what == "cancellable") work_until_cancelled<<<4096, 1>>>(out);
   if (what == "exotic-exported") {
     cudaIpcMemHandle_t handle;

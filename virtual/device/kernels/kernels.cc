@@ -3,14 +3,18 @@
 #include <sched.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <optional>
 #include <utility>
 
+#include "capture/log/environment.h"
 #include "ptx/execute/launch.h"
+#include "virtual/device/job/flag_log.h"
 #include "virtual/device/kernels/observed.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
 namespace {
@@ -71,6 +75,7 @@ void MarkResultsKnown(const execute::Outcome& outcome) {
 
 execute::LaunchConfig ConfigOf(const api::KernelWork& launch) {
   static const std::uint32_t cores = UsableCores();
+  static const char* const seed = std::getenv(log::kSeedVariable);
   const log::Launch& record = launch.record;
   return {.grid = std::to_array(record.grid),
           .block = std::to_array(record.block),
@@ -81,7 +86,16 @@ execute::LaunchConfig ConfigOf(const api::KernelWork& launch) {
           .multiprocessors = launch.multiprocessors,
           .resident_blocks = launch.resident_blocks,
           .budget = StepsAllowedForOneLaunch(),
-          .host_threads = cores};
+          .host_threads = cores,
+          .seed = seed == nullptr ? 0 : static_cast<std::uint32_t>(std::atoll(seed))};
+}
+
+// A number for the stream, if the launch follows all that was in it.
+std::uint64_t StreamOf(const log::Launch& launch, const Receipt& receipt) {
+  const bool may_overlap =
+      (launch.flags & (log::Launch::kProgrammatic | log::Launch::kAnyOrder)) != 0;
+  const bool is_known = receipt.is_in_stream() && launch.target.handle != log::kPerThreadStream;
+  return is_known && !may_overlap ? std::max(launch.target.handle, log::kLegacyStream) : 0;
 }
 
 class KernelRun : private execute::Device {
@@ -95,11 +109,18 @@ class KernelRun : private execute::Device {
     if (!launch_) launch_.emplace(work_.code->program, ConfigOf(work_), AsDevice());
     using State = execute::Launch::State;
     const State state = launch_->Resume(ShouldGiveUp(urgency, waiting_since_));
+    flags_.Unlock();
     open_.clear();
     if (state == State::kWaiting) return Progress::kSuspended;
     waiting_since_ = std::chrono::steady_clock::now();
     if (state == State::kAdvanced) return Progress::kAdvanced;
-    Report(launch_->outcome());
+    // A flag may yet be written by another thread or process, unless all are known to wait.
+    execute::Outcome outcome = launch_->outcome();
+    const bool is_certain =
+        outcome.hang && (outcome.hang->size == 0 || urgency == Executor::Urgency::kStalled ||
+                         (SharesMemory() && AreAllSharersBlocked()));
+    if (is_certain) outcome.hazards.push_back(*outcome.hang);
+    Report(outcome);
     return Progress::kDone;
   }
 
@@ -125,7 +146,7 @@ class KernelRun : private execute::Device {
     if (outcome.ending == Ending::kFailedAssertion) SetDeviceError(kAssertionFailed);
     if (outcome.ending == Ending::kMisaligned) SetDeviceError(kMisalignedAddress);
     if (outcome.ending == Ending::kTrapped) SetDeviceError(kLaunchFailed);
-    LogOutcome(*work_.code->program, outcome, receipt_);
+    LogOutcome(*work_.code->program, outcome, flags_.first_serial(), receipt_);
   }
 
   execute::Extent ExtentAt(std::uint64_t address) override {
@@ -146,10 +167,23 @@ class KernelRun : private execute::Device {
     virtual_gpu::SetCondition(handle, value);
   }
 
+  void LockFlags() override { flags_.Lock(); }
+  void UnlockFlags() override { flags_.Unlock(); }
+
+  std::uint64_t NoteFlagWrite(std::uint64_t address, std::uint64_t before,
+                              const execute::FlagWrite& write) override {
+    return flags_.NoteWrite(address, before, write);
+  }
+
+  std::vector<execute::FlagWrite> HistoryOf(std::uint64_t address) override {
+    return flags_.HistoryOf(address);
+  }
+
   void NoteProgress() override { virtual_gpu::NoteProgress(); }
 
   const api::KernelWork work_;
   const Receipt receipt_;
+  FlagLog flags_{work_.device, StreamOf(work_.record, receipt_)};
   std::chrono::steady_clock::time_point waiting_since_ = std::chrono::steady_clock::now();
   std::optional<execute::Launch> launch_;
   std::mutex mutex_;

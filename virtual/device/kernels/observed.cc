@@ -1,8 +1,12 @@
 #include "virtual/device/kernels/observed.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
+
+#include "ptx/execute/device.h"
 
 namespace racecheck::virtual_gpu {
 namespace {
@@ -34,13 +38,14 @@ log::Touch TouchOf(const execute::Touched& touched) {
   if (kind.mode == AccessKind::Mode::kWrite) touch.mode = log::Touch::kWrite;
   if (kind.strength == AccessKind::Strength::kVolatile) touch.flags |= log::Touch::kVolatile;
   if (kind.strength == AccessKind::Strength::kOrdered) touch.flags |= log::Touch::kOrdered;
+  if (kind.releases) touch.flags |= log::Touch::kReleases;
   if (!touched.is_exact) touch.flags |= log::Touch::kBound;
   if (kind.mode != AccessKind::Mode::kAtomic) return touch;
   touch.mode = log::Touch::kAtomic;
   if (kind.returns) touch.flags |= log::Touch::kReturns;
   touch.operation = OperatorOf(kind.operation);
   touch.data_type = DataTypeOf(kind);
-  if (kind.scope == AccessKind::Scope::kBlock) touch.scope = log::Touch::kBlock;
+  if (kind.scope < AccessKind::Scope::kDevice) touch.scope = log::Touch::kBlock;
   if (kind.scope == AccessKind::Scope::kSystem) touch.scope = log::Touch::kSystem;
   touch.addends = touched.addends;
   return touch;
@@ -75,37 +80,114 @@ std::string ReasonOf(const execute::Outcome& outcome) {
          (at.file.empty() ? "line " + line + " of its PTX" : at.file + ":" + line);
 }
 
-template <typename Record>
-void Append(std::string& tail, const Record& record) {
-  tail.append(reinterpret_cast<const char*>(&record), sizeof record);
+log::KernelThread ThreadOf(const execute::Position& at, std::optional<AccessKind::Mode> mode = {}) {
+  log::KernelThread thread = {.line = at.line, .is_any_lane = at.is_any_lane};
+  std::ranges::copy(at.block, thread.block);
+  std::ranges::copy(at.thread, thread.thread);
+  if (mode) thread.mode = TouchOf({{*mode}}).mode;
+  return thread;
+}
+
+static_assert(execute::kMostFlagWrites == 1 << log::kBitsOfFlagWrites);
+
+log::FlagStrength StrengthOf(execute::Strength strength) {
+  if (strength == execute::Strength::kReached) return log::FlagStrength::kReached;
+  return strength == execute::Strength::kDevice ? log::FlagStrength::kDevice
+                                                : log::FlagStrength::kSystem;
+}
+
+// An Execution's tail, which must be added to in its order.
+class Tail {
+ public:
+  explicit Tail(std::string reason) : texts_(std::move(reason)) {}
+
+  template <typename Record>
+  void Add(const Record& record, std::uint32_t& count) {
+    records_.append(reinterpret_cast<const char*>(&record), sizeof record);
+    ++count;
+  }
+  void AddText(const std::string& text) { texts_ += '\0' + text; }
+
+  void AddTouches(const std::vector<execute::Touched>& all, std::uint32_t& count) {
+    for (const execute::Touched& touched : all) {
+      log::Touch touch = TouchOf(touched);
+      for (const execute::Strided& region : touched.regions) {
+        touch.address = region.start;
+        touch.run_bytes = region.run_bytes;
+        std::ranges::copy(region.counts, touch.counts);
+        std::ranges::copy(region.strides, touch.strides);
+        Add(touch, count);
+      }
+    }
+  }
+
+  void Log(const log::Execution& record, const Receipt& receipt) const {
+    receipt.Log(record, {records_, texts_});
+  }
+
+ private:
+  std::string records_;
+  std::string texts_;
+};
+
+void AddHazard(const execute::Hazard& hazard, log::Execution& record, Tail& tail) {
+  log::Hazard logged = {hazard.address, hazard.space_bytes, hazard.size};
+  tail.AddText(hazard.detail);
+  tail.AddText(hazard.advice);
+  for (const auto& [at, mode] : hazard.sides)
+    logged.sides[logged.side_count++] = ThreadOf(at, mode);
+  tail.AddText(hazard.sides.front().at.file);
+  tail.AddText(hazard.sides.back().at.file);
+  tail.Add(logged, record.hazards);
+}
+
+void AddChoreography(const execute::Choreography& all, log::Execution& record, Tail& tail) {
+  record.flags |= log::Execution::kFlagsAreFollowed;
+  for (const execute::Wait& wait : all.waits) {
+    tail.Add(log::FlagWait{wait.serial, wait.address, wait.time_ns, StrengthOf(wait.strength)},
+             record.waits);
+  }
+  for (const auto& [serial, bytes, time_ns] : all.posts) {
+    tail.Add(log::FlagPost{serial, bytes.begin, bytes.size(), time_ns}, record.posts);
+  }
+  for (const execute::Phase& phase : all.phases) {
+    log::Phase logged = {ThreadOf(phase.at), static_cast<std::uint32_t>(phase.waits.size()),
+                         static_cast<std::uint32_t>(phase.posts.size())};
+    for (const execute::Touched& touched : phase.touched) logged.touches += touched.regions.size();
+    tail.Add(logged, record.phases);
+    tail.AddText(phase.shortfall);
+    tail.AddText(phase.at.file);
+  }
+  for (const execute::Phase& phase : all.phases) {
+    for (const std::uint16_t wait : phase.waits) tail.Add(log::Phase::Tie{wait}, record.ties);
+    for (const auto& [post, strength] : phase.posts) {
+      tail.Add(log::Phase::Tie{static_cast<std::uint16_t>(post), StrengthOf(strength)},
+               record.ties);
+    }
+  }
+  for (const execute::Phase& phase : all.phases)
+    tail.AddTouches(phase.touched, record.phase_touches);
 }
 
 }  // namespace
 
 void LogOutcome(const execute::Program& program, const execute::Outcome& outcome,
-                const Receipt& receipt) {
-  log::Execution record = {.outcome = OutcomeOf(outcome.ending),
-                           .strays = static_cast<std::uint32_t>(outcome.strays.size())};
+                std::uint64_t first_serial, const Receipt& receipt) {
+  log::Execution record = {.outcome = OutcomeOf(outcome.ending), .first_serial = first_serial};
   if (program.has_dependency_instructions) {
     record.flags |= log::Execution::kHasDependencyInstructions;
   }
   if (program.atomics_steer_accesses) record.flags |= log::Execution::kAtomicsSteerAccesses;
-  std::string tail;
-  for (const execute::Touched& touched : outcome.touched) {
-    log::Touch touch = TouchOf(touched);
-    for (const execute::Strided& region : touched.regions) {
-      touch.address = region.start;
-      touch.run_bytes = region.run_bytes;
-      std::ranges::copy(region.counts, touch.counts);
-      std::ranges::copy(region.strides, touch.strides);
-      Append(tail, touch);
-      ++record.touches;
-    }
+  if (outcome.may_hide_races) record.flags |= log::Execution::kMayHideRaces;
+  Tail tail(ReasonOf(outcome));
+  tail.AddTouches(outcome.touched, record.touches);
+  for (const execute::Stray& stray : outcome.strays) {
+    tail.Add(StrayOf(stray), record.strays);
+    tail.AddText(stray.by.file);
   }
-  for (const execute::Stray& stray : outcome.strays) Append(tail, StrayOf(stray));
-  tail += ReasonOf(outcome);
-  for (const execute::Stray& stray : outcome.strays) tail += '\0' + stray.by.file;
-  receipt.Log(record, {tail});
+  for (const execute::Hazard& hazard : outcome.hazards) AddHazard(hazard, record, tail);
+  if (outcome.choreography) AddChoreography(*outcome.choreography, record, tail);
+  tail.Log(record, receipt);
 }
 
 }  // namespace racecheck::virtual_gpu

@@ -7,6 +7,7 @@
 #include "ptx/execute/instructions/async/mbarrier.h"
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/observer.h"
+#include "ptx/execute/races/monitor.h"
 
 namespace racecheck::execute {
 namespace {
@@ -83,7 +84,7 @@ void Put(const Access& access, const Update* update, uint64_t address,
   for (size_t at = 0; at + update->size <= bytes.size(); at += update->size) {
     uint64_t operand = 0;
     std::memcpy(&operand, &bytes[at], update->size);
-    std::byte* const place = access.Locate(address + at, update->size);
+    std::byte* const place = access.LocateAndWatch(address + at, update->size);
     update->ApplyAt(place, operand);
     const bool is_global = reinterpret_cast<uintptr_t>(place) == address + at;
     if (is_global) warp.observer.CountAddend(access.kind, address + at);
@@ -100,14 +101,17 @@ Delivery::Delivery(Decoder& d, size_t mbarrier_index)
 void Delivery::Make(const Access& access, const Update* update, uint32_t address,
                     std::span<const std::byte> bytes) const {
   const uint32_t barrier = SharedAddressOf(access, mbarrier);
-  if (!blocks) {
-    Put(access, update, address, bytes);
-    return CompleteBytes(access, barrier, bytes.size());
-  }
+  const auto deliver = [&](uint32_t to, uint32_t told) {
+    const std::byte* const place = PlaceOfMbarrier(access, told);
+    access.warp.monitor.BeginBulkLoad(place);
+    Put(access, update, to, bytes);
+    access.warp.monitor.EndBulkLoad(place);
+    CompleteBytes(access, told, bytes.size());
+  };
+  if (!blocks) return deliver(address, barrier);
   ForEachLane(access.warp.At<uint32_t>(*blocks)[access.lane] & UINT16_MAX, [&](uint32_t rank) {
     const uint32_t block = (rank + 1) * kBlockSpan;
-    Put(access, update, block + address % kBlockSpan, bytes);
-    CompleteBytes(access, block + barrier % kBlockSpan, bytes.size());
+    deliver(block + address % kBlockSpan, block + barrier % kBlockSpan);
   });
 }
 
@@ -127,6 +131,7 @@ void DecodeBulkCopy(Decoder& d) {
   if (to == Space::kShared) copy.delivery.emplace(d, 3);
   d.Require(copy.delivery || d.Take("bulk_group"));
   d.program.needs_one_host_thread |= copy.update && to == Space::kGlobal;
+  d.engine = copy.delivery ? Engine::kBulkLoads : Engine::kBulkStores;
   Op& op = d.Emit(RunCopy);
   op.kind = d.IndexOf(copy.update ? copy.update->kind : AccessKind{Mode::kWrite});
   op.more = d.Keep(copy);

@@ -1,12 +1,14 @@
 // cp.async, by which each thread copies a few bytes from global to shared memory.
 //
-// The data of every asynchronous copy moves at once, so there is never a group to wait for.
+// The data of every asynchronous copy moves at once. Only the monitor waits for its group.
 #include <cstring>
 
+#include "ptx/execute/cluster.h"
 #include "ptx/execute/instructions/async/bulk.h"
 #include "ptx/execute/instructions/async/mbarrier.h"
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/instructions/places.h"
+#include "ptx/execute/instructions/watching.h"
 
 namespace racecheck::execute {
 namespace {
@@ -58,6 +60,30 @@ const Op* CopyWhole(Warp& warp, const Op* op) {
   return op + 1;
 }
 
+// Makes the destinations in slot 0 the warp's places again, but for strays.
+const Op* RestoreDestinations(Warp& warp, const Op* op) {
+  Places& places = warp.places;
+  std::copy_n(warp.At<uint64_t>(op->slots[0]), kLanes, places.addresses.begin());
+  places.pattern = Places::Pattern::kScattered;
+  places.global_lanes = places.shared_lanes = 0;
+  const std::span shared(warp.block.cluster.shared);
+  ForEachLane(warp.active, [&](int lane) {
+    const uint64_t offset = places.addresses[lane] - reinterpret_cast<uintptr_t>(shared.data());
+    places.shared_lanes |= Mask{offset < shared.size_bytes()} << lane;
+  });
+  return op + 1;
+}
+
+const Op* CommitGroup(Warp& warp, const Op* op) {
+  warp.monitor.Commit(warp, op->engine);
+  return op + 1;
+}
+
+const Op* AwaitGroups(Warp& warp, const Op* op) {
+  warp.monitor.Await(warp, op->engine, op->immediate);
+  return op + 1;
+}
+
 uint32_t SizeUnless(bool ignores, uint32_t size) { return ignores ? 0 : size; }
 
 // The fourth operand is a count of bytes, or a predicate that stands for none.
@@ -83,6 +109,7 @@ void DecodeThreadCopy(Decoder& d) {
   const Slot sizes = count == 4 ? SourceSize(d, size) : whole;
   const Slot destinations = d.Temporary(64);
 
+  d.engine = Engine::kCopies;
   EmitLocate(d, destination, size, {Mode::kWrite});
   d.EmitFast<KeepDestinations>({destinations}).size = size;
   std::vector<Op>& ops = d.program.ops;
@@ -96,13 +123,23 @@ void DecodeThreadCopy(Decoder& d) {
   EmitLocate(d, source, size, {Mode::kRead});
   d.Emit(size == 4 ? CopyWhole<4> : size == 8 ? CopyWhole<8> : CopyWhole<16>, {destinations});
   if (sizes != whole) ops[parts].immediate = ops.size() - parts;
+  d.Emit(RestoreDestinations, {destinations});
+  EmitWatch(d, Space::kShared, size, {Mode::kWrite});
 }
 
 void DecodeCopy(Decoder& d) {
   d.Require(d.Take("async"));
   const bool is_bulk = d.Take("bulk");
-  if (d.Take("wait_group")) return static_cast<void>(is_bulk && d.Take("read"));
-  if (d.Take("commit_group") || d.Take("wait_all")) return;
+  const Engine engine = is_bulk ? Engine::kBulkStores : Engine::kCopies;
+  if (d.Take("commit_group")) return EmitCommit(d, engine);
+  if (d.Take("wait_group")) {
+    if (is_bulk) d.Take("read");
+    return EmitAwait(d, engine, d.Immediate(0));
+  }
+  if (d.Take("wait_all")) {
+    EmitCommit(d, engine);
+    return EmitAwait(d, engine, 0);
+  }
   if (!is_bulk) return d.Take("mbarrier") ? DecodeArrivalOfCopies(d) : DecodeThreadCopy(d);
   if (!d.Take("prefetch")) return d.Take("tensor") ? DecodeTensorCopy(d) : DecodeBulkCopy(d);
   while (!d.TakeStartingWith("").empty()) continue;  // It steers only a cache.
@@ -111,6 +148,16 @@ void DecodeCopy(Decoder& d) {
 constexpr Row kRows[] = {{"cp", DecodeCopy}};
 
 }  // namespace
+
+void EmitCommit(Decoder& d, Engine engine) {
+  d.engine = engine;
+  d.Emit(CommitGroup);
+}
+
+void EmitAwait(Decoder& d, Engine engine, int64_t pending) {
+  d.engine = engine;
+  d.Emit(AwaitGroups, {}, pending);
+}
 
 std::span<const Row> CopyInstructions() { return kRows; }
 

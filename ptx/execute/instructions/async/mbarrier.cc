@@ -31,11 +31,6 @@ void Require(const Access& access, bool holds, const char* otherwise) {
   if (!holds) access.warp.Fail(Ending::kUnsupported, otherwise, access.op, access.lane);
 }
 
-std::byte* PlaceOf(const Access& access, uint32_t address) {
-  const Access shared = {access.warp, access.op, access.lane, Space::kShared, access.kind};
-  return shared.Locate(address, sizeof(Mbarrier));
-}
-
 Mbarrier LoadFrom(const Access& access, const std::byte* place) {
   Mbarrier mbarrier;
   std::memcpy(&mbarrier, place, sizeof mbarrier);
@@ -51,7 +46,7 @@ struct Change {
 
 // Returns the state before.
 uint64_t Apply(const Access& access, uint32_t address, const Change& change) {
-  std::byte* const place = PlaceOf(access, address);
+  std::byte* const place = PlaceOfMbarrier(access, address);
   const Mbarrier before = LoadFrom(access, place);
   const int64_t pending = static_cast<int64_t>(before.pending) - change.arrivals;
   const int64_t expected = static_cast<int64_t>(before.expected) - change.drops;
@@ -65,6 +60,7 @@ uint64_t Apply(const Access& access, uint32_t address, const Change& change) {
   after.bytes = bytes;
   after.parity ^= completes;
   std::memcpy(place, &after, sizeof after);
+  if (completes) access.warp.monitor.MbarrierAt(place).Complete();
   access.warp.block.cluster.NoteArrival();
   return std::bit_cast<uint64_t>(before);
 }
@@ -77,8 +73,10 @@ const Op* Initialise(Warp& warp, const Op* op) {
     const uint32_t count = warp.At<uint32_t>(op->slots[1])[lane];
     Require(access, count != 0 && count <= kMostCounted, "an mbarrier's count is out of range");
     const Mbarrier mbarrier = {.pending = count, .expected = count, .is_initialised = 1};
-    std::byte* const place = PlaceOf(access, SharedAddressOf(access, op->details<Pointer>()));
+    std::byte* const place =
+        PlaceOfMbarrier(access, SharedAddressOf(access, op->details<Pointer>()));
     std::memcpy(place, &mbarrier, sizeof mbarrier);
+    warp.monitor.ResetMbarrier(place);
   });
   return op + 1;
 }
@@ -92,14 +90,21 @@ struct Signal {
 
 const Op* RunSignal(Warp& warp, const Op* op) {
   const Signal& signal = op->details<Signal>();
+  uint64_t last = UINT64_MAX;
   ForEachLane(warp.active, [&](int lane) {
     const Access access = {warp, op, lane, Space::kShared, op->kind};
+    const uint32_t address = SharedAddressOf(access, signal.mbarrier);
+    if (std::exchange(last, address) != address) {
+      const std::byte* const place = PlaceOfMbarrier(access, address);
+      if (op->engine == Engine::kCopies) warp.monitor.ArriveWithCopies(warp, place);
+      warp.monitor.Arrive(warp, warp.monitor.MbarrierAt(place).arrived);
+    }
     const int64_t count = warp.At<uint32_t>(op->slots[1])[lane];
     const Change change = {signal.fixed.arrivals + count * signal.each.arrivals,
                            signal.fixed.drops + count * signal.each.drops,
                            count * signal.each.bytes};
-    warp.At<uint64_t>(op->slots[0])[lane] =
-        Apply(access, SharedAddressOf(access, signal.mbarrier), change);
+    const bool changes = change.arrivals != 0 || signal.each.bytes != 0;
+    if (changes) warp.At<uint64_t>(op->slots[0])[lane] = Apply(access, address, change);
   });
   warp.extra_steps += kStepsOfASignal * std::popcount(warp.active);
   return op + 1;
@@ -111,17 +116,21 @@ const Op* Test(Warp& warp, const Op* op) {
   uint64_t address = UINT64_MAX;  // Lanes mostly wait for the same one.
   uint32_t parity = 0;
   uint64_t seen = 0;
+  const std::byte* unpassed = nullptr;
   ForEachLane(warp.active, [&](int lane) {
     const Access access = {warp, op, lane, Space::kShared, op->kind};
     const uint32_t own = SharedAddressOf(access, op->details<Pointer>());
     if (std::exchange(address, own) != own) {
-      parity = LoadFrom(access, PlaceOf(access, own)).parity;
+      unpassed = PlaceOfMbarrier(access, own);
+      parity = LoadFrom(access, unpassed).parity;
       seen = seen * 31 + own + parity;
     }
     is_over |= ((warp.At<uint32_t>(op->slots[1])[lane] ^ parity) & 1) << lane;
+    if ((is_over >> lane & 1) == 0 || unpassed == nullptr) return;
+    warp.monitor.Pass(warp, warp.monitor.MbarrierAt(std::exchange(unpassed, nullptr)).passed);
   });
   Commit(warp, op->slots[0], is_over);
-  warp.NotePoll(op, address, seen << kLanes | is_over, /*is_global=*/false);
+  warp.NotePoll(op, address, seen << kLanes | is_over);
   if (is_over != warp.active) warp.block.cluster.NoteFailedWait(warp, op);
   warp.extra_steps += std::popcount(warp.active) / 2;
   return op + 1;
@@ -183,6 +192,11 @@ constexpr Row kRows[] = {{"mbarrier", DecodeMbarrier}};
 
 }  // namespace
 
+std::byte* PlaceOfMbarrier(const Access& access, uint32_t address) {
+  const Access shared = {access.warp, access.op, access.lane, Space::kShared, access.kind};
+  return shared.Locate(address, sizeof(Mbarrier));
+}
+
 uint32_t SharedAddressOf(const Access& access, const Pointer& pointer) {
   const uint64_t address = AddressOfLane(access.warp, pointer, access.lane);
   if (pointer.space == Space::kShared) return address;
@@ -199,9 +213,11 @@ void CompleteBytes(const Access& access, uint32_t mbarrier, uint32_t bytes) {
 void DecodeArrivalOfCopies(Decoder& d) {
   d.Require(d.Take("arrive") && d.Take("b64"));
   const Pointer mbarrier = TakeAddress(d, 0);
-  // Otherwise it adds one to the pending count, which its copies, being over, take away again.
-  if (!d.Take("noinc")) return;
-  Emit(d, RunSignal, d.Temporary(64), d.Constant(1, 32), Signal{mbarrier, {}, {.arrivals = 1}});
+  // Without `noinc` it adds one to the pending count, which its copies, being over, take away
+  // again.
+  const Slot count = d.Constant(d.Take("noinc"), 32);
+  d.engine = Engine::kCopies;
+  Emit(d, RunSignal, d.Temporary(64), count, Signal{mbarrier, {}, {.arrivals = 1}});
 }
 
 void DecodeAsyncWrite(Decoder& d, DecodeInstruction decode_plain) {

@@ -11,6 +11,8 @@ namespace racecheck::execute {
 // launch.
 uint32_t SharedAddressOf(const Access& access, const Pointer& pointer);
 
+std::byte* PlaceOfMbarrier(const Access& access, uint32_t address);
+
 // Tells the mbarrier at that address that `bytes` of a copy have arrived.
 void CompleteBytes(const Access& access, uint32_t mbarrier, uint32_t bytes);
 

@@ -146,6 +146,7 @@ void DecodeTensorCopy(Decoder& d) {
   if (loads) copy.delivery.emplace(d, 2);
   d.Require(loads || d.Take("bulk_group"));
   if (!loads && d.Take("reduce")) copy.reductions = TakeReductions(d);
+  d.engine = loads ? Engine::kBulkLoads : Engine::kBulkStores;
   Op& op = d.Emit(RunTensorCopy);
   op.kind = d.IndexOf({Mode::kWrite});
   op.more = d.Keep(std::move(copy));

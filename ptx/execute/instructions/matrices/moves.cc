@@ -6,6 +6,7 @@
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/instructions/matrices/tiles.h"
 #include "ptx/execute/instructions/places.h"
+#include "ptx/execute/instructions/watching.h"
 
 namespace racecheck::execute {
 namespace {
@@ -150,6 +151,7 @@ void EmitTransfer(Decoder& d, AccessKind::Mode mode, const Pointer& pointer,
   std::ranges::copy(tiles, op.slots.begin());
   op.size = tiles.size();
   op.immediate = transposes;
+  EmitWatch(d, pointer.space, kTileRowBytes, {mode});
 }
 
 // Takes what both directions have in common, and returns the number of matrices.

@@ -1,6 +1,7 @@
 // The products of a warpgroup, which is four warps. Each computes its own 16 rows at once.
 //
-// So a missing wait does not show: the sums are ready, and the multiplicands already read.
+// To the monitor, they read shared memory until they are waited for. A use of the sums before that
+// does not show.
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -68,6 +69,7 @@ void DecodeProduct(Decoder& d) {
   product.d = Results(d, 0, size_t{RegistersOf(product.d_type)} * n / 8);
   product.c = Sources(d, 0, product.d.size());
   d.Require(product.c == product.d);
+  d.engine = Engine::kProducts;
   product.a = a_is_described
                   ? EmitLoadDescribed(d, {d.In(1, 64), /*is_a=*/true, 16, 2, transposes_a})
                   : Sources(d, 1, 4);
@@ -82,9 +84,11 @@ void DecodeWgmma(Decoder& d) {
   d.Require(d.Take("sync") && d.Take("aligned") && !action.empty());
   EmitWaitForWarp(d);
   if (action == "mma_async") return DecodeProduct(d);
+  if (action == "commit_group") EmitCommit(d, Engine::kProducts);
   if (action != "wait_group") return d.Require(d.operand_count() == 0);
   d.Require(d.operand_count() == 1 && d.Immediate(0) >= 0);
   d.Emit(WaitForGroup);
+  EmitAwait(d, Engine::kProducts, d.Immediate(0));
 }
 
 constexpr Row kRows[] = {{"wgmma", DecodeWgmma}};

@@ -1,0 +1,76 @@
+// Matches the waits of kernels with the writes that ended them, ahead of their lowering.
+//
+// A write becomes a signal only if something waits for it, and that may be launched later, or by
+// another process. So a launch that writes flags is held back for a while. A wait that comes later
+// still has no signal, and what follows it is approximate.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "capture/lower/input/run.h"
+#include "capture/lower/output/op.h"
+
+namespace racecheck::lower {
+
+// The key of all these signals.
+inline constexpr char kFlagKey[] = "flag";
+
+// What the processes of a job have in common.
+struct FlagJob {
+  using Write = std::pair<uint64_t, log::FlagStrength>;  // A serial.
+
+  uint64_t records = 0;  // That have been foreseen.
+  uint64_t last_round = 0;
+  std::set<uint64_t> ended;          // The first serials of the launches that have.
+  std::set<uint64_t> closed;         // Likewise, for those that have been lowered.
+  std::set<uint64_t> followed;       // Likewise, for those that have phases.
+  std::map<Write, uint64_t> rounds;  // Of the writes that are waited for.
+  std::set<uint64_t> unposted;       // Rounds that an op awaits.
+  std::set<uint64_t> posted;
+};
+
+class FlagUses {
+ public:
+  // What keeps some launches from being lowered.
+  struct Hold {
+    uint64_t until_record = 0;
+    std::set<uint64_t> writers;  // The first serials of the launches that must have ended.
+  };
+
+  explicit FlagUses(FlagJob& job) : job_(job) {}
+
+  // These four are for the lookahead.
+  void CountRecord() { ++job_.records; }
+  void Foresee(const Run& run, Hold& hold);
+  void ForeseeHostWrite(const log::Record& record);
+  bool IsOver(const Hold& hold) const;
+
+  // No wait for the run's writes counts from now on.
+  void Close(const Run& run) { job_.closed.insert(run.record.first_serial); }
+  bool IsAwaited(const log::FlagPost& post) const;
+  // Each gives nothing if no op has the other side. The caller must write what it gets.
+  std::optional<capture::Signal> SignalOf(const log::FlagPost& post, log::FlagStrength strength);
+  std::optional<capture::Signal> SignalOfHostWrite(const log::Record& record);
+  std::optional<capture::Await> AwaitOf(const log::FlagWait& wait);
+
+  // The signals that are awaited, and whose writers have not been lowered as they were foreseen.
+  std::vector<capture::Signal> TakeUnposted();
+
+ private:
+  capture::Signal Post(uint64_t round);
+
+  FlagJob& job_;
+  std::deque<std::pair<uint64_t, Range>>
+      host_writes_;                           // The last few that are not lowered, by time.
+  std::map<uint64_t, uint64_t> host_rounds_;  // By the time of the write.
+  std::map<std::pair<uint64_t, uint64_t>, uint64_t>
+      awaited_of_host_;  // By a wait's address and time.
+};
+
+}  // namespace racecheck::lower

@@ -1,0 +1,287 @@
+#include "ptx/execute/races/monitor.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "ptx/execute/cluster.h"
+
+namespace racecheck::execute {
+namespace {
+
+using Mode = AccessKind::Mode;
+
+Accessor::Reach ReachOf(const AccessKind& kind) {
+  if (!kind.is_strong()) return Accessor::kWeak;
+  if (kind.scope == Scope::kBlock) return Accessor::kBlock;
+  return kind.scope == Scope::kCluster ? Accessor::kCluster : Accessor::kDevice;
+}
+
+// A wider one is hashed.
+uint64_t ValueAt(const std::byte* place, uint32_t size) {
+  std::array<uint64_t, 4> words = {};
+  std::memcpy(words.data(), place, size);
+  return words[0] + 0x9e37'79b9'7f4a'7c15 * (words[1] + 31 * words[2] + 961 * words[3]);
+}
+
+}  // namespace
+
+Monitor::Monitor(Cluster& cluster, Watch& watch, std::span<const std::byte> shared)
+    : cluster_(cluster),
+      watch_(watch),
+      program_(watch.program),
+      shared_(shared),
+      cluster_size_(Volume(watch.grid.cluster)),
+      watches_shared_(program_.has_engines || cluster_size_ > 1 ||
+                      Volume(watch.grid.block) > kLanes),
+      may_log_(!program_.has_engines && cluster_size_ == 1),
+      shadow_(shared.size(), /*blocks_meet=*/true),
+      flags_(cluster_size_ == 1 ? Scope::kBlock : Scope::kCluster) {}
+
+void Monitor::Start(uint64_t cluster_number) {
+  first_block_ = cluster_number * cluster_size_;
+  is_logging_ = may_log_;
+  shadow_.Clear();
+  const Time now = ++watch_.now;
+  for (Block& block : cluster_.blocks) block.settled = now;
+  if (!std::exchange(has_knowledge_, false) && !program_.has_engines) return;
+  flags_.Clear();
+  mbarriers_.clear();
+  cluster_barrier = {};
+  for (Block& block : cluster_.blocks) {
+    for (Warp& warp : block.warps) warp.strand = {};
+  }
+}
+
+void Monitor::End() {
+  log_.DrainContested(
+      [this](const auto& entry, const std::byte* written) { Replay(entry, written); });
+  watch_.in_shared.insert(shadow_.clashes.begin(), shadow_.clashes.end());
+  watch_.has_missed_accesses |= shadow_.is_full();
+}
+
+Viewpoint Monitor::ViewOf(Warp& warp) const {
+  return {warp.strand, first_block_ + warp.block.rank, cluster_size_,
+          static_cast<uint8_t>(warp.index), warp.block.settled};
+}
+
+Accessor Monitor::AccessorOf(const Viewpoint& view, const Touch& touch) {
+  const AccessKind& kind = program_.access_kinds[touch.kind];
+  return {.time = watch_.TimeFor(view),
+          .block = view.block,
+          .op = static_cast<uint32_t>(touch.op - program_.ops.data()),
+          .slot = view.warp,
+          .warp = view.warp,
+          .mode = kind.mode,
+          .reach = ReachOf(kind),
+          .has_passed_old_value = view.strand.knowledge.has_passed_old_value};
+}
+
+void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t base, bool writes,
+                    const std::byte* written) {
+  const Viewpoint view = ViewOf(warp);
+  Accessor self = AccessorOf(view, touch);
+  const Engine engine = &shadow == &shadow_ ? touch.op->engine : Engine::kThread;
+  if (engine == Engine::kBulkLoads && writes) {
+    self.block = bulk_load_ >> 16;
+    self.slot = bulk_load_ & UINT16_MAX;
+  } else if (engine != Engine::kThread && engine != Engine::kBulkLoads) {
+    self.slot = SlotOf(engine, warp.index);
+    self.time = warp.strand.groups[static_cast<size_t>(engine)];
+  }
+  shadow.Begin(view, self);
+  const auto check = [&](uint32_t lane, uint32_t size, uint32_t lane_shift) {
+    const uint64_t address = touch.addresses[lane];
+    Shadow::Run run = {address - base, size, lane, lane_shift};
+    if (!writes) return shadow.Read(run);
+    run.written = written != nullptr ? written : reinterpret_cast<const std::byte*>(address);
+    shadow.Write(run);
+  };
+  if (touch.is_contiguous) return check(0, kLanes * touch.size, std::countr_zero(touch.size));
+  uint64_t last = 0;
+  ForEachLane(touch.lanes, [&](int lane) {
+    if (std::exchange(last, touch.addresses[lane]) != touch.addresses[lane]) {
+      check(lane, touch.size, Shadow::Run().lane_shift);
+    }
+    if (written != nullptr) written += touch.size;
+  });
+}
+
+void Monitor::TouchGlobal(Warp& warp, const Touch& touch) {
+  const bool writes = program_.access_kinds[touch.kind].mode != Mode::kRead;
+  Check(watch_.global, warp, touch, 0, writes);
+  if (!watch_.phases || !watch_.phases->is_cut()) return;
+  const Viewpoint view = ViewOf(warp);
+  const uint32_t size = touch.is_contiguous ? kLanes * touch.size : touch.size;
+  ForEachLane(touch.is_contiguous ? 1 : touch.lanes, [&](int lane) {
+    watch_.phases->Record(view, watch_.now, touch.op, touch.kind,
+                          Range::Sized(touch.addresses[lane], size));
+  });
+}
+
+[[gnu::noinline]] void Monitor::CheckShared(Warp& warp, const Touch& touch) {
+  StopLogging();
+  const bool writes = program_.access_kinds[touch.kind].mode != Mode::kRead;
+  Check(shadow_, warp, touch, reinterpret_cast<uintptr_t>(shared_.data()), writes);
+}
+
+void Monitor::Replay(const SharedLog::Entry& entry, const std::byte* written) {
+  const auto base = reinterpret_cast<uintptr_t>(shared_.data());
+  std::array<uint64_t, kLanes> addresses;
+  for (uint32_t lane = 0; lane < kLanes; ++lane) addresses[lane] = base + entry.offsets[lane];
+  Check(shadow_, cluster_.blocks.front().warps[entry.warp],
+        {entry.op, entry.kind, entry.size, entry.lanes, addresses, entry.is_contiguous}, base,
+        entry.writes, written);
+}
+
+void Monitor::StopLogging() {
+  if (!std::exchange(is_logging_, false)) return;
+  log_.DrainAll([this](const auto& entry, const std::byte* written) { Replay(entry, written); });
+}
+
+Clock Monitor::Release(Warp& warp) {
+  has_knowledge_ = true;
+  warp.strand.since = ++watch_.now;
+  return ViewOf(warp).Snapshot(watch_.now);
+}
+
+void Monitor::BeginStrong(const Warp& warp, const Op* op,
+                          const std::array<uint64_t, kLanes>& addresses) {
+  const Places& places = warp.places;
+  strong_.global_lanes = places.global_lanes;
+  strong_.shared_lanes = watches_shared_ ? places.shared_lanes : 0;
+  const std::optional<Phases>& phases = watch_.phases;
+  strong_.holds_lock = places.global_lanes != 0 && phases && phases->tells_of_writes() &&
+                       program_.access_kinds[op->kind].may_be_flag();
+  if (strong_.holds_lock) watch_.phases->Lock();
+  ForEachLane(strong_.global_lanes | strong_.shared_lanes, [&](int lane) {
+    const bool is_global = (places.global_lanes >> lane & 1) != 0;
+    strong_.addresses[lane] = is_global ? addresses[lane] : places.addresses[lane];
+    strong_.before[lane] = ValueAt(places.Of(lane, op->size), op->size);
+  });
+}
+
+void Monitor::EndStrong(Warp& warp, const Op* op, const LeadsAlike& leads_alike) {
+  const AccessKind& kind = program_.access_kinds[op->kind];
+  if (strong_.shared_lanes != 0 || program_.has_fences) StopLogging();
+  // A warp counts as one thread, so its lanes at one address make one access.
+  for (Mask lanes = strong_.global_lanes | strong_.shared_lanes; lanes != 0;) {
+    const int lane = std::countr_zero(lanes);
+    ForEachLane(lanes, [&](int other) {
+      if (strong_.addresses[other] == strong_.addresses[lane]) lanes &= ~(Mask{1} << other);
+    });
+    FollowFlag(warp, op, lane, kind.mode == Mode::kRead ? leads_alike : nullptr);
+  }
+  if (strong_.holds_lock) watch_.phases->Unlock();
+}
+
+void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const LeadsAlike& leads_alike) {
+  const AccessKind& kind = program_.access_kinds[op->kind];
+  const bool is_global = (strong_.global_lanes >> lane & 1) != 0;
+  FlagAccess access = {kind, strong_.addresses[lane], op->size, strong_.before[lane]};
+  const bool only_reads = kind.mode == Mode::kRead;
+  access.after = only_reads ? access.before : ValueAt(warp.places.Of(lane, op->size), op->size);
+  if (leads_alike) access.leads_alike = [&](uint64_t value) { return leads_alike(lane, value); };
+  // An atomic that returns the value and leaves it is a poll.
+  const bool stores = !only_reads && (access.writes() || !kind.returns);
+
+  Flags& flags = is_global ? watch_.flags : flags_;
+  const bool is_outside =
+      is_global && !watch_.grid.workspace.Contains(Range::Sized(access.address, 1));
+  Phases* const phases = is_outside && watch_.phases ? &*watch_.phases : nullptr;
+  const bool is_told = phases != nullptr && strong_.holds_lock && phases->tells_of_writes();
+  const bool is_cut = phases != nullptr && phases->is_cut();
+  const bool is_followed = kind.may_be_flag() && (program_.has_fences || is_cut);
+  const Viewpoint view = ViewOf(warp);
+  const Time time = watch_.TimeFor(view);
+
+  const bool is_post = is_told && access.writes();
+  if (is_cut && (only_reads || stores) && (!is_post || kind.is_ticket())) {
+    phases->Record(view, time, op, op->kind, Range::Sized(access.address, op->size));
+  }
+  if (is_followed && access.reads()) {
+    has_knowledge_ = true;
+    flags.Read(view, access);
+    if (is_told) phases->Read(view, access);
+  }
+  Shadow& shadow = is_global ? watch_.global : shadow_;
+  const uint64_t base = is_global ? 0 : reinterpret_cast<uintptr_t>(shared_.data());
+  const Touch touch = {op, op->kind, op->size, Mask{1} << lane, strong_.addresses};
+  if (access.reads()) Check(shadow, warp, touch, base, /*writes=*/false);
+  if (stores) Check(shadow, warp, touch, base, /*writes=*/true);
+  if (!access.writes()) return;
+
+  const bool has_released = kind.releases || !warp.strand.knowledge.fenced[Scope::kBlock].empty();
+  const Time written_at = watch_.now;
+  Publication* published = nullptr;
+  if (is_followed && (is_cut || has_released || flags.Has(access.address))) {
+    published = &flags.Write(view, access, Release(warp));
+  }
+  if (is_post) phases->Write(view, written_at, op, op->kind, access, published);
+}
+
+void Monitor::Fence(Warp& warp, const AccessKind& kind) {
+  StopLogging();
+  Knowledge& known = warp.strand.knowledge;
+  for (const Scope scope : kScopes) {
+    if (kind.acquires && scope <= kind.scope) known.ordered.Join(known.observed[scope]);
+  }
+  if (!kind.releases) return;
+  const Clock done = Release(warp);
+  for (const Scope scope : kScopes) {
+    if (scope <= kind.scope) known.fenced[scope] = done;
+  }
+}
+
+void Monitor::Settle(Block& block) {
+  log_.DrainContested(
+      [this](const auto& entry, const std::byte* written) { Replay(entry, written); });
+  is_logging_ = may_log_;
+  block.settled = ++watch_.now;
+  if (!has_knowledge_) return;
+  Knowledge all;
+  for (const Warp& warp : block.warps) all.Join(warp.strand.knowledge);
+  for (Warp& warp : block.warps) warp.strand.knowledge = all;
+}
+
+void Monitor::Arrive(Warp& warp, Knowledge& barrier) {
+  StopLogging();
+  barrier.Join(warp.strand.knowledge);
+  barrier.ordered.Join(Release(warp));
+}
+
+void Monitor::Pass(Warp& warp, const Knowledge& barrier) {
+  StopLogging();
+  warp.strand.knowledge.Join(barrier);
+}
+
+void Monitor::Await(Warp& warp, Engine engine, uint64_t pending) {
+  has_knowledge_ = true;
+  const uint64_t committed = warp.strand.groups[static_cast<size_t>(engine)];
+  // The four warps of a warpgroup compute their products together.
+  const uint32_t count = engine == Engine::kProducts ? 4 : 1;
+  const uint32_t first = warp.index / count * count;
+  for (uint32_t each = first; each < first + count; ++each) {
+    warp.strand.knowledge.ordered.Raise(AgentOf(ViewOf(warp).block, SlotOf(engine, each)),
+                                        committed - std::min(committed, pending));
+  }
+}
+
+void Monitor::ArriveWithCopies(Warp& warp, const std::byte* mbarrier) {
+  Commit(warp, Engine::kCopies);
+  MbarrierAt(mbarrier).arrived.ordered.Raise(
+      AgentOf(ViewOf(warp).block, SlotOf(Engine::kCopies, warp.index)),
+      warp.strand.groups[static_cast<size_t>(Engine::kCopies)]);
+}
+
+void Monitor::BeginBulkLoad(const std::byte* mbarrier) {
+  const uint64_t offset = mbarrier - shared_.data();
+  const uint32_t stride = watch_.grid.shared_stride();
+  bulk_load_ = AgentOf(first_block_ + offset / stride, SlotOfMbarrier(offset % stride));
+}
+
+void Monitor::EndBulkLoad(const std::byte* mbarrier) {
+  MbarrierAt(mbarrier).arrived.ordered.Raise(bulk_load_, ++watch_.now);
+}
+
+}  // namespace racecheck::execute

@@ -1,0 +1,155 @@
+// The earlier accesses of a launch that a new one could race with.
+//
+// Each cell of memory has a list of its writers and one of its readers. Lists never change, and
+// share their tails, so the 32 cells that a warp touches mostly have one list and get one new
+// entry:
+//
+//   access            the readers of the cells   its writers
+//   warp 0 writes                                 w0
+//   barrier
+//   warp 1 reads      r1                          w0            w0 precedes it
+//   warp 2 reads      r2, r1                      w0            r1 does not precede it, and stays
+//   warp 1 writes     r2, r1                      w1            r2 does not precede it: a race
+//
+// A plain write replaces the writers, unless it repeats the value of one that it does not follow.
+// Then both stay, and a reader needs to follow only one.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "ptx/execute/races/knowledge.h"
+
+namespace racecheck::execute {
+
+// An entry of a list.
+struct Accessor {
+  // How far away another access may be, and yet be atomic with it.
+  enum Reach : uint8_t { kWeak, kBlock, kCluster, kDevice };
+
+  bool operator==(const Accessor&) const = default;
+  bool is_async() const { return slot > kSlotOfAllWarps; }
+
+  Time time = 0;
+  uint32_t block = 0;
+  uint32_t op = 0;  // In Program::ops.
+  uint32_t next = 0;
+  uint16_t slot = 0;
+  uint8_t warp = 0;
+  AccessKind::Mode mode = AccessKind::Mode::kRead;
+  Reach reach = kWeak;
+  Reach least_reach = kWeak;  // In the list from here on.
+  bool has_passed_old_value = false;
+};
+
+// What would have ordered two accesses.
+enum class Lack : uint8_t { kAnyOrder, kBarrier, kWait, kAcquire, kRelease, kScope, kReset };
+
+struct Clash {
+  static constexpr int kAnyLane = -1;
+
+  std::array<Accessor, 2> sides;
+  std::array<int, 2> lanes;
+  uint64_t address = 0;
+  uint32_t size = 0;
+  Lack lack = Lack::kAnyOrder;
+};
+
+// The first for each pair of ops.
+using Clashes = std::map<std::pair<uint32_t, uint32_t>, Clash>;
+
+class Shadow {
+ public:
+  // Bytes of one page. Each lane has 2^lane_shift of them, from `lane` on.
+  struct Run {
+    uint64_t address = 0;
+    uint32_t size = 0;
+    uint32_t lane = 0;
+    uint32_t lane_shift = 31;
+    const std::byte* written = nullptr;
+  };
+
+  // `page_bytes` is a power of two, unless all addresses are below it. If `blocks_meet`, one
+  // cluster's accesses may come to precede another's.
+  Shadow(uint32_t page_bytes, bool blocks_meet);
+
+  // The accesses that follow are by `self`, until the next call. `view` must last as long.
+  void Begin(const Viewpoint& view, const Accessor& self);
+  void Read(const Run& run);
+  void Write(const Run& run);
+
+  // Forgets the accesses, and keeps the clashes.
+  void Clear();
+  // For a page in which another host thread has run other clusters, which do not meet these.
+  void Compare(Shadow& other, uint64_t page);
+
+  // It has run out of room, and looks at no more accesses.
+  bool is_full() const { return is_full_; }
+
+  Clashes clashes;
+
+ private:
+  // The index of a list's head, and below that the lane that it was in this cell.
+  using Stamp = uint32_t;
+
+  // Cells are as large as the accesses so far allow.
+  struct Page {
+    void Refine(uint32_t new_shift);
+
+    uint64_t base = 0;
+    uint32_t shift = 4;
+    std::vector<Stamp> writers;  // Empty until there is one, as are the next two.
+    std::vector<Stamp> readers;
+    std::unique_ptr<std::byte[]> values;  // As last written.
+  };
+  struct Cells {
+    uint32_t begin = 0;
+    uint32_t end = 0;
+  };
+
+  Cells Enter(const Run& run);
+  std::span<Stamp> Made(std::vector<Stamp>& stamps);
+  int LaneAt(uint32_t cell) const;
+  void Fill(std::span<Stamp> stamps, Cells cells, uint32_t list) const;
+
+  bool Precedes(const Accessor& other) const;
+  bool AreAtomicTogether(const Accessor& a, const Accessor& b) const;
+  bool WasObserved(const Accessor& writer, uint32_t cell) const;
+  // These give an entry of the list that races with the access, or 0.
+  uint32_t RivalWriter(uint32_t list, uint32_t cell, bool reads);
+  uint32_t RivalReader(uint32_t list) const;
+  void CheckReaders(Cells cells);
+  void Report(uint32_t rival, Stamp stamp, uint32_t cell);
+  Lack LackBefore(const Accessor& other) const;
+
+  uint32_t Link(Accessor head, uint32_t rest);
+  bool HasSelf(uint32_t list, Time from) const;
+  uint32_t WithSelf(uint32_t list, Time from, bool may_shorten);
+  void Compact();
+
+  const uint32_t page_bytes_;
+  const bool blocks_meet_;
+  std::unordered_map<uint64_t, Page> pages_;
+  std::vector<Accessor> entries_;  // The first stands for the empty list.
+  std::array<uint32_t, 64> recent_ = {};
+  size_t compact_at_;
+  bool is_full_ = false;
+
+  // Of the current access.
+  const Viewpoint* view_ = nullptr;
+  Accessor self_;
+  Page* page_ = nullptr;
+  Run run_;
+  uint32_t harmless_writers_ = 0;
+  uint32_t harmless_readers_ = 0;
+  std::pair<uint32_t, uint32_t> extended_;  // A list, and what it became.
+};
+
+}  // namespace racecheck::execute

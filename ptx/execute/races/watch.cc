@@ -1,0 +1,73 @@
+#include "ptx/execute/races/watch.h"
+
+#include <utility>
+
+#include "ptx/execute/cluster.h"
+#include "ptx/execute/races/wording.h"
+
+namespace racecheck::execute {
+namespace {
+
+Position PositionOf(const Watch& watch, uint32_t block, uint32_t warp, int lane, uint32_t op) {
+  const Grid& grid = watch.grid;
+  const uint64_t cluster_size = Volume(grid.cluster);
+  const bool is_any = lane == Clash::kAnyLane;
+  return {grid.BlockId(Unflatten(block / cluster_size, grid.clusters), block % cluster_size),
+          Unflatten(warp * kLanes + (is_any ? 0 : lane), grid.block),
+          std::string(watch.program.lines[op].file), watch.program.lines[op].line, is_any};
+}
+
+Hazard HazardOf(const Watch& watch, const Clash& clash, ptx::Space space) {
+  Hazard hazard = {.space = space, .address = clash.address, .size = clash.size};
+  if (space == ptx::Space::kShared) {
+    hazard.address %= watch.grid.shared_stride();
+    hazard.space_bytes = watch.grid.shared_bytes;
+  }
+  for (const int side : {0, 1}) {
+    const Accessor& by = clash.sides[side];
+    hazard.sides.push_back(
+        {PositionOf(watch, by.block, by.warp, clash.lanes[side], by.op), by.mode});
+  }
+  Describe(clash.lack, hazard);
+  return hazard;
+}
+
+}  // namespace
+
+Watch::Watch(const Program& program, const Grid& grid, uint32_t page_bytes)
+    : program(program), grid(grid), global(page_bytes, /*blocks_meet=*/program.has_fences) {
+  if (program.has_flags) phases.emplace(program, *grid.device);
+}
+
+void Watch::Merge(Watch& other) {
+  global.clashes.merge(other.global.clashes);
+  in_shared.merge(other.in_shared);
+  has_missed_accesses |= other.has_missed_accesses || other.global.is_full();
+}
+
+void Watch::Conclude(Outcome& outcome) {
+  for (const auto& [ops, clash] : global.clashes) {
+    outcome.hazards.push_back(HazardOf(*this, clash, ptx::Space::kGlobal));
+  }
+  for (const auto& [ops, clash] : in_shared) {
+    outcome.hazards.push_back(HazardOf(*this, clash, ptx::Space::kShared));
+  }
+  outcome.may_hide_races = has_missed_accesses || global.is_full();
+  if (outcome.ending != Ending::kFinished) return;
+  const auto locate = [&](uint32_t block, uint32_t warp, uint32_t op) {
+    return PositionOf(*this, block, warp, Clash::kAnyLane, op);
+  };
+  outcome.choreography = phases ? phases->Finish(locate) : Choreography();
+  if (!outcome.choreography) return;
+  // The order of a sum is the whole launch's affair, so one phase answers for it.
+  for (const Touched& whole : outcome.touched) {
+    uint32_t addends = whole.addends;
+    for (Phase& phase : outcome.choreography->phases) {
+      for (Touched& part : phase.touched) {
+        if (part.kind == whole.kind) part.addends = std::exchange(addends, 0);
+      }
+    }
+  }
+}
+
+}  // namespace racecheck::execute

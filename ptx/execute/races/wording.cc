@@ -1,0 +1,51 @@
+#include "ptx/execute/races/wording.h"
+
+#include <tuple>
+#include <utility>
+
+namespace racecheck::execute {
+namespace {
+
+std::pair<const char*, const char*> WordsFor(Lack lack) {
+  switch (lack) {
+    case Lack::kAnyOrder:
+      break;
+    case Lack::kBarrier:
+      return {"a barrier is missing: two warps of one block make these accesses with none between",
+              "put a `__syncthreads()` between them"};
+    case Lack::kWait:
+      return {"a wait is missing: the first access is asynchronous, and may still be under way",
+              "wait for its group or its mbarrier, and if another warp started it, then put a "
+              "barrier after that wait"};
+    case Lack::kAcquire:
+      return {"a fence is missing: the second thread has seen a flag, but has not acquired it",
+              "load the flag with acquire order, or put a `__threadfence()` after the load"};
+    case Lack::kRelease:
+      return {"a fence is missing: a flag is set after the first access, but does not release it",
+              "store the flag with release order, or put a `__threadfence()` before the store; its "
+              "reader must acquire it too"};
+    case Lack::kScope:
+      return {"the scope is too narrow: an atomic or a fence does not include both threads",
+              "widen its scope to the device"};
+    case Lack::kReset:
+      return {
+          "a reset may be missing: a wait ended on a value that this launch did not have to write",
+          "reset the flag before each launch, or wait for a value that is new each time"};
+  }
+  return {"nothing orders the two blocks",
+          "give each block its own bytes, use atomics, or split the kernel in two"};
+}
+
+}  // namespace
+
+void Describe(Lack lack, Hazard& hazard) {
+  std::tie(hazard.detail, hazard.advice) = WordsFor(lack);
+}
+
+std::string DescribePhase(bool lacks_acquire, bool lacks_release) {
+  if (lacks_acquire)
+    return "which has seen a flag, but has not acquired it at a scope of both sides";
+  return lacks_release ? "which then sets a flag, but does not release it to the system" : "";
+}
+
+}  // namespace racecheck::execute
