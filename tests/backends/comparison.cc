@@ -61,15 +61,26 @@ void RemoveBarriers(google::protobuf::RepeatedPtrField<v1::Op>& ops) {
   }
 }
 
-// A recorded collective is its call, and then its phases and barriers, which are one launch.
+// A recorded collective is its call, and then its phases and barriers, which are one launch. So are
+// the parts of a recovered one, up to the op after the last.
 Run RunOf(const v1::Trace& file) {
   Run run;
   oracle::Job job = {file};
   const std::vector<oracle::Task> tasks = oracle::Expand(job);
   bool after_call = false;
+  uint64_t whole = 0;
   for (size_t i = 0; i < tasks.size(); ++i) {
     const v1::Op& op = *tasks[i].op;
     after_call |= op.has_collective();
+    if (op.part_of() != 0) {
+      const std::string site = oracle::SiteOf(tasks[i]);
+      if (std::exchange(whole, op.part_of()) != op.part_of()) {
+        run.launches.push_back({site.substr(0, site.find('@')), i});
+      }
+      run.launches.back().last_task = i + 1;
+      AddUses(tasks[i], run.launches.back().uses);
+      continue;
+    }
     const bool is_phase = op.has_signal() || op.has_await();
     if (!tasks[i].device || (!is_phase && tasks[i].accesses->empty() && !op.opaque())) continue;
     if (!is_phase || std::exchange(after_call, false)) {

@@ -144,6 +144,8 @@ class Virtual : public testing::TestWithParam<Mode> {
   // HIP's code has no PTX, so its kernels get only the allocations that their arguments point into.
   static bool HasPtx() { return GetParam().backend == "cuda"; }
 
+  static bool Runs() { return GetParam().execute != "never"; }
+
   // The runtime records nothing unless the flags ask it to.
   static Findings Run(int gpus, const std::string& flags) {
     const auto& [name, backend, execute] = GetParam();
@@ -175,8 +177,8 @@ TEST_P(Virtual, AHealthyRunHasNoErrorsAndItsTwoTracesAgree) {
        }) {
     SCOPED_TRACE(flags);
     const Findings findings = Run(gpus, absl::StrCat(flags, " --trace=", Path("recorded.pb")));
-    // Nothing outside a kernel shows that its barriers order the ranks.
-    if (HasPtx() && flags.find("tensor") == std::string::npos) {
+    // Only running a kernel shows that its barriers order the ranks.
+    if (Runs() || (HasPtx() && flags.find("tensor") == std::string::npos)) {
       EXPECT_THAT(findings, IsEmpty());
     }
     EXPECT_THAT(findings, Each(StartsWith("warning")));
@@ -220,6 +222,16 @@ TEST_P(Virtual, FindsEachFaultThatItsCallsShow) {
   if (!HasPtx()) return;
   EXPECT_THAT(Run(1, absl::StrCat(kQwen, "--fault=state-not-cleared")),
               Contains("error uninitialized-read"));
+}
+
+TEST_P(Virtual, FindsEachFaultOfFlagsAndBarriersIfKernelsRun) {
+  if (!Runs()) return;
+  for (const char* fault :
+       {"stale-stream-k-flag", "missing-full-barrier", "missing-exit-barrier",
+        "tree-missing-entry-barrier", "tree-missing-full-barrier", "tree-missing-exit-barrier"}) {
+    EXPECT_THAT(Run(2, absl::StrCat(kQwen, "--fault=", fault)), Contains("error read-write"))
+        << fault;
+  }
 }
 
 // Each edit makes the recording claim what a wrong declaration, or a wrong back end, would.
@@ -278,7 +290,7 @@ class Computing : public testing::Test {
   static std::string Answer(int gpus, const std::string& flags) {
     const auto [log, findings] = RunVirtually(
         absl::StrCat("--devices=", gpus), absl::StrCat(kInfer, "--backend=cuda --digest ", flags));
-    EXPECT_THAT(findings, Each(StartsWith("warning"))) << flags;
+    EXPECT_THAT(findings, IsEmpty()) << flags;
     const size_t digest = log.find("\ndigest ");
     EXPECT_NE(digest, std::string::npos) << log;
     return log.substr(0, log.find('\n', digest + 1));

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -36,9 +37,10 @@ bool ShouldGiveUp(Executor::Urgency urgency, std::chrono::steady_clock::time_poi
 
 // One piece of work in a stream, with all of its nodes if it is a graph's launch.
 struct Enqueued {
-  explicit Enqueued(std::uint32_t id) : id(id) {}
+  explicit Enqueued(std::uint32_t id, std::optional<Handle> stream = {}) : id(id), stream(stream) {}
 
   const std::uint32_t id;
+  const std::optional<Handle> stream;          // As the log names it.
   std::atomic<bool> has_skipped_work = false;  // So the conditions of its graph are unknown.
 };
 
@@ -51,8 +53,10 @@ class Receipt {
   // Whether the work would run is unknown, so it must report log::Execution::kUnknownInput.
   bool must_skip() const { return must_skip_; }
 
-  // It went to a stream by itself, and not as a node of a graph.
-  bool is_in_stream() const { return enqueued_->id == work_; }
+  // Nothing for a node of a graph.
+  std::optional<Handle> stream() const {
+    return enqueued_->id == work_ ? enqueued_->stream : std::nullopt;
+  }
 
   // It has marked what it wrote as known. `touches` are for bytes that its call does not name.
   void Ran(const std::vector<log::Touch>& touches = {}) const;

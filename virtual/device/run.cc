@@ -131,7 +131,7 @@ void RunNodes(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued, Pos
 }
 
 std::shared_ptr<Enqueued> EnqueuedAs(const log::Target& target) {
-  return target.id == 0 ? nullptr : std::make_shared<Enqueued>(target.id);
+  return target.id == 0 ? nullptr : std::make_shared<Enqueued>(target.id, target.handle);
 }
 
 }  // namespace

@@ -104,12 +104,21 @@ void AddWhatMayComeEarly(const Footprint& inferred, Footprint& found) {
   }
 }
 
-void AddBounds(const Footprint& inferred, bool follows_flags, Footprint& found) {
+// `placed` are the touches that phases have placed among the launch's flags. A bound that says no
+// more than one of those would only take that order away again.
+void AddBounds(const Footprint& inferred, std::span<const log::Touch> placed, Footprint& found) {
+  const auto is_placed = [&](const footprint::Access& bound) {
+    return std::ranges::any_of(placed, [&](const log::Touch& touch) {
+      const bool holds_it = touch.address <= bound.region.start &&
+                            bound.region.end() <= touch.address + touch.run_bytes;
+      return bound.doubt == Doubt::kDeviceFlag ||
+             (holds_it && KindOf(touch, true).mode == bound.mode);
+    });
+  };
   found.opaque = inferred.opaque;
   for (footprint::Access access : inferred.accesses) {
     access.atomic.addends = 0;
-    if (follows_flags && access.doubt == Doubt::kDeviceFlag) continue;
-    if (!access.exact()) found.accesses.push_back(std::move(access));
+    if (!access.exact() && !is_placed(access)) found.accesses.push_back(std::move(access));
   }
 }
 
@@ -145,7 +154,9 @@ PhasedFootprint ObservedFootprint(const Run& run, const Circumstances& circumsta
   }
   if (!circumstances.device_runs_this_ptx ||
       (run.record.flags & log::Execution::kAtomicsSteerAccesses)) {
-    AddBounds(inferred(), circumstances.has_phases, found);
+    AddBounds(inferred(),
+              std::span(run.touches).first(circumstances.has_phases ? run.touches.size() : 0),
+              found);
   }
   if (run.record.flags & log::Execution::kHasDependencyInstructions) {
     found.waits = inferred().waits;

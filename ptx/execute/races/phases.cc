@@ -115,9 +115,10 @@ void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
   // With no fence, a ticket orders nothing that a program could rely on.
   if (!is_cut_ || (kind.is_ticket() && access.writes() && !program_.has_fences)) return;
   Knowledge& known = view.strand.knowledge;
-  const auto [entry, is_first] = polled_.try_emplace(access.address, access.before, Clock());
-  auto& [last_value, unknown_writer] = entry->second;
+  auto& [last_value, has_ever_changed, unknown_writer] =
+      polled_.try_emplace(access.address, Polled{access.before}).first->second;
   const bool has_changed = std::exchange(last_value, access.before) != access.before;
+  has_ever_changed |= has_changed;
   const bool is_poll = access.leads_alike || kind.strength == AccessKind::Strength::kOrdered ||
                        access.is_update() || has_changed;
 
@@ -126,7 +127,7 @@ void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
   const size_t count = history.size();
   history.resize(OldestAlike(history, access) + 1);
   const bool needs_no_write = (history.size() < count && history.back().serial == 0) ||
-                              (is_first && MayComeFirst(history, access));
+                              (!has_ever_changed && MayComeFirst(history, access));
   if (needs_no_write) {
     flags_.insert(access.address);
     return;
@@ -162,7 +163,7 @@ void Phases::Write(const Viewpoint& view, Time now, const Op* op, uint32_t kind,
       access.address, access.before, {.value = access.after, .is_update = access.is_update()});
   if (++writes_ > kMostPosts || !tells_of_writes()) Abandon();
   if (!is_cut_) return;
-  polled_[access.address].first = access.after;
+  polled_[access.address] = {access.after, /*has_ever_changed=*/true};
   const bool is_on_host = device_.ExtentAt(access.address).is_on_host;
   const bool is_meant_as_flag =
       access.kind.strength == AccessKind::Strength::kOrdered || !published->offered.empty();

@@ -62,6 +62,12 @@ class Phases {
     uint32_t op = 0;
     uint32_t kind = 0;
   };
+  // What the launch has seen at one address.
+  struct Polled {
+    uint64_t value = 0;
+    bool has_ever_changed = false;
+    Clock unknown_writer;  // Its wait for the value, if no kernel has written that.
+  };
   // What tells one phase from another, for a segment's reads or for its writes.
   struct Ties {
     auto operator<=>(const Ties&) const = default;
@@ -89,8 +95,8 @@ class Phases {
   std::vector<Wait> waits_;
   std::map<std::pair<uint64_t, Strength>, Clock> awaited_;  // By serial.
   std::vector<Post> posts_;
-  std::vector<Publication> published_;                               // By post.
-  std::unordered_map<uint64_t, std::pair<uint64_t, Clock>> polled_;  // The last value, by address.
+  std::vector<Publication> published_;  // By post.
+  std::unordered_map<uint64_t, Polled> polled_;
   std::set<uint64_t> flags_;  // Reads of these only synchronise, and are nobody's access.
 };
 

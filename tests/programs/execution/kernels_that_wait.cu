@@ -1,8 +1,6 @@
 // Two kernels on two streams take turns at a counter, once the host has set a flag in pinned
-// memory. The host then spins until one of them says that it is done. Flags order nothing that the
-// checker knows of, so there may be possible races. There is no bug.
+// memory. The host then spins until one of them says that it is done. There is no bug.
 //
-// ok: no errors
 // prints: PASS
 #include "arrays.h"
 

@@ -94,8 +94,8 @@ execute::LaunchConfig ConfigOf(const api::KernelWork& launch) {
 std::uint64_t StreamOf(const log::Launch& launch, const Receipt& receipt) {
   const bool may_overlap =
       (launch.flags & (log::Launch::kProgrammatic | log::Launch::kAnyOrder)) != 0;
-  const bool is_known = receipt.is_in_stream() && launch.target.handle != log::kPerThreadStream;
-  return is_known && !may_overlap ? std::max(launch.target.handle, log::kLegacyStream) : 0;
+  const Handle stream = receipt.stream().value_or(log::kPerThreadStream);
+  return may_overlap || stream == log::kPerThreadStream ? 0 : std::max(stream, log::kLegacyStream);
 }
 
 class KernelRun : private execute::Device {
