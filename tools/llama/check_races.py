@@ -72,8 +72,20 @@ def report_of(command: list[str], flags: list[str], settings: dict[str, str]) ->
     return report, result.stdout
 
 
+def is_inside(finding: Finding, *kernels: str) -> bool:
+    """Whether it is a race among the threads of one of these kernels."""
+    is_theirs = all(op["name"].startswith(kernels) for op in finding["ops"])
+    return is_theirs and "inside a kernel" in finding["message"]
+
+
+def is_softmax_race(finding: Finding) -> bool:
+    return is_inside(finding, "soft_max_f32")
+
+
 def errors(report: Report) -> list[Finding]:
-    return [finding for finding in report.get("findings", []) if finding["severity"] == "error"]
+    """Those between launches."""
+    found = [finding for finding in report.get("findings", []) if finding["severity"] == "error"]
+    return [finding for finding in found if not is_softmax_race(finding)]
 
 
 def is_peer_copy_race(finding: Finding) -> bool:
@@ -117,7 +129,9 @@ def wait_on_the_source_too(lines: list[str]) -> list[str]:
 def check_case(arguments: argparse.Namespace, case: Case, scratch: Path) -> None:
     print(f"{case}:")
     trace = scratch / "run.trace"
-    found = errors(bench(arguments, case, trace))
+    report = bench(arguments, case, trace)
+    require(any(map(is_softmax_race, report["findings"])), "the race in soft_max_f32 was missed")
+    found = errors(report)
     require(all(map(is_peer_copy_race, found)), "an error is not the known hazard")
     require(bool(found) == case.refills_a_slot(), "errors and refilled slots do not go together")
 

@@ -10,8 +10,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from check_races import errors, is_inside
+
 PROMPT = "The three largest cities of France are Paris, Marseille and"
 FLAGS = "-n 8 -c 256 -t 1 --temp 0 --ignore-eos -no-cnv --no-warmup --no-display-prompt -fit off"
+RACY_KERNELS = ("ssm_scan_f32", "topk_moe_cuda")  # docs/virtual.md says why.
 
 
 def generate(arguments: argparse.Namespace, devices: int, flags: list[str]) -> tuple[bytes, Any]:
@@ -44,14 +47,16 @@ def main() -> None:
             text, report = generate(arguments, devices, [*flags, "-ngl", "99"])
             summary = report["summary"]
             inexact = summary["approximate_ops"] + summary["opaque_ops"]
+            others = [each for each in errors(report) if not is_inside(each, *RACY_KERNELS)]
             print(
                 f"{model.stem}, flash attention {flash_attention}, --devices={devices}:",
                 f"{text.strip()!r}, {'the same' if text == wanted else f'not {wanted.strip()!r}'};",
                 f"{report['verdict']}, {summary['exact_ops']} exact ops and {inexact} others",
                 *report["not_checked"],
+                *(f"{each['message']}: {each['ops'][0]['name']}" for each in others),
                 flush=True,
             )
-            faults += text != wanted or inexact != 0 or bool(report["not_checked"])
+            faults += text != wanted or inexact != 0 or bool(report["not_checked"] or others)
     sys.exit(f"{faults} runs were not as expected." if faults else 0)
 
 

@@ -241,7 +241,6 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     out.test = script.test;
     out.frames = OwnFrames(std::move(all));
     for (const SourceFrame* frame : script.frames) out.frames.push_back(*frame);
-    if (site.in_kernel != nullptr) out.frames.insert(out.frames.begin(), *site.in_kernel);
     if (script.innermost != nullptr) {
       // A script's line also makes segments and pools of streams, which it does not name.
       if (site.role == SiteRole::kAllocatesTensor) {
@@ -254,6 +253,9 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
       has_lines |= !frame.file.empty();
       if (frame.file.empty()) frame.function = WithoutSignature(frame.function);
       Shorten(frame.file, directory);
+    }
+    if (site.in_kernel != nullptr) {
+      Shorten(out.frames.insert(out.frames.begin(), *site.in_kernel)->file, directory);
     }
     if (site.doubts.empty()) continue;
     doubts[{out.name, out.frames}].insert(site.doubts.begin(), site.doubts.end());

@@ -1,6 +1,8 @@
 #include "capture/lower/work/insides.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -63,17 +65,22 @@ void Insides::AddHazards(const Run& run, uint32_t device, Task& task) {
   if (run.Has(log::Execution::kMayHideRaces)) {
     remarks_.Gap("not all the accesses of {} could be checked for races among its threads", launch);
   }
+  std::set<std::array<std::pair<SiteId, std::optional<Mode>>, 2>> seen;
   for (const auto& [record, detail, advice, files] : run.hazards) {
     if (!IsValid(record)) {
       remarks_.Gap("its log has a damaged record of a race or a hang inside {}", launch);
       continue;
     }
-    Hazard& hazard = task.hazards.emplace_back(Hazard{{}, BytesOf(record, device), detail, advice});
+    Hazard hazard = {{}, BytesOf(record, device), detail, advice};
     for (uint32_t side = 0; side < record.side_count; ++side) {
       const log::KernelThread& at = record.sides[side];
       hazard.threads.push_back(
           {sites_.Inside(launch, files[side], at.line), ModeOf(at), NameOf(at)});
     }
+    // A line is often several instructions, and a launch counts once.
+    const auto key_of = [](const Hazard::Thread& each) { return std::pair(each.site, each.mode); };
+    const auto [a, b] = std::pair(key_of(hazard.threads.front()), key_of(hazard.threads.back()));
+    if (seen.insert({std::min(a, b), std::max(a, b)}).second) task.hazards.push_back(std::move(hazard));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "ptx/execute/cluster.h"
+#include "ptx/execute/observer.h"
 
 namespace racecheck::execute {
 namespace {
@@ -22,6 +23,23 @@ uint64_t ValueAt(const std::byte* place, uint32_t size) {
   std::array<uint64_t, 4> words = {};
   std::memcpy(words.data(), place, size);
   return words[0] + 0x9e37'79b9'7f4a'7c15 * (words[1] + 31 * words[2] + 961 * words[3]);
+}
+
+// Calls visit(lane, size) for each run of lanes whose bytes follow each other in one chunk.
+template <typename Visit>
+void ForEachRun(const Touch& touch, const Visit& visit) {
+  if (touch.is_contiguous) return visit(0, kLanes * touch.size);
+  for (Mask lanes = touch.lanes; lanes != 0;) {
+    const uint32_t first = std::countr_zero(lanes);
+    uint64_t end = touch.addresses[first] + touch.size;
+    lanes &= lanes - 1;
+    for (uint32_t next = first + 1; lanes != 0 && (lanes >> next & 1) != 0; ++next) {
+      if (touch.addresses[next] != end || end % kChunkBytes == 0) break;
+      end += touch.size;
+      lanes &= lanes - 1;
+    }
+    visit(first, end - touch.addresses[first]);
+  }
 }
 
 }  // namespace
@@ -89,21 +107,16 @@ void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t bas
     self.slot = SlotOf(engine, warp.index);
     self.time = warp.strand.groups[static_cast<size_t>(engine)];
   }
+  if (!std::has_single_bit(touch.lanes)) self.lane_shift = std::countr_zero(touch.size);
   shadow.Begin(view, self);
-  const auto check = [&](uint32_t lane, uint32_t size, uint32_t lane_shift) {
-    const uint64_t address = touch.addresses[lane];
-    Shadow::Run run = {address - base, size, lane, lane_shift};
-    if (!writes) return shadow.Read(run);
-    run.written = written != nullptr ? written : reinterpret_cast<const std::byte*>(address);
-    shadow.Write(run);
-  };
-  if (touch.is_contiguous) return check(0, kLanes * touch.size, std::countr_zero(touch.size));
   uint64_t last = 0;
-  ForEachLane(touch.lanes, [&](int lane) {
-    if (std::exchange(last, touch.addresses[lane]) != touch.addresses[lane]) {
-      check(lane, touch.size, Shadow::Run().lane_shift);
-    }
-    if (written != nullptr) written += touch.size;
+  ForEachRun(touch, [&](uint32_t lane, uint32_t size) {
+    const uint64_t address = touch.addresses[lane];
+    const auto* in_place = reinterpret_cast<const std::byte*>(address);
+    const Shadow::Run run = {address - base, size, lane, written != nullptr ? written : in_place};
+    if (written != nullptr) written += size;
+    if (size == touch.size && std::exchange(last, address) == address) return;
+    writes ? shadow.Write(run) : shadow.Read(run);
   });
 }
 
@@ -112,8 +125,7 @@ void Monitor::TouchGlobal(Warp& warp, const Touch& touch) {
   Check(watch_.global, warp, touch, 0, writes);
   if (!watch_.phases || !watch_.phases->is_cut()) return;
   const Viewpoint view = ViewOf(warp);
-  const uint32_t size = touch.is_contiguous ? kLanes * touch.size : touch.size;
-  ForEachLane(touch.is_contiguous ? 1 : touch.lanes, [&](int lane) {
+  ForEachRun(touch, [&](uint32_t lane, uint32_t size) {
     watch_.phases->Record(view, watch_.now, touch.op, touch.kind,
                           Range::Sized(touch.addresses[lane], size));
   });

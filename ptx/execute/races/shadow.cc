@@ -50,16 +50,22 @@ void Shadow::Clear() {
   for (auto& [base, page] : pages_) {
     page.writers.clear();
     page.readers.clear();
+    page.shift = Page().shift;
   }
 }
 
-void Shadow::Page::Refine(uint32_t new_shift) {
-  const uint32_t steps = shift - std::min(shift, new_shift);
-  shift -= steps;
-  for (std::vector<Stamp>* stamps : {&writers, &readers}) {
-    stamps->resize(stamps->size() << steps);
-    for (size_t cell = stamps->size(); steps != 0 && cell-- > 0;) {
-      (*stamps)[cell] = (*stamps)[cell >> steps];
+void Shadow::Refine(Page& page, uint32_t shift) const {
+  if (shift >= page.shift) return;
+  const uint32_t steps = std::exchange(page.shift, shift) - shift;
+  for (std::vector<Stamp>* stamps : {&page.writers, &page.readers}) {
+    const size_t count = stamps->size();
+    stamps->resize(count << steps);
+    for (size_t cell = count; cell-- > 0;) {
+      const Stamp whole = (*stamps)[cell];
+      const uint32_t lane_shift = entries_[whole >> kLaneBits].lane_shift;
+      for (uint32_t part = 0; part < 1U << steps; ++part) {
+        (*stamps)[(cell << steps) + part] = whole + (part << shift >> lane_shift);
+      }
     }
   }
 }
@@ -81,27 +87,28 @@ Shadow::Cells Shadow::Enter(const Run& run) {
   }
   const uint32_t offset = run.address - page_->base;
   DCHECK(run.size != 0 && offset + run.size <= page_bytes_);
-  const uint32_t shift = std::countr_zero(offset | run.size | 1U << run.lane_shift);
-  if (shift < page_->shift) page_->Refine(shift);
+  const uint32_t shift = std::countr_zero(offset | run.size);
+  if (shift < page_->shift) Refine(*page_, shift);
   return {offset >> page_->shift, (offset + run.size) >> page_->shift};
 }
 
 std::span<Shadow::Stamp> Shadow::Made(std::vector<Stamp>& stamps) {
-  if (stamps.empty()) stamps.resize(page_bytes_ >> page_->shift);
+  if (stamps.empty()) stamps.resize(((page_bytes_ - 1) >> page_->shift) + 1);
   return stamps;
 }
 
 int Shadow::LaneAt(uint32_t cell) const {
   const uint32_t first = run_.address - page_->base;
-  return static_cast<int>(run_.lane + (((cell << page_->shift) - first) >> run_.lane_shift));
+  return static_cast<int>(run_.lane + (((cell << page_->shift) - first) >> self_.lane_shift));
 }
 
 void Shadow::Fill(std::span<Stamp> stamps, Cells cells, uint32_t list) const {
   const Stamp head = list << kLaneBits | run_.lane;
   const uint32_t first = (run_.address - page_->base) >> page_->shift;
-  const uint32_t shift = run_.lane_shift - page_->shift;
+  const uint32_t shift = page_->shift;
+  const uint32_t lane_shift = self_.lane_shift;
   for (uint32_t cell = cells.begin; cell < cells.end; ++cell) {
-    stamps[cell] = head + ((cell - first) >> shift);
+    stamps[cell] = head + ((cell - first) << shift >> lane_shift);
   }
 }
 
@@ -333,8 +340,8 @@ void Shadow::Compare(Shadow& other, uint64_t page) {
   if (!pages_.contains(page) || !other.pages_.contains(page)) return;
   Page& ours = pages_.at(page);
   Page& theirs = other.pages_.at(page);
-  ours.Refine(theirs.shift);
-  theirs.Refine(ours.shift);
+  Refine(ours, theirs.shift);
+  other.Refine(theirs, ours.shift);
   struct Use {
     const Accessor* by = nullptr;
     int lane = 0;

@@ -1,7 +1,7 @@
 // The earlier accesses of a launch that a new one could race with.
 //
 // Each cell of memory has a list of its writers and one of its readers. Lists never change, and
-// share their tails, so the 32 cells that a warp touches mostly have one list and get one new
+// share their tails, so the cells that a warp touches mostly have one list and get one new
 // entry:
 //
 //   access            the readers of the cells   its writers
@@ -47,6 +47,7 @@ struct Accessor {
   Reach reach = kWeak;
   Reach least_reach = kWeak;  // In the list from here on.
   bool has_passed_old_value = false;
+  uint8_t lane_shift = 31;  // If its lanes' bytes follow each other, each has 2^lane_shift of them.
 };
 
 // What would have ordered two accesses.
@@ -67,12 +68,11 @@ using Clashes = std::map<std::pair<uint32_t, uint32_t>, Clash>;
 
 class Shadow {
  public:
-  // Bytes of one page. Each lane has 2^lane_shift of them, from `lane` on.
+  // Bytes of one page. The first is that of `lane`.
   struct Run {
     uint64_t address = 0;
     uint32_t size = 0;
     uint32_t lane = 0;
-    uint32_t lane_shift = 31;
     const std::byte* written = nullptr;
   };
 
@@ -96,15 +96,13 @@ class Shadow {
   Clashes clashes;
 
  private:
-  // The index of a list's head, and below that the lane that it was in this cell.
+  // The index of a list's head, and below that its lane at the cell's first byte.
   using Stamp = uint32_t;
 
-  // Cells are as large as the accesses so far allow.
+  // Cells are as large as the accesses so far allow. Mostly one holds all of a warp's words.
   struct Page {
-    void Refine(uint32_t new_shift);
-
     uint64_t base = 0;
-    uint32_t shift = 4;
+    uint32_t shift = 7;
     std::vector<Stamp> writers;  // Empty until there is one, as are the next two.
     std::vector<Stamp> readers;
     std::unique_ptr<std::byte[]> values;  // As last written.
@@ -114,6 +112,7 @@ class Shadow {
     uint32_t end = 0;
   };
 
+  void Refine(Page& page, uint32_t shift) const;
   Cells Enter(const Run& run);
   std::span<Stamp> Made(std::vector<Stamp>& stamps);
   int LaneAt(uint32_t cell) const;
