@@ -77,7 +77,7 @@ void Plotter::KeepLatestOfEachQueue() {
 }
 
 Slice Plotter::AddSlice(const OpInfo& op, uint64_t earliest) {
-  const Track wanted{op.id.process, op.queue, static_cast<bool>(op.graph)};
+  const Track wanted{op.id.process, op.queue, op.graph || op.is_phase};
   std::vector<uint32_t>& rows = rows_[{wanted.process, wanted.queue, wanted.in_graph}];
   const auto start_on = [&](uint32_t track) { return std::max(tracks_[track].free_at, earliest); };
   auto row = std::ranges::min_element(rows, {}, start_on);

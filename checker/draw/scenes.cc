@@ -33,12 +33,11 @@ struct Sighting {
   bool sync = false;
 };
 
-// The ops of one queue, of the graphs that it launches, or of a process's that have no queue.
+// The ops of one queue, of the graphs and phases that it launches, or of a process's that have no
+// queue.
 struct Line {
   using Key = std::tuple<uint32_t, std::optional<QueueId>, bool>;
-  static Key KeyOf(const OpInfo& op) {
-    return {op.id.process, op.queue, static_cast<bool>(op.graph)};
-  }
+  static Key KeyOf(const OpInfo& op) { return {op.id.process, op.queue, op.graph || op.is_phase}; }
 
   auto Find(Time time) const { return std::ranges::lower_bound(kept, time, {}, &Sighting::time); }
 
@@ -46,8 +45,6 @@ struct Line {
   uint64_t ops = 0;
   std::vector<Sighting> kept;
 };
-
-bool RunsInLine(const OpInfo& op) { return op.queue && !op.graph; }
 
 // A Timeline, with its moments sorted into lines.
 class Surroundings : public Observer {
@@ -162,7 +159,7 @@ class Painter {
   void AddArrow(const Hop& hop) {
     times_.insert({hop.from->time, hop.to->time});
     const bool along_line =
-        RunsInLine(*hop.to->op) && Line::KeyOf(*hop.from->op) == Line::KeyOf(*hop.to->op);
+        hop.to->op->is_in_line() && Line::KeyOf(*hop.from->op) == Line::KeyOf(*hop.to->op);
     if (!along_line) arrows_[{hop.from->time, hop.to->time}] = Name(hop.via);
   }
 
@@ -178,7 +175,7 @@ class Painter {
   void AddNeighbours(Time party) {
     const Line& line = surroundings_.LineOf(OpAt(party));
     const auto own = line.Find(party);
-    if (RunsInLine(OpAt(party))) {
+    if (OpAt(party).is_in_line()) {
       const auto first = own - std::min(kOpsBefore, own - line.kept.begin());
       for (auto it = first; it <= own; ++it) AddWaitsOf(it->time);
       for (auto it = own; it != line.kept.end() && it - own <= kOpsAfter; ++it)
@@ -261,7 +258,7 @@ class Painter {
     node.set_finish(seen.finish);
     node.set_sync(seen.sync);
     node.set_line(line.number);
-    node.set_in_line(RunsInLine(op));
+    node.set_in_line(op.is_in_line());
     node.set_ops_before(seen.ops_before);
   }
 

@@ -34,6 +34,9 @@ struct GraphRun : Counted {
 };
 
 struct OpInfo {
+  // Whether it runs after the op before it on its queue, and before the next.
+  bool is_in_line() const { return queue && !graph && !is_phase; }
+
   OpId id;
   SiteId site{};
   std::optional<QueueId> queue;  // For an op of a graph, its launch's.
@@ -42,6 +45,7 @@ struct OpInfo {
   std::optional<uint64_t> step;
   Shared<GraphRun> graph;  // Null outside a graph.
   uint32_t position_in_graph = 0;
+  bool is_phase = false;  // Of a kernel. Its queue is only that of its launch.
 };
 
 // What a producer saw go wrong among the threads of one kernel.

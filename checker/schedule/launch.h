@@ -29,6 +29,7 @@ struct OpContext {
   // Sets all of `info` but its id.
   void Describe(const trace::Op& op, SiteId site, OpInfo& info) const {
     info.site = site;
+    info.is_phase = op.part_of != 0 && op.queue == trace::kNoQueue;
     Copy(queue, info.queue);
     Copy(device, info.device);
     Copy(op.layer, info.layer);

@@ -64,7 +64,7 @@ absl::StatusOr<int> Witness(const Arguments& arguments) {
     say("note: ", Count(others, "finding"), " of other kinds, which no order of two ops can show");
   }
   say(races > 0 ? absl::StrCat("wrote 2 schedules for each of ", Count(races, "race"))
-                : "no race was found, so no schedule was written");
+                : "no race between ops was found, so no schedule was written");
   return Conclude(*out, text,
                   races > 0 || report.not_checked().empty() ? kExitClean : kExitIncomplete);
 }

@@ -48,10 +48,7 @@ std::vector<uint64_t> WrittenPointersOf(const Program& program, const std::strin
 }  // namespace
 
 Observer::Observer(const Program& program, const Grid& grid)
-    : watch(program, grid, kChunkBytes),
-      program_(program),
-      device_(*grid.device),
-      workspace_(grid.workspace) {
+    : watch(program, grid), program_(program), device_(*grid.device), workspace_(grid.workspace) {
   for (const uint64_t pointer : WrittenPointersOf(program, grid.parameters)) {
     // It may point at the end of its allocation.
     const Extent extent = device_.ExtentAt(pointer);
@@ -138,7 +135,9 @@ void Observer::Merge(std::span<Observer* const> others) {
     std::set<uint64_t> contested;
     FindContested(*other, contested);
     for (const uint64_t chunk : contested) {
-      for (Shadow* shadow : shadows) other->watch.global.Compare(*shadow, chunk);
+      for (Shadow* shadow : shadows) {
+        other->watch.global.Compare(*shadow, Range::Sized(chunk, kChunkBytes));
+      }
     }
     shadows.push_back(&other->watch.global);
     Merge(*other);

@@ -75,6 +75,12 @@ struct Launch {
   std::vector<std::string_view> arguments;  // The bytes of each, by ordinal.
   uint32_t architecture = 0;                // The device's, such as 90. 0: unknown.
   uint32_t dynamic_shared_bytes = 0;
+  // If set, only some blocks count: along that axis, the first or else all the others.
+  struct Part {
+    uint32_t axis = 0;
+    uint32_t is_first = 0;
+  };
+  std::optional<Part> part;
 
   double threads() const {
     return 1.0 * grid[0] * grid[1] * grid[2] * block[0] * block[1] * block[2];

@@ -26,6 +26,7 @@ std::string KeyOf(const Program& kernel, const Launch& launch, const Memory& mem
   Append(key, launch.grid);
   Append(key, launch.block);
   Append(key, launch.dynamic_shared_bytes);
+  Append(key, launch.part.value_or(Launch::Part{.axis = UINT32_MAX}));
   for (size_t ordinal = 0; ordinal < kernel.parameter_bytes.size(); ++ordinal) {
     const std::vector<bool>& matters = kernel.parameter_bytes[ordinal];
     std::vector<bool>& words = pointers.emplace_back();
@@ -49,6 +50,9 @@ std::string KeyOf(const Program& kernel, const Launch& launch, const Memory& mem
 
 absl::Status CheckArguments(const Program& kernel, const Launch& launch) {
   if (!kernel.function.is_kernel) return InvalidInput("it is not a kernel");
+  if (launch.part && kernel.function.required_cluster != std::array<uint32_t, 3>{1, 1, 1}) {
+    return InvalidInput("its blocks form clusters, so they cannot be taken apart");
+  }
   if (launch.arguments.size() != kernel.parameter_bytes.size()) {
     return InvalidInput("it takes ", kernel.parameter_bytes.size(), " arguments, and ",
                         launch.arguments.size(), " were recorded");

@@ -290,7 +290,7 @@ class Replay(Case):
         self.assertEqual((self.folder / "bad.pb").read_bytes(), before)
         self.refuses("needs --trace", *SMALL, "--trace-digests")
         healthy = self.launch(RACECHECK, "witness", self.record("good.pb", *SMALL))
-        self.assertIn("no race was found", healthy.stdout)
+        self.assertIn("no race between ops was found", healthy.stdout)
 
     def test_a_hang_under_a_schedule_leaves_its_deadlock_in_the_trace(self) -> None:
         self.refuses("hang", *SMALL, f"--fault={HANGS}", "--schedule-seed=1", "--trace=hang.pb")

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """What `racecheck run --virtual` says of launches that it skips or cannot finish."""
 
+import re
 import unittest
 
 from running import PROGRAMS, VIRTUAL, RunCase, racecheck
@@ -50,6 +51,32 @@ class ExecutionTest(RunCase):
         self.expect(run("pageable"), 1, "unallocated memory", "skips_and_faults.cu:", "PASS")
         self.expect(run("underrun"), 1, "out-of-bounds", "PASS")
         self.expect(run("shared"), 1, "shared memory", "thread (31, 0, 0) of block (0, 0, 0)")
+
+    def test_inference_alone_shows_blocks_that_collide(self) -> None:
+        never = [*VIRTUAL, "--execute=never", "--", PROGRAMS, "fused_gemv_alias"]
+        self.expect(racecheck(*never), 1, "race inside a kernel", "a block whose x is 0")
+        self.expect(racecheck(*never, "ok"), 0)
+
+    def test_a_seed_changes_no_finding(self) -> None:
+        for program in ("shared_scratch_reused", "stream_k_flag_not_reset", "counter_not_reset"):
+            for seed in range(1, 4):
+                seeded = [*VIRTUAL, f"--seed={seed}", "--", PROGRAMS, program]
+                self.expect(racecheck(*seeded), 1, "read-write race inside a kernel")
+                self.expect(racecheck(*seeded, "ok"), 0, "PASS")
+
+    def test_a_seed_changes_which_store_comes_last(self) -> None:
+        def threads(seed: int) -> list[str]:
+            output = racecheck(*VIRTUAL, f"--seed={seed}", "--", PROGRAMS, "same_value_stores")[1]
+            return re.findall(r"block \(.*", output)
+
+        self.assertEqual(threads(1), threads(1))
+        self.assertNotEqual(threads(1), threads(2))
+
+    def test_a_race_inside_a_kernel_is_suppressed_by_its_name(self) -> None:
+        rules = self.folder / "accepted.txt"
+        rules.write_text("racecheck suppressions 1\nread-write .*distance_from_top.* because it is known\n")
+        flags = [f"--suppressions={rules}", "--", PROGRAMS, "shared_scratch_reused"]
+        self.expect(racecheck(*VIRTUAL, *flags), 0, "PASS", "1 suppressed")
 
     def test_the_flag_needs_virtual_devices(self) -> None:
         self.expect(racecheck("run", "--execute=never", "--", "true"), 2, "needs --virtual")

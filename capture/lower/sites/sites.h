@@ -63,6 +63,10 @@ class Sites {
   // The site of an instruction, with the return addresses of its callers.
   SiteId At(uint64_t pc, std::vector<uint64_t> callers, std::string_view name);
 
+  // The same place under another name.
+  SiteId Renamed(SiteId site, std::string_view name) {
+    return Intern(*sites_[IndexOf(site)].stack, name);
+  }
   // A line of the kernel that `launch` starts. With no file, it is one of its PTX.
   SiteId Inside(SiteId launch, std::string_view file, uint32_t line);
 
@@ -101,7 +105,7 @@ class Sites {
     std::map<std::string, SiteId, std::less<>> sites;
   };
   struct Site {
-    const Stack* stack = nullptr;
+    Stack* stack = nullptr;
     std::string_view name;
     std::set<std::string, std::less<>> doubts;
     SiteRole role = SiteRole::kPlain;

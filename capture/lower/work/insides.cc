@@ -38,7 +38,6 @@ bool IsValid(const log::Hazard& hazard) {
 // Returns what other parts call it.
 OpId AddPart(Op part, Task& task) {
   part.part_of = task.ops.front().part_of;
-  if (part.site == SiteId{}) part.site = task.ops.front().site;
   task.parts.push_back(std::move(part));
   return OpId{task.parts.size()};
 }
@@ -80,8 +79,22 @@ void Insides::AddHazards(const Run& run, uint32_t device, Task& task) {
     // A line is often several instructions, and a launch counts once.
     const auto key_of = [](const Hazard::Thread& each) { return std::pair(each.site, each.mode); };
     const auto [a, b] = std::pair(key_of(hazard.threads.front()), key_of(hazard.threads.back()));
-    if (seen.insert({std::min(a, b), std::max(a, b)}).second) task.hazards.push_back(std::move(hazard));
+    if (seen.insert({std::min(a, b), std::max(a, b)}).second)
+      task.hazards.push_back(std::move(hazard));
   }
+}
+
+void Insides::AddHazard(const footprint::Collision& collision, Task& task) {
+  const auto blocks = [&](Mode mode, bool is_first) {
+    const std::string axis(1, "xyz"[collision.reader.axis]);
+    return Hazard::Thread{task.ops.front().site, mode,
+                          absl::StrCat("a block whose ", axis, is_first ? " is 0" : " is not 0")};
+  };
+  const bool first_reads = collision.reader.is_first != 0;
+  task.hazards.push_back({{blocks(Mode::kRead, first_reads), blocks(Mode::kWrite, !first_reads)},
+                          BytesOf({.address = collision.address, .size = 1}, 0),
+                          "nothing orders the two blocks",
+                          "write to other bytes than the kernel reads, or split it in two"});
 }
 
 bool Insides::NeedsPhases(const Run& run) {
@@ -94,13 +107,18 @@ void Insides::AddSignals(const log::FlagPost& post,
                          std::map<FlagStrength, std::vector<OpId>> before, Task& task) {
   const std::optional<capture::Signal> reached = flags_.SignalOf(post, FlagStrength::kReached);
   if (!reached) return;
-  std::vector<OpId> after = {
-      AddPart({.action = *reached, .after = before[FlagStrength::kReached]}, task)};
+  const SiteId launch = task.ops.front().site;
+  std::vector<OpId> after = {AddPart({.site = sites_.Renamed(launch, "set a flag"),
+                                      .action = *reached,
+                                      .after = before[FlagStrength::kReached]},
+                                     task)};
   // What is released to the system is released to the device too.
   for (const FlagStrength strength : {FlagStrength::kSystem, FlagStrength::kDevice}) {
     after.insert(after.end(), before[strength].begin(), before[strength].end());
     if (const auto signal = flags_.SignalOf(post, strength)) {
-      after = {AddPart({.action = *signal, .after = after}, task)};
+      after = {AddPart(
+          {.site = sites_.Renamed(launch, "release a flag"), .action = *signal, .after = after},
+          task)};
     }
   }
   if (post.time_ns != 0) task.posts_to_host.push_back(post);
@@ -113,9 +131,13 @@ std::vector<Insides::Phase> Insides::AddPhases(const Run& run, Task& task) {
   std::vector<OpId> awaits;  // By wait. None if its write is not known.
   for (const log::FlagWait& wait : run.waits) {
     const std::optional<capture::Await> await = flags_.AwaitOf(wait);
-    const bool is_incidental = wait.serial != 0 && wait.strength == FlagStrength::kReached;
-    awaits.push_back(await ? AddPart({.action = *await, .incidental = is_incidental}, task)
-                           : OpId{});
+    if (!await) {
+      awaits.emplace_back();
+      continue;
+    }
+    const bool acquires = wait.serial == 0 || wait.strength != FlagStrength::kReached;
+    const SiteId site = sites_.Renamed(launch, acquires ? "acquire a flag" : "see a flag");
+    awaits.push_back(AddPart({.site = site, .action = *await, .incidental = !acquires}, task));
   }
   std::vector<Phase> phases;
   std::vector<std::map<FlagStrength, std::vector<OpId>>> before(run.posts.size());

@@ -11,6 +11,7 @@
 #include <map>
 #include <vector>
 
+#include "capture/footprint/collisions.h"
 #include "capture/lower/input/flag_uses.h"
 #include "capture/lower/memory/address_space.h"
 #include "capture/lower/output/op.h"
@@ -31,8 +32,10 @@ class Insides {
   Insides(TraceOut& out, Sites& sites, Remarks& remarks, const AddressSpace& space, FlagUses& flags)
       : out_(out), sites_(sites), remarks_(remarks), space_(space), flags_(flags) {}
 
-  // `task` must have its one op. `device` is the job's number.
+  // For these two, `task` must have its first op. `device` is the job's number.
   void AddHazards(const Run& run, uint32_t device, Task& task);
+
+  void AddHazard(const footprint::Collision& collision, Task& task);
 
   bool NeedsPhases(const Run& run);
   // Returns one for each of the run's.

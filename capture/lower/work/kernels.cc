@@ -176,6 +176,7 @@ class Kernels::Impl : private footprint::Memory {
       remarks_.Gap("the device may change the graph node of {}, which no host call shows",
                    main.site);
     }
+    if (found.collision) insides_.AddHazard(*found.collision, task);
     if (!run) return task;
     for (const log::Touch& touch : run->touches) {
       Access stored = AccessOf(touch);
@@ -258,7 +259,14 @@ class Kernels::Impl : private footprint::Memory {
       return found;
     };
     if (options_.on_launch) options_.on_launch(launch, module.images, *this, infer());
-    if (!run || !run->ran() || run->was_substituted()) return {infer()};
+    if (!run || !run->ran() || run->was_substituted()) {
+      PhasedFootprint found = {infer()};
+      const bool blocks_may_meet =
+          (logged.flags & log::Launch::kCooperative) != 0 || std::ranges::max(logged.cluster) > 1;
+      if (blocks_may_meet || (run && run->was_substituted())) return found;
+      found.collision = collisions_.Find(record.header.site, launch, found, *this);
+      return found;
+    }
     if (options_.rules != nullptr) options_.rules->CountAsUsed(kernel.mangled);
     if (MayOverrunIntoNeighbour(*run, launch, *this, memory_.space)) {
       remarks_.Gap("{} may overrun a tensor: it goes on into the next one, which it was not given",
@@ -334,6 +342,7 @@ class Kernels::Impl : private footprint::Memory {
   Insides insides_;
   std::map<std::string, absl::StatusOr<MappedFile>> files_;
   footprint::Analyzer analyzer_;
+  footprint::Collisions collisions_{analyzer_};
   std::map<uint64_t, Module> modules_;
   std::map<uint64_t, Kernel> kernels_;
   Variables variables_{out_, memory_.space};

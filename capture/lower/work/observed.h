@@ -6,8 +6,10 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
+#include "capture/footprint/collisions.h"
 #include "capture/lower/input/executions.h"
 #include "capture/lower/memory/address_space.h"
 #include "ptx/infer/footprint.h"
@@ -24,6 +26,7 @@ struct Circumstances {
 struct PhasedFootprint : footprint::Footprint {
   // Where each phase's accesses end. The rest are the whole launch's.
   std::vector<size_t> phase_ends;
+  std::optional<footprint::Collision> collision;  // Of a launch that has not been run.
 };
 
 // It calls `infer` at most once, and for most launches not at all.

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "ptx/execute/cluster.h"
-#include "ptx/execute/observer.h"
 
 namespace racecheck::execute {
 namespace {
@@ -25,7 +24,7 @@ uint64_t ValueAt(const std::byte* place, uint32_t size) {
   return words[0] + 0x9e37'79b9'7f4a'7c15 * (words[1] + 31 * words[2] + 961 * words[3]);
 }
 
-// Calls visit(lane, size) for each run of lanes whose bytes follow each other in one chunk.
+// Calls visit(lane, size) for each run of lanes whose bytes follow each other.
 template <typename Visit>
 void ForEachRun(const Touch& touch, const Visit& visit) {
   if (touch.is_contiguous) return visit(0, kLanes * touch.size);
@@ -34,7 +33,7 @@ void ForEachRun(const Touch& touch, const Visit& visit) {
     uint64_t end = touch.addresses[first] + touch.size;
     lanes &= lanes - 1;
     for (uint32_t next = first + 1; lanes != 0 && (lanes >> next & 1) != 0; ++next) {
-      if (touch.addresses[next] != end || end % kChunkBytes == 0) break;
+      if (touch.addresses[next] != end) break;
       end += touch.size;
       lanes &= lanes - 1;
     }
@@ -53,7 +52,7 @@ Monitor::Monitor(Cluster& cluster, Watch& watch, std::span<const std::byte> shar
       watches_shared_(program_.has_engines || cluster_size_ > 1 ||
                       Volume(watch.grid.block) > kLanes),
       may_log_(!program_.has_engines && cluster_size_ == 1),
-      shadow_(shared.size(), /*blocks_meet=*/true),
+      shadow_(/*blocks_meet=*/true),
       flags_(cluster_size_ == 1 ? Scope::kBlock : Scope::kCluster) {}
 
 void Monitor::Start(uint64_t cluster_number) {
@@ -113,10 +112,11 @@ void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t bas
   ForEachRun(touch, [&](uint32_t lane, uint32_t size) {
     const uint64_t address = touch.addresses[lane];
     const auto* in_place = reinterpret_cast<const std::byte*>(address);
-    const Shadow::Run run = {address - base, size, lane, written != nullptr ? written : in_place};
+    Shadow::Run run = {address - base, size, lane};
+    if (writes) run.written = written != nullptr ? written : in_place;
     if (written != nullptr) written += size;
     if (size == touch.size && std::exchange(last, address) == address) return;
-    writes ? shadow.Write(run) : shadow.Read(run);
+    shadow.Check(run);
   });
 }
 

@@ -1,6 +1,6 @@
 // Follows the order among a cluster's warps, and checks their accesses against it. The ops tell it
-// of each access once that is made, and of each barrier, fence and wait. docs/kernels.md gives the
-// rules, and docs/execution-method.md the method.
+// of each access once that is made, and of each barrier, fence and wait. docs/inside-kernels.md
+// gives the rules, and docs/execution-method.md the method.
 #pragma once
 
 #include <array>

@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <tuple>
-
-#include "common/dcheck.h"
 
 namespace racecheck::execute {
 namespace {
@@ -13,7 +10,9 @@ namespace {
 using Mode = AccessKind::Mode;
 
 constexpr uint32_t kLaneBits = 5;
-constexpr size_t kFewEntries = 1 << 16;
+constexpr uint32_t kPageBytes = 1 << 12;
+constexpr size_t kWordsOfAnEntry = sizeof(Accessor) / sizeof(uint32_t);
+constexpr size_t kFewWords = 1 << 20;
 constexpr size_t kMostEntries = 1 << 24;
 constexpr size_t kMostClashes = 64;
 constexpr uint32_t kNoList = UINT32_MAX;
@@ -40,12 +39,12 @@ void Keep(const Clash& clash, Clashes& clashes) {
 
 }  // namespace
 
-Shadow::Shadow(uint32_t page_bytes, bool blocks_meet)
-    : page_bytes_(page_bytes), blocks_meet_(blocks_meet), entries_(1), compact_at_(kFewEntries) {}
+Shadow::Shadow(bool blocks_meet) : blocks_meet_(blocks_meet), entries_(1), compact_at_(kFewWords) {}
 
 void Shadow::Clear() {
   if (entries_.size() == 1) return;
   entries_.resize(1);
+  words_ = 0;
   recent_ = {};
   for (auto& [base, page] : pages_) {
     page.writers.clear();
@@ -54,12 +53,13 @@ void Shadow::Clear() {
   }
 }
 
-void Shadow::Refine(Page& page, uint32_t shift) const {
+void Shadow::Refine(Page& page, uint32_t shift) {
   if (shift >= page.shift) return;
   const uint32_t steps = std::exchange(page.shift, shift) - shift;
   for (std::vector<Stamp>* stamps : {&page.writers, &page.readers}) {
     const size_t count = stamps->size();
     stamps->resize(count << steps);
+    words_ += stamps->size() - count;
     for (size_t cell = count; cell-- > 0;) {
       const Stamp whole = (*stamps)[cell];
       const uint32_t lane_shift = entries_[whole >> kLaneBits].lane_shift;
@@ -71,7 +71,7 @@ void Shadow::Refine(Page& page, uint32_t shift) const {
 }
 
 void Shadow::Begin(const Viewpoint& view, const Accessor& self) {
-  if (entries_.size() > compact_at_) Compact();
+  if (words_ > compact_at_) Compact();
   view_ = &view;
   self_ = self;
   harmless_writers_ = harmless_readers_ = 0;
@@ -80,20 +80,31 @@ void Shadow::Begin(const Viewpoint& view, const Accessor& self) {
 
 Shadow::Cells Shadow::Enter(const Run& run) {
   run_ = run;
-  if (page_ == nullptr || run.address - page_->base >= page_bytes_) {
-    const uint64_t base = run.address - run.address % page_bytes_;
-    page_ = &pages_[base];
-    page_->base = base;
-  }
-  const uint32_t offset = run.address - page_->base;
-  DCHECK(run.size != 0 && offset + run.size <= page_bytes_);
+  const uint32_t offset = run.address % kPageBytes;
+  const uint64_t base = run.address - offset;
+  Page*& recent = recent_pages_[(base * 0x9e37'79b9'7f4a'7c15 >> 58) % recent_pages_.size()];
+  if (recent == nullptr || recent->base != base)
+    recent = &pages_.try_emplace(base, Page{base}).first->second;
+  page_ = recent;
   const uint32_t shift = std::countr_zero(offset | run.size);
   if (shift < page_->shift) Refine(*page_, shift);
   return {offset >> page_->shift, (offset + run.size) >> page_->shift};
 }
 
+void Shadow::Check(Run run) {
+  while (run.size != 0 && !is_full_) {
+    const auto size = std::min<uint32_t>(run.size, kPageBytes - run.address % kPageBytes);
+    const Cells cells = Enter({run.address, size, run.lane, run.written});
+    run.written == nullptr ? Read(cells) : Write(cells);
+    if (run.written != nullptr) run.written += size;
+    run = {run.address + size, run.size - size, run.lane + (size >> self_.lane_shift), run.written};
+  }
+}
+
 std::span<Shadow::Stamp> Shadow::Made(std::vector<Stamp>& stamps) {
-  if (stamps.empty()) stamps.resize(((page_bytes_ - 1) >> page_->shift) + 1);
+  if (!stamps.empty()) return stamps;
+  stamps.resize(kPageBytes >> page_->shift);
+  words_ += stamps.size();
   return stamps;
 }
 
@@ -175,12 +186,16 @@ uint32_t Shadow::RivalReader(uint32_t list) const {
 }
 
 void Shadow::CheckReaders(Cells cells) {
-  if (page_->readers.empty()) return;
-  ForEachStretch(page_->readers, cells.begin, cells.end,
-                 [&](uint32_t cell, uint32_t, uint32_t list) {
-                   if (list == 0 || list == std::exchange(harmless_readers_, list)) return;
-                   if (const uint32_t rival = RivalReader(list))
-                     Report(rival, page_->readers[cell], cell);
+  std::vector<Stamp>& readers = page_->readers;
+  if (readers.empty()) return;
+  ForEachStretch(readers, cells.begin, cells.end,
+                 [&](uint32_t first, uint32_t last, uint32_t list) {
+                   if (list == 0) return;
+                   const uint32_t rival = list == harmless_readers_ ? 0 : RivalReader(list);
+                   if (rival != 0) return Report(rival, readers[first], first);
+                   harmless_readers_ = list;
+                   if (self_.reach == Accessor::kWeak)
+                     std::fill(&readers[first], readers.data() + last, 0);
                  });
 }
 
@@ -219,6 +234,7 @@ uint32_t Shadow::Link(Accessor head, uint32_t rest) {
   uint32_t& recent = recent_[head.op % recent_.size()];
   if (recent != 0 && entries_[recent] == head) return recent;
   entries_.push_back(head);
+  words_ += kWordsOfAnEntry;
   return recent = entries_.size() - 1;
 }
 
@@ -257,9 +273,8 @@ uint32_t Shadow::WithSelf(uint32_t list, Time from, bool may_shorten) {
   return extended_.second;
 }
 
-void Shadow::Read(const Run& run) {
-  if (is_full_) return;
-  const auto [begin, end] = Enter(run);
+void Shadow::Read(Cells cells) {
+  const auto [begin, end] = cells;
   Time from = view_->since();
   if (!page_->writers.empty()) {
     ForEachStretch(page_->writers, begin, end, [&](uint32_t cell, uint32_t, uint32_t list) {
@@ -276,19 +291,18 @@ void Shadow::Read(const Run& run) {
   });
 }
 
-void Shadow::Write(const Run& run) {
-  if (is_full_) return;
-  const auto [begin, end] = Enter(run);
+void Shadow::Write(Cells all) {
+  const uint32_t begin = all.begin;
   const std::span<Stamp> writers = Made(page_->writers);
-  if (!page_->values) page_->values = std::make_unique_for_overwrite<std::byte[]>(page_bytes_);
-  std::byte* const values = &page_->values[run.address - page_->base];
+  if (!page_->values) page_->values = std::make_unique_for_overwrite<std::byte[]>(kPageBytes);
+  std::byte* const values = &page_->values[run_.address - page_->base];
   const auto store = [&](Cells cells, uint32_t list, bool repeats) {
     if (!repeats) CheckReaders(cells);
     if (!repeats && self_.reach == Accessor::kWeak) list = 0;
     const uint32_t longer = WithSelf(list, view_->since(), /*may_shorten=*/!repeats);
     if (longer != list) Fill(writers, cells, longer);
   };
-  ForEachStretch(writers, begin, end, [&](uint32_t first, uint32_t last, uint32_t list) {
+  ForEachStretch(writers, begin, all.end, [&](uint32_t first, uint32_t last, uint32_t list) {
     const bool has_no_rival = list == 0 || RivalWriter(list, first, /*reads=*/false) == 0;
     if (has_no_rival) return store({first, last}, list, /*repeats=*/false);
     for (uint32_t cell = first; cell < last; ++cell) {
@@ -296,28 +310,31 @@ void Shadow::Write(const Run& run) {
       const uint32_t at = (cell - begin) << page_->shift;
       const bool repeats = self_.mode == Mode::kWrite && entries_[list].mode == Mode::kWrite &&
                            entries_[rival].mode == Mode::kWrite &&
-                           std::memcmp(values + at, run.written + at, 1 << page_->shift) == 0;
+                           std::memcmp(values + at, run_.written + at, 1 << page_->shift) == 0;
       if (rival != 0 && !repeats) Report(rival, writers[cell], cell);
       store({cell, cell + 1}, list, repeats);
     }
   });
-  std::memcpy(values, run.written, run.size);
+  std::memcpy(values, run_.written, run_.size);
 }
 
-// Drops the entries that no cell leads to. A list's tail is older than its head, and stays so.
+// Drops the entries that no cell leads to, and the readers of pages that have none left.
+// A list's tail is older than its head, and stays so.
 void Shadow::Compact() {
   std::vector<uint32_t> moved(entries_.size());
-  size_t cells = 0;
+  words_ = 0;
+  for (auto& [base, page] : pages_) {
+    const auto is_none = [](Stamp stamp) { return stamp >> kLaneBits == 0; };
+    if (std::ranges::all_of(page.readers, is_none)) page.readers = std::vector<Stamp>();
+    words_ += page.writers.size() + page.readers.size();
+  }
   const auto for_each_stamp = [&](const auto& visit) {
     for (auto& [base, page] : pages_) {
       std::ranges::for_each(page.writers, visit);
       std::ranges::for_each(page.readers, visit);
     }
   };
-  for_each_stamp([&](Stamp stamp) {
-    moved[stamp >> kLaneBits] = 1;
-    ++cells;
-  });
+  for_each_stamp([&](Stamp stamp) { moved[stamp >> kLaneBits] = 1; });
   for (size_t at = entries_.size(); at-- > 1;) moved[entries_[at].next] |= moved[at];
   uint32_t count = 1;
   moved[0] = 0;
@@ -333,20 +350,25 @@ void Shadow::Compact() {
   entries_.resize(count);
   recent_ = {};
   is_full_ = count > kMostEntries;
-  compact_at_ = 2 * size_t{count} + std::clamp(cells / 16, kFewEntries, kMostEntries);
+  words_ += count * kWordsOfAnEntry;
+  compact_at_ = words_ + std::clamp(words_ / 2, kFewWords, kMostEntries * kWordsOfAnEntry);
 }
 
-void Shadow::Compare(Shadow& other, uint64_t page) {
-  if (!pages_.contains(page) || !other.pages_.contains(page)) return;
-  Page& ours = pages_.at(page);
-  Page& theirs = other.pages_.at(page);
+void Shadow::Compare(Shadow& other, geometry::Range bytes) {
+  for (uint64_t base = bytes.begin; base < bytes.end; base += kPageBytes) {
+    if (!pages_.contains(base) || !other.pages_.contains(base)) continue;
+    ComparePage(pages_.at(base), other, other.pages_.at(base));
+  }
+}
+
+void Shadow::ComparePage(Page& ours, Shadow& other, Page& theirs) {
   Refine(ours, theirs.shift);
   other.Refine(theirs, ours.shift);
   struct Use {
     const Accessor* by = nullptr;
     int lane = 0;
   };
-  for (uint32_t cell = 0; cell < page_bytes_ >> ours.shift; ++cell) {
+  for (uint32_t cell = 0; cell < kPageBytes >> ours.shift; ++cell) {
     const auto use_of = [&](const Shadow& shadow, const std::vector<Stamp>& stamps) -> Use {
       if (stamps.empty() || stamps[cell] >> kLaneBits == 0) return {};
       return {&shadow.entries_[stamps[cell] >> kLaneBits],
@@ -358,18 +380,15 @@ void Shadow::Compare(Shadow& other, uint64_t page) {
     const auto report = [&](Use a, Use b) {
       if (a.by == nullptr || b.by == nullptr) return;
       if (b.by->block < a.by->block) std::swap(a, b);
-      Keep({{*a.by, *b.by}, {a.lane, b.lane}, page + offset, 1U << ours.shift}, clashes);
+      Keep({{*a.by, *b.by}, {a.lane, b.lane}, ours.base + offset, 1U << ours.shift}, clashes);
     };
     const bool repeats =
         writes[0].by != nullptr && writes[1].by != nullptr &&
         std::memcmp(&ours.values[offset], &theirs.values[offset], 1 << ours.shift) == 0;
-    if (!repeats) report(writes[0], writes[1]);
-    for (const int side : {0, 1}) {
-      const auto when = [](Use use) { return std::tuple(use.by->time, use.by->op); };
-      const bool reads_own_copy =
-          repeats && reads[side].by != nullptr && when(writes[side]) < when(reads[side]);
-      if (!reads_own_copy) report(reads[side], writes[1 - side]);
-    }
+    if (repeats) continue;
+    report(writes[0], writes[1]);
+    report(reads[0], writes[1]);
+    report(reads[1], writes[0]);
   }
 }
 

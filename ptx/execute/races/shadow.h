@@ -68,27 +68,25 @@ using Clashes = std::map<std::pair<uint32_t, uint32_t>, Clash>;
 
 class Shadow {
  public:
-  // Bytes of one page. The first is that of `lane`.
+  // Its first byte is that of `lane`.
   struct Run {
     uint64_t address = 0;
     uint32_t size = 0;
     uint32_t lane = 0;
-    const std::byte* written = nullptr;
+    const std::byte* written = nullptr;  // Null for a read.
   };
 
-  // `page_bytes` is a power of two, unless all addresses are below it. If `blocks_meet`, one
-  // cluster's accesses may come to precede another's.
-  Shadow(uint32_t page_bytes, bool blocks_meet);
+  // If `blocks_meet`, one cluster's accesses may come to precede another's.
+  explicit Shadow(bool blocks_meet);
 
   // The accesses that follow are by `self`, until the next call. `view` must last as long.
   void Begin(const Viewpoint& view, const Accessor& self);
-  void Read(const Run& run);
-  void Write(const Run& run);
+  void Check(Run run);
 
   // Forgets the accesses, and keeps the clashes.
   void Clear();
-  // For a page in which another host thread has run other clusters, which do not meet these.
-  void Compare(Shadow& other, uint64_t page);
+  // For whole pages in which another host thread has run clusters that do not meet these.
+  void Compare(Shadow& other, geometry::Range bytes);
 
   // It has run out of room, and looks at no more accesses.
   bool is_full() const { return is_full_; }
@@ -112,7 +110,10 @@ class Shadow {
     uint32_t end = 0;
   };
 
-  void Refine(Page& page, uint32_t shift) const;
+  void Refine(Page& page, uint32_t shift);
+  void Read(Cells cells);
+  void Write(Cells cells);
+  void ComparePage(Page& ours, Shadow& other, Page& theirs);
   Cells Enter(const Run& run);
   std::span<Stamp> Made(std::vector<Stamp>& stamps);
   int LaneAt(uint32_t cell) const;
@@ -124,6 +125,7 @@ class Shadow {
   // These give an entry of the list that races with the access, or 0.
   uint32_t RivalWriter(uint32_t list, uint32_t cell, bool reads);
   uint32_t RivalReader(uint32_t list) const;
+  // A plain write stands for the readers that it follows, so it drops them.
   void CheckReaders(Cells cells);
   void Report(uint32_t rival, Stamp stamp, uint32_t cell);
   Lack LackBefore(const Accessor& other) const;
@@ -133,11 +135,13 @@ class Shadow {
   uint32_t WithSelf(uint32_t list, Time from, bool may_shorten);
   void Compact();
 
-  const uint32_t page_bytes_;
   const bool blocks_meet_;
   std::unordered_map<uint64_t, Page> pages_;
+  std::array<Page*, 64> recent_pages_ = {};
   std::vector<Accessor> entries_;  // The first stands for the empty list.
   std::array<uint32_t, 64> recent_ = {};
+  size_t words_ =
+      0;  // Of entries and cells: as many as there were last time, and those made since.
   size_t compact_at_;
   bool is_full_ = false;
 

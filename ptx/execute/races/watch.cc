@@ -34,8 +34,8 @@ Hazard HazardOf(const Watch& watch, const Clash& clash, ptx::Space space) {
 
 }  // namespace
 
-Watch::Watch(const Program& program, const Grid& grid, uint32_t page_bytes)
-    : program(program), grid(grid), global(page_bytes, /*blocks_meet=*/program.has_fences) {
+Watch::Watch(const Program& program, const Grid& grid)
+    : program(program), grid(grid), global(/*blocks_meet=*/program.has_fences) {
   if (program.has_flags) phases.emplace(program, *grid.device);
 }
 

@@ -13,7 +13,7 @@ namespace racecheck::execute {
 struct Grid;
 
 struct Watch {
-  Watch(const Program& program, const Grid& grid, uint32_t page_bytes);
+  Watch(const Program& program, const Grid& grid);
 
   // Time passes whenever another warp acts, so the order of two warps' accesses shows.
   Time TimeFor(const Viewpoint& view) {

@@ -22,7 +22,15 @@ constexpr Int kMaxSharedVariables = 2000;
 Symbols::Symbols(Algebra& algebra, const Launch& launch, const Memory& memory)
     : algebra_(algebra), launch_(launch), memory_(memory) {
   for (size_t i = 0; i < 3; ++i) thread_[i] = algebra.Variable({0, launch.block[i] - 1});
-  for (size_t i = 0; i < 3; ++i) block_[i] = algebra.Variable({0, launch.grid[i] - 1});
+  for (size_t i = 0; i < 3; ++i) {
+    if (!launch.part || launch.part->axis != i) {
+      block_[i] = algebra.Variable({0, launch.grid[i] - 1});
+    } else if (launch.part->is_first) {
+      block_[i] = algebra.Variable({0, 0});
+    } else {
+      block_[i] = algebra.Add(algebra.Variable({0, launch.grid[i] - 2}), algebra.Constant(1));
+    }
+  }
   on_chip_ = algebra.NewPointer({.space = Pointer::Space::kOnChip, .address = kOnChipAddress});
 }
 
