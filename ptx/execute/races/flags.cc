@@ -43,9 +43,21 @@ Publication& Flags::Write(const Viewpoint& view, const FlagAccess& access, const
   if (versions.empty() || versions.back().value != access.before) versions = {{access.before}};
   if (versions.size() == kMostVersions) versions.erase(versions.begin());
 
+  const Agent self = AgentOf(view.block, view.warp);
+  auto own = std::ranges::find(flag.releases, self, &std::pair<Agent, ByScope>::first);
+  if (access.kind.releases && own == flag.releases.end()) {
+    if (flag.releases.size() == kMostVersions) flag.releases.erase(flag.releases.begin());
+    own = flag.releases.insert(flag.releases.end(), {self, {}});
+  }
+  for (const Scope scope : kScopes) {
+    if (access.kind.releases && scope <= access.kind.scope) own->second[scope] = done;
+  }
   const auto released_to = [&](Scope scope) -> Clock {
     if (scope > access.kind.scope) return {};
-    return access.kind.releases ? done : known.fenced[scope];
+    if (access.kind.releases) return done;
+    Clock released = known.fenced[scope];
+    if (own != flag.releases.end()) released.Join(own->second[scope]);
+    return released;
   };
   Publication& published = next.published;
   published.to_all.Join(released_to(all_));

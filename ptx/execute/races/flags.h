@@ -84,6 +84,8 @@ class Flags {
     std::vector<Version> versions;  // The last few.
     // What its last value publishes only within a block or a cluster, by the number of that.
     std::map<std::pair<Scope, uint32_t>, Clock> narrow;
+    // What the last few warps have released to it. Their later strong writes publish that again.
+    std::vector<std::pair<Agent, ByScope>> releases;
   };
 
   const Scope all_;
