@@ -33,13 +33,13 @@ void Block::Arrive(uint32_t barrier, uint32_t threads, Votes votes) {
   state = {state.warps + 1,
            threads,
            {state.votes.yes + votes.yes, state.votes.cast + votes.cast},
-           state.is_left_early};
+           state.gone_on};
   ReleaseIfFull(barrier);
 }
 
 void Block::ArriveAndGoOn(Warp& warp, uint32_t barrier, uint32_t threads) {
   cluster.monitor.Arrive(warp, brought_[barrier]);
-  barriers_[barrier].is_left_early = true;
+  barriers_[barrier].gone_on |= Mask{1} << warp.index;
   Arrive(barrier, threads, {});
 }
 
@@ -54,15 +54,19 @@ void Block::ReleaseIfFull(uint32_t barrier) {
   const Barrier state = barriers_[barrier];
   // A barrier that names the whole block counts warps that have ended, as one that names none does.
   const bool is_for_all = state.threads == 0 || state.threads >= warps.size() * kLanes;
-  if (state.warps * kLanes < (is_for_all ? live_warps_ * kLanes : state.threads)) return;
+  // One that has arrived and then ended counts only once, and only up to its arrival.
+  uint32_t expected = live_warps_;
+  ForEachLane(state.gone_on, [&](int index) { expected += warps[index].live == 0; });
+  if (state.warps * kLanes < (is_for_all ? expected * kLanes : state.threads)) return;
   barriers_[barrier] = {};
   const auto waits = [&](const Warp& warp) { return warp.has_arrived && warp.barrier == barrier; };
-  if (is_for_all && !state.is_left_early) {
+  if (is_for_all && state.gone_on == 0) {
     cluster.monitor.Settle(*this);
   } else {
     Knowledge all = std::exchange(brought_[barrier], {});
     for (Warp& warp : warps) {
-      if (waits(warp) || (is_for_all && warp.live == 0)) cluster.monitor.Arrive(warp, all);
+      const bool arrives_by_ending = warp.live == 0 && (state.gone_on >> warp.index & 1) == 0;
+      if (waits(warp) || (is_for_all && arrives_by_ending)) cluster.monitor.Arrive(warp, all);
     }
     for (Warp& warp : warps) {
       if (waits(warp)) cluster.monitor.Pass(warp, all);
@@ -152,7 +156,7 @@ bool Cluster::PassBarrier() {
   };
   if (std::ranges::any_of(warps_, is_missing)) return false;
   for (Warp* warp : warps_) {
-    if (warp->live == 0) monitor.Arrive(*warp, monitor.cluster_barrier.arrived);
+    if (warp->at_cluster_barrier == 0) monitor.Arrive(*warp, monitor.cluster_barrier.arrived);
     warp->at_cluster_barrier = 0;
   }
   monitor.cluster_barrier.Complete();

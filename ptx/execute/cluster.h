@@ -94,7 +94,7 @@ class Block {
     uint32_t warps = 0;  // That have arrived.
     uint32_t threads = 0;
     Votes votes;
-    bool is_left_early = false;  // A warp has arrived and gone on.
+    Mask gone_on = 0;  // The warps that have arrived and do not wait.
   };
 
   void ReleaseIfFull(uint32_t barrier);
