@@ -106,8 +106,10 @@ void Shadow::Fill(std::span<Stamp> stamps, Cells cells, uint32_t list) const {
 }
 
 bool Shadow::Precedes(const Accessor& other) const {
-  if (other.block == self_.block) {
-    if (other.slot == self_.slot || other.slot == self_.warp) return true;
+  if (other.block == self_.block && other.slot == self_.slot) return true;
+  // A bulk copy may belong to another block than the warp that starts it.
+  if (other.block == view_->block) {
+    if (other.slot == self_.warp) return true;
     if (!other.is_async() && other.time < view_->settled) return true;
   }
   return Covers(view_->strand.knowledge.ordered, other.block, other.slot, other.time);
