@@ -235,6 +235,8 @@ uint32_t Shadow::WithSelf(uint32_t list, Time from, bool may_shorten) {
   if (list == extended_.second || HasSelf(list, from)) return list;
   uint32_t rest = list;
   const auto stands_for = [&](const Accessor& other) {
+    // A later access of narrow scope may be atomic with this one, and not with another block's.
+    if (other.reach != Accessor::kWeak && other.block != self_.block) return false;
     return other.reach == self_.reach && other.mode == self_.mode && Precedes(other);
   };
   while (rest != 0 && stands_for(entries_[rest])) rest = entries_[rest].next;
