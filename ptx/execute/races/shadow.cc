@@ -128,9 +128,8 @@ bool Shadow::WasObserved(const Accessor& writer, uint32_t cell) const {
   if (page_->readers.empty()) return false;
   for (uint32_t at = page_->readers[cell] >> kLaneBits; at != 0; at = entries_[at].next) {
     const Accessor& reader = entries_[at];
-    if (reader.time >= writer.time && AreAtomicTogether(reader, writer) && Precedes(reader)) {
-      return true;
-    }
+    if (reader.time < writer.time && !reader.is_async()) break;
+    if (AreAtomicTogether(reader, writer) && Precedes(reader)) return true;
   }
   return false;
 }
@@ -237,6 +236,7 @@ uint32_t Shadow::WithSelf(uint32_t list, Time from, bool may_shorten) {
   const auto stands_for = [&](const Accessor& other) {
     // A later access of narrow scope may be atomic with this one, and not with another block's.
     if (other.reach != Accessor::kWeak && other.block != self_.block) return false;
+    if (other.is_witness) return false;
     return other.reach == self_.reach && other.mode == self_.mode && Precedes(other);
   };
   while (rest != 0 && stands_for(entries_[rest])) rest = entries_[rest].next;
@@ -261,7 +261,10 @@ void Shadow::Read(const Run& run) {
   if (!page_->writers.empty()) {
     ForEachStretch(page_->writers, begin, end, [&](uint32_t cell, uint32_t, uint32_t list) {
       if (list == 0) return;
-      if (self_.reach != Accessor::kWeak) from = std::max(from, entries_[list].time);
+      if (self_.reach != Accessor::kWeak) {
+        from = std::max(from, entries_[list].time);
+        self_.is_witness |= !Precedes(entries_[list]) && !WasObserved(entries_[list], cell);
+      }
       const uint32_t rival = RivalWriter(list, cell, /*reads=*/true);
       if (rival != 0) Report(rival, page_->writers[cell], cell);
     });

@@ -47,6 +47,7 @@ struct Accessor {
   Reach reach = kWeak;
   Reach least_reach = kWeak;  // In the list from here on.
   bool has_passed_old_value = false;
+  bool is_witness = false;  // A strong read that is all that orders a write before what follows.
 };
 
 // What would have ordered two accesses.
