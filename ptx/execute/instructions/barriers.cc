@@ -50,7 +50,10 @@ const Op* WaitInCluster(Warp& warp, const Op* op) {
   // Threads that it waits for may have ended meanwhile.
   const bool is_over =
       (warp.at_cluster_barrier & warp.active) == 0 || warp.block.cluster.PassBarrier();
-  if (!is_over) return warp.Park(op, Warp::Wait::kTurn);
+  if (!is_over) {
+    --warp.extra_steps;  // Waiting is no step, so a cluster that only waits is seen to hang.
+    return warp.Park(op, Warp::Wait::kTurn);
+  }
   warp.monitor.Pass(warp, warp.monitor.cluster_barrier.passed);
   return op + 1;
 }
