@@ -142,7 +142,9 @@ void Cluster::NoteTurn(uint64_t steps) {
   const Poll wait = std::exchange(failed_wait_, {});
   steps_in_vain_ = wait.warp == nullptr ? 0 : steps_in_vain_ + steps;
   if (steps_in_vain_ <= kMostStepsInVain) return;
-  const Recurrence::Verdict verdict = recurrence_.Add(Fingerprint());
+  // One warp's turn may change nothing while another counts its tries.
+  const Recurrence::Verdict verdict =
+      recurrence_.Add(Fingerprint() + reinterpret_cast<uintptr_t>(wait.warp));
   if (verdict == Recurrence::Verdict::kUndecided) return;
   Stop stop = {Ending::kWaitedInVain, "it waits for an mbarrier that nothing completes",
                wait.position()};
