@@ -243,7 +243,9 @@ uint32_t Shadow::WithSelf(uint32_t list, Time from, bool may_shorten) {
   const auto is_foreign = [&](uint32_t at) {
     return entries_[at].block / view_->cluster_size != view_->cluster();
   };
-  if (may_shorten && !blocks_meet_ && rest != 0 && is_foreign(rest)) {
+  // The cluster of the entry that stays may run again, and then this one must stand for the rest.
+  const bool is_weakest = self_.reach <= entries_[rest].least_reach;
+  if (may_shorten && !blocks_meet_ && rest != 0 && is_foreign(rest) && is_weakest) {
     // Other clusters never precede this one, so the entry that races with most stands for them all.
     for (uint32_t at = rest; at != 0; at = entries_[at].next) {
       if (is_foreign(at) && entries_[at].reach <= entries_[rest].reach) rest = at;
