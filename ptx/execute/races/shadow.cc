@@ -124,8 +124,10 @@ void Shadow::Fill(std::span<Stamp> stamps, Cells cells, uint32_t list) const {
 }
 
 bool Shadow::Precedes(const Accessor& other) const {
-  if (other.block == self_.block) {
-    if (other.slot == self_.slot || other.slot == self_.warp) return true;
+  if (other.block == self_.block && other.slot == self_.slot) return true;
+  // A bulk copy may belong to another block than the warp that starts it.
+  if (other.block == view_->block) {
+    if (other.slot == self_.warp) return true;
     if (!other.is_async() && other.time < view_->settled) return true;
   }
   return Covers(view_->strand.knowledge.ordered, other.block, other.slot, other.time);
@@ -144,9 +146,8 @@ bool Shadow::WasObserved(const Accessor& writer, uint32_t cell) const {
   if (page_->readers.empty()) return false;
   for (uint32_t at = page_->readers[cell] >> kLaneBits; at != 0; at = entries_[at].next) {
     const Accessor& reader = entries_[at];
-    if (reader.time >= writer.time && AreAtomicTogether(reader, writer) && Precedes(reader)) {
-      return true;
-    }
+    if (reader.time < writer.time && !reader.is_async()) break;
+    if (AreAtomicTogether(reader, writer) && Precedes(reader)) return true;
   }
   return false;
 }
@@ -256,13 +257,18 @@ uint32_t Shadow::WithSelf(uint32_t list, Time from, bool may_shorten) {
   if (list == extended_.second || HasSelf(list, from)) return list;
   uint32_t rest = list;
   const auto stands_for = [&](const Accessor& other) {
+    // A later access of narrow scope may be atomic with this one, and not with another block's.
+    if (other.reach != Accessor::kWeak && other.block != self_.block) return false;
+    if (other.is_witness) return false;
     return other.reach == self_.reach && other.mode == self_.mode && Precedes(other);
   };
   while (rest != 0 && stands_for(entries_[rest])) rest = entries_[rest].next;
   const auto is_foreign = [&](uint32_t at) {
     return entries_[at].block / view_->cluster_size != view_->cluster();
   };
-  if (may_shorten && !blocks_meet_ && rest != 0 && is_foreign(rest)) {
+  // The cluster of the entry that stays may run again, and then this one must stand for the rest.
+  const bool is_weakest = self_.reach <= entries_[rest].least_reach;
+  if (may_shorten && !blocks_meet_ && rest != 0 && is_foreign(rest) && is_weakest) {
     // Other clusters never precede this one, so the entry that races with most stands for them all.
     for (uint32_t at = rest; at != 0; at = entries_[at].next) {
       if (is_foreign(at) && entries_[at].reach <= entries_[rest].reach) rest = at;
@@ -279,7 +285,10 @@ void Shadow::Read(Cells cells) {
   if (!page_->writers.empty()) {
     ForEachStretch(page_->writers, begin, end, [&](uint32_t cell, uint32_t, uint32_t list) {
       if (list == 0) return;
-      if (self_.reach != Accessor::kWeak) from = std::max(from, entries_[list].time);
+      if (self_.reach != Accessor::kWeak) {
+        from = std::max(from, entries_[list].time);
+        self_.is_witness |= !Precedes(entries_[list]) && !WasObserved(entries_[list], cell);
+      }
       const uint32_t rival = RivalWriter(list, cell, /*reads=*/true);
       if (rival != 0) Report(rival, page_->writers[cell], cell);
     });

@@ -48,6 +48,7 @@ struct Accessor {
   Reach least_reach = kWeak;  // In the list from here on.
   bool has_passed_old_value = false;
   uint8_t lane_shift = 31;  // If its lanes' bytes follow each other, each has 2^lane_shift of them.
+  bool is_witness = false;  // A strong read that is all that orders a write before what follows.
 };
 
 // What would have ordered two accesses.
