@@ -60,10 +60,11 @@ std::optional<Collision> Collisions::Find(uint32_t site, Launch launch, const Fo
   if (whole.accesses.size() > kMostAccesses) return std::nullopt;
   std::optional<uint64_t> shape;
   ForEachNearPair(whole, whole, [&](const geometry::Region& read, const geometry::Region& write) {
-    const auto facts = std::tuple(shape, site, launch.grid, launch.block,
-                                  static_cast<int64_t>(read.start - write.start),
-                                  static_cast<int64_t>(read.end() - write.start),
-                                  static_cast<int64_t>(write.end() - write.start));
+    const auto facts =
+        std::tuple(shape, site, launch.module, std::hash<std::string_view>()(launch.kernel),
+                   launch.grid, launch.block, static_cast<int64_t>(read.start - write.start),
+                   static_cast<int64_t>(read.end() - write.start),
+                   static_cast<int64_t>(write.end() - write.start));
     shape = absl::Hash<decltype(facts)>()(facts);
   });
   if (seen_.size() == kMostSeen) seen_.clear();

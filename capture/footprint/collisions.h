@@ -23,7 +23,7 @@ class Collisions {
   explicit Collisions(Analyzer& analyzer) : analyzer_(analyzer) {}
 
   // `whole` is the launch's footprint, and its blocks have no barrier in common. Of launches with
-  // one `site` and one shape, only the first is looked at.
+  // one `site` and one kernel and shape, only the first is looked at.
   std::optional<Collision> Find(uint32_t site, Launch launch, const Footprint& whole,
                                 const Memory& memory);
 

@@ -114,6 +114,7 @@ class Explainer {
     out.set_kind(Name(finding.key.kind));
     out.set_severity(report::Name(finding.severity));
     out.set_count(finding.count);
+    if (finding.key.is_within_kernel) out.set_inside_kernel(true);
     if (const Uncertainty doubt = UncertaintyOf(witness.doubt); doubt.reason != nullptr) {
       out.set_possible_because(doubt.reason);
       out.set_to_settle(doubt.to_settle);

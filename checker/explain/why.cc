@@ -117,7 +117,7 @@ class PairFinder : public Observer {
 const Finding* FindRace(const Findings& findings, const Sides& sides) {
   for (const Finding& finding : findings.all()) {
     const auto [kind, is_within_kernel, low, high] = finding.key;
-    if (IsHazard(kind) && !is_within_kernel &&
+    if (MayLackOrder(kind) && !is_within_kernel &&
         ((sides[0].contains(low) && sides[1].contains(high)) ||
          (sides[0].contains(high) && sides[1].contains(low)))) {
       return &finding;

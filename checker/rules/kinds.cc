@@ -87,6 +87,7 @@ const KindInfo& WithinOneKernel(Kind kind) {
     auto infos = std::to_array(kKinds);
     for (KindInfo& info : infos) {
       info.family = kOther;
+      info.advice = "look at the barriers, fences and flags of the kernel";
       info.before_buffer = "race inside a kernel, on";
     }
     return infos;

@@ -65,7 +65,7 @@ inline const char* Name(Kind kind) { return InfoOf(kind).name; }
 inline Family FamilyOf(Kind kind) { return InfoOf(kind).family; }
 
 // Whether a finding of this kind can be two ops that lack an order.
-inline bool IsHazard(Kind kind) {
+inline bool MayLackOrder(Kind kind) {
   return FamilyOf(kind) == Family::kRace || FamilyOf(kind) == Family::kLifetime;
 }
 

@@ -14,7 +14,7 @@ namespace {
 bool IsErrorOfOrder(const Finding& finding) {
   const Kind kind = finding.key.kind;
   return finding.severity == Severity::kError && !finding.key.is_within_kernel &&
-         (IsHazard(kind) || kind == Kind::kUninitializedRead || kind == Kind::kStaleRead ||
+         (MayLackOrder(kind) || kind == Kind::kUninitializedRead || kind == Kind::kStaleRead ||
           kind == Kind::kLayerOrder);
 }
 

@@ -8,6 +8,9 @@
 namespace racecheck::checker {
 namespace {
 
+// Far more than can run while one kernel does.
+constexpr size_t kMostPhases = 1 << 18;
+
 Doubt DoubtOf(Accessor a, Accessor b) {
   return a.approximate || b.approximate ? Doubt::kApproximate : Doubt::kNone;
 }
@@ -27,7 +30,11 @@ FindingKey RaceKey(Accessor a, Accessor b) {
 void RaceRule::Observe(const Task& task, Order& order) {
   task_ = &task;
   time_ = order.time();
-  if (task.part_of != 0) wholes_[time_] = {task.op.id.process, task.part_of};
+  if (task.part_of != 0) {
+    if (wholes_.size() == kMostPhases) wholes_.erase(wholes_.begin());
+    const OpId& id = task.op.id;
+    wholes_[time_] = {id.process, task.op.graph ? id.position + 1 : 0, task.part_of};
+  }
   shadow_.Check(task.accesses, order, *this);
   shadow_.Record(task.accesses, order);
 }

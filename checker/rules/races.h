@@ -1,6 +1,10 @@
 // write-write, read-write and atomic-order.
 #pragma once
 
+#include <cstdint>
+#include <map>
+#include <tuple>
+
 #include "checker/memory/shadow.h"
 #include "checker/rules/finding.h"
 
@@ -31,7 +35,8 @@ class RaceRule : ConflictListener {
   const Task* task_ = nullptr;
   Time time_ = kNoTime;
   bool tagged_read_raced_ = false;
-  absl::flat_hash_map<Time, std::pair<uint32_t, uint64_t>> wholes_;  // Process and `part_of`.
+  // Of the latest phases: the process, the place of their graph's launch if any, and `part_of`.
+  std::map<Time, std::tuple<uint32_t, uint64_t, uint64_t>> wholes_;
 };
 
 }  // namespace racecheck::checker

@@ -144,7 +144,8 @@ Swap SwapOf(const Pair& pair, const report::Finding& finding, const Describer& d
 }  // namespace
 
 bool IsRace(const report::Finding& finding) {
-  return finding.ops_size() == 2 && FamilyOf(report::KindOf(finding)) == Family::kRace;
+  return finding.ops_size() == 2 && !finding.inside_kernel() &&
+         FamilyOf(report::KindOf(finding)) == Family::kRace;
 }
 
 absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
@@ -164,7 +165,7 @@ absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
     const FindingKey key(report::KindOf(finding), SiteOf(finding.ops(0), catalog),
                          SiteOf(finding.ops(1), catalog));
     const Finding* found = analysis.findings.Find(key);
-    if (found == nullptr) continue;  // As for a race inside a kernel.
+    if (found == nullptr) continue;
     wanted.push_back({key, {found->witness.parties[0].time, found->witness.parties[1].time}});
     findings.push_back(i);
   }

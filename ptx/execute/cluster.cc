@@ -141,14 +141,14 @@ void Cluster::NoteTurn(uint64_t steps) {
   constexpr uint64_t kMostStepsInVain = 1 << 23;
   const Poll wait = std::exchange(failed_wait_, {});
   steps_in_vain_ = wait.warp == nullptr ? 0 : steps_in_vain_ + steps;
-  if (steps_in_vain_ <= kMostStepsInVain) return;
+  if (steps_in_vain_ <= kMostStepsInVain) return recurrence_.Clear();
   // One warp's turn may change nothing while another counts its tries.
   const Recurrence::Verdict verdict =
       recurrence_.Add(Fingerprint() + reinterpret_cast<uintptr_t>(wait.warp));
   if (verdict == Recurrence::Verdict::kUndecided) return;
-  Stop stop = {Ending::kWaitedInVain, "it waits for an mbarrier that nothing completes",
+  Stop stop = {Ending::kWaitedInVain, "it waits for an mbarrier or a flag that nothing completes",
                wait.position()};
-  if (verdict == Recurrence::Verdict::kRepeats) stop.hang = HangAtMbarrier(stop.at);
+  if (verdict == Recurrence::Verdict::kRepeats) stop.hang = HangInSharedMemory(stop.at);
   throw Stop(std::move(stop));
 }
 

@@ -146,7 +146,7 @@ class Cluster {
     steps_in_vain_ = 0;
     last_poll_ = poll;
   }
-  // These two are for mbarriers.
+  // These two are for mbarriers, and for flags in shared memory.
   void NoteArrival() { steps_in_vain_ = 0; }
   void NoteFailedWait(const Warp& warp, const Op* op) {
     failed_wait_ = {&warp, op, std::countr_zero(warp.active)};
@@ -165,7 +165,7 @@ class Cluster {
   std::deque<Block> blocks;
 
  private:
-  // Ends the launch once all that runs has long done nothing but wait for mbarriers.
+  // Ends the launch once all that runs has long done nothing but wait for those.
   void NoteTurn(uint64_t steps);
 
   std::vector<Warp*> warps_;

@@ -10,6 +10,7 @@
 #include <optional>
 #include <utility>
 
+#include "common/dcheck.h"
 #include "ptx/execute/cluster.h"
 #include "ptx/execute/crew.h"
 #include "ptx/execute/observer.h"
@@ -83,18 +84,44 @@ class Launch::Impl {
       : program_(std::move(program)), config_(std::move(config)), device_(device) {}
 
   State Resume(bool last_chance) {
+    return Guarded([&] { return Run(last_chance); });
+  }
+
+  bool Repeats() {
+    return State::kWaiting == Guarded([&] {
+             Recurrence recurrence;
+             Recurrence::Verdict verdict = Recurrence::Verdict::kUndecided;
+             while (verdict == Recurrence::Verdict::kUndecided && !RetryWaiting()) {
+               verdict = recurrence.Add(Fingerprint());
+             }
+             return verdict == Recurrence::Verdict::kRepeats ? State::kWaiting : State::kAdvanced;
+           });
+  }
+
+  const Outcome& outcome() const { return outcome_; }
+
+ private:
+  // Calls `run`, and makes the outcome if that ends the launch.
+  template <typename Body>
+  State Guarded(const Body& run) {
+    if (has_ended_) return State::kEnded;
     const DefaultFloats floats;
     try {
       if (!observer_) Prepare();
       observer_->ForgetWindows();
-      const State state = Run(last_chance);
+      const State state = run();
       if (state != State::kEnded) return state;
       outcome_.touched = observer_->FoldAll();
     } catch (Stop& stop) {
       outcome_ = {stop.ending, std::move(stop.reason), std::move(stop.at)};
       outcome_.complaint = std::move(stop.complaint);
       outcome_.hang = std::move(stop.hang);
+      // A race may be why it stopped.
+      for (std::list<Cluster>* clusters : {&waiting_, &spare_}) {
+        for (Cluster& cluster : *clusters) cluster.monitor.End();
+      }
     }
+    has_ended_ = true;
     outcome_.steps = steps_ - polling_steps_;
     if (!observer_) return State::kEnded;
     outcome_.strays = observer_->AllStrays();
@@ -104,9 +131,6 @@ class Launch::Impl {
     return State::kEnded;
   }
 
-  const Outcome& outcome() const { return outcome_; }
-
- private:
   void Prepare() {
     grid_ = GridOf(*program_, config_, device_);
     if (config_.is_cooperative) {
@@ -199,6 +223,7 @@ class Launch::Impl {
         }
       } catch (Stop& stop) {
         next = total_;
+        cluster.monitor.End();
         const std::lock_guard held(mutex);
         stops.emplace(number, std::move(stop));
       }
@@ -238,14 +263,19 @@ class Launch::Impl {
     }
   }
 
-  void GiveUpOnceDecided() {
+  uint64_t Fingerprint() const {
     uint64_t fingerprint = 0;
+    for (const Cluster& cluster : waiting_) fingerprint = fingerprint * 31 + cluster.Fingerprint();
+    return fingerprint;
+  }
+
+  void GiveUpOnceDecided() {
     std::vector<const Cluster*> clusters;
     for (const Cluster& cluster : waiting_) {
-      fingerprint = fingerprint * 31 + cluster.Fingerprint();
       if (cluster.last_poll().warp != nullptr) clusters.push_back(&cluster);
     }
-    const Recurrence::Verdict verdict = recurrence_.Add(fingerprint);
+    DCHECK(!clusters.empty());
+    const Recurrence::Verdict verdict = recurrence_.Add(Fingerprint());
     if (verdict == Recurrence::Verdict::kUndecided) return;
     Stop stop = {Ending::kWaitedInVain, "it waits for a value that nothing wrote",
                  clusters.front()->last_poll().position()};
@@ -289,6 +319,7 @@ class Launch::Impl {
   std::atomic<uint64_t> steps_ = 0;
   std::atomic<uint64_t> next_report_ = kStepsBetweenReports;
   uint64_t polling_steps_ = 0;  // These depend on timing, so the budget leaves them out.
+  bool has_ended_ = false;
   Outcome outcome_;
 };
 
@@ -298,6 +329,8 @@ Launch::Launch(std::shared_ptr<const Program> program, LaunchConfig config, Devi
 Launch::~Launch() = default;
 
 Launch::State Launch::Resume(bool last_chance) { return impl_->Resume(last_chance); }
+
+bool Launch::Repeats() { return impl_->Repeats(); }
 
 const Outcome& Launch::outcome() const { return impl_->outcome(); }
 

@@ -46,6 +46,10 @@ class Launch {
   // Runs until it ends or waits. On its `last_chance` it polls for much longer, and always ends.
   State Resume(bool last_chance = false);
 
+  // For one that waits. It polls a little more, and returns whether that only repeats a state, so
+  // that it will write nothing until something else does. If not, it may have advanced or ended.
+  bool Repeats();
+
   // Once it has ended.
   const Outcome& outcome() const;
 

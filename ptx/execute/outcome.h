@@ -101,7 +101,7 @@ struct Hazard {
 };
 
 // How much of what came before a write of a flag its reader follows.
-enum class Strength : uint8_t {
+enum class FlagStrength : uint8_t {
   kReached,  // The work before the writer's launch, and that launch's reads.
   kDevice,   // Also what it has released to its device.
   kSystem,   // Also what it has released to the system.
@@ -117,7 +117,7 @@ struct Post {
 // A read of a flag that something outside the launch has written.
 struct Wait {
   uint64_t serial = 0;
-  Strength strength = Strength::kReached;
+  FlagStrength strength = FlagStrength::kReached;
   // If no kernel was seen to write it, it has these in place of a serial.
   uint64_t address = 0;
   uint64_t time_ns = 0;
@@ -127,7 +127,7 @@ struct Phase {
   Position at;                  // Of one of its warps.
   std::string shortfall;        // A clause about its flags, if they may not be enough.
   std::vector<uint32_t> waits;  // That it follows.
-  std::vector<std::pair<uint32_t, Strength>> posts;  // Each with the widest that it precedes.
+  std::vector<std::pair<uint32_t, FlagStrength>> posts;  // Each with the widest that it precedes.
   std::vector<Touched> touched;
 };
 

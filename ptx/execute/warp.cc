@@ -227,11 +227,13 @@ bool Warp::NotePoll(const Op* op, uint64_t addresses, uint64_t values) {
 uint64_t Warp::ReadClock() {
   // Time passes slowly for a thread that waits for a flag, since it may give up.
   tick_ = stale_polls_ != 0 ? kShortestTick : std::clamp(2 * tick_, kShortestTick, kLongestTick);
+  ++clock_readings_;
   return clock_ += tick_;
 }
 
 uint64_t Warp::Fingerprint() const {
-  uint64_t hash = HashOf(std::as_bytes(std::span(registers_))) * 31 + HashOf(local_);
+  uint64_t hash =
+      HashOf(std::as_bytes(std::span(registers_))) * 31 + HashOf(local_) + clock_readings_;
   for (const Group& group : std::span(groups_.data(), group_count_)) {
     hash += (group.op - program.ops.data() + 1) * 0x9e37'79b9'7f4a'7c15 * group.lanes;
   }

@@ -138,7 +138,7 @@ class Warp {
     std::ranges::copy(spare_registers_, registers_.begin());
     return seen;
   }
-  // A hash of all that decides what it does next, but for its clock and for memory.
+  // A hash of all that decides what it does next, but for memory.
   uint64_t Fingerprint() const;
   // The op of one of its lanes, and that lane. It must be alive.
   std::pair<const Op*, int> Whereabouts() const;
@@ -198,6 +198,7 @@ class Warp {
   uint32_t stale_polls_ = 0;                       // In a row.
   uint64_t clock_ = 0;
   uint64_t tick_ = 0;
+  uint64_t clock_readings_ = 0;
   std::vector<CacheLine> registers_;
   std::vector<CacheLine> spare_registers_;
   std::vector<std::byte> local_;

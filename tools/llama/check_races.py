@@ -75,7 +75,7 @@ def report_of(command: list[str], flags: list[str], settings: dict[str, str]) ->
 def is_inside(finding: Finding, *kernels: str) -> bool:
     """Whether it is a race among the threads of one of these kernels."""
     is_theirs = all(op["name"].startswith(kernels) for op in finding["ops"])
-    return is_theirs and "inside a kernel" in finding["message"]
+    return is_theirs and bool(finding.get("inside_kernel"))
 
 
 def is_softmax_race(finding: Finding) -> bool:

@@ -107,6 +107,7 @@ void Names::DeclareHazard(const v1::Hazard& declared) const {
   if (is_race && (declared.size() == 0 || declared.size() > UINT32_MAX)) {
     Reject("a race needs a size of 1 to ", UINT32_MAX, " bytes");
   }
+  if (declared.offset() > INT64_MAX / 2) Reject("its offset is past 2^62");
   declarations_.OnHazard(hazard);
 }
 

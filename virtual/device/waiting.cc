@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "virtual/device/job/board.h"
+#include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory_map.h"
 
 namespace racecheck::virtual_gpu {
@@ -12,11 +13,19 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
+constexpr milliseconds kBetweenLooks(1000);
+
 constinit std::atomic<bool> has_skipped_kernels = false;
 constinit std::atomic<bool> shares_memory = false;
 constinit std::atomic<Clock::duration> patience = Clock::duration(milliseconds(2000));
 
 void LosePatience() { patience = std::max<Clock::duration>(patience.load() / 2, milliseconds(1)); }
+
+// For a process whose caller waits.
+bool IsBlocked() {
+  return !HasOtherThreads() && !TheExecutor().HasHostWork() && !IsAnyDeviceComputing() &&
+         DoWaitingLaunchesRepeat();
+}
 
 }  // namespace
 
@@ -27,8 +36,11 @@ Executor& TheExecutor() {
 
 void Wait(Thread& thread, Frontier& frontier) {
   TheExecutor().Release(thread.held);
-  while (!Executor::Finished(frontier)) {
-    if (shares_memory) OwnSharer().is_blocked = !HasOtherThreads() && !TheExecutor().HasHostWork();
+  for (Clock::time_point next_look; !Executor::Finished(frontier);) {
+    if (shares_memory && Clock::now() > next_look) {
+      OwnSharer().is_blocked = IsBlocked();
+      next_look = Clock::now() + kBetweenLooks;
+    }
     Urge(frontier);
     const bool is_alone = !HasOtherThreads() && !shares_memory;
     if (is_alone && TheExecutor().AbandonIfStalled(frontier)) continue;
@@ -46,11 +58,15 @@ void FinishCall(Thread& thread) {
   thread.settling.clear();
 }
 
-void NoteSkippedKernel() { has_skipped_kernels.store(true, std::memory_order_relaxed); }
+void NoteSkippedKernel() {
+  has_skipped_kernels.store(true, std::memory_order_relaxed);
+  if (shares_memory) OwnSharer().has_skipped_work = true;
+}
+
 bool SharesMemory() { return shares_memory; }
 
 void NoteSharedMemory() {
-  OwnSharer().is_blocked = false;
+  OwnSharer().has_skipped_work = has_skipped_kernels.load();
   shares_memory = true;
   TheMemoryMap().NoteRemapping();
 }

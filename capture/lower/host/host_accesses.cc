@@ -127,8 +127,10 @@ void HostAccesses::Apply(const HeldRecord& held) {
   const bool reads = !access.write || access.atomic != log::HostAccess::kPlain;
   const bool polls_kernel = reads && FollowKernelFlag(caller, record);
   if (reads && !polls_kernel && !held.is_early_read) FollowStreamFlags(caller, access);
-  // A poll synchronises, and is nobody's access.
-  if (polls_kernel && !access.write) access.size = 0;
+  // A poll for a value that is still to come synchronises, and is nobody's access.
+  if (polls_kernel && !access.write &&
+      kernel_flags_[access.address].back().time_ns > record.header.time_ns)
+    access.size = 0;
   if (!reads) ForgetKernelFlags(Range::Sized(access.address, access.size), record.header.time_ns);
   Op op = {.site = site, .labels = {.step = parts_.annotations.LabelsOf(caller.thread).step}};
   const Range all = Touch(op, access);

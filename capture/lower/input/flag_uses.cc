@@ -9,10 +9,26 @@ namespace {
 using log::FlagStrength;
 
 constexpr uint64_t kRecordsToHoldAWriter = 1 << 16;
-constexpr size_t kMostHostWrites = 1 << 14;
+constexpr size_t kMostWrites = 1 << 14;
 
 uint64_t LaunchOf(uint64_t serial) {
   return serial >> log::kBitsOfFlagWrites << log::kBitsOfFlagWrites;
+}
+
+// Of a copy or a fill, only its first row.
+Range BytesWrittenBy(const log::Record& record) {
+  const auto target_of = [](const auto& transfer) {
+    return Range::Sized(transfer.to.address, transfer.width_bytes);
+  };
+  if (record.header.type == log::Type::kCopy) return target_of(record.As<log::Copy>());
+  if (record.header.type == log::Type::kFill) return target_of(record.As<log::Fill>());
+  if (record.header.type == log::Type::kStreamValue) {
+    const auto value = record.As<log::StreamValue>();
+    return Range::Sized(value.address, value.what == log::StreamValue::kWrite ? value.bytes : 0);
+  }
+  if (record.header.type != log::Type::kHostAccess) return {};
+  const auto access = record.As<log::HostAccess>();
+  return Range::Sized(access.address, access.write ? access.size : 0);
 }
 
 }  // namespace
@@ -37,8 +53,9 @@ void FlagUses::Foresee(const Run& run, Hold& hold) {
       hold.writers.insert(LaunchOf(wait.serial));
       continue;
     }
-    for (const auto& [time, bytes] : host_writes_ | std::views::reverse) {
+    for (const auto& [time, bytes, is_by_host] : writes_ | std::views::reverse) {
       if (time > wait.time_ns || !bytes.Contains(Range::Sized(wait.address, 1))) continue;
+      if (!is_by_host) break;
       uint64_t& round = host_rounds_[time];
       if (round == 0) round = ++job_.last_round;
       awaited_of_host_[{wait.address, wait.time_ns}] = round;
@@ -47,10 +64,12 @@ void FlagUses::Foresee(const Run& run, Hold& hold) {
   }
 }
 
-void FlagUses::ForeseeHostWrite(const log::Record& record) {
-  const auto write = record.As<log::HostAccess>();
-  if (host_writes_.size() == kMostHostWrites) host_writes_.pop_front();
-  host_writes_.emplace_back(record.header.time_ns, Range::Sized(write.address, write.size));
+void FlagUses::ForeseeWrite(const log::Record& record) {
+  const bool is_by_host = record.header.type == log::Type::kHostAccess;
+  const Range bytes = BytesWrittenBy(record);
+  if (bytes.size() == 0 || (!is_by_host && writes_.empty())) return;
+  if (writes_.size() == kMostWrites) writes_.pop_front();
+  writes_.push_back({record.header.time_ns, bytes, is_by_host});
 }
 
 bool FlagUses::IsOver(const Hold& hold) const {
@@ -77,7 +96,7 @@ std::optional<capture::Signal> FlagUses::SignalOf(const log::FlagPost& post,
 
 std::optional<capture::Signal> FlagUses::SignalOfHostWrite(const log::Record& record) {
   const uint64_t time = record.header.time_ns;
-  while (!host_writes_.empty() && host_writes_.front().first <= time) host_writes_.pop_front();
+  while (!writes_.empty() && writes_.front().time_ns <= time) writes_.pop_front();
   const auto round = host_rounds_.extract(time);
   return round ? std::optional(Post(round.mapped())) : std::nullopt;
 }

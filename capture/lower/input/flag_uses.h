@@ -48,7 +48,8 @@ class FlagUses {
   // These four are for the lookahead.
   void CountRecord() { ++job_.records; }
   void Foresee(const Run& run, Hold& hold);
-  void ForeseeHostWrite(const log::Record& record);
+  void ForeseeWrite(
+      const log::Record& record);  // It takes any record, but none of a host function.
   bool IsOver(const Hold& hold) const;
 
   // No wait for the run's writes counts from now on.
@@ -63,11 +64,16 @@ class FlagUses {
   std::vector<capture::Signal> TakeUnposted();
 
  private:
+  struct OtherWrite {
+    uint64_t time_ns = 0;
+    Range bytes;
+    bool is_by_host = false;  // Or else by a copy, a fill or a stream's value, which get no signal.
+  };
+
   capture::Signal Post(uint64_t round);
 
   FlagJob& job_;
-  std::deque<std::pair<uint64_t, Range>>
-      host_writes_;                           // The last few that are not lowered, by time.
+  std::deque<OtherWrite> writes_;  // The last few since a host's write that is not lowered.
   std::map<uint64_t, uint64_t> host_rounds_;  // By the time of the write.
   std::map<std::pair<uint64_t, uint64_t>, uint64_t>
       awaited_of_host_;  // By a wait's address and time.

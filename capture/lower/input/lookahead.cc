@@ -27,7 +27,7 @@ void Lookahead::Push(const log::Record& record) {
   DCHECK(!ended_);
   const Position position = popped_ + held_.size();
   held_.push_back({record});
-  kernel_flags_.CountRecord();
+  flag_uses_.CountRecord();
   // These come between a thread's other records, whenever one needs them.
   const Type type = record.header.type;
   if (type == Type::kObject || type == Type::kSite || type == Type::kScriptFrame) return;
@@ -37,10 +37,7 @@ void Lookahead::Push(const log::Record& record) {
   FollowEntries(record, position, thread);
   FollowReads(record, position, thread);
   runs_.Foresee(record);
-  if (type == Type::kHostAccess && record.As<log::HostAccess>().write &&
-      !runs_.IsRunning(record.header.thread)) {
-    kernel_flags_.ForeseeHostWrite(record);
-  }
+  if (!runs_.IsRunning(record.header.thread)) flag_uses_.ForeseeWrite(record);
   LearnFacts(record, position);
   LearnOfMemory(record);
 }

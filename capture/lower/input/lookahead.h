@@ -66,7 +66,7 @@ class Lookahead {
       : paired_shared_mutexes_(paired_shared_mutexes),
         runs_(runs),
         executions_(executions),
-        kernel_flags_(flags),
+        flag_uses_(flags),
         remarks_(remarks),
         uses_window_(uses_window) {}
 
@@ -115,7 +115,7 @@ class Lookahead {
   std::set<uint64_t>& paired_shared_mutexes_;
   FunctionRuns& runs_;
   Executions& executions_;
-  FlagUses& kernel_flags_;
+  FlagUses& flag_uses_;
   Remarks& remarks_;
   const bool uses_window_;
 

@@ -9,6 +9,7 @@
 
 #include "capture/log/execution_records.h"
 #include "capture/recorder/op.h"
+#include "common/dcheck.h"
 #include "geometry/range_map.h"
 
 namespace racecheck::lower {
@@ -90,7 +91,10 @@ template <typename Write>
 std::vector<OpId> WriteParts(std::vector<Op> parts, OpId start, const Write& write) {
   std::vector<OpId> ids;
   for (Op& part : parts) {
-    for (OpId& other : part.after) other = ids[static_cast<size_t>(other) - 1];
+    for (OpId& other : part.after) {
+      DCHECK(static_cast<size_t>(other) - 1 < ids.size());
+      other = ids[static_cast<size_t>(other) - 1];
+    }
     if (part.after.empty()) part.after = {start};
     ids.push_back(write(std::move(part)));
   }

@@ -34,7 +34,6 @@ class Insides {
 
   // For these two, `task` must have its first op. `device` is the job's number.
   void AddHazards(const Run& run, uint32_t device, Task& task);
-
   void AddHazard(const footprint::Collision& collision, Task& task);
 
   bool NeedsPhases(const Run& run);

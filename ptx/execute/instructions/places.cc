@@ -325,7 +325,10 @@ const Op* NotePoll(Warp& warp, const Op* op) {
     for (const uint64_t word : words) mix(values, word);
   });
   const bool is_stale = warp.NotePoll(op, addresses, values);
-  if (!warp.places.has_global) return op + 1;
+  if (!warp.places.has_global) {
+    if (is_stale) warp.block.cluster.NoteFailedWait(warp, op);
+    return op + 1;
+  }
   if (!is_stale) {
     warp.block.cluster.NoteNews();
     return op + 1;

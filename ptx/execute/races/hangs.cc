@@ -55,10 +55,13 @@ Hazard HangAtBarriers(const Cluster& cluster) {
   return hang;
 }
 
-Hazard HangAtMbarrier(const Position& at) {
+Hazard HangInSharedMemory(const Position& at) {
   return {.sides = {{at}},
-          .detail = "it waits for a phase of an mbarrier that nothing is left to complete",
-          .advice = "check the mbarrier's count, the bytes that it expects, and the wait's parity"};
+          .detail =
+              "it waits for an mbarrier or a flag in shared memory that nothing is left to change",
+          .advice =
+              "make every warp that is waited for arrive; for an mbarrier, check its count, the "
+              "bytes that it expects and the wait's parity"};
 }
 
 }  // namespace racecheck::execute

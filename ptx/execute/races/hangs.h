@@ -27,6 +27,9 @@ class Recurrence {
 
   // Takes the fingerprint of each pass.
   Verdict Add(uint64_t fingerprint);
+  void Clear() {
+    if (!seen_.empty()) seen_.clear();
+  }
 
  private:
   std::set<uint64_t> seen_;
@@ -36,6 +39,6 @@ class Recurrence {
 // `unstarted` blocks have found no room on the device.
 Hazard HangAtFlags(std::span<const Cluster* const> clusters, uint64_t unstarted);
 Hazard HangAtBarriers(const Cluster& cluster);
-Hazard HangAtMbarrier(const Position& at);
+Hazard HangInSharedMemory(const Position& at);
 
 }  // namespace racecheck::execute

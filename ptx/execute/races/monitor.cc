@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "common/dcheck.h"
 #include "ptx/execute/cluster.h"
 
 namespace racecheck::execute {
@@ -20,6 +21,7 @@ Accessor::Reach ReachOf(const AccessKind& kind) {
 // A wider one is hashed.
 uint64_t ValueAt(const std::byte* place, uint32_t size) {
   std::array<uint64_t, 4> words = {};
+  DCHECK(size <= sizeof words);
   std::memcpy(words.data(), place, size);
   return words[0] + 0x9e37'79b9'7f4a'7c15 * (words[1] + 31 * words[2] + 961 * words[3]);
 }

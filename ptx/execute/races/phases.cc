@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "common/dcheck.h"
 #include "ptx/execute/fold.h"
 #include "ptx/execute/races/wording.h"
 
@@ -103,10 +104,10 @@ Clock Phases::ClockOf(const Wait& wait) {
 }
 
 void Phases::Await(Knowledge& known, const FlagAccess& access, const FlagWrite& write) {
-  known.reached.Join(ClockOf({write.serial, Strength::kReached}));
+  known.reached.Join(ClockOf({write.serial, FlagStrength::kReached}));
   const bool is_near = write.origin == FlagWrite::Origin::kSameDevice;
   Learn(known, access.kind, is_near ? Scope::kDevice : Scope::kSystem,
-        ClockOf({write.serial, is_near ? Strength::kDevice : Strength::kSystem}));
+        ClockOf({write.serial, is_near ? FlagStrength::kDevice : FlagStrength::kSystem}));
 }
 
 void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
@@ -150,7 +151,7 @@ void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
       (!has_changed && access.before == 0 && unknown_writer.empty())) {
     return;
   }
-  flags_.insert(access.address);
+  if (has_changed || device_.ExtentAt(access.address).is_on_host) flags_.insert(access.address);
   if (has_changed || unknown_writer.empty()) {
     unknown_writer = ClockOf({.address = access.address, .time_ns = NowNs()});
   }
@@ -163,6 +164,7 @@ void Phases::Write(const Viewpoint& view, Time now, const Op* op, uint32_t kind,
       access.address, access.before, {.value = access.after, .is_update = access.is_update()});
   if (++writes_ > kMostPosts || !tells_of_writes()) Abandon();
   if (!is_cut_) return;
+  DCHECK(published != nullptr);
   polled_[access.address] = {access.after, /*has_ever_changed=*/true};
   const bool is_on_host = device_.ExtentAt(access.address).is_on_host;
   const bool is_meant_as_flag =
@@ -205,14 +207,14 @@ std::vector<Phases::Ties> Phases::FindTies() const {
           return Covers(clock, segment.block, segment.warp, segment.time);
         };
         if (!is_in(published.reached)) continue;
-        ties[2 * i].posts.emplace_back(post, Strength::kReached);
+        ties[2 * i].posts.emplace_back(post, FlagStrength::kReached);
         Ties& of_writes = ties[2 * i + 1];
         if (segment.post && published.reached.Of(kFirstPost + *segment.post) != 0) {
-          of_writes.posts.emplace_back(post, Strength::kReached);
+          of_writes.posts.emplace_back(post, FlagStrength::kReached);
         } else if (is_in(published.to_system)) {
-          of_writes.posts.emplace_back(post, Strength::kSystem);
+          of_writes.posts.emplace_back(post, FlagStrength::kSystem);
         } else {
-          if (is_in(published.to_all)) of_writes.posts.emplace_back(post, Strength::kDevice);
+          if (is_in(published.to_all)) of_writes.posts.emplace_back(post, FlagStrength::kDevice);
           of_writes.lacks_release = true;
         }
       }
@@ -270,7 +272,7 @@ std::optional<Choreography> Phases::Finish(const Locator& locate) {
     const auto count = [&](bool is_loose) {
       return std::ranges::count_if(own.waits, [&](uint32_t wait) {
         return waits_[wait].serial != 0 &&
-               (waits_[wait].strength == Strength::kReached) == is_loose;
+               (waits_[wait].strength == FlagStrength::kReached) == is_loose;
       });
     };
     all.phases.push_back({locate(segment.block, segment.warp, first.op),

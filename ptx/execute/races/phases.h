@@ -73,7 +73,7 @@ class Phases {
     auto operator<=>(const Ties&) const = default;
 
     std::vector<uint32_t> waits;
-    std::vector<std::pair<uint32_t, Strength>> posts;
+    std::vector<std::pair<uint32_t, FlagStrength>> posts;
     bool lacks_release = false;
   };
 
@@ -93,7 +93,7 @@ class Phases {
   std::vector<Segment> segments_;
   std::vector<Piece> pieces_;
   std::vector<Wait> waits_;
-  std::map<std::pair<uint64_t, Strength>, Clock> awaited_;  // By serial.
+  std::map<std::pair<uint64_t, FlagStrength>, Clock> awaited_;  // By serial.
   std::vector<Post> posts_;
   std::vector<Publication> published_;  // By post.
   std::unordered_map<uint64_t, Polled> polled_;

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstring>
 
+#include "common/dcheck.h"
+
 namespace racecheck::execute {
 namespace {
 
@@ -92,6 +94,7 @@ Shadow::Cells Shadow::Enter(const Run& run) {
 }
 
 void Shadow::Check(Run run) {
+  DCHECK(run.size != 0 && run.lane + ((run.size - 1) >> self_.lane_shift) < 1 << kLaneBits);
   while (run.size != 0 && !is_full_) {
     const auto size = std::min<uint32_t>(run.size, kPageBytes - run.address % kPageBytes);
     const Cells cells = Enter({run.address, size, run.lane, run.written});

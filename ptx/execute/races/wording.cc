@@ -19,7 +19,8 @@ std::pair<const char*, const char*> WordsFor(Lack lack) {
               "barrier after that wait"};
     case Lack::kAcquire:
       return {"a fence is missing: the second thread has seen a flag, but has not acquired it",
-              "load the flag with acquire order, or put a `__threadfence()` after the load"};
+              "load the flag with acquire order, or put a `__threadfence()` after the load; the "
+              "scope must include both threads"};
     case Lack::kRelease:
       return {"a fence is missing: a flag is set after the first access, but does not release it",
               "store the flag with release order, or put a `__threadfence()` before the store; its "

@@ -43,6 +43,10 @@ Board::Sharer& OwnSharer() {
     Board& board = TheBoard();
     Board::Sharer& entry = board.sharers[board.sharer_count++ % board.sharers.size()];
     entry.pid = getpid();
+    // Until its parent reaps it, it would seem alive.
+    std::atexit([] {
+      if (OwnSharer().pid == getpid()) OwnSharer().is_blocked = true;
+    });
     return entry;
   }();
   return own;
@@ -52,7 +56,7 @@ bool AreAllSharersBlocked() {
   const Board& board = TheBoard();
   const std::uint32_t count = board.sharer_count;
   const auto cannot_write = [](const Board::Sharer& each) {
-    return each.is_blocked || kill(each.pid, 0) != 0;
+    return !each.has_skipped_work && (each.is_blocked || kill(each.pid, 0) != 0);
   };
   return count > 1 && count <= board.sharers.size() &&
          std::ranges::all_of(std::span(board.sharers).first(count), cannot_write);

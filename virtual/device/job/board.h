@@ -28,12 +28,13 @@ struct Board {
   // A process that shares device memory with another.
   struct Sharer {
     std::atomic<std::int32_t> pid;
-    std::atomic<bool> is_blocked;  // It runs nothing but work that waits, and waits for that.
+    std::atomic<bool> is_blocked;        // It has ended, or waits for work that only waits.
+    std::atomic<bool> has_skipped_work;  // Which might have written a flag.
   };
 
   std::array<Sharer, 256> sharers;
   std::atomic<std::uint32_t> sharer_count;  // It may pass their number.
-  std::atomic<bool> is_locked;              // For the rest.
+  std::atomic<std::int32_t> holder;         // The pid of the process that may use the rest, or 0.
   std::uint64_t uses;
   std::array<std::array<Flag, 8>, 2048> flags;  // By a hash of their place.
 };

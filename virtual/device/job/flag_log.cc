@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
+#include <cerrno>
 #include <cinttypes>
 #include <cstdio>
 #include <fstream>
@@ -12,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "common/dcheck.h"
 #include "virtual/device/memory_map.h"
 #include "virtual/device/waiting.h"
 
@@ -20,13 +21,17 @@ namespace {
 
 using Origin = execute::FlagWrite::Origin;
 
-// The lock is held for one instruction, so after this long its holder has been killed.
-constexpr std::chrono::seconds kLongestHold(2);
 constexpr int kBitsOfLaunches = 24;
 
 std::uint64_t Mix(std::uint64_t a, std::uint64_t b) {
   const std::uint64_t bits = (a * 0x9e37'79b9'7f4a'7c15 + b) * 0xbf58'476d'1ce4'e5b9;
   return bits ^ bits >> 32;
+}
+
+// One that has not been reaped has no executable any more.
+bool HasDied(std::int32_t pid) {
+  const std::string executable = "/proc/" + std::to_string(pid) + "/exe";
+  return access(executable.c_str(), F_OK) != 0 && errno == ENOENT;
 }
 
 // For each mapping that other processes may have too, what turns its addresses into places.
@@ -91,19 +96,22 @@ FlagLog::FlagLog(std::uint32_t device, std::uint64_t stream)
     : device_(device), stream_(stream == 0 ? 0 : Mix(Mix(getpid(), device), stream)) {}
 
 void FlagLog::Lock() {
-  std::atomic<bool>& is_locked = TheBoard().is_locked;
+  static const std::int32_t own = getpid();
+  std::atomic<std::int32_t>& holder = TheBoard().holder;
   holds_lock_ = true;
-  if (!is_locked.exchange(true)) return;
-  const auto deadline = std::chrono::steady_clock::now() + kLongestHold;
-  while (is_locked.exchange(true) && std::chrono::steady_clock::now() < deadline) sched_yield();
+  for (std::int32_t other = 0; !holder.compare_exchange_strong(other, own);) {
+    sched_yield();
+    if (!HasDied(other)) other = 0;
+  }
 }
 
 void FlagLog::Unlock() {
-  if (std::exchange(holds_lock_, false)) TheBoard().is_locked = false;
+  if (std::exchange(holds_lock_, false)) TheBoard().holder = 0;
 }
 
 std::uint64_t FlagLog::NoteWrite(std::uint64_t address, std::uint64_t before,
                                  const execute::FlagWrite& write) {
+  DCHECK(holds_lock_);
   static std::uint64_t launches = 0;
   if (first_serial_ == 0) {
     const std::uint64_t number = ++launches % (1 << kBitsOfLaunches);
@@ -122,6 +130,7 @@ std::uint64_t FlagLog::NoteWrite(std::uint64_t address, std::uint64_t before,
 }
 
 std::vector<execute::FlagWrite> FlagLog::HistoryOf(std::uint64_t address) const {
+  DCHECK(holds_lock_);
   const std::uint64_t place = PlaceOf(address);
   const Board::Flag& flag = Find(place);
   std::vector<execute::FlagWrite> history;

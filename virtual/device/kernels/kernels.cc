@@ -2,11 +2,13 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "capture/log/environment.h"
@@ -98,6 +100,19 @@ std::uint64_t StreamOf(const log::Launch& launch, const Receipt& receipt) {
   return may_overlap || stream == log::kPerThreadStream ? 0 : std::max(stream, log::kLegacyStream);
 }
 
+class KernelRun;
+
+// The launches that have had to wait, and have not ended.
+struct Suspended {
+  std::recursive_mutex mutex;  // It is held while one of them runs.
+  std::set<KernelRun*> runs;
+};
+
+Suspended& TheSuspended() {
+  static auto& suspended = *new Suspended;
+  return suspended;
+}
+
 class KernelRun : private execute::Device {
  public:
   KernelRun(api::KernelWork work, Receipt receipt)
@@ -108,24 +123,43 @@ class KernelRun : private execute::Device {
     if (!work_.code->program) return Skip(log::Execution::kSkipped, work_.code->why_not);
     if (!launch_) launch_.emplace(work_.code->program, ConfigOf(work_), AsDevice());
     using State = execute::Launch::State;
+    std::unique_lock held(TheSuspended().mutex, std::defer_lock);
+    if (has_waited_) held.lock();
+    if (has_waited_) TheSuspended().runs.erase(this);
     const State state = launch_->Resume(ShouldGiveUp(urgency, waiting_since_));
-    flags_.Unlock();
-    open_.clear();
-    if (state == State::kWaiting) return Progress::kSuspended;
-    waiting_since_ = std::chrono::steady_clock::now();
-    if (state == State::kAdvanced) return Progress::kAdvanced;
-    // A flag may yet be written by another thread or process, unless all are known to wait.
+    LetGo();
+    if (state != State::kWaiting) waiting_since_ = std::chrono::steady_clock::now();
+    if (state != State::kEnded) {
+      if (!std::exchange(has_waited_, true)) held.lock();
+      TheSuspended().runs.insert(this);
+      return state == State::kWaiting ? Progress::kSuspended : Progress::kAdvanced;
+    }
     execute::Outcome outcome = launch_->outcome();
-    const bool is_certain =
-        outcome.hang && (outcome.hang->size == 0 || urgency == Executor::Urgency::kStalled ||
-                         (SharesMemory() && AreAllSharersBlocked()));
-    if (is_certain) outcome.hazards.push_back(*outcome.hang);
+    if (outcome.hang && IsCertain(*outcome.hang, urgency)) outcome.hazards.push_back(*outcome.hang);
     Report(outcome);
     return Progress::kDone;
   }
 
+  bool Repeats() {
+    const bool repeats = launch_->Repeats();
+    LetGo();
+    return repeats;
+  }
+
  private:
   execute::Device& AsDevice() { return *this; }
+
+  void LetGo() {
+    flags_.Unlock();
+    open_.clear();
+  }
+
+  // A flag in global memory may yet be written by another launch, thread or process.
+  static bool IsCertain(const execute::Hazard& hang, Executor::Urgency urgency) {
+    if (hang.size == 0) return true;
+    if (SharesMemory()) return AreAllSharersBlocked();
+    return urgency == Executor::Urgency::kStalled && DoWaitingLaunchesRepeat();
+  }
 
   Progress Skip(log::Execution::Outcome outcome, std::string_view reason) {
     MarkResultsUnknown(work_);
@@ -186,11 +220,17 @@ class KernelRun : private execute::Device {
   FlagLog flags_{work_.device, StreamOf(work_.record, receipt_)};
   std::chrono::steady_clock::time_point waiting_since_ = std::chrono::steady_clock::now();
   std::optional<execute::Launch> launch_;
+  bool has_waited_ = false;
   std::mutex mutex_;
   std::map<Address, std::shared_ptr<void>> open_;
 };
 
 }  // namespace
+
+bool DoWaitingLaunchesRepeat() {
+  const std::lock_guard held(TheSuspended().mutex);
+  return std::ranges::all_of(TheSuspended().runs, &KernelRun::Repeats);
+}
 
 Executor::Step StepOf(const api::KernelWork& launch, const Receipt& receipt) {
   return [launch, receipt, run = std::shared_ptr<KernelRun>()](Executor::Urgency urgency) mutable {

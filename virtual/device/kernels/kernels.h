@@ -23,6 +23,9 @@ struct KernelCode {
 
 namespace racecheck::virtual_gpu {
 
+// Whether each of this process's launches that wait only repeats itself, and so will write nothing.
+bool DoWaitingLaunchesRepeat();
+
 // The launch must own its arguments.
 Executor::Step StepOf(const api::KernelWork& launch, const Receipt& receipt);
 

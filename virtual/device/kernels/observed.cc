@@ -90,10 +90,10 @@ log::KernelThread ThreadOf(const execute::Position& at, std::optional<AccessKind
 
 static_assert(execute::kMostFlagWrites == 1 << log::kBitsOfFlagWrites);
 
-log::FlagStrength StrengthOf(execute::Strength strength) {
-  if (strength == execute::Strength::kReached) return log::FlagStrength::kReached;
-  return strength == execute::Strength::kDevice ? log::FlagStrength::kDevice
-                                                : log::FlagStrength::kSystem;
+log::FlagStrength StrengthOf(execute::FlagStrength strength) {
+  if (strength == execute::FlagStrength::kReached) return log::FlagStrength::kReached;
+  return strength == execute::FlagStrength::kDevice ? log::FlagStrength::kDevice
+                                                    : log::FlagStrength::kSystem;
 }
 
 // An Execution's tail, which must be added to in its order.
