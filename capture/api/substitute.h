@@ -17,16 +17,25 @@ struct Substitute {
     bool is_programs_fault = false;  // A GPU's kernel would have failed an assertion.
   };
 
+  // The views that one run uses. They last until the next call.
+  struct Selection {
+    std::span<const log::TensorUse> tensors;
+    std::span<const log::TensorAxis> axes;
+    Failure failure;  // With one, the views are those that it had come to.
+  };
+
   // The ops whose launches it stands for: its own, and those inside it that could not be computed.
   std::span<const std::uint32_t> operations;
   std::span<const log::TensorUse> tensors;
   std::span<const log::TensorAxis> axes;
   double multiply_adds = 0;  // Beyond what the tensors' sizes suggest.
-  // Any thread may call it, and a graph calls it at each launch.
+  // Any thread may call these two, and a graph calls them at each launch. The first is only for an
+  // op that can say which parts of `tensors` their present values pick. It writes nothing.
+  Selection (*select)(void* state) = nullptr;
   Failure (*compute)(void* state) = nullptr;
   void (*release)(void* state) = nullptr;
   void* state = nullptr;
-  const char* why_not = nullptr;  // If it is set, the three above are not.
+  const char* why_not = nullptr;  // If it is set, the four above are not.
 };
 
 }  // namespace racecheck::api

@@ -114,6 +114,19 @@ std::vector<size_t> TensorsBehind(const footprint::Access& bound, const Operatio
   return around_it.empty() ? in_block : around_it;
 }
 
+// They keep the bound's place around a dependency wait.
+void AddTouches(const std::vector<log::Touch>& touches, footprint::Access bound,
+                footprint::Footprint& found) {
+  for (const log::Touch& touch : touches) {
+    Access bytes = AccessOf(touch);
+    if (Normalize(bytes).size() == 0) continue;
+    bound.region = *RegionOf(bytes);
+    bound.mode = touch.mode == log::Touch::kRead ? footprint::Mode::kRead : footprint::Mode::kWrite;
+    bound.doubt = (touch.flags & log::Touch::kBound) != 0 ? Doubt::kIrregular : Doubt::kNone;
+    found.accesses.push_back(bound);
+  }
+}
+
 }  // namespace
 
 bool IsBoundedByArguments(const footprint::Footprint& found) {
@@ -123,7 +136,7 @@ bool IsBoundedByArguments(const footprint::Footprint& found) {
 }
 
 void NarrowToTensors(const Operation& operation, const footprint::Launch& launch,
-                     std::string_view observed_indices, const Memory& memory,
+                     const std::optional<Run>& run, const Memory& memory,
                      footprint::Footprint& found) {
   std::map<size_t, footprint::Access> bound_by_tensor;
   for (footprint::Access& bound : std::exchange(found.accesses, {})) {
@@ -134,7 +147,10 @@ void NarrowToTensors(const Operation& operation, const footprint::Launch& launch
   }
   if (operation.is_built_in) found.unplaced.clear();
 
-  const Indices indices = IndicesOf(operation, observed_indices, memory.contents);
+  if (run && !run->touches.empty() && !bound_by_tensor.empty()) {
+    return AddTouches(run->touches, bound_by_tensor.begin()->second, found);
+  }
+  const Indices indices = IndicesOf(operation, run ? run->indices : "", memory.contents);
   for (auto& [place, access] : bound_by_tensor) {
     const Tensor& tensor = operation.tensors[place];
     const std::set<uint64_t> offsets = PickedOffsets(tensor, indices);

@@ -7,8 +7,9 @@
 //   cache[slots] = keys             it writes the rows that `slots` lists, if its values are known
 #pragma once
 
-#include <string_view>
+#include <optional>
 
+#include "capture/lower/input/executions.h"
 #include "capture/lower/input/operations.h"
 #include "capture/lower/memory/memory.h"
 #include "ptx/infer/footprint.h"
@@ -18,10 +19,10 @@ namespace racecheck::lower {
 // Whether `found` is only such bounds.
 bool IsBoundedByArguments(const footprint::Footprint& found);
 
-// Replaces those bounds. `observed_indices` is as log::Execution has it. If it is empty, indices
-// are known only if the host copied them in.
+// Replaces those bounds. Without a `run` that has them, indices are known only if the host copied
+// them in. If it has touches, those are what the whole op used of its tensors.
 void NarrowToTensors(const Operation& operation, const footprint::Launch& launch,
-                     std::string_view observed_indices, const Memory& memory,
+                     const std::optional<Run>& run, const Memory& memory,
                      footprint::Footprint& found);
 
 }  // namespace racecheck::lower

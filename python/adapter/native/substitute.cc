@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "capture/api/substitute.h"
+#include "python/adapter/native/engine_ops.h"
 
 // From the OpenMP that PyTorch has loaded. The setting belongs to the calling thread.
 extern "C" int omp_get_max_threads();
@@ -88,11 +89,37 @@ std::uint64_t SeedOf(const RunningOp& op, const std::vector<c10::IValue>& output
 }
 
 // Whether the op's CUDA kernel checks the same thing, with an assertion.
-bool IsFailedAssertion(const c10::OperatorHandle& handle, std::string_view message) {
-  return handle.operator_name().name.starts_with("aten::_assert") ||
-         message.find("out of bounds") != message.npos ||
+bool IsFailedAssertion(std::string_view op, std::string_view message) {
+  return op.starts_with("aten::_assert") || message.find("out of bounds") != message.npos ||
          message.find("out of range") != message.npos;
 }
+
+// Runs a part of a substitute, and puts what it throws into words.
+class Attempts {
+ public:
+  Attempts(const RunningOp& op, bool has_true_inputs)
+      : op_(op.schema->full.name()), has_true_inputs_(has_true_inputs) {}
+
+  template <typename Part>
+  api::Substitute::Failure Try(const Part& part) {
+    try {
+      const Unobserved unobserved;
+      part();
+      return {};
+    } catch (const std::exception& error) {
+      const std::string_view all = error.what();
+      const std::string_view message = all.substr(0, all.find('\n'));
+      const bool is_fault = has_true_inputs_ && IsFailedAssertion(op_, message);
+      failure_ = is_fault ? "" : "it has no PTX, and its CPU kernel failed: ";
+      return {failure_.append(message).c_str(), is_fault};
+    }
+  }
+
+ private:
+  std::string_view op_;
+  bool has_true_inputs_;
+  std::string failure_;
+};
 
 // Otherwise it may be working on what an op around it has yet to compute.
 bool HasTrueInputs(const RunningOp& op) {
@@ -104,9 +131,10 @@ class CpuCall {
  public:
   CpuCall(const c10::OperatorHandle& handle, const RunningOp& op,
           const std::vector<c10::IValue>& outputs)
-      : handle_(handle), generator_place_(op.schema->full.argumentIndexWithName("generator")) {
+      : handle_(handle),
+        generator_place_(op.schema->full.argumentIndexWithName("generator")),
+        attempts_(op, HasTrueInputs(op)) {
     if (handle.hasTag(at::Tag::nondeterministic_seeded)) seed_ = SeedOf(op, outputs);
-    has_true_inputs_ = HasTrueInputs(op);
     has_unused_results_ = op.schema->aten_name().ends_with("forward_only") ||
                           (op.Input("training") != nullptr && !op.IsSet("training"));
     for (const c10::IValue& input : op.inputs) inputs_.push_back(OnCpu(input));
@@ -117,18 +145,10 @@ class CpuCall {
   }
 
   api::Substitute::Failure Compute() {
-    try {
-      const Unobserved unobserved;
+    return attempts_.Try([&] {
       const std::vector<c10::IValue> results = Call();
       for (std::size_t i = 0; i < outputs_.size(); ++i) Store(results.at(i), outputs_[i]);
-      return {};
-    } catch (const std::exception& error) {
-      const std::string_view all = error.what();
-      const std::string_view message = all.substr(0, all.find('\n'));
-      const bool is_fault = has_true_inputs_ && IsFailedAssertion(handle_, message);
-      failure_ = is_fault ? "" : "it has no PTX, and its CPU kernel failed: ";
-      return {failure_.append(message).c_str(), is_fault};
-    }
+    });
   }
 
  private:
@@ -169,13 +189,49 @@ class CpuCall {
 
   c10::OperatorHandle handle_;
   std::optional<int> generator_place_;
-  bool has_true_inputs_ = false;
+  Attempts attempts_;
   bool has_unused_results_ = false;  // They are only for a backward pass, and it will have none.
   std::optional<std::uint64_t> seed_;
   std::vector<c10::IValue> inputs_;
   std::vector<c10::IValue> outputs_;  // None for one that is written in place.
-  std::string failure_;
 };
+
+// A custom op that is known. See plan.h.
+class PlannedCall {
+ public:
+  PlannedCall(Planner planner, const RunningOp& op, const std::vector<c10::IValue>& outputs)
+      : planner_(planner), schema_(op.schema->full), attempts_(op, HasTrueInputs(op)) {
+    for (const c10::IValue& input : op.inputs) inputs_.push_back(OnCpu(input));
+    for (const c10::IValue& output : outputs) outputs_.push_back(OnCpu(output));
+  }
+
+  api::Substitute::Selection Select() {
+    const api::Substitute::Failure failure = attempts_.Try([&] {
+      plan_ = {};
+      planner_({schema_, inputs_, outputs_}, plan_);
+    });
+    return {plan_.views().uses, plan_.views().axes, failure};
+  }
+
+  api::Substitute::Failure Compute() {
+    return attempts_.Try([&] { plan_.Run(); });
+  }
+
+ private:
+  Planner planner_;
+  const c10::FunctionSchema& schema_;
+  Attempts attempts_;
+  std::vector<c10::IValue> inputs_;
+  std::vector<c10::IValue> outputs_;
+  Plan plan_;
+};
+
+template <typename Call>
+void HandOver(Call* call, api::Substitute& substitute) {
+  substitute.state = call;
+  substitute.compute = [](void* state) { return static_cast<Call*>(state)->Compute(); };
+  substitute.release = [](void* state) { delete static_cast<Call*>(state); };
+}
 
 // A custom op's CPU kernel may be Python, which must not run on the device's threads.
 std::optional<c10::OperatorHandle> CpuKernelOf(const RunningOp& op) {
@@ -209,19 +265,22 @@ void SubstituteIfAwaited(RunningOp& op, const std::vector<c10::IValue>& outputs,
   if (op.id != 0 && racecheck_virtual_awaits(op.id)) op.uncomputed.push_back(op.id);
   if (op.uncomputed.empty()) return;
   const std::optional<c10::OperatorHandle> kernel = CpuKernelOf(op);
+  const Planner planner = PlannerOf(op.schema->full.name());
   if (!kernel && op.is_inside_aten()) {
     std::ranges::copy(op.uncomputed, std::back_inserter(op.parent->uncomputed));
     return;
   }
   api::Substitute substitute = {op.uncomputed, tensors.uses, tensors.axes};
-  substitute.why_not =
-      kernel ? Obstacle(op, outputs, tensors) : "it has no PTX, and its op has no CPU kernel";
-  if (substitute.why_not == nullptr) {
+  substitute.why_not = kernel || planner != nullptr ? Obstacle(op, outputs, tensors)
+                                                    : "it has no PTX, and its op has no CPU kernel";
+  if (substitute.why_not == nullptr && kernel) {
     const Unobserved unobserved;
     substitute.multiply_adds = MultiplyAddsOf(op);
-    substitute.state = new CpuCall(*kernel, op, outputs);
-    substitute.compute = [](void* call) { return static_cast<CpuCall*>(call)->Compute(); };
-    substitute.release = [](void* call) { delete static_cast<CpuCall*>(call); };
+    HandOver(new CpuCall(*kernel, op, outputs), substitute);
+  } else if (substitute.why_not == nullptr) {
+    const Unobserved unobserved;
+    HandOver(new PlannedCall(planner, op, outputs), substitute);
+    substitute.select = [](void* state) { return static_cast<PlannedCall*>(state)->Select(); };
   }
   racecheck_virtual_substitute(&substitute);
 }

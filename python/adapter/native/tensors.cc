@@ -99,17 +99,6 @@ IndexByAxis IndicesOf(const RunningOp& op, const at::Tensor& self) {
   return indices;
 }
 
-void AddView(const at::Tensor& tensor, TensorUse::Mode mode, int flags, Tensors& tensors) {
-  const std::uint64_t element_bytes = tensor.element_size();
-  tensors.uses.push_back(
-      {probe::Word(tensor.const_data_ptr()), static_cast<std::uint32_t>(element_bytes), mode,
-       static_cast<std::uint8_t>(flags), static_cast<std::uint16_t>(tensor.dim())});
-  for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {
-    tensors.axes.push_back(
-        {static_cast<std::uint64_t>(tensor.size(axis)), tensor.stride(axis) * element_bytes});
-  }
-}
-
 // The indices follow it.
 void AddIndexedView(const RunningOp& op, const at::Tensor& self, TensorUse::Mode mode,
                     Tensors& tensors) {
@@ -131,6 +120,17 @@ bool HasOnlyOrdinaryTensors(const c10::IValue& value) {
 }
 
 }  // namespace
+
+void AddView(const at::Tensor& tensor, TensorUse::Mode mode, int flags, Tensors& tensors) {
+  const std::uint64_t element_bytes = tensor.element_size();
+  tensors.uses.push_back(
+      {probe::Word(tensor.const_data_ptr()), static_cast<std::uint32_t>(element_bytes), mode,
+       static_cast<std::uint8_t>(flags), static_cast<std::uint16_t>(tensor.dim())});
+  for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    tensors.axes.push_back(
+        {static_cast<std::uint64_t>(tensor.size(axis)), tensor.stride(axis) * element_bytes});
+  }
+}
 
 bool IsInput(const RunningOp& op, const at::Tensor& output) {
   bool found = false;

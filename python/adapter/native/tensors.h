@@ -16,6 +16,8 @@ struct Tensors {
   bool has_overwritten_input = false;  // An op inside it has written to one that it reads.
 };
 
+void AddView(const at::Tensor& tensor, log::TensorUse::Mode mode, int flags, Tensors& tensors);
+
 // For an op that has ended.
 Tensors TensorsOf(const RunningOp& op, const std::vector<c10::IValue>& outputs);
 

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "common/dcheck.h"
 #include "virtual/device/memory_map.h"
 
 namespace racecheck::virtual_gpu {
@@ -33,17 +32,40 @@ bool HasFewRuns(const Touch& touch) {
 
 }  // namespace
 
+Touch Repeated(Touch run, std::span<Repeat> repeats) {
+  std::ranges::sort(repeats, {}, &Repeat::stride_bytes);
+  int used = 0;
+  for (const auto [count, stride] : repeats) {
+    if (count == 1 || stride == 0) continue;
+    if (used == 0 && stride <= run.run_bytes) {
+      run.run_bytes += (count - 1) * stride;
+    } else if (used != 0 && stride == run.counts[used - 1] * run.strides[used - 1]) {
+      run.counts[used - 1] *= count;
+    } else {
+      if (used == 2) {
+        run = {.address = run.address,
+               .run_bytes = HullOf(run).size(),
+               .mode = run.mode,
+               .flags = Touch::kBound};
+        used = 0;
+      }
+      run.counts[used] = count;
+      run.strides[used++] = stride;
+    }
+  }
+  return run;
+}
+
 Touch FootprintOf(const api::Matrix& matrix, std::int64_t batch, Touch::Mode mode) {
   constexpr double kBeyondAnyMemory = 0x1p60;
   const std::uint64_t bytes = matrix.type.bytes();
   Touch touch = {.address = matrix.address, .run_bytes = bytes, .mode = mode};
   if (matrix.part != api::Matrix::Part::kWhole) touch.flags = Touch::kBound;
-  std::array steps = {std::pair(matrix.row_step, matrix.rows),
-                      std::pair(matrix.column_step, matrix.columns),
-                      std::pair(matrix.batch_step, batch)};
-  std::ranges::sort(steps, {}, [](const auto& step) { return std::fabs(step.first); });
-  int used = 0;
-  for (const auto& [step, count] : steps) {
+  std::array<Repeat, 3> repeats;
+  std::size_t used = 0;
+  for (const auto& [step, count] :
+       {std::pair(matrix.row_step, matrix.rows), std::pair(matrix.column_step, matrix.columns),
+        std::pair(matrix.batch_step, batch)}) {
     if (step == 0 || count == 1) continue;
     if (std::fabs(1.0 * step * count * bytes) > kBeyondAnyMemory) {
       return {
@@ -51,15 +73,9 @@ Touch FootprintOf(const api::Matrix& matrix, std::int64_t batch, Touch::Mode mod
     }
     const std::uint64_t stride = std::abs(step) * bytes;
     if (step < 0) touch.address -= (count - 1) * stride;
-    if (stride <= touch.run_bytes) {
-      touch.run_bytes += (count - 1) * stride;
-      continue;
-    }
-    DCHECK(used < 2);
-    touch.counts[used] = count;
-    touch.strides[used++] = stride;
+    repeats[used++] = {static_cast<std::uint64_t>(count), stride};
   }
-  return touch;
+  return Repeated(touch, repeats);
 }
 
 std::vector<Touch> FootprintsAt(std::vector<api::Address> starts, api::Matrix matrix,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "capture/api/blas/formula.h"
@@ -9,6 +10,14 @@
 #include "geometry/range_map.h"
 
 namespace racecheck::virtual_gpu {
+
+struct Repeat {
+  std::uint64_t count = 1;
+  std::uint64_t stride_bytes = 0;
+};
+// One run of bytes along each of these axes, which it sorts. It is a bound if two strides are too
+// few for them.
+log::Touch Repeated(log::Touch run, std::span<Repeat> repeats);
 
 // Of a batch whose matrices are a step apart. A triangle's is its square, as a bound.
 log::Touch FootprintOf(const api::Matrix& matrix, std::int64_t batch, log::Touch::Mode mode);

@@ -42,11 +42,24 @@ struct OpenOperation {
 // All<OpenOperation> is keyed by the id of an op that has deferred a launch, and has not ended.
 std::map<Handle, OpenOperation>& OpenOperations() { return All<OpenOperation>(); }
 
+bool AreInputsKnown(const std::vector<Tensor>& tensors) {
+  return std::ranges::all_of(tensors, [](const Tensor& tensor) {
+    return tensor.use.mode == log::TensorUse::kWrite || IsKnown(tensor.bytes);
+  });
+}
+
+Execution::Outcome OutcomeOf(api::Substitute::Failure failure, std::string_view& reason) {
+  if (failure.reason == nullptr) return Execution::kRan;
+  reason = failure.reason;
+  return failure.is_programs_fault ? Execution::kStopped : Execution::kSkipped;
+}
+
 class Computation {
  public:
   explicit Computation(const api::Substitute& given)
       : tensors_(TensorsOf(given.tensors, given.axes)),
-        steps_(given.multiply_adds / kMultiplyAddsInAStep + BytesUsed(tensors_) / kBytesInAStep),
+        multiply_adds_(given.multiply_adds),
+        select_(given.select),
         compute_(given.compute),
         why_not_(given.why_not == nullptr ? "" : given.why_not) {
     if (given.release != nullptr) state_ = {given.state, given.release};
@@ -66,25 +79,35 @@ class Computation {
     if (receipts.empty()) return;  // The program has disabled their nodes.
     std::string_view reason = why_not_;
     Execution::Outcome outcome = Judge(receipts, reason);
+    std::vector<Tensor> selected;
+    if (outcome == Execution::kRan && select_ != nullptr) outcome = Select(selected, reason);
+    const std::vector<Tensor>& used = select_ != nullptr ? selected : tensors_;
+    const double steps = multiply_adds_ / kMultiplyAddsInAStep + BytesUsed(used) / kBytesInAStep;
+    if (outcome == Execution::kRan && !AreInputsKnown(used)) outcome = Execution::kUnknownInput;
+    if (outcome == Execution::kRan && steps > static_cast<double>(StepsAllowedForOneLaunch())) {
+      outcome = Execution::kTooCostly;
+    }
     // The op may overwrite its own indices.
     const std::string indices = outcome == Execution::kRan ? ReadIndices() : "";
     if (outcome == Execution::kRan) {
-      NoteSteps(static_cast<std::uint64_t>(steps_));
-      if (const auto failure = compute_(state_.get()); failure.reason != nullptr) {
-        outcome = failure.is_programs_fault ? Execution::kStopped : Execution::kSkipped;
-        reason = failure.reason;
-      }
+      NoteSteps(static_cast<std::uint64_t>(steps));
+      outcome = OutcomeOf(compute_(state_.get()), reason);
       NoteProgress();
     }
-    for (const Tensor& tensor : tensors_) {
+    for (const Tensor& tensor : outcome == Execution::kRan ? used : tensors_) {
       if (tensor.use.mode == log::TensorUse::kRead) continue;
       outcome == Execution::kRan ? MarkKnown(tensor.bytes) : MarkUnknown(tensor.bytes);
     }
+    std::vector<log::Touch> touches;
+    if (outcome == Execution::kRan) touches = TouchesOf(selected);
+    const std::string_view touch_bytes(reinterpret_cast<const char*>(touches.data()),
+                                       touches.size() * sizeof(log::Touch));
     for (const Receipt& receipt : receipts) {
       receipt.Log({.outcome = outcome,
                    .flags = Execution::kSubstituted,
+                   .touches = static_cast<std::uint32_t>(touches.size()),
                    .index_bytes = static_cast<std::uint32_t>(indices.size())},
-                  {indices, reason});
+                  {touch_bytes, indices, reason});
     }
   }
 
@@ -97,12 +120,16 @@ class Computation {
         reason = "a tensor lies outside the memory that is allocated";
         return Execution::kSkipped;
       }
-      if (tensor.use.mode != log::TensorUse::kWrite && !IsKnown(tensor.bytes)) {
-        return Execution::kUnknownInput;
-      }
     }
-    const bool is_cheap = steps_ <= static_cast<double>(StepsAllowedForOneLaunch());
-    return is_cheap ? Execution::kRan : Execution::kTooCostly;
+    return Execution::kRan;
+  }
+
+  Execution::Outcome Select(std::vector<Tensor>& selected, std::string_view& reason) const {
+    const api::Substitute::Selection selection = select_(state_.get());
+    selected = TensorsOf(selection.tensors, selection.axes);
+    // An unknown index that is out of range is not the program's fault.
+    if (!AreInputsKnown(selected)) return Execution::kUnknownInput;
+    return OutcomeOf(selection.failure, reason);
   }
 
   std::string ReadIndices() const {
@@ -117,7 +144,8 @@ class Computation {
   }
 
   std::vector<Tensor> tensors_;
-  double steps_;
+  double multiply_adds_;
+  api::Substitute::Selection (*select_)(void* state);
   api::Substitute::Failure (*compute_)(void* state);
   std::string why_not_;
   std::shared_ptr<void> state_;

@@ -1,7 +1,5 @@
 #include "virtual/device/frameworks/tensors.h"
 
-#include <algorithm>
-
 #include "virtual/device/blas/footprints.h"
 
 namespace racecheck::virtual_gpu {
@@ -11,27 +9,12 @@ using log::TensorAxis;
 using log::TensorUse;
 using log::Touch;
 
-Touch BytesOf(const TensorUse& use, std::vector<TensorAxis> axes) {
-  Touch touch = {.address = use.address, .run_bytes = use.element_bytes};
-  if ((use.flags & TensorUse::kPartly) != 0) touch.flags = Touch::kBound;
-  std::ranges::sort(axes, {}, &TensorAxis::stride_bytes);
-  int used = 0;
-  for (const TensorAxis& axis : axes) {
-    if (axis.count == 1 || axis.stride_bytes == 0) continue;
-    if (used == 0 && axis.stride_bytes <= touch.run_bytes) {
-      touch.run_bytes += (axis.count - 1) * axis.stride_bytes;
-    } else if (used != 0 && axis.stride_bytes == touch.counts[used - 1] * touch.strides[used - 1]) {
-      touch.counts[used - 1] *= axis.count;
-    } else {
-      if (used == 2) {
-        touch = {.address = use.address, .run_bytes = HullOf(touch).size(), .flags = Touch::kBound};
-        used = 0;
-      }
-      touch.counts[used] = axis.count;
-      touch.strides[used++] = axis.stride_bytes;
-    }
-  }
-  return touch;
+Touch BytesOf(const TensorUse& use, std::span<const TensorAxis> axes) {
+  Touch element = {.address = use.address, .run_bytes = use.element_bytes};
+  if ((use.flags & TensorUse::kPartly) != 0) element.flags = Touch::kBound;
+  std::vector<Repeat> repeats;
+  for (const TensorAxis& axis : axes) repeats.push_back({axis.count, axis.stride_bytes});
+  return Repeated(element, repeats);
 }
 
 }  // namespace
@@ -39,10 +22,19 @@ Touch BytesOf(const TensorUse& use, std::vector<TensorAxis> axes) {
 std::vector<Tensor> TensorsOf(std::span<const TensorUse> uses, std::span<const TensorAxis> axes) {
   std::vector<Tensor> tensors;
   for (const TensorUse& use : uses) {
-    tensors.push_back({use, BytesOf(use, {axes.begin(), axes.begin() + use.axes})});
+    tensors.push_back({use, BytesOf(use, axes.first(use.axes))});
     axes = axes.subspan(use.axes);
   }
   return tensors;
+}
+
+std::vector<Touch> TouchesOf(const std::vector<Tensor>& tensors) {
+  std::vector<Touch> touches;
+  for (const auto& [use, bytes] : tensors) {
+    if (use.mode != TensorUse::kWrite) touches.emplace_back(bytes).mode = Touch::kRead;
+    if (use.mode != TensorUse::kRead) touches.emplace_back(bytes).mode = Touch::kWrite;
+  }
+  return touches;
 }
 
 double BytesUsed(const std::vector<Tensor>& tensors) {

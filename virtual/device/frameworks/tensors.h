@@ -18,6 +18,8 @@ struct Tensor {
 std::vector<Tensor> TensorsOf(std::span<const log::TensorUse> uses,
                               std::span<const log::TensorAxis> axes);
 
+std::vector<log::Touch> TouchesOf(const std::vector<Tensor>& tensors);
+
 // About how many the op moves. An embedding does not cost the size of its table.
 double BytesUsed(const std::vector<Tensor>& tensors);
 
