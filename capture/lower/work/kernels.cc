@@ -232,7 +232,7 @@ class Kernels::Impl : private footprint::Memory {
       footprint::Footprint found = analyzer_.Analyze(launch, *this);
       if (options_.rules != nullptr) options_.rules->Apply(launch, *this, found);
       if (!work.operation || !IsBoundedByArguments(found)) return found;
-      NarrowToTensors(*work.operation, launch, run ? run->indices : "", memory_, found);
+      NarrowToTensors(*work.operation, launch, run, memory_, found);
       // Tensors cannot tell the kernels of one op apart, so those are not held against each other.
       if (continues_operation) footprint::PlaceAroundWait({.waits = true}, found);
       return found;
