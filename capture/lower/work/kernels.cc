@@ -244,9 +244,11 @@ class Kernels::Impl : private footprint::Memory {
       remarks_.Gap("{} may overrun a tensor: it goes on into the next one, which it was not given",
                    sites_.Of(record, kernel.name));
     }
-    return ObservedFootprint(*run,
-                             {starts_early, analyzer_.RunsItsPtx(launch), options_.uninitialized},
-                             memory_.space, infer);
+    const Circumstances circumstances = {starts_early, analyzer_.RunsItsPtx(launch),
+                                         options_.uninitialized};
+    footprint::Footprint found = ObservedFootprint(*run, circumstances, memory_.space, infer);
+    if (circumstances.device_runs_this_ptx) footprint::BoundByArguments(launch, *this, found);
+    return found;
   }
 
   void AddAccess(const footprint::Access& found, bool is_placed, uint32_t device, Op& op) {
