@@ -193,6 +193,22 @@ TEST(Lowering, HandOvers) {
          p.SyncDevice();
          child.Read(kLegacy, Shared(p, x, child));
        }},
+      {"stated hand-overs pass through a process with no GPU call", "clean", [](Program& p) {
+         Process& scheduler = p.Child();
+         Process& worker = p.Child();
+         const auto hand_over = [](Process& from, Process& to, uint64_t object) {
+           log::HostSync sync = {.object = object, .shared = 1};
+           sync.promised = 1;
+           from.Log(sync);
+           sync.what = log::HostSync::kAcquire;
+           to.Log(sync);
+         };
+         const uint64_t x = Written(p, kLegacy);
+         p.SyncDevice();
+         hand_over(p, scheduler, 77);
+         hand_over(scheduler, worker, 78);
+         worker.Read(kLegacy, Shared(p, x, worker));
+       }},
       {"F3 a host function signals a thread", "clean", [](Program& p) {
          const uint64_t x = Written(p, kPerThread);
          p.Log(log::HostFunction{To(kPerThread), 5});

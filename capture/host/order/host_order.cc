@@ -169,7 +169,8 @@ void Acquire(std::uint64_t object, Order order) {
 }
 
 void ReleaseShared(std::uint64_t object, Order order) {
-  if (self.hidden != 0 || !has_work.load(std::memory_order_relaxed)) return;
+  // A process with no work passes a promised order on, as a scheduler does between its workers.
+  if (self.hidden != 0 || !(order == Order::kPromised ? LogIsWanted() : HasWork())) return;
   const Locked locked;
   if (self.last_released == object + 1) return;
   Append(SyncOf(object, log::HostSync::kRelease, order, /*shared=*/true));
@@ -181,7 +182,10 @@ void AcquireShared(std::uint64_t object, Order order) {
   if (self.hidden != 0 || !LogIsWanted()) return;
   const Locked locked;
   if (has_work) Tick();
-  LogOnceThereIsWork(SyncOf(object, log::HostSync::kAcquire, order, /*shared=*/true));
+  const log::HostSync record = SyncOf(object, log::HostSync::kAcquire, order, /*shared=*/true);
+  if (order != Order::kPromised) return LogOnceThereIsWork(record);
+  Append(record);
+  self.last_released = 0;
 }
 
 bool WasReleased(std::uint64_t object) {

@@ -168,7 +168,9 @@ bool Lookahead::IsIdle(const log::Record& record) const {
   }
   if (record.header.type != Type::kHostSync) return false;
   const auto sync = record.As<log::HostSync>();
-  if (sync.shared && sync.what == log::HostSync::kRelease && !facts_.is_traced()) return true;
+  // A stated hand-over counts in any process, such as the scheduler between an engine's workers.
+  const bool is_message = sync.shared && sync.what == log::HostSync::kRelease && !sync.promised;
+  if (is_message && !facts_.is_traced()) return true;
   return sync.mutex &&
          !(sync.shared ? paired_shared_mutexes_ : paired_mutexes_).contains(sync.object);
 }
