@@ -6,6 +6,8 @@
 
 #include <deque>
 
+#include "capture/footprint/bounds.h"
+
 namespace racecheck::footprint {
 namespace {
 
@@ -198,6 +200,20 @@ TEST_F(AnalyzerTest, SaysWhyALaunchIsOpaque) {
   Load(Kernel("setp.gt.u32 %q, %i, %n; @%q frobnicate.b32 %r0;"));
   EXPECT_EQ(Run(kFirst, 127).opaque, "");  // No thread reaches it.
   EXPECT_NE(Run(kFirst, 126).opaque, "");
+}
+
+TEST(BoundByArguments, NeedsAllThatWasSeenToLieInThem) {
+  const auto bounded = [](int64_t start) {
+    const Launch launch = {.arguments = {{reinterpret_cast<const char*>(&kFirst), sizeof kFirst}}};
+    Footprint seen = {.accesses = {{.region = {start, 8, {}}}}, .opaque = "it loses a pointer"};
+    BoundByArguments(launch, Mebibytes(), seen);
+    return seen;
+  };
+  const Footprint inside = bounded(kFirst + kMebibyte - 8);
+  EXPECT_EQ(inside.opaque, "");
+  EXPECT_EQ(inside.accesses.back().region.run_bytes, kMebibyte);
+  EXPECT_FALSE(inside.accesses.back().exact());
+  EXPECT_EQ(bounded(kFirst + kMebibyte - 4).opaque, "it loses a pointer");
 }
 
 }  // namespace
