@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Usage: racecheck run --virtual --devices=N -- python serve.py [--eager] [--without-wait]
+"""Usage: racecheck run --virtual --devices=N -- python serve.py [FLAG]...
 
 Has vLLM serve several requests from a tiny Llama with random weights, with a rank on each device.
 It exits with 1 unless transformers, on the CPU and in 32-bit floats, agrees with every token.
 
---eager turns compilation and graphs off. --without-wait plants a bug: vLLM's copy stream no longer
-waits for the sampler before it downloads the tokens.
+  --eager         Turns compilation and graphs off.
+  --mend          Adds the waits that vLLM lacks in its warm-up, and on each rank but the first.
+  --without-wait  Plants a bug: the copy stream downloads the tokens, and does not wait for them.
 """
 
 import importlib
@@ -13,6 +14,8 @@ import inspect
 import os
 import sys
 import tempfile
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -53,6 +56,31 @@ def remove_wait() -> None:
         sys.exit(f"{module.__file__} no longer has the wait")
     code = compile(source.replace(wait, "  pass\n", 1), str(module.__file__), "exec")
     exec(code, vars(module))
+
+
+def then_synchronize(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call_and_synchronize(*arguments: Any, **keywords: Any) -> Any:
+        result = function(*arguments, **keywords)
+        torch.cuda.synchronize()
+        return result
+
+    return call_and_synchronize
+
+
+def add_waits() -> None:
+    """Waits for each sampling step whose output nobody asks for, and so nobody waits for."""
+    from vllm.v1.worker import gpu_worker
+    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+
+    warm_up = gpu_worker.warmup_kernels
+    gpu_worker.warmup_kernels = lambda runner, execute, sample: warm_up(
+        runner, execute, then_synchronize(sample)
+    )
+    GPUModelRunner._dummy_sampler_run = then_synchronize(GPUModelRunner._dummy_sampler_run)
+    sample = gpu_worker.Worker.sample_tokens
+    gpu_worker.Worker.sample_tokens = lambda worker, grammar: (
+        sample if worker.rank == 0 else then_synchronize(sample)
+    )(worker, grammar)
 
 
 def serve(folder: str) -> list[list[int]]:
@@ -96,9 +124,11 @@ def main() -> int:
     return 0 if len(gaps) == len(PROMPTS) * NEW_TOKENS and max(gaps) <= MOST_SHORTFALL else 1
 
 
-# A worker that is spawned imports this file, so these two hold there too.
+# A worker that is spawned imports this file, so all this holds there too.
 os.environ.update(ENVIRONMENT)
 if "--without-wait" in sys.argv:
     remove_wait()
+if "--mend" in sys.argv:
+    add_waits()
 if __name__ == "__main__":
     sys.exit(main())

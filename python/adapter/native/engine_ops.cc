@@ -73,11 +73,33 @@ void PlanRotation(const Arguments& arguments, Plan& plan) {
   }
 }
 
+// A rank's shard has its part of the original tokens, some padding, and its part of those that were
+// added. Another rank's token gets zeros.
+void PlanShardedEmbedding(const Arguments& arguments, Plan& plan) {
+  const std::int64_t begin = arguments["org_vocab_start_index"].toInt();
+  const std::int64_t end = arguments["org_vocab_end_index"].toInt();
+  const std::int64_t added_begin = arguments["added_vocab_start_index"].toInt();
+  const std::int64_t added_end = arguments["added_vocab_end_index"].toInt();
+  const std::int64_t first_added_row = end - begin + arguments["num_org_vocab_padding"].toInt();
+  const at::Tensor shard = arguments.TensorNamed("weight");
+  const at::Tensor out = plan.Write(arguments.TensorNamed("out"));
+  plan.Then([out] { out.zero_(); });
+  const std::vector<std::int64_t> tokens = plan.ReadIntegers(arguments.TensorNamed("input_ids"));
+  for (std::int64_t i = 0; i < std::ssize(tokens); ++i) {
+    const bool is_added = added_begin <= tokens[i] && tokens[i] < added_end;
+    if (!is_added && (tokens[i] < begin || tokens[i] >= end)) continue;
+    const std::int64_t row =
+        is_added ? first_added_row + tokens[i] - added_begin : tokens[i] - begin;
+    plan.Then([target = out[i], source = plan.Read(shard[row])] { target.copy_(source); });
+  }
+}
+
 constexpr std::pair<std::string_view, Planner> kPlanners[] = {
     {"_C::fused_add_rms_norm", PlanAddAndRmsNorm},
     {"_C::rms_norm", PlanRmsNorm},
     {"_C::rotary_embedding", PlanRotation},
     {"_C::silu_and_mul", PlanSiluAndMultiply},
+    {"_C::vocab_parallel_embedding", PlanShardedEmbedding},
     {"_C_cache_ops::reshape_and_cache_flash", PlanCacheAppend},
     {"_vllm_fa3_C::fwd", PlanAttention},
     {"_vllm_fa3_C::get_scheduler_metadata", PlanAttentionSchedule},

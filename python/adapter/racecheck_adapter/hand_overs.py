@@ -18,7 +18,7 @@ _Method = Callable[..., Any]
 def _releasing(method: _Method) -> _Method:
     @functools.wraps(method)
     def release_and_call(self: object, /, *arguments: Any, **keywords: Any) -> Any:
-        probe.release(self)
+        probe.release(id(self))
         return method(self, *arguments, **keywords)
 
     return release_and_call
@@ -29,7 +29,7 @@ def _acquiring(method: _Method, *, fails_with_false: bool = False) -> _Method:
     def call_and_acquire(self: object, /, *arguments: Any, **keywords: Any) -> Any:
         result = method(self, *arguments, **keywords)
         if not (fails_with_false and result is False):
-            probe.acquire(self)
+            probe.acquire(id(self))
         return result
 
     return call_and_acquire
@@ -42,7 +42,7 @@ def _acquiring_if_true(method: _Method) -> _Method:
 def _acquiring_first(method: _Method) -> _Method:
     @functools.wraps(method)
     def acquire_and_call(self: object, /, *arguments: Any, **keywords: Any) -> Any:
-        probe.acquire(self)
+        probe.acquire(id(self))
         return method(self, *arguments, **keywords)
 
     return acquire_and_call

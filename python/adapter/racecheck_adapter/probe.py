@@ -28,9 +28,9 @@ def name_stream(handle: int, name: str) -> None:
     _process.racecheck_probe_name_stream(ctypes.c_void_p(handle), encoded(name))
 
 
-def release(channel: object) -> None:
-    _process.racecheck_probe_release(ctypes.c_void_p(id(channel)))
+def release(address: int) -> None:
+    _process.racecheck_probe_release(ctypes.c_void_p(address))
 
 
-def acquire(channel: object) -> None:
-    _process.racecheck_probe_acquire(ctypes.c_void_p(id(channel)))
+def acquire(address: int) -> None:
+    _process.racecheck_probe_acquire(ctypes.c_void_p(address))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from racecheck_adapter import build, hand_overs, names, probe, virtual
+from racecheck_adapter import build, hand_overs, names, probe, virtual, vllm
 
 
 def adapt() -> None:
@@ -19,6 +19,7 @@ def adapt() -> None:
         return
     names.follow_modules()
     names.follow_streams()
+    vllm.adapt()
     torch.cuda._lazy_call(_attach_or_say_why_not)
 
 

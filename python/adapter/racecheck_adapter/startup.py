@@ -6,21 +6,23 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
+_actions: dict[str, Callable[[ModuleType], None]] = {}
 
-class _TorchFinder:
-    """Finds torch as the other finders would, and adapts it once it has been run.
 
-    It stays until then, since programs also look for torch without importing it.
+class _Finder:
+    """Finds an awaited module as the other finders would, and acts once it has been run.
+
+    The action waits until then, since programs also look for modules without importing them.
     """
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "torch":
+        if name not in _actions:
             return None
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in others)
@@ -29,19 +31,26 @@ class _TorchFinder:
             return spec
         run_module = spec.loader.exec_module
 
-        def run_and_adapt(module: ModuleType) -> None:
+        def run_and_act(module: ModuleType) -> None:
             run_module(module)
-            if module.__name__ != "torch" or self not in sys.meta_path:
-                return
-            sys.meta_path.remove(self)
-            if getattr(sys.modules.get("torch.version"), "cuda", None):
-                from racecheck_adapter import pytorch
+            if action := _actions.pop(module.__name__, None):
+                action(module)
 
-                pytorch.adapt()
-
-        spec.loader.exec_module = run_and_adapt  # type: ignore[method-assign]
+        spec.loader.exec_module = run_and_act  # type: ignore[method-assign]
         return spec
 
 
+def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+    _actions[name] = action
+
+
+def _adapt_torch(_: ModuleType) -> None:
+    if getattr(sys.modules.get("torch.version"), "cuda", None):
+        from racecheck_adapter import pytorch
+
+        pytorch.adapt()
+
+
 def wait_for_torch() -> None:
-    sys.meta_path.insert(0, _TorchFinder())
+    after_import("torch", _adapt_torch)
+    sys.meta_path.insert(0, _Finder())
