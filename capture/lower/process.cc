@@ -18,6 +18,7 @@ Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& 
       make_task_([this](const Caller& caller, const Work& work, uint32_t device, bool early) {
         Task task = TaskOf(caller, work, device, early);
         annotations_.Label(work, task);
+        layers_.Label(work, task);
         host_accesses_.SeeWork(work.records.front(), task);
         return task;
       }),
@@ -77,6 +78,7 @@ void Process::Define(const log::Record& record) {
 void Process::Annotate(const log::Record& record) {
   if (record.header.type == Type::kTensor) return cached_blocks_.Describe(record);
   if (record.header.type == Type::kNote) return remarks_.Note(record.tail);
+  job_.layers.has_own_labels |= record.header.type == Type::kLayerPlan;
   annotations_.Apply(record);
 }
 
@@ -153,6 +155,7 @@ void Process::ApplyCall(const Caller& caller, const log::Record& record) {
 }
 
 void Process::Submit(const Caller& caller, Work work) {
+  has_work_ = true;
   work.labels = annotations_.LabelsOf(caller.thread);
   work.operation = lookahead_.operations().Of(work.records.front());
   work_.Submit(caller, std::move(work));
@@ -206,12 +209,17 @@ absl::Status Process::Finish(uint32_t number, uint32_t count, std::vector<std::s
   collectives_.Finish();
   values_.Finish();
   host_.Finish(remarks_);
+  // One file states it for the job. Outside a profiler's window, work reads no parameters.
+  if (const auto plan = job_.layers.Plan(); plan && number == 0 && !facts_.has_window) {
+    out_.AddPlan(*plan);
+  }
   const bool lacks_writes = facts_.has_unmodelled_calls || facts_.has_window;
   if (options_.uninitialized && lacks_writes) {
     remarks_.Note(
         "uninitialized reads were not looked for, since some writes are not in the trace");
   }
-  if (sites_.LacksAdapter()) {
+  // The adapter attaches itself only to a process that uses a device.
+  if (has_work_ && sites_.LacksAdapter()) {
     remarks_.Note(
         "PyTorch ran without its adapter, so footprints are wider and sites have no Python lines; "
         "it needs a CUDA build of torch, Python 3.10 or later, and the PYTHONPATH that `run` sets");

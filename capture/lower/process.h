@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "capture/lower/frameworks/cached_blocks.h"
+#include "capture/lower/frameworks/layers.h"
 #include "capture/lower/host/host_order.h"
 #include "capture/lower/input/lookahead.h"
 #include "capture/lower/lower.h"
@@ -31,6 +32,7 @@ struct Job {
   StreamWords words;
   MpiJob mpi;
   HostJob host;
+  JobLayers layers;
   std::set<uint64_t> paired_mutexes;  // Those that processes share.
   LastObserved observed;              // Once two of them share memory.
 };
@@ -63,6 +65,7 @@ class Process {
   const Options& options_;
   trace::Sink sink_;
   const MakeTask make_task_;
+  bool has_work_ = false;
 
   Sites sites_;
   TraceOut out_;
@@ -78,7 +81,8 @@ class Process {
   Streams streams_{out_, sites_, remarks_, devices_, threads_};
   Events events_{job_.events, job_.keys, annotations_, out_, remarks_, streams_};
   Lifetimes lifetimes_{facts_, job_.memory, job_.keys, out_, streams_, remarks_, memory_};
-  CachedBlocks cached_blocks_{out_, sites_, streams_, memory_};
+  Layers layers_{job_.layers, out_};
+  CachedBlocks cached_blocks_{out_, sites_, threads_, streams_, memory_, layers_};
   Pageable pageable_{facts_, annotations_, out_, remarks_, threads_, memory_.space};
   Kernels kernels_{out_, sites_, remarks_, memory_, options_};
   Results results_{facts_, sites_, remarks_, memory_};

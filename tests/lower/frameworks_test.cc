@@ -95,6 +95,23 @@ TEST(CachedBlocks, Twins) {
   });
 }
 
+TEST(CachedBlocks, AnotherThreadMayWaitForABlockAndDropIt) {
+  const auto summary = [](bool waits) {
+    Program p;
+    Pool pool(p);
+    const uint64_t x = pool.Take(0);
+    p.Read(pool.side, x, kBlock);
+    p.thread = 2;
+    if (waits) p.Sync(pool.side);
+    pool.Give(x);
+    p.thread = 1;
+    p.Write(pool.owner, pool.Take(1), kBlock);
+    return p.Check().summary;
+  };
+  EXPECT_EQ(summary(false), "use-after-free");
+  EXPECT_EQ(summary(true), "clean");
+}
+
 TEST(CachedBlocks, ATensorGivesItsNameAndShape) {
   Program p;
   Pool pool(p);

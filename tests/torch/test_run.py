@@ -16,6 +16,7 @@ import racecheck
 HERE = Path(__file__).parent
 CASES = {case.stem: case for case in sorted(HERE.glob("cases/*.py"))}
 RANK_CASES = [name for name, case in CASES.items() if "# ranks:" in case.read_text()]
+TORCHRUN = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
 slow = pytest.mark.skipif("RACECHECK_ALL_TESTS" not in os.environ, reason="it is slow")
 
 
@@ -72,6 +73,18 @@ def test_programs_get_right_values_and_all_is_checked(inside):
 def test_case(inside, name):
     assert_found(name, inside.findings_of(f"[{name}-bad]"))
     assert inside.findings_of(f"[{name}-ok]") == []
+
+
+@pytest.mark.parametrize(("op", "kind"), [("append", "write-write"), ("attend", "read-write")])
+def test_an_engines_op_has_exact_pages(inside, op, kind):
+    assert [(f.severity, f.kind) for f in inside.findings_of(f"[{op}-bad]")] == [("error", kind)]
+
+
+@slow
+def test_a_page_out_of_range_is_not_clean(tmp_path):
+    script = "import test_engine_ops as t; t.TABLE[1][0] = 8; t.Batch().attend()"
+    (reason,) = Run(tmp_path, "-c", script, PYTHONPATH=str(HERE / "inside")).report.not_checked
+    assert "did not finish: index 8 is out of bounds" in reason
 
 
 @pytest.mark.parametrize(
@@ -166,8 +179,22 @@ def test_expandable_segments(tmp_path, name):
 @slow
 @pytest.mark.parametrize("name", RANK_CASES)
 def test_ranks(tmp_path, name):
-    torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
-    findings = Run(tmp_path, *torchrun, CASES[name], "bad").report.findings
+    findings = Run(tmp_path, *TORCHRUN, CASES[name], "bad").report.findings
     assert_found(name, findings)
     assert name != "all_reduce_no_wait" or "`work.wait()`" in findings[0].fixes[0]
-    assert Run(tmp_path, *torchrun, CASES[name], "ok").report.is_clean
+    assert Run(tmp_path, *TORCHRUN, CASES[name], "ok").report.is_clean
+
+
+@slow
+@pytest.mark.parametrize(
+    ("launcher", "fault", "phrase"),
+    [
+        ([], "skip", "never runs layer 2"),
+        (TORCHRUN, "skip", "never runs layer 2"),
+        (TORCHRUN, "gap", "leaves layer 2 with no stage"),
+    ],
+)
+def test_layers_come_from_modules(tmp_path, launcher, fault, phrase):
+    script = HERE / "models/split.py"
+    assert phrase in command(Run(tmp_path, *launcher, script, fault).trace).stdout
+    assert Run(tmp_path, *launcher, script, "none").report.is_clean

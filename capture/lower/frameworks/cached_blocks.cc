@@ -1,5 +1,6 @@
 #include "capture/lower/frameworks/cached_blocks.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -20,6 +21,7 @@ void CachedBlocks::Apply(const Caller& caller, const log::Record& block) {
   const SiteId site = sites_.Of(block, "tensor dropped");
   sites_.SetRole(site, SiteRole::kFreesTensor);
   owner.freed.push_back({logged.address, std::move(buffers), site});
+  if (caller.thread != owner.thread) threads_.Release(caller.thread, site, owner.other_droppers);
   owner.has_freed_busy_block |= owner.has_unfenced_work;
 }
 
@@ -28,6 +30,12 @@ void CachedBlocks::Allocate(const Caller& caller, const log::Record& record, Str
   const auto logged = record.As<log::CachedBlock>();
   // A stream that is capturing takes its blocks from a private pool, and can have no op.
   if (!logged.is_private) {
+    owner.thread = caller.thread;
+    for (const auto& [key, progress] : std::exchange(owner.other_droppers, {}).any) {
+      if (progress.round == 0) continue;
+      streams_.AddMark(caller, stream,
+                       {.action = capture::Await{key, progress.round}, .incidental = true});
+    }
     for (const Freed& freed : std::exchange(owner.freed, {})) {
       if (!memory_.space.FreeBlock(freed.address, freed.buffers.front())) continue;
       for (const BufferId buffer : freed.buffers) {
@@ -53,9 +61,11 @@ void CachedBlocks::Describe(const log::Record& tensor) {
   const std::vector<uint64_t> shape = log::Take<uint64_t>(tail, logged.rank);
   const std::string_view type = tail.substr(0, tail.find('\0'));
   const std::vector<BufferId> buffers = memory_.space.BuffersOfBlock(logged.address);
+  const std::string_view path = tail.substr(std::min(type.size() + 1, tail.size()));
+  if (!buffers.empty()) layers_.AddParameter(buffers.front(), path);
   for (const BufferId id : buffers) {
     BufferInfo& buffer = out_.buffer(id);
-    if (type.size() < tail.size()) buffer.name.given = tail.substr(type.size() + 1);
+    if (!path.empty()) buffer.name.given = path;
     if (buffers.size() > 1 || shape.empty()) continue;
     buffer.element_type = type;
     buffer.element_bytes = logged.element_bytes;

@@ -13,6 +13,9 @@
 // Likewise a new block may be one that its stream's queued work still uses, so other streams must
 // follow its allocation. That is asked only if the stream has freed such a block since it last
 // recorded an event or was waited for. Blocks also alias by address, which finds any real reuse.
+//
+// A block can be reused only once it has been freed. So the stream also follows what another thread
+// had waited for before it freed one. That order is incidental, like any of the allocator's lock.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +23,8 @@
 #include <vector>
 
 #include "capture/log/reader.h"
+#include "capture/lower/frameworks/layers.h"
+#include "capture/lower/host/threads.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/output/trace_out.h"
 #include "capture/lower/streams/streams.h"
@@ -28,8 +33,14 @@ namespace racecheck::lower {
 
 class CachedBlocks {
  public:
-  CachedBlocks(TraceOut& out, Sites& sites, Streams& streams, Memory& memory)
-      : out_(out), sites_(sites), streams_(streams), memory_(memory) {}
+  CachedBlocks(TraceOut& out, Sites& sites, Threads& threads, Streams& streams, Memory& memory,
+               Layers& layers)
+      : out_(out),
+        sites_(sites),
+        threads_(threads),
+        streams_(streams),
+        memory_(memory),
+        layers_(layers) {}
 
   void Apply(const Caller& caller, const log::Record& block);
   void Describe(const log::Record& tensor);
@@ -45,6 +56,8 @@ class CachedBlocks {
   struct Owner {
     const Context* context = nullptr;
     std::vector<Freed> freed;  // Since it last allocated.
+    uint32_t thread = 0;       // The last to allocate.
+    History other_droppers;    // What other threads had waited for, when they freed since.
     bool has_unfenced_work = false;
     bool has_freed_busy_block = false;
   };
@@ -53,8 +66,10 @@ class CachedBlocks {
 
   TraceOut& out_;
   Sites& sites_;
+  Threads& threads_;
   Streams& streams_;
   Memory& memory_;
+  Layers& layers_;
   std::map<const Stream*, Owner> owners_;
 };
 

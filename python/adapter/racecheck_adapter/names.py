@@ -13,11 +13,14 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from racecheck_adapter import probe
 
 _native: ctypes.PyDLL | None = None
 _this_thread = threading.local()
+# Of each module in its model, for a layer that is later moved by itself.
+_paths = WeakIdKeyDictionary()
 
 
 def describe_with(native: ctypes.PyDLL) -> None:
@@ -25,8 +28,8 @@ def describe_with(native: ctypes.PyDLL) -> None:
     _native = native
 
 
-def _name_tensors(module: torch.nn.Module, native: ctypes.PyDLL) -> None:
-    for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
+def _name_tensors(module: torch.nn.Module, path: str, native: ctypes.PyDLL) -> None:
+    for name, tensor in itertools.chain(module.named_parameters(path), module.named_buffers(path)):
         is_dense = tensor.layout == torch.strided and not tensor.is_nested
         is_wrapper = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
         if not tensor.is_cuda or not is_dense or is_wrapper or torch.nn.parameter.is_lazy(tensor):
@@ -54,8 +57,11 @@ def _naming_afterwards(method: Callable[..., Any]) -> Callable[..., Any]:
             result = method(module, *arguments, **keywords)
         finally:
             _this_thread.is_in_module = False
+        path = _paths.get(module, "")
+        for child_path, child in module.named_modules(prefix=path):
+            _paths[child] = child_path
         if _native is not None:
-            _name_tensors(module, _native)
+            _name_tensors(module, path, _native)
         return result
 
     return call_and_name
