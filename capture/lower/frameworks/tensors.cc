@@ -114,12 +114,24 @@ std::vector<size_t> TensorsBehind(const footprint::Access& bound, const Operatio
   return around_it.empty() ? in_block : around_it;
 }
 
+// Whether the bytes are those of a result that the op allocates only after this launch.
+bool IsYetToCome(Range bytes, const Operation& operation, const AddressSpace& space) {
+  const auto is_its_result = [&](const Tensor& tensor) {
+    return (tensor.use.flags & TensorUse::kNew) != 0 && HullOf(tensor).Contains(bytes);
+  };
+  const auto is_freed = [&](Range part) { return space.IsInFreedBlock(part.begin); };
+  return std::ranges::any_of(operation.tensors, is_its_result) &&
+         std::ranges::any_of(space.CutAtBlocks(bytes), is_freed);
+}
+
 // They keep the bound's place around a dependency wait.
 void AddTouches(const std::vector<log::Touch>& touches, footprint::Access bound,
+                const Operation& operation, const AddressSpace& space,
                 footprint::Footprint& found) {
   for (const log::Touch& touch : touches) {
     Access bytes = AccessOf(touch);
-    if (Normalize(bytes).size() == 0) continue;
+    const Range hull = Normalize(bytes);
+    if (hull.size() == 0 || IsYetToCome(hull, operation, space)) continue;
     bound.region = *RegionOf(bytes);
     bound.mode = touch.mode == log::Touch::kRead ? footprint::Mode::kRead : footprint::Mode::kWrite;
     bound.doubt = (touch.flags & log::Touch::kBound) != 0 ? Doubt::kIrregular : Doubt::kNone;
@@ -148,7 +160,8 @@ void NarrowToTensors(const Operation& operation, const footprint::Launch& launch
   if (operation.is_built_in) found.unplaced.clear();
 
   if (run && !run->touches.empty() && !bound_by_tensor.empty()) {
-    return AddTouches(run->touches, bound_by_tensor.begin()->second, found);
+    return AddTouches(run->touches, bound_by_tensor.begin()->second, operation, memory.space,
+                      found);
   }
   const Indices indices = IndicesOf(operation, run ? run->indices : "", memory.contents);
   for (auto& [place, access] : bound_by_tensor) {
