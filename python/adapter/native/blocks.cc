@@ -9,10 +9,9 @@
 namespace racecheck::pytorch {
 namespace {
 
-using c10::CachingDeviceAllocator::TraceEntry;
-
 // It runs under the allocator's lock. A free completes once the streams that `record_stream` named
-// have passed it.
+// have passed it. The entry's namespace differs between releases.
+template <typename TraceEntry>
 void LogBlock(const TraceEntry& entry) {
   const bool allocates = entry.action_ == TraceEntry::ALLOC;
   if (!allocates && entry.action_ != TraceEntry::FREE_COMPLETED) return;
@@ -56,7 +55,8 @@ void DescribeNewTensors(const RunningOp& op, const std::vector<c10::IValue>& out
 }
 
 extern "C" void racecheck_torch_follow_blocks() {
-  c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker(LogBlock);
+  c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker(
+      [](const auto& entry) { LogBlock(entry); });
 }
 
 }  // namespace racecheck::pytorch

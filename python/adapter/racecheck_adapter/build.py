@@ -59,6 +59,8 @@ def _compile(scratch: Path) -> Path:
     # Release builds of torch lack a member that its headers use without NDEBUG.
     flags = ["-O1", "-fPIC", "-DNDEBUG", f"-I{_SOURCES}"]
     flags += [f"-isystem{folder}" for folder in _include_folders()]
+    # conda keeps torch's headers with all the others of its environment.
+    flags.append(f"-idirafter{Path(sys.prefix) / 'include'}")
     frames = scratch / "frames.o"
     _run_compiler([*flags, "-x", "c", "-c", str(native / "frames.c"), "-o", str(frames)])
     # Most of the time goes into torch's headers, so they are read once.
@@ -70,7 +72,8 @@ def _compile(scratch: Path) -> Path:
     )
     built = scratch / "adapter.so"
     flags += ["-std=c++20", f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
-    libraries = [f"-L{_TORCH / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
+    libraries = [f"-L{folder / 'lib'}" for folder in (_TORCH, Path(sys.prefix))]
+    libraries += ["-lc10", "-lc10_cuda", "-ltorch_cpu"]
     _run_compiler([*flags, "-shared", str(whole), str(frames), *libraries, "-o", str(built)])
     return built
 
