@@ -138,6 +138,21 @@ def test_an_index_out_of_range_is_not_clean(tmp_path):
 
 
 @slow
+def test_what_the_device_lacks_is_refused_and_not_clean(tmp_path):
+    run = Run(tmp_path, HERE / "models/unsupported.py")
+    assert run.result.stdout.count("refused ") == 19
+    assert "then 128.0" in run.result.stdout
+    assert any("ncclCommGrow is not modelled" in reason for reason in run.report.not_checked)
+
+
+@slow
+def test_a_group_shrinks(tmp_path):
+    three_ranks = [*TORCHRUN[:-1], "--nproc-per-node=3"]
+    run = Run(tmp_path, *three_ranks, HERE / "models/shrink.py", flags=["--devices=3"])
+    assert run.report.is_clean, run.result.stdout
+
+
+@slow
 def test_a_forked_worker_has_its_own_frames_alone(tmp_path):
     script = tmp_path / "parent.py"
     script.write_text(

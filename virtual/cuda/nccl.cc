@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -23,6 +25,7 @@ namespace racecheck::virtual_gpu {
 namespace {
 
 using api::nccl::kInProgress;
+using api::nccl::kNoColor;
 using api::nccl::UniqueId;
 
 enum class Result : std::uint8_t {
@@ -34,7 +37,6 @@ enum class Result : std::uint8_t {
 constexpr int kVersion = 22809;
 constexpr int kDataTypes = 12;
 constexpr int kBuiltInReductions = 5;
-constexpr int kNoColor = -1;
 
 struct Configuration {  // The start of ncclConfig_t.
   Size size;
@@ -60,6 +62,7 @@ struct Communicator {
   Context* context = nullptr;
   bool non_blocking = false;
   int splits = 0;
+  std::map<std::set<int>, int> shrinks;  // By the ranks that were left out.
   std::vector<Multiplier> multipliers;
   std::shared_ptr<Rank> end;  // Null if the device computes nothing.
   bool has_made_calls = false;
@@ -211,6 +214,24 @@ void CommSplit(Handle handle, int color, int key, Handle* result,
   CurrentGroup().splits.push_back(std::move(split));
 }
 
+// Those that stay know their new ranks, so none waits.
+void CommShrink(Handle handle, const int* list, int count, Handle* result,
+                const Configuration* configuration) {
+  auto& parent = Find<Communicator>(handle);
+  Require(result != nullptr && list != nullptr && count > 0);
+  const std::set<int> left_out(list, list + count);
+  Require(*left_out.begin() >= 0 && *left_out.rbegin() < parent.ranks &&
+          !left_out.contains(parent.rank));
+  std::string name = parent.name + ".s" + std::to_string(parent.shrinks[left_out]++);
+  for (const int rank : left_out) name.append("-").append(std::to_string(rank));
+  const auto before = std::distance(left_out.begin(), left_out.lower_bound(parent.rank));
+  *result = Add({.name = std::move(name),
+                 .ranks = parent.ranks - static_cast<int>(left_out.size()),
+                 .rank = parent.rank - static_cast<int>(before),
+                 .context = parent.context,
+                 .non_blocking = IsNonBlocking(configuration, parent.non_blocking)});
+}
+
 // The process may end next, and other ranks need what its calls have yet to send.
 void CommFinalize(Handle handle) {
   const std::shared_ptr<Rank>& end = Find<Communicator>(handle).end;
@@ -336,6 +357,7 @@ void DefineNccl() {
   Define("ncclCommInitRankScalable", InitRankScalable);
   Define("ncclCommInitAll", InitAll);
   Define("ncclCommSplit", CommSplit);
+  Define("ncclCommShrink", CommShrink);
   Define("ncclCommDestroy", CommDestroy);
   Define("ncclCommAbort", CommAbort);
   Define("ncclCommFinalize", CommFinalize);

@@ -93,18 +93,28 @@ void LogSplit(const Split& split, int result) {
     Ask("ncclCommCount", record.handle, &record.ranks);
     Ask("ncclCommUserRank", record.handle, &record.rank);
     Ask("ncclCommCuDevice", record.handle, &record.device);
-  } else if (split.color >= 0) {
+  } else if (split.color != kNoColor) {
     CurrentCall().Unmodelled("of a split that does not block");
     record.handle = 0;
   }
   LogCreation(record, {});
 }
 
-void SplitCommunicator(Handle parent, int color, int /*key*/, const Handle* handle) {
+void Derive(Handle parent, int color, const Handle* handle) {
   const int result = Forward();
   if (group_depth == 0) return LogSplit({parent, color, handle}, result);
   if (splits_in_group == nullptr) splits_in_group = new std::vector<Split>;
   splits_in_group->push_back({parent, color, handle});
+}
+
+// The ranks that are left out make no call, so each set of them has a colour that no split has.
+void Shrink(Handle parent, const int* left_out, int count, const Handle* handle, const void*,
+            int flags) {
+  if (flags != 0) CurrentCall().Unmodelled("that aborts its parent's calls");
+  std::vector<int> ranks(left_out, left_out + (left_out == nullptr ? 0 : std::max(count, 0)));
+  std::ranges::sort(ranks);
+  const std::size_t digest = std::hash<std::string_view>()(probe::BytesOf(ranks));
+  Derive(parent, kNoColor - 1 - static_cast<int>(digest % (1 << 30)), handle);
 }
 
 void EndGroup() {
@@ -180,7 +190,10 @@ void DefineCommunicators() {
   DefineHandler("ncclCommInitRankScalable", [](Handle* handle, int ranks, int rank, int,
                                                UniqueId* ids) { Join(handle, ranks, rank, ids); });
   DefineHandler("ncclCommInitAll", JoinAll);
-  DefineHandler("ncclCommSplit", SplitCommunicator);
+  DefineHandler("ncclCommSplit", [](Handle parent, int color, int /*key*/, const Handle* handle) {
+    Derive(parent, color, handle);
+  });
+  DefineHandler("ncclCommShrink", Shrink);
   DefineHandler("ncclCommGetAsyncError", [](Handle communicator, const int* state) {
     if (TryForward() == 0 && *state == 0) Log(Communicator{communicator, 0, Communicator::kReady});
   });

@@ -54,7 +54,8 @@ class Collectives {
   struct Communicator {
     const CommunicatorName* job = nullptr;
     log::Communicator facts;
-    uint32_t splits = 0;
+    // How many it has had. A shrink has a colour below -1, and only its own ranks count it.
+    std::map<int32_t, uint32_t> splits;
     QueueId last_queue{};
     EventId last_call{};
   };
