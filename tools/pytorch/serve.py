@@ -14,8 +14,6 @@ import inspect
 import os
 import sys
 import tempfile
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -29,6 +27,7 @@ ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     # FlashInfer would first build its sampler with nvcc.
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    "VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS": "60",
 }
 CONFIG = LlamaConfig(
     vocab_size=512,
@@ -47,40 +46,27 @@ NEW_TOKENS = 8
 MOST_SHORTFALL = 0.15
 
 
-def remove_wait() -> None:
-    """Runs the module again without that line. Its other lines keep their numbers."""
-    module = importlib.import_module("vllm.v1.worker.gpu.async_utils")
-    wait = "  copy_stream.wait_stream(main_stream)\n"
+def edit(name: str, old: str, new: str) -> None:
+    """Runs one of vLLM's modules again with a line changed, so reports still show its own lines."""
+    module = importlib.import_module(f"vllm.v1.{name}")
     source = inspect.getsource(module)
-    if wait not in source:
-        sys.exit(f"{module.__file__} no longer has the wait")
-    code = compile(source.replace(wait, "  pass\n", 1), str(module.__file__), "exec")
-    exec(code, vars(module))
-
-
-def then_synchronize(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call_and_synchronize(*arguments: Any, **keywords: Any) -> Any:
-        result = function(*arguments, **keywords)
-        torch.cuda.synchronize()
-        return result
-
-    return call_and_synchronize
+    if old not in source:
+        sys.exit(f"{module.__file__} no longer has {old!r}")
+    exec(compile(source.replace(old, new), str(module.__file__), "exec"), vars(module))
 
 
 def add_waits() -> None:
-    """Waits for each sampling step whose output nobody asks for, and so nobody waits for."""
-    from vllm.v1.worker import gpu_worker
-    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
-
-    warm_up = gpu_worker.warmup_kernels
-    gpu_worker.warmup_kernels = lambda runner, execute, sample: warm_up(
-        runner, execute, then_synchronize(sample)
+    """Waits for each sampling step whose output nobody asks for."""
+    wait = "torch.cuda.synchronize()"
+    edit(
+        "worker.gpu.warmup",
+        " worker_sample_tokens(",
+        f" (lambda *a: [worker_sample_tokens(*a), {wait}])(",
     )
-    GPUModelRunner._dummy_sampler_run = then_synchronize(GPUModelRunner._dummy_sampler_run)
-    sample = gpu_worker.Worker.sample_tokens
-    gpu_worker.Worker.sample_tokens = lambda worker, grammar: (
-        sample if worker.rank == 0 else then_synchronize(sample)
-    )(worker, grammar)
+    dummy_run = "_dummy_sampler_run(hidden_states=sample_hidden_states)"
+    edit("worker.gpu_worker", dummy_run, f"{dummy_run}; {wait}")
+    call = "output = func(*args, **kwargs)"
+    edit("executor.multiproc_executor", call, f"{call}; self.rank == 0 or {wait}")
 
 
 def serve(folder: str) -> list[list[int]]:
@@ -97,6 +83,8 @@ def serve(folder: str) -> list[list[int]]:
     )
     greedy = SamplingParams(temperature=0, max_tokens=NEW_TOKENS, ignore_eos=True)
     replies = engine.generate([{"prompt_token_ids": prompt} for prompt in PROMPTS], greedy)
+    # After five seconds, vLLM would kill its workers, and the verdict would be incomplete.
+    engine.llm_engine.engine_core.shutdown(timeout=60)
     return [list(reply.outputs[0].token_ids) for reply in replies]
 
 
@@ -127,7 +115,7 @@ def main() -> int:
 # A worker that is spawned imports this file, so all this holds there too.
 os.environ.update(ENVIRONMENT)
 if "--without-wait" in sys.argv:
-    remove_wait()
+    edit("worker.gpu.async_utils", " copy_stream.wait_stream(main_stream)", " pass")
 if "--mend" in sys.argv:
     add_waits()
 if __name__ == "__main__":

@@ -4,12 +4,22 @@ import ctypes
 
 import torch
 
-CALLS = """
-    cublasLtMatmulAlgoCheck cublasLtMatmulAlgoConfigGetAttribute cublasLtMatmulAlgoInit
-    cublasSgeqrfBatched cublasSgetrfBatched cublasSgetrsBatched
-    ncclCommGrow ncclCommResume ncclCommRevoke ncclCommSuspend
-    ncclDevCommCreate ncclPutSignal ncclSignal ncclWaitSignal
-""".split()
+CALLS = [
+    "cublasLtMatmulAlgoCheck",
+    "cublasLtMatmulAlgoConfigGetAttribute",
+    "cublasLtMatmulAlgoInit",
+    "cublasSgeqrfBatched",
+    "cublasSgetrfBatched",
+    "cublasSgetrsBatched",
+    "ncclCommGrow",
+    "ncclCommResume",
+    "ncclCommRevoke",
+    "ncclCommSuspend",
+    "ncclDevCommCreate",
+    "ncclPutSignal",
+    "ncclSignal",
+    "ncclWaitSignal",
+]
 batch = torch.eye(4, device="cuda").repeat(32, 1, 1)
 OPS = {
     "fft": lambda: torch.fft.fft(batch),
