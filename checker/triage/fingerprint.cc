@@ -60,6 +60,8 @@ std::string Hash(const report::Finding& finding) {
   };
   if (std::ranges::any_of(finding.ops(), is_unnamed))
     sites.push_back(WithoutAddresses(finding.buffer().name()));
+  // Accepting a race between two launches of a kernel does not accept one between its threads.
+  if (finding.inside_kernel()) sites.emplace_back("inside");
   std::ranges::sort(sites);
   // How many ops are blocked depends on the number of ranks.
   if (report::KindOf(finding) == Kind::kDeadlock)

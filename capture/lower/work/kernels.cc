@@ -253,7 +253,7 @@ class Kernels::Impl : private footprint::Memory {
       footprint::Footprint found = analyzer_.Analyze(launch, *this);
       if (options_.rules != nullptr) options_.rules->Apply(launch, *this, found);
       if (!work.operation || !IsBoundedByArguments(found)) return found;
-      NarrowToTensors(*work.operation, launch, run ? run->indices : "", memory_, found);
+      NarrowToTensors(*work.operation, launch, run, memory_, found);
       // Tensors cannot tell the kernels of one op apart, so those are not held against each other.
       if (continues_operation) footprint::PlaceAroundWait({.waits = true}, found);
       return found;
@@ -272,9 +272,11 @@ class Kernels::Impl : private footprint::Memory {
       remarks_.Gap("{} may overrun a tensor: it goes on into the next one, which it was not given",
                    sites_.Of(record, kernel.name));
     }
-    return ObservedFootprint(
-        *run, {starts_early, analyzer_.RunsItsPtx(launch), options_.uninitialized, has_phases},
-        memory_.space, infer);
+    const Circumstances circumstances = {starts_early, analyzer_.RunsItsPtx(launch),
+                                         options_.uninitialized, has_phases};
+    footprint::Footprint found = ObservedFootprint(*run, circumstances, memory_.space, infer);
+    if (circumstances.device_runs_this_ptx) footprint::BoundByArguments(launch, *this, found);
+    return found;
   }
 
   void AddAccess(const footprint::Access& found, bool is_placed, uint32_t device, Op& op) {
