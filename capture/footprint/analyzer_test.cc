@@ -203,9 +203,9 @@ TEST_F(AnalyzerTest, SaysWhyALaunchIsOpaque) {
 }
 
 TEST(BoundByArguments, NeedsAllThatWasSeenToLieInThem) {
-  const auto bounded = [](int64_t start) {
+  const auto bounded = [](int64_t start, const char* reason = kUntracedPointer) {
     const Launch launch = {.arguments = {{reinterpret_cast<const char*>(&kFirst), sizeof kFirst}}};
-    Footprint seen = {.accesses = {{.region = {start, 8, {}}}}, .opaque = "it loses a pointer"};
+    Footprint seen = {.accesses = {{.region = {start, 8, {}}}}, .opaque = reason};
     BoundByArguments(launch, Mebibytes(), seen);
     return seen;
   };
@@ -213,7 +213,9 @@ TEST(BoundByArguments, NeedsAllThatWasSeenToLieInThem) {
   EXPECT_EQ(inside.opaque, "");
   EXPECT_EQ(inside.accesses.back().region.run_bytes, kMebibyte);
   EXPECT_FALSE(inside.accesses.back().exact());
-  EXPECT_EQ(bounded(kFirst + kMebibyte - 4).opaque, "it loses a pointer");
+  EXPECT_EQ(bounded(kFirst + kMebibyte - 4).opaque, kUntracedPointer);
+  EXPECT_EQ(bounded(kFirst, "it takes a pointer from a table").opaque,
+            "it takes a pointer from a table");
 }
 
 }  // namespace

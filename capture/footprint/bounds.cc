@@ -67,14 +67,15 @@ void AddPointees(const Memory& memory, std::vector<Access>& accesses) {
 }
 
 void BoundByArguments(const Launch& launch, const Memory& memory, Footprint& observed) {
-  if (observed.opaque.empty()) return;
-  const std::vector<Access> bounds = ScanArguments(launch, memory, Doubt::kTooComplex);
+  if (observed.opaque != kUntracedPointer) return;
+  std::vector<Access> bounds = ScanArguments(launch, memory, Doubt::kTooComplex);
   const auto is_bounded = [&](const Access& access) {
     return std::ranges::any_of(bounds, [&](const Access& bound) {
       return bound.region.start <= access.region.start && access.region.end() <= bound.region.end();
     });
   };
   if (bounds.empty() || !std::ranges::all_of(observed.accesses, is_bounded)) return;
+  AddPointees(memory, bounds);
   observed.accesses.insert(observed.accesses.end(), bounds.begin(), bounds.end());
   observed.opaque.clear();
 }

@@ -20,7 +20,7 @@ void AddVariables(const std::vector<image::Variable>& variables, const Memory& m
 // Adds each allocation that the host's tables lead to, from those that `accesses` cover.
 void AddPointees(const Memory& memory, std::vector<Access>& accesses);
 
-// For a launch that has run, and is opaque only for where another order might have sent it. If it
+// For a launch that has run, and is opaque only because inference lost track of a pointer. If it
 // was seen to stay in what its arguments point into, that becomes its bound.
 void BoundByArguments(const Launch& launch, const Memory& memory, Footprint& observed);
 

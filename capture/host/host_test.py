@@ -53,6 +53,7 @@ EXACT = {
         0,
         "1 call; 1 write 0+4; 1 write 32+128; 1 read 36+4; 1 atomic 8+4; 1 read 8+4",
     ),
+    "rounds": (0, "1 call; 1 write 0+4; 1 write 32+4; 1 write 0+4; 1 write 32+4"),
     "string_instructions": (0, "1 write 5+9000; 1 read 8989+24"),
     "neighbours": (0, "1 call; 1 write 0+1; 1 write 64+1"),
     "any_system_call": (0, "1 write in 4096+144; 1 write 8+16"),

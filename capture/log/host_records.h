@@ -137,7 +137,7 @@ struct HostMemory {
   std::uint64_t address = 0;
   std::uint64_t size = 0;
   What what = kWatched;
-  std::uint32_t unused = 0;
+  std::uint32_t lacks_keys = 0;  // So its pages are open to all threads while a kernel uses them.
   // Of watched memory that other processes can map: a number for its file, and its place there.
   std::uint64_t file = 0;
   std::uint64_t file_offset = 0;

@@ -113,7 +113,7 @@ void Process::ApplyHost(const HeldRecord& held) {
   const Range range = Range::Sized(memory.address, memory.size);
   if (memory.what == log::HostMemory::kWatched) {
     if (memory.file != 0) lifetimes_.ShareFile(memory);
-    return host_accesses_.Watch(range);
+    return host_accesses_.Watch(range, memory.lacks_keys != 0);
   }
   std::vector<Op> frees = pageable_.Free(range);
   if (frees.empty() || in_function) return;  // Programs free there to follow the copy.

@@ -176,6 +176,9 @@ struct Footprint {
   std::string opaque;
 };
 
+// The one reason for which an opaque launch can still be taken to stay in its arguments.
+inline constexpr char kUntracedPointer[] = "it uses a pointer that cannot be traced to an argument";
+
 struct Statistics {
   uint64_t evaluations = 0;  // Launches that no earlier result served.
   uint64_t steps = 0;        // A measure of their work.

@@ -93,7 +93,7 @@ Footprint Locate(const Outline& outline, const Launch& launch, const Memory& mem
                          .triggers_before_wait = outline.triggers_before_wait,
                          .opaque = outline.opaque};
   const auto give_up = [&](const char* reason) {
-    if (footprint.opaque.empty()) footprint.opaque = reason;
+    if (footprint.opaque.empty() || footprint.opaque == kUntracedPointer) footprint.opaque = reason;
   };
   for (const Outline::Group& group : outline.groups) {
     Access access = group.kind;
@@ -114,7 +114,7 @@ Footprint Locate(const Outline& outline, const Launch& launch, const Memory& mem
       if (Confine(std::move(region), access.exact(), window, regions)) continue;
       give_up(outline.missed_table_entry
                   ? "it takes a pointer from a table that the host did not fill"
-                  : "it uses a pointer that cannot be traced to an argument");
+                  : kUntracedPointer);
     }
     if (!access.exact()) regions = geometry::CoalesceFully(std::move(regions));
     for (Region& region : regions) {

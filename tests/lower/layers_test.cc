@@ -113,6 +113,15 @@ TEST(ModuleLayers, HealthyProgramsGetNoPlanThatTheyBreak) {
          second.Run();
          first.Run();
        }},
+      {"one layer is moved before it runs", "clean",
+       [](Program& p) {
+         Stage first(p, 0, 0, 2);
+         Stage second(p, 1, 2, 4);
+         second.Add(1, "model.layers.1.mlp.weight");
+         first.Run(0);
+         p.Sync(first.stream);
+         second.Run();
+       }},
       {"a layer is offloaded", "clean",
        [](Program& p) {
          Stage first(p, 0, 0, 2);

@@ -205,6 +205,15 @@ const Scenario kScenarios[] = {
        __atomic_fetch_add(words + 2, 1, __ATOMIC_RELAXED);
        EXPECT(words[2] == 1);
      }},
+    {"rounds",
+     [] {
+       auto* words = reinterpret_cast<volatile std::uint32_t*>(Pinned(kPage));
+       Work("call");
+       for (volatile int round = 0; round < 2; round = round + 1) {
+         words[0] = 1;
+         words[8] = 1;
+       }
+     }},
     {"string_instructions",
      [] {
        char* memory = Pinned(4 * kPage);

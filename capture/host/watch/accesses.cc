@@ -40,18 +40,29 @@ void WriteRun(const Run& run) {
         {BytesOf(run.stack.view().subspan(1))});
 }
 
-// True if `run` now covers `next` too.
-bool Extend(Run& run, const Run& next) {
+bool Continues(const Run& run, const Run& next) {
+  const AddressRange range = run.access.touched;
+  const AddressRange added = next.access.touched;
+  return run.thread == next.thread && run.access.write == next.access.write &&
+         added.begin <= range.end && range.begin <= added.end &&
+         std::ranges::equal(run.stack.view(), next.stack.view());
+}
+
+void Extend(Run& run, const Run& next) {
   AddressRange& range = run.access.touched;
   const AddressRange added = next.access.touched;
-  if (run.thread != next.thread || run.access.write != next.access.write ||
-      added.begin > range.end || range.begin > added.end ||
-      !std::ranges::equal(run.stack.view(), next.stack.view())) {
-    return false;
-  }
   range = {std::min(range.begin, added.begin), std::max(range.end, added.end)};
   run.time_ns = next.time_ns;
-  return true;
+}
+
+// Whether `next` comes back to bytes of its run after its thread has touched others. One of those
+// may have been a flag, so the two visits must keep their places on each side of it.
+bool ComesBack(const Run& run, const Run& next) {
+  const auto is_between = [&](const Run& other) {
+    return other.thread == run.thread && other.time_ns > run.time_ns;
+  };
+  return next.access.touched.Within(run.access.touched) == next.access.touched &&
+         std::ranges::any_of(std::span(runs).first(run_count), is_between);
 }
 
 void Add(const Run& next) {
@@ -61,7 +72,10 @@ void Add(const Run& next) {
     return WriteRun(next);
   }
   for (Run& run : std::span(runs).first(run_count)) {
-    if (Extend(run, next)) return;
+    if (!Continues(run, next)) continue;
+    if (!ComesBack(run, next)) return Extend(run, next);
+    WriteWaitingAccesses();
+    break;
   }
   if (run_count == runs.size()) WriteWaitingAccesses();
   runs[run_count++] = next;
@@ -78,6 +92,16 @@ void LogAccess(const HostAccess& access, const Stack& stack) {
     NoteWork();
     Add(run);
   }
+}
+
+void FinishRead(AddressRange word) {
+  Run* latest = nullptr;
+  for (Run& run : std::span(runs).first(run_count)) {
+    const bool is_later = latest == nullptr || run.time_ns > latest->time_ns;
+    if (run.thread == ThisThreadId() && is_later) latest = &run;
+  }
+  if (latest == nullptr || latest->access.write || latest->access.touched != word) return;
+  latest->time_ns = Now();
 }
 
 bool HasWaitingAccesses() { return run_count.load(std::memory_order_relaxed) != 0; }

@@ -23,6 +23,9 @@ struct HostAccess {
 
 // Logs the parts of it that lie in watched blocks.
 void LogAccess(const HostAccess& access, const Stack& stack);
+// A read is logged before its instruction runs. This dates it afterwards, so that it is never older
+// than the write of the value that it got.
+void FinishRead(AddressRange word);
 
 bool HasWaitingAccesses();  // It needs no lock.
 void WriteWaitingAccesses();

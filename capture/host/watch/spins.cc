@@ -65,6 +65,7 @@ void FinishSpinStep() {
   const Locked locked;
   std::uint64_t value = 0;
   std::memcpy(&value, reinterpret_cast<const void*>(last.word.begin), last.word.size());
+  if (last.repeats < kRepeatsOfASpin) FinishRead(last.word);
   if (std::exchange(last.value, value) != value && last.repeats >= kRepeatsOfASpin) {
     LogAccess(
         {.touched = last.word, .flag = TakeStreamFlag(last.word), .reads = log::HostAccess::kSpin},

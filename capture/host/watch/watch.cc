@@ -86,6 +86,7 @@ void WatchHost(const void* address, std::size_t size, Pages kind) {
   Append(log::HostMemory{.address = bytes.begin,
                          .size = bytes.size(),
                          .what = log::HostMemory::kWatched,
+                         .lacks_keys = !HasKeys(),
                          .file = backing.first.shared_file(),
                          .file_offset = backing.first.OffsetOf(bytes.begin)});
 }

@@ -36,6 +36,12 @@ std::optional<ParameterPath> Parse(std::string_view path) {
   return std::nullopt;
 }
 
+bool IsNamedAgain(const LayerStack& stack, uint32_t layer) {
+  const LayerStack* next = stack.successor.get();
+  while (next != nullptr && !next->layers.contains(layer)) next = next->successor.get();
+  return next != nullptr;
+}
+
 // A process with gaps has offloaded those layers, or takes turns with another process.
 bool IsPlain(const LayerStack& stack) {
   const uint32_t span = stack.layers.rbegin()->first - stack.layers.begin()->first + 1;
@@ -43,6 +49,8 @@ bool IsPlain(const LayerStack& stack) {
   size_t turns = 0;
   for (const auto& [number, layer] : stack.layers) {
     if (layer.devices.size() != 1 || (layer.turn && *layer.turn != turns++)) return false;
+    // It may have been moved or cast, and have run under its new parameters.
+    if (!layer.turn && IsNamedAgain(stack, number)) return false;
     // A layer of a kind of its own, such as one that attends to images, may be for other inputs.
     const auto is_like_it_and_ran = [&parameters = layer.parameters](const auto& other) {
       return other.second.turn && other.second.parameters == parameters;
@@ -115,7 +123,9 @@ void Layers::AddParameter(BufferId buffer, std::string_view path) {
   const bool is_repeated = stack != nullptr && stack->layers.contains(parsed->layer) &&
                            stack->layers[parsed->layer].parameters.contains(parsed->inside);
   if (stack == nullptr || is_repeated) {
-    stack = std::make_shared<LayerStack>(LayerStack{.path = parsed->stack});
+    const auto next = std::make_shared<LayerStack>(LayerStack{.path = parsed->stack});
+    if (stack != nullptr) stack->successor = next;
+    stack = next;
   }
   Layer& layer = stack->layers[parsed->layer];
   layer.parameters.insert(parsed->inside);

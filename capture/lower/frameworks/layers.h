@@ -34,6 +34,7 @@ struct LayerStack {
   std::map<uint32_t, Layer> layers;
   size_t parameter_count = 0;
   size_t layers_run = 0;
+  std::shared_ptr<LayerStack> successor;  // The next with its path.
 };
 
 struct JobLayers {

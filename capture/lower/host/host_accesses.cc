@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <utility>
 
@@ -51,6 +52,11 @@ void HostAccesses::Allocate(const log::Allocate& allocate) {
       "--watch-host=on sees them");
 }
 
+void HostAccesses::Watch(Range range, bool lacks_keys) {
+  watched_.Assign(range, true);
+  lacks_keys_ = lacks_keys;
+}
+
 void HostAccesses::Unwatch(uint64_t address) {
   if (const Allocation* allocation = parts_.memory.space.At(address)) {
     watched_.Erase(allocation->range);
@@ -96,6 +102,33 @@ bool HostAccesses::FollowKernelFlag(const Caller& caller, const log::Record& rea
   return true;
 }
 
+void HostAccesses::DoubtConversation(const Task& task) {
+  if (!lacks_keys_ || task.posts_to_host.empty()) return;
+  const auto waits = [](const Op& part) {
+    return std::holds_alternative<capture::Await>(part.action);
+  };
+  std::set<uint64_t> flags;
+  for (const log::FlagPost& post : task.posts_to_host) flags.insert(post.address);
+  const bool signals_once = flags.size() == task.posts_to_host.size();
+  if (signals_once && std::ranges::none_of(task.parts, waits)) return;
+  parts_.remarks.Gap(
+      "the host may have used pinned memory unseen while {} ran, since this processor has no "
+      "memory protection keys",
+      task.ops.front().site);
+  for (const log::FlagPost& post : task.posts_to_host) {
+    maybe_polled_.emplace(post.time_ns, post.serial);
+  }
+}
+
+void HostAccesses::FollowUnseenPolls(const Caller& caller, uint64_t time_ns) {
+  while (!maybe_polled_.empty() && maybe_polled_.begin()->first <= time_ns) {
+    const uint64_t serial = maybe_polled_.extract(maybe_polled_.begin()).mapped();
+    const auto await =
+        parts_.flags.AwaitOf({.serial = serial, .strength = log::FlagStrength::kSystem});
+    if (await) parts_.streams.threads().Add(caller, {.action = *await, .observed = true});
+  }
+}
+
 void HostAccesses::ForgetKernelFlags(Range bytes, uint64_t time_ns) {
   auto flag = kernel_flags_.lower_bound(bytes.begin);
   while (flag != kernel_flags_.end() && flag->first < bytes.end) {
@@ -124,6 +157,7 @@ void HostAccesses::Apply(const HeldRecord& held) {
   const SiteId site = parts_.sites.At(access.pc, log::Take<uint64_t>(tail), NameOf(access));
   parts_.sites.SetRole(site, SiteRole::kHostAccess);
   const Caller caller = parts_.streams.threads().Enter(record.header.thread, site);
+  FollowUnseenPolls(caller, record.header.time_ns);
   const bool reads = !access.write || access.atomic != log::HostAccess::kPlain;
   const bool polls_kernel = reads && FollowKernelFlag(caller, record);
   if (reads && !polls_kernel && !held.is_early_read) FollowStreamFlags(caller, access);
@@ -182,6 +216,7 @@ void HostAccesses::SeeWork(const log::Record& record, Task& task) {
   if (probe_.watch == log::Probe::kOff || task.ops.empty() || !parts_.annotations.in_window())
     return;
   if (const auto target = AsynchronousTarget(record)) MarkStreamFlag(*target, task.ops.front());
+  DoubtConversation(task);
   for (const log::FlagPost& post : task.posts_to_host) {
     std::deque<log::FlagPost>& posts = kernel_flags_[post.address];
     posts.insert(std::ranges::upper_bound(posts, post.time_ns, {}, &log::FlagPost::time_ns), post);

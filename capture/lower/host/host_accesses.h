@@ -40,7 +40,7 @@ class HostAccesses {
 
   void ApplyProbe(const log::Probe& probe) { probe_ = probe; }
   void Allocate(const log::Allocate& allocate);
-  void Watch(Range range) { watched_.Assign(range, true); }
+  void Watch(Range range, bool lacks_keys);
   void Unwatch(uint64_t address);
 
   // A HostAccess of a thread that is in no host function.
@@ -58,6 +58,9 @@ class HostAccesses {
   void CollectUnwatched(const Op& op);
   // False unless the read is of a flag that a kernel sets for the host.
   bool FollowKernelFlag(const Caller& caller, const log::Record& read);
+  // With no protection keys, a kernel that talks with the host hides some of the host's accesses.
+  void DoubtConversation(const Task& task);
+  void FollowUnseenPolls(const Caller& caller, uint64_t time_ns);
   // The values that kernels wrote there by that time are gone.
   void ForgetKernelFlags(Range bytes, uint64_t time_ns);
   void FollowStreamFlags(const Caller& caller, const log::HostAccess& read);
@@ -65,7 +68,9 @@ class HostAccesses {
   const Parts parts_;
   log::Probe probe_;
   RangeMap<bool> watched_;
-  RangeMap<EventId> stream_flags_;  // Each is recorded by the flag's latest write.
+  bool lacks_keys_ = false;
+  std::multimap<uint64_t, uint64_t> maybe_polled_;  // The serials of flags' writes, by time.
+  RangeMap<EventId> stream_flags_;                  // Each is recorded by the flag's latest write.
   std::map<uint64_t, std::deque<log::FlagPost>> kernel_flags_;  // By address, in order of time.
   std::vector<Access> unwatched_;                               // Of the current call.
 };

@@ -274,7 +274,7 @@ class Kernels::Impl : private footprint::Memory {
     }
     const Circumstances circumstances = {starts_early, analyzer_.RunsItsPtx(launch),
                                          options_.uninitialized, has_phases};
-    footprint::Footprint found = ObservedFootprint(*run, circumstances, memory_.space, infer);
+    PhasedFootprint found = ObservedFootprint(*run, circumstances, memory_.space, infer);
     if (circumstances.device_runs_this_ptx) footprint::BoundByArguments(launch, *this, found);
     return found;
   }

@@ -134,8 +134,11 @@ PhasedFootprint ObservedFootprint(const Run& run, const Circumstances& circumsta
   const auto add = [&](const log::Touch& touch) {
     const size_t first = found.accesses.size();
     AddTouch(touch, follows_flags, space, found);
-    if (!follows_flags || !MayPoll(touch)) return;
-    DoubtWhatFlagsMayOrder(inferred(), std::span(found.accesses).subspan(first));
+    if (!MayPoll(touch)) return;
+    const std::span polls = std::span(found.accesses).subspan(first);
+    if (follows_flags) return DoubtWhatFlagsMayOrder(inferred(), polls);
+    // The device has not said which of them wait, and inference misses a flag beside its data.
+    for (footprint::Access& poll : polls) poll.doubt = Doubt::kDeviceFlag;
   };
   if (circumstances.has_phases) {
     for (const Run::Phase& phase : run.phases) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 #include <span>
 
 #include "ptx/execute/instructions/families.h"
@@ -50,6 +51,28 @@ bool DecidesOneBranch(const Decoder& d) {
   return false;
 }
 
+// Whether a load is in a loop that only waits: one that keeps its address, and stores nothing.
+bool IsInWaitingLoop(const Decoder& d) {
+  constexpr size_t kMostInstructions = 64;
+  const std::span all(d.routine().function.instructions);
+  const size_t load = &d.instruction() - all.data();
+  std::set<uint32_t> address;
+  ForEachRegister(d.operand(1), [&](uint32_t index) { address.insert(index); });
+  const auto does_work = [&](const ptx::Instruction& each) {
+    bool works = each.opcode == "st" || each.opcode == "atom" || each.opcode == "red";
+    if (each.operands.empty()) return works;
+    ForEachRegister(each.operands.front(),
+                    [&](uint32_t index) { works |= address.contains(index); });
+    return works;
+  };
+  for (size_t last = load + 1; last < std::min(all.size(), load + kMostInstructions); ++last) {
+    if (all[last].opcode != "bra" || all[last].operands.empty()) continue;
+    const size_t first = all[last].operands.front().index;
+    if (first <= load) return std::ranges::none_of(all.subspan(first, last - first), does_work);
+  }
+  return false;
+}
+
 const Op* WatchWrite(Warp& warp, const Op* op) {
   WatchPlaces(warp, op);
   return op + 1;
@@ -64,8 +87,9 @@ const Op* BeginStrong(Warp& warp, const Op* op) {
   return op + 1;
 }
 
+template <bool kIsInWaitingLoop>
 const Op* EndStrong(Warp& warp, const Op* op) {
-  warp.monitor.EndStrong(warp, op, nullptr);
+  warp.monitor.EndStrong(warp, op, {kIsInWaitingLoop});
   return op + 1;
 }
 
@@ -80,9 +104,10 @@ const Op* EndWait(Warp& warp, const Op* op) {
       return warp.Predicate(next->slots[0]) >> lane & 1;
     });
   };
-  warp.monitor.EndStrong(warp, op, [&](int lane, uint64_t value) {
+  const auto leads_alike = [&](int lane, uint64_t value) {
     return branches_with(lane, value) == branches_with(lane, warp.At<Lane>(op->slots[0])[lane]);
-  });
+  };
+  warp.monitor.EndStrong(warp, op, {.leads_alike = leads_alike});
   return op + 1;
 }
 
@@ -114,7 +139,8 @@ void EmitBeginStrong(Decoder& d, const Pointer& pointer, uint32_t size, const Ac
 void EmitWatch(Decoder& d, ptx::Space space, uint32_t size, const AccessKind& kind,
                std::optional<Slot> loaded) {
   if (!MayRace(space) || (!kind.is_strong() && kind.mode == AccessKind::Mode::kRead)) return;
-  Handler handler = kind.is_strong() ? EndStrong : WatchWrite;
+  Handler handler = kind.is_strong() ? EndStrong<false> : WatchWrite;
+  if (d.instruction().opcode == "ld" && IsInWaitingLoop(d)) handler = EndStrong<true>;
   if (loaded && DecidesOneBranch(d)) handler = size == 8 ? EndWait<uint64_t> : EndWait<uint32_t>;
   Op& op = d.Emit(handler, {loaded.value_or(Slot())});
   op.size = size;

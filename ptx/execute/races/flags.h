@@ -34,6 +34,7 @@ struct FlagAccess {
   uint32_t size = 0;
   uint64_t before = 0;
   uint64_t after = 0;
+  bool is_in_waiting_loop = false;
   // Set if the value decides one branch and nothing else: whether another would decide it alike.
   std::function<bool(uint64_t value)> leads_alike;
 };

@@ -84,11 +84,11 @@ Viewpoint Monitor::ViewOf(Warp& warp) const {
           static_cast<uint8_t>(warp.index), warp.block.settled};
 }
 
-Accessor Monitor::AccessorOf(const Viewpoint& view, const Touch& touch) {
-  const AccessKind& kind = program_.access_kinds[touch.kind];
+Accessor Monitor::AccessorOf(const Viewpoint& view, const Op* op, uint32_t kind_index) {
+  const AccessKind& kind = program_.access_kinds[kind_index];
   return {.time = watch_.TimeFor(view),
           .block = view.block,
-          .op = static_cast<uint32_t>(touch.op - program_.ops.data()),
+          .op = static_cast<uint32_t>(op - program_.ops.data()),
           .slot = view.warp,
           .warp = view.warp,
           .mode = kind.mode,
@@ -99,7 +99,7 @@ Accessor Monitor::AccessorOf(const Viewpoint& view, const Touch& touch) {
 void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t base, bool writes,
                     const std::byte* written) {
   const Viewpoint view = ViewOf(warp);
-  Accessor self = AccessorOf(view, touch);
+  Accessor self = AccessorOf(view, touch.op, touch.kind);
   const Engine engine = &shadow == &shadow_ ? touch.op->engine : Engine::kThread;
   if (engine == Engine::kBulkLoads && writes) {
     self.block = bulk_load_ >> 16;
@@ -175,7 +175,7 @@ void Monitor::BeginStrong(const Warp& warp, const Op* op,
   });
 }
 
-void Monitor::EndStrong(Warp& warp, const Op* op, const LeadsAlike& leads_alike) {
+void Monitor::EndStrong(Warp& warp, const Op* op, const Use& use) {
   const AccessKind& kind = program_.access_kinds[op->kind];
   if (strong_.shared_lanes != 0 || program_.has_fences) StopLogging();
   // A warp counts as one thread, so its lanes at one address make one access.
@@ -184,18 +184,21 @@ void Monitor::EndStrong(Warp& warp, const Op* op, const LeadsAlike& leads_alike)
     ForEachLane(lanes, [&](int other) {
       if (strong_.addresses[other] == strong_.addresses[lane]) lanes &= ~(Mask{1} << other);
     });
-    FollowFlag(warp, op, lane, kind.mode == Mode::kRead ? leads_alike : nullptr);
+    FollowFlag(warp, op, lane, use);
   }
   if (strong_.holds_lock) watch_.phases->Unlock();
 }
 
-void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const LeadsAlike& leads_alike) {
+void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const Use& use) {
   const AccessKind& kind = program_.access_kinds[op->kind];
   const bool is_global = (strong_.global_lanes >> lane & 1) != 0;
   FlagAccess access = {kind, strong_.addresses[lane], op->size, strong_.before[lane]};
   const bool only_reads = kind.mode == Mode::kRead;
   access.after = only_reads ? access.before : ValueAt(warp.places.Of(lane, op->size), op->size);
-  if (leads_alike) access.leads_alike = [&](uint64_t value) { return leads_alike(lane, value); };
+  access.is_in_waiting_loop = use.is_in_waiting_loop;
+  if (only_reads && use.leads_alike) {
+    access.leads_alike = [&](uint64_t value) { return use.leads_alike(lane, value); };
+  }
   // An atomic that returns the value and leaves it is a poll.
   const bool stores = !only_reads && (access.writes() || !kind.returns);
 
@@ -279,6 +282,30 @@ void Monitor::Await(Warp& warp, Engine engine, uint64_t pending) {
     warp.strand.knowledge.ordered.Raise(AgentOf(ViewOf(warp).block, SlotOf(engine, each)),
                                         committed - std::min(committed, pending));
   }
+}
+
+void Monitor::SetUpMbarrier(Warp& warp, const Op* op, int lane, const std::byte* place) {
+  mbarriers_.erase(place);
+  Accessor self = AccessorOf(ViewOf(warp), op, op->kind);
+  self.mode = Mode::kWrite;
+  set_up_by_[place] = {self, lane};
+}
+
+void Monitor::UseMbarrier(Warp& warp, const Op* op, int lane, const std::byte* place) {
+  const auto found = set_up_by_.find(place);
+  if (found == set_up_by_.end()) return;
+  const auto& [setter, setter_lane] = found->second;
+  const Viewpoint view = ViewOf(warp);
+  const bool is_near = setter.block == view.block;
+  if (is_near && (setter.warp == view.warp || setter.time < view.settled)) return;
+  if (Covers(warp.strand.knowledge.ordered, setter.block, setter.slot, setter.time)) return;
+  const Accessor self = AccessorOf(view, op, op->kind);
+  const Clash clash = {{setter, self},
+                       {setter_lane, lane},
+                       static_cast<uint64_t>(place - shared_.data()),
+                       sizeof(uint64_t),
+                       is_near ? Lack::kBarrier : Lack::kAnyOrder};
+  watch_.in_shared.try_emplace({setter.op, self.op}, clash);
 }
 
 void Monitor::ArriveWithCopies(Warp& warp, const std::byte* mbarrier) {

@@ -39,8 +39,12 @@ struct Meeting {
 
 class Monitor {
  public:
-  // Whether a lane's load would have led it the same way with another value.
-  using LeadsAlike = std::function<bool(int lane, uint64_t value)>;
+  // What a strong load's value is for.
+  struct Use {
+    bool is_in_waiting_loop = false;
+    // Whether a lane's load would have led it the same way with another value.
+    std::function<bool(int lane, uint64_t value)> leads_alike;
+  };
 
   // `shared` is that of all of the cluster's blocks.
   Monitor(Cluster& cluster, Watch& watch, std::span<const std::byte> shared);
@@ -69,7 +73,7 @@ class Monitor {
 
   // These bracket a strong access to Warp::places. `addresses` are those that the kernel gave.
   void BeginStrong(const Warp& warp, const Op* op, const std::array<uint64_t, kLanes>& addresses);
-  void EndStrong(Warp& warp, const Op* op, const LeadsAlike& leads_alike);
+  void EndStrong(Warp& warp, const Op* op, const Use& use);
   void Fence(Warp& warp, const AccessKind& kind);
 
   // All warps of the block have met at a barrier, or have ended.
@@ -78,7 +82,9 @@ class Monitor {
   void Arrive(Warp& warp, Knowledge& barrier);
   void Pass(Warp& warp, const Knowledge& barrier);
   Meeting& MbarrierAt(const std::byte* place) { return mbarriers_[place]; }
-  void ResetMbarrier(const std::byte* place) { mbarriers_.erase(place); }
+  void SetUpMbarrier(Warp& warp, const Op* op, int lane, const std::byte* place);
+  // An arrival or a wait races with the setting up, unless it follows that.
+  void UseMbarrier(Warp& warp, const Op* op, int lane, const std::byte* place);
 
   void Commit(Warp& warp, Engine engine) { ++warp.strand.groups[static_cast<size_t>(engine)]; }
   // All but the last `pending` groups are complete.
@@ -101,7 +107,7 @@ class Monitor {
   };
 
   Viewpoint ViewOf(Warp& warp) const;
-  Accessor AccessorOf(const Viewpoint& view, const Touch& touch);
+  Accessor AccessorOf(const Viewpoint& view, const Op* op, uint32_t kind_index);
   Clock Release(Warp& warp);
   // `written` has the values of a write, lane after lane, unless those are still in place.
   void Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t base, bool writes,
@@ -110,7 +116,7 @@ class Monitor {
   void Replay(const SharedLog::Entry& entry, const std::byte* written);
   // The log holds only accesses whose order is that of now, so this comes before any change.
   void StopLogging();
-  void FollowFlag(Warp& warp, const Op* op, int lane, const LeadsAlike& leads_alike);
+  void FollowFlag(Warp& warp, const Op* op, int lane, const Use& use);
 
   Cluster& cluster_;
   Watch& watch_;
@@ -126,6 +132,7 @@ class Monitor {
   Shadow shadow_;
   Flags flags_;
   std::unordered_map<const std::byte*, Meeting> mbarriers_;
+  std::unordered_map<const std::byte*, std::pair<Accessor, int>> set_up_by_;  // With the lane.
   Agent bulk_load_ = 0;
   Strong strong_;
 };

@@ -121,7 +121,7 @@ void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
   const bool has_changed = std::exchange(last_value, access.before) != access.before;
   has_ever_changed |= has_changed;
   const bool is_poll = access.leads_alike || kind.strength == AccessKind::Strength::kOrdered ||
-                       access.is_update() || has_changed;
+                       access.is_update() || access.is_in_waiting_loop || has_changed;
 
   std::vector<FlagWrite> history = device_.HistoryOf(access.address);
   if (history.empty() || history.back().value != access.before) history = {{access.before}};

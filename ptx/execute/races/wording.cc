@@ -12,7 +12,8 @@ std::pair<const char*, const char*> WordsFor(Lack lack) {
       break;
     case Lack::kBarrier:
       return {"a barrier is missing: two warps of one block make these accesses with none between",
-              "put a `__syncthreads()` between them"};
+              "put a barrier between them, such as `__syncthreads()`; if the bytes are a flag or a "
+              "lock, make both accesses atomic"};
     case Lack::kWait:
       return {"a wait is missing: the first access is asynchronous, and may still be under way",
               "wait for its group or its mbarrier, and if another warp started it, then put a "
@@ -34,7 +35,8 @@ std::pair<const char*, const char*> WordsFor(Lack lack) {
           "reset the flag before each launch, or wait for a value that is new each time"};
   }
   return {"nothing orders the two blocks",
-          "give each block its own bytes, use atomics, or split the kernel in two"};
+          "give each block its own bytes, use atomics, or order the two: by a cluster's barrier, "
+          "by a flag that a block's barrier precedes, or by splitting the kernel"};
 }
 
 }  // namespace
@@ -46,7 +48,9 @@ void Describe(Lack lack, Hazard& hazard) {
 std::string DescribePhase(bool lacks_acquire, bool lacks_release) {
   if (lacks_acquire)
     return "which has seen a flag, but has not acquired it at a scope of both sides";
-  return lacks_release ? "which then sets a flag, but does not release it to the system" : "";
+  return lacks_release
+             ? "which then sets a flag, but does not release it to all devices and the host"
+             : "";
 }
 
 }  // namespace racecheck::execute

@@ -76,7 +76,7 @@ const Op* Initialise(Warp& warp, const Op* op) {
     std::byte* const place =
         PlaceOfMbarrier(access, SharedAddressOf(access, op->details<Pointer>()));
     std::memcpy(place, &mbarrier, sizeof mbarrier);
-    warp.monitor.ResetMbarrier(place);
+    warp.monitor.SetUpMbarrier(warp, op, lane, place);
   });
   return op + 1;
 }
@@ -96,6 +96,7 @@ const Op* RunSignal(Warp& warp, const Op* op) {
     const uint32_t address = SharedAddressOf(access, signal.mbarrier);
     if (std::exchange(last, address) != address) {
       const std::byte* const place = PlaceOfMbarrier(access, address);
+      warp.monitor.UseMbarrier(warp, op, lane, place);
       if (op->engine == Engine::kCopies) warp.monitor.ArriveWithCopies(warp, place);
       warp.monitor.Arrive(warp, warp.monitor.MbarrierAt(place).arrived);
     }
@@ -123,6 +124,7 @@ const Op* Test(Warp& warp, const Op* op) {
     if (std::exchange(address, own) != own) {
       unpassed = PlaceOfMbarrier(access, own);
       parity = LoadFrom(access, unpassed).parity;
+      warp.monitor.UseMbarrier(warp, op, lane, unpassed);
       seen = seen * 31 + own + parity;
     }
     is_over |= ((warp.At<uint32_t>(op->slots[1])[lane] ^ parity) & 1) << lane;
