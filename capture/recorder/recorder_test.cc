@@ -256,11 +256,13 @@ TEST_F(RecorderTest, WritesEveryFieldOfTheSchema) {
     return field.starts_with("racecheck.v1.Terms.") || field == "racecheck.v1.Site.terms" ||
            field.starts_with("racecheck.v1.Buffer.unit");
   });
-  // These are for `racecheck run`, and the C API's test writes the first.
+  // These are for `racecheck run`, and the C API's test writes Atomic.device.
+  std::erase_if(unused, [](const std::string& f) { return f.starts_with("racecheck.v1.Hazard."); });
   for (const char* field :
        {"Atomic.device", "Op.observed", "Site.host_access", "Header.amended", "Trace.note",
         "Note.text", "Trace.amendment", "Amendment.header", "Amendment.queue", "Amendment.site",
-        "Amendment.buffer", "Amendment.index", "Buffer.shape", "Site.test"}) {
+        "Amendment.buffer", "Amendment.index", "Buffer.shape", "Site.test", "Trace.hazard",
+        "Op.part_of", "Op.part"}) {
     unused.erase(std::string("racecheck.v1.") + field);
   }
   EXPECT_THAT(unused, ElementsAre("racecheck.v1.Op.name"));  // A site says the same.

@@ -292,6 +292,7 @@ class Launch::Impl {
       if (waiting_.empty()) return State::kEnded;
       if (RetryWaiting()) {
         state = State::kAdvanced;
+        last_chance = false;  // What it waits for next may be on its way.
         recurrence_ = {};
         last_news = polling_steps_;
       } else if (!last_chance && polling_steps_ - last_news > kStepsOfPolling) {

@@ -43,7 +43,8 @@ class Launch {
     kWaiting,
   };
 
-  // Runs until it ends or waits. On its `last_chance` it polls for much longer, and always ends.
+  // Runs until it ends or waits. On its `last_chance` it polls for much longer, and ends
+  // unless it sees something new.
   State Resume(bool last_chance = false);
 
   // For one that waits. It polls a little more, and returns whether that only repeats a state, so

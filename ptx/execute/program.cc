@@ -7,6 +7,7 @@
 #include "ptx/execute/decoder.h"
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/layout.h"
+#include "ptx/execute/races/load_users.h"
 
 namespace racecheck::execute {
 namespace {
@@ -57,6 +58,17 @@ void DecodeOne(Decoder& d, const Routine& routine, const ptx::Instruction& instr
                          LineOf(d.code.units()[routine.unit], routine.function, instruction));
 }
 
+// `starts` has the first op of each instruction.
+void ListLoads(const ptx::Function& kernel, const std::vector<int64_t>& starts, Program& program) {
+  const auto ops_of = [&](uint32_t at) {
+    return geometry::Range::Sized(starts[at], starts[at + 1] - starts[at]);
+  };
+  for (const auto& [load, users] : FindUsersOfLoads(kernel)) {
+    Program::Load& listed = program.loads.emplace_back(Program::Load{ops_of(load)});
+    for (const uint32_t user : users) listed.users.push_back(ops_of(user));
+  }
+}
+
 void DecodeRoutine(Decoder& d, const Routine& routine) {
   std::vector<Op>& ops = d.program.ops;
   routine.frame->entry = ops.size();
@@ -68,6 +80,7 @@ void DecodeRoutine(Decoder& d, const Routine& routine) {
   }
   starts.push_back(ops.size());
   DecodeOne(d, routine, {.mnemonic = "ret", .opcode = "ret"});
+  if (routine.function.is_kernel) ListLoads(routine.function, starts, d.program);
   for (const size_t branch : std::exchange(d.branches, {})) {
     ops[branch].immediate = starts[ops[branch].immediate] - static_cast<int64_t>(branch);
   }

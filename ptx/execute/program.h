@@ -63,6 +63,11 @@ struct Program {
     std::string_view file;  // As in Position.
     uint32_t line = 0;
   };
+  // See races/load_users.h. Each range is the ops of one instruction.
+  struct Load {
+    geometry::Range ops;
+    std::vector<geometry::Range> users;
+  };
   struct Parameter {
     uint32_t offset = 0;
     uint32_t size = 0;
@@ -77,6 +82,7 @@ struct Program {
   // Callees come first, so that lanes which call are run before those that wait for them.
   std::vector<Op> ops;
   std::vector<SourceLine> lines;  // By op.
+  std::vector<Load> loads;
   size_t entry = 0;
   std::vector<CacheLine> constants;
   std::vector<std::shared_ptr<const void>> details;

@@ -463,7 +463,9 @@ class CliTest(unittest.TestCase):
                 self.assertEqual(fixing.returncode, run(output).returncode)
                 left = identities(report(output)["findings"])
                 self.assertEqual(left, identities([f for f in findings if not f["fixes"]]))
-                self.assertFalse({kind for kind, _ in left} & {"read-write", "write-write"})
+                # No order between launches mends a race of their phases.
+                if not case.name.startswith("phases_"):
+                    self.assertFalse({kind for kind, _ in left} & {"read-write", "write-write"})
                 cured += len(findings) - len(left)
         self.assertGreater(cured, 40)
 

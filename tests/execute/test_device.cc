@@ -48,7 +48,8 @@ std::shared_ptr<const Program> TestDevice::Decode(std::string_view text, std::st
 
 Outcome TestDevice::Run(const std::shared_ptr<const Program>& program, LaunchConfig config) {
   Launch launch(program, std::move(config), *this);
-  launch.Resume(/*last_chance=*/true);
+  while (launch.Resume(/*last_chance=*/true) != execute::Launch::State::kEnded) {
+  }
   return launch.outcome();
 }
 

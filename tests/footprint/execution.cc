@@ -183,7 +183,8 @@ Comparison CompareExecution(const execute::Code& code, const Launch& launch, con
                        .arguments = {launch.arguments.begin(), launch.arguments.end()},
                        .budget = 100 * kMostSteps},
                       device);
-  run.Resume(/*last_chance=*/true);
+  while (run.Resume(/*last_chance=*/true) != execute::Launch::State::kEnded) {
+  }
   const execute::Outcome& outcome = run.outcome();
   if (outcome.ending != execute::Ending::kFinished) {
     return {true,

@@ -104,6 +104,12 @@ bool IsHostAccess(const Task& task) {
   return task.op->site() != 0 && Find(task.file->site(), task.op->site())->host_access();
 }
 
+bool AreOneKernel(const Task& a, const Task& b) {
+  const auto launch_of = [](const Task& task) { return task.launch ? task.root + 1 : 0; };
+  return a.op->part_of() != 0 && a.op->part_of() == b.op->part_of() && a.file == b.file &&
+         launch_of(a) == launch_of(b);
+}
+
 bool Maps(const v1::Trace& file, const v1::Buffer* buffer) {
   if (buffer == nullptr || !buffer->has_shared()) return false;
   return std::ranges::any_of(file.buffer(), [&](const v1::Buffer& own) {
@@ -158,6 +164,7 @@ class Oracle {
       return;
     }
     if (IsHostAccess(tasks_[a.task]) && IsHostAccess(tasks_[b.task])) return;
+    if (AreOneKernel(tasks_[a.task], tasks_[b.task])) return;
     if (a.atomic() && b.atomic() && HaveOneScope(a.access->atomic(), b.access->atomic())) {
       if (!Commute(a.access->atomic(), b.access->atomic())) Report("atomic-order", a, b);
     } else if (a.writes() || b.writes()) {

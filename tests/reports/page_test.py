@@ -23,6 +23,7 @@ function probe(page, filter) {
   const look = () => ({
     headline: texts("h2")[0],
     parties: texts(".party > text:not(.hidden)"),
+    roles: texts(".role"),
     nodes: all(".node").length,
     race: all("rect.race").length,
     missing: all("g.missing").length,
@@ -126,7 +127,9 @@ class PageTest(Case):
                 findings = self.report(case)["findings"]
                 for finding, seen in zip(findings, page["findings"], strict=True):
                     self.assertFalse(seen["broken"])
-                    if finding["kind"] in {"read-write", "write-write"}:
+                    if finding.get("inside_kernel"):  # Its threads have no queues to draw.
+                        self.assertEqual(seen["roles"], [op["role"] for op in finding["ops"]])
+                    elif finding["kind"] in {"read-write", "write-write"}:
                         self.assertEqual((len(seen["parties"]), seen["race"]), (2, 1))
                         self.assertEqual(len(seen["both"]), int("overlap" in finding))
 

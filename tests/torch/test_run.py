@@ -87,6 +87,16 @@ def test_a_page_out_of_range_is_not_clean(tmp_path):
     assert "did not finish: index 8 is out of bounds" in reason
 
 
+@slow
+def test_an_unknown_tensor_of_an_engines_op_is_not_left_out(tmp_path):
+    script = (
+        "import test_engine_ops as t; x, result = t.random(2, 8), t.random(2, 4); "
+        "t.ops.silu_and_multiply(result, x, x); result.cpu()"
+    )
+    reasons = Run(tmp_path, "-c", script, PYTHONPATH=str(HERE / "inside")).report.not_checked
+    assert any("a call with `added` is not computed" in reason for reason in reasons)
+
+
 @pytest.mark.parametrize(
     "phrase",
     [

@@ -104,8 +104,10 @@ bool Executor::WaitIfBrief(Frontier& frontier) {
 
 bool Executor::AbandonIfStalled(const Frontier& frontier) {
   Lock lock(mutex_);
+  // Another thread's task may write a flag just after this thread has retried its reader.
+  const std::uint64_t runs_before = runs_ - running_;
   Run(lock, {});  // What a task waits for may just have come.
-  if (running_ != 0 || !blocking_.empty()) return false;
+  if (runs_ != runs_before + 1 || running_ != 0 || !blocking_.empty()) return false;
   const auto oldest = OldestObstacle(frontier);
   return oldest != suspended_.end() && Abandon(lock, oldest, Urgency::kStalled);
 }
@@ -141,7 +143,6 @@ bool Executor::Abandon(Lock& lock, const Queue::iterator& suspended, Urgency urg
   const bool has_ended = task->step(urgency) == Progress::kDone;
   lock.lock();
   --running_;
-  DCHECK(has_ended || urgency == Urgency::kOverdue);
   Queue ready;
   if (has_ended) Finish(*task, ready);
   if (!has_ended) ready.push_back(task);
@@ -150,6 +151,7 @@ bool Executor::Abandon(Lock& lock, const Queue::iterator& suspended, Urgency urg
 }
 
 void Executor::Run(Lock& lock, Queue ready) {
+  ++runs_;
   ++running_;
   for (bool has_progressed = true; std::exchange(has_progressed, false);) {
     ready.insert(ready.end(), suspended_.begin(), suspended_.end());

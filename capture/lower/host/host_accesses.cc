@@ -104,13 +104,10 @@ bool HostAccesses::FollowKernelFlag(const Caller& caller, const log::Record& rea
 
 void HostAccesses::DoubtConversation(const Task& task) {
   if (!lacks_keys_ || task.posts_to_host.empty()) return;
-  const auto waits = [](const Op& part) {
-    return std::holds_alternative<capture::Await>(part.action);
-  };
   std::set<uint64_t> flags;
   for (const log::FlagPost& post : task.posts_to_host) flags.insert(post.address);
   const bool signals_once = flags.size() == task.posts_to_host.size();
-  if (signals_once && std::ranges::none_of(task.parts, waits)) return;
+  if (signals_once && !task.waits_for_host) return;
   parts_.remarks.Gap(
       "the host may have used pinned memory unseen while {} ran, since this processor has no "
       "memory protection keys",

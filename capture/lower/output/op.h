@@ -80,6 +80,7 @@ struct Task {
   std::vector<Range> flags;                  // What a kernel was seen to store for others to poll.
   std::vector<log::FlagPost> posts_to_host;  // Those of them that have signals.
   std::vector<Hazard> hazards;
+  bool waits_for_host = false;
   bool is_kernel = false;
   // Its dependents may start before its own predecessor has finished.
   bool triggers_early = false;

@@ -135,6 +135,7 @@ std::vector<Insides::Phase> Insides::AddPhases(const Run& run, Task& task) {
       awaits.emplace_back();
       continue;
     }
+    task.waits_for_host |= wait.serial == 0;
     const bool acquires = wait.serial == 0 || wait.strength != FlagStrength::kReached;
     const SiteId site = sites_.Renamed(launch, acquires ? "acquire a flag" : "see a flag");
     awaits.push_back(AddPart({.site = site, .action = *await, .incidental = !acquires}, task));

@@ -100,6 +100,7 @@ void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t bas
                     const std::byte* written) {
   const Viewpoint view = ViewOf(warp);
   Accessor self = AccessorOf(view, touch.op, touch.kind);
+  if (&shadow != &shadow_) watch_.warps_at[self.op] |= 1U << warp.index;
   const Engine engine = &shadow == &shadow_ ? touch.op->engine : Engine::kThread;
   if (engine == Engine::kBulkLoads && writes) {
     self.block = bulk_load_ >> 16;

@@ -16,7 +16,6 @@ constexpr uint32_t kPageBytes = 1 << 12;
 constexpr size_t kWordsOfAnEntry = sizeof(Accessor) / sizeof(uint32_t);
 constexpr size_t kFewWords = 1 << 20;
 constexpr size_t kMostEntries = 1 << 24;
-constexpr size_t kMostClashes = 64;
 constexpr uint32_t kNoList = UINT32_MAX;
 
 // Calls visit(begin, end, list) for each stretch of cells that have one list.
@@ -36,7 +35,17 @@ void ForEachStretch(std::span<const uint32_t> stamps, uint32_t begin, uint32_t e
 
 void Keep(const Clash& clash, Clashes& clashes) {
   const auto ops = std::minmax(clash.sides[0].op, clash.sides[1].op);
-  if (clashes.size() < kMostClashes) clashes.try_emplace(ops, clash);
+  if (const auto known = clashes.find(ops); known != clashes.end()) {
+    known->second.loading_warps |= clash.loading_warps;
+  } else if (clashes.size() < kMostClashes) {
+    clashes.emplace(ops, clash);
+  }
+}
+
+uint32_t LoadingWarp(const Accessor& a, const Accessor& b) {
+  const Accessor& load = a.mode == AccessKind::Mode::kRead ? a : b;
+  const bool is_plain_load = load.mode == AccessKind::Mode::kRead && load.reach == Accessor::kWeak;
+  return is_plain_load && a.block == b.block ? 1U << load.warp : UINT32_MAX;
 }
 
 }  // namespace
@@ -189,6 +198,13 @@ uint32_t Shadow::RivalReader(uint32_t list) const {
   return 0;
 }
 
+void Shadow::ReportReaders(uint32_t rival, Stamp stamp, uint32_t cell) {
+  for (; rival != 0; rival = RivalReader(entries_[rival].next)) {
+    Report(rival, stamp, cell);
+    if (LoadingWarp(entries_[rival], self_) == UINT32_MAX) return;
+  }
+}
+
 void Shadow::CheckReaders(Cells cells) {
   std::vector<Stamp>& readers = page_->readers;
   if (readers.empty()) return;
@@ -196,7 +212,7 @@ void Shadow::CheckReaders(Cells cells) {
                  [&](uint32_t first, uint32_t last, uint32_t list) {
                    if (list == 0) return;
                    const uint32_t rival = list == harmless_readers_ ? 0 : RivalReader(list);
-                   if (rival != 0) return Report(rival, readers[first], first);
+                   if (rival != 0) return ReportReaders(rival, readers[first], first);
                    harmless_readers_ = list;
                    if (self_.reach == Accessor::kWeak)
                      std::fill(&readers[first], readers.data() + last, 0);
@@ -221,13 +237,17 @@ Lack Shadow::LackBefore(const Accessor& other) const {
 
 void Shadow::Report(uint32_t rival, Stamp stamp, uint32_t cell) {
   const Accessor& other = entries_[rival];
-  if (clashes.contains(std::minmax(other.op, self_.op))) return;
+  if (const auto known = clashes.find(std::minmax(other.op, self_.op)); known != clashes.end()) {
+    known->second.loading_warps |= LoadingWarp(other, self_);
+    return;
+  }
   const bool is_head = stamp >> kLaneBits == rival;
   Keep({{other, self_},
         {is_head ? static_cast<int>(stamp % (1 << kLaneBits)) : Clash::kAnyLane, LaneAt(cell)},
         page_->base + (cell << page_->shift),
         1U << page_->shift,
-        LackBefore(other)},
+        LackBefore(other),
+        LoadingWarp(other, self_)},
        clashes);
 }
 

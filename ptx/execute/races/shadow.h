@@ -62,7 +62,11 @@ struct Clash {
   uint64_t address = 0;
   uint32_t size = 0;
   Lack lack = Lack::kAnyOrder;
+  // A bit for each warp whose plain load has so raced within its block. All, for any other race.
+  uint32_t loading_warps = UINT32_MAX;
 };
+
+inline constexpr size_t kMostClashes = 64;
 
 // The first for each pair of ops.
 using Clashes = std::map<std::pair<uint32_t, uint32_t>, Clash>;
@@ -129,6 +133,8 @@ class Shadow {
   // A plain write stands for the readers that it follows, so it drops them.
   void CheckReaders(Cells cells);
   void Report(uint32_t rival, Stamp stamp, uint32_t cell);
+  // A load may turn out to be unused, so it does not stand for the rivals after it in its list.
+  void ReportReaders(uint32_t rival, Stamp stamp, uint32_t cell);
   Lack LackBefore(const Accessor& other) const;
 
   uint32_t Link(Accessor head, uint32_t rest);

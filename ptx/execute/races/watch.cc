@@ -1,5 +1,7 @@
 #include "ptx/execute/races/watch.h"
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "ptx/execute/cluster.h"
@@ -32,27 +34,52 @@ Hazard HazardOf(const Watch& watch, const Clash& clash, ptx::Space space) {
   return hazard;
 }
 
+bool IsOfUnusedLoad(const Watch& watch, const Clash& clash) {
+  if (clash.loading_warps == UINT32_MAX) return false;
+  const uint32_t op = clash.sides[clash.sides[0].mode == AccessKind::Mode::kRead ? 0 : 1].op;
+  const auto load = std::ranges::find_if(watch.program.loads, [&](const Program::Load& each) {
+    return each.ops.begin <= op && op < each.ops.end;
+  });
+  if (load == watch.program.loads.end()) return false;
+  uint32_t users = 0;
+  for (const geometry::Range ops : load->users) {
+    for (uint64_t at = ops.begin; at < ops.end; ++at) users |= watch.warps_at[at];
+  }
+  return (users & clash.loading_warps) == 0;
+}
+
 }  // namespace
 
 Watch::Watch(const Program& program, const Grid& grid)
-    : program(program), grid(grid), global(/*blocks_meet=*/program.has_fences) {
+    : program(program),
+      grid(grid),
+      global(/*blocks_meet=*/program.has_fences),
+      warps_at(program.ops.size()) {
   if (program.has_flags) phases.emplace(program, *grid.device);
 }
 
 void Watch::Merge(Watch& other) {
   global.clashes.merge(other.global.clashes);
+  for (const auto& [ops, repeated] : other.global.clashes) {
+    global.clashes.at(ops).loading_warps |= repeated.loading_warps;
+  }
+  std::ranges::transform(warps_at, other.warps_at, warps_at.begin(), std::bit_or());
   in_shared.merge(other.in_shared);
   has_missed_accesses |= other.has_missed_accesses || other.global.is_full();
 }
 
 void Watch::Conclude(Outcome& outcome) {
   for (const auto& [ops, clash] : global.clashes) {
+    // A launch that has stopped may not have come to the use.
+    if (outcome.ending == Ending::kFinished && IsOfUnusedLoad(*this, clash)) continue;
     outcome.hazards.push_back(HazardOf(*this, clash, ptx::Space::kGlobal));
   }
   for (const auto& [ops, clash] : in_shared) {
     outcome.hazards.push_back(HazardOf(*this, clash, ptx::Space::kShared));
   }
-  outcome.may_hide_races = has_missed_accesses || global.is_full();
+  // Races of unused loads may have left no room for the real ones.
+  const bool is_crowded = outcome.hazards.empty() && global.clashes.size() >= kMostClashes;
+  outcome.may_hide_races = has_missed_accesses || global.is_full() || is_crowded;
   if (outcome.ending != Ending::kFinished) return;
   const auto locate = [&](uint32_t block, uint32_t warp, uint32_t op) {
     return PositionOf(*this, block, warp, Clash::kAnyLane, op);

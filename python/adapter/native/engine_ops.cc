@@ -21,12 +21,14 @@ auto RmsNormOf(const Arguments& arguments, Plan& plan) {
 }
 
 void PlanRmsNorm(const Arguments& arguments, Plan& plan) {
+  arguments.RefuseTensorsBut({"result", "input", "weight"});
   const at::Tensor input = plan.Read(arguments.TensorNamed("input"));
   const at::Tensor result = plan.Write(arguments.TensorNamed("result"));
   plan.Then([=, normalize = RmsNormOf(arguments, plan)] { result.copy_(normalize(input)); });
 }
 
 void PlanAddAndRmsNorm(const Arguments& arguments, Plan& plan) {
+  arguments.RefuseTensorsBut({"input", "residual", "weight"});
   const at::Tensor input = plan.Update(arguments.TensorNamed("input"));
   const at::Tensor residual = plan.Update(arguments.TensorNamed("residual"));
   plan.Then([=, normalize = RmsNormOf(arguments, plan)] {
@@ -36,6 +38,7 @@ void PlanAddAndRmsNorm(const Arguments& arguments, Plan& plan) {
 }
 
 void PlanSiluAndMultiply(const Arguments& arguments, Plan& plan) {
+  arguments.RefuseTensorsBut({"result", "input"});
   const std::vector<at::Tensor> halves = plan.Read(arguments.TensorNamed("input")).chunk(2, -1);
   const at::Tensor result = plan.Write(arguments.TensorNamed("result"));
   plan.Then([=] { result.copy_(at::silu(halves.at(0)).mul(halves.at(1))); });
@@ -43,6 +46,7 @@ void PlanSiluAndMultiply(const Arguments& arguments, Plan& plan) {
 
 // A row of the table has the cosines of its position's angles, and then their sines.
 void PlanRotation(const Arguments& arguments, Plan& plan) {
+  arguments.RefuseTensorsBut({"positions", "query", "key", "cos_sin_cache"});
   const at::Tensor table = arguments.TensorNamed("cos_sin_cache");
   const at::Tensor positions = arguments.TensorNamed("positions");
   for (const std::int64_t position : plan.ReadIntegers(positions)) {
@@ -76,6 +80,7 @@ void PlanRotation(const Arguments& arguments, Plan& plan) {
 // A rank's shard has its part of the original tokens, some padding, and its part of those that were
 // added. Another rank's token gets zeros.
 void PlanShardedEmbedding(const Arguments& arguments, Plan& plan) {
+  arguments.RefuseTensorsBut({"out", "input_ids", "weight"});
   const std::int64_t begin = arguments["org_vocab_start_index"].toInt();
   const std::int64_t end = arguments["org_vocab_end_index"].toInt();
   const std::int64_t added_begin = arguments["added_vocab_start_index"].toInt();

@@ -91,10 +91,10 @@ void ReadPages(const Arguments& arguments, const at::Tensor& row, std::int64_t f
 }
 
 void RefuseOtherAttention(const Arguments& arguments) {
-  for (const char* option : {"k_new", "q_v", "seqused_q", "kv_batch_idx", "leftpad_k", "rotary_cos",
-                             "cp_tot_seqused_k"}) {
-    TORCH_CHECK(!arguments.Has(option), "attention with `", option, "` is not computed");
-  }
+  // Only 8-bit attention reads the scales.
+  arguments.RefuseTensorsBut({"q", "k", "v", "out", "cu_seqlens_q", "cu_seqlens_k", "seqused_k",
+                              "page_table", "scheduler_metadata", "s_aux", "q_descale", "k_descale",
+                              "v_descale"});
   TORCH_CHECK(arguments.Has("cu_seqlens_q"), "attention without `cu_seqlens_q` is not computed");
   const bool is_paged = arguments.Has("page_table") && arguments.Has("seqused_k");
   const bool is_packed = arguments.Has("cu_seqlens_k") && !arguments.Has("seqused_k");
@@ -148,6 +148,9 @@ void PlanAttentionSchedule(const Arguments& arguments, Plan& plan) {
 }
 
 void PlanCacheAppend(const Arguments& arguments, Plan& plan) {
+  // Only a quantized cache needs the scales.
+  arguments.RefuseTensorsBut(
+      {"key", "value", "key_cache", "value_cache", "slot_mapping", "k_scale", "v_scale"});
   const std::vector<std::int64_t> slots = plan.ReadIntegers(arguments.TensorNamed("slot_mapping"));
   for (const auto& [from, to] : {std::pair("key", "key_cache"), {"value", "value_cache"}}) {
     const at::Tensor tokens = arguments.TensorNamed(from);

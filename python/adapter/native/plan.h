@@ -8,8 +8,11 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,6 +29,16 @@ struct Arguments {
   }
   bool Has(std::string_view name) const { return !(*this)[name].isNone(); }
   at::Tensor TensorNamed(std::string_view name) const { return (*this)[name].toTensor(); }
+  // Any other tensor would be missing from the footprint.
+  void RefuseTensorsBut(std::initializer_list<std::string_view> known) const {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const std::string& name = schema.arguments()[i].name();
+      const bool has_tensor =
+          inputs[i].isTensor() ? inputs[i].toTensor().defined() : inputs[i].isTensorList();
+      TORCH_CHECK(!has_tensor || std::ranges::count(known, name) != 0, "a call with `", name,
+                  "` is not computed");
+    }
+  }
 
   const c10::FunctionSchema& schema;
   const std::vector<c10::IValue>& inputs;

@@ -1,6 +1,8 @@
 // Two kernels on two streams take turns at a counter, once the host has set a flag in pinned
-// memory. The host then spins until one of them says that it is done. There is no bug.
+// memory. The host then spins until one of them says that it is done. There is no bug,
+// but the verdict is incomplete on a processor with no memory protection keys.
 //
+// ok: no errors
 // prints: PASS
 #include "arrays.h"
 

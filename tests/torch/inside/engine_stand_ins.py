@@ -51,7 +51,8 @@ rms_norm = _define("_C::rms_norm", "Tensor! result, Tensor input, Tensor? weight
 add_and_rms_norm = _define(
     "_C::fused_add_rms_norm", "Tensor! input, Tensor! residual, Tensor? weight, float epsilon"
 )
-silu_and_multiply = _define("_C::silu_and_mul", "Tensor! result, Tensor input")
+# `added` stands for an argument of a later release.
+silu_and_multiply = _define("_C::silu_and_mul", "Tensor! result, Tensor input, Tensor? added=None")
 rotate = _define(
     "_C::rotary_embedding",
     "Tensor positions, Tensor! query, Tensor!? key, int head_size, Tensor cos_sin_cache, "
