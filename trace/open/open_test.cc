@@ -262,16 +262,16 @@ TEST(Damage, GarbageIsAnErrorAndNotACut) {
 
 TEST(Damage, UnknownFieldsAreSummedAndIgnored) {
   const std::string known = Binary();
-  const auto with_field_15 = [&](uint64_t added) {
+  const auto with_field_14 = [&](uint64_t added) {
     uint64_t checksum = 0;
     known.copy(reinterpret_cast<char*>(&checksum), 8, known.size() - 8);
     checksum += added;
     return known.substr(0, known.size() - 8) + std::string(reinterpret_cast<char*>(&checksum), 8) +
-           "\x7a\x03new";
+           "\x72\x03new";
   };
-  EXPECT_EQ(ReadBytes(with_field_15(XXH3_64bits_withSeed("new", 3, uint64_t{15} << 56))),
+  EXPECT_EQ(ReadBytes(with_field_14(XXH3_64bits_withSeed("new", 3, uint64_t{14} << 56))),
             ReadBytes(known));
-  EXPECT_THAT(ReadBytes(with_field_15(0)).error, HasSubstr("checksum is wrong"));
+  EXPECT_THAT(ReadBytes(with_field_14(0)).error, HasSubstr("checksum is wrong"));
 }
 
 TEST(TextFormat, ReadsAsPeopleSaveAndTypeIt) {

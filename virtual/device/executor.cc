@@ -105,9 +105,9 @@ bool Executor::WaitIfBrief(Frontier& frontier) {
 bool Executor::AbandonIfStalled(const Frontier& frontier) {
   Lock lock(mutex_);
   // Another thread's task may write a flag just after this thread has retried its reader.
-  const std::uint64_t runs_before = runs_ - running_;
+  const std::uint64_t before = advances_;
   Run(lock, {});  // What a task waits for may just have come.
-  if (runs_ != runs_before + 1 || running_ != 0 || !blocking_.empty()) return false;
+  if (advances_ != before || running_ != 0 || !blocking_.empty()) return false;
   const auto oldest = OldestObstacle(frontier);
   return oldest != suspended_.end() && Abandon(lock, oldest, Urgency::kStalled);
 }
@@ -151,7 +151,6 @@ bool Executor::Abandon(Lock& lock, const Queue::iterator& suspended, Urgency urg
 }
 
 void Executor::Run(Lock& lock, Queue ready) {
-  ++runs_;
   ++running_;
   for (bool has_progressed = true; std::exchange(has_progressed, false);) {
     ready.insert(ready.end(), suspended_.begin(), suspended_.end());
@@ -166,6 +165,7 @@ void Executor::Run(Lock& lock, Queue ready) {
       const Progress progress = task->step(Urgency::kNone);
       lock.lock();
       has_progressed |= progress != Progress::kSuspended;
+      advances_ += progress != Progress::kSuspended;
       if (progress == Progress::kDone) {
         Finish(*task, ready);
       } else {

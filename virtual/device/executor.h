@@ -88,9 +88,9 @@ class Executor {
   Queue blocking_;  // Ready, and waiting for a worker.
   Queue suspended_;
   std::uint64_t added_ = 0;
-  int running_ = 0;         // Threads that are running tasks.
-  std::uint64_t runs_ = 0;  // How often Run has begun.
-  int slow_ = 0;            // Unfinished tasks that may block or suspend.
+  int running_ = 0;             // Threads that are running tasks.
+  std::uint64_t advances_ = 0;  // Steps that have made progress.
+  int slow_ = 0;                // Unfinished tasks that may block or suspend.
   std::atomic<int> host_work_ = 0;
   int idle_workers_ = 0;
   bool has_poller_ = false;
