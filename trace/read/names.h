@@ -15,6 +15,7 @@
 #include "trace/read/draft.h"
 #include "trace/read/id_table.h"
 #include "trace/read/reader.h"
+#include "trace/trace.pb.h"
 
 namespace racecheck::trace {
 

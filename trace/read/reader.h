@@ -18,7 +18,6 @@
 namespace racecheck::v1 {
 class Device;
 class LayerPlan;
-class Hazard;
 class Queue;
 class Site;
 }  // namespace racecheck::v1

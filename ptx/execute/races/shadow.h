@@ -117,7 +117,7 @@ class Shadow {
 
   void Refine(Page& page, uint32_t shift);
   void Read(Cells cells);
-  void Write(Cells cells);
+  void Write(Cells all);
   void ComparePage(Page& ours, Shadow& other, Page& theirs);
   Cells Enter(const Run& run);
   std::span<Stamp> Made(std::vector<Stamp>& stamps);

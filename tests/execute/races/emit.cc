@@ -45,8 +45,7 @@ std::string Space(const Litmus& litmus, const Op& op) {
 std::string Address(const Litmus& litmus, const Op& op) {
   const int home = litmus.homes[op.word];
   const std::string base = home == Litmus::kGlobal ? "words" : IsGeneric(op) ? "generic" : "near";
-  const std::string sum =
-      "add.u64 at, " + base + ", " + to_string(4 * op.word * litmus.lanes) + ";";
+  std::string sum = "add.u64 at, " + base + ", " + to_string(4 * op.word * litmus.lanes) + ";";
   if (!IsRemote(litmus, op)) return sum;
   return sum + "mapa" + Space(litmus, op) + ".u64 at, at, " +
          to_string(home % litmus.blocks_per_cluster) + ";";
@@ -156,7 +155,7 @@ std::string Emit(const Litmus& litmus) {
     for (size_t index = 0; index < litmus.ops.size(); ++index) {
       if (litmus.ops[index].warp == warp) text += Code(litmus, index) + "\n";
     }
-    text += meet + "exit; " + next + ":";
+    text.append(meet).append("exit; ").append(next).append(":");
   }
   return text + "exit; }";
 }
