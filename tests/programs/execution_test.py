@@ -74,7 +74,9 @@ class ExecutionTest(RunCase):
 
     def test_a_race_inside_a_kernel_is_suppressed_by_its_name(self) -> None:
         rules = self.folder / "accepted.txt"
-        rules.write_text("racecheck suppressions 1\nread-write .*distance_from_top.* because it is known\n")
+        rules.write_text(
+            "racecheck suppressions 1\nread-write .*distance_from_top.* because it is known\n"
+        )
         flags = [f"--suppressions={rules}", "--", PROGRAMS, "shared_scratch_reused"]
         self.expect(racecheck(*VIRTUAL, *flags), 0, "PASS", "1 suppressed")
 
