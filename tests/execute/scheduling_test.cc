@@ -216,7 +216,8 @@ TEST_F(PollingTest, ALaunchIsSuspendedUntilItsValuesCome) {
   EXPECT_EQ(launch.Resume(), Launch::State::kWaiting);
   EXPECT_EQ(out_[63], 0);
   data_[0] = 7;
-  EXPECT_EQ(launch.Resume(), Launch::State::kAdvanced);
+  // A last chance ends with the first news, since the next value may be on its way.
+  EXPECT_EQ(launch.Resume(/*last_chance=*/true), Launch::State::kAdvanced);
   EXPECT_EQ(out_[63], 7);
   EXPECT_EQ(launch.Resume(), Launch::State::kWaiting);
   data_[1] = 9;
