@@ -172,6 +172,7 @@ void EncodeLayerPlan(const LayerPlan& plan, Payload& out) {
       out.Number(3, stage.end);
     });
   }
+  out.Number(4, plan.inferred);
 }
 
 void EncodeDevice(const Device& device, Payload& out) {

@@ -237,6 +237,7 @@ struct LayerPlan {
   std::string_view source;
   uint32_t layer_count = 0;
   std::vector<Stage> stages;
+  bool inferred = false;  // As in trace.proto.
 };
 
 }  // namespace racecheck::capture

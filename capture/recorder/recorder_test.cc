@@ -262,7 +262,7 @@ TEST_F(RecorderTest, WritesEveryFieldOfTheSchema) {
        {"Atomic.device", "Op.observed", "Site.host_access", "Header.amended", "Trace.note",
         "Note.text", "Trace.amendment", "Amendment.header", "Amendment.queue", "Amendment.site",
         "Amendment.buffer", "Amendment.index", "Buffer.shape", "Site.test", "Trace.hazard",
-        "Op.part_of", "Op.part"}) {
+        "Op.part_of", "Op.part", "LayerPlan.inferred"}) {
     unused.erase(std::string("racecheck.v1.") + field);
   }
   EXPECT_THAT(unused, ElementsAre("racecheck.v1.Op.name"));  // A site says the same.

@@ -34,6 +34,9 @@ Uncertainty UncertaintyOf(Doubt doubt) {
     case Doubt::kOpaqueWriter:
       return {"an opaque op comes first, and may have written these bytes",
               "declare what the opaque op touches"};
+    case Doubt::kInferredPlan:
+      return {"the plan was inferred, and the program may mean to run its layers so",
+              "state the plan and the steps, or suppress this"};
     case Doubt::kObservedOrder:
       return {
           "in this run the one came after the other, but no synchronisation between the host "

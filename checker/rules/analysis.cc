@@ -130,7 +130,11 @@ class Rules : public Observer {
     Analysis analysis;
     plans_.Check(findings_);
     placement_.Check(plans_, findings_);
-    if (reading.missing.empty()) analysis.broken_links = layer_order_.Check(catalog, findings_);
+    if (reading.missing.empty()) {
+      const bool is_inferred = std::ranges::any_of(plans_.all(), &LayerPlan::inferred);
+      analysis.broken_links =
+          layer_order_.Check(catalog, is_inferred ? Doubt::kInferredPlan : Doubt::kNone, findings_);
+    }
     AddHangs(Kind::kCollectiveMismatch, reading.mismatches, "call", findings_);
     AddHangs(Kind::kDeadlock, reading.deadlocks, "blocked", findings_);
     analysis.work =

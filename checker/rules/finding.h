@@ -24,6 +24,7 @@ enum class Doubt : uint8_t {
   kApproximate,
   kUndecided,
   kOpaqueWriter,
+  kInferredPlan,
   kObservedOrder,        // Order that was only observed removes it.
   kObservedOrderUnread,  // It may, but memory ran short before that was known.
 };

@@ -94,7 +94,8 @@ std::vector<LayerRange> LayerOrderRule::Skipped(const StepState& step) const {
   return skipped;
 }
 
-std::vector<BrokenLink> LayerOrderRule::Check(const Catalog& catalog, Findings& findings) const {
+std::vector<BrokenLink> LayerOrderRule::Check(const Catalog& catalog, Doubt doubt,
+                                              Findings& findings) const {
   std::vector<BrokenLink> broken;
   std::vector<std::string> details;
   uint64_t faults = 0;
@@ -120,7 +121,7 @@ std::vector<BrokenLink> LayerOrderRule::Check(const Catalog& catalog, Findings& 
     }
   }
   if (faults > 0) {
-    Witness& witness = *findings.Add(Kind::kLayerOrder, kNoTime, Doubt::kNone, faults);
+    Witness& witness = *findings.Add(Kind::kLayerOrder, kNoTime, doubt, faults);
     witness.subject = "a step does not run each layer after the one before";
     witness.details = std::move(details);
   }

@@ -34,7 +34,7 @@ class LayerOrderRule {
   void ObserveStuck(uint64_t step) { stuck_steps_.insert(step); }
 
   // Only for a complete trace.
-  std::vector<BrokenLink> Check(const Catalog& catalog, Findings& findings) const;
+  std::vector<BrokenLink> Check(const Catalog& catalog, Doubt doubt, Findings& findings) const;
 
  private:
   struct Layer {

@@ -93,6 +93,7 @@ std::string Describe(LayerRange layers) {
 
 void LayerPlans::Add(const v1::LayerPlan& stated) {
   LayerPlan plan{stated.source(), stated.layer_count()};
+  plan.inferred = stated.inferred();
   for (const v1::LayerPlan::Stage& stage : stated.stage()) {
     plan.stages.push_back(
         {{stage.begin(), stage.end()}, {stage.device().begin(), stage.device().end()}});

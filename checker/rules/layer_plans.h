@@ -37,6 +37,7 @@ struct LayerPlan {
   std::string source;
   uint32_t layer_count = 0;
   std::vector<Stage> stages;
+  bool inferred = false;
 
   friend bool operator==(const LayerPlan&, const LayerPlan&) = default;
 };

@@ -70,9 +70,9 @@ void RunPipeline(Program& p, int begin, int end, bool uses_nccl = true) {
 
 TEST(ModuleLayers, Twins) {
   Expect(std::vector<Twins>{
-      {"a stage does not wait for the one before", "layer-order",
+      {"a stage does not wait for the one before", "layer-order? incomplete",
        [](Program& p, bool mended) { Split(p, mended).second.Run(); }},
-      {"a stage skips its first layer", "layer-order",
+      {"a stage skips its first layer", "layer-order? incomplete",
        [](Program& p, bool mended) {
          Split split(p);
          if (mended) split.second.Run(2);

@@ -81,7 +81,7 @@ bool IsPointToPoint(const log::Record& record) {
 }  // namespace
 
 std::optional<capture::LayerPlan> JobLayers::Plan() const {
-  capture::LayerPlan plan;
+  capture::LayerPlan plan = {.inferred = true};
   DevicesByLayers stages;
   std::set<uint32_t> run;
   for (const Part& part : parts) {

@@ -102,7 +102,7 @@ bool HostAccesses::FollowKernelFlag(const Caller& caller, const log::Record& rea
   return true;
 }
 
-void HostAccesses::DoubtConversation(const Task& task) {
+void HostAccesses::DoubtConversation(Task& task) {
   if (!lacks_keys_ || task.posts_to_host.empty()) return;
   std::set<uint64_t> flags;
   for (const log::FlagPost& post : task.posts_to_host) flags.insert(post.address);
@@ -114,6 +114,13 @@ void HostAccesses::DoubtConversation(const Task& task) {
       task.ops.front().site);
   for (const log::FlagPost& post : task.posts_to_host) {
     maybe_polled_.emplace(post.time_ns, post.serial);
+  }
+  // Where the host's flags were not seen, its accesses of two rounds are logged as one.
+  for (Op& part : task.parts) {
+    for (Access& access : part.accesses) {
+      if (access.buffer == BufferId{}) continue;
+      access.approximate |= parts_.out.buffer(access.buffer).host_range.size() != 0;
+    }
   }
 }
 

@@ -59,7 +59,7 @@ class HostAccesses {
   // False unless the read is of a flag that a kernel sets for the host.
   bool FollowKernelFlag(const Caller& caller, const log::Record& read);
   // With no protection keys, a kernel that talks with the host hides some of the host's accesses.
-  void DoubtConversation(const Task& task);
+  void DoubtConversation(Task& task);
   void FollowUnseenPolls(const Caller& caller, uint64_t time_ns);
   // The values that kernels wrote there by that time are gone.
   void ForgetKernelFlags(Range bytes, uint64_t time_ns);

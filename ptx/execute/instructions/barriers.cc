@@ -6,10 +6,14 @@ namespace racecheck::execute {
 namespace {
 
 // The barrier's number and its count of threads are in slots 0 and 1.
-std::pair<uint32_t, uint32_t> BarrierOf(const Warp& warp, const Op* op) {
+std::pair<uint32_t, uint32_t> BarrierOf(Warp& warp, const Op* op) {
   const int lane = std::countr_zero(warp.active);
-  return {warp.At<uint32_t>(op->slots[0])[lane] % Block::kBarriers,
-          warp.At<uint32_t>(op->slots[1])[lane]};
+  const uint32_t threads = warp.At<uint32_t>(op->slots[1])[lane];
+  if (threads > warp.block.warps.size() * kLanes) {
+    warp.Fail(Ending::kUnsupported, "a barrier waits for more threads than its block has", op,
+              lane);
+  }
+  return {warp.At<uint32_t>(op->slots[0])[lane] % Block::kBarriers, threads};
 }
 
 // The warp arrives once all of its lanes wait.

@@ -61,6 +61,8 @@ void Monitor::Start(uint64_t cluster_number) {
   first_block_ = cluster_number * cluster_size_;
   is_logging_ = may_log_;
   shadow_.Clear();
+  visits_.clear();
+  has_unfinished_stores_ = false;
   const Time now = ++watch_.now;
   for (Block& block : cluster_.blocks) block.settled = now;
   if (!std::exchange(has_knowledge_, false) && !program_.has_engines) return;
@@ -76,7 +78,16 @@ void Monitor::End() {
   log_.DrainContested(
       [this](const auto& entry, const std::byte* written) { Replay(entry, written); });
   watch_.in_shared.insert(shadow_.clashes.begin(), shadow_.clashes.end());
-  watch_.has_missed_accesses |= shadow_.is_full();
+  watch_.has_missed_accesses |= shadow_.is_full() || !HaveVisitsEnded();
+}
+
+bool Monitor::HaveVisitsEnded() const {
+  return std::ranges::all_of(visits_, [&](const auto& entry) {
+    const Accessor& visit = entry.second;
+    return std::ranges::any_of(cluster_.blocks[entry.first.first].warps, [&](const Warp& warp) {
+      return Covers(warp.strand.knowledge.ordered, visit.block, visit.slot, visit.time);
+    });
+  });
 }
 
 Viewpoint Monitor::ViewOf(Warp& warp) const {
@@ -120,12 +131,16 @@ void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t bas
     if (written != nullptr) written += size;
     if (size == touch.size && std::exchange(last, address) == address) return;
     shadow.Check(run);
+    if (cluster_size_ == 1 || &shadow != &shadow_ || engine != Engine::kThread) return;
+    const uint32_t owner = run.address / watch_.grid.shared_stride();
+    if (owner != warp.block.rank) visits_[{owner, AgentOf(self.block, self.slot)}] = self;
   });
 }
 
 void Monitor::TouchGlobal(Warp& warp, const Touch& touch) {
   const bool writes = program_.access_kinds[touch.kind].mode != Mode::kRead;
   Check(watch_.global, warp, touch, 0, writes);
+  has_unfinished_stores_ |= writes && touch.op->engine == Engine::kBulkStores;
   if (!watch_.phases || !watch_.phases->is_cut()) return;
   const Viewpoint view = ViewOf(warp);
   ForEachRun(touch, [&](uint32_t lane, uint32_t size) {
@@ -177,7 +192,6 @@ void Monitor::BeginStrong(const Warp& warp, const Op* op,
 }
 
 void Monitor::EndStrong(Warp& warp, const Op* op, const Use& use) {
-  const AccessKind& kind = program_.access_kinds[op->kind];
   if (strong_.shared_lanes != 0 || program_.has_fences) StopLogging();
   // A warp counts as one thread, so its lanes at one address make one access.
   for (Mask lanes = strong_.global_lanes | strong_.shared_lanes; lanes != 0;) {
@@ -230,6 +244,8 @@ void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const Use& use) {
   if (!access.writes()) return;
 
   const bool has_released = kind.releases || !warp.strand.knowledge.fenced[Scope::kBlock].empty();
+  // The shadow has taken those stores to be over, so the flag would publish them.
+  watch_.has_missed_accesses |= is_global && has_released && has_unfinished_stores_;
   const Time written_at = watch_.now;
   Publication* published = nullptr;
   if (is_followed && (is_cut || has_released || flags.Has(access.address))) {

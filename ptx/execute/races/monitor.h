@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
 #include <unordered_map>
 
@@ -89,6 +90,8 @@ class Monitor {
   void Commit(Warp& warp, Engine engine) { ++warp.strand.groups[static_cast<size_t>(engine)]; }
   // All but the last `pending` groups are complete.
   void Await(Warp& warp, Engine engine, uint64_t pending);
+  // The bulk stores have also written their global memory.
+  void FinishBulkStores() { has_unfinished_stores_ = false; }
   // The mbarrier will complete only after the warp's copies so far.
   void ArriveWithCopies(Warp& warp, const std::byte* mbarrier);
   // These bracket the writes of a bulk copy that completes on that mbarrier.
@@ -112,6 +115,8 @@ class Monitor {
   // `written` has the values of a write, lane after lane, unless those are still in place.
   void Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t base, bool writes,
              const std::byte* written = nullptr);
+  // Whether each block has outlived the other blocks' uses of its shared memory.
+  bool HaveVisitsEnded() const;
   void CheckShared(Warp& warp, const Touch& touch);
   void Replay(const SharedLog::Entry& entry, const std::byte* written);
   // The log holds only accesses whose order is that of now, so this comes before any change.
@@ -133,6 +138,9 @@ class Monitor {
   Flags flags_;
   std::unordered_map<const std::byte*, Meeting> mbarriers_;
   std::unordered_map<const std::byte*, std::pair<Accessor, int>> set_up_by_;  // With the lane.
+  // The last access to another block's shared memory: by that block's rank, and the visitor.
+  std::map<std::pair<uint32_t, Agent>, Accessor> visits_;
+  bool has_unfinished_stores_ = false;
   Agent bulk_load_ = 0;
   Strong strong_;
 };

@@ -34,13 +34,23 @@ Hazard HazardOf(const Watch& watch, const Clash& clash, ptx::Space space) {
   return hazard;
 }
 
-bool IsOfUnusedLoad(const Watch& watch, const Clash& clash) {
-  if (clash.loading_warps == UINT32_MAX) return false;
-  const uint32_t op = clash.sides[clash.sides[0].mode == AccessKind::Mode::kRead ? 0 : 1].op;
+// Its load's value is not used, or is only the first guess of a compare-and-swap.
+bool IsHarmless(const Watch& watch, const Clash& clash) {
+  const bool first_reads = clash.sides[0].mode == AccessKind::Mode::kRead;
+  const uint32_t op = clash.sides[first_reads ? 0 : 1].op;
+  const Accessor& writer = clash.sides[first_reads ? 1 : 0];
   const auto load = std::ranges::find_if(watch.program.loads, [&](const Program::Load& each) {
     return each.ops.begin <= op && op < each.ops.end;
   });
   if (load == watch.program.loads.end()) return false;
+  const AccessKind& write = watch.program.access_kinds[watch.program.ops[writer.op].kind];
+  const auto is_that_write = [&](geometry::Range ops) {
+    return ops.begin <= writer.op && writer.op < ops.end;
+  };
+  const bool swaps =
+      writer.mode == AccessKind::Mode::kAtomic && write.operation == ptx::Modifier::kCas;
+  if (swaps && std::ranges::all_of(load->users, is_that_write)) return true;
+  if (clash.loading_warps == UINT32_MAX) return false;
   uint32_t users = 0;
   for (const geometry::Range ops : load->users) {
     for (uint64_t at = ops.begin; at < ops.end; ++at) users |= watch.warps_at[at];
@@ -71,7 +81,7 @@ void Watch::Merge(Watch& other) {
 void Watch::Conclude(Outcome& outcome) {
   for (const auto& [ops, clash] : global.clashes) {
     // A launch that has stopped may not have come to the use.
-    if (outcome.ending == Ending::kFinished && IsOfUnusedLoad(*this, clash)) continue;
+    if (outcome.ending == Ending::kFinished && IsHarmless(*this, clash)) continue;
     outcome.hazards.push_back(HazardOf(*this, clash, ptx::Space::kGlobal));
   }
   for (const auto& [ops, clash] : in_shared) {

@@ -144,6 +144,17 @@ TEST_F(BulkRaces, AStoreMustFollowTheWritersAndPrecedeTheNext) {
   EXPECT_EQ(Races(kernel(barrier_, wait)), "none");
 }
 
+TEST_F(BulkRaces, AFlagMustWaitUntilAStoreHasWritten) {
+  const auto kernel = [](const std::string& wait) {
+    return If("t", 0,
+              "cp.async.bulk.global.shared::cta.bulk_group [out], [tile], 512;"
+              "cp.async.bulk.commit_group;" +
+                  wait + "st.release.gpu.global.u32 [out + 512], 1;");
+  };
+  EXPECT_TRUE(Run(kernel("cp.async.bulk.wait_group.read 0;")).may_hide_races);
+  EXPECT_FALSE(Run(kernel("cp.async.bulk.wait_group 0;")).may_hide_races);
+}
+
 TEST_F(BulkRaces, StoresOfTwoBlocksMustNotOverlap) {
   Shape(2, 1);
   const auto kernel = [](const std::string& stride) {

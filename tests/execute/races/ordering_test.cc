@@ -67,6 +67,29 @@ TEST_F(BarrierRaces, AnotherBlocksSharedMemoryNeedsTheClustersBarrier) {
   EXPECT_EQ(Races(kernel(cluster_barrier_)), "none");
 }
 
+TEST_F(BarrierRaces, ABlockMustOutliveTheUsesOfItsSharedMemory) {
+  Shape(2, 1, 2);
+  const std::string visit = cluster_barrier_ + If("block", 1, read_remote_);
+  EXPECT_TRUE(Run(visit).may_hide_races);
+  EXPECT_FALSE(Run(visit + cluster_barrier_).may_hide_races);
+}
+
+TEST_F(BarrierRaces, ABarrierForMoreThreadsThanTheBlockHasIsRefused) {
+  EXPECT_EQ(Run("bar.sync 1, 96;").ending, Ending::kUnsupported);
+  EXPECT_EQ(Run("bar.sync 1, 64;").ending, Ending::kFinished);
+}
+
+TEST_F(BarrierRaces, TheFirstGuessOfACompareAndSwapIsNoRace) {
+  Shape(2, 2);
+  const auto kernel = [](const std::string& use) {
+    const std::string swap = At(2, "atom.global.cas.b32 b, [out], a, i;");
+    return At(1, "ld.global.u32 a, [out];") + use + "again: add.u32 i, a, 1;" + swap +
+           "setp.ne.u32 p, a, b; mov.u32 a, b; @p bra again;";
+  };
+  EXPECT_EQ(Races(kernel("")), "none");
+  EXPECT_EQ(Races(kernel("st.shared.u32 [own], a;")), "1-2");
+}
+
 TEST_F(BarrierRaces, AClustersBarrierOrdersNothingBetweenItsHalves) {
   Shape(2, 1, 2);
   const std::string write = If("block", 0, write_);

@@ -54,6 +54,7 @@ bool Fuzz(std::string_view input) {
   // Only the binary parser insists on UTF-8.
   if (!file.ParseFromString(file.SerializeAsString())) return false;
   if (file.has_footer()) file.mutable_footer()->clear_checksum();
+  for (v1::LayerPlan& plan : *file.mutable_layer_plan()) plan.clear_inferred();
   if (file.hazard_size() != 0) return false;  // Those are their producer's findings.
   if (!HasFewOfEverything(file) || !oracle::Validate(job).ok()) return false;
   const std::vector<oracle::Task> tasks = oracle::Expand(job);

@@ -4,6 +4,8 @@
 // bad: not clean
 // ok: no errors
 // prints: PASS
+#include <sys/mman.h>
+
 #include <cuda/atomic>
 
 #include "arrays.h"
@@ -25,6 +27,9 @@ __global__ void serve(const int* in, int* out, int* request, int* answer, bool h
 }
 
 int main(int argc, char** argv) {
+  // With none left, every processor is like one that has no memory protection keys.
+  while (pkey_alloc(0, 0) > 0) {
+  }
   int *in, *out, *request, *answer;
   for (int** array : {&in, &out, &request, &answer}) {
     CHECK(cudaMallocHost(array, kCount * sizeof(int)));

@@ -79,6 +79,11 @@ const Op* CommitGroup(Warp& warp, const Op* op) {
   return op + 1;
 }
 
+const Op* FinishBulkStores(Warp& warp, const Op* op) {
+  warp.monitor.FinishBulkStores();
+  return op + 1;
+}
+
 const Op* AwaitGroups(Warp& warp, const Op* op) {
   warp.monitor.Await(warp, op->engine, op->immediate);
   return op + 1;
@@ -133,7 +138,7 @@ void DecodeCopy(Decoder& d) {
   const Engine engine = is_bulk ? Engine::kBulkStores : Engine::kCopies;
   if (d.Take("commit_group")) return EmitCommit(d, engine);
   if (d.Take("wait_group")) {
-    if (is_bulk) d.Take("read");
+    if (is_bulk && !d.Take("read") && d.Immediate(0) == 0) d.Emit(FinishBulkStores);
     return EmitAwait(d, engine, d.Immediate(0));
   }
   if (d.Take("wait_all")) {
