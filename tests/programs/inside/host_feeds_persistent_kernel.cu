@@ -38,7 +38,6 @@ int main(int argc, char** argv) {
   serve<<<1, kCount>>>(in, out, request, answer, IsOk(argc, argv));
   CHECK(cudaGetLastError());
   bool good = true;
-#pragma GCC unroll 1
   for (int round = 1; round <= kRounds; ++round) {
     for (int i = 0; i < kCount; ++i) in[i] = round;
     Flag(*request).store(round, cuda::memory_order_release);
