@@ -1,4 +1,4 @@
-// The schedule file, version 1. docs/determinism.md gives its meaning.
+// The schedule file, version 1. docs/confirm.md gives its meaning.
 #pragma once
 
 #include <cstdint>

@@ -53,7 +53,7 @@ class Replayer {
 
  private:
   absl::StatusOr<Replayed> Run(const std::string& name, const std::string& schedule) {
-    ASSIGN_OR_RETURN(const Trial trial, trials_.Run(command_, name, schedule));
+    ASSIGN_OR_RETURN(const Trial trial, trials_.Run(command_, name, {}, schedule));
     ASSIGN_OR_RETURN(const checker::ReplayOutcome outcome,
                      checker::ReadOutcome(Pointers(trial.inputs)));
     trials_.Discard(trial);
@@ -125,7 +125,7 @@ absl::StatusOr<int> Confirm(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const auto destinations, OpenDestinations(arguments));
   ASSIGN_OR_RETURN(const auto trials, Trials::Open(arguments));
   // Under a schedule already, so that the replays meet the same ops.
-  ASSIGN_OR_RETURN(const Trial first, trials->Run(command, "first", checker::kPlainSchedule));
+  ASSIGN_OR_RETURN(const Trial first, trials->Run(command, "first", {}, checker::kPlainSchedule));
   const std::vector<const trace::Input*> inputs = Pointers(first.inputs);
   ASSIGN_OR_RETURN(report::Report report, checker::Check(inputs, OptionsFrom(arguments)));
   if (!first.failure.empty()) {
@@ -167,7 +167,7 @@ Command ConfirmCommand() {
           "digests,\n"
           "or without those what it prints. A race with no effect seen is still a race.\n"
           "Exits as `check` does.\n",
-      .flags = WithReportFlags({KeepFlag(), TrialTimeoutFlag(), FailOnFlag()}),
+      .flags = WithReportFlags(WithCaptureFlags({KeepFlag(), TrialTimeoutFlag(), FailOnFlag()})),
       .examples = {{"racecheck confirm -- racecheck-infer --fault=shared-workspace",
                     "prove a race"}},
       .run = Confirm,

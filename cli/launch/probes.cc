@@ -32,7 +32,7 @@ absl::StatusOr<fs::path> FindProbes(const std::string& scratch) {
     return link;
   }
   return absl::NotFoundError(absl::StrCat(
-      "`run` needs its probes, and ",
+      "racecheck needs its probes, and ",
       (home / log::kProbeDirectories[0] / log::kCommonProbe).lexically_normal().string(),
       " is missing; keep lib/ beside bin/ as installed"));
 }
@@ -51,7 +51,8 @@ std::vector<std::string> StandIns(const fs::path& directory) {
 }
 
 void Prepend(Variables& variables, const char* name, const std::string& value) {
-  const char* inherited = std::getenv(name);
+  const auto own = variables.find(name);
+  const char* inherited = own != variables.end() ? own->second.c_str() : std::getenv(name);
   variables[name] = inherited == nullptr || *inherited == 0 ? value : value + ":" + inherited;
 }
 
@@ -63,6 +64,7 @@ absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options) {
                          {log::kWatchHostVariable, options.watch_host ? "1" : "0"},
                          {log::kCopyImagesVariable, options.copy_images ? "1" : "0"},
                          {"NVTX_INJECTION64_PATH", probes / log::kCommonProbe}};
+  variables.insert(options.variables.begin(), options.variables.end());
   std::vector<std::string> preloads = {probes / log::kCommonProbe, probes / log::kMpiProbe};
   if (options.virtual_devices) {
     const fs::path directory = probes / log::kVirtualDirectory;

@@ -18,6 +18,7 @@ struct ProbeOptions {
   bool copy_images = false;
   std::string log_directory;
   std::string scratch_directory;
+  Variables variables;  // The caller's own. Lists of paths get the probes' put before them.
 };
 
 absl::StatusOr<Variables> ProbeVariables(const ProbeOptions& options);

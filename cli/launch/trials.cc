@@ -9,10 +9,12 @@
 #include <cerrno>
 #include <fstream>
 #include <system_error>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "cli/rules.h"
 #include "cli/traces.h"
 #include "common/status.h"
 
@@ -67,8 +69,8 @@ Flag TrialTimeoutFlag() {
 }
 
 absl::StatusOr<std::unique_ptr<Trials>> Trials::Open(const Arguments& arguments) {
-  auto trials = std::make_unique<Trials>();
-  ASSIGN_OR_RETURN(trials->limit_, TimeLimitFrom(arguments));
+  ASSIGN_OR_RETURN(Capturer capturer, Capturer::Open(arguments));
+  auto trials = std::make_unique<Trials>(std::move(capturer));
   if (!arguments.Has("keep")) {
     RETURN_IF_ERROR(trials->scratch_.emplace().status());
     trials->folder_ = trials->scratch_->path();
@@ -86,13 +88,21 @@ absl::StatusOr<std::unique_ptr<Trials>> Trials::Open(const Arguments& arguments)
   return trials;
 }
 
+Trials::Trials(Capturer capturer)
+    : capturer_(std::move(capturer)), source_(is_virtual() ? Source::kProbes : Source::kUnknown) {}
+
+Trials::~Trials() {
+  // Any of the runs may have used a rule.
+  if (has_captured_) WarnOfUnused(capturer_.rules());
+}
+
 void Trials::Discard(const Trial& trial) const {
   std::error_code ignored;
   if (scratch_) fs::remove_all(trial.folder, ignored);
 }
 
 absl::StatusOr<Trial> Trials::Run(const std::vector<std::string>& command, const std::string& name,
-                                  const std::string& schedule) const {
+                                  const Conditions& conditions, const std::string& schedule) {
   const std::string base = folder_ / name;
   std::error_code error;
   if (fs::create_directory(base, error); error)
@@ -101,26 +111,52 @@ absl::StatusOr<Trial> Trials::Run(const std::vector<std::string>& command, const
   if (!schedule.empty() && !(std::ofstream(schedule_path) << schedule << std::flush)) {
     return absl::ErrnoToStatus(errno, "cannot write " + schedule_path);
   }
-  const Invocation invocation = {
-      .words = command,
-      .variables = {{"RACECHECK_TRACE", absl::StrReplaceAll(base, {{"%", "%%"}}) + "/%r.pb"},
-                    {"RACECHECK_DIGESTS", "1"},
-                    {"RACECHECK_SCHEDULE", schedule_path}},
-      .streams = {"/dev/null", base + ".out", base + ".err"}};
-  ASSIGN_OR_RETURN(const Outcome outcome, RunProgram(invocation, limit_, nullptr));
-  if (outcome.was_interrupted) return absl::AbortedError("interrupted");
+  const Invocation invocation = {.words = command,
+                                 .variables = {{"RACECHECK_TRACE", ""},
+                                               {"RACECHECK_DIGESTS", "1"},
+                                               {"RACECHECK_SCHEDULE", ""}},
+                                 .streams = {"/dev/null", base + ".out", base + ".err"}};
+
+  Outcome outcome;
+  std::string why_no_trace;
+  if (!captures()) {
+    ASSIGN_OR_RETURN(outcome, RunRecorded(invocation, conditions, base, schedule_path));
+    if (outcome.was_interrupted) return absl::AbortedError("interrupted");
+    const bool has_recorded = !fs::is_empty(base, error);
+    if (source_ == Source::kUnknown) source_ = has_recorded ? Source::kRecorder : Source::kProbes;
+    if (!has_recorded) {
+      why_no_trace = "it must record to $RACECHECK_TRACE, and not to a path of its own";
+    }
+  }
+  if (captures()) {
+    ASSIGN_OR_RETURN(const Captured captured, capturer_.Run(invocation, conditions, base));
+    if (captured.outcome.was_interrupted) return absl::AbortedError("interrupted");
+    outcome = captured.outcome;
+    has_captured_ |= captured.why_no_calls.empty();
+    why_no_trace = captured.why_no_calls.empty() || why_no_trace.empty()
+                       ? captured.why_no_calls
+                       : absl::StrCat(why_no_trace, ", or call a GPU; ", captured.why_no_calls);
+  }
+
   Trial trial{.folder = base,
               .printed = HashOfFile(base + ".out"),
               .failure = HowItFailed(outcome, base + ".err")};
-  if (fs::is_empty(base, error)) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        command[0], " ",
-        !trial.failure.empty()
-            ? trial.failure
-            : "left no trace: it must record to $RACECHECK_TRACE, and not to a path of its own"));
+  if (!why_no_trace.empty()) {
+    const std::string failure = trial.failure.empty() ? "" : trial.failure + "; it ";
+    return absl::FailedPreconditionError(
+        absl::StrCat(command[0], " ", failure, "left no trace: ", why_no_trace));
   }
   ASSIGN_OR_RETURN(trial.inputs, OpenTraces({&base, 1}));
   return trial;
+}
+
+absl::StatusOr<Outcome> Trials::RunRecorded(Invocation invocation, const Conditions& conditions,
+                                            const std::string& folder,
+                                            const std::string& schedule_path) const {
+  for (const auto& [name, value] : conditions.variables) invocation.variables[name] = value;
+  invocation.variables["RACECHECK_TRACE"] = absl::StrReplaceAll(folder, {{"%", "%%"}}) + "/%r.pb";
+  invocation.variables["RACECHECK_SCHEDULE"] = schedule_path;
+  return RunProgram(std::move(invocation), capturer_.limit(), nullptr);
 }
 
 }  // namespace racecheck::cli

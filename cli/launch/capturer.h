@@ -1,0 +1,77 @@
+// Runs a program under the probes, and turns its raw logs into traces. `run` does that once, and
+// `verify` and `confirm` once for each trial.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "capture/footprint/rules/rules.h"
+#include "capture/lower/lower.h"
+#include "cli/command.h"
+#include "cli/launch/program.h"
+
+namespace racecheck::cli {
+
+// A command's own flags, after those that say how a program is captured. Each command has its own
+// --timeout, and one that it names like one of the others takes that one's place.
+std::vector<Flag> WithCaptureFlags(std::vector<Flag> own);
+
+// What may differ from one run of a program to the next.
+struct Conditions {
+  uint32_t devices = 1;  // This and the seed count only on a virtual device.
+  uint32_t seed = 0;
+  Variables variables;  // Added to the environment.
+};
+
+// One value of --devices.
+absl::StatusOr<uint32_t> ParseDevices(const std::string& text);
+absl::StatusOr<uint32_t> SeedFrom(const Arguments& arguments);
+// What --devices and --seed give.
+absl::StatusOr<Conditions> ConditionsFrom(const Arguments& arguments);
+
+// The first flag that is given and means nothing without a virtual device, or "".
+std::string FirstVirtualFlag(const Arguments& arguments);
+
+// Whether it is named as the traces of a Capturer are.
+bool IsCapturedTrace(const std::filesystem::path& file);
+
+struct Captured {
+  Outcome outcome;
+  std::string why_no_calls;         // Empty if some process called a GPU.
+  std::vector<std::string> traces;  // One for each process. They hold how the run fell short.
+};
+
+class Capturer {
+ public:
+  // Reads every flag but --devices and --seed.
+  static absl::StatusOr<Capturer> Open(const Arguments& arguments);
+
+  bool is_virtual() const { return is_virtual_; }
+  const TimeLimit& limit() const { return limit_; }
+  const footprint::Rules& rules() const { return rules_; }
+
+  // The traces go into `folder`. The raw logs are removed, unless `kept_logs` names their folder.
+  absl::StatusOr<Captured> Run(Invocation invocation, const Conditions& conditions,
+                               const std::filesystem::path& folder,
+                               const std::filesystem::path& kept_logs = {});
+
+  // The traces of logs that were kept.
+  absl::StatusOr<std::vector<std::string>> Replay(const std::filesystem::path& kept_logs,
+                                                  const std::filesystem::path& folder);
+
+ private:
+  lower::Options LoweringOptions(std::vector<std::string> gaps, std::string no_calls_gap);
+
+  bool is_virtual_ = false;
+  std::string execute_;
+  bool watch_host_ = true;
+  bool uninitialized_ = false;
+  bool profiler_window_ = false;
+  TimeLimit limit_;
+  footprint::Rules rules_;
+};
+
+}  // namespace racecheck::cli
