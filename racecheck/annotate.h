@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <stddef.h>  // NOLINT(modernize-deprecated-headers)
+#include <stdint.h>  // NOLINT(modernize-deprecated-headers)
 
 // NOLINTBEGIN(readability-identifier-naming,modernize-use-nullptr)
 
@@ -71,6 +72,17 @@ static inline void racecheck_declare_layers(const char* source, int layer_count,
   void (*call)(const char*, int, const racecheck_layer_stage*, size_t);
   __builtin_memcpy((void*)&call, (void*)&found, sizeof call);
   if (call != NULL) call(source, layer_count, stages, stage_count);
+}
+
+// Says that these bytes of device memory hold rows of one request, for the work that is enqueued
+// from now on. `verify` then compares that request's bits whatever else is in its batch. Request 0
+// takes the label away.
+static inline void racecheck_label_rows(const void* address, size_t size, uint64_t request) {
+  static void* cache;
+  void* found = racecheck_internal_find("racecheck_virtual_label_rows", &cache);
+  void (*call)(const void*, size_t, uint64_t);
+  __builtin_memcpy((void*)&call, (void*)&found, sizeof call);
+  if (call != NULL) call(address, size, request);
 }
 
 // These two state a hand-over that racecheck cannot see, as through an atomic flag. Whatever a

@@ -49,7 +49,8 @@ struct Labels {
 };
 inline constexpr Labels kNoLabels;
 
-// Whether a reader hands out `Access::labels` and `Op::config`, which only comparing runs needs.
+// Whether a reader hands out `Access::labels`, `Op::config` and `Op::effect`, which only comparing
+// runs needs.
 enum class Detail : bool { kWithoutLabels, kWithLabels };
 
 struct Access {
@@ -136,6 +137,7 @@ struct Op {
   std::string_view config;
   uint64_t part_of = 0;
   std::string_view part;
+  std::string_view effect;  // An encoded Effect, which has not been validated.
 };
 
 }  // namespace racecheck::trace

@@ -11,6 +11,10 @@ inline constexpr char kDevicesVariable[] = "RACECHECK_DEVICES";
 inline constexpr char kExecuteVariable[] = "RACECHECK_EXECUTE";
 // A number that shuffles the order in which a kernel's threads run. Unset or 0: the gentle order.
 inline constexpr char kSeedVariable[] = "RACECHECK_SEED";
+// "1": hash what work reads and writes. The recorder's users read it too.
+inline constexpr char kDigestsVariable[] = "RACECHECK_DIGESTS";
+// "SIZE:ROW,...": also hash each result of SIZE bytes in rows of ROW bytes.
+inline constexpr char kRowsVariable[] = "RACECHECK_ROWS";
 // "0": do not watch the host's accesses to pinned and managed memory.
 inline constexpr char kWatchHostVariable[] = "RACECHECK_WATCH_HOST";
 // "1": copy module images into the log rather than name their files, so that it replays anywhere.
@@ -47,5 +51,7 @@ inline constexpr char kPythonDirectory[] = "python";
 //                                   const int* stages, size_t stage_count);  // log::Stage each
 //   void racecheck_probe_release(const void* flag);
 //   void racecheck_probe_acquire(const void* flag);
+// The virtual CUDA device exports one more:
+//   void racecheck_virtual_label_rows(const void* address, size_t size, uint64_t request);
 
 }  // namespace racecheck::log

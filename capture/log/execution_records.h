@@ -107,11 +107,27 @@ struct Phase {
   std::uint32_t touches = 0;
 };
 
+// An operand's bytes and their digest, as trace.proto has them. Its Row records follow it.
+struct Value {
+  struct Row {
+    std::uint64_t request = 0;
+    std::uint64_t digest = 0;
+    std::uint64_t size = 0;
+  };
+  enum Flag : std::uint32_t { kWritten = 1, kOnHost = 2, kApproximate = 4 };
+  std::uint64_t address = 0;
+  std::uint64_t span = 0;
+  std::uint64_t size = 0;
+  std::uint64_t digest = 0;
+  std::uint32_t flags = 0;
+  std::uint32_t rows = 0;
+};
+
 // One follows each run of work whose Target has an id, unless the process ends first. A graph's
 // launch gets one after those of its nodes. A conditional node gets one for each body that it
 // starts, and a last one that names no body or is kUnknownInput. Tail: the records that it counts,
 // in that order; then texts with a zero between them: the reason, each stray's source file, and
-// those of each hazard and each phase.
+// those of each hazard and each phase; then the Value records, each followed by its rows.
 struct Execution {
   static constexpr Type kType = Type::kExecution;
   enum Outcome : std::uint16_t {
@@ -127,6 +143,9 @@ struct Execution {
     kSubstituted = 4,       // Its Operation was computed in its place, so it has no touches.
     kFlagsAreFollowed = 8,  // Its waits, posts and phases are all there are.
     kMayHideRaces = 16,     // Some of its accesses were not held against its others.
+    kHashed = 1 << 8,
+    kTakesTickets = 1 << 9,  // These two are as in trace.proto's Effect.
+    kSumsFloats = 1 << 10,
   };
   std::uint32_t enqueued = 0;  // The id of what went to a stream: the work, or its graph's launch.
   std::uint32_t work = 0;
@@ -142,7 +161,7 @@ struct Execution {
   std::uint32_t phases = 0;
   std::uint32_t ties = 0;
   std::uint32_t phase_touches = 0;
-  std::uint32_t unused = 0;
+  std::uint32_t value_bytes = 0;
   std::uint64_t first_serial = 0;  // If it has written a flag.
 };
 

@@ -194,6 +194,9 @@ struct Collective {
     kSend,
     kReceive,
   };
+
+  bool Reduces() const { return kind == kAllReduce || kind == kReduce || kind == kReduceScatter; }
+
   Target target;
   std::uint64_t communicator = 0;
   std::uint64_t send = 0;

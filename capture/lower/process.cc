@@ -166,8 +166,10 @@ void Process::Submit(const Caller& caller, Work work) {
 Task Process::Compute(const Work& work, uint32_t device, bool starts_early) {
   // A group of collectives has run only if all of them have.
   std::optional<Run> run;
+  std::string values;
   for (const log::Record& record : work.records) {
     std::optional<Run> own = executions_.Take(TargetOf(record));
+    if (own) values += own->values;
     if (!run || run->ran()) run = std::move(own);
   }
   const log::Record& record = work.records.front();
@@ -175,10 +177,21 @@ Task Process::Compute(const Work& work, uint32_t device, bool starts_early) {
   const bool returns_result =
       is_routine && (record.As<log::LibraryCall>().flags & log::LibraryCall::kHostResult);
   return results_.Follow(std::move(run), returns_result, [&](const std::optional<Run>& trusted) {
-    if (is_routine) return library_calls_.Lower(record, trusted);
-    if (work.type() == Type::kCollective) return collectives_.Lower(work);
-    return kernels_.Lower(work, device, starts_early, trusted);
+    Task task = is_routine ? library_calls_.Lower(record, trusted)
+                : work.type() == Type::kCollective
+                    ? collectives_.Lower(work)
+                    : kernels_.Lower(work, device, starts_early, trusted);
+    if (trusted && trusted->ran()) task.ops.front().effect.Set(trusted->record, std::move(values));
+    return task;
   });
+}
+
+Task Process::Transfer(const log::Record& record) {
+  Task task = transfers_.Lower(record);
+  if (const std::optional<Run> run = executions_.Take(TargetOf(record))) {
+    task.ops.front().effect.Set(run->record, std::string(run->values));
+  }
+  return task;
 }
 
 Task Process::TaskOf(Caller caller, const Work& work, uint32_t device, bool starts_early) {
@@ -190,7 +203,7 @@ Task Process::TaskOf(Caller caller, const Work& work, uint32_t device, bool star
     case Type::kLibraryCall:
     case Type::kCollective:    return Compute(work, device, starts_early);
     case Type::kCopy:
-    case Type::kFill:          return transfers_.Lower(record);
+    case Type::kFill:          return Transfer(record);
     case Type::kHostFunction:  return host_.LowerFunction(record);
     case Type::kStreamValue:   return values_.Lower(record, caller.site);
     case Type::kAllocateAsync: return lifetimes_.AllocateAsync(record.As<log::AllocateAsync>(), device, caller.site);

@@ -59,6 +59,7 @@ class Process {
   void ApplyHost(const HeldRecord& held);
   void ApplyCall(const Caller& caller, const log::Record& record);
   void Submit(const Caller& caller, Work work);
+  Task Transfer(const log::Record& record);
   Task Compute(const Work& work, uint32_t device, bool starts_early);
   Task TaskOf(Caller caller, const Work& work, uint32_t device, bool starts_early);
 

@@ -257,12 +257,15 @@ TEST_F(RecorderTest, WritesEveryFieldOfTheSchema) {
            field.starts_with("racecheck.v1.Buffer.unit");
   });
   // These are for `racecheck run`, and the C API's test writes Atomic.device.
-  std::erase_if(unused, [](const std::string& f) { return f.starts_with("racecheck.v1.Hazard."); });
+  std::erase_if(unused, [](const std::string& field) {
+    return field.starts_with("racecheck.v1.Hazard.") || field.starts_with("racecheck.v1.Effect.") ||
+           field.starts_with("racecheck.v1.Value.");
+  });
   for (const char* field :
        {"Atomic.device", "Op.observed", "Site.host_access", "Header.amended", "Trace.note",
         "Note.text", "Trace.amendment", "Amendment.header", "Amendment.queue", "Amendment.site",
         "Amendment.buffer", "Amendment.index", "Buffer.shape", "Site.test", "Trace.hazard",
-        "Op.part_of", "Op.part", "LayerPlan.inferred"}) {
+        "Op.part_of", "Op.part", "Op.effect", "LayerPlan.inferred"}) {
     unused.erase(std::string("racecheck.v1.") + field);
   }
   EXPECT_THAT(unused, ElementsAre("racecheck.v1.Op.name"));  // A site says the same.

@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/check.h"
-#include "checker/explain/describer.h"
 #include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
@@ -21,14 +20,8 @@ namespace {
 constexpr int kMaxHops = 4;
 constexpr size_t kMaxFollowed = 16;
 
-std::string Whereabouts(const report::Op& op) { return report::Whereabouts(op, op.process() > 0); }
-
 std::string NameOf(const Bytes& bytes) {
   return bytes.buffer ? Quoted(bytes.buffer->name) : "unnamed memory";
-}
-
-std::string ConfigInWords(const std::string& config) {
-  return config.empty() ? "none" : absl::StrCat("\"", config, "\"");
 }
 
 // What one run shows about the op.
@@ -49,20 +42,16 @@ bool Lists(std::span<const Operand> operands, const Bytes& bytes) {
   });
 }
 
-class Inquiry {
+class Inquiry : DivergenceWriter {
  public:
   Inquiry(const Case& of, const Difference& difference)
-      : case_(of), units_(difference.units), judgement_(difference.judgement) {
+      : DivergenceWriter(of.names),
+        case_(of),
+        units_(difference.units),
+        judgement_(difference.judgement) {
     const Unit& unit = difference.any();
-    finding_.set_kind(Name(Kind::kDivergence));
-    finding_.set_severity(report::Name(InfoOf(Kind::kDivergence).severity));
-    finding_.set_count(1);
     for (const int side : {0, 1}) {
-      out().add_runs(of.names[side]);
-      if (units_[side].work == nullptr) continue;
-      const Survey& survey = *of.runs.survey[side];
-      *finding_.add_ops() = Describer(survey.catalog, survey.processes).Describe(work(side).op);
-      finding_.mutable_ops()->rbegin()->set_role(of.names[side]);
+      if (units_[side].work != nullptr) AddOp(side, Describe(*of.runs.survey[side], work(side).op));
     }
     if (unit.row.first != 0) out().set_request(unit.row.first);
     if (unit.row.second) out().set_position(*unit.row.second);
@@ -94,21 +83,7 @@ class Inquiry {
   }
 
  private:
-  report::Divergence& out() { return *finding_.mutable_divergence(); }
   const Work& work(int side) const { return *units_[side].work; }
-  void Detail(const std::string& sentence) { finding_.add_details(sentence); }
-
-  void Headline(const std::string& what, const std::string& words) {
-    out().set_what(what);
-    finding_.set_message(
-        absl::StrCat("the runs part at ", Quoted(report::Name(finding_.ops(0))), ": ", words));
-  }
-
-  bool Cause(const std::string& cause, const std::string& words) {
-    Detail(absl::StrCat(out().cause().empty() ? "cause: " : "also: ", words));
-    if (out().cause().empty()) out().set_cause(cause);
-    return true;
-  }
 
   void DescribeOperands() {
     std::vector<std::string> parts;
@@ -288,21 +263,10 @@ class Inquiry {
   bool BlameFindings() {
     for (const int side : {0, 1}) {
       for (const report::Finding& finding : evidence_[side].findings) {
-        if (!Concerns(finding, evidence_[side])) continue;
-        out().mutable_because()->Add(finding.ops().begin(), finding.ops().end());
-        finding_.set_advice("`racecheck check` on that run says more");
-        return Cause(finding.kind(), absl::StrCat(finding.message(), ", in ", case_.names[side]));
+        if (Concerns(finding, evidence_[side])) return Cause(finding, side);
       }
     }
     return false;
-  }
-
-  void ShowConfigs(const std::string& a, const std::string& b) {
-    out().add_configs(a);
-    out().add_configs(b);
-    for (const int side : {0, 1}) {
-      Detail(absl::StrCat("  ", case_.names[side], ": ", ConfigInWords(out().configs(side))));
-    }
   }
 
   bool BlameConfig() {
@@ -346,8 +310,7 @@ class Inquiry {
       ShowConfigs(configs[0], configs[1]);
     } else if (names[0] != names[1]) {
       Cause("structure", "they were written by different ops");
-      for (const int side : {0, 1})
-        Detail(absl::StrCat("  ", case_.names[side], ": ", words[side]));
+      ShowBoth(words[0], words[1]);
     } else if (uncompared) {
       Cause("input",
             "at or before the op that wrote them, whose output was not compared: " + words[0]);
@@ -379,8 +342,7 @@ class Inquiry {
         a.layer_plans.DevicesOf(op.layer()) == b.layer_plans.DevicesOf(op.layer()))
       return false;
     Cause("layer-plan", "a different layer plan");
-    Detail(absl::StrCat("  ", case_.names[0], ": ", absl::StrJoin(a.plans, "; ")));
-    Detail(absl::StrCat("  ", case_.names[1], ": ", absl::StrJoin(b.plans, "; ")));
+    ShowBoth(absl::StrJoin(a.plans, "; "), absl::StrJoin(b.plans, "; "));
     return true;
   }
 
@@ -399,7 +361,6 @@ class Inquiry {
   const Judgement judgement_;
   Evidence evidence_[2];
   bool unhashed_inputs_ = false;
-  report::Finding finding_;
 };
 
 }  // namespace

@@ -7,9 +7,9 @@
 #pragma once
 
 #include <array>
-#include <string>
 
 #include "absl/status/statusor.h"
+#include "checker/diff/divergence.h"
 #include "checker/diff/order.h"
 #include "checker/diff/tally.h"
 #include "checker/report/report.pb.h"
@@ -18,7 +18,7 @@ namespace racecheck::checker::diff {
 
 struct Case {
   Runs& runs;
-  std::array<std::string, 2> names;
+  RunNames names;
   std::array<RunOrder*, 2> orders;
   const Tally& tally;
   bool strict = false;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/diff/blame.h"
+#include "checker/diff/flow/compare.h"
 #include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
@@ -26,13 +27,19 @@ bool ComesFirst(const Difference& a, const Difference& b) {
   return !a.judgement.inputs_differ && b.judgement.inputs_differ;
 }
 
-enum class Result : uint8_t { kSame, kDiffers, kUnknown, kUnrelated };
+enum class Result : uint8_t { kSame, kDiffers, kUnknown, kUnrelated, kAlike };
 
 const char* Name(Result result) {
-  constexpr const char* kNames[] = {"same", "differs", "unknown", "unrelated"};
+  constexpr const char* kNames[] = {"same", "differs", "unknown", "unrelated", "alike"};
   return kNames[static_cast<int>(result)];
 }
 
+// Runs share the first, so each would repeat what is said of it.
+void AddOnce(const std::string& text, google::protobuf::RepeatedPtrField<std::string>& texts) {
+  if (std::ranges::count(texts, text) == 0) *texts.Add() = text;
+}
+
+// Of runs that a recorder has labelled.
 class Comparison {
  public:
   Comparison(Survey& a, Survey& b, std::array<std::string, 2> names, Words& words,
@@ -76,10 +83,9 @@ class Comparison {
  private:
   std::string Both() const { return absl::StrCat(names_[0], " and ", names_[1]); }
 
-  // Runs share the first, so each would repeat what is wrong with it.
   void Doubt(const std::string& reason) {
     in_doubt_ = true;
-    if (std::ranges::count(report_.not_checked(), reason) == 0) report_.add_not_checked(reason);
+    AddOnce(reason, *report_.mutable_not_checked());
   }
 
   std::optional<std::string> WhyUnrelated() const {
@@ -103,19 +109,7 @@ class Comparison {
     return std::nullopt;
   }
 
-  // "12 ops (`a`, `b`)".
-  std::string Ops(const CountedOps& ops) const {
-    constexpr size_t kMaxNames = 3;
-    std::vector<std::string> names;
-    names.reserve(ops.sites.size());
-    for (const Word site : ops.sites) names.push_back(Quoted(runs_.words[site]));
-    std::ranges::sort(names);
-    if (names.size() > kMaxNames) {
-      names.resize(kMaxNames);
-      names.emplace_back("...");
-    }
-    return absl::StrCat(Count(ops.size(), "op"), " (", absl::StrJoin(names, ", "), ")");
-  }
+  std::string Ops(const CountedOps& ops) const { return ops.InWords(runs_.words); }
 
   void SayWhatWasLeftOut(bool differs) {
     const Alignment& alignment = runs_.alignment;
@@ -245,6 +239,39 @@ class Comparison {
   bool in_doubt_ = false;
 };
 
+// Several seeds tend to part from the first run at one op.
+void AddDivergence(report::Finding finding, report::Report& report) {
+  for (report::Finding& earlier : *report.mutable_findings()) {
+    if (report::Mention(earlier.ops(0)) != report::Mention(finding.ops(0)) ||
+        earlier.divergence().cause() != finding.divergence().cause()) {
+      continue;
+    }
+    earlier.add_details(finding.divergence().runs(1) + " parts there too");
+    return;
+  }
+  *report.add_findings() = std::move(finding);
+}
+
+absl::Status CompareCaptured(const flow::Question& question, RowSizes& row_sizes,
+                             report::Report& report) {
+  ASSIGN_OR_RETURN(flow::Outcome outcome, flow::Compare(question, row_sizes));
+  for (const int side : {0, 1}) {
+    for (const std::string& reason : question.runs[side]->missing) {
+      outcome.doubts.push_back(question.names[side] + ": " + reason);
+    }
+  }
+  for (const std::string& doubt : outcome.doubts) AddOnce(doubt, *report.mutable_not_checked());
+  for (const std::string& note : outcome.notes) AddOnce(note, *report.mutable_notes());
+  outcome.counts.set_run(question.names[1]);
+  outcome.counts.set_outcome(Name(outcome.finding          ? Result::kDiffers
+                                  : outcome.is_alike       ? Result::kAlike
+                                  : outcome.doubts.empty() ? Result::kSame
+                                                           : Result::kUnknown));
+  *report.mutable_determinism()->add_comparisons() = outcome.counts;
+  if (outcome.finding) AddDivergence(*std::move(outcome.finding), report);
+  return absl::OkStatus();
+}
+
 void Conclude(report::Report& report) {
   report::Determinism& out = *report.mutable_determinism();
   using Outcome = report::Determinism::Comparison;
@@ -263,6 +290,11 @@ void Conclude(report::Report& report) {
     out.set_conclusion(absl::StrCat("same: equal bits in ", several ? "at least " : "",
                                     Count(least.compared_ops(), "op"), " of ", out.runs_size(),
                                     " runs"));
+  } else if (count(Result::kSame) + count(Result::kAlike) == out.comparisons_size()) {
+    report.set_verdict(report::Name(report::Verdict::kIncomplete));
+    out.set_conclusion(absl::StrCat("could not tell, but ", out.runs_size(),
+                                    " runs have the same kernels, configs and data flow, with no "
+                                    "float atomics"));
   } else {
     report.set_verdict(report::Name(report::Verdict::kIncomplete));
     out.set_conclusion(count(Result::kUnrelated) > 0
@@ -281,7 +313,7 @@ absl::Status CheckRequests(const DiffOptions& options, const Survey& survey, boo
                            const std::string& name) {
   for (const auto& [first, second] : options.requests) {
     const uint64_t id = is_first ? first : second;
-    if (!survey.requests.contains(id)) {
+    if (!survey.has_effects && !survey.requests.contains(id)) {
       return InvalidInput(name, " has no request ", id);
     }
   }
@@ -291,11 +323,13 @@ absl::Status CheckRequests(const DiffOptions& options, const Survey& survey, boo
 }  // namespace
 }  // namespace diff
 
-absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOptions& options) {
+absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOptions& options,
+                                    RowSizes* row_sizes) {
   if (runs.size() < 2) return absl::InvalidArgumentError("it takes two runs to compare");
   report::Report report;
   for (const NamedRun& run : runs) report.mutable_determinism()->add_runs(run.name);
   diff::Words words;
+  RowSizes unwanted;
   std::optional<diff::Survey> first;
   for (const NamedRun& run : runs) {
     ASSIGN_OR_RETURN(diff::Survey survey, diff::TakeSurvey(run.inputs, words));
@@ -308,6 +342,10 @@ absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOp
     summary.set_processes(std::max<uint64_t>(summary.processes(), run.inputs.size()));
     if (!first) {
       first = std::move(survey);
+    } else if (first->has_effects && survey.has_effects) {
+      RETURN_IF_ERROR(diff::CompareCaptured(
+          {{&*first, &survey}, {runs[0].name, run.name}, words, options.requests, options.strict},
+          row_sizes != nullptr ? *row_sizes : unwanted, report));
     } else {
       RETURN_IF_ERROR(
           diff::Comparison(*first, survey, {runs[0].name, run.name}, words, options, report).Run());

@@ -2,7 +2,8 @@
 // first is compared with the first, and gives at most one finding. The verdict is "clean" only if
 // values were compared and all are equal.
 //
-// Two runs that are the same are each read twice, and runs that differ a few times more.
+// Runs from a recorder line up by their labels, and are streamed. Two that are the same are each
+// read twice, and two that differ a few times more. Captured runs line up by their data; see flow/.
 #pragma once
 
 #include <cstddef>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "checker/diff/flow/row_sizes.h"
 #include "checker/report/report.pb.h"
 #include "trace/input.h"
 
@@ -31,6 +33,8 @@ struct DiffOptions {
   size_t budget = 1'500'000;
 };
 
-absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOptions& options);
+// `row_sizes`, if it is given, learns how captured runs would have to be hashed to compare more.
+absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOptions& options,
+                                    RowSizes* row_sizes = nullptr);
 
 }  // namespace racecheck::checker

@@ -169,6 +169,7 @@ absl::StatusOr<Survey> TakeSurvey(std::span<const trace::Input* const> inputs, W
     SiteCount& count = survey.sites[words.Of(survey.catalog.site(op.site))];
     ++count.all;
     count.set_up += !op.step && !op.layer;
+    survey.has_effects |= !listed->op->effect.empty();
     survey.has_steps |= op.step.has_value();
     survey.has_layers |= op.layer.has_value();
     AddAccesses(*listed, survey);

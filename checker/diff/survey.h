@@ -80,6 +80,7 @@ struct Survey {
   bool has_roles = false;
   bool has_positions = false;
   bool has_digests = false;
+  bool has_effects = false;                    // It was captured.
   absl::flat_hash_map<Word, SiteCount> sites;  // Of the ops that do work.
   absl::flat_hash_map<uint64_t, Request> requests;
   std::set<uint32_t> devices;

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <iterator>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "checker/report/words.h"
+
 namespace racecheck::checker::diff {
 namespace {
 
@@ -27,8 +31,21 @@ bool MayHandOver(const Work& work) {
 
 }  // namespace
 
-void CountedOps::Add(int side, const Work& work) {
-  if (ops[side].Insert(work.number)) sites.insert(work.site);
+void CountedOps::Add(int side, uint64_t number, Word site) {
+  if (ops[side].Insert(number)) sites.insert(site);
+}
+
+std::string CountedOps::InWords(const Words& words) const {
+  constexpr size_t kMaxNames = 3;
+  std::vector<std::string> names;
+  names.reserve(sites.size());
+  for (const Word site : sites) names.push_back(Quoted(words[site]));
+  std::ranges::sort(names);
+  if (names.size() > kMaxNames) {
+    names.resize(kMaxNames);
+    names.emplace_back("...");
+  }
+  return absl::StrCat(Count(size(), "op"), " (", absl::StrJoin(names, ", "), ")");
 }
 
 void Tally::OnSkipped(int side, const Work& work, SkipReason reason) {

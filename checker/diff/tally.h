@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -35,7 +36,10 @@ class OpSet {
 
 // Some ops, for a sentence about them.
 struct CountedOps {
-  void Add(int side, const Work& work);
+  void Add(int side, uint64_t number, Word site);
+  void Add(int side, const Work& work) { Add(side, work.number, work.site); }
+  // "12 ops (`a`, `b`)".
+  std::string InWords(const Words& words) const;
   uint64_t size() const { return ops[0].size() + ops[1].size(); }
 
   OpSet ops[2];

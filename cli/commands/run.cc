@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "capture/log/environment.h"
 #include "cli/checking.h"
 #include "cli/commands/commands.h"
 #include "cli/launch/capturer.h"
@@ -26,7 +27,7 @@ absl::Status CheckUsage(const Arguments& arguments) {
   }
   if (!arguments.operands.empty()) return InvalidInput("--replay runs no program");
   std::string needless = FirstVirtualFlag(arguments);
-  for (const char* flag : {"keep-logs", "timeout", "virtual"}) {
+  for (const char* flag : {"digests", "keep-logs", "timeout", "virtual"}) {
     if (arguments.Has(flag)) needless = flag;
   }
   if (needless.empty()) return absl::OkStatus();
@@ -73,7 +74,8 @@ absl::Status KeepTrace(const std::string& path, const std::vector<std::string>& 
 
 absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, Capturer& capturer,
                                                  const fs::path& folder) {
-  ASSIGN_OR_RETURN(const Conditions conditions, ConditionsFrom(arguments));
+  ASSIGN_OR_RETURN(Conditions conditions, ConditionsFrom(arguments));
+  if (arguments.Has("digests")) conditions.variables[log::kDigestsVariable] = "1";
   std::error_code ignored;
   const fs::path kept_logs =
       arguments.Has("keep-logs") ? fs::absolute(arguments.Get("keep-logs"), ignored) : fs::path();
@@ -113,6 +115,7 @@ Command RunCommand() {
        .value = "PATH",
        .help = "keep the trace: a file, or a folder for several processes"},
       {.name = "timeout", .value = "S", .help = "stop the program after S seconds, and report"},
+      {.name = "digests", .help = "hash what each op reads and writes, for `racecheck diff`"},
       {.name = "keep-logs", .value = "FOLDER", .help = "keep the raw logs there"},
       {.name = "replay", .value = "FOLDER", .help = "check kept logs in place of a program"}};
   return {

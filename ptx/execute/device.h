@@ -41,6 +41,8 @@ class Device {
   virtual Extent ExtentAt(uint64_t address) = 0;
   // Lets the launch use an allocation on the host, until Launch::Resume returns.
   virtual void Open(Range /*allocation*/) {}
+  // It comes before the launch's first write to any of these bytes, and may come again.
+  virtual void WillWrite(Range /*bytes*/) {}
   // Reads up to eight bytes of such an allocation without opening it.
   virtual uint64_t Peek(uint64_t address, uint32_t size) = 0;
   // As cudaGraphSetConditional.

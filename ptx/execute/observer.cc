@@ -88,6 +88,7 @@ Observer::Verdict Observer::Admit(uint32_t kind, uint64_t address) {
   const bool is_watched = writes || access.is_strong() || MayWrite(extent) ||
                           (watch.phases && watch.phases->is_cut() && !is_workspace);
   if (writes) written_.insert(extent.allocation.begin);
+  if (writes && !is_workspace) device_.WillWrite(chunk.Within(extent.allocation));
   if (!is_watched && !is_workspace) unwatched_.insert(extent.allocation.begin);
   WindowFor(kind, address) = {bytes.begin, bytes.end, &bitmap, kind, extent.is_on_host && polls,
                               is_watched};

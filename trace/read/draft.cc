@@ -319,6 +319,11 @@ void DecodeField(Wire& wire, Draft& draft) {
         wire.Bytes();
       }
       break;
+    case Bytes(M::kEffectFieldNumber):
+      if (const std::string_view effect = wire.Bytes(); draft.accesses.has_labels) {
+        op.effect = effect;
+      }
+      break;
     case Bytes(M::kNameFieldNumber):
       draft.site_id.reset();
       draft.name = wire.Bytes();
@@ -340,7 +345,7 @@ void DecodeField(Wire& wire, Draft& draft) {
       DecodeCalls(wire.Message(), draft.calls);
       break;
     default:
-      wire.SkipUnknown(M::kPartFieldNumber);
+      wire.SkipUnknown(M::kEffectFieldNumber);
   }
 }
 

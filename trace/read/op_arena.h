@@ -47,6 +47,7 @@ class OpArena {
     op.key = Keep(op.key);
     op.config = Keep(op.config);
     op.part = Keep(op.part);
+    op.effect = Keep(op.effect);
     const std::span<Call> calls = Keep(op.calls);
     for (Call& call : calls) call.communicator = Keep(call.communicator);
     op.calls = calls;

@@ -141,6 +141,7 @@ bool Resolve(const IdTable<QueueIndex>& table, uint64_t id, QueueIndex& index) {
       case Varint(M::kAfterFieldNumber):
       case Bytes(M::kAfterFieldNumber):  after.Read(wire); break;
       case Varint(M::kSiteFieldNumber):  site_id = wire.Uint32(); break;
+      case Bytes(M::kEffectFieldNumber):
       case Bytes(M::kConfigFieldNumber): wire.Bytes(); break;
       default: return nullptr;
         // clang-format on

@@ -86,17 +86,12 @@ bool ShouldGiveUp(Executor::Urgency urgency, Clock::time_point since) {
   return Clock::now() - std::max(since, LastProgress()) > kPatience;
 }
 
-void Receipt::Ran(const std::vector<log::Touch>& touches) const {
-  const std::string_view bytes(reinterpret_cast<const char*>(touches.data()),
-                               touches.size() * sizeof(log::Touch));
-  Log({.touches = static_cast<std::uint32_t>(touches.size())}, {bytes});
-}
-
 void Receipt::Skipped(log::Execution::Outcome outcome, std::string_view reason) const {
   Log({.outcome = outcome}, {reason});
 }
 
-void Receipt::Log(log::Execution record, std::initializer_list<std::string_view> tail) const {
+void Receipt::Log(log::Execution record, std::array<std::string_view, 3> tail,
+                  const Values* values) const {
   if (record.outcome == log::Execution::kRan) {
     ++runs_ended;
   } else {
@@ -105,7 +100,11 @@ void Receipt::Log(log::Execution record, std::initializer_list<std::string_view>
   }
   record.enqueued = enqueued_->id;
   record.work = work_;
-  LogExecution(record, tail);
+  const bool is_hashed = Hashes() && values != nullptr && record.outcome == log::Execution::kRan;
+  const std::string_view hashed = is_hashed ? values->bytes() : std::string_view();
+  if (is_hashed) record.flags |= log::Execution::kHashed;
+  record.value_bytes = static_cast<std::uint32_t>(hashed.size());
+  LogExecution(record, {tail[0], tail[1], tail[2], hashed});
 }
 
 void SetCondition(Handle handle, std::uint32_t value) {

@@ -4,17 +4,18 @@
 // Nothing here needs the stand-in's lock.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include "capture/log/execution_records.h"
 #include "virtual/device/executor.h"
 #include "virtual/device/objects.h"
+#include "virtual/device/values/values.h"
 
 namespace racecheck::virtual_gpu {
 
@@ -40,11 +41,12 @@ struct Enqueued {
   explicit Enqueued(std::uint32_t id, std::optional<Handle> stream = {}) : id(id), stream(stream) {}
 
   const std::uint32_t id;
-  const std::optional<Handle> stream;          // As the log names it.
+  const std::optional<Handle> stream;  // As the log names it.
+  const RowLabels labels = CurrentRowLabels();
   std::atomic<bool> has_skipped_work = false;  // So the conditions of its graph are unknown.
 };
 
-// One run of work. The step that carries the work out ends by calling one of these, once.
+// One run of work. The step that carries the work out ends by calling Skipped or Log, once.
 class Receipt {
  public:
   Receipt(std::shared_ptr<Enqueued> enqueued, const log::Target& work, bool must_skip = false)
@@ -58,12 +60,14 @@ class Receipt {
     return enqueued_->id == work_ ? enqueued_->stream : std::nullopt;
   }
 
-  // It has marked what it wrote as known. `touches` are for bytes that its call does not name.
-  void Ran(const std::vector<log::Touch>& touches = {}) const;
+  // For it to fill, and then to give to Log.
+  Values NoValuesYet() const { return Values(enqueued_->labels); }
+
   // It has marked all that it may write as unknown. `reason` is as log::Execution has it.
   void Skipped(log::Execution::Outcome outcome, std::string_view reason = {}) const;
-  // The general form. It fills in the record's ids.
-  void Log(log::Execution record, std::initializer_list<std::string_view> tail) const;
+  // The general form. It fills in the record's ids. `values` are null if it could not be hashed.
+  void Log(log::Execution record, std::array<std::string_view, 3> tail = {},
+           const Values* values = nullptr) const;
 
  private:
   std::shared_ptr<Enqueued> enqueued_;

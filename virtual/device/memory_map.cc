@@ -54,6 +54,11 @@ bool MemoryMap::IsLive(Range bytes) const {
   return found == bytes.size();
 }
 
+Range MemoryMap::LiveHull() const {
+  const std::lock_guard held(mutex_);
+  return live_.empty() ? Range{} : Range{live_.Around(0).end, live_.Around(UINT64_MAX).begin};
+}
+
 bool MemoryMap::IsKnown(Range bytes) const {
   if (!has_unknown_bytes_ || bytes.size() == 0) return true;
   const std::lock_guard held(mutex_);

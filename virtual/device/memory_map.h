@@ -28,6 +28,8 @@ class MemoryMap {
 
   execute::Extent ExtentAt(std::uint64_t address) const;
   bool IsLive(Range bytes) const;
+  // From the lowest live address to the highest.
+  Range LiveHull() const;
   bool IsKnown(Range bytes) const;
   bool has_unknown_bytes() const { return has_unknown_bytes_; }
 

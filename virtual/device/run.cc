@@ -146,19 +146,20 @@ void RunGraph(const Graph& graph, const log::Target& target, Position& position)
   Enqueue(position, StepToResetConditions(graph));
   RunNodes(graph, enqueued, position);
   Enqueue(position, [receipt = Receipt(enqueued, target)](Urgency) {
-    receipt.Ran();
+    receipt.Log({});
     return Progress::kDone;
   });
 }
 
-void RunFromCopyOfSource(api::CopyWork copy, Position& position) {
+void RunFromCopyOfSource(api::CopyWork copy, const log::Target& target, Position& position) {
   log::Copy& record = copy.record;
   const Size span = SpanOf(record, record.from);
   const auto open = HoldMemoryOpen(record.from.address, span);
   const auto source = std::make_shared<std::string>(At(record.from.address), span);
   record.from.address = reinterpret_cast<Address>(source->data());
-  Enqueue(position,
-          [source, step = StepOf(copy, nullptr)](Urgency urgency) { return step(urgency); });
+  Enqueue(position, [source, step = StepOf(copy, EnqueuedAs(target))](Urgency urgency) {
+    return step(urgency);
+  });
 }
 
 }  // namespace racecheck::virtual_gpu

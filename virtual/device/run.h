@@ -11,6 +11,6 @@ void Run(const Work& work, const log::Target& target, Position& position);
 // Its branches run side by side.
 void RunGraph(const Graph& graph, const log::Target& target, Position& position);
 // For a copy that the program may change the source of as soon as its call returns.
-void RunFromCopyOfSource(api::CopyWork copy, Position& position);
+void RunFromCopyOfSource(api::CopyWork copy, const log::Target& target, Position& position);
 
 }  // namespace racecheck::virtual_gpu

@@ -1,5 +1,6 @@
 #include "virtual/device/steps.h"
 
+#include "virtual/device/blas/footprints.h"
 #include "virtual/device/blas/routines.h"
 #include "virtual/device/collectives/collectives.h"
 #include "virtual/device/frameworks/substitutes.h"
@@ -21,14 +22,29 @@ Executor::Step StepToSkip(const Transfer& transfer) {
   };
 }
 
-Executor::Step StepOf(const api::CopyWork& work) {
+// It comes before the copy, whose source and target may overlap.
+void LogValue(const api::CopyWork& work, const Receipt& receipt) {
   const log::Copy& copy = work.record;
+  const log::Touch from = {copy.from.address,
+                           copy.width_bytes,
+                           {copy.height, copy.depth},
+                           {copy.from.row_bytes, copy.from.slice_bytes}};
+  if (copy.from.address == 0 || !IsKnown(from)) return receipt.Log({});
+  Values values = receipt.NoValuesYet();
+  values.AddCopy(from, Range::Sized(copy.to.address, SpanOf(copy, copy.to)),
+                 /*is_to_host=*/work.sides.to != Residence::kDevice);
+  receipt.Log({}, {}, &values);
+}
+
+Executor::Step StepOf(const api::CopyWork& work, const std::shared_ptr<Enqueued>& enqueued) {
   if (work.sides.from != Residence::kDevice && work.sides.to == Residence::kDevice) {
-    NoteUpload(copy.width_bytes * copy.height * copy.depth);
+    NoteUpload(work.record.width_bytes * work.record.height * work.record.depth);
   }
-  return [copy](Executor::Urgency) {
+  return [work, enqueued](Executor::Urgency) {
+    const log::Copy& copy = work.record;
     const auto target = HoldMemoryOpen(copy.to.address, SpanOf(copy, copy.to));
     const auto source = HoldMemoryOpen(copy.from.address, SpanOf(copy, copy.from));
+    if (enqueued && copy.target.id != 0) LogValue(work, {enqueued, copy.target});
     Execute(copy);
     TheMemoryMap().Follow(copy);
     return Progress::kDone;
@@ -52,7 +68,7 @@ Executor::Step StepOf(const api::Work& work, const std::shared_ptr<Enqueued>& en
                       bool must_skip) {
   if (api::IsNothing(work) || std::holds_alternative<log::Empty>(work)) return nullptr;
   if (const auto* copy = std::get_if<api::CopyWork>(&work)) {
-    return must_skip ? StepToSkip(copy->record) : StepOf(*copy);
+    return must_skip ? StepToSkip(copy->record) : StepOf(*copy, enqueued);
   }
   if (const auto* fill = std::get_if<log::Fill>(&work)) {
     return must_skip ? StepToSkip(*fill) : StepOf(*fill);

@@ -105,6 +105,7 @@ log::Target* TargetIfComputed(Work& work) {
   if (auto* choice = std::get_if<api::ConditionalWork>(&work)) return &choice->record.target;
   if (auto* graph = std::get_if<log::GraphLaunch>(&work)) return &graph->target;
   if (auto* call = std::get_if<api::CollectiveWork>(&work)) return &call->record.target;
+  if (auto* copy = std::get_if<CopyWork>(&work)) return Hashes() ? &copy->record.target : nullptr;
   auto* routine = std::get_if<api::LibraryWork>(&work);
   if (routine == nullptr) return nullptr;
   const bool is_opaque = (routine->record.flags & log::LibraryCall::kOpaque) != 0;
@@ -207,14 +208,14 @@ bool Launch(Exec& exec, Request& request, Position& position) {
   return is_idle && contents.has_host_function;
 }
 
-void StartCopy(CopyWork& copy, Position& position, bool is_idle) {
+void StartCopy(CopyWork& copy, const log::Target& target, Position& position, bool is_idle) {
   const bool is_pageable = copy.sides.from == Residence::kPageable;
   // Work that is unfinished may yet write a pinned source.
   const bool is_final = is_pageable || (is_idle && copy.sides.from != Residence::kDevice);
   copy.source = is_final ? CopyWork::Source::kFinal : CopyWork::Source::kUnknown;
   const bool reads_now = is_pageable || (copy.record.flags & log::Copy::kSourceDuringCall) != 0;
-  if (reads_now && !is_idle) return RunFromCopyOfSource(copy, position);
-  Run(copy, {}, position);
+  if (reads_now && !is_idle) return RunFromCopyOfSource(copy, target, position);
+  Run(copy, target, position);
 }
 
 // Neither a copy that another thread is just running nor the rest of its own batch keeps work
@@ -234,7 +235,7 @@ void Enqueue(Request& request, Stream& stream) {
   if (const auto* launch = std::get_if<log::GraphLaunch>(&request.work)) {
     starts_host_function = Launch(Find<Exec>(launch->graph), request, position);
   } else if (auto* copy = std::get_if<CopyWork>(&request.work)) {
-    StartCopy(*copy, position, is_idle);
+    StartCopy(*copy, request.to.target, position, is_idle);
   } else {
     Run(request.work, request.to.target, position);
   }

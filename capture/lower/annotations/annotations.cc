@@ -47,6 +47,7 @@ void Annotations::Label(const Work& work, Task& task) const {
     const auto leave_out = [](Op& op) {
       op.accesses.clear();
       op.opaque = false;
+      op.effect = {};
     };
     std::ranges::for_each(task.ops, leave_out);
     std::ranges::for_each(task.parts, leave_out);

@@ -30,6 +30,8 @@ Run Run::Of(const log::Record& record) {
   Run run = {record.As<log::Execution>()};
   const log::Execution& counts = run.record;
   std::string_view tail = record.tail;
+  run.values = tail.substr(tail.size() - std::min<size_t>(counts.value_bytes, tail.size()));
+  tail.remove_suffix(run.values.size());
   run.touches = log::Take<log::Touch>(tail, counts.touches);
   run.strays = log::Take<log::Stray>(tail, counts.strays);
   run.indices = TakeBytes(tail, counts.index_bytes);

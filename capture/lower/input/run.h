@@ -43,6 +43,7 @@ struct Run {
   std::vector<log::FlagWait> waits;
   std::vector<log::FlagPost> posts;
   std::vector<Phase> phases;
+  std::string_view values;  // Still encoded.
 };
 
 }  // namespace racecheck::lower

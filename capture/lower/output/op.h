@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "capture/log/execution_records.h"
@@ -33,6 +34,20 @@ struct Labels {
   std::optional<uint32_t> layer;
 };
 
+// As trace.proto has it.
+struct Effect {
+  enum class Kind : uint8_t { kNone, kComputes, kCopies, kFills };
+
+  void Set(const log::Execution& run, std::string its_values) {
+    flags = run.flags;
+    values = std::move(its_values);
+  }
+
+  Kind kind = Kind::kNone;
+  uint16_t flags = 0;  // Those of a log::Execution.
+  std::string values;  // As its tail has them.
+};
+
 // Unlike capture::Op it owns its lists, and a queue of 0 is none. Keys are the Job's.
 struct Op {
   SiteId site{};
@@ -50,6 +65,8 @@ struct Op {
   bool observed = false;
   uint64_t part_of = 0;
   std::string part;
+  std::string config;
+  Effect effect;
 };
 
 // Whether an order is the vendor's promise, or only holds in practice.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "capture/lower/frameworks/wording.h"
+#include "capture/lower/output/effects.h"
 #include "capture/recorder/encode.h"
 #include "common/dcheck.h"
 
@@ -26,6 +27,7 @@ constexpr uint32_t kGraphOp = 3;
 constexpr uint32_t kOpObserved = 25;
 constexpr uint32_t kOpPartOf = 26;
 constexpr uint32_t kOpPart = 27;
+constexpr uint32_t kOpEffect = 28;
 
 constexpr char kProducer[] = "racecheck run";
 
@@ -38,6 +40,7 @@ capture::Op View(const Op& op) {
                       .step = op.labels.step,
                       .opaque = op.opaque,
                       .incidental = op.incidental};
+  view.config = op.config;
   if (!op.join.empty()) view.action = capture::Join{op.join};
   if (!op.calls.empty()) view.action = capture::Collective{op.calls};
   return view;
@@ -53,6 +56,8 @@ void EncodeOp(const Op& op, const capture::Op& view, capture::Payload& out) {
   out.Number(kOpObserved, op.observed);
   out.Number(kOpPartOf, op.part_of);
   out.Text(kOpPart, op.part);
+  if (op.effect.kind == Effect::Kind::kNone) return;
+  out.Nested(kOpEffect, [&] { EncodeEffect(op.effect, out); });
 }
 
 void EncodeGraph(GraphId id, std::string_view name, std::span<const Op> ops,

@@ -183,6 +183,7 @@ Task Collectives::Lower(const Work& work) {
   Task task = {.is_kernel = true};  // P1
   Op& op = task.ops.emplace_back(Op{sites_.Of(work.records.front())});
   sites_.SetRole(op.site, SiteRole::kCollective);
+  op.effect.kind = Effect::Kind::kCopies;
   for (const log::Record& record : work.records) {
     const auto call = record.As<log::Collective>();
     const auto known = communicators_.find(call.communicator);
@@ -193,6 +194,7 @@ Task Collectives::Lower(const Work& work) {
     }
     const log::Communicator& facts = known->second.facts;
     AddBuffers(op, call, facts);
+    if (call.Reduces()) op.effect.kind = Effect::Kind::kComputes;
     op.calls.push_back(
         {.kind = static_cast<capture::CollectiveKind>(call.kind),
          .communicator = known->second.job->name,

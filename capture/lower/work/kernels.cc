@@ -10,10 +10,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "capture/footprint/analyzer.h"
 #include "capture/footprint/bounds.h"
 #include "capture/footprint/rules/rules.h"
 #include "capture/image/module.h"
+#include "capture/log/frame.h"
 #include "capture/log/records.h"
 #include "capture/lower/frameworks/tensors.h"
 #include "capture/lower/memory/access.h"
@@ -59,6 +61,29 @@ bool SumsFloats(const capture::Atomic& atomic) {
   return atomic.addends > 1 && atomic.type >= Type::kF16 && atomic.type <= Type::kF64;
 }
 
+// "64", or "8x4".
+std::string InWords(const uint32_t (&extents)[3]) {
+  const size_t used = extents[2] > 1 ? 3 : extents[1] > 1 ? 2 : 1;
+  return absl::StrJoin(extents, extents + used, "x");
+}
+
+// The grid comes last: it alone follows the size of a batch in a kernel that treats all rows alike.
+std::string ConfigOf(const log::Launch& launch) {
+  std::string config = absl::StrCat("block size ", InWords(launch.block));
+  if (launch.shared_bytes != 0) absl::StrAppend(&config, ", shared memory ", launch.shared_bytes);
+  if (std::ranges::max(launch.cluster) > 1) {
+    absl::StrAppend(&config, ", cluster ", InWords(launch.cluster));
+  }
+  absl::StrAppend(&config, ", grid ", InWords(launch.grid));
+  return config;
+}
+
+// Names can run to thousands of characters, and it is their template arguments that differ.
+std::string ShortNameOf(const CppName& name) {
+  const auto hash = static_cast<uint32_t>(XXH3_64bits(name.instance.data(), name.instance.size()));
+  return absl::StrCat(name.bare, "#", absl::Hex(hash, absl::kZeroPad8));
+}
+
 bool SetsFlag(const log::Touch& touch) {
   if (touch.mode == log::Touch::kWrite)
     return touch.flags & (log::Touch::kVolatile | log::Touch::kOrdered);
@@ -99,7 +124,8 @@ class Kernels::Impl : private footprint::Memory {
 
   void AddKernel(const log::Record& record) {
     const auto kernel = record.As<log::Kernel>();
-    kernels_[kernel.id] = {kernel.module, record.tail, CppName(record.tail).instance};
+    const CppName name(record.tail);
+    kernels_[kernel.id] = {kernel.module, record.tail, name.instance, ShortNameOf(name)};
   }
 
   void AddVariable(const log::Record& record, uint32_t device) { variables_.Add(record, device); }
@@ -135,6 +161,9 @@ class Kernels::Impl : private footprint::Memory {
     task.ops.push_back({sites_.Of(record, is_built_in ? std::string_view() : kernel.name)});
     const auto phases = has_phases ? insides_.AddPhases(*run, task) : std::vector<Insides::Phase>();
     Op& main = task.ops.front();
+    main.effect.kind = Effect::Kind::kComputes;
+    main.config = ConfigOf(launch);
+    if (is_built_in) main.config = absl::StrCat("kernel ", kernel.short_name, ", ", main.config);
     if (starts_early) {
       const std::string name(sites_.NameOf(main.site));
       task.early = {waits ? sites_.Of(record, name + " (before its dependency wait)") : main.site};
@@ -198,6 +227,7 @@ class Kernels::Impl : private footprint::Memory {
     uint64_t module = 0;
     std::string_view mangled;
     std::string name;
+    std::string short_name;
   };
 
   static const image::Parameters* ParametersOf(const Kernel& kernel, Module& module) {

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "capture/lower/memory/access.h"
 
 namespace racecheck::lower {
@@ -13,6 +14,13 @@ constexpr uint64_t kMaxTableEntries = uint64_t{1} << 20;
 
 int64_t InBytes(int64_t elements, const log::Operand& operand) {
   return static_cast<int64_t>(static_cast<uint64_t>(elements) * operand.element_bytes);
+}
+
+// A library picks its kernel, and so its order of summing, by these.
+void AddToConfig(const log::Operand& operand, std::string& config) {
+  absl::StrAppend(&config, config.empty() ? "operands " : ", ", operand.rows, "x", operand.columns);
+  if (operand.batch != 1) absl::StrAppend(&config, "x", operand.batch);
+  absl::StrAppend(&config, " of ", 8 * operand.element_bytes, " bits");
 }
 
 }  // namespace
@@ -26,8 +34,10 @@ Task LibraryCalls::Lower(const log::Record& record, const std::optional<Run>& ru
   const auto call = record.As<log::LibraryCall>();
   Task task = {.is_kernel = LaunchesKernel(record)};  // P1
   Op& op = task.ops.emplace_back(Op{sites_.Of(record)});
+  if (task.is_kernel) op.effect.kind = Effect::Kind::kComputes;
   std::string_view tail = record.tail;
   for (const log::Operand& operand : log::Take<log::Operand>(tail)) {
+    AddToConfig(operand, op.config);
     AddOperand(op, operand, run && (run->ran() || !run->touches.empty()));
   }
   if (run) {

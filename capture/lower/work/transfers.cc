@@ -65,6 +65,7 @@ Task Transfers::LowerCopy(const log::Record& record) {
   Task task;
   Op& op = task.ops.emplace_back(Op{sites_.Of(record)});
   if (copy.flags & (log::Copy::kSourceDuringCall | log::Copy::kSourceAnyTime)) task.early = op;
+  op.effect.kind = Effect::Kind::kCopies;
   const Range from = memory_.space.Resolve(SideOf(Mode::kRead, copy.from, copy), Accessor::kCopy,
                                            (task.early ? *task.early : op).accesses);
   const Range to =
@@ -95,6 +96,7 @@ Task Transfers::LowerFill(const log::Record& record) {
   const auto fill = record.As<log::Fill>();
   Task task;
   Op& op = task.ops.emplace_back(Op{sites_.Of(record)});
+  op.effect.kind = Effect::Kind::kFills;
   const Range to =
       memory_.space.Resolve(SideOf(Mode::kWrite, fill.to, fill), Accessor::kCopy, op.accesses);
   if (!IsOneRun(fill)) {

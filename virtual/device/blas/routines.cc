@@ -29,7 +29,8 @@ class RoutineRun {
     Survey();
     const double steps = StepsOf(formula_);
     if (steps > static_cast<double>(StepsAllowedForOneLaunch())) Refuse(Execution::kTooCostly);
-    if (outcome_ == Execution::kRan) Compute(steps);
+    Values values = receipt.NoValuesYet();
+    if (outcome_ == Execution::kRan) Compute(steps, values);
 
     for (const Touch& touch : touches_) {
       if (touch.mode != Touch::kWrite) continue;
@@ -41,7 +42,7 @@ class RoutineRun {
     const std::string_view bytes(reinterpret_cast<const char*>(behind_tables_.data()),
                                  behind_tables_.size() * sizeof(Touch));
     receipt.Log({.outcome = outcome_, .touches = static_cast<std::uint32_t>(behind_tables_.size())},
-                {bytes, reason_});
+                {bytes, reason_}, &values);
   }
 
  private:
@@ -117,7 +118,7 @@ class RoutineRun {
     }
   }
 
-  void Compute(double steps) {
+  void Compute(double steps, Values& values) {
     std::vector<std::shared_ptr<void>> open;
     open.reserve(touches_.size() + 1);
     for (const Touch& touch : touches_) {
@@ -127,10 +128,21 @@ class RoutineRun {
       open.push_back(HoldMemoryOpen(formula_.d.address, formula_.d.type.bytes()));
     }
     NoteSteps(static_cast<std::uint64_t>(steps));
+    Hash(Touch::kRead, values);
     try {
       Evaluate(formula_, NoteProgress);
     } catch (const std::bad_alloc&) {
       Refuse(Execution::kSkipped, "the host has too little memory to compute it");
+    }
+    Hash(Touch::kWrite, values);
+    if (!formula_.returns_to_host) return;
+    const Touch result = {formula_.d.address, formula_.d.type.bytes()};
+    values.AddCopy(result, HullOf(result), /*is_to_host=*/true);
+  }
+
+  void Hash(Touch::Mode mode, Values& values) const {
+    for (const Touch& touch : touches_) {
+      if (touch.mode == mode) values.Add(touch);
     }
   }
 

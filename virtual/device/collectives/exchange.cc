@@ -52,9 +52,7 @@ Exchange::Exchange(CollectiveCall call, Receipt receipt)
       receipt_(std::move(receipt)),
       rank_(*call_.rank),
       traffic_(TrafficOf(call_.record)),
-      reduces_(call_.record.kind == Collective::kAllReduce ||
-               call_.record.kind == Collective::kReduce ||
-               call_.record.kind == Collective::kReduceScatter),
+      reduces_(call_.record.Reduces()),
       bytes_(BytesOf(call_.record)),
       own_{call_.record, call_.factor} {
   Plan();
@@ -129,6 +127,15 @@ void Exchange::Start() {
   }
   if (!has_room) return GiveUp("the folder of the logs has no room for its ranks to meet in");
   own_.obstacle = Examine();
+  if (own_.obstacle == Obstacle::kNone) Hash(outgoing_, log::Touch::kRead);
+}
+
+void Exchange::Hash(const std::vector<Flow>& flows, log::Touch::Mode mode) {
+  std::optional<Address> last;
+  for (const Flow& flow : flows) {
+    if (!flow.address || std::exchange(last, flow.address) == flow.address) continue;
+    values_.Add({.address = *flow.address, .run_bytes = bytes_, .mode = mode});
+  }
 }
 
 bool Exchange::Advance() {
@@ -304,7 +311,8 @@ void Exchange::End(Execution::Outcome outcome, const char* reason) {
     if (outcome == Execution::kRan) TheMemoryMap().MarkKnown(written);
     if (outcome != Execution::kRan) TheMemoryMap().MarkUnknown(written);
   }
-  receipt_.Log({.outcome = outcome}, {reason});
+  if (outcome == Execution::kRan) Hash(incoming_, log::Touch::kWrite);
+  receipt_.Log({.outcome = outcome}, {reason}, &values_);
   if (claim_ != nullptr) *claim_ = false;
   is_done_ = true;
 }

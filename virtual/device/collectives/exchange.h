@@ -68,9 +68,12 @@ class Exchange {
   const char* Hopeless() const;
   void End(log::Execution::Outcome outcome, const char* reason = "");
   void Finish();
+  // A flow that goes to several peers counts once.
+  void Hash(const std::vector<Flow>& flows, log::Touch::Mode mode);
 
   const CollectiveCall call_;
   const Receipt receipt_;
+  Values values_ = receipt_.NoValuesYet();
   Rank& rank_;
   const Rank::Traffic traffic_;
   const bool reduces_;

@@ -31,6 +31,7 @@ using log::Execution;
 constexpr double kBytesInAStep = 64;
 constexpr double kMultiplyAddsInAStep = 64;
 constexpr Size kMostIndexBytes = 1 << 16;
+constexpr Size kLargestTableToHash = 1 << 20;
 
 struct OpenOperation {
   std::shared_ptr<api::DeferredLaunches> launches = std::make_shared<api::DeferredLaunches>();
@@ -46,6 +47,16 @@ bool AreInputsKnown(const std::vector<Tensor>& tensors) {
   return std::ranges::all_of(tensors, [](const Tensor& tensor) {
     return tensor.use.mode == log::TensorUse::kWrite || IsKnown(tensor.bytes);
   });
+}
+
+void Hash(const std::vector<Tensor>& tensors, log::Touch::Mode mode, Values& values) {
+  if (!Hashes()) return;
+  for (const log::Touch& touch : TouchesOf(tensors)) {
+    // What an op has picked from a large table shows in its results.
+    const bool is_table = mode == log::Touch::kRead && (touch.flags & log::Touch::kBound) != 0 &&
+                          HullOf(touch).size() > kLargestTableToHash;
+    if (touch.mode == mode && !is_table) values.Add(touch);
+  }
 }
 
 Execution::Outcome OutcomeOf(api::Substitute::Failure failure, std::string_view& reason) {
@@ -89,9 +100,12 @@ class Computation {
     }
     // The op may overwrite its own indices.
     const std::string indices = outcome == Execution::kRan ? ReadIndices() : "";
+    Values values = receipts.front().NoValuesYet();
     if (outcome == Execution::kRan) {
       NoteSteps(static_cast<std::uint64_t>(steps));
+      Hash(used, log::Touch::kRead, values);
       outcome = OutcomeOf(compute_(state_.get()), reason);
+      Hash(used, log::Touch::kWrite, values);
       NoteProgress();
     }
     for (const Tensor& tensor : outcome == Execution::kRan ? used : tensors_) {
@@ -107,7 +121,7 @@ class Computation {
                    .flags = Execution::kSubstituted,
                    .touches = static_cast<std::uint32_t>(touches.size()),
                    .index_bytes = static_cast<std::uint32_t>(indices.size())},
-                  {touch_bytes, indices, reason});
+                  {touch_bytes, indices, reason}, &values);
     }
   }
 

@@ -16,6 +16,7 @@
 #include "virtual/device/job/flag_log.h"
 #include "virtual/device/kernels/observed.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/values/launch_values.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -180,7 +181,10 @@ class KernelRun : private execute::Device {
     if (outcome.ending == Ending::kFailedAssertion) SetDeviceError(kAssertionFailed);
     if (outcome.ending == Ending::kMisaligned) SetDeviceError(kMisalignedAddress);
     if (outcome.ending == Ending::kTrapped) SetDeviceError(kLaunchFailed);
-    LogOutcome(*work_.code->program, outcome, flags_.first_serial(), receipt_);
+    Values values = receipt_.NoValuesYet();
+    const bool is_hashed = Hashes() && operands_.AddTo(values, outcome, work_.owned->values);
+    LogOutcome(*work_.code->program, outcome, flags_.first_serial(), is_hashed ? &values : nullptr,
+               receipt_);
   }
 
   execute::Extent ExtentAt(std::uint64_t address) override {
@@ -192,6 +196,8 @@ class KernelRun : private execute::Device {
     std::shared_ptr<void>& hold = open_[allocation.begin];
     if (!hold) hold = HoldMemoryOpen(allocation.begin, allocation.size());
   }
+
+  void WillWrite(Range bytes) override { operands_.WillWrite(bytes); }
 
   std::uint64_t Peek(std::uint64_t address, std::uint32_t size) override {
     return PeekAtWord(address, size);
@@ -220,6 +226,7 @@ class KernelRun : private execute::Device {
   FlagLog flags_{work_.device, StreamOf(work_.record, receipt_)};
   std::chrono::steady_clock::time_point waiting_since_ = std::chrono::steady_clock::now();
   std::optional<execute::Launch> launch_;
+  LaunchValues operands_;
   bool has_waited_ = false;
   std::mutex mutex_;
   std::map<Address, std::shared_ptr<void>> open_;

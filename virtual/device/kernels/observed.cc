@@ -121,8 +121,8 @@ class Tail {
     }
   }
 
-  void Log(const log::Execution& record, const Receipt& receipt) const {
-    receipt.Log(record, {records_, texts_});
+  void Log(const log::Execution& record, const Values* values, const Receipt& receipt) const {
+    receipt.Log(record, {records_, texts_}, values);
   }
 
  private:
@@ -172,13 +172,18 @@ void AddChoreography(const execute::Choreography& all, log::Execution& record, T
 }  // namespace
 
 void LogOutcome(const execute::Program& program, const execute::Outcome& outcome,
-                std::uint64_t first_serial, const Receipt& receipt) {
+                std::uint64_t first_serial, const Values* values, const Receipt& receipt) {
   log::Execution record = {.outcome = OutcomeOf(outcome.ending), .first_serial = first_serial};
   if (program.has_dependency_instructions) {
     record.flags |= log::Execution::kHasDependencyInstructions;
   }
   if (program.atomics_steer_accesses) record.flags |= log::Execution::kAtomicsSteerAccesses;
   if (outcome.may_hide_races) record.flags |= log::Execution::kMayHideRaces;
+  for (const AccessKind& kind : program.access_kinds) {
+    if (kind.mode != AccessKind::Mode::kAtomic) continue;
+    if (kind.returns) record.flags |= log::Execution::kTakesTickets;
+    if (kind.is_float()) record.flags |= log::Execution::kSumsFloats;
+  }
   Tail tail(ReasonOf(outcome));
   tail.AddTouches(outcome.touched, record.touches);
   for (const execute::Stray& stray : outcome.strays) {
@@ -187,7 +192,7 @@ void LogOutcome(const execute::Program& program, const execute::Outcome& outcome
   }
   for (const execute::Hazard& hazard : outcome.hazards) AddHazard(hazard, record, tail);
   if (outcome.choreography) AddChoreography(*outcome.choreography, record, tail);
-  tail.Log(record, receipt);
+  tail.Log(record, values, receipt);
 }
 
 }  // namespace racecheck::virtual_gpu

@@ -8,6 +8,6 @@
 namespace racecheck::virtual_gpu {
 
 void LogOutcome(const execute::Program& program, const execute::Outcome& outcome,
-                std::uint64_t first_serial, const Receipt& receipt);
+                std::uint64_t first_serial, const Values* values, const Receipt& receipt);
 
 }  // namespace racecheck::virtual_gpu

@@ -1,0 +1,37 @@
+// Compares two captured runs by the flow of their data. docs/determinism.md gives the rules.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checker/diff/divergence.h"
+#include "checker/diff/flow/row_sizes.h"
+#include "checker/diff/survey.h"
+
+namespace racecheck::checker::diff::flow {
+
+// With no finding and no doubt, the runs are the same.
+struct Outcome {
+  std::optional<report::Finding> finding;
+  std::vector<std::string> doubts;
+  std::vector<std::string> notes;
+  // Values are lacking, but the runs have the same kernels, configs and data flow.
+  bool is_alike = false;
+  report::Determinism::Comparison counts;
+};
+
+struct Question {
+  std::array<Survey*, 2> runs;
+  RunNames names;
+  Words& words;
+  const RequestPairs& requests;
+  bool strict = false;
+};
+
+// It adds to `row_sizes` what would let it compare more.
+absl::StatusOr<Outcome> Compare(const Question& question, RowSizes& row_sizes);
+
+}  // namespace racecheck::checker::diff::flow

@@ -1,0 +1,86 @@
+// A captured run as a flow of data: its work, what each op read and wrote, and who had written
+// what it read. The whole run is held in memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "checker/diff/survey.h"
+#include "geometry/range_map.h"
+
+namespace racecheck::checker::diff::flow {
+
+// A node's place in its run. A process's nodes stand in the order of their calls.
+using NodeId = uint32_t;
+
+// A Value of trace.proto.
+struct Value {
+  struct Row {
+    uint64_t request = 0;
+    uint64_t digest = 0;
+    uint64_t size = 0;
+  };
+
+  bool is_labelled() const { return !rows.empty() && rows.front().request != 0; }
+
+  geometry::Range hull;
+  uint64_t size = 0;
+  uint64_t digest = 0;
+  bool on_host = false;
+  bool approximate = false;
+  std::vector<Row> rows;
+};
+
+struct Node {
+  enum class Kind : uint8_t { kComputes, kCopies, kFills, kHostWrites };
+  // It wrote bytes that this node reads, from `address` on. That is 0 where it is not known.
+  struct Source {
+    NodeId writer = 0;
+    uint64_t address = 0;
+  };
+
+  bool computes() const { return kind == Kind::kComputes; }
+  uint64_t BytesWritten() const;
+
+  OpInfo op;
+  Word name = 0;
+  Word config = 0;
+  Kind kind = Kind::kComputes;
+  bool is_hashed = false;
+  bool takes_tickets = false;
+  bool sums_floats = false;
+  bool crosses_devices = false;  // Of a copy.
+  bool is_read_back = false;     // It is a copy of computed bytes to the host.
+  bool reaches_host = false;     // It is one of those, or the host can read its result in place.
+  bool is_used = false;          // Something is computed from what it wrote.
+  std::vector<Value> reads;
+  std::vector<Value> writes;
+  std::vector<Source> sources;
+  // It may have written only some of their bytes, so its readers may read theirs too.
+  std::vector<NodeId> underneath;
+};
+
+struct Flow {
+  // Visits the nodes whose bytes `reader` reads, or only those behind its value `read`. It looks
+  // through copies, and visits one only if that brings bytes from outside, as an upload does.
+  void ForEachProducer(NodeId reader, const Value* read,
+                       const std::function<void(NodeId)>& visit) const;
+
+  std::vector<Node> nodes;
+};
+
+// A launch's grid follows the size of its batch, even where each row is treated alike.
+inline std::string_view WithoutGrid(std::string_view config) {
+  return config.substr(0, config.rfind(", grid "));
+}
+
+inline constexpr size_t kMaxNodes = 4'000'000;
+
+// Nothing if the run has more than kMaxNodes.
+absl::StatusOr<std::optional<Flow>> ReadFlow(Survey& run, Words& words);
+
+}  // namespace racecheck::checker::diff::flow

@@ -1,0 +1,25 @@
+// The runs that `verify` makes, from its flags.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/command.h"
+#include "cli/launch/capturer.h"
+
+namespace racecheck::cli {
+
+struct Setting {
+  std::string name;  // "run 2 (2 devices, seed 1)".
+  std::vector<std::string> command;
+  Conditions conditions;
+};
+
+// --devices, --vary and --runs.
+std::vector<Flag> SettingFlags();
+
+// A variable that is varied leaves this process's environment, so that a run can do without it.
+absl::StatusOr<std::vector<Setting>> ListSettings(const Arguments& arguments);
+
+}  // namespace racecheck::cli

@@ -1,0 +1,72 @@
+// Usage: batched_rows BATCH [WORD...]
+// Scales and then normalises a row for each request. Request 1 is in the middle of its batch.
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "arrays.h"
+#include "racecheck/annotate.h"
+
+constexpr int kWidth = 512;
+
+__global__ void scale(const float* x, float* y) {
+  const int i = blockIdx.x * kWidth + threadIdx.x;
+  y[i] = x[i] * 1.7f;
+}
+
+__global__ void normalise(const float* x, float* y) {
+  __shared__ float parts[128];
+  const float* row = x + blockIdx.x * kWidth;
+  float sum = 0;
+  for (int i = threadIdx.x; i < kWidth; i += blockDim.x) sum += row[i] * row[i];
+  parts[threadIdx.x] = sum;
+  __syncthreads();
+  sum = 0;
+  for (int i = 0; i < blockDim.x; ++i) sum += parts[i];
+  for (int i = threadIdx.x; i < kWidth; i += blockDim.x) y[blockIdx.x * kWidth + i] = row[i] / sum;
+}
+
+int main(int argc, char** argv) {
+  const auto has = [&](const char* word) {
+    return std::count(argv, argv + argc, std::string(word)) != 0;
+  };
+  const int requests = std::atoi(argv[1]);
+  // Every launch is then of one size, so nothing but a label tells the requests apart.
+  const int rows = has("padded") ? 8 : requests;
+  const int seat = requests / 2;
+  std::vector<float> input(rows * kWidth);
+  for (int r = 0; r < requests; ++r) {
+    const std::vector<float> row = Random<float>(kWidth, r == seat ? 1 : r + 2, -999, 999, 777);
+    std::copy(row.begin(), row.end(), &input[r * kWidth]);
+  }
+  int devices;
+  CHECK(cudaGetDeviceCount(&devices));
+  const int share = rows / devices;
+  for (int d = 0; d < devices; ++d) {
+    CHECK(cudaSetDevice(d));
+    const auto first = input.begin() + d * share * kWidth;
+    float* x = Upload(std::vector<float>(first, first + share * kWidth));
+    float *y = Zeros<float>(share * kWidth), *z = Zeros<float>(share * kWidth);
+    for (int r = 0; has("labels") && r < requests; ++r) {
+      for (const float* array : {x, y, z}) {
+        racecheck_label_rows(array + r * kWidth, kWidth * sizeof(float), r == seat ? 1 : r + 2);
+      }
+    }
+    cudaStream_t stream;
+    CHECK(cudaStreamCreate(&stream));
+    const bool uses_graph = std::getenv("USE_GRAPH") != nullptr;
+    if (uses_graph) CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    const bool is_narrow = (has("by-batch") && requests > 1) || (has("by-graph") && uses_graph);
+    scale<<<share, kWidth, 0, stream>>>(x, y);
+    normalise<<<share, is_narrow ? 32 : 128, 0, stream>>>(y, z);
+    if (uses_graph) {
+      cudaGraph_t graph;
+      cudaGraphExec_t exec;
+      CHECK(cudaStreamEndCapture(stream, &graph));
+      CHECK(cudaGraphInstantiate(&exec, graph));
+      CHECK(cudaGraphLaunch(exec, stream));
+    }
+    has("own-row") ? Download(z + seat * kWidth, kWidth) : Download(z, share * kWidth);
+  }
+}
