@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "checker/diff/unit.h"
 #include "common/status.h"
+#include "geometry/range_map.h"
 #include "trace/trace.pb.h"
 
 namespace racecheck::checker::diff::flow {
@@ -42,8 +43,7 @@ bool ListRuns(const trace::Access& access, uint64_t base, std::vector<Range>& ru
 }
 
 Value ValueOf(const v1::Value& stored) {
-  Value value = {Range::Sized(stored.address(), stored.span()), stored.size(), stored.digest(),
-                 stored.on_host(), stored.approximate()};
+  Value value = {stored.size(), stored.digest(), stored.on_host(), stored.approximate()};
   for (const v1::Value::Row& row : stored.row()) {
     value.rows.push_back({row.request(), row.digest(), row.size()});
   }
@@ -157,12 +157,11 @@ class Builder {
     geometry::RangeMap<NodeId>& writers = writers_[{node.op.id.process, space.number}];
     const bool is_exact =
         ListRuns(access, static_cast<uint64_t>(base), runs_) && !access.approximate;
-    const bool is_by_address = space.number == names.OriginOf({}).first.number;
     std::optional<NodeId> last;
     for (const Range run : runs_) {
-      writers.ForEach(run, [&](Range part, NodeId writer) {
+      writers.ForEach(run, [&](Range, NodeId writer) {
         if (writer == id || std::exchange(last, writer) == writer) return;
-        if (!writes) node.sources.push_back({writer, is_by_address ? part.begin : 0});
+        if (!writes) node.sources.push_back(writer);
         if (writes && !is_exact) node.underneath.push_back(writer);
       });
       if (writes) writers.Assign(run, id);
@@ -189,22 +188,21 @@ class Builder {
         const NodeId sender = later == found->second.begin() ? *later : later[-1];
         const OpInfo& from = flow_.nodes[sender].op;
         if (sender > id && from.id.process == node.op.id.process && !node.crosses_devices) continue;
-        node.sources.push_back({sender});
+        node.sources.push_back(sender);
         node.crosses_devices |= from.device != node.op.device;
       }
     }
   }
 
   void MarkSourcesUsed(NodeId reader) {
-    std::vector<NodeId> open;
-    for (const Node::Source& source : flow_.nodes[reader].sources) open.push_back(source.writer);
+    std::vector<NodeId> open = flow_.nodes[reader].sources;
     while (!open.empty()) {
       Node& node = flow_.nodes[open.back()];
       open.pop_back();
       if (std::exchange(node.is_used, true)) continue;
       open.insert(open.end(), node.underneath.begin(), node.underneath.end());
       if (node.kind != Kind::kCopies) continue;
-      for (const Node::Source& source : node.sources) open.push_back(source.writer);
+      open.insert(open.end(), node.sources.begin(), node.sources.end());
     }
   }
 
@@ -220,22 +218,39 @@ class Builder {
 
 }  // namespace
 
+bool Node::has_equal_rows() const {
+  return !writes.empty() && std::ranges::none_of(writes, [](const Value& value) {
+    return value.rows.empty() || value.is_labelled();
+  });
+}
+
 uint64_t Node::BytesWritten() const {
   uint64_t bytes = 0;
   for (const Value& value : writes) bytes += value.size;
   return bytes;
 }
 
+// Most values are read whole, as they were written. One that is not may come from any source that
+// is not the writer of another.
+std::vector<NodeId> Flow::SourcesOf(const Node& reader, const Value& read) const {
+  std::vector<NodeId> whole;
+  std::vector<NodeId> partial;
+  for (const NodeId source : reader.sources) {
+    const auto has_written = [&](const Value& value) {
+      return std::ranges::count(nodes[source].writes, value.digest, &Value::digest) != 0;
+    };
+    if (has_written(read)) whole.push_back(source);
+    if (std::ranges::none_of(reader.reads, has_written)) partial.push_back(source);
+  }
+  return whole.empty() ? partial : whole;
+}
+
 void Flow::ForEachProducer(NodeId reader, const Value* read,
                            const std::function<void(NodeId)>& visit) const {
   // A long history of partial writes would make each reader's search as long.
   constexpr size_t kMaxUnderneath = 256;
-  std::vector<NodeId> open;
-  for (const auto [writer, address] : nodes[reader].sources) {
-    if (read == nullptr || address == 0 || read->hull.Contains(Range::Sized(address, 1))) {
-      open.push_back(writer);
-    }
-  }
+  std::vector<NodeId> open =
+      read == nullptr ? nodes[reader].sources : SourcesOf(nodes[reader], *read);
   absl::flat_hash_set<NodeId> seen;
   for (size_t i = 0, most = open.size() + kMaxUnderneath; i < open.size(); ++i) {
     const NodeId id = open[i];
@@ -246,7 +261,7 @@ void Flow::ForEachProducer(NodeId reader, const Value* read,
       visit(id);
       continue;
     }
-    for (const Node::Source& source : node.sources) open.push_back(source.writer);
+    open.insert(open.end(), node.sources.begin(), node.sources.end());
   }
 }
 

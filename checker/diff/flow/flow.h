@@ -10,7 +10,6 @@
 
 #include "absl/status/statusor.h"
 #include "checker/diff/survey.h"
-#include "geometry/range_map.h"
 
 namespace racecheck::checker::diff::flow {
 
@@ -27,7 +26,6 @@ struct Value {
 
   bool is_labelled() const { return !rows.empty() && rows.front().request != 0; }
 
-  geometry::Range hull;
   uint64_t size = 0;
   uint64_t digest = 0;
   bool on_host = false;
@@ -37,13 +35,9 @@ struct Value {
 
 struct Node {
   enum class Kind : uint8_t { kComputes, kCopies, kFills, kHostWrites };
-  // It wrote bytes that this node reads, from `address` on. That is 0 where it is not known.
-  struct Source {
-    NodeId writer = 0;
-    uint64_t address = 0;
-  };
 
   bool computes() const { return kind == Kind::kComputes; }
+  bool has_equal_rows() const;  // In all that it writes.
   uint64_t BytesWritten() const;
 
   OpInfo op;
@@ -59,7 +53,7 @@ struct Node {
   bool is_used = false;          // Something is computed from what it wrote.
   std::vector<Value> reads;
   std::vector<Value> writes;
-  std::vector<Source> sources;
+  std::vector<NodeId> sources;  // They wrote bytes that it reads.
   // It may have written only some of their bytes, so its readers may read theirs too.
   std::vector<NodeId> underneath;
 };
@@ -71,6 +65,9 @@ struct Flow {
                        const std::function<void(NodeId)>& visit) const;
 
   std::vector<Node> nodes;
+
+ private:
+  std::vector<NodeId> SourcesOf(const Node& reader, const Value& read) const;
 };
 
 // A launch's grid follows the size of its batch, even where each row is treated alike.

@@ -50,12 +50,6 @@ bool Holds(const Digests& digests, const Value& value) {
                                             std::ranges::all_of(value.rows, holds_row));
 }
 
-bool HasEqualRows(const Node& node) {
-  return !node.writes.empty() && std::ranges::none_of(node.writes, [](const Value& value) {
-    return value.rows.empty() || value.is_labelled();
-  });
-}
-
 std::set<uint64_t> RequestsOf(const Flow& flow) {
   std::set<uint64_t> requests;
   for (const Node& node : flow.nodes) {
@@ -104,7 +98,7 @@ class Group {
         const Node& node = lineup.sides[side][id];
         const Digests& known = node.computes() ? lineup.sides[1 - side].has : others_results[side];
         const auto is_known = [&](const Value& value) { return Holds(known, value); };
-        if (are_as_many && !HasEqualRows(node)) return false;
+        if (are_as_many && !node.has_equal_rows()) return false;
         if (!std::ranges::all_of(node.writes, is_known)) return false;
         lineup.sides[side].matches[id].state = State::kSame;
         return true;
@@ -160,7 +154,7 @@ class Group {
   static State Judge(const Node& a, const Node& b) {
     if (OutputsOf(a) == OutputsOf(b)) return State::kSame;
     const bool are_comparable =
-        a.BytesWritten() == b.BytesWritten() || (HasEqualRows(a) && HasEqualRows(b));
+        a.BytesWritten() == b.BytesWritten() || (a.has_equal_rows() && b.has_equal_rows());
     return are_comparable ? State::kDiffers : State::kResized;
   }
 

@@ -12,7 +12,7 @@ using State = Match::State;
 using Nodes = std::vector<NodeId>;
 
 // An op boils an input down if that is this many times the size of all that it writes.
-constexpr uint64_t kBoilingRatio = 64;
+constexpr uint64_t kBoilingRatio = 8;
 
 bool IsLabelled(const Node& node) { return std::ranges::any_of(node.writes, &Value::is_labelled); }
 
@@ -29,7 +29,7 @@ class Searcher {
       if (roots[0].empty() && roots[1].empty()) continue;
       Parting parting = FirstBehind(roots);
       parting.reach = reach;
-      if (reach == Reach::kUnread && ReadsStaleMemory(parting)) continue;
+      if (reach != Reach::kHost && ReadsStaleMemory(parting)) continue;
       search_.parting = parting;
       break;
     }
@@ -54,7 +54,7 @@ class Searcher {
         if (read.size / kBoilingRatio < node.BytesWritten() || lineup_.OtherHas(side, read))
           continue;
         own.flow.ForEachProducer(id, &read, [&](NodeId producer) {
-          if (own.matches[producer].is_unlike() && own.matches[producer].counterpart) add(producer);
+          if (own.matches[producer].is_unlike()) add(producer);
         });
       }
     } else if (reach == Reach::kUnread && node.computes() && match.is_unlike() && !node.is_used) {
@@ -90,12 +90,14 @@ class Searcher {
     const bool is_batch =
         lineup_.batched == side || (reach != Reach::kHost && lineup_.smaller == 1 - side);
     if (lineup_.goes_by_labels ? !IsLabelled(node)
-                               : is_batch || (state == State::kLone && has_more_devices)) {
+                               : is_batch || (state == State::kLone && has_more_devices &&
+                                              reach != Reach::kBoiledDown)) {
       search_.has_extra_results |= reach == Reach::kHost;
       return false;
     }
     const bool may_be_cut_otherwise =
-        state == State::kResized || (state == State::kLone && IsAnyResized(side, node));
+        state == State::kResized || (state == State::kLone && !node.has_equal_rows() &&
+                                     (lineup_.smaller || IsAnyResized(side, node)));
     if (may_be_cut_otherwise && !search_.incomparable) search_.incomparable = {side, id};
     return !may_be_cut_otherwise;
   }

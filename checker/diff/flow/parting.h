@@ -6,7 +6,8 @@
 // in this order:
 //   1. what reaches the host;
 //   2. what an op boils down to a few bytes, as one that picks a token from logits does;
-//   3. a result that nothing reads, unless the difference comes from stale memory.
+//   3. a result that nothing reads.
+// The last two do not count if the difference comes from stale memory.
 #pragma once
 
 #include <array>
