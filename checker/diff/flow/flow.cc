@@ -42,12 +42,22 @@ bool ListRuns(const trace::Access& access, uint64_t base, std::vector<Range>& ru
   return is_exact;
 }
 
+bool IsWrite(const trace::Access& access) { return access.mode != trace::Mode::kRead; }
+
 Value ValueOf(const v1::Value& stored) {
   Value value = {stored.size(), stored.digest(), stored.on_host(), stored.approximate()};
   for (const v1::Value::Row& row : stored.row()) {
     value.rows.push_back({row.request(), row.digest(), row.size()});
   }
   return value;
+}
+
+// The host may have changed such bytes unseen, so only their digest says where they are from.
+bool IsUploadOf(const Node& reader, const Node& writer) {
+  const bool is_on_host =
+      writer.kind == Kind::kHostWrites ||
+      (!writer.computes() && std::ranges::any_of(writer.writes, &Value::on_host));
+  return reader.kind == Kind::kCopies && is_on_host;
 }
 
 class Builder {
@@ -65,8 +75,10 @@ class Builder {
       AddAccesses(listed, Last());
     } else if (op.part_of != 0 && op.part_of == whole.number) {
       AddAccesses(listed, whole.node);
-    } else if (listed.names->origins[op.site].host_access) {
-      AddHostAccess(listed);
+    } else if (listed.names->origins[op.site].host_access &&
+               std::ranges::any_of(listed.accesses, IsWrite)) {
+      NewNode(listed, Kind::kHostWrites);
+      AddAccesses(listed, Last());
     }
     return absl::OkStatus();
   }
@@ -76,13 +88,10 @@ class Builder {
     for (NodeId id = 0; id < size(); ++id) {
       Node& node = flow_.nodes[id];
       if (node.computes()) MarkSourcesUsed(id);
-      if (!std::ranges::any_of(node.writes, &Value::on_host)) continue;
-      if (node.kind == Kind::kCopies) {
-        flow_.ForEachProducer(id, nullptr, [&](NodeId producer) {
-          node.is_read_back |= flow_.nodes[producer].computes();
-        });
-      }
-      node.reaches_host |= node.computes() || node.is_read_back;
+      if (node.computes() || std::ranges::none_of(node.writes, &Value::on_host)) continue;
+      flow_.ForEachProducer(id, nullptr, [&](NodeId producer) {
+        node.is_read_back |= flow_.nodes[producer].computes();
+      });
     }
     return std::move(flow_);
   }
@@ -121,18 +130,6 @@ class Builder {
     return absl::OkStatus();
   }
 
-  void AddHostAccess(const ListedOp& listed) {
-    NewNode(listed, Kind::kHostWrites);
-    AddAccesses(listed, Last());
-    flow_.ForEachProducer(Last(), nullptr, [&](NodeId producer) {
-      flow_.nodes[producer].reaches_host |= flow_.nodes[producer].computes();
-    });
-    const auto reads = [](const trace::Access& access) {
-      return access.mode == trace::Mode::kRead;
-    };
-    if (std::ranges::all_of(listed.accesses, reads)) flow_.nodes.pop_back();
-  }
-
   void AddAccesses(const ListedOp& listed, NodeId id) {
     Node& node = flow_.nodes[id];
     std::optional<uint32_t> device;
@@ -161,7 +158,7 @@ class Builder {
     for (const Range run : runs_) {
       writers.ForEach(run, [&](Range, NodeId writer) {
         if (writer == id || std::exchange(last, writer) == writer) return;
-        if (!writes) node.sources.push_back(writer);
+        if (!writes && !IsUploadOf(node, flow_.nodes[writer])) node.sources.push_back(writer);
         if (writes && !is_exact) node.underneath.push_back(writer);
       });
       if (writes) writers.Assign(run, id);

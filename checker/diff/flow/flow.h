@@ -49,7 +49,6 @@ struct Node {
   bool sums_floats = false;
   bool crosses_devices = false;  // Of a copy.
   bool is_read_back = false;     // It is a copy of computed bytes to the host.
-  bool reaches_host = false;     // It is one of those, or the host can read its result in place.
   bool is_used = false;          // Something is computed from what it wrote.
   std::vector<Value> reads;
   std::vector<Value> writes;

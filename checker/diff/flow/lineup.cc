@@ -1,6 +1,7 @@
 #include "checker/diff/flow/lineup.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 #include <map>
 #include <set>
@@ -86,7 +87,15 @@ class Group {
 
   void LineUp(Lineup& lineup, const std::array<Digests, 2>& others_results, RowSizes& row_sizes) {
     const bool are_as_many = left_[0].size() == left_[1].size();
-    const auto pair_by = [&](const auto& key_of) { PairBy(lineup, key_of); };
+    // Ranks often hold equal values, and each had better pair with itself.
+    const auto pair_by = [&](const auto& key_of) {
+      const auto on_its_device = [&](const Side& side, NodeId id) {
+        const Key key = key_of(side, id);
+        return key ? HashOf(std::pair(*key, side[id].op.device.value_or(0))) : key;
+      };
+      if (!lineup.is_placed_otherwise) PairBy(lineup, on_its_device);
+      PairBy(lineup, key_of);
+    };
     pair_by([](const Side& side, NodeId id) -> Key {
       return HashOf(std::pair(InputsOf(side[id]), OutputsOf(side[id])));
     });
@@ -210,14 +219,17 @@ void PairRequests(Lineup& lineup, RequestPairs pairs) {
   }
 }
 
-// Whether the ops that two runs share by name are of other sizes, and if so which run's are
-// smaller.
+// Of the run whose ops are smaller, if a third or more of the ops that both have are so.
 std::optional<int> FindSmaller(const std::map<Word, std::array<uint64_t, 2>>& largest_results) {
+  int shared = 0;
   int votes = 0;
   for (const auto& [name, sizes] : largest_results) {
-    if (sizes[0] != 0 && sizes[1] != 0) votes += (sizes[0] > sizes[1]) - (sizes[0] < sizes[1]);
+    if (sizes[0] == 0 || sizes[1] == 0) continue;
+    ++shared;
+    votes += (sizes[0] > sizes[1]) - (sizes[0] < sizes[1]);
   }
-  return votes == 0 ? std::nullopt : std::optional(votes > 0 ? 1 : 0);
+  if (votes == 0 || 3 * std::abs(votes) < shared) return std::nullopt;
+  return votes > 0 ? 1 : 0;
 }
 
 }  // namespace

@@ -46,9 +46,9 @@ class Searcher {
     const auto add = [&](NodeId root) {
       if (Counts(side, root, reach)) roots[side].push_back(root);
     };
-    if (reach == Reach::kHost && node.reaches_host && match.is_unlike()) {
+    if (reach == Reach::kHost && match.is_unlike() && GivesHostOtherBytes(side, id)) {
       // What goes back to a device may only be on its way to the next stage.
-      if (!node.is_used || IsMadeByDifferingOp(side, id)) add(id);
+      if (!node.is_used || node.computes() || IsMadeByDifferingOp(side, id)) add(id);
     } else if (reach == Reach::kBoiledDown && node.computes() && match.state == State::kSame) {
       for (const Value& read : node.reads) {
         if (read.size / kBoilingRatio < node.BytesWritten() || lineup_.OtherHas(side, read))
@@ -67,14 +67,29 @@ class Searcher {
     }
   }
 
+  bool GivesHostOtherBytes(int side, NodeId id) const {
+    const Node& node = lineup_.sides[side][id];
+    if (!node.computes()) return node.is_read_back;
+    const std::optional<NodeId> counterpart = MatchOf(side, id).counterpart;
+    return std::ranges::any_of(node.writes, [&](const Value& value) {
+      if (!value.on_host || !counterpart) return value.on_host && !lineup_.OtherHas(side, value);
+      const Node& other = lineup_.sides[1 - side][*counterpart];
+      return std::ranges::count(other.writes, value.digest, &Value::digest) == 0;
+    });
+  }
+
   bool HasResults(int side) {
     std::optional<bool>& known = has_results_[side];
-    if (!known) known = std::ranges::any_of(lineup_.sides[side].flow.nodes, &Node::reaches_host);
+    const auto is_result = [](const Node& node) {
+      return node.is_read_back ||
+             (node.computes() && std::ranges::any_of(node.writes, &Value::on_host));
+    };
+    if (!known) known = std::ranges::any_of(lineup_.sides[side].flow.nodes, is_result);
     return *known;
   }
 
   bool IsMadeByDifferingOp(int side, NodeId id) const {
-    bool differs = lineup_.sides[side][id].computes() && MatchOf(side, id).state == State::kDiffers;
+    bool differs = false;
     lineup_.sides[side].flow.ForEachProducer(id, nullptr, [&](NodeId producer) {
       differs |= MatchOf(side, producer).state == State::kDiffers;
     });
@@ -190,7 +205,9 @@ class Searcher {
              : lineup_.sides[side][*firsts[side]].computes() ? 2
                                                              : 1;
     };
-    const int side = rank(1) > rank(0) ? 1 : 0;
+    const bool is_second_earlier =
+        firsts[0] && firsts[1] && *firsts[1] < MatchOf(0, *firsts[0]).counterpart;
+    const int side = rank(1) > rank(0) || (rank(1) == rank(0) && is_second_earlier) ? 1 : 0;
     return Paired(side, *firsts[side]);
   }
 

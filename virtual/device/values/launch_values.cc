@@ -62,8 +62,12 @@ bool LaunchValues::AddTo(Values& values, const execute::Outcome& outcome,
                          const std::vector<std::string>& arguments) const {
   const std::vector<std::uint64_t> cuts = WordsOf(arguments);
   const OldBytes none;
+  // Another launch may have used its flags and its scratch again before it ended.
+  const bool meets_others = outcome.choreography && (!outcome.choreography->waits.empty() ||
+                                                     !outcome.choreography->posts.empty());
   for (const bool writes : {false, true}) {
     std::uint32_t flags = writes ? log::Value::kWritten : log::Value::Flag{};
+    if (meets_others) flags |= log::Value::kApproximate;
     const Runs runs = RunsOf(outcome, writes ? Mode::kRead : Mode::kWrite, flags);
     const OldBytes& old = writes ? none : old_;
     Runs operand;
