@@ -215,6 +215,8 @@ struct Communicator {
     kReady,    // ncclCommGetAsyncError has reported success: no call is in progress any more.
     kFlushed,  // ncclCommFinalize or ncclCommDestroy has waited for its calls.
   };
+  // NCCL_SPLIT_NOCOLOR. The colours below it stand for shrinks.
+  static constexpr std::int32_t kNoColor = -1;
   std::uint64_t handle = 0;
   std::uint64_t parent = 0;
   What what = kCreate;

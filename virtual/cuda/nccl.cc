@@ -25,7 +25,6 @@ namespace racecheck::virtual_gpu {
 namespace {
 
 using api::nccl::kInProgress;
-using api::nccl::kNoColor;
 using api::nccl::UniqueId;
 
 enum class Result : std::uint8_t {
@@ -69,7 +68,7 @@ struct Communicator {
 };
 
 struct Vote {
-  int color = kNoColor;
+  int color = log::Communicator::kNoColor;
   int key = 0;
 };
 
@@ -181,7 +180,7 @@ void Finish(const Split& split) {
   close(file);
   unlink(PathOfBallots(parent).c_str());  // Every rank has it open.
   *split.result = 0;
-  if (split.vote.color == kNoColor) return;
+  if (split.vote.color == log::Communicator::kNoColor) return;
   std::erase_if(ballots,
                 [&](const Ballot& ballot) { return ballot.vote.color != split.vote.color; });
   const auto rank = std::ranges::count_if(ballots, [&](const Ballot& ballot) {
@@ -198,7 +197,7 @@ void Finish(const Split& split) {
 void CommSplit(Handle handle, int color, int key, Handle* result,
                const Configuration* configuration) {
   auto& parent = Find<Communicator>(handle);
-  Require(result != nullptr && color >= kNoColor);
+  Require(result != nullptr && color >= log::Communicator::kNoColor);
   ++parent.splits;
   const Ballot ballot{{color, key}, parent.rank};
   const int file = open(PathOfBallots(parent).c_str(),

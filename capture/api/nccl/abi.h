@@ -8,7 +8,6 @@
 namespace racecheck::api::nccl {
 
 inline constexpr int kInProgress = 7;      // Of ncclResult_t.
-inline constexpr int kNoColor = -1;        // NCCL_SPLIT_NOCOLOR.
 inline constexpr int kScalarOnDevice = 0;  // Of ncclScalarResidence_t.
 
 struct UniqueId {

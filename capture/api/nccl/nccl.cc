@@ -93,7 +93,7 @@ void LogSplit(const Split& split, int result) {
     Ask("ncclCommCount", record.handle, &record.ranks);
     Ask("ncclCommUserRank", record.handle, &record.rank);
     Ask("ncclCommCuDevice", record.handle, &record.device);
-  } else if (split.color != kNoColor) {
+  } else if (split.color != log::Communicator::kNoColor) {
     CurrentCall().Unmodelled("of a split that does not block");
     record.handle = 0;
   }
@@ -114,7 +114,7 @@ void Shrink(Handle parent, const int* left_out, int count, const Handle* handle,
   std::vector<int> ranks(left_out, left_out + (left_out == nullptr ? 0 : std::max(count, 0)));
   std::ranges::sort(ranks);
   const std::size_t digest = std::hash<std::string_view>()(probe::BytesOf(ranks));
-  Derive(parent, kNoColor - 1 - static_cast<int>(digest % (1 << 30)), handle);
+  Derive(parent, log::Communicator::kNoColor - 1 - static_cast<int>(digest % (1 << 30)), handle);
 }
 
 void EndGroup() {

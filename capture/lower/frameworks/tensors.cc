@@ -4,11 +4,13 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "capture/lower/memory/access.h"
+#include "capture/lower/work/observed.h"
 
 namespace racecheck::lower {
 namespace {
@@ -125,17 +127,17 @@ bool IsYetToCome(Range bytes, const Operation& operation, const AddressSpace& sp
 }
 
 // They keep the bound's place around a dependency wait.
-void AddTouches(const std::vector<log::Touch>& touches, footprint::Access bound,
-                const Operation& operation, const AddressSpace& space,
-                footprint::Footprint& found) {
-  for (const log::Touch& touch : touches) {
+void AddUsedBytes(const Run& run, const footprint::Access& bound, const Operation& operation,
+                  const AddressSpace& space, footprint::Footprint& found) {
+  const size_t first = found.accesses.size();
+  for (const log::Touch& touch : run.touches) {
     Access bytes = AccessOf(touch);
-    const Range hull = Normalize(bytes);
-    if (hull.size() == 0 || IsYetToCome(hull, operation, space)) continue;
-    bound.region = *RegionOf(bytes);
-    bound.mode = touch.mode == log::Touch::kRead ? footprint::Mode::kRead : footprint::Mode::kWrite;
-    bound.doubt = (touch.flags & log::Touch::kBound) != 0 ? Doubt::kIrregular : Doubt::kNone;
-    found.accesses.push_back(bound);
+    if (IsYetToCome(Normalize(bytes), operation, space)) continue;
+    AddTouch(touch, /*follows_flags=*/false, space, found);
+  }
+  for (footprint::Access& access : std::span(found.accesses).subspan(first)) {
+    access.before_wait = bound.before_wait;
+    access.hoisted = bound.hoisted;
   }
 }
 
@@ -160,8 +162,7 @@ void NarrowToTensors(const Operation& operation, const footprint::Launch& launch
   if (operation.is_built_in) found.unplaced.clear();
 
   if (run && !run->touches.empty() && !bound_by_tensor.empty()) {
-    return AddTouches(run->touches, bound_by_tensor.begin()->second, operation, memory.space,
-                      found);
+    return AddUsedBytes(*run, bound_by_tensor.begin()->second, operation, memory.space, found);
   }
   const Indices indices = IndicesOf(operation, run ? run->indices : "", memory.contents);
   for (auto& [place, access] : bound_by_tensor) {

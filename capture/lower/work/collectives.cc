@@ -130,7 +130,8 @@ std::vector<Work> Collectives::ApplyCommunicator(const log::Record& record) {
     const auto parent = communicators_.find(facts.parent);
     if (parent == communicators_.end()) return {};
     common.assign(parent->second.job->name).append(" split ");
-    common.append(std::to_string(parent->second.splits[std::min(facts.color, -1)]++)).append(" ");
+    const int32_t series = std::min(facts.color, log::Communicator::kNoColor);
+    common.append(std::to_string(parent->second.splits[series]++)).append(" ");
     common.append(std::to_string(facts.color));
   }
   if (facts.handle == 0 || facts.rank >= facts.ranks) return {};

@@ -54,7 +54,7 @@ class Collectives {
   struct Communicator {
     const CommunicatorName* job = nullptr;
     log::Communicator facts;
-    // How many it has had. A shrink has a colour below -1, and only its own ranks count it.
+    // How many it has had. Only its own ranks count a shrink, so those go by their colours.
     std::map<int32_t, uint32_t> splits;
     QueueId last_queue{};
     EventId last_call{};

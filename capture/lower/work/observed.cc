@@ -35,19 +35,6 @@ footprint::Access KindOf(const log::Touch& touch, bool follows_flags) {
   return access;
 }
 
-// Neighbouring blocks of a pool are one run of bytes, and yet each is a buffer of its own.
-void AddTouch(const log::Touch& touch, bool follows_flags, const AddressSpace& space,
-              Footprint& found) {
-  Access bytes = AccessOf(touch);
-  const Range hull = Normalize(bytes);
-  if (hull.size() == 0) return;
-  for (const Range part : space.CutAtBlocks(hull)) {
-    for (geometry::Region& piece : geometry::Clip(*RegionOf(bytes), part.begin, part.end)) {
-      found.accesses.emplace_back(KindOf(touch, follows_flags)).region = std::move(piece);
-    }
-  }
-}
-
 bool Meet(const footprint::Access& a, const footprint::Access& b) {
   return geometry::FindSharedByte(a.region, b.region).outcome !=
          geometry::ByteSearch::Outcome::kNone;
@@ -123,6 +110,19 @@ void AddBounds(const Footprint& inferred, std::span<const log::Touch> placed, Fo
 }
 
 }  // namespace
+
+// Neighbouring blocks of a pool are one run of bytes, and yet each is a buffer of its own.
+void AddTouch(const log::Touch& touch, bool follows_flags, const AddressSpace& space,
+              Footprint& found) {
+  Access bytes = AccessOf(touch);
+  const Range hull = Normalize(bytes);
+  if (hull.size() == 0) return;
+  for (const Range part : space.CutAtBlocks(hull)) {
+    for (geometry::Region& piece : geometry::Clip(*RegionOf(bytes), part.begin, part.end)) {
+      found.accesses.emplace_back(KindOf(touch, follows_flags)).region = std::move(piece);
+    }
+  }
+}
 
 PhasedFootprint ObservedFootprint(const Run& run, const Circumstances& circumstances,
                                   const AddressSpace& space,

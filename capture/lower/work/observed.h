@@ -29,6 +29,10 @@ struct PhasedFootprint : footprint::Footprint {
   std::optional<footprint::Collision> collision;  // Of a launch that has not been run.
 };
 
+// Appends its bytes. If the device `follows_flags`, a touch that sets a flag is in no doubt.
+void AddTouch(const log::Touch& touch, bool follows_flags, const AddressSpace& space,
+              footprint::Footprint& found);
+
 // It calls `infer` at most once, and for most launches not at all.
 PhasedFootprint ObservedFootprint(const Run& run, const Circumstances& circumstances,
                                   const AddressSpace& space,

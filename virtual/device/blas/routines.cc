@@ -8,6 +8,7 @@
 #include "virtual/device/blas/evaluate.h"
 #include "virtual/device/blas/footprints.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/touches.h"
 
 namespace racecheck::virtual_gpu {
 namespace {

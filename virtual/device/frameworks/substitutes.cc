@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "virtual/device/blas/footprints.h"
 #include "virtual/device/frameworks/tensors.h"
 #include "virtual/device/graphs.h"
 #include "virtual/device/kernels/kernels.h"
+#include "virtual/device/touches.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::api {

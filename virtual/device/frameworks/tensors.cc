@@ -1,6 +1,6 @@
 #include "virtual/device/frameworks/tensors.h"
 
-#include "virtual/device/blas/footprints.h"
+#include "virtual/device/touches.h"
 
 namespace racecheck::virtual_gpu {
 namespace {
