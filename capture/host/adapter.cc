@@ -21,12 +21,12 @@ constinit std::atomic<const char*> current_test = nullptr;
 constinit thread_local Operation* current_operation = nullptr;
 constinit MappedTable frame_ids;
 
-// It goes by the texts, since a script's code can be freed and its address used again.
+// It goes by the texts, since a script's code can be freed and its address used again. The
+// lock is held.
 std::uint64_t AddressOf(const ScriptFrame& frame) {
   const std::hash<std::string_view> hash;
   const std::uint64_t key =
       Mix(Mix(hash(frame.function.bytes), hash(frame.file.bytes)), Mix(frame.line, frame.kind));
-  const Locked locked;
   std::uint64_t& id = frame_ids.At(key);
   if (id == 0) {
     id = frame_ids.size();
@@ -49,6 +49,9 @@ void FollowScripts(TakeScriptFrames take) { take_script_frames = take; }
 bool AddScriptFrames(Stack& stack) {
   const TakeScriptFrames take = take_script_frames.load(std::memory_order_acquire);
   if (take == nullptr) return false;
+  // The frames are on the heap, whose pages a registered block may share. Under the lock the watch
+  // steps such a read, where it would otherwise take the stack again, without end.
+  const Locked locked;
   ScriptFrame frames[kMostScriptFrames];
   const std::size_t count = take(frames, kMostScriptFrames);
   for (const ScriptFrame& frame : std::span(frames, count)) {
@@ -60,6 +63,7 @@ bool AddScriptFrames(Stack& stack) {
 void AddOperationAndTest(Stack& stack) {
   const char* test = current_test.load(std::memory_order_acquire);
   if (test == nullptr && current_operation == nullptr) return;
+  const Locked locked;  // As above.
   stack.size = std::min(stack.size, Stack::kMostFrames - 2);
   if (current_operation != nullptr) {
     AddName(log::ScriptFrame::kOperation, current_operation->name, stack);

@@ -60,6 +60,8 @@ EXACT = {
     "children_and_signals": (0, "1 write 0+1 in 0+4096"),
     "cancelled_read": (0, "1 create 2; 1 join 2"),
     "on_the_stack": (0, "1 call"),
+    "beside_a_scripts_frames": (0, "1 write 0+1 in 0+64"),
+    "beside_the_signal_stack": (0, "1 call"),
     "early_read_of_flag": (0, "1 early read 0+4"),
     "spin_with_a_query": (0, "1 early read 0+4; 1 undecided read 0+4"),
     "thread_older_than_the_watch": (0, "1 create 2; 2 write 0+8; 1 join 2"),

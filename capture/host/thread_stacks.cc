@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "capture/host/mapped.h"
 #include "capture/host/pageable.h"
@@ -34,6 +35,13 @@ AddressRange FirstStack() {
   return {top - std::min(limit.rlim_cur, kMostBytes), top};
 }
 
+// Programs take it from the heap, as Python's faulthandler does.
+AddressRange OwnSignalStack() {
+  stack_t stack = {};
+  sigaltstack(nullptr, &stack);
+  return AddressRange::Sized(Word(stack.ss_sp), stack.ss_size);
+}
+
 }  // namespace
 
 void AddOwnStack() {
@@ -56,7 +64,7 @@ void AddOwnStack() {
 }
 
 bool IsOnAStack(AddressRange bytes) {
-  if (FirstStack().Overlaps(bytes)) return true;
+  if (FirstStack().Overlaps(bytes) || OwnSignalStack().Overlaps(bytes)) return true;
   const Locked locked;
   return std::ranges::any_of(stacks, [&](AddressRange stack) { return stack.Overlaps(bytes); });
 }

@@ -17,6 +17,7 @@
 #include <cstring>
 #include <memory>
 
+#include "capture/host/adapter.h"
 #include "capture/host/testdata/scenario.h"
 
 namespace racecheck::probe {
@@ -301,6 +302,26 @@ const Scenario kScenarios[] = {
      [] {
        char tokens[64];
        Watch(tokens, sizeof tokens, Pages::kShared);
+       Work("call");
+       Store(tokens);
+     }},
+    {"beside_a_scripts_frames",
+     [] {
+       static char* page = Map(kPage);
+       Watch(page, 64, Pages::kShared);
+       FollowScripts([](ScriptFrame*, std::size_t) -> std::size_t {
+         Load(page + 64);
+         return 0;
+       });
+       Store(page);
+     }},
+    {"beside_the_signal_stack",
+     [] {
+       const stack_t stack = {Map(1 << 16), 0, (1 << 16) - 64};
+       sigaltstack(&stack, nullptr);
+       SetRecover(SA_ONSTACK);
+       char* tokens = static_cast<char*>(stack.ss_sp) + stack.ss_size;
+       Watch(tokens, 64, Pages::kShared);
        Work("call");
        Store(tokens);
      }},

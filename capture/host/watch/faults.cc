@@ -185,8 +185,9 @@ bool HandleFault(siginfo_t& info, ucontext_t& context) {
   const AddressRange page = AddressRange::PageAt(fault.address);
   const bool is_hidden = self.hidden != 0;
   const bool is_only_locked = self.hidden == self.locks;
-  // The stack of a real crash may be in no state to be walked.
-  const bool logs = !is_hidden && fault.needs != PROT_EXEC && HasWatchedPages(page);
+  // The stack of a real crash may be in no state to be walked. A step has been logged already.
+  const bool logs =
+      !is_hidden && fault.needs != PROT_EXEC && !fault.is_stepping() && HasWatchedPages(page);
   Stack stack;
   Instruction instruction;
   if (logs) {
@@ -213,7 +214,7 @@ bool HandleFault(siginfo_t& info, ucontext_t& context) {
   }
   if (is_hidden) {
     AdmitHidden(fault, block, is_only_locked);
-  } else if (!logs || fault.is_stepping()) {
+  } else if (!logs) {
     Step(fault);  // The second page of one access, or code.
   } else {
     Admit(fault, block, instruction, stack);

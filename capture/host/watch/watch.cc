@@ -70,7 +70,7 @@ void WatchHost(const void* address, std::size_t size, Pages kind) {
   const Hidden hidden;
   AddressRange bytes = AddressRange::Sized(Word(address), size);
   // The kernel could deliver no signal to a thread whose stack pointer was in a closed page.
-  if (IsOnAStack(bytes)) bytes = bytes.WholePages();
+  if (IsOnAStack(bytes.Pages())) bytes = bytes.WholePages();
   if (bytes.empty()) return;
   const Backing backing = kind == Pages::kOwned ? Backing() : BackingOf(bytes.Pages());
   if ((backing.protection & PROT_READ) == 0) return;
