@@ -4,11 +4,13 @@
 #include <gtest/gtest.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <random>
 #include <sstream>
 
 #include "capture/image/module.h"
+#include "capture/image/source_lines.h"
 
 namespace racecheck::image {
 namespace {
@@ -125,6 +127,32 @@ TEST(ImageTest, ACubinWithLineInformationCarriesItsPtxLineForLine) {
     EXPECT_EQ(entries[0].compression != Entry::Compression::kNone, is_compressed);
     EXPECT_EQ(entries[0].architecture, 90);
     EXPECT_EQ(Statements(Must(Contents(entries[0]))), Statements(Sample("sample.ptx")));
+  }
+}
+
+TEST(ImageTest, ACubinKnowsTheSourceLinesOfItsPtx) {
+  const std::string cubin = Sample("source_lines.cubin");
+  const Entry ptx = Must(Module::Open(cubin)).BestPtx().at(0);
+  const SourceLines lines(ptx);
+  const std::string text = Must(Contents(ptx));
+  std::vector<uint32_t> lines_of_stores;
+  for (const std::string kernel : {"mixed", "large"}) {
+    const size_t start = text.find(".entry " + kernel);
+    const auto before = std::count(&text[start], &text[text.find("st.global", start)], '\n');
+    const SourceLine* store = lines.Find(kernel, before + 1);
+    ASSERT_NE(store, nullptr);
+    EXPECT_THAT(store->file, ::testing::EndsWith("/sample.cu"));
+    lines_of_stores.push_back(store->line);
+  }
+  EXPECT_THAT(lines_of_stores, ElementsAre(25, 28));
+
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 500; ++trial) {
+    std::string damaged = cubin;
+    for (int i = 0; i < 50; ++i) damaged[random() % cubin.size()] = static_cast<char>(random());
+    Entry entry = ptx;
+    entry.stored = damaged;
+    EXPECT_EQ(SourceLines(entry).Find("absent", 1), nullptr);
   }
 }
 

@@ -27,6 +27,7 @@ done
 # Machine code alone, which carries its PTX.
 "$tools/ptxas" -arch=sm_90 -lineinfo sample.ptx -o lines.cubin
 "$tools/fatbinary" --create=lines.fatbin --compress-all --image3=kind=elf,sm=90,file=lines.cubin
+"$compiler" -arch=sm_90 -cubin -lineinfo "$source" -o source_lines.cubin
 
 # Relocatable code, after the device link.
 "$compiler" -arch=sm_90 -dc "$source" -o unit.o

@@ -1,7 +1,9 @@
-// How a PyTorch program adds a wait. See `wait` and `wait_for` of Terms in trace.proto.
+// How a PyTorch or Triton program adds a wait. See `wait` and `wait_for` of Terms in trace.proto.
 #pragma once
 
+#include <optional>
 #include <string_view>
+#include <utility>
 
 #include "capture/lower/sites/sites.h"
 
@@ -34,6 +36,29 @@ constexpr Wording PyTorchWording(SiteRole role) {
       break;
   }
   return {kStreamWaits};
+}
+
+// For a race inside a kernel, by how ptx/execute/races/wording.cc begins to describe it.
+constexpr std::optional<std::string_view> TritonAdvice(std::string_view detail) {
+  constexpr std::pair<std::string_view, std::string_view> kAdvice[] = {
+      {"nothing orders the two blocks",
+       "a block is a Triton program; give each its own elements, with a `mask` if its tile is "
+       "larger, or use `tl.atomic_add` and its like, or split the kernel"},
+      {"a barrier is missing",
+       "put `tl.debug_barrier()` between them; if the bytes are a flag or a lock, use "
+       "`tl.atomic_cas` and its like for both"},
+      {"a fence is missing: the second",
+       "read the flag with an atomic whose `sem` is \"acquire\" or \"acq_rel\", and whose `scope` "
+       "includes both programs"},
+      {"a fence is missing: a flag",
+       "set the flag after `tl.debug_barrier()`, with an atomic whose `sem` is \"release\" or "
+       "\"acq_rel\"; its reader must acquire it too"},
+      {"the scope is too narrow", "give the atomic `scope=\"gpu\"`"},
+  };
+  for (const auto& [start, advice] : kAdvice) {
+    if (detail.starts_with(start)) return advice;
+  }
+  return std::nullopt;
 }
 
 }  // namespace racecheck::lower

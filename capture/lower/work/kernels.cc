@@ -19,6 +19,7 @@
 #include "capture/lower/memory/access.h"
 #include "capture/lower/memory/variables.h"
 #include "capture/lower/work/insides.h"
+#include "capture/lower/work/kernel_source.h"
 #include "capture/lower/work/observed.h"
 #include "capture/lower/work/strays.h"
 #include "common/cpp_name.h"
@@ -119,6 +120,13 @@ class Kernels::Impl : private footprint::Memory {
     tensor_maps_[KeyOfTensorMap(BytesOf(encoded.bytes))] = *std::move(map);
   }
 
+  Run InSourceTerms(const Work& work, const Run& run) {
+    const Kernel& kernel = kernels_[work.records.front().As<log::Launch>().kernel];
+    Module& module = modules_[kernel.module];
+    if (!module.source) module.source.emplace(module.images, module.architecture);
+    return module.source->Translate(kernel.mangled, run);
+  }
+
   Task Lower(const Work& work, uint32_t device, bool starts_early, const std::optional<Run>& run) {
     const log::Record& record = work.records.front();
     const auto launch = record.As<log::Launch>();
@@ -193,6 +201,7 @@ class Kernels::Impl : private footprint::Memory {
     uint32_t architecture = 0;
     std::optional<footprint::ModuleId> analyzed;
     std::optional<image::Symbols> symbols;
+    std::optional<KernelSource> source;
   };
   struct Kernel {
     uint64_t module = 0;
@@ -372,7 +381,9 @@ void Kernels::AddVariable(const log::Record& record, uint32_t device) {
 
 Task Kernels::Lower(const Work& launch, uint32_t device, bool starts_early,
                     const std::optional<Run>& run) {
-  return impl_->Lower(launch, device, starts_early, run);
+  if (!run || !KernelSource::NamesLines(*run))
+    return impl_->Lower(launch, device, starts_early, run);
+  return impl_->Lower(launch, device, starts_early, impl_->InSourceTerms(launch, *run));
 }
 
 }  // namespace racecheck::lower
