@@ -81,7 +81,7 @@ void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::F
     if (const auto fixes = plan.removed_by.find(finding.key); fixes != plan.removed_by.end()) {
       for (const size_t fix : fixes->second) added.add_fixes(list(fix));
     } else {
-      added.set_advice(Advice(finding, plan));
+      added.set_advice(Advice(finding, added, plan));
     }
   }
   LinkRacesToBrokenWaits(*out.mutable_findings());

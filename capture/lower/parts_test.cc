@@ -72,5 +72,16 @@ TEST(Names, ComeFromTheStatement) {
   EXPECT_EQ(VariableIn("return cudaMalloc(ptr, size);"), "");
 }
 
+TEST(Names, ComeFromALineOfPythonOnlyIfItHasOneStatement) {
+  EXPECT_EQ(AssignedIn("  self.x: Tensor = ones(4, names='a;b')  # c; d\ny = 1"), "self.x");
+  EXPECT_EQ(AssignedIn("x = torch.ones(4,\n"), "x");
+  EXPECT_EQ(AssignedIn("with torch.cuda.stream(s[1:][0]): y = x * 2"), "y");
+  EXPECT_EQ(AssignedIn("else: y = x * 2"), "y");
+  EXPECT_EQ(AssignedIn("s = torch.cuda.Stream(); x = torch.ones(4)"), "");
+  EXPECT_EQ(AssignedIn("for batch in loader: total = 1"), "");
+  EXPECT_EQ(AssignedIn("    out=torch.zeros(4),"), "");
+  EXPECT_EQ(AssignedIn("    out=torch.zeros(4))"), "");
+}
+
 }  // namespace
 }  // namespace racecheck::lower

@@ -21,10 +21,14 @@ OpInfo InfoOf(const End& end, bool for_every_launch, const Catalog& catalog) {
   return op;
 }
 
-// Each device tends to have a queue of the same name.
-std::string QueueOf(const report::Op& op, const report::Op& other) {
-  const bool is_ambiguous = op.has_device() && other.has_device() && op.device() != other.device();
-  return Quoted(op.queue()) + (is_ambiguous ? absl::StrCat(" of device ", op.device()) : "");
+// Each device tends to have a queue of the same name, and so does each thread of a pool. `ordinal`
+// is the op's place in the fix.
+std::string QueueOf(const report::Op& op, const report::Op& other, const char* ordinal) {
+  if (op.has_device() && other.has_device() && op.device() != other.device()) {
+    return absl::StrCat(Quoted(op.queue()), " of device ", op.device());
+  }
+  if (op.queue() != other.queue()) return Quoted(op.queue());
+  return absl::StrCat("the ", ordinal, " ", Quoted(op.queue()));
 }
 
 std::string Instruction(const report::Op& from, const report::Op& to, const Edge& edge) {
@@ -45,8 +49,8 @@ std::string Instruction(const report::Op& from, const report::Op& to, const Edge
     return absl::StrCat("add an edge from ", source, " to ", target,
                         edge.graph_id != 0 ? " in their graph" : "");
   }
-  const std::string from_queue = QueueOf(from, to);
-  const std::string to_queue = QueueOf(to, from);
+  const std::string from_queue = QueueOf(from, to, "first");
+  const std::string to_queue = QueueOf(to, from, "second");
   if (edge.from.path.size() > 1 || edge.to.path.size() > 1) {
     return absl::StrCat("signal from ", from_queue, " after ", source, ", and wait for it on ",
                         to_queue, " before ", target);
@@ -87,18 +91,26 @@ std::optional<std::string> FrameworksWait(const report::Fix& fix, const Edge& ed
                                           const Catalog& catalog) {
   const report::Op& from = fix.after();
   const report::Op& to = fix.before();
-  const bool is_plain_wait = from.has_device() && from.has_queue() && to.has_queue() &&
-                             from.process() == to.process() && !edge.GoesAgainstFile() &&
+  const bool is_in_graph = edge.graph_id != 0;
+  const bool has_queues = from.has_device() && from.has_queue() && to.has_queue();
+  const bool is_plain_wait = (is_in_graph || has_queues) && from.process() == to.process() &&
                              edge.cause.kind != Kind::kUnrecordedEvent;
   const Terms* awaited = catalog.terms(edge.from.site);
   const Terms* waiting = catalog.terms(edge.to.site);
   if (!is_plain_wait || waiting == nullptr || waiting->wait.empty()) return std::nullopt;
   const bool has_own_wait = awaited != nullptr && !awaited->wait_for.empty();
-  return absl::StrReplaceAll(has_own_wait ? awaited->wait_for : waiting->wait,
-                             {{"{from}", report::Mention(from)},
-                              {"{to}", report::Mention(to)},
-                              {"{from_queue}", QueueOf(from, to)},
-                              {"{to_queue}", QueueOf(to, from)}});
+  const std::string wait = absl::StrReplaceAll(
+      has_own_wait ? awaited->wait_for : waiting->wait,
+      {{"{from}", report::Mention(from)},
+       {"{to}", report::Mention(to)},
+       {"{from_queue}", is_in_graph ? "the first op's stream" : QueueOf(from, to, "first")},
+       {"{to_queue}", is_in_graph ? "the second op's stream" : QueueOf(to, from, "second")}});
+  // A wait for work that has not been issued yet does nothing.
+  const std::string move =
+      edge.GoesAgainstFile()
+          ? absl::StrCat("move ", report::Mention(to), " after ", report::Mention(from), "; then ")
+          : "";
+  return absl::StrCat(is_in_graph ? "in the graph's capture, " : "", move, wait);
 }
 
 }  // namespace
@@ -120,12 +132,17 @@ report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer&
   return out;
 }
 
-std::string Advice(const Finding& finding, const Plan& plan) {
+std::string Advice(const Finding& finding, const report::Finding& shown, const Plan& plan) {
   if (!finding.witness.advice.empty()) return finding.witness.advice;
   if (finding.key.kind != Kind::kUnchecked && plan.interlocks.contains(finding.key)) {
     return "each reads what the other writes, so they may wait for each other's flags, and "
            "ordering them would then hang; if they do, record their waits as signals or suppress "
            "this; if not, order them or give each its own bytes";
+  }
+  if (finding.key.kind == Kind::kUseAfterFree && finding.witness.ordered_wrongly &&
+      shown.ops(0).has_graph() && !shown.ops(1).has_graph()) {
+    return "a graph holds only the address, so keep the buffer alive while the graph is launched, "
+           "and copy new values into it";
   }
   if (RestsOnObservedOrder(finding.witness.doubt)) {
     return "if the host hands the work over, make that seen; if it does not, order the ops";

@@ -10,6 +10,6 @@ namespace racecheck::checker {
 report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer& describer);
 
 // For a finding that no fix removes.
-std::string Advice(const Finding& finding, const Plan& plan);
+std::string Advice(const Finding& finding, const report::Finding& shown, const Plan& plan);
 
 }  // namespace racecheck::checker

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace racecheck::lower {
 namespace {
@@ -42,6 +43,27 @@ std::string_view VariableOf(std::string_view call) {
   return is_name ? name : "";
 }
 
+// A site has no column, so it is nothing if a line of Python has several, or is part of a call.
+// It may follow a header that makes no tensor, such as "else:".
+std::string_view OnlyStatementIn(std::string_view line) {
+  line = Trimmed(line);
+  const std::string_view word = line.substr(0, line.find_first_of(" :"));
+  bool is_in_header = word == "with" || word == "else" || word == "try" || word == "finally";
+  size_t begin = 0;
+  size_t end = 0;
+  int depth = 0;
+  for (; end < line.size() && line[end] != '#'; ++end) {
+    const char c = line[end];
+    if (c == '"' || c == '\'') end = std::min(line.find(c, end + 1), line.size() - 1);
+    if (c == '(' || c == '[' || c == '{') ++depth;
+    if (c == ')' || c == ']' || c == '}') --depth;
+    if (depth < 0 || c == ';') return {};
+    if (c == ':' && depth == 0 && std::exchange(is_in_header, false)) begin = end + 1;
+  }
+  const std::string_view statement = Trimmed(line.substr(begin, end - begin));
+  return depth == 0 && statement.ends_with(',') ? "" : statement;
+}
+
 }  // namespace
 
 std::string Abridged(std::string_view kernel) {
@@ -65,12 +87,13 @@ std::string VariableIn(std::string_view statement) {
 }
 
 std::string AssignedIn(std::string_view line) {
-  const size_t equals = line.find('=');
-  const std::string_view target = line.substr(0, equals);
+  const std::string_view statement = OnlyStatementIn(line.substr(0, line.find('\n')));
+  const size_t equals = statement.find('=');
+  const std::string_view target = statement.substr(0, equals);
   const std::string_view name = Trimmed(target.substr(0, target.find(": ")));
-  const bool assigns = equals < line.find('\n') && !line.substr(equals).starts_with("==");
+  const bool assigns = equals != kNowhere && !statement.substr(equals).starts_with("==");
   const bool is_name =
-      name.size() <= kMaxVariableLength && name.find_first_of(" (,;#+-*/%@&|^<>!") == kNowhere;
+      name.size() <= kMaxVariableLength && name.find_first_of(" (,#+-*/%@&|^<>!") == kNowhere;
   return std::string(assigns && is_name ? name : "");
 }
 

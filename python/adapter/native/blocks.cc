@@ -1,5 +1,6 @@
 #include "python/adapter/native/blocks.h"
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <algorithm>
@@ -39,6 +40,29 @@ extern "C" void racecheck_torch_describe(std::uint64_t address, std::uint32_t el
                   {probe::BytesOf(std::span(shape, rank)), {texts, text_bytes}});
 }
 
+static void DescribeShape(const at::Tensor& tensor) {
+  if (!tensor.is_contiguous()) return;
+  const std::string type(c10::getDtypeNames(tensor.scalar_type()).first);
+  racecheck_torch_describe(probe::Word(tensor.const_data_ptr()), tensor.element_size(),
+                           tensor.sizes().data(), tensor.dim(), type.data(), type.size());
+}
+
+// The allocator of pinned memory takes no tracker, so these go by the ops that call it.
+void LogIfPinned(const RunningOp& op, const std::vector<c10::IValue>& outputs) {
+  const std::string_view name = op.schema->aten_name();
+  const bool allocates = name == "empty" || name == "empty_strided" || name == "_pin_memory";
+  if (!allocates || outputs.empty() || !outputs.front().isTensor()) return;
+  const at::Tensor& tensor = outputs.front().toTensor();
+  if (!tensor.defined() || !tensor.is_cpu() || !tensor.has_storage()) return;
+  static const c10::Allocator* const pinned = at::detail::getCUDAHooks().getPinnedMemoryAllocator();
+  const c10::Storage& storage = tensor.storage();
+  if (storage.allocator() != pinned || storage.nbytes() == 0) return;
+  probe::Call("tensor allocation")
+      .Log(log::CachedBlock{
+          .address = probe::Word(storage.data()), .size = storage.nbytes(), .is_private = 1});
+  DescribeShape(tensor);
+}
+
 void DescribeNewTensors(const RunningOp& op, const std::vector<c10::IValue>& outputs) {
   if (op.allocated.empty()) return;
   for (const c10::IValue& output : outputs) {
@@ -46,10 +70,7 @@ void DescribeNewTensors(const RunningOp& op, const std::vector<c10::IValue>& out
       const std::uint64_t address = probe::Word(tensor.const_data_ptr());
       const bool is_new =
           std::ranges::count(op.allocated, address, &RunningOp::Block::address) != 0;
-      if (!is_new || !tensor.is_contiguous()) return;
-      const std::string type(c10::getDtypeNames(tensor.scalar_type()).first);
-      racecheck_torch_describe(address, tensor.element_size(), tensor.sizes().data(), tensor.dim(),
-                               type.data(), type.size());
+      if (is_new) DescribeShape(tensor);
     });
   }
 }

@@ -10,4 +10,7 @@ namespace racecheck::pytorch {
 // For an op that has ended: its results, if it allocated them.
 void DescribeNewTensors(const RunningOp& op, const std::vector<c10::IValue>& outputs);
 
+// Logs the block of a pinned tensor that the op has just made. It must still be the current one.
+void LogIfPinned(const RunningOp& op, const std::vector<c10::IValue>& outputs);
+
 }  // namespace racecheck::pytorch

@@ -72,6 +72,7 @@ void HandUp(const RunningOp& op, RunningOp& parent) {
 void EndOp(const at::RecordFunction& call, at::ObserverContext* context) {
   if (context == nullptr) return;
   auto& op = static_cast<RunningOp&>(*context);
+  LogIfPinned(op, call.outputs());
   probe::SetOperation(op.parent);
   if (op.id != 0 || !op.uncomputed.empty()) {
     const Tensors tensors = TensorsOf(op, call.outputs());
