@@ -216,10 +216,7 @@ absl::Status Process::Finish(uint32_t number, uint32_t count, std::vector<std::s
     out_.Add({.action = signal});
   }
   host_.Finish(remarks_);
-  // One file states it for the job. Outside a profiler's window, work reads no parameters.
-  if (const auto plan = job_.layers.Plan(); plan && number == 0 && !facts_.has_window) {
-    out_.AddPlan(*plan);
-  }
+  if (number == 0) job_.layers.StatePlan(facts_.has_window, out_, remarks_);
   const bool lacks_writes = facts_.has_unmodelled_calls || facts_.has_window;
   if (options_.uninitialized && lacks_writes) {
     remarks_.Note(

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/lower/program.h"
 
@@ -26,6 +27,11 @@ struct Stage {
     weights[layer] = p.Malloc();
     p.Log(log::CachedBlock{weights[layer], kSize, stream});
     p.Log(log::Tensor{weights[layer], 4}, std::string("float32\0", 8) + path);
+  }
+  void MoveFrom(Stage& other, int layer) {
+    const uint64_t old = other.weights.extract(layer).mapped();
+    p.Log(log::CachedBlock{old, kSize, other.stream, log::CachedBlock::kFree});
+    Add(layer, absl::StrCat("model.layers.", layer, ".mlp.weight"));
   }
   void Run(int layer) {
     p.device = device;
@@ -78,6 +84,17 @@ TEST(ModuleLayers, Twins) {
          if (mended) split.second.Run(2);
          split.second.Run(3);
        }},
+      {"the same, in a model that was whole on one device first", "layer-order? incomplete",
+       [](Program& p, bool mended) {
+         Stage first(p, 0, 0, 4);
+         Stage(p, 0, 0, 2);  // A draft model, with the same paths.
+         Stage second(p, 1, 0, 0);
+         for (const int layer : {2, 3}) second.MoveFrom(first, layer);
+         first.Run();
+         p.Sync(first.stream);
+         if (mended) second.Run(2);
+         second.Run(3);
+       }},
       {"a layer runs on another device than its weights are on", "layer-placement",
        [](Program& p, bool mended) {
          Split split(p);
@@ -122,6 +139,18 @@ TEST(ModuleLayers, HealthyProgramsGetNoPlanThatTheyBreak) {
          p.Sync(first.stream);
          second.Run();
        }},
+      {"two layers share their weights", "clean",
+       [](Program& p) {
+         Stage first(p, 0, 0, 2);
+         Stage second(p, 1, 3, 4);
+         p.device = 0;
+         p.Log(log::Tensor{first.weights[1], 4},
+               std::string("float32\0", 8) + "model.layers.2.mlp.weight");
+         first.Run();
+         first.Run(1);
+         p.Sync(first.stream);
+         second.Run();
+       }},
       {"a layer is offloaded", "clean",
        [](Program& p) {
          Stage first(p, 0, 0, 2);
@@ -149,6 +178,34 @@ TEST(ModuleLayers, HealthyProgramsGetNoPlanThatTheyBreak) {
       {"each rank counts from 0", "clean", [](Program& p) { RunPipeline(p, 0, 3); }},
       {"the ranks talk over sockets", "clean", [](Program& p) { RunPipeline(p, 2, 4, false); }},
   });
+}
+
+TEST(ModuleLayers, ANoteSaysWhyASplitModelWasNotChecked) {
+  const auto text = [](void (*write)(Program&)) {
+    Program p;
+    write(p);
+    return p.Check().text;
+  };
+  using ::testing::HasSubstr;
+  using ::testing::Not;
+  EXPECT_THAT(text([](Program& p) { Split(p).second.Run(2); }),
+              HasSubstr("`model.layers` were not checked, since the first or the last"));
+  EXPECT_THAT(text([](Program& p) { RunPipeline(p, 2, 4, false); }), HasSubstr("through NCCL"));
+  EXPECT_THAT(text([](Program& p) { RunPipeline(p, 0, 3); }), HasSubstr("layers from 0"));
+  EXPECT_THAT(text([](Program& p) {
+                Stage first(p, 0, 0, 2);
+                first.Run();
+                Stage(p, 1, 0, 0).MoveFrom(first, 1);
+              }),
+              HasSubstr("some were moved"));
+  EXPECT_THAT(text([](Program& p) {
+                Stage first(p, 0, 0, 2);
+                Stage second(p, 1, 2, 4);
+              }),
+              HasSubstr("did not multiply"));
+  EXPECT_THAT(text([](Program& p) { Split(p).second.Run(); }), Not(HasSubstr("not checked")));
+  EXPECT_THAT(text([](Program& p) { Stage(p, 0, 0, 3).Run(0); }), Not(HasSubstr("not checked")));
+  EXPECT_THAT(text([](Program& p) { RunPipeline(p, 0, 2); }), Not(HasSubstr("not checked")));
 }
 
 }  // namespace

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
+#include <string>
 #include <utility>
+
+#include "absl/strings/str_cat.h"
 
 namespace racecheck::lower {
 namespace {
@@ -36,28 +40,70 @@ std::optional<ParameterPath> Parse(std::string_view path) {
   return std::nullopt;
 }
 
-bool IsNamedAgain(const LayerStack& stack, uint32_t layer) {
+// The layer with the same path in a later stack, or null.
+const Layer* NamedAgain(const LayerStack& stack, uint32_t layer) {
   const LayerStack* next = stack.successor.get();
   while (next != nullptr && !next->layers.contains(layer)) next = next->successor.get();
-  return next != nullptr;
+  return next == nullptr ? nullptr : &next->layers.at(layer);
 }
 
-// A process with gaps has offloaded those layers, or takes turns with another process.
-bool IsPlain(const LayerStack& stack) {
+// Whether some of it may have run on other devices than its own parameters are on.
+bool MayHaveMoved(const LayerStack& stack) {
+  return stack.is_split_late || std::ranges::any_of(stack.layers, [&](const auto& entry) {
+           const Layer* later = entry.second.turn ? nullptr : NamedAgain(stack, entry.first);
+           return later != nullptr && later->Devices() != entry.second.Devices();
+         });
+}
+
+// This and the next return why there can be no plan, or null.
+const char* ObstacleIn(const LayerStack& stack) {
+  constexpr const char* kMoved =
+      "some were moved or cast late, or another model has the same paths";
+  if (stack.is_split_late) return kMoved;
+  if (stack.shares_parameters) return "some share parameters";
   const uint32_t span = stack.layers.rbegin()->first - stack.layers.begin()->first + 1;
-  if (span != stack.layers.size()) return false;
+  if (span != stack.layers.size()) return "those of one process have a gap, as with offloading";
   size_t turns = 0;
   for (const auto& [number, layer] : stack.layers) {
-    if (layer.devices.size() != 1 || (layer.turn && *layer.turn != turns++)) return false;
-    // It may have been moved or cast, and have run under its new parameters.
-    if (!layer.turn && IsNamedAgain(stack, number)) return false;
+    if (layer.Devices().size() != 1) return "one lies on several devices of a process";
+    if (layer.turn && *layer.turn != turns++) return "they first ran out of order";
+    // It may have run under its new parameters.
+    if (!layer.turn && NamedAgain(stack, number) != nullptr) return kMoved;
     // A layer of a kind of its own, such as one that attends to images, may be for other inputs.
-    const auto is_like_it_and_ran = [&parameters = layer.parameters](const auto& other) {
-      return other.second.turn && other.second.parameters == parameters;
+    const auto is_like_it_and_ran = [&own = layer.parameters](const auto& other) {
+      return other.second.turn &&
+             std::ranges::equal(std::views::keys(other.second.parameters), std::views::keys(own));
     };
-    if (std::ranges::none_of(stack.layers, is_like_it_and_ran)) return false;
+    if (std::ranges::none_of(stack.layers, is_like_it_and_ran)) {
+      return "one that did not run has other parameters than those that did";
+    }
   }
-  return true;
+  return nullptr;
+}
+
+const char* ObstacleTo(const capture::LayerPlan& plan, const JobLayers& job) {
+  if (job.has_own_labels) return "the program has its own plan, steps or layers";
+  std::set<uint32_t> run;
+  for (const JobLayers::Part& part : job.parts) {
+    if (part.model == nullptr) continue;
+    if (part.model->path != plan.source) return "the processes ran different models";
+    if (const char* obstacle = ObstacleIn(*part.model)) return obstacle;
+    for (const auto& [number, layer] : part.model->layers) {
+      if (layer.turn) run.insert(number);
+    }
+    // A rank's wait for its input counts only if it goes through NCCL, and ends in eager work.
+    if (part.model->layers.size() == plan.layer_count) continue;
+    if (!part.sends_or_receives) return "their ranks do not send and receive through NCCL";
+    if (part.uses_graphs) return "their ranks use CUDA graphs";
+  }
+  // The program may have used only a part of the model on purpose.
+  if (!run.contains(0) || !run.contains(plan.layer_count - 1)) {
+    return "the first or the last did not multiply a matrix with cuBLAS";
+  }
+  if (plan.stages.size() > 1 && plan.stages[1].begin == 0) {
+    return "several ranks number their layers from 0";
+  }
+  return nullptr;
 }
 
 // Those that hold the same layers are replicas or shards, and share a stage.
@@ -66,9 +112,10 @@ using DevicesByLayers = std::map<std::pair<uint32_t, uint32_t>, std::set<uint32_
 void AddStages(const LayerStack& stack, DevicesByLayers& stages) {
   for (auto next = stack.layers.begin(); next != stack.layers.end();) {
     const auto& [begin, first] = *next;
+    const std::set<uint32_t> devices = first.Devices();
     uint32_t end = begin;
-    for (; next != stack.layers.end() && next->second.devices == first.devices; ++next) ++end;
-    stages[{begin, end}].insert(*first.devices.begin());
+    for (; next != stack.layers.end() && next->second.Devices() == devices; ++next) ++end;
+    stages[{begin, end}].insert(*devices.begin());
   }
 }
 
@@ -80,35 +127,61 @@ bool IsPointToPoint(const log::Record& record) {
 
 }  // namespace
 
-std::optional<capture::LayerPlan> JobLayers::Plan() const {
+std::set<uint32_t> Layer::Devices() const {
+  const auto devices = std::views::values(parameters);
+  return {devices.begin(), devices.end()};
+}
+
+void JobLayers::StatePlan(bool has_window, TraceOut& out, Remarks& remarks) const {
   capture::LayerPlan plan = {.inferred = true};
   DevicesByLayers stages;
-  std::set<uint32_t> run;
+  std::string_view split_path;
   for (const Part& part : parts) {
-    if (part.model == nullptr) continue;
-    if (!IsPlain(*part.model) || (!stages.empty() && plan.source != part.model->path)) return {};
+    if (part.model == nullptr) {
+      if (split_path.empty()) split_path = part.split_path;
+      continue;
+    }
     plan.source = part.model->path;
     plan.layer_count = std::max(plan.layer_count, part.model->layers.rbegin()->first + 1);
     AddStages(*part.model, stages);
-    for (const auto& [number, layer] : part.model->layers) {
-      if (layer.turn) run.insert(number);
-    }
+    if (stages.size() > 1 || MayHaveMoved(*part.model)) split_path = part.model->path;
   }
-  // Otherwise the program may have used only a part of the model on purpose.
-  const bool has_run_through = run.contains(0) && run.contains(plan.layer_count - 1);
-  if (has_own_labels || stages.size() < 2 || !has_run_through) return {};
-  for (const Part& part : parts) {
-    // A rank's wait for its input counts only if it goes through NCCL, and ends in eager work.
-    const bool is_stage = part.model != nullptr && part.model->layers.size() != plan.layer_count;
-    if (is_stage && (!part.sends_or_receives || part.uses_graphs)) return {};
-  }
+  if (split_path.empty()) return;
   for (const auto& [layers, devices] : stages) {
-    // Each rank numbers its layers from 0, or has a model of its own.
-    if (layers.first == 0 && !plan.stages.empty()) return {};
     plan.stages.push_back(
         {.devices = {devices.begin(), devices.end()}, .begin = layers.first, .end = layers.second});
   }
-  return plan;
+  // Outside a window, work reads no parameters.
+  const char* obstacle = has_window ? "the run has a profiler's window" : ObstacleTo(plan, *this);
+  if (obstacle == nullptr && stages.size() < 2) obstacle = "the processes ran different models";
+  if (obstacle == nullptr) return out.AddPlan(plan);
+  remarks.Note(absl::StrCat("the split and the order of the layers in `", std::string(split_path),
+                            "` were not checked, since ", obstacle));
+}
+
+std::shared_ptr<LayerStack> Layers::StackFor(std::string_view path, uint32_t device) {
+  const ParameterPath parsed = *Parse(path);
+  std::shared_ptr<LayerStack>& stack = latest_[parsed.stack];
+  // A move drops the old parameter before it names the new one.
+  if (const auto vacated = vacated_.extract(path)) {
+    LayerStack& old = *vacated.mapped();
+    if (&old != part_.model.get()) return stack = vacated.mapped();
+    if (const auto layer = old.layers.find(parsed.layer); layer != old.layers.end()) {
+      const bool stays = layer->second.parameters.begin()->second == device;
+      old.is_split_late |= old.parameter_count != 0 && !stays;
+    }
+  }
+  // The same path again is that of another model, or of this one if its old parameters are kept.
+  const bool is_repeated = stack != nullptr && stack->layers.contains(parsed.layer) &&
+                           stack->layers[parsed.layer].parameters.contains(parsed.inside);
+  if (stack == nullptr || is_repeated) {
+    const auto next = std::make_shared<LayerStack>(LayerStack{.path = parsed.stack});
+    LayerStack* last = stack.get();
+    while (last != nullptr && last->successor != nullptr) last = last->successor.get();
+    if (last != nullptr) last->successor = next;
+    stack = next;
+  }
+  return stack;
 }
 
 void Layers::AddParameter(BufferId buffer, std::string_view path) {
@@ -116,22 +189,38 @@ void Layers::AddParameter(BufferId buffer, std::string_view path) {
   const std::optional<uint32_t> device = out_.buffer(buffer).device;
   if (!parsed || !device) return;
   // A model is named again whenever it is set to train or evaluate.
-  const auto known = places_.find(buffer);
-  if (known != places_.end() && known->second.stack == part_.model) return;
-  std::shared_ptr<LayerStack>& stack = latest_[parsed->stack];
-  // The same path again is that of another model, or of this one after a move.
-  const bool is_repeated = stack != nullptr && stack->layers.contains(parsed->layer) &&
-                           stack->layers[parsed->layer].parameters.contains(parsed->inside);
-  if (stack == nullptr || is_repeated) {
-    const auto next = std::make_shared<LayerStack>(LayerStack{.path = parsed->stack});
-    if (stack != nullptr) stack->successor = next;
-    stack = next;
+  if (const auto known = places_.find(buffer); known != places_.end()) {
+    LayerStack& stack = *known->second.stack;
+    const bool is_same_list = stack.path == parsed->stack;
+    stack.shares_parameters |= is_same_list && known->second.layer != parsed->layer;
+    if (is_same_list || &stack == part_.model.get()) return;
+    DropParameter(buffer);  // Its module has become a part of another.
   }
-  Layer& layer = stack->layers[parsed->layer];
-  layer.parameters.insert(parsed->inside);
-  layer.devices.insert(*device);
-  most_parameters_ = std::max(most_parameters_, ++stack->parameter_count);
-  places_[buffer] = {stack, parsed->layer};
+  const std::shared_ptr<LayerStack> stack = StackFor(path, *device);
+  stack->layers[parsed->layer].parameters[parsed->inside] = *device;
+  ++stack->parameter_count;
+  alive_.insert(stack.get());
+  places_[buffer] = {stack, parsed->layer, path};
+  const Layer& first = stack->layers.begin()->second;
+  if (first.parameters.begin()->second != *device) part_.split_path = stack->path;
+}
+
+void Layers::DropParameter(BufferId buffer) {
+  const auto entry = places_.extract(buffer);
+  if (entry.empty()) return;
+  const auto& [stack, layer, path] = entry.mapped();
+  vacated_[path] = stack;
+  if (--stack->parameter_count == 0) alive_.erase(stack.get());
+  if (stack == part_.model) return;  // The plan is of where it ran.
+  auto& parameters = stack->layers[layer].parameters;
+  parameters.erase(Parse(path)->inside);
+  if (parameters.empty()) stack->layers.erase(layer);
+}
+
+bool Layers::IsLargest(const LayerStack& stack) const {
+  return std::ranges::none_of(alive_, [&](const LayerStack* other) {
+    return other->parameter_count > stack.parameter_count;
+  });
 }
 
 const Layers::Place* Layers::PlaceOf(const Op& op) const {
@@ -140,8 +229,7 @@ const Layers::Place* Layers::PlaceOf(const Op& op) const {
     const auto entry = places_.find(access.buffer);
     if (entry == places_.end() || access.approximate) continue;
     const Place& place = entry->second;
-    const bool is_model =
-        part_.model ? place.stack == part_.model : place.stack->parameter_count == most_parameters_;
+    const bool is_model = part_.model ? place.stack == part_.model : IsLargest(*place.stack);
     if (!is_model) continue;
     // An optimizer changes parameters, and may take many layers at once.
     if (access.mode != Mode::kRead || (found != nullptr && found->layer != place.layer)) {

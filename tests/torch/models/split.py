@@ -1,7 +1,8 @@
-"""Usage: split.py [none|skip|gap]
+"""Usage: split.py [none|skip|moved|gap]
 
 Runs four layers that are split over two devices, or under torchrun over two ranks. With `skip` the
-second stage never runs its first layer, and with `gap` it does not even hold it.
+second stage never runs its first layer, and with `gap` it does not even hold it. `moved` is
+`skip` for a model that was whole on the first device.
 """
 
 import os
@@ -17,8 +18,10 @@ held = [range(2), range(3 if fault == "gap" else 2, 4)]
 model = nn.Module()
 model.layers = nn.ModuleList(nn.Sequential(nn.Linear(16, 16), nn.GELU()) for _ in range(4))
 model.eval()
+if fault == "moved":
+    model.cuda()
 stages = [rank] if rank >= 0 else [0, 1]
-for stage in stages:
+for stage in [1] if fault == "moved" else stages:
     for layer in held[stage]:
         model.layers[layer].to(f"cuda:{stage}")
 if rank >= 0:
@@ -32,7 +35,7 @@ with torch.no_grad():
         if rank == 1:
             dist.recv(hidden, 0)
         for layer in held[stage]:
-            if (fault, layer) != ("skip", 2):
+            if layer != 2 or fault not in ("skip", "moved"):
                 hidden = model.layers[layer](hidden)
         if rank == 0:
             dist.send(hidden, 1)
