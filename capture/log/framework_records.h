@@ -11,6 +11,9 @@ namespace racecheck::log {
 // A stack holds a ScriptFrame as its id with these bits, which no code's address has.
 inline constexpr std::uint64_t kScriptFrameTag = std::uint64_t{0xffff} << 48;
 
+// The op of torch.compile's own calls on its graphs. It compares addresses before each replay.
+inline constexpr char kCompiledGraph[] = "torch.compile";
+
 // A place in a script, before the first stack that holds it. Tail: the function's name, then the
 // file's, as Python keeps them: each character is a code point of 1, 2 or 4 bytes.
 struct ScriptFrame {
@@ -72,7 +75,8 @@ struct CachedBlock {
   std::uint64_t size = 0;
   std::uint64_t stream = 0;
   What what = kAllocate;
-  // 1: it is in a private pool, such as a graph's, whose replays use it after its free.
+  // 1: its stream does not rule its life. It is pinned, or in a private pool, such as a graph's,
+  // whose replays use it after its free.
   std::uint32_t is_private = 0;
 };
 

@@ -17,6 +17,7 @@ Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& 
       options_(options),
       make_task_([this](const Caller& caller, const Work& work, uint32_t device, bool early) {
         Task task = TaskOf(caller, work, device, early);
+        captured_blocks_.Replay(caller, work, task);
         annotations_.Label(work, task);
         layers_.Label(work, task);
         for (const Hazard& hazard : task.hazards) out_.AddHazard(hazard);
@@ -159,6 +160,7 @@ void Process::Submit(const Caller& caller, Work work) {
   has_work_ = true;
   work.labels = annotations_.LabelsOf(caller.thread);
   work.operation = lookahead_.operations().Of(work.records.front());
+  captured_blocks_.Capture(work);
   work_.Submit(caller, std::move(work));
   memory_.contents.EndWork();
 }

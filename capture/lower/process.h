@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "capture/lower/frameworks/cached_blocks.h"
+#include "capture/lower/frameworks/captured_blocks.h"
 #include "capture/lower/frameworks/layers.h"
 #include "capture/lower/host/host_order.h"
 #include "capture/lower/input/lookahead.h"
@@ -85,7 +86,8 @@ class Process {
   Events events_{job_.events, job_.keys, annotations_, out_, remarks_, streams_};
   Lifetimes lifetimes_{facts_, job_.memory, job_.keys, out_, streams_, remarks_, memory_};
   Layers layers_{job_.layers, out_};
-  CachedBlocks cached_blocks_{out_, sites_, threads_, streams_, memory_, layers_};
+  CapturedBlocks captured_blocks_{out_, sites_, threads_, memory_.space};
+  CachedBlocks cached_blocks_{out_, sites_, threads_, streams_, memory_, layers_, captured_blocks_};
   Pageable pageable_{facts_, annotations_, out_, remarks_, threads_, memory_.space};
   Kernels kernels_{out_, sites_, remarks_, memory_, flags_, options_};
   Results results_{facts_, sites_, remarks_, memory_};

@@ -95,21 +95,109 @@ TEST(CachedBlocks, Twins) {
   });
 }
 
-TEST(CachedBlocks, AnotherThreadMayWaitForABlockAndDropIt) {
-  const auto summary = [](bool waits) {
-    Program p;
-    Pool pool(p);
-    const uint64_t x = pool.Take(0);
-    p.Read(pool.side, x, kBlock);
-    p.thread = 2;
-    if (waits) p.Sync(pool.side);
-    pool.Give(x);
-    p.thread = 1;
-    p.Write(pool.owner, pool.Take(1), kBlock);
-    return p.Check().summary;
-  };
-  EXPECT_EQ(summary(false), "use-after-free");
-  EXPECT_EQ(summary(true), "clean");
+// Thread 1 has allocated it. Then `dropper` perhaps waits for its use, and the other goes on.
+void DropOnOneThread(Pool& pool, uint32_t dropper, bool waits) {
+  Process& p = pool.p;
+  const uint64_t x = pool.Take(0);
+  p.Read(pool.side, x, kBlock);
+  p.thread = dropper;
+  if (waits) p.Sync(pool.side);
+  pool.Give(x);
+  p.thread = 3 - dropper;
+}
+
+TEST(CachedBlocks, OneThreadMayWaitForABlockAndDropItWhileAnotherAllocates) {
+  for (const uint32_t dropper : {1, 2}) {
+    for (const bool waits : {false, true}) {
+      Program p;
+      Pool pool(p);
+      DropOnOneThread(pool, dropper, waits);
+      pool.Take(1);
+      p.Write(pool.owner, pool.Take(0), kBlock);
+      EXPECT_EQ(p.Check().summary == "clean", waits) << dropper << p.Check().text;
+      EXPECT_EQ(p.Check().text.find("error: use-after-free") == std::string::npos, waits);
+    }
+  }
+}
+
+TEST(CachedBlocks, AnotherThreadsDropOrdersNoOtherTensor) {
+  Program p;
+  Pool pool(p);
+  const uint64_t y = pool.Take(2);
+  p.Write(pool.side, y, kBlock);
+  DropOnOneThread(pool, 2, /*waits=*/true);
+  pool.Take(1);
+  p.Read(pool.owner, y, kBlock);
+  EXPECT_EQ(p.Check().summary, "read-write? incomplete");
+}
+
+// A graph that reads the pool's first block.
+Handle CaptureRead(Pool& pool) {
+  Process& p = pool.p;
+  const uint64_t x = pool.Take(0);
+  const Handle graph = p.Graph();
+  p.Read(p.Node(graph), x, kBlock);
+  const Handle exec = p.Instantiate(graph);
+  p.Run(pool.owner, exec);
+  return exec;
+}
+
+TEST(CapturedBlocks, AReplayUsesTheTensorThatWasCaptured) {
+  Expect(std::vector<Case>{
+      {"its block has gone to another tensor", "use-after-free",
+       [](Program& p) {
+         Pool pool(p);
+         const Handle exec = CaptureRead(pool);
+         pool.Give(pool.segment);
+         pool.Take(0);
+         p.Run(pool.owner, exec);
+       }},
+      {"a part of its block has", "use-after-free",
+       [](Program& p) {
+         Pool pool(p);
+         const Handle exec = CaptureRead(pool);
+         pool.Give(pool.segment);
+         p.Log(CachedBlock{pool.segment, kBlock / 2, pool.owner});
+         p.Run(pool.owner, exec);
+       }},
+      {"CUDA has taken its segment back, and given the address out again", "use-after-free",
+       [](Program& p) {
+         Pool pool(p);
+         const Handle exec = CaptureRead(pool);
+         pool.Give(pool.segment);
+         p.Log(log::Free{pool.segment});
+         p.Log(log::Allocate{pool.segment, kSize});
+         p.Run(pool.owner, exec);
+       }},
+      {"the same line has made its like there, as a cache of graphs by address may check",
+       "use-after-free? incomplete",
+       [](Program& p) {
+         Pool pool(p);
+         p.Log(log::Site{1000}, "allocate");
+         p.site = 1000;
+         const Handle exec = CaptureRead(pool);
+         pool.Give(pool.segment);
+         pool.Take(0);
+         p.site = 0;
+         p.Run(pool.owner, exec);
+       }},
+      {"it is in a graph's pool", "clean",
+       [](Program& p) {
+         Pool pool(p);
+         pool.is_private = true;
+         const Handle exec = CaptureRead(pool);
+         pool.Give(pool.segment);
+         pool.Take(0);
+         p.Run(pool.owner, exec);
+       }},
+      {"it is dropped after the last replay, and another graph takes its successor", "clean",
+       [](Program& p) {
+         Pool pool(p);
+         CaptureRead(pool);
+         pool.Give(pool.segment);
+         CaptureRead(pool);
+       }},
+  });
 }
 
 TEST(CachedBlocks, ATensorGivesItsNameAndShape) {

@@ -109,12 +109,25 @@ def test_an_unknown_tensor_of_an_engines_op_is_not_left_out(tmp_path):
         r"fix: make `consumer` wait for `producer` after `aten::fill_` .* with `wait_stream`",
         r"fix: call `record_stream` on the tensor with `side`",
         r"and call its `synchronize\(\)` before `host read` \(\S*download_read_early.py:15",
+        r"fix: in the graph's capture, make the second op's stream wait .* with `wait_stream`",
+        r"`staging( #\d)?` is int64\[1024\], allocated by `aten::pin_memory` \(\S*reuse.py:10",
+        r"`tokens( #\d)?` is int64\[8\], allocated by `aten::to` \(\S*download_read_early.py:11",
+        r"use-after-free of `static_in",
+        r"hint: a graph holds only the address",
+        r"fix: make the second `own` wait for the first `own`",
+        r"hint: put `tl.debug_barrier\(\)` between them",
         r"in the test \S*test_cases.py::test_case\[missing_wait-bad\]",
         r"note: cuDNN was turned off",
     ],
 )
 def test_text_speaks_pytorch(inside, phrase):
     assert re.search(phrase, command(inside.trace).stdout)
+
+
+def test_a_race_inside_a_triton_kernel_is_shown_once_at_its_lines(inside):
+    (finding,) = inside.findings_of("[triton_missing_barrier-bad]")
+    assert sorted(op.frames[0].line for op in finding.ops) == [16, 19]
+    assert [op.frames[1].line for op in finding.ops] == [25, 25]
 
 
 def test_junit_names_the_test(inside):
@@ -153,6 +166,12 @@ def test_what_the_device_lacks_is_refused_and_not_clean(tmp_path):
     assert run.result.stdout.count("refused ") == 19
     assert "then 128.0" in run.result.stdout
     assert any("ncclCommGrow is not modelled" in reason for reason in run.report.not_checked)
+
+
+@slow
+def test_torch_compile_may_replay_for_a_new_model_at_the_same_addresses(tmp_path):
+    run = Run(tmp_path, HERE / "models/reloaded.py")
+    assert run.report.is_clean, run.result.stdout
 
 
 @slow
@@ -215,6 +234,7 @@ def test_ranks(tmp_path, name):
     ("launcher", "fault", "phrase"),
     [
         ([], "skip", "never runs layer 2"),
+        ([], "moved", "never runs layer 2"),
         (TORCHRUN, "skip", "never runs layer 2"),
         (TORCHRUN, "gap", "leaves layer 2 with no stage"),
     ],

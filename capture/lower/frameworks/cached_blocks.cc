@@ -7,8 +7,22 @@
 #include "capture/log/records.h"
 
 namespace racecheck::lower {
+namespace {
 
 using log::Type;
+
+// The ops that take a queue from what it has `awaited` to `history`.
+std::vector<Op> AwaitsOf(const History& history, History& awaited) {
+  std::vector<Op> awaits;
+  for (const auto& [key, progress] : history.any) {
+    if (progress.round <= awaited.any[key].round) continue;
+    awaits.push_back({.action = capture::Await{key, progress.round}, .incidental = true});
+  }
+  awaited.Merge(history, Order::kIncidental);
+  return awaits;
+}
+
+}  // namespace
 
 void CachedBlocks::Apply(const Caller& caller, const log::Record& block) {
   const auto logged = block.As<log::CachedBlock>();
@@ -17,35 +31,64 @@ void CachedBlocks::Apply(const Caller& caller, const log::Record& block) {
   owner.context = stream.context;
   if (logged.what == log::CachedBlock::kAllocate) return Allocate(caller, block, stream, owner);
   std::vector<BufferId> buffers = memory_.space.BuffersOfBlock(logged.address);
-  if (logged.is_private || buffers.empty()) return;
+  if (buffers.empty()) return;
+  layers_.DropParameter(buffers.front());
+  if (logged.is_private) return;
   const SiteId site = sites_.Of(block, "tensor dropped");
   sites_.SetRole(site, SiteRole::kFreesTensor);
-  owner.freed.push_back({logged.address, std::move(buffers), site});
-  if (caller.thread != owner.thread) threads_.Release(caller.thread, site, owner.other_droppers);
+  for (const BufferId buffer : buffers) captured_.Drop(buffer, site);
+  const auto dropper = std::make_shared<Dropper>(Dropper{caller.thread});
+  threads_.Release(caller.thread, site, dropper->history);
+  droppers_.Assign(Range::Sized(logged.address, logged.size), dropper);
+  owner.freed.push_back({logged.address, std::move(buffers), site, dropper});
   owner.has_freed_busy_block |= owner.has_unfenced_work;
+}
+
+void CachedBlocks::Free(const Caller& caller, const Freed& freed, Stream& stream, Owner& owner) {
+  if (!memory_.space.FreeBlock(freed.address, freed.buffers.front())) return;
+  const bool is_own = freed.dropper->thread == caller.thread;
+  std::vector<Op> ops;
+  if (!is_own) {
+    ops = AwaitsOf(freed.dropper->history, owner.awaited_aside);
+    streams_.Prepare(caller, stream);
+    if (stream.queue != QueueId{}) ops.push_back({.join = {stream.queue}});
+    if (owner.aside == QueueId{}) owner.aside = out_.AddQueue({{}, stream.context->device});
+    out_.queue(owner.aside).name = stream.name;
+  }
+  for (const BufferId buffer : freed.buffers) {
+    ops.push_back({.action = capture::Free{buffer}});
+    captured_.MarkFreed(buffer);
+  }
+  for (Op& op : ops) {
+    op.site = freed.site;
+    op.queue = owner.aside;
+    op.issuer = caller.queue;
+    is_own ? streams_.AddMark(caller, stream, std::move(op)) : out_.Add(op);
+  }
+}
+
+void CachedBlocks::FollowDroppers(const Caller& caller, Range reused, Stream& stream,
+                                  Owner& owner) {
+  droppers_.ForEach(reused, [&](Range, const std::shared_ptr<const Dropper>& dropper) {
+    if (dropper->thread == caller.thread) return;
+    for (Op& await : AwaitsOf(dropper->history, owner.awaited)) {
+      streams_.AddMark(caller, stream, std::move(await));
+    }
+  });
+  droppers_.Erase(reused);
 }
 
 void CachedBlocks::Allocate(const Caller& caller, const log::Record& record, Stream& stream,
                             Owner& owner) {
   const auto logged = record.As<log::CachedBlock>();
+  const Range range = Range::Sized(logged.address, logged.size);
   // A stream that is capturing takes its blocks from a private pool, and can have no op.
   if (!logged.is_private) {
-    owner.thread = caller.thread;
-    for (const auto& [key, progress] : std::exchange(owner.other_droppers, {}).any) {
-      if (progress.round == 0) continue;
-      streams_.AddMark(caller, stream,
-                       {.action = capture::Await{key, progress.round}, .incidental = true});
-    }
-    for (const Freed& freed : std::exchange(owner.freed, {})) {
-      if (!memory_.space.FreeBlock(freed.address, freed.buffers.front())) continue;
-      for (const BufferId buffer : freed.buffers) {
-        streams_.AddMark(caller, stream, {.site = freed.site, .action = capture::Free{buffer}});
-      }
-    }
+    for (const Freed& freed : std::exchange(owner.freed, {})) Free(caller, freed, stream, owner);
+    FollowDroppers(caller, range, stream, owner);
   }
   const SiteId site = caller.site;
   sites_.SetRole(site, SiteRole::kAllocatesTensor);
-  const Range range = Range::Sized(logged.address, logged.size);
   const Name block = {.site = site, .fallback = "tensor"};
   // A graph's replay also uses blocks that have since been handed out in parts.
   const bool is_bounded = !logged.is_private;

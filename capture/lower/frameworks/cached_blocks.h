@@ -14,15 +14,18 @@
 // follow its allocation. That is asked only if the stream has freed such a block since it last
 // recorded an event or was waited for. Blocks also alias by address, which finds any real reuse.
 //
-// A block can be reused only once it has been freed. So the stream also follows what another thread
-// had waited for before it freed one. That order is incidental, like any of the allocator's lock.
+// A block can be reused only once it has been freed. So its free follows what the thread that
+// dropped it had waited for. The stream itself follows that only once it has really reused the
+// block. Both orders are incidental, like any of the allocator's lock.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "capture/log/reader.h"
+#include "capture/lower/frameworks/captured_blocks.h"
 #include "capture/lower/frameworks/layers.h"
 #include "capture/lower/host/threads.h"
 #include "capture/lower/memory/memory.h"
@@ -34,13 +37,14 @@ namespace racecheck::lower {
 class CachedBlocks {
  public:
   CachedBlocks(TraceOut& out, Sites& sites, Threads& threads, Streams& streams, Memory& memory,
-               Layers& layers)
+               Layers& layers, CapturedBlocks& captured)
       : out_(out),
         sites_(sites),
         threads_(threads),
         streams_(streams),
         memory_(memory),
-        layers_(layers) {}
+        layers_(layers),
+        captured_(captured) {}
 
   void Apply(const Caller& caller, const log::Record& block);
   void Describe(const log::Record& tensor);
@@ -48,21 +52,29 @@ class CachedBlocks {
   void Follow(const log::Record& call);
 
  private:
+  struct Dropper {
+    uint32_t thread = 0;
+    History history;  // What it had waited for.
+  };
   struct Freed {
     uint64_t address = 0;
     std::vector<BufferId> buffers;
     SiteId site{};
+    std::shared_ptr<const Dropper> dropper;
   };
   struct Owner {
     const Context* context = nullptr;
     std::vector<Freed> freed;  // Since it last allocated.
-    uint32_t thread = 0;       // The last to allocate.
-    History other_droppers;    // What other threads had waited for, when they freed since.
+    History awaited;           // By the stream.
+    QueueId aside{};           // For the frees that must not order the stream.
+    History awaited_aside;
     bool has_unfenced_work = false;
     bool has_freed_busy_block = false;
   };
 
   void Allocate(const Caller& caller, const log::Record& record, Stream& stream, Owner& owner);
+  void Free(const Caller& caller, const Freed& freed, Stream& stream, Owner& owner);
+  void FollowDroppers(const Caller& caller, Range reused, Stream& stream, Owner& owner);
 
   TraceOut& out_;
   Sites& sites_;
@@ -70,7 +82,9 @@ class CachedBlocks {
   Streams& streams_;
   Memory& memory_;
   Layers& layers_;
+  CapturedBlocks& captured_;
   std::map<const Stream*, Owner> owners_;
+  RangeMap<std::shared_ptr<const Dropper>> droppers_;  // Of the bytes that are free.
 };
 
 }  // namespace racecheck::lower

@@ -33,7 +33,8 @@ std::shared_ptr<Allocation> AddressSpace::Add(Allocation allocation, Name name,
                                       .device = allocation.device,
                                       .place = place,
                                       .is_fresh = is_fresh,
-                                      .host_range = HostRange(allocation, allocation.range)});
+                                      .host_range = HostRange(allocation, allocation.range),
+                                      .address = allocation.range.begin});
   const auto added = std::make_shared<Allocation>(allocation);
   EndBlocks(allocation.range);
   allocations_.Assign(allocation.range, added);
@@ -109,6 +110,7 @@ BufferId AddressSpace::AddPartOfBlock(const Allocation& pool, Block part, Buffer
   info.place = MakeShared(pool);
   info.place->offset += part.range.begin - pool.range.begin;
   info.host_range = HostRange(pool, part.range);
+  info.address = part.range.begin;
   part.buffer = out_.AddBuffer(std::move(info));
   blocks_.Assign(part.range, part);
   return part.buffer;
@@ -145,6 +147,12 @@ std::vector<BufferId> AddressSpace::BuffersOfBlock(uint64_t address) const {
   std::vector<BufferId> buffers;
   blocks_.ForEach(first->whole, [&](Range, const Block& part) { buffers.push_back(part.buffer); });
   return buffers;
+}
+
+std::vector<BufferId> AddressSpace::BuffersOfBoundedBlockAround(uint64_t address) const {
+  const Block* block = blocks_.At(address);
+  if (block == nullptr || !block->is_bounded) return {};
+  return BuffersOfBlock(block->whole.begin);
 }
 
 bool AddressSpace::FreeBlock(uint64_t address, BufferId first_buffer) {
@@ -188,7 +196,7 @@ void AddressSpace::EndBlocks(Range range) {
   blocks_.ForEach(range, [&](Range, const Block& block) { ended.push_back(block); });
   for (const Block& block : ended) {
     blocks_.Erase(block.range);
-    out_.Release(block.buffer);
+    if (!out_.buffer(block.buffer).is_captured) out_.Release(block.buffer);
   }
 }
 

@@ -72,6 +72,7 @@ class AddressSpace {
   std::vector<BufferId> AddCachedBlock(Range range, const Name& name, bool is_bounded);
   // Those of the block that starts there.
   std::vector<BufferId> BuffersOfBlock(uint64_t address) const;
+  std::vector<BufferId> BuffersOfBoundedBlockAround(uint64_t address) const;
   // The block stays until its bytes are used again, so that a late use of it is seen as that. False
   // if that has already happened.
   bool FreeBlock(uint64_t address, BufferId first_buffer);

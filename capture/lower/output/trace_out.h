@@ -41,6 +41,8 @@ struct BufferInfo {
   std::optional<Shared> place;  // Only if another buffer may alias it.
   bool is_fresh = false;        // Its allocation left it with no defined contents.
   Range host_range;             // Where the host reaches it, if it is pinned or managed.
+  uint64_t address = 0;         // 0 unless it is an allocation or a block of one.
+  bool is_captured = false;     // A graph may name it after its address has gone to another.
   // Of the tensor that it holds, if that is known.
   std::string_view element_type;
   uint32_t element_bytes = 0;

@@ -25,6 +25,7 @@ struct Work {
   std::vector<log::Record> records;  // Several for a group of collectives or a batch of copies.
   Labels labels;
   std::shared_ptr<const Operation> operation;  // Of a launch in a framework's op.
+  std::vector<BufferId> captured;  // Of a graph's node: the cached blocks that it was given.
 };
 
 // What work becomes when it runs on `device`. If it `starts_early`, it may begin before its

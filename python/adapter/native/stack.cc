@@ -14,7 +14,7 @@ using Kind = log::ScriptFrame::Kind;
 constexpr std::size_t kMostInstalledFrames = 6;
 
 // As _Origin in pytorch.py.
-enum class Origin : std::uint8_t { kOwn, kInstalled, kPlumbing, kFork };
+enum class Origin : std::uint8_t { kOwn, kInstalled, kPlumbing, kFork, kCompiledGraph };
 
 // A tuple of (prefix, origin). A file's first match counts, and one with none is the user's own.
 PyObject* origins_by_prefix = nullptr;
@@ -43,7 +43,10 @@ std::size_t TakeFrames(probe::ScriptFrame* frames, std::size_t most) {
     const PyCodeObject* code = RacecheckCodeOf(frame);
     const Origin origin = code == nullptr ? Origin::kPlumbing : OriginOf(code->co_filename);
     if (origin == Origin::kFork) break;
-    if (origin == Origin::kPlumbing) continue;
+    if (origin == Origin::kCompiledGraph && count == 0) {
+      frames[count++] = {Kind::kOperation, 0, {log::kCompiledGraph}};
+    }
+    if (origin == Origin::kPlumbing || origin == Origin::kCompiledGraph) continue;
     const Kind kind = origin == Origin::kOwn ? Kind::kOwn : Kind::kInstalled;
     // A package that calls the user's code, as pytest does, says nothing about the site.
     if (kind == Kind::kInstalled && (has_own || count >= kMostInstalledFrames)) continue;

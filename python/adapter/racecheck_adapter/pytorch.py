@@ -29,6 +29,7 @@ class _Origin(enum.IntEnum):
     INSTALLED = 1
     PLUMBING = 2  # Its frames are left out.
     FORK = 3  # So are those of its callers, which ran in the parent process.
+    COMPILED_GRAPH = 4  # Plumbing, whose own calls are named after torch.compile.
 
 
 def _origins_by_prefix() -> tuple[tuple[str, _Origin], ...]:
@@ -48,6 +49,7 @@ def _origins_by_prefix() -> tuple[tuple[str, _Origin], ...]:
         "<string>",
     ]
     return (
+        (f"{Path(torch.__file__).parent}/_inductor/cudagraph_trees.py", _Origin.COMPILED_GRAPH),
         *((f"{folder}/", _Origin.PLUMBING) for folder in plumbing),
         # These can lie inside the standard library's folder.
         *((f"{folder}/", _Origin.INSTALLED) for folder in packages),
