@@ -31,6 +31,7 @@ struct File {
   std::size_t capacity = 0;
   int error = 0;  // Why nothing more can be written.
   bool has_gpu_calls = false;
+  std::uint32_t place = 0;
 };
 
 char directory[PATH_MAX - 64];
@@ -100,6 +101,25 @@ bool Create() {
   }
 }
 
+void JoinRoster() {
+  if (roster == nullptr) return;
+  const std::uint32_t index = roster->process_count++;
+  if (index < log::Roster::kMostProcesses) roster->pids[index] = getpid();
+}
+
+// Pids are given out in order of birth, whichever process is the first to get going.
+std::uint32_t PlaceInRoster() {
+  if (roster == nullptr || !roster->replay.plan.is_on) return 0;
+  const std::uint32_t own = getpid();
+  const auto* end =
+      roster->pids + std::min(roster->process_count.load(), log::Roster::kMostProcesses);
+  std::uint32_t place = 0;
+  for (const auto* pid = roster->pids; pid != end; ++pid) {
+    place += *pid != 0 && *pid < own && std::find(pid + 1, end, pid->load()) == end;
+  }
+  return place;
+}
+
 void MapRoster() {
   char path[PATH_MAX];
   stpcpy(stpcpy(stpcpy(path, directory), "/"), log::kRosterFile);
@@ -107,6 +127,7 @@ void MapRoster() {
   if (descriptor < 0) return;
   roster = static_cast<log::Roster*>(Map(descriptor, sizeof(log::Roster)));
   LibcSystemCall(SYS_close, descriptor);
+  JoinRoster();
 }
 
 // With neither a file nor the roster, there is no other way to say it.
@@ -144,7 +165,9 @@ void OpenOnce() {
   }
   static utsname machine;
   uname(&machine);
-  Write(log::Process{static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(getppid())},
+  file.place = PlaceInRoster();
+  Write(log::Process{static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(getppid()),
+                     file.place},
         {{machine.nodename, std::strlen(machine.nodename) + 1}, program});
 }
 
@@ -167,7 +190,17 @@ bool LogIsWanted() { return directory[0] != '\0'; }
 bool LogIsOpen() { return LogHeader() != nullptr; }
 log::FileHeader* LogHeader() { return std::atomic_ref(file.header).load(); }
 log::Roster* SharedRoster() { return roster; }
-void ResetLog() { file = {}; }
+
+void ResetLog() {
+  file = {};
+  JoinRoster();
+}
+
+log::Replay* SharedReplay() {
+  return roster != nullptr && roster->replay.plan.is_on ? &roster->replay : nullptr;
+}
+
+log::Party NextParty() { return {file.place, {ThisThreadId(), self.turns + 1}}; }
 
 void Write(log::RecordHeader header, std::string_view body, Tail tail) {
   const Locked locked;
@@ -188,6 +221,7 @@ void Write(log::RecordHeader header, std::string_view body, Tail tail) {
   if (header.thread == 0) header.thread = ThisThreadId();
   if (header.time_ns == 0) header.time_ns = Now();
   self.last_released = 0;
+  self.turns += log::RoleOf(header.type) == log::Role::kWork;
   log::FillFrame(file.bytes + file.used, file.used, header, body, tail);
   file.used = end;
   std::atomic_ref(file.header->length).store(end, std::memory_order_release);

@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "capture/log/records.h"
+#include "capture/log/replay.h"
 
 #pragma GCC visibility push(default)
 
@@ -97,6 +98,13 @@ class HostFunctionScope {
 void LogExecution(const log::Execution& record, Tail tail);
 // When a virtual device of any process of the run last computed, by CLOCK_MONOTONIC.
 std::atomic<std::uint64_t>& LastProgressNs();
+
+// Null unless `racecheck confirm` has started the run.
+log::Replay* SharedReplay();
+// The call in progress, if it goes on to log work.
+log::Party NextParty();
+// It grows whenever a thread reads the same watched word twice running.
+std::atomic<std::uint64_t>& HostPolls();
 
 bool IsInHostFunction();
 // Whether the program has started a thread of its own.

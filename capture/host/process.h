@@ -21,6 +21,7 @@ struct ThreadState {
   std::uint32_t calls;        // Live Call objects.
   std::uint32_t locks;        // Live Locked objects.
   std::uint32_t in_function;  // Live HostFunctionScope objects.
+  std::uint32_t turns;        // How many records of work it has logged.
   // For host_order.cc.
   std::uint32_t work;  // How many calls and accesses it has logged.
   std::uint32_t clock;

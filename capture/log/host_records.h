@@ -12,6 +12,7 @@ struct Process {
   static constexpr Type kType = Type::kProcess;
   std::uint32_t pid = 0;
   std::uint32_t parent_pid = 0;
+  std::uint32_t place = 0;  // How many processes of the run had lower pids when the log began.
 };
 
 // A loaded ELF object, before the first address in it is logged. Tail: its path.

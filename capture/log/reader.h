@@ -19,6 +19,7 @@ struct Record {
   RecordHeader header;
   std::string_view body;
   std::string_view tail;
+  std::uint32_t turn = 0;  // As a log::Turn's number. It is not stored, and the lowering sets it.
 
   template <typename T>
   T As() const {

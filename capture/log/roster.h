@@ -7,6 +7,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "capture/log/replay.h"
+
 namespace racecheck::log {
 
 inline constexpr char kRosterFile[] = "roster";
@@ -19,6 +21,7 @@ struct Roster {
     char program[56];    // The end of its path.
   };
   static constexpr std::uint32_t kMostLosses = 32;
+  static constexpr std::uint32_t kMostProcesses = 1024;
 
   void NoteSent(int signal) { signals_sent |= std::uint64_t{1} << (signal % 64); }
   bool WasSent(int signal) const { return (signals_sent >> (signal % 64) & 1) != 0; }
@@ -29,6 +32,10 @@ struct Roster {
   std::atomic<std::uint32_t> loss_count;    // It may pass kMostLosses.
   Loss losses[kMostLosses];
   std::atomic<std::uint64_t> last_progress_ns;  // When any virtual device last computed.
+  // A process is listed again after an exec.
+  std::atomic<std::uint32_t> process_count;  // It may pass kMostProcesses.
+  std::atomic<std::uint32_t> pids[kMostProcesses];
+  Replay replay;
 };
 
 }  // namespace racecheck::log

@@ -17,6 +17,7 @@
 
 #include "absl/status/status.h"
 #include "capture/log/reader.h"
+#include "capture/lower/origins.h"
 #include "trace/write/sink.h"
 
 namespace racecheck::footprint {
@@ -41,6 +42,7 @@ struct Options {
   bool profiler_window = false;   // Checks only what cudaProfilerStart and Stop enclose.
   size_t max_held_records = size_t{1} << 18;  // That wait for a later one to decide them.
   std::string no_calls_gap = "the program made no GPU call";
+  std::vector<Origins>* origins = nullptr;  // If given, it gets those of each trace.
   // Sees each launch with its module's images, once it has been analysed.
   std::function<void(const footprint::Launch&, std::span<const std::string_view>,
                      const footprint::Memory&, const footprint::Footprint&)>

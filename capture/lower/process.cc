@@ -12,11 +12,23 @@ namespace racecheck::lower {
 using log::Role;
 using log::Type;
 
+namespace {
+
+// What a copy does ahead of its place is the calling thread's doing, and cannot be held back.
+void SetOrigin(Task& task, const OpOrigin& origin) {
+  for (Op& op : task.ops) op.origin = origin;
+  for (Op& op : task.parts) op.origin = origin;
+  if (task.early && task.is_kernel) task.early->origin = origin;
+}
+
+}  // namespace
+
 Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& sink_for)
     : job_(job),
       options_(options),
       make_task_([this](const Caller& caller, const Work& work, uint32_t device, bool early) {
         Task task = TaskOf(caller, work, device, early);
+        SetOrigin(task, OriginOf(work.records.front()));
         annotations_.Label(work, task);
         layers_.Label(work, task);
         for (const Hazard& hazard : task.hazards) out_.AddHazard(hazard);
@@ -26,7 +38,9 @@ Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& 
       out_(sites_, log, [this, log, &sink_for](std::string_view bytes) {
         if (!sink_) sink_ = sink_for(log);
         return sink_(bytes);
-      }) {}
+      }) {
+  if (options.origins != nullptr) out_.KeepOrigins(origins_);
+}
 
 void Process::LowerNext() {
   const HeldRecord held = lookahead_.Pop();
@@ -58,6 +72,7 @@ void Process::Define(const log::Record& record) {
   switch (record.header.type) {
     case Type::kProcess:
       devices_.SetHost(record.tail.substr(0, record.tail.find('\0')));
+      origins_.SetProcess(record.As<log::Process>().place);
       return host_.ApplyProcess(record);
       // clang-format off
     case Type::kObject:    return sites_.AddObject(record);
@@ -244,6 +259,7 @@ absl::Status Process::Finish(uint32_t number, uint32_t count, std::vector<std::s
         "PyTorch ran without its adapter, so footprints are wider and sites have no Python lines; "
         "it needs a CUDA build of torch, Python 3.10 or later, and the PYTHONPATH that `run` sets");
   }
+  if (options_.origins != nullptr) options_.origins->push_back(std::move(origins_));
   const ResolvedSites sites = sites_.Resolve(options_.symbolize);
   if (!sites.note.empty()) remarks_.Note(sites.note);
   std::ranges::move(remarks_.Gaps(sites), std::back_inserter(gaps));

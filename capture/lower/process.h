@@ -69,6 +69,7 @@ class Process {
   const MakeTask make_task_;
   bool has_work_ = false;
 
+  Origins origins_;
   Sites sites_;
   TraceOut out_;
   Remarks remarks_;

@@ -162,11 +162,13 @@ absl::StatusOr<Captured> Capturer::Run(Invocation invocation, const Conditions& 
 
   Captured captured;
   ASSIGN_OR_RETURN(std::unique_ptr<LogFolder> log_folder, LogFolder::Prepare(log_path));
+  log_folder->roster().replay.plan = conditions.replay;
   ASSIGN_OR_RETURN(captured.outcome,
                    RunProgram(std::move(invocation), limit_, &log_folder->roster()));
   const std::string known = is_virtual_ ? WhyNoStandIn(program) : "";
   std::vector<std::string> shortfalls = log_folder->Seal(captured.outcome, known);
   const bool has_calls = log_folder->roster().gpu_logs > 0;
+  captured.replay = log_folder->roster().replay.result;
   log_folder.reset();
 
   ASSIGN_OR_RETURN(const Logs logs, OpenLogs(log_path));
@@ -174,8 +176,9 @@ absl::StatusOr<Captured> Capturer::Run(Invocation invocation, const Conditions& 
   scratch.reset();
   const std::string why_no_calls = WhyNoCalls(logs, is_virtual_);
   if (!has_calls) captured.why_no_calls = known.empty() ? why_no_calls : known;
-  ASSIGN_OR_RETURN(captured.traces,
-                   LowerInto(folder, logs, LoweringOptions(std::move(shortfalls), why_no_calls)));
+  lower::Options options = LoweringOptions(std::move(shortfalls), why_no_calls);
+  if (conditions.replay.is_on) options.origins = &captured.origins;
+  ASSIGN_OR_RETURN(captured.traces, LowerInto(folder, logs, options));
   return captured;
 }
 

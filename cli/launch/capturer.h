@@ -24,6 +24,7 @@ struct Conditions {
   uint32_t devices = 1;  // This and the seed count only on a virtual device.
   uint32_t seed = 0;
   Variables variables;  // Added to the environment.
+  log::ReplayPlan replay;
 };
 
 // One value of --devices.
@@ -42,6 +43,9 @@ struct Captured {
   Outcome outcome;
   std::string why_no_calls;         // Empty if some process called a GPU.
   std::vector<std::string> traces;  // One for each process. They hold how the run fell short.
+  // These two come only of a replay.
+  log::ReplayResult replay;
+  std::vector<lower::Origins> origins;  // For each trace.
 };
 
 class Capturer {

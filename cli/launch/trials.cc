@@ -117,6 +117,7 @@ absl::StatusOr<Trial> Trials::Run(const std::vector<std::string>& command, const
                                                {"RACECHECK_SCHEDULE", ""}},
                                  .streams = {"/dev/null", base + ".out", base + ".err"}};
 
+  Trial trial{.folder = base};
   Outcome outcome;
   std::string why_no_trace;
   if (!captures()) {
@@ -129,18 +130,20 @@ absl::StatusOr<Trial> Trials::Run(const std::vector<std::string>& command, const
     }
   }
   if (captures()) {
-    ASSIGN_OR_RETURN(const Captured captured, capturer_.Run(invocation, conditions, base));
+    ASSIGN_OR_RETURN(Captured captured, capturer_.Run(invocation, conditions, base));
     if (captured.outcome.was_interrupted) return absl::AbortedError("interrupted");
     outcome = captured.outcome;
+    trial.replay = captured.replay;
+    trial.origins = std::move(captured.origins);
     has_captured_ |= captured.why_no_calls.empty();
     why_no_trace = captured.why_no_calls.empty() || why_no_trace.empty()
                        ? captured.why_no_calls
                        : absl::StrCat(why_no_trace, ", or call a GPU; ", captured.why_no_calls);
   }
 
-  Trial trial{.folder = base,
-              .printed = HashOfFile(base + ".out"),
-              .failure = HowItFailed(outcome, base + ".err")};
+  trial.printed = HashOfFile(base + ".out");
+  trial.has_printed = !fs::is_empty(base + ".out", error);
+  trial.failure = HowItFailed(outcome, base + ".err");
   if (!why_no_trace.empty()) {
     const std::string failure = trial.failure.empty() ? "" : trial.failure + "; it ";
     return absl::FailedPreconditionError(

@@ -29,6 +29,10 @@ struct Trial {
   std::filesystem::path folder;  // Of those.
   uint64_t printed = 0;          // A hash of its standard output.
   std::string failure;           // How it ended, with its last words; empty if it exited 0.
+  bool has_printed = false;
+  // As Captured has them.
+  log::ReplayResult replay;
+  std::vector<lower::Origins> origins;
 };
 
 class Trials {

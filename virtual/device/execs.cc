@@ -50,6 +50,7 @@ void TakeParameters(Graph& to, const Graph& from) {
     Node& ours = Find<Node>(to.nodes[i]);
     const Node& theirs = Find<Node>(from.nodes[i]);
     ours.work = theirs.work;
+    ours.turn = theirs.turn;
     ours.epilogues = theirs.epilogues;
     for (Size child = 0; child < ours.children.size(); ++child) {
       TakeParameters(Find<Graph>(ours.children[child]), Find<Graph>(theirs.children[child]));

@@ -18,6 +18,7 @@ struct Executor::Task {
   std::size_t awaited = 0;   // Unfinished predecessors, and one more while it is held.
   Frontier successors;
   std::optional<std::chrono::steady_clock::time_point> in_the_way_since;
+  bool has_suspended = false;
   std::atomic<bool> finished = false;
 };
 
@@ -102,6 +103,16 @@ bool Executor::WaitIfBrief(Frontier& frontier) {
   return frontier.empty();
 }
 
+bool Executor::IsRunning() {
+  const Lock lock(mutex_);
+  return running_ != 0;
+}
+
+bool Executor::IsInTheWay(const std::shared_ptr<Task>& task, const Frontier& frontier) {
+  const Lock lock(mutex_);
+  return Precedes(task, frontier);
+}
+
 bool Executor::AbandonIfStalled(const Frontier& frontier) {
   Lock lock(mutex_);
   // Another thread's task may write a flag just after this thread has retried its reader.
@@ -170,6 +181,7 @@ void Executor::Run(Lock& lock, Queue ready) {
         Finish(*task, ready);
       } else {
         DCHECK(task->kind == Kind::kMaySuspend);
+        suspended_work_ += !std::exchange(task->has_suspended, true);
         suspended_.push_back(task);
       }
     }
@@ -185,6 +197,7 @@ void Executor::Finish(Task& task, Queue& ready) {
   task.step = nullptr;
   task.finished = true;
   if (task.kind != Kind::kNeverBlocks) --slow_;
+  suspended_work_ -= task.has_suspended;
   host_work_ -= task.kind == Kind::kMayBlock;
   for (std::shared_ptr<Task>& successor : std::exchange(task.successors, {})) {
     if (--successor->awaited == 0) ready.push_back(std::move(successor));

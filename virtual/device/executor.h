@@ -58,6 +58,13 @@ class Executor {
   // Whether a task that may block is unfinished.
   bool HasHostWork() const { return host_work_ != 0; }
 
+  // Whether a task that has had to suspend is unfinished.
+  bool HasSuspendedWork() const { return suspended_work_ != 0; }
+  // Whether some thread is running tasks.
+  bool IsRunning();
+  // Whether `frontier` cannot finish before this task has.
+  bool IsInTheWay(const std::shared_ptr<Task>& task, const Frontier& frontier);
+
   // These two ask the oldest suspended task that `frontier` follows to give up, and return
   // whether it has. One does so if all unfinished tasks are suspended or follow one that is.
   bool AbandonIfStalled(const Frontier& frontier);
@@ -92,6 +99,7 @@ class Executor {
   std::uint64_t advances_ = 0;  // Steps that have made progress.
   int slow_ = 0;                // Unfinished tasks that may block or suspend.
   std::atomic<int> host_work_ = 0;
+  std::atomic<int> suspended_work_ = 0;
   int idle_workers_ = 0;
   bool has_poller_ = false;
 };

@@ -169,6 +169,7 @@ void SetWork(Node& node, Work& work) {
   }
   for (const Handle child : std::exchange(node.children, MakeChildren(work))) DropGraph(child);
   node.work = work;
+  node.turn = NextParty().call;
 }
 
 void CreateGraph(Handle* graph, unsigned flags) {

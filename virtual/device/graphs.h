@@ -36,6 +36,7 @@ struct Node {
   std::vector<Handle> children;  // Its own copy of a child graph, or a conditional's bodies.
   std::vector<Edge> dependencies;
   std::vector<Executor::Step> epilogues;  // What frameworks/substitutes.h runs after its work.
+  log::Turn turn = NextParty().call;      // Of the call that set its work.
   bool enabled = true;
   Attributes attributes;
 };

@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "virtual/device/memory_map.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/streams.h"
 #include "virtual/device/waiting.h"
 
@@ -95,7 +96,11 @@ Allocation& Allocate(Kind kind, Memory memory, Size size, Context* context) {
   const void* block = ArenaFor(kind, memory)->Allocate(size);
   if (block == nullptr && is_charged) context->device->used_bytes -= size;
   Require(block != nullptr, kOutOfMemory);
-  return Adopt(kind, memory, reinterpret_cast<Address>(block), size, context);
+  const auto address = reinterpret_cast<Address>(block);
+  // The device's variables start as zeros.
+  if (memory == Memory::kDevice && kind != Kind::kVariable)
+    ThePacer().BeginLife(Range::Sized(address, size));
+  return Adopt(kind, memory, address, size, context);
 }
 
 Allocation& Adopt(Kind kind, Memory memory, Address address, Size size, Context* context) {
@@ -114,6 +119,7 @@ void Release(Allocation& allocation, Frontier& users) {
   if (Arena* arena = ArenaFor(allocation.kind, allocation.memory)) {
     arena->Free(address);
     const auto discard = [bytes](Executor::Urgency) {
+      ThePacer().EndLife(bytes);
       TheMemoryMap().Remove(bytes);
       DiscardPages(bytes.begin, RoundUp(bytes.size(), kPageBytes));
       return Executor::Progress::kDone;

@@ -20,6 +20,7 @@
 #include "capture/api/failure.h"
 #include "capture/api/work.h"
 #include "capture/log/execution_records.h"
+#include "capture/log/replay.h"
 
 namespace racecheck::virtual_gpu {
 
@@ -64,6 +65,12 @@ bool IsInOperation();
 void LogExecution(const log::Execution& record, std::initializer_list<std::string_view> tail);
 // When a virtual device of any process of the job last computed, by the steady clock.
 std::atomic<std::uint64_t>& LastProgressNs();
+// Whether some thread holds the lock.
+bool IsInCall();
+// These three are as the probe has them.
+log::Replay* SharedReplay();
+log::Party NextParty();
+std::uint64_t HostPolls();
 
 // A number that no other object has or had, and that is no address.
 inline Handle NewHandle() {

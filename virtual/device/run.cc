@@ -10,6 +10,7 @@
 #include "virtual/device/conditions.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/steps.h"
 #include "virtual/device/waiting.h"
 
@@ -114,6 +115,8 @@ void RunNodes(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued, Pos
       const auto earlier = unfinished.find(edge.from);
       if (earlier != unfinished.end()) TheExecutor().Merge(own.pending, earlier->second);
     }
+    const bool is_paced = node->enabled && TypeOf(node->work) != NodeType::kChild;
+    if (is_paced) ThePacer().Before(node->work, node->turn, own.pending);
     if (TypeOf(node->work) == NodeType::kChild) {
       RunNodes(Find<Graph>(node->children.front()), enqueued, own);
     } else if (TypeOf(node->work) == NodeType::kConditional) {
@@ -124,6 +127,7 @@ void RunNodes(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued, Pos
     for (const Executor::Step& step : node->epilogues) {
       Enqueue(own, step, Executor::Kind::kMaySuspend);
     }
+    if (is_paced) ThePacer().After(node->work, node->turn, own.pending);
     NumberWork(position);
     TheExecutor().Merge(position.pending, own.pending);
     if (!Executor::Finished(own.pending)) unfinished[node->handle] = std::move(own.pending);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -21,24 +22,6 @@ void RequireFinished(Frontier& frontier) {
   Fail(kNotReady);
 }
 
-// A device that was always ready would hide what a program does when it is not, and would turn an
-// ignored query into a wait. So the first query of work that nothing has waited for says "not
-// ready". A framework's allocator asks in every op whether it can reuse a block, and each success
-// orders the host by luck. It never spins, so it is kept waiting until much more work has come.
-void Query(Position& position) {
-  constexpr std::uint64_t kLagForAllocators = 1024;
-  static const char* const queries = std::getenv("RACECHECK_VIRTUAL_QUERIES");
-  const bool is_repeated =
-      std::exchange(position.last_queried, position.last_work) == position.last_work;
-  const bool is_due =
-      IsInOperation() ? enqueued_work - position.last_work > kLagForAllocators : is_repeated;
-  Require(is_due || position.last_work <= known_work ||
-              (queries != nullptr && std::string_view(queries) == "ready"),
-          kNotReady);
-  RequireFinished(position.pending);
-  MakeKnown(position);
-}
-
 Position& PositionToWaitFor(Stream& stream) {
   RequireUncaptured(stream.position);
   RequireUsable(stream);
@@ -49,6 +32,35 @@ Position& PositionToWaitFor(Stream& stream) {
 Position& PositionToWaitFor(Event& event) {
   RequireUncaptured(event.position, kCapturedEvent);
   return event.position;
+}
+
+// Work that a seed holds back must not change the answer to a query. The lock is dropped meanwhile,
+// so the position is looked up again.
+template <typename Object>
+Position& CaughtUp(Object& (*find)(Handle), Handle handle) {
+  CatchUp(PositionToWaitFor(find(handle)).pending);
+  return PositionToWaitFor(find(handle));
+}
+
+// A device that was always ready would hide what a program does when it is not, and would turn an
+// ignored query into a wait. So the first query of work that nothing has waited for says "not
+// ready". A framework's allocator asks in every op whether it can reuse a block, and each success
+// orders the host by luck. It never spins, so it is kept waiting until much more work has come.
+template <typename Object>
+void Query(Object& (*find)(Handle), Handle handle) {
+  constexpr std::uint64_t kLagForAllocators = 1024;
+  static const char* const queries = std::getenv("RACECHECK_VIRTUAL_QUERIES");
+  Position& position = PositionToWaitFor(find(handle));
+  const bool is_repeated =
+      std::exchange(position.last_queried, position.last_work) == position.last_work;
+  const bool is_due =
+      IsInOperation() ? enqueued_work - position.last_work > kLagForAllocators : is_repeated;
+  Require(is_due || position.last_work <= known_work ||
+              (queries != nullptr && std::string_view(queries) == "ready"),
+          kNotReady);
+  Position& caught_up = CaughtUp(find, handle);
+  RequireFinished(caught_up.pending);
+  MakeKnown(caught_up);
 }
 
 }  // namespace
@@ -109,7 +121,13 @@ void Await(Frontier frontier) {
   known_work = enqueued_work;
   Thread& thread = CurrentThread();
   thread.has_waited = true;
-  if (!Executor::Finished(frontier)) Unlocked([&] { Wait(thread, frontier); });
+  if (Executor::Finished(frontier) && !ThePacer().IsHolding()) return;
+  Unlocked([&] { Wait(thread, frontier); });
+}
+
+void CatchUp(Frontier frontier) {
+  if (!ThePacer().IsHolding() || Executor::Finished(frontier)) return;
+  Unlocked([&] { ThePacer().CatchUp(std::move(frontier)); });
 }
 
 void AwaitLater(const Frontier& frontier) {
@@ -150,7 +168,9 @@ void GetStreamDevice(Handle stream, int* device) {
 }
 
 void SynchronizeStream(Handle stream) { Await(PositionToWaitFor(FindStream(stream)).pending); }
-void QueryStream(Handle stream) { Query(PositionToWaitFor(FindStream(stream))); }
+void QueryStream(Handle stream) {
+  Query(+[](Handle handle) -> Stream& { return FindStream(handle); }, stream);
+}
 
 void CreateEvent(Handle* event, unsigned flags) {
   Require(event != nullptr &&
@@ -164,9 +184,10 @@ void CreateEvent(Handle* event, unsigned flags) {
 
 void DestroyEvent(Handle event) { Require(All<Event>().erase(event) != 0, kInvalidHandle); }
 void SynchronizeEvent(Handle event) { Await(PositionToWaitFor(FindEvent(event)).pending); }
-void QueryEvent(Handle event) { Query(PositionToWaitFor(FindEvent(event))); }
+void QueryEvent(Handle event) { Query(FindEvent, event); }
 
 void GetElapsedTime(float* milliseconds, Handle start, Handle end) {
+  for (const Handle event : {start, end}) CatchUp(FindEvent(event).position.pending);
   for (Event* event : {&FindEvent(start), &FindEvent(end)}) {
     Position& position = PositionToWaitFor(*event);
     Require(event->recorded_ns != 0 && (event->flags & kEventDisableTiming) == 0, kInvalidHandle);

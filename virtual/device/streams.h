@@ -88,6 +88,8 @@ void MakeKnown(const Position& position);
 void Await(Frontier frontier);
 // The same, once the call has been logged.
 void AwaitLater(const Frontier& frontier);
+// Runs what a seed has held back of this work, without the lock.
+void CatchUp(Frontier frontier);
 void Synchronize(Context& context);
 
 void CreateStream(Handle* stream, unsigned flags, int priority);

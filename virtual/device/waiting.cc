@@ -6,6 +6,7 @@
 #include "virtual/device/job/board.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/order/pacer.h"
 
 namespace racecheck::virtual_gpu {
 namespace {
@@ -36,13 +37,16 @@ Executor& TheExecutor() {
 
 void Wait(Thread& thread, Frontier& frontier) {
   TheExecutor().Release(thread.held);
+  if (thread.has_waited) ThePacer().HostWaits(frontier);
+  ThePacer().EndCall();
   for (Clock::time_point next_look; !Executor::Finished(frontier);) {
     if (shares_memory && Clock::now() > next_look) {
       OwnSharer().is_blocked = IsBlocked();
       next_look = Clock::now() + kBetweenLooks;
     }
+    ThePacer().HostWaits(frontier);
     Urge(frontier);
-    const bool is_alone = !HasOtherThreads() && !shares_memory;
+    const bool is_alone = !HasOtherThreads() && !shares_memory && !ThePacer().IsHolding();
     if (is_alone && TheExecutor().AbandonIfStalled(frontier)) continue;
     TheExecutor().WaitAtMost(frontier, milliseconds(5));
   }

@@ -7,6 +7,7 @@
 #include "virtual/device/frameworks/substitutes.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/run.h"
 #include "virtual/device/waiting.h"
 
@@ -228,9 +229,35 @@ bool IsIdle(const Work& work, Frontier& pending) {
   return is_batched ? thread.found_stream_idle : Executor::Finished(pending);
 }
 
+bool IsPageableUpload(const Work& work) {
+  const auto* copy = std::get_if<CopyWork>(&work);
+  return copy != nullptr && copy->sides.from == Residence::kPageable &&
+         copy->sides.to == Residence::kDevice;
+}
+
+// What is logged of such work depends on whether its stream is idle, and a seed must not change
+// that.
+bool PrefersIdleStream(const Work& work) {
+  if (const auto* copy = std::get_if<CopyWork>(&work)) {
+    const Allocation* source = AllocationAt(copy->record.from.address);
+    return source == nullptr || source->memory != log::Memory::kDevice;
+  }
+  const auto* launch = std::get_if<log::GraphLaunch>(&work);
+  const Exec* exec = launch == nullptr ? nullptr : FindIfAny<Exec>(launch->graph);
+  if (exec == nullptr) return std::holds_alternative<api::HostWork>(work);
+  GraphContents contents;
+  contents.Add(Find<Graph>(exec->graph));
+  return contents.has_host_function || !contents.uploads.empty();
+}
+
 void Enqueue(Request& request, Stream& stream) {
   Position& position = stream.position;
-  const bool is_idle = IsIdle(request.work, BeginWork(stream));
+  bool is_idle = IsIdle(request.work, BeginWork(stream));
+  // A GPU stages a pageable upload, and may deliver it after its call has returned.
+  const bool is_staged = ThePacer().SinglesOutCall() && IsPageableUpload(request.work);
+  if (is_staged && ReturnsWhenDone(request.work)) AwaitLater(position.pending);
+  is_idle &= !ThePacer().SinglesOutCall();
+  ThePacer().Before(request.work, {}, position.pending);
   bool starts_host_function = is_idle && TypeOf(request.work) == NodeType::kHost;
   if (const auto* launch = std::get_if<log::GraphLaunch>(&request.work)) {
     starts_host_function = Launch(Find<Exec>(launch->graph), request, position);
@@ -239,9 +266,10 @@ void Enqueue(Request& request, Stream& stream) {
   } else {
     Run(request.work, request.to.target, position);
   }
+  ThePacer().After(request.work, {}, position.pending);
   EndWork(stream);
   if (starts_host_function) CurrentThread().settling = position.pending;
-  if (ReturnsWhenDone(request.work)) AwaitLater(position.pending);
+  if (ReturnsWhenDone(request.work) && !is_staged) AwaitLater(position.pending);
 }
 
 void Submit(Request& request, Stream& stream) {
@@ -273,8 +301,12 @@ void Submit(Request& request, Stream& stream) {
 void Perform(Request& request, Context* context) {
   if (request.unmodelled != nullptr) Unmodelled(request.unmodelled);
   const auto& [target, new_node, dependencies, edge_data] = request.to;
-  if (target.how == log::Target::kStream)
+  if (target.how == log::Target::kStream) {
+    if (ThePacer().IsHolding() && PrefersIdleStream(request.work)) {
+      CatchUp(BeginWork(FindStream(target.handle, context)));
+    }
     return Submit(request, FindStream(target.handle, context));
+  }
   if (target.how == log::Target::kAddNode) {
     auto& graph = Find<Graph>(target.handle);
     std::vector<Edge> edges = EdgesFrom(graph, dependencies.data(), edge_data, dependencies.size());

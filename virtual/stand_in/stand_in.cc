@@ -15,6 +15,7 @@
 #include "capture/host/modules.h"
 #include "capture/log/environment.h"
 #include "virtual/device/computing.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/pages.h"
 #include "virtual/device/waiting.h"
 
@@ -136,6 +137,14 @@ void LogExecution(const log::Execution& record, probe::Tail tail) {
 
 std::atomic<std::uint64_t>& LastProgressNs() { return probe::LastProgressNs(); }
 
+bool IsInCall() { return !std::unique_lock(lock, std::try_to_lock).owns_lock(); }
+
+log::Replay* SharedReplay() { return probe::SharedReplay(); }
+
+log::Party NextParty() { return probe::NextParty(); }
+
+std::uint64_t HostPolls() { return probe::HostPolls(); }
+
 void OwnArguments(api::KernelWork& launch) {
   if (launch.owned) return;
   // In `extra`, 1 is the key of the packed buffer. CUDA's list ends in 0, and HIP's in 3.
@@ -237,6 +246,10 @@ void DefineEntryPoints() {
     gpu::lock.unlock();
   };
   pthread_atfork(before, in_parent, in_child);
+  std::atexit([] {
+    const probe::Hidden hidden;
+    gpu::ThePacer().EndProcess();
+  });
 }
 
 const void* Bind(const EntryPoint& entry) {

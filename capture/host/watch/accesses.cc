@@ -1,5 +1,8 @@
 #include "capture/host/watch/accesses.h"
 
+#include <fcntl.h>
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -9,6 +12,7 @@
 #include "capture/host/order/host_order.h"
 #include "capture/host/process.h"
 #include "capture/host/watch/pages.h"
+#include "capture/log/frame.h"
 
 namespace racecheck::probe {
 namespace {
@@ -81,6 +85,22 @@ void Add(const Run& next) {
   runs[run_count++] = next;
 }
 
+// The kernel's view of our memory ignores protection.
+void HashForReplay(AddressRange bytes) {
+  log::Replay* replay = SharedReplay();
+  log::Party own = NextParty();
+  own.is_host_access = true;
+  if (replay == nullptr || (own != replay->plan.early && own != replay->plan.late)) return;
+  static char page[kPageBytes];
+  const long memory = LibcSystemCall(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDONLY | O_CLOEXEC);
+  for (std::uintptr_t at = bytes.begin; at < bytes.end; at += sizeof page) {
+    const long size =
+        LibcSystemCall(SYS_pread64, memory, page, std::min(bytes.end - at, sizeof page), at);
+    if (size > 0) std::atomic_ref(replay->result.host_reads) += XXH3_64bits(page, size);
+  }
+  LibcSystemCall(SYS_close, memory);
+}
+
 }  // namespace
 
 void LogAccess(const HostAccess& access, const Stack& stack) {
@@ -89,6 +109,8 @@ void LogAccess(const HostAccess& access, const Stack& stack) {
     Run run = {access, stack, ThisThreadId(), Now()};
     run.access.touched = access.touched.Within(block.bytes);
     run.access.perhaps = access.perhaps.Within(block.bytes);
+    if (!access.write)
+      HashForReplay(access.perhaps.empty() ? run.access.touched : run.access.perhaps);
     NoteWork();
     Add(run);
   }

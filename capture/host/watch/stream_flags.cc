@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "capture/host/mapped.h"
+#include "capture/host/probe.h"
 #include "capture/host/process.h"
 #include "capture/host/watch/pages.h"
 #include "capture/log/records.h"
@@ -97,8 +98,10 @@ void FollowWrite(const Transfer& write) {
   flags.EraseIf([&](const StreamFlag& flag) { return flag.bytes.Overlaps(bytes); });
   const bool runs_now = write.target.how == log::Target::kStream && write.target.node == 0;
   const std::span<const WatchedBlock> blocks = BlocksIn(bytes);
-  if (is_ambiguous || !runs_now || shares_events || bytes.size() > log::kMaxFlagBytes ||
-      blocks.empty() || !blocks.front().bytes.Contains(bytes)) {
+  const bool must_land = SharedReplay() != nullptr && SharedReplay()->plan.late.is_host_access;
+  if (is_ambiguous || !runs_now || shares_events || must_land ||
+      bytes.size() > log::kMaxFlagBytes || blocks.empty() ||
+      !blocks.front().bytes.Contains(bytes)) {
     return;
   }
   if (flags.size() == kMostFlags) flags.Erase(flags.begin());

@@ -94,7 +94,9 @@ void GraphLaunches::Enqueue(const Caller& caller, const Work& work, Exec& exec, 
     streams_.Add(caller, stream, Op{.action = capture::WaitEvent{exec.last_launch}});
   }
   streams_.Add(caller, stream,
-               Op{.action = capture::Launch{exec.lowered}, .labels = {.step = work.labels.step}});
+               Op{.action = capture::Launch{exec.lowered},
+                  .labels = {.step = work.labels.step},
+                  .origin = OriginOf(work.records.front())});
   streams_.Add(caller, stream, Op{.action = capture::RecordEvent{exec.last_launch}});
   exec.last_queue = stream.queue;
 }

@@ -170,7 +170,9 @@ void HostAccesses::Apply(const HeldRecord& held) {
       kernel_flags_[access.address].back().time_ns > record.header.time_ns)
     access.size = 0;
   if (!reads) ForgetKernelFlags(Range::Sized(access.address, access.size), record.header.time_ns);
-  Op op = {.site = site, .labels = {.step = parts_.annotations.LabelsOf(caller.thread).step}};
+  Op op = {.site = site,
+           .labels = {.step = parts_.annotations.LabelsOf(caller.thread).step},
+           .origin = OriginOf(record)};
   const Range all = Touch(op, access);
   if (held.fate == HeldRecord::Fate::kOpen) {
     parts_.sites.Doubt(site, "its thread may have been spinning on the word");

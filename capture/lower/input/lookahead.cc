@@ -34,6 +34,8 @@ void Lookahead::Push(const log::Record& record) {
   if (type == Type::kExecution) return executions_.Foresee(record);
   if (type == Type::kOperation) return operations_.Foresee(record);
   Thread& thread = threads_[record.header.thread];
+  held_.back().record.turn = thread.turns + 1;
+  thread.turns += log::RoleOf(type) == Role::kWork;
   FollowEntries(record, position, thread);
   FollowReads(record, position, thread);
   runs_.Foresee(record);

@@ -96,6 +96,7 @@ class Lookahead {
     std::optional<Entered> free;
     std::vector<Position> reads;  // Its latest records, while they are reads of one word.
     uint64_t word = 0;
+    uint32_t turns = 0;
   };
   struct FlagVerdict {
     Position position = 0;

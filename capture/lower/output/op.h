@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "capture/log/execution_records.h"
+#include "capture/log/reader.h"
+#include "capture/lower/origins.h"
 #include "capture/recorder/op.h"
 #include "common/dcheck.h"
 #include "geometry/range_map.h"
@@ -60,6 +62,7 @@ struct Op {
   OpId id{};
   std::vector<OpId> after;
   Labels labels;
+  OpOrigin origin;
   bool opaque = false;
   bool incidental = false;
   bool observed = false;
@@ -68,6 +71,11 @@ struct Op {
   std::string config;
   Effect effect;
 };
+
+inline OpOrigin OriginOf(const log::Record& record) {
+  const log::RecordHeader& header = record.header;
+  return {{header.thread, record.turn}, header.time_ns, header.type == log::Type::kHostAccess};
+}
 
 // Whether an order is the vendor's promise, or only holds in practice.
 enum class Order : uint8_t { kNone, kIncidental, kPromised };

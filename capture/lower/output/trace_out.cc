@@ -1,5 +1,6 @@
 #include "capture/lower/output/trace_out.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -172,16 +173,28 @@ void TraceOut::Add(const Op& op) {
   EncodeOp(op, view, payload_);
   Write(trace::kOpField);
   released_ = {};
+  if (origins_ == nullptr) return;
+  const auto* launch = std::get_if<capture::Launch>(&op.action);
+  origins_->AddOp(op.origin, launch == nullptr ? 0 : static_cast<uint64_t>(launch->graph));
 }
 
 GraphId TraceOut::AddGraph(std::string_view name, std::span<const Op> ops) {
   EncodeGraph(GraphId{++last_graph_}, name, ops, payload_);
   Write(trace::kGraphField);
+  if (origins_ != nullptr) {
+    std::vector<OpOrigin> of_ops(ops.size());
+    std::ranges::transform(ops, of_ops.begin(), &Op::origin);
+    origins_->AddGraph(std::move(of_ops));
+  }
   return GraphId{last_graph_};
 }
 
 uint64_t TraceOut::DigestOf(std::span<const Op> ops) {
   EncodeGraph(GraphId{}, "", ops, payload_);
+  // An update can leave a node's op as it was, and yet change the call that it goes by.
+  for (const Op& op : origins_ == nullptr ? std::span<const Op>() : ops) {
+    payload_.Number(kGraphOp, op.origin.time_ns);
+  }
   const uint64_t digest = std::hash<std::string_view>()(payload_.bytes());
   payload_.Clear();
   return digest;

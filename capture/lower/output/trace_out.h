@@ -74,6 +74,9 @@ class TraceOut {
   void Release(OpId id) { releasing_.ops.push_back(id); }
   void EndCall();
 
+  // It is told of all that is written from now on.
+  void KeepOrigins(Origins& origins) { origins_ = &origins; }
+
   // An op has no issuer, or a thread does not open with a join.
   void Unroot() { rooted_ = false; }
 
@@ -102,6 +105,7 @@ class TraceOut {
 
   Sites& sites_;
   trace::Writer writer_;
+  Origins* origins_ = nullptr;
   uint32_t sites_declared_ = 0;
   std::deque<QueueInfo> queues_;
   std::deque<BufferInfo> buffers_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "virtual/device/graphs.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -82,7 +83,10 @@ void AddToStreams(const CollectiveGroup& group) {
   const std::set<Stream*> streams = StreamsOf(group);
   Frontier pending;
   for (Stream* stream : streams) TheExecutor().Merge(pending, BeginWork(*stream));
+  const Work work = api::CollectiveWork{.group = std::make_shared<CollectiveGroup>(group)};
+  ThePacer().Before(work, {}, pending);
   RunInTurn(group, nullptr, pending);
+  ThePacer().After(work, {}, pending);
   for (Stream* stream : streams) {
     stream->position.pending = pending;
     EndWork(*stream);

@@ -22,6 +22,7 @@ struct CollectiveCall {
   std::optional<std::uint64_t> factor;  // Its bits, if it is on the host.
   Handle stream = 0;
   Handle node = 0;  // If it was captured.
+  log::Turn turn = NextParty().call;
 };
 
 class Exchange {

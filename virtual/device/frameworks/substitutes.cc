@@ -11,6 +11,7 @@
 #include "virtual/device/frameworks/tensors.h"
 #include "virtual/device/graphs.h"
 #include "virtual/device/kernels/kernels.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::api {
@@ -226,6 +227,7 @@ void AddSubstitute(const api::Substitute& substitute) {
   if (stream->position.capture) return AttachToCapture(stream->position, std::move(step));
   TheExecutor().Add(BeginWork(*stream), CurrentThread().held, Executor::Kind::kMaySuspend,
                     std::move(step));
+  ThePacer().AfterSubstitute(stream->position.pending);
   EndWork(*stream);
 }
 

@@ -4,18 +4,17 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <utility>
 
-#include "capture/log/environment.h"
 #include "ptx/execute/launch.h"
 #include "virtual/device/job/flag_log.h"
 #include "virtual/device/kernels/observed.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/values/launch_values.h"
 #include "virtual/device/waiting.h"
 
@@ -78,7 +77,6 @@ void MarkResultsKnown(const execute::Outcome& outcome) {
 
 execute::LaunchConfig ConfigOf(const api::KernelWork& launch) {
   static const std::uint32_t cores = UsableCores();
-  static const char* const seed = std::getenv(log::kSeedVariable);
   const log::Launch& record = launch.record;
   return {.grid = std::to_array(record.grid),
           .block = std::to_array(record.block),
@@ -90,7 +88,7 @@ execute::LaunchConfig ConfigOf(const api::KernelWork& launch) {
           .resident_blocks = launch.resident_blocks,
           .budget = StepsAllowedForOneLaunch(),
           .host_threads = cores,
-          .seed = seed == nullptr ? 0 : static_cast<std::uint32_t>(std::atoll(seed))};
+          .seed = Seed()};
 }
 
 // A number for the stream, if the launch follows all that was in it.
