@@ -1,6 +1,9 @@
 #include "capture/recorder/encode.h"
 
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
 #include <span>
+#include <string>
 #include <variant>
 
 // The numbers are those of trace.proto. The recorder's test parses each of them with libprotobuf.
@@ -53,6 +56,34 @@ void AddCall(Payload& out, const Call& call) {
   out.Number(6, call.count);
   out.Number(7, call.type);
   out.Number(8, call.reduce);
+}
+
+// Copies an Op, or a Patch, whose accesses are the field `number`. Each takes one of `digests`.
+std::string AddDigests(std::string_view message, uint32_t number,
+                       std::span<const std::optional<uint64_t>>& digests) {
+  constexpr uint32_t kPatch = 23;
+  constexpr uint32_t kAccessOfPatch = 2;
+  constexpr uint32_t kDigest = 10;
+  std::string out;
+  protozero::pbf_reader reader(message.data(), message.size());
+  for (const char* start = message.data(); reader.next(); start = reader.data().data()) {
+    const uint32_t field = reader.tag();
+    if (field != number && field != kPatch) {
+      reader.skip();
+      out.append(start, reader.data().data());
+      continue;
+    }
+    std::string inner = reader.get_string();
+    if (field == kPatch) {
+      inner = AddDigests(inner, kAccessOfPatch, digests);
+    } else {
+      // The last value of a field counts.
+      if (digests.front()) protozero::pbf_writer(inner).add_fixed64(kDigest, *digests.front());
+      digests = digests.subspan(1);
+    }
+    protozero::pbf_writer(out).add_message(field, inner);
+  }
+  return out;
 }
 
 class ActionEncoder {
@@ -198,6 +229,10 @@ void EncodeOp(const Op& op, const OpIds& ids, Payload& out) {
   out.Number(20, op.incidental);
   out.Text(21, op.config);
   AddRelease(out, op.release);
+}
+
+std::string WithDigests(std::string_view op, std::span<const std::optional<uint64_t>> digests) {
+  return AddDigests(op, 7, digests);
 }
 
 void EncodeGraphHead(GraphId id, std::string_view name, Payload& out) {

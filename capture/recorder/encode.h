@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "capture/recorder/op.h"
@@ -28,6 +30,9 @@ void EncodeLayerPlan(const LayerPlan& plan, Payload& out);
 void EncodeDevice(const Device& device, Payload& out);
 void EncodeGap(std::string_view reason, Payload& out);
 void EncodeOp(const Op& op, const OpIds& ids, Payload& out);
+// `op` is as EncodeOp wrote it. `digests` has an entry for each of its accesses, and then for each
+// of its patches'.
+std::string WithDigests(std::string_view op, std::span<const std::optional<uint64_t>> digests);
 
 // A Graph is its head followed by its ops.
 void EncodeGraphHead(GraphId id, std::string_view name, Payload& out);

@@ -20,6 +20,7 @@ enum class BufferId : uint64_t {};
 enum class EventId : uint64_t {};
 enum class GraphId : uint64_t {};
 enum class OpId : uint64_t {};
+enum class PendingId : uint64_t {};  // An op whose digests are due.
 
 // The host queue of the thread that makes the call.
 inline constexpr QueueId kThisThread{};

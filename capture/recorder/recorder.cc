@@ -39,7 +39,7 @@ class Recorder::Impl {
       if (!OpenFile(options.path, place.process)) return;
       writer_.emplace(trace::DescriptorSink(file_.descriptor()), trace::CompressionFor(name_));
     }
-    builder_.emplace(*writer_, options.producer, place);
+    builder_.emplace(*writer_, options.producer, place, options.max_pending_bytes);
     CheckWrite(writer_->error());
   }
 
@@ -69,6 +69,7 @@ class Recorder::Impl {
     const std::lock_guard lock(mutex_);
     if (!builder_) return;
     if (fork_guard_.used_by_child()) builder_->AddGap("a forked child's ops were not recorded");
+    builder_->Finish();
     builder_.reset();
     CheckWrite(ok_ ? writer_->Finish() : writer_->FinishWithoutFooter());
     CheckWrite(file_.Close());
@@ -183,6 +184,16 @@ QueueId Recorder::ThisThread() {
 
 void Recorder::Append(const Op& op) {
   WithBuilder([&](TraceBuilder& builder) { builder.Record(op); });
+}
+
+PendingId Recorder::RecordPending(const Op& op) {
+  return WithBuilder([&](TraceBuilder& builder) { return builder.RecordPending(op); });
+}
+
+void Recorder::SetDigests(PendingId op, std::span<const std::optional<uint64_t>> digests) {
+  WithBuilder([&](TraceBuilder& builder) {
+    if (const char* mistake = builder.SetDigests(op, digests)) impl_->Fail(mistake);
+  });
 }
 
 GraphId Recorder::BeginGraph(std::string_view name) {

@@ -21,6 +21,7 @@
 #include <memory>
 #include <optional>
 #include <source_location>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -48,6 +49,8 @@ struct RecorderOptions {
   // Hears of the first failure, as one line, and must not call the recorder. By default the line
   // goes to standard error.
   std::function<void(std::string_view message)> on_error;
+  // How much of the trace may wait in memory behind an op whose digests are due.
+  size_t max_pending_bytes = size_t{64} << 20;
 };
 
 class Recorder {
@@ -91,13 +94,23 @@ class Recorder {
     if (enabled()) Append(op);
   }
 
+  // The same for an op whose digests are known only once it has run. Any thread may then give them,
+  // once, and need not be bound. There is an entry for each of the op's accesses, and then for each
+  // of its patches'. An empty one leaves its access as it was recorded.
+  //
+  // The op and all that follows it wait in memory meanwhile. Neither call ever waits: at Flush, at
+  // Finish and past max_pending_bytes, the op goes without its digests and the trace is incomplete.
+  PendingId RecordPending(const Op& op);
+  void SetDigests(PendingId op, std::span<const std::optional<uint64_t>> digests);
+
   // A graph can be launched once it has ended. Its ops' `queue`, `issuer` and `id` are ignored:
   // RecordInGraph returns the id that `after` and patches use, counting from 1 in each graph.
   GraphId BeginGraph(std::string_view name);
   OpId RecordInGraph(GraphId graph, const Op& op);
   void EndGraph(GraphId graph);
 
-  // Makes all that was recorded so far survive the process, as a host wait does.
+  // Makes all that was recorded so far survive the process. A host wait does so too, but only
+  // up to the first op whose digests are due.
   void Flush();
   // Writes the footer, which marks the trace as complete, and returns ok(). Later ops are dropped.
   bool Finish();

@@ -25,8 +25,9 @@ bool MayBlock(const Op& op) {
 
 }  // namespace
 
-TraceBuilder::TraceBuilder(trace::Writer& writer, std::string_view producer, const JobPlace& place)
-    : writer_(writer) {
+TraceBuilder::TraceBuilder(trace::Writer& writer, std::string_view producer, const JobPlace& place,
+                           size_t max_pending_bytes)
+    : out_(writer, max_pending_bytes) {
   EncodeHeader(producer, place, payload_);
   Emit(trace::kHeaderField);
   main_thread_ = AddQueue("main", std::nullopt);
@@ -88,7 +89,8 @@ QueueId TraceBuilder::ThisThread() {
   return thread;
 }
 
-void TraceBuilder::Record(const Op& op) {
+template <typename EmitOp>
+void TraceBuilder::Record(const Op& op, EmitOp emit) {
   const QueueId queue = op.queue == kThisThread ? ThisThread() : op.queue;
   const bool on_host = IsHost(queue);
   OpIds ids{.id = static_cast<uint64_t>(op.id), .site = SiteId(op.site)};
@@ -97,9 +99,40 @@ void TraceBuilder::Record(const Op& op) {
     ids.issuer = static_cast<uint32_t>(op.issuer == kThisThread ? ThisThread() : op.issuer);
   }
   EncodeOp(op, ids, payload_);
-  Emit(trace::kOpField);
+  emit();
   for (const QueueId released : op.release.queues) ForgetThread(released);
-  if (on_host && MayBlock(op)) Flush();
+  if (on_host && MayBlock(op)) out_.Flush();
+}
+
+void TraceBuilder::Record(const Op& op) {
+  Record(op, [&] { Emit(trace::kOpField); });
+}
+
+PendingId TraceBuilder::RecordPending(const Op& op) {
+  size_t access_count = op.accesses.size();
+  if (const auto* launch = std::get_if<Launch>(&op.action)) {
+    for (const Patch& patch : launch->patches) access_count += patch.accesses.size();
+  }
+  PendingId id{};
+  Record(op, [&] {
+    id = out_.AppendPending(payload_.bytes(), access_count);
+    payload_.Clear();
+  });
+  return id;
+}
+
+void TraceBuilder::Flush() {
+  out_.GiveUpAll();
+  out_.Flush();
+}
+
+// A read that lacks its digest would not by itself keep two runs from being called the same.
+void TraceBuilder::Finish() {
+  out_.GiveUpAll();
+  if (out_.given_up_count() == 0) return;
+  AddGap("the digests of " + std::to_string(out_.given_up_count()) +
+         " of its ops did not come in time; give them before Flush and Finish, or raise "
+         "max_pending_bytes");
 }
 
 GraphId TraceBuilder::BeginGraph(std::string_view name) {
@@ -119,7 +152,7 @@ std::optional<OpId> TraceBuilder::RecordInGraph(GraphId graph, const Op& op) {
 bool TraceBuilder::EndGraph(GraphId graph) {
   const auto open = open_graphs_.extract(graph);
   if (open.empty()) return false;
-  writer_.Append(trace::kGraphField, open.mapped().payload.bytes());
+  out_.Append(trace::kGraphField, open.mapped().payload.bytes());
   return true;
 }
 
@@ -139,7 +172,7 @@ void TraceBuilder::ForgetThread(QueueId queue) {
 }
 
 void TraceBuilder::Emit(trace::TraceField field) {
-  writer_.Append(field, payload_.bytes());
+  out_.Append(field, payload_.bytes());
   payload_.Clear();
 }
 

@@ -3,7 +3,8 @@
 // issuer, and every host queue but the first opens with a join of another.
 //
 // Not thread-safe, but it knows which thread is calling. It remembers sites, live host threads,
-// unfinished graphs and a bit for each queue, and nothing for each op or buffer.
+// unfinished graphs and a bit for each queue, and nothing for each buffer, or for each op
+// that waits for no digests.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "capture/recorder/holdback.h"
 #include "capture/recorder/op.h"
 #include "capture/recorder/payload.h"
 #include "capture/recorder/recorder.h"
@@ -24,7 +26,8 @@ namespace racecheck::capture {
 // Recorder describes the methods. Those that return nothing or false were given an unknown id.
 class TraceBuilder {
  public:
-  TraceBuilder(trace::Writer& writer, std::string_view producer, const JobPlace& place);
+  TraceBuilder(trace::Writer& writer, std::string_view producer, const JobPlace& place,
+               size_t max_pending_bytes);
 
   void AddDevice(const Device& device);
   void AddLayerPlan(const LayerPlan& plan);
@@ -39,13 +42,18 @@ class TraceBuilder {
   QueueId ThisThread();
 
   void Record(const Op& op);
+  PendingId RecordPending(const Op& op);
+  const char* SetDigests(PendingId op, std::span<const std::optional<uint64_t>> digests) {
+    return out_.SetDigests(op, digests);
+  }
 
   GraphId BeginGraph(std::string_view name);
   std::optional<OpId> RecordInGraph(GraphId graph, const Op& op);
   bool EndGraph(GraphId graph);
 
   // The writer keeps any error, as it does for every other call.
-  void Flush() { (void)writer_.Flush(); }
+  void Flush();
+  void Finish();
 
  private:
   struct OpenGraph {
@@ -53,6 +61,9 @@ class TraceBuilder {
     uint64_t op_count = 0;
   };
 
+  // `emit` takes the op from `payload_`.
+  template <typename EmitOp>
+  void Record(const Op& op, EmitOp emit);
   uint32_t SiteId(const Site& site);
   bool IsHost(QueueId queue) const {
     const auto index = static_cast<size_t>(queue);
@@ -62,7 +73,7 @@ class TraceBuilder {
   // Writes `payload_` as a field, and empties it.
   void Emit(trace::TraceField field);
 
-  trace::Writer& writer_;
+  Holdback out_;
   Payload payload_;
 
   uint64_t buffer_count_ = 0;

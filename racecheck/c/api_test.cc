@@ -9,6 +9,7 @@
 
 #include "racecheck/c/check.h"
 #include "racecheck/c/recorder.h"
+#include "racecheck/check.h"
 #include "racecheck/recorder.h"
 
 namespace racecheck::capture {
@@ -166,6 +167,28 @@ TEST_F(CApi, WritesTheSameBytesAsCpp) {
   RecordEverything(twin);
   ASSERT_TRUE(twin.Finish());
   EXPECT_EQ(BytesOf(recorder), expected);
+}
+
+TEST_F(CApi, TakesDigestsLateFromAnyThread) {
+  const auto record = [&](bool gives_digests) {
+    racecheck_recorder* recorder = New();
+    const racecheck_access accesses[] = {
+        {.mode = RACECHECK_READ, .size_bytes = 8},
+        {.mode = RACECHECK_WRITE, .offset_bytes = 8, .size_bytes = 8, .digest = {5}}};
+    const racecheck_op op = {.site = {"scale"}, .accesses = accesses, .access_count = 2};
+    const racecheck_pending_id id = racecheck_record_pending(recorder, &op);
+    const racecheck_optional digests[] = {{0, true}, {}};
+    if (gives_digests) std::thread([&] { racecheck_set_digests(recorder, id, digests, 2); }).join();
+    return Trace::FromBytes(BytesOf(recorder));
+  };
+  EXPECT_EQ(Diff({record(true), record(true)}).verdict, Verdict::kClean);
+  // Only a read lacks its digest.
+  EXPECT_EQ(Diff({record(true), record(false)}).verdict, Verdict::kIncomplete);
+
+  racecheck_recorder* recorder = New();
+  racecheck_set_digests(recorder, 1, nullptr, 1);
+  EXPECT_THAT(errors_, ElementsAre(HasSubstr("`digests` is NULL")));
+  racecheck_recorder_free(recorder);
 }
 
 TEST_F(CApi, RecordsThreadsToAFile) {

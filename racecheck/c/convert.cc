@@ -98,6 +98,12 @@ capture::Stage StageOf(const racecheck_stage& stage) {
 
 }  // namespace
 
+std::vector<std::optional<uint64_t>> ConvertDigests(const racecheck_optional* digests,
+                                                    size_t count) {
+  return Each(Array(digests, count, "`digests` is NULL, but `digest_count` is not 0", nullptr),
+              Optional<uint64_t>);
+}
+
 capture::LayerPlan Convert(const racecheck_layer_plan& plan) {
   return {.source = Text(plan.source),
           .layer_count = plan.layer_count,

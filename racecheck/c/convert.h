@@ -2,6 +2,7 @@
 // which the entry points catch.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +24,8 @@ const T& Required(const T* given) {
 }
 
 capture::LayerPlan Convert(const racecheck_layer_plan& plan);
+std::vector<std::optional<uint64_t>> ConvertDigests(const racecheck_optional* digests,
+                                                    size_t count);
 
 // Holds the arrays that its results point into. Each is for one buffer or one op.
 class Converter {

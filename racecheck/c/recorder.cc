@@ -36,6 +36,7 @@ struct racecheck_recorder {
     if (options.process != 0 || options.process_count != 0 || options.job != nullptr) {
       converted.place = {options.process, options.process_count, std::string(Text(options.job))};
     }
+    if (options.max_pending_bytes != 0) converted.max_pending_bytes = options.max_pending_bytes;
     if (on_error != nullptr) {
       converted.on_error = [this](std::string_view message) {
         on_error(context, std::string(message).c_str());
@@ -175,6 +176,19 @@ racecheck_queue_id racecheck_this_thread(racecheck_recorder* recorder) {
 
 void racecheck_record(racecheck_recorder* recorder, const racecheck_op* op) {
   With(recorder, [&](Recorder& r) { r.Record(Converter().Convert(Required(op))); });
+}
+
+racecheck_pending_id racecheck_record_pending(racecheck_recorder* recorder,
+                                              const racecheck_op* op) {
+  return IdFrom(recorder,
+                [&](Recorder& r) { return r.RecordPending(Converter().Convert(Required(op))); });
+}
+
+void racecheck_set_digests(racecheck_recorder* recorder, racecheck_pending_id op,
+                           const racecheck_optional* digests, size_t digest_count) {
+  With(recorder, [&](Recorder& r) {
+    r.SetDigests(capture::PendingId{op}, racecheck::c::ConvertDigests(digests, digest_count));
+  });
 }
 
 racecheck_graph_id racecheck_begin_graph(racecheck_recorder* recorder, const char* name) {

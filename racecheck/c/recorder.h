@@ -27,6 +27,7 @@ typedef uint64_t racecheck_buffer_id;
 typedef uint64_t racecheck_event_id;
 typedef uint64_t racecheck_graph_id;
 typedef uint64_t racecheck_op_id;
+typedef uint64_t racecheck_pending_id;
 
 // As an op's queue. With 0 there, the op runs on the calling thread.
 #define RACECHECK_NO_QUEUE UINT32_MAX
@@ -235,6 +236,8 @@ typedef struct racecheck_recorder_options {
   // Hears of the first failure, and must not call the recorder. The default is standard error.
   void (*on_error)(void* context, const char* message);
   void* context;
+  // How much of the trace may wait in memory behind an op whose digests are due. 0 is 64 MiB.
+  size_t max_pending_bytes;
 } racecheck_recorder_options;
 
 // NOLINTEND(readability-identifier-naming)
@@ -244,7 +247,8 @@ typedef struct racecheck_recorder_options {
 racecheck_recorder* racecheck_recorder_new(const racecheck_recorder_options* options);
 // While false, every call does nothing and returns 0. Test it to skip building an op.
 bool racecheck_recorder_enabled(const racecheck_recorder* recorder);
-// Makes all that was recorded so far survive the process, as a host wait does.
+// Makes all that was recorded so far survive the process. A host wait does so too, but only up
+// to the first op whose digests are due.
 void racecheck_recorder_flush(racecheck_recorder* recorder);
 // Marks the trace as complete. False if anything failed. Later ops are dropped.
 bool racecheck_recorder_finish(racecheck_recorder* recorder);
@@ -273,6 +277,17 @@ void racecheck_bind_thread(racecheck_recorder* recorder, racecheck_queue_id thre
 racecheck_queue_id racecheck_this_thread(racecheck_recorder* recorder);
 
 void racecheck_record(racecheck_recorder* recorder, const racecheck_op* op);
+
+// The same for an op whose digests are known only once it has run. Any thread may then give them,
+// once, and need not be bound. There is an entry for each of the op's accesses, and then for each
+// of its patches'. An absent one leaves its access as it was recorded.
+//
+// The op and all that follows it wait in memory meanwhile. Neither call ever waits: at a flush, at
+// the finish and past `max_pending_bytes`, the op goes without its digests and the trace is
+// incomplete.
+racecheck_pending_id racecheck_record_pending(racecheck_recorder* recorder, const racecheck_op* op);
+void racecheck_set_digests(racecheck_recorder* recorder, racecheck_pending_id op,
+                           const racecheck_optional* digests, size_t digest_count);
 
 // A graph can be launched once it has ended. Its ops' `queue`, `issuer` and `id` are ignored:
 // racecheck_record_in_graph returns the id that `after` and patches use.
