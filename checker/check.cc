@@ -12,6 +12,7 @@
 #include "checker/repair/sample.h"
 #include "checker/rules/observed_order.h"
 #include "checker/triage/triage.h"
+#include "common/dcheck.h"
 #include "common/status.h"
 
 namespace racecheck::checker {
@@ -53,11 +54,30 @@ absl::StatusOr<Plan> PlanFixes(const Job& job, const Analysis& analysis, const E
   return PlanRepair(job, analysis, exempt, kOpBudgetOfCheck);
 }
 
+// Fingerprints are known only once findings have been explained.
+absl::Status MakeCertain(Job job, const Settlements& settlements, Analysis& analysis) {
+  if (settlements.empty()) return absl::OkStatus();
+  job.options.memory_is_short = nullptr;
+  ASSIGN_OR_RETURN(auto explained, ExplainFindings(job, analysis));
+  report::Report unused;
+  Triage().Apply(explained, unused);
+  for (size_t i = 0; i < explained.size(); ++i) {
+    const auto settled = settlements.find(explained[i].fingerprint());
+    if (settled == settlements.end() || settled->second != Settlement::kUnordered) continue;
+    Finding& finding = analysis.findings.all()[i];
+    DCHECK(finding.witness.doubt == Doubt::kObservedOrder);
+    finding.severity = Severity::kError;
+    finding.witness.doubt = Doubt::kNone;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const Options& options,
-                            Fixes fixes) {
+                            Fixes fixes, const Settlements& settlements = {}) {
   Catalog catalog;
   Job job{inputs, options, catalog};
-  ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeAndWeigh(job));
+  ASSIGN_OR_RETURN(Analysis analysis, AnalyzeAndWeigh(job));
+  RETURN_IF_ERROR(MakeCertain(job, settlements, analysis));
   const Job to_mend = job;
   // What has been found is worth the little memory that explaining it takes.
   job.options.memory_is_short = nullptr;
@@ -66,6 +86,11 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
   report::Report report;
   const Triage accepts_nothing;
   (options.triage != nullptr ? *options.triage : accepts_nothing).Apply(findings, report);
+  for (report::Finding& finding : findings) {
+    if (!settlements.contains(finding.fingerprint())) continue;
+    finding.clear_possible_because();
+    finding.clear_to_settle();
+  }
   ASSIGN_OR_RETURN(const Keys interlocks, FindInterlocks(job, analysis));
   ASSIGN_OR_RETURN(Plan plan,
                    PlanFixes(to_mend, analysis, {NotToFix(analysis, findings), interlocks}, fixes));
@@ -82,8 +107,13 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
 
 absl::StatusOr<report::Report> Check(std::span<const trace::Input* const> inputs,
                                      const Options& options) {
-  ASSIGN_OR_RETURN(Checked checked,
-                   Run(inputs, options, options.propose_fixes ? Fixes::kToReport : Fixes::kNone));
+  return Check(inputs, options, {});
+}
+
+absl::StatusOr<report::Report> Check(std::span<const trace::Input* const> inputs,
+                                     const Options& options, const Settlements& settlements) {
+  const Fixes fixes = options.propose_fixes ? Fixes::kToReport : Fixes::kNone;
+  ASSIGN_OR_RETURN(Checked checked, Run(inputs, options, fixes, settlements));
   return std::move(checked.report);
 }
 

@@ -53,6 +53,10 @@ struct ReplayResult {
   std::uint64_t late_released_ns = 0;
   std::uint64_t late_began_ns = 0;
   Release release = Release::kNone;
+  // `early`'s thread was waiting for a mutex when `late` was released. It might have taken that
+  // first.
+  bool was_locked_out = false;
+  bool lacks_memory = false;  // Some was not hashed.
   // Sums of digests.
   std::uint64_t host_reads = 0;  // Of what a party's thread read itself, up to that party's call.
   std::uint64_t memory = 0;

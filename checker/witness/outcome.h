@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "trace/input.h"
@@ -11,8 +14,20 @@
 namespace racecheck::checker {
 
 struct ReplayOutcome {
-  // Over the digests of all that host threads read, in order. Nothing if none of it has one.
+  // One captured op that has run.
+  struct Work {
+    uint64_t inputs = 0;
+    uint64_t outputs = 0;
+    bool sums_floats = false;
+  };
+
+  // Over the digests of all that host threads read, or that captured work wrote to the host's
+  // memory. Nothing if none of it has one.
   std::optional<uint64_t> host_reads;
+  // Over all that captured work wrote, whatever the order of its queues.
+  uint64_t written = 0;
+  bool lacks_values = false;  // Some captured work was not run, or used what was not computed.
+  std::map<std::string, std::vector<Work>> work;  // By its site's name, in the trace's order.
   bool followed_schedule = false;  // A gate ran every process by its file, to the end.
 };
 

@@ -15,6 +15,7 @@
 #include "checker/report/printable.h"
 #include "checker/rules/observed_order.h"
 #include "checker/rules/races.h"
+#include "checker/schedule/file_reader.h"
 #include "common/status.h"
 #include "geometry/overlap.h"
 
@@ -29,6 +30,7 @@ using Pair = std::array<OpInfo, 2>;
 struct Wanted {
   FindingKey key;
   std::array<Time, 2> times;  // Of the analysis's witness.
+  Doubt doubt;
 };
 
 class Occurrences : public Observer {
@@ -54,7 +56,7 @@ class Occurrences : public Observer {
     const auto site = sites_.find(task.op.site);
     if (site == sites_.end() || task.accesses.empty()) return;
     for (const size_t race : site->second.races) {
-      const auto& [key, times] = wanted_[race];
+      const auto& [key, times, doubt] = wanted_[race];
       for (const int party : {0, 1}) {
         if (times[party] == order.time()) found[race].first[party] = task.op;
       }
@@ -108,7 +110,7 @@ class Occurrences : public Observer {
 };
 
 SiteId SiteOf(const report::Op& op, Catalog& catalog) {
-  Site site{op.name()};
+  Site site{.name = op.name(), .test = op.test()};
   for (const report::Frame& frame : op.frames()) {
     site.frames.push_back({frame.function(), frame.file(), frame.line()});
   }
@@ -132,7 +134,7 @@ std::string Entry(const OpInfo& info, const report::Op& op, bool with_process) {
 
 Swap SwapOf(const Pair& pair, const report::Finding& finding, const Describer& describer,
             bool with_process) {
-  Swap swap{{describer.Describe(pair[0]), describer.Describe(pair[1])}};
+  Swap swap{{describer.Describe(pair[0]), describer.Describe(pair[1])}, {pair[0].id, pair[1].id}};
   for (const int first : {0, 1}) {
     swap.schedules[first] = absl::StrCat(kPlainSchedule, "# ", report::Printable(finding.message()),
                                          "\n", Entry(pair[first], swap.ops[first], with_process),
@@ -145,6 +147,11 @@ Swap SwapOf(const Pair& pair, const report::Finding& finding, const Describer& d
 
 bool IsRace(const report::Finding& finding) {
   return finding.ops_size() == 2 && !finding.inside_kernel() &&
+         FamilyOf(report::KindOf(finding)) == Family::kRace;
+}
+
+bool IsRaceInsideKernel(const report::Finding& finding) {
+  return finding.ops_size() == 2 && finding.inside_kernel() &&
          FamilyOf(report::KindOf(finding)) == Family::kRace;
 }
 
@@ -166,7 +173,9 @@ absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
                          SiteOf(finding.ops(1), catalog));
     const Finding* found = analysis.findings.Find(key);
     if (found == nullptr) continue;
-    wanted.push_back({key, {found->witness.parties[0].time, found->witness.parties[1].time}});
+    wanted.push_back({key,
+                      {found->witness.parties[0].time, found->witness.parties[1].time},
+                      found->witness.doubt});
     findings.push_back(i);
   }
   ASSIGN_OR_RETURN(const auto observed,
@@ -179,11 +188,30 @@ absl::StatusOr<std::vector<std::vector<Swap>>> FindSwaps(
     for (const std::optional<Pair>& pair : {std::optional(found.first), found.middle, found.last}) {
       if (!pair) continue;
       Swap swap = SwapOf(*pair, report.findings(findings[i]), describer, inputs.size() > 1);
+      swap.rests_on_observed_order = wanted[i].doubt == Doubt::kObservedOrder;
       if (std::ranges::count(own, swap.schedules, &Swap::schedules) == 0)
         own.push_back(std::move(swap));
     }
   }
   return swaps;
+}
+
+absl::StatusOr<std::vector<OpId>> OpsAtSiteOf(const report::Op& op,
+                                              std::span<const trace::Input* const> inputs) {
+  Catalog catalog;
+  const SiteId site = SiteOf(op, catalog);
+  std::vector<OpId> found;
+  for (const trace::Input* input : inputs) {
+    Observer nobody;
+    FileReader file(catalog, nobody);
+    RETURN_IF_ERROR(file.Open(*input, 0));
+    while (const ListedOp* listed = file.Next()) {
+      if (listed->info.site != site || listed->accesses.empty()) continue;
+      found.emplace_back(listed->info.id).process = file.reader().header().process;
+    }
+    RETURN_IF_ERROR(file.reader().status());
+  }
+  return found;
 }
 
 }  // namespace racecheck::checker

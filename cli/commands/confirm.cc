@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <map>
+#include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,11 +11,11 @@
 #include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
-#include "checker/witness/outcome.h"
 #include "checker/witness/witness.h"
 #include "cli/commands/commands.h"
 #include "cli/destinations.h"
 #include "cli/launch/trials.h"
+#include "cli/replay/replayer.h"
 #include "cli/traces.h"
 #include "cli/verdict.h"
 #include "common/status.h"
@@ -20,101 +23,83 @@
 namespace racecheck::cli {
 namespace {
 
-constexpr const char* kChanges = "changes the output";
-constexpr const char* kNoEffect = "no effect seen";
-constexpr const char* kNotReplayed = "not replayed";
+using checker::Settlement;
+using Replays = std::map<std::string, Replay>;  // By fingerprint.
 
-struct Replayed {
-  checker::ReplayOutcome outcome;
-  uint64_t printed = 0;
-  std::string failure;
-};
-
-class Replayer {
- public:
-  Replayer(Trials& trials, const std::vector<std::string>& command)
-      : trials_(trials), command_(command) {}
-
-  // Tries one occurrence after another, until one changes the output.
-  absl::Status Label(int number, std::span<const checker::Swap> swaps, report::Finding& finding) {
-    std::string words;
-    for (size_t i = 0; i < swaps.size() && finding.replay().outcome() != kChanges; ++i) {
-      report::Replay replay;
-      const std::string name = absl::StrCat("race", number, i == 0 ? "" : absl::StrCat("-", i + 1));
-      ASSIGN_OR_RETURN(const std::string said, Try(swaps[i], name, replay));
-      if (i > 0 && replay.outcome() == kNotReplayed) continue;
-      *finding.mutable_replay() = replay;
-      words = said;
-    }
-    finding.set_message(absl::StrCat(finding.message(), " [", finding.replay().outcome(), "]"));
-    finding.add_details(words);
-    return absl::OkStatus();
-  }
-
- private:
-  absl::StatusOr<Replayed> Run(const std::string& name, const std::string& schedule) {
-    ASSIGN_OR_RETURN(const Trial trial, trials_.Run(command_, name, {}, schedule));
-    ASSIGN_OR_RETURN(const checker::ReplayOutcome outcome,
-                     checker::ReadOutcome(Pointers(trial.inputs)));
-    trials_.Discard(trial);
-    return Replayed{outcome, trial.printed, trial.failure};
-  }
-
-  absl::StatusOr<std::string> Try(const checker::Swap& swap, const std::string& name,
-                                  report::Replay& replay) {
-    replay.set_outcome(kNotReplayed);
-    std::vector<Replayed> runs;
-    for (const int first : {0, 1}) {
-      ASSIGN_OR_RETURN(Replayed run, Run(name + (first == 0 ? "a" : "b"), swap.schedules[first]));
-      if (!run.outcome.followed_schedule) {
-        return absl::StrCat("with ", report::Mention(swap.ops[first]), " first, the command ",
-                            run.failure.empty() ? "did not follow the schedule" : run.failure);
-      }
-      runs.push_back(std::move(run));
-    }
-    // What a command prints may hold times, so what its host reads goes first.
-    const bool by_reads = runs[0].outcome.host_reads && runs[1].outcome.host_reads;
-    const auto digest = [&](const Replayed& run) {
-      return absl::StrCat(
-          absl::Hex(by_reads ? run.outcome.host_reads.value_or(0) : run.printed, absl::kZeroPad16));
-    };
-    const bool differs = digest(runs[0]) != digest(runs[1]);
-    if (differs) {
-      ASSIGN_OR_RETURN(const Replayed again, Run(name + "a-again", swap.schedules[0]));
-      if (digest(again) != digest(runs[0])) return "the output varies even under one schedule";
-    }
-    replay.set_outcome(differs ? kChanges : kNoEffect);
-    for (const Replayed& run : runs) replay.add_digests(digest(run));
-    const std::string what = by_reads ? "what the host read" : "what it printed";
-    if (!differs)
-      return absl::StrCat("replayed: ", what, " has the digest ", replay.digests(0),
-                          " in both orders");
-    return absl::StrCat("replayed: ", what, " has the digest ", replay.digests(0), " with ",
-                        Quoted(report::Name(swap.ops[0])), " first, and ", replay.digests(1),
-                        " with it second");
-  }
-
-  Trials& trials_;
-  const std::vector<std::string>& command_;
-};
-
-void Summarize(report::Report& report) {
-  const auto count = [&](const char* outcome) {
-    return std::ranges::count_if(report.findings(), [&](const report::Finding& finding) {
-      return finding.replay().outcome() == outcome;
-    });
+// Tries one occurrence after another, until one changes the output. The most telling one counts. So
+// the consumer has waited only if it did each time, and once that it went ahead is enough.
+absl::StatusOr<Replay> TryOccurrences(Replayer& replayer, int number, const report::Finding& race,
+                                      std::span<const checker::Swap> swaps) {
+  const auto weight = [](const Replay& replay) {
+    return std::pair(replay.settlement == Settlement::kUnordered, replay.label);
   };
-  const auto races = count(kChanges) + count(kNoEffect) + count(kNotReplayed);
+  Replay best;
+  for (size_t i = 0; i < swaps.size() && best.label != Label::kChanges; ++i) {
+    const std::string name = absl::StrCat("race", number, i == 0 ? "" : absl::StrCat("-", i + 1));
+    ASSIGN_OR_RETURN(Replay replay, replayer.Swap(race, swaps[i], name));
+    if (i == 0 || weight(replay) > weight(best)) best = std::move(replay);
+  }
+  if (best.label == Label::kWaited && race.count() > 1) {
+    absl::StrAppend(&best.words, "; ", swaps.size(), " of its ", WithCommas(race.count()),
+                    " occurrences were tried");
+  }
+  return best;
+}
+
+absl::StatusOr<Replays> ReplayAll(const Subject& subject, const report::Report& report) {
+  ASSIGN_OR_RETURN(const RunOutput output, RunOutput::Of(subject.first));
+  ASSIGN_OR_RETURN(const auto swaps, checker::FindSwaps(Pointers(subject.first.inputs), report));
+  const std::unique_ptr<Replayer> replayer = subject.trials.is_virtual()
+                                                 ? ReplayByDevice(subject, output)
+                                                 : ReplayBySchedule(subject, output);
+  Replays replays;
+  int swapped = 0;
+  for (int i = 0; i < report.findings_size(); ++i) {
+    const report::Finding& finding = report.findings(i);
+    if (!swaps[i].empty()) {
+      ASSIGN_OR_RETURN(replays[finding.fingerprint()],
+                       TryOccurrences(*replayer, ++swapped, finding, swaps[i]));
+    } else if (checker::IsRaceInsideKernel(finding)) {
+      ASSIGN_OR_RETURN(replays[finding.fingerprint()], replayer->Shuffle(finding));
+    }
+  }
+  return replays;
+}
+
+void AddLabels(const Replays& replays, report::Report& report) {
+  for (report::Finding& finding : *report.mutable_findings()) {
+    const auto found = replays.find(finding.fingerprint());
+    if (found == replays.end()) continue;
+    const Replay& replay = found->second;
+    finding.mutable_replay()->set_outcome(NameOf(replay.label));
+    finding.mutable_replay()->mutable_digests()->Assign(replay.digests.begin(),
+                                                        replay.digests.end());
+    finding.set_message(absl::StrCat(finding.message(), " [", NameOf(replay.label), "]"));
+    finding.add_details(replay.words);
+  }
+}
+
+void Summarize(const Replays& replays, report::Report& report) {
+  const auto count = [&](Label label) {
+    return std::ranges::count_if(replays,
+                                 [&](const auto& entry) { return entry.second.label == label; });
+  };
   std::string text =
       report::VerdictOf(report) == report::Verdict::kFindings ? "" : report.verdict() + ": ";
   absl::StrAppend(&text, report::Tally(report.summary()), "; ");
-  if (races == 0) {
-    text += "no race to replay";
-  } else {
-    absl::StrAppend(&text, "of ", Count(races, "race"), ", ", count(kChanges),
+  const auto waited = count(Label::kWaited);
+  const auto races = std::ssize(replays) - waited;
+  if (waited > 0) {
+    absl::StrAppend(&text, "the consumer waited in ", Count(waited, "possible race"),
+                    races > 0 ? "; " : "");
+  }
+  if (replays.empty()) text += "no race to replay";
+  if (races > 0) {
+    absl::StrAppend(&text, "of ", Count(races, "race"), ", ", count(Label::kChanges),
                     " changed the output");
-    if (count(kNotReplayed) > 0)
-      absl::StrAppend(&text, " and ", count(kNotReplayed), " could not be replayed");
+  }
+  if (count(Label::kNotReplayed) > 0) {
+    absl::StrAppend(&text, " and ", count(Label::kNotReplayed), " could not be replayed");
   }
   report.mutable_determinism()->set_conclusion(text);
 }
@@ -122,35 +107,33 @@ void Summarize(report::Report& report) {
 absl::StatusOr<int> Confirm(const Arguments& arguments) {
   const std::vector<std::string>& command = arguments.operands;
   if (command.empty()) return InvalidInput("confirm needs a command: racecheck confirm -- COMMAND");
+  ASSIGN_OR_RETURN(Conditions conditions, ConditionsFrom(arguments));
   ASSIGN_OR_RETURN(const auto destinations, OpenDestinations(arguments));
   ASSIGN_OR_RETURN(const auto trials, Trials::Open(arguments));
-  // Under a schedule already, so that the replays meet the same ops.
-  ASSIGN_OR_RETURN(const Trial first, trials->Run(command, "first", {}, checker::kPlainSchedule));
+  // Under a schedule or a plan already, so that the replays meet the same ops.
+  conditions.replay.is_on = trials->is_virtual();
+  ASSIGN_OR_RETURN(const Trial first,
+                   trials->Run(command, "first", conditions, checker::kPlainSchedule));
   const std::vector<const trace::Input*> inputs = Pointers(first.inputs);
-  ASSIGN_OR_RETURN(report::Report report, checker::Check(inputs, OptionsFrom(arguments)));
-  if (!first.failure.empty()) {
-    const std::string failure = absl::StrCat(command[0], " ", first.failure);
-    if (report::VerdictOf(report) != report::Verdict::kFindings)
-      return absl::FailedPreconditionError(failure);
-    report.add_not_checked(failure);
+  const checker::Options options = OptionsFrom(arguments);
+  ASSIGN_OR_RETURN(report::Report report, checker::Check(inputs, options));
+  const std::string failure = absl::StrCat(command[0], " ", first.failure);
+  if (!first.failure.empty() && report::VerdictOf(report) != report::Verdict::kFindings) {
+    return absl::FailedPreconditionError(failure);
   }
-  ASSIGN_OR_RETURN(const checker::ReplayOutcome outcome, checker::ReadOutcome(inputs));
-  ASSIGN_OR_RETURN(const auto swaps, checker::FindSwaps(inputs, report));
 
-  Replayer replayer(*trials, command);
-  int races = 0;
-  for (int i = 0; i < report.findings_size(); ++i) {
-    report::Finding& finding = *report.mutable_findings(i);
-    if (swaps[i].empty()) continue;
-    if (outcome.followed_schedule) {
-      RETURN_IF_ERROR(replayer.Label(++races, swaps[i], finding));
-      continue;
-    }
-    finding.mutable_replay()->set_outcome(kNotReplayed);
-    finding.set_message(absl::StrCat(finding.message(), " [", kNotReplayed, "]"));
-    finding.add_details("the command did not follow the schedule that $RACECHECK_SCHEDULE names");
+  ASSIGN_OR_RETURN(const Replays replays, ReplayAll({*trials, command, conditions, first}, report));
+  checker::Settlements settlements;
+  for (const auto& [fingerprint, replay] : replays) {
+    if (replay.settlement) settlements[fingerprint] = *replay.settlement;
   }
-  Summarize(report);
+  if (!settlements.empty()) {
+    ASSIGN_OR_RETURN(report, checker::Check(inputs, options, settlements));
+  }
+  // A captured trace says so itself.
+  if (!first.failure.empty() && !trials->captures()) report.add_not_checked(failure);
+  AddLabels(replays, report);
+  Summarize(replays, report);
   return Deliver(report, destinations, arguments, command);
 }
 
@@ -162,14 +145,16 @@ Command ConfirmCommand() {
       .operands = "-- COMMAND...",
       .summary = "Replay each race of a command in both orders, and see if the output changes.",
       .details =
-          "The command must record to $RACECHECK_TRACE, and run under the recorder's gate when\n"
-          "$RACECHECK_SCHEDULE is set. Its output is what its host threads read, by their "
-          "digests,\n"
-          "or without those what it prints. A race with no effect seen is still a race.\n"
+          "With --virtual it takes any CUDA or HIP program, and also settles possible races "
+          "between\n"
+          "host threads or processes. Otherwise the command must record to $RACECHECK_TRACE, and\n"
+          "run under the recorder's gate when $RACECHECK_SCHEDULE is set. The output is what the\n"
+          "host reads, or else what it prints. A race with no effect seen is still a race.\n"
           "Exits as `check` does.\n",
       .flags = WithReportFlags(WithCaptureFlags({KeepFlag(), TrialTimeoutFlag(), FailOnFlag()})),
-      .examples = {{"racecheck confirm -- racecheck-infer --fault=shared-workspace",
-                    "prove a race"}},
+      .examples = {{"racecheck confirm --virtual -- ./engine", "does its race matter?"},
+                   {"racecheck confirm -- racecheck-infer --fault=shared-workspace",
+                    "replay through the gate"}},
       .run = Confirm,
   };
 }

@@ -78,7 +78,7 @@ std::vector<Flag> WithCaptureFlags(std::vector<Flag> own) {
        .help = "which kernels a virtual device runs; auto skips those that cost too much"},
       {.name = "seed",
        .value = "N",
-       .help = "shuffle the order of each kernel's blocks and warps; 0, the default, does not"},
+       .help = "shuffle the order of streams, blocks and warps; 0, the default, does not"},
       {.name = "watch-host",
        .choices = {"auto", "on", "off"},
        .help = "see the host touch pinned and managed memory; auto is on"},

@@ -143,6 +143,7 @@ absl::StatusOr<Trial> Trials::Run(const std::vector<std::string>& command, const
 
   trial.printed = HashOfFile(base + ".out");
   trial.has_printed = !fs::is_empty(base + ".out", error);
+  trial.was_stopped = outcome.stopped_after.has_value();
   trial.failure = HowItFailed(outcome, base + ".err");
   if (!why_no_trace.empty()) {
     const std::string failure = trial.failure.empty() ? "" : trial.failure + "; it ";

@@ -30,6 +30,7 @@ struct Trial {
   uint64_t printed = 0;          // A hash of its standard output.
   std::string failure;           // How it ended, with its last words; empty if it exited 0.
   bool has_printed = false;
+  bool was_stopped = false;  // By --timeout.
   // As Captured has them.
   log::ReplayResult replay;
   std::vector<lower::Origins> origins;

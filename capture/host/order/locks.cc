@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdarg>
 #include <functional>
 #include <string_view>
@@ -96,6 +97,17 @@ int MutexLocked(int error, const pthread_mutex_t* mutex) {
   return Acquired(error, mutex, Order::kTentative);
 }
 
+// Whether `racecheck confirm` is holding work back until this thread has issued its own.
+bool IsConsumerOfHeldWork() {
+  log::Replay* replay = SharedReplay();
+  if (replay == nullptr || self.hidden != 0) return false;
+  const log::Party own = NextParty();
+  const log::Party& early = replay->plan.early;
+  return own.process == early.process && own.call.thread == early.call.thread &&
+         std::atomic_ref(replay->result.late_released_ns) == 0 &&
+         std::atomic_ref(replay->result.late_issued_ns) != 0;
+}
+
 void Pair(UsedMutex mutex) {
   PairMutex(mutex.is_shared ? SharedObject(mutex.address) : mutex.address, mutex.is_shared);
 }
@@ -138,7 +150,12 @@ std::uint64_t RoundOf(const pthread_barrier_t* barrier) {
 }  // namespace
 
 RACECHECK_HOOK(int, pthread_mutex_lock, pthread_mutex_t* object) {
-  return MutexLocked(next(object), object);
+  const bool was_holding = IsConsumerOfHeldWork();
+  const int error = next(object);
+  if (was_holding && !IsConsumerOfHeldWork()) {
+    std::atomic_ref(SharedReplay()->result.was_locked_out) = true;
+  }
+  return MutexLocked(error, object);
 }
 RACECHECK_HOOK(int, pthread_mutex_trylock, pthread_mutex_t* object) {
   return MutexLocked(next(object), object);

@@ -10,13 +10,17 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <utility>
 #include <variant>
 
+#include "capture/log/reader.h"
 #include "virtual/device/collectives/collectives.h"
 #include "virtual/device/order/gates.h"
 #include "virtual/device/order/pacer.h"
 #include "virtual/device/pages.h"
+#include "virtual/device/values/values.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -27,7 +31,8 @@ using Release = log::ReplayResult::Release;
 
 // The rest of a larger block stays as zeros, which cost no memory.
 constexpr Size kMostSoiledBytes = 16 << 20;
-// As a float or an index, it is small and not zero.
+constexpr Size kMostHashedBytes = 1 << 30;
+// It makes floats of every width finite and not zero.
 constexpr int kSoil = 0x3c;
 
 std::uint64_t Now() {
@@ -97,8 +102,17 @@ class Replayer : public Pacer {
   bool SinglesOutCall() const override { return NextParty() == plan_.late; }
 
   void BeginLife(Range memory) override {
+    if (plan_.hashes_memory) {
+      const std::lock_guard held(live_mutex_);
+      live_.emplace(memory.begin, memory);
+    }
     if (plan_.soils_memory)
       std::memset(At(memory.begin), kSoil, std::min(memory.size(), kMostSoiledBytes));
+  }
+
+  void EndLife(Range memory) override {
+    const std::lock_guard held(live_mutex_);
+    if (live_.erase(memory.begin) != 0) Hash(memory);
   }
 
   void HostWaits(const Frontier& frontier) override {
@@ -117,12 +131,21 @@ class Replayer : public Pacer {
     if (getpid() != pid_) return;
     Open(Release::kAwaited);
     gates_.OpenAllForExit();
+    const std::lock_guard held(live_mutex_);
+    for (const auto& [address, memory] : std::exchange(live_, {})) Hash(memory);
   }
 
   bool IsHolding() const override { return gates_.closed_count() != 0; }
 
  private:
   bool HasEarlyEnded() { return Load(result_.early_ended_ns) != 0; }
+
+  void Hash(Range memory) {
+    Values values(nullptr);
+    if (memory.size() <= kMostHashedBytes) values.Add({memory}, /*flags=*/0);
+    if (values.bytes().empty()) std::atomic_ref(result_.lacks_memory) = true;
+    std::atomic_ref(result_.memory) += log::Record{.body = values.bytes()}.As<log::Value>().digest;
+  }
 
   void Open(Release why) {
     if (!IsHolding()) return;
@@ -145,6 +168,8 @@ class Replayer : public Pacer {
   Gates gates_{[this] { Tick(); }};
   bool ends_early_ = false;  // It is between Before and After.
   bool awaits_substitute_ = false;
+  std::mutex live_mutex_;
+  std::map<Address, Range> live_;  // Device memory that is yet to be hashed.
 };
 
 }  // namespace
