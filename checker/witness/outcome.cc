@@ -20,7 +20,7 @@ class CapturedValues {
       return InvalidInput("the `effect` of op ", op.info.id.position, " is damaged");
     }
     if (effect_.kind() == v1::Effect::FILLS) return absl::OkStatus();
-    outcome.lacks_values |= !effect_.hashed();
+    outcome.unhashed_ops += !effect_.hashed();
     ReplayOutcome::Work work = {.sums_floats = effect_.sums_floats()};
     for (const v1::Value& value : effect_.value()) {
       uint64_t& digest = value.written() ? work.outputs : work.inputs;
@@ -29,6 +29,7 @@ class CapturedValues {
       to_host_[op.info.queue] = Chain(to_host_[op.info.queue], value.digest());
     }
     written_[op.info.queue] = Chain(written_[op.info.queue], work.outputs);
+    outcome.read += work.inputs;
     outcome.work[name].push_back(work);
     return absl::OkStatus();
   }

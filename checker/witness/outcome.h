@@ -24,9 +24,10 @@ struct ReplayOutcome {
   // Over the digests of all that host threads read, or that captured work wrote to the host's
   // memory. Nothing if none of it has one.
   std::optional<uint64_t> host_reads;
-  // Over all that captured work wrote, whatever the order of its queues.
+  // Over all that captured work read and wrote, whatever the order of its queues.
+  uint64_t read = 0;
   uint64_t written = 0;
-  bool lacks_values = false;  // Some captured work was not run, or used what was not computed.
+  uint64_t unhashed_ops = 0;  // Captured work that was not run, or used what was not computed.
   std::map<std::string, std::vector<Work>> work;  // By its site's name, in the trace's order.
   bool followed_schedule = false;  // A gate ran every process by its file, to the end.
 };

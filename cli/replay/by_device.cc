@@ -123,7 +123,7 @@ class ByDevice : public Replayer {
  public:
   ByDevice(const Subject& subject, const RunOutput& output)
       : subject_(subject), conditions_(subject.conditions) {
-    conditions_.replay.hashes_memory = !output.outcome.host_reads && !output.has_printed;
+    conditions_.replay.hashes_memory = !output.outcome.host_reads;
   }
 
   absl::StatusOr<Replay> Swap(const report::Finding& race, const checker::Swap& swap,

@@ -1,5 +1,7 @@
 #include "cli/replay/replayer.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
@@ -25,10 +27,12 @@ Measure MeasureFor(const RunOutput& a, const RunOutput& b) {
     return {"what the host read",
             [](const RunOutput& o) { return o.outcome.host_reads.value_or(0); }};
   }
-  if (a.has_printed || b.has_printed || !a.on_device || !b.on_device) {
+  // Holding work back can by itself change what threads print, or in what order.
+  const bool is_device_alike = a.on_device == b.on_device && a.outcome.read == b.outcome.read;
+  if (!a.on_device || !b.on_device || ((a.has_printed || b.has_printed) && !is_device_alike)) {
     return {"what it printed", [](const RunOutput& o) { return o.printed; }};
   }
-  return {"the host read and printed nothing, and what was computed on the device",
+  return {"the host read nothing back, and what was computed on the device",
           [](const RunOutput& o) { return o.on_device.value_or(0); }};
 }
 
@@ -41,15 +45,17 @@ const char* NameOf(Label label) {
 }
 
 absl::StatusOr<RunOutput> RunOutput::Of(const Trial& trial) {
-  RunOutput output = {
-      .printed = trial.printed, .has_printed = trial.has_printed, .failure = trial.failure};
+  RunOutput output;
+  output.printed = trial.printed;
+  output.has_printed = trial.has_printed;
+  output.failure = trial.failure;
   ASSIGN_OR_RETURN(output.outcome, checker::ReadOutcome(Pointers(trial.inputs)));
   checker::ReplayOutcome& outcome = output.outcome;
   const log::ReplayResult& result = trial.replay;
   if (result.host_reads != 0)
     outcome.host_reads = outcome.host_reads.value_or(0) + result.host_reads;
   if (result.memory != 0 || result.lacks_memory) output.on_device = outcome.written + result.memory;
-  outcome.lacks_values |= result.lacks_memory;
+  output.lacks_memory = result.lacks_memory;
   return output;
 }
 
@@ -60,8 +66,12 @@ absl::StatusOr<Replay> Compare(const RunOutput& first, const RunOutput& second,
   const std::vector<std::string> digests = {measure.DigestOf(first), measure.DigestOf(second)};
   const std::string start =
       absl::StrCat("replayed: ", measure.name, " has the digest ", digests[0]);
-  if (digests[0] == digests[1]) {
-    if (first.outcome.lacks_values || second.outcome.lacks_values) {
+  const auto [least_unhashed, most_unhashed] =
+      std::minmax(first.outcome.unhashed_ops, second.outcome.unhashed_ops);
+  const bool lacks_values = most_unhashed != 0 || first.lacks_memory || second.lacks_memory;
+  // Digests that only one run has would differ for that reason alone.
+  if (digests[0] == digests[1] || least_unhashed != most_unhashed) {
+    if (lacks_values) {
       return Replay::Not(
           "both orders ran, but some results were not computed or not hashed, so their outputs are "
           "not known");

@@ -39,6 +39,7 @@ struct RunOutput {
   uint64_t printed = 0;
   bool has_printed = false;
   std::optional<uint64_t> on_device;  // What its work wrote and left there, if that was hashed.
+  bool lacks_memory = false;          // Some of that was not.
   std::string failure;
 };
 

@@ -73,8 +73,23 @@ class Confirm(RunCase):
                 self.check(finding, "error", "changes the output", measure)
                 self.assertEqual(len(set(finding["replay"]["digests"])), 2)
 
-    def test_what_the_host_reads_counts_before_what_it_prints(self) -> None:
-        self.check(self.confirm(1, "--", OWN, "replays", "harmless"), "error", "no effect seen", "in both orders")
+    def test_what_is_printed_does_not_count_if_the_values_are_the_same(self) -> None:
+        for race in ("harmless", "logged"):
+            self.check(
+                self.confirm(1, "--", OWN, "replays", race),
+                "error",
+                "no effect seen",
+                "in both orders",
+            )
+
+    def test_a_kernel_that_did_not_run_changes_nothing(self) -> None:
+        finding = self.confirm(
+            3,
+            "--",
+            "tests/programs/possible_race_without_ptx_programs",
+            "possible_race_without_ptx",
+        )
+        self.check(finding, "warning", "not replayed", "were not computed")
 
     def test_claims_nothing_that_a_replay_did_not_show(self) -> None:
         for words, why in {
@@ -86,7 +101,12 @@ class Confirm(RunCase):
             self.check(self.confirm(1, *words), "error", "not replayed", why)
 
     def test_tries_a_race_inside_a_kernel_under_seeds(self) -> None:
-        self.check(self.confirm(1, "--", OWN, "replays", "inside"), "error", "changes the output", "under seed 0")
+        self.check(
+            self.confirm(1, "--", OWN, "replays", "inside"),
+            "error",
+            "changes the output",
+            "under seed 0",
+        )
 
     def test_settles_races_between_threads_and_processes(self) -> None:
         ahead = (1, "error", "changes the output", "went ahead")
@@ -103,7 +123,9 @@ class Confirm(RunCase):
         }
         # They mostly sleep.
         with ThreadPoolExecutor(4) as pool:
-            runs = {words: pool.submit(self.confirm, cases[words][0], "--", *words) for words in cases}
+            runs = {
+                words: pool.submit(self.confirm, cases[words][0], "--", *words) for words in cases
+            }
         for words, run in runs.items():
             with self.subTest(words):
                 self.check(run.result(), *cases[words][1:])

@@ -1,5 +1,5 @@
-// A loader thread fills a buffer that the main thread then uses. The main thread always comes later,
-// and no synchronisation is seen. The argument says what is wrong with their hand-over.
+// A loader thread fills a buffer that the main thread then uses. The main thread always comes
+// later, and no synchronisation is seen. The argument says what is wrong with their hand-over.
 #include <unistd.h>
 
 #include <atomic>
@@ -31,8 +31,8 @@ int main(int argc, char** argv) {
   // The flag is raised before the wait. The mutex would not stop a main thread that came first.
   while (fault == "early-flag" && !loaded) usleep(1000);
   if (fault == "mutex") {
- const std::lock_guard<std::mutex> lock(mutex);
-}
+    const std::lock_guard<std::mutex> lock(mutex);
+  }
   double_all<<<kCount / 256, 256, 0, use>>>(x, y);
   loader.join();
   std::printf("%g\n", Download(y, 1)[0]);

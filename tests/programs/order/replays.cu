@@ -22,8 +22,9 @@ int main(int argc, char** argv) {
   // Every run but the first makes one more call.
   if (race == "changing" && access(argv[2], F_OK) == 0) CHECK(cudaMemsetAsync(y, 0, kBytes, b));
   if (race == "changing") std::fclose(std::fopen(argv[2], "w"));
-  fill<<<kCount / 256, 256, 0, a>>>(x, race == "harmless" ? 0 : 1, kCount);
+  fill<<<kCount / 256, 256, 0, a>>>(x, race == "harmless" || race == "logged" ? 0 : 1, kCount);
   scale<<<kCount / 256, 256, 0, b>>>(x, y, race == "noisy" ? getpid() : 2, kCount);
   std::printf("process %d\n", getpid());
-  return Download(y, 1).empty();
+  CHECK(cudaDeviceSynchronize());
+  return race != "logged" && Download(y, 1).empty();
 }

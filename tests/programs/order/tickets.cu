@@ -1,5 +1,5 @@
-// Two kernels on two streams each take a ticket from one counter, and the host prints who got which.
-// The argument says how they are launched, and how the host learns that they have ended.
+// Two kernels on two streams each take a ticket from one counter, and the host prints who got
+// which. The argument says how they are launched, and how the host learns that they have ended.
 #include <string>
 #include <thread>
 
@@ -27,7 +27,8 @@ int main(int argc, char** argv) {
     CHECK(cudaEventRecord(event, streams[0]));
   }
   for (int s = 0; s < 2; ++s) {
-    if (s == 1 && (way == "graph" || way == "ordered")) CHECK(cudaStreamWaitEvent(streams[1], event));
+    if (s == 1 && (way == "graph" || way == "ordered"))
+      CHECK(cudaStreamWaitEvent(streams[1], event));
     const int zero = 0;
     if (way == "copies") {
       CHECK(cudaMemcpyAsync(on_device + s, &zero, sizeof zero, cudaMemcpyHostToDevice, streams[s]));
@@ -35,7 +36,8 @@ int main(int argc, char** argv) {
     take_ticket<<<1, 1, 0, streams[s]>>>(counter, way == "copies" ? on_device + s : tickets + s,
                                          way == "exit" && s == 0);
     if (way == "copies") {
-      CHECK(cudaMemcpyAsync((int*)tickets + s, on_device + s, sizeof(int), cudaMemcpyDeviceToHost, streams[s]));
+      CHECK(cudaMemcpyAsync((int*)tickets + s, on_device + s, sizeof(int), cudaMemcpyDeviceToHost,
+                            streams[s]));
     }
     if (way == "ordered") CHECK(cudaEventRecord(event, streams[s]));
   }
