@@ -141,11 +141,6 @@ std::atomic<std::uint64_t>& LastProgressNs() {
   return SharedRoster() != nullptr ? SharedRoster()->last_progress_ns : of_this_process;
 }
 
-std::atomic<std::uint64_t>& HostPolls() {
-  static constinit std::atomic<std::uint64_t> polls = 0;
-  return polls;
-}
-
 bool IsInHostFunction() { return self.in_function != 0; }
 
 // What racecheck/annotate.h looks for.

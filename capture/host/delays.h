@@ -17,4 +17,9 @@ void DelayHostFunction();
 bool ShouldDelayWait(const log::Record& call);
 void DelayWait();
 
+// Before the host reads watched memory, without the lock. The watch tells a spin from an early read
+// only if a value does not arrive between the two halves of a step, so what a seed holds runs
+// first.
+void AwaitHeldWork();
+
 }  // namespace racecheck::probe

@@ -103,8 +103,10 @@ std::atomic<std::uint64_t>& LastProgressNs();
 log::Replay* SharedReplay();
 // The call in progress, if it goes on to log work.
 log::Party NextParty();
-// It grows whenever a thread reads the same watched word twice running.
-std::atomic<std::uint64_t>& HostPolls();
+// How much work a seed is holding back. While there is any, a thread that reads watched memory sets
+// the flag, and waits for the device to run that work and clear it.
+std::atomic<int>& HeldWork();
+std::atomic<bool>& IsHeldWorkWanted();
 
 bool IsInHostFunction();
 // Whether the program has started a thread of its own.

@@ -61,6 +61,7 @@ void AfterForkInChild() {
   last_thread = 1;
   ++generation;
   self = {.id = 1, .hidden = self.hidden, .calls = self.calls, .in_function = self.in_function};
+  HeldWork() = 0;
   ResetLog();
   ResetSites();
   ResetScriptFrames();

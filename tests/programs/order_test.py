@@ -44,6 +44,17 @@ class Seeds(RunCase):
             self.assertNotIn("FAIL", output)
             self.assertNotIn("given up", output)
 
+    def test_findings_are_those_of_seed_0(self) -> None:
+        for words in (
+            ["free_async_in_use"],
+            ["pinned_flag_set_by_copy"],
+            ["pinned_flag_set_by_copy", "ok"],
+        ):
+            runs = {
+                racecheck(*VIRTUAL, f"--seed={seed}", "--", PROGRAMS, *words) for seed in range(4)
+            }
+            self.assertEqual(len(runs), 1, runs)
+
 
 class Confirm(RunCase):
     def confirm(self, code: int, *words: str) -> dict[str, Any]:

@@ -67,10 +67,11 @@ void LogExecution(const log::Execution& record, std::initializer_list<std::strin
 std::atomic<std::uint64_t>& LastProgressNs();
 // Whether some thread holds the lock.
 bool IsInCall();
-// These three are as the probe has them.
+// These four are as the probe has them.
 log::Replay* SharedReplay();
 log::Party NextParty();
-std::uint64_t HostPolls();
+std::atomic<int>& HeldWork();
+std::atomic<bool>& IsHeldWorkWanted();
 
 // A number that no other object has or had, and that is no address.
 inline Handle NewHandle() {

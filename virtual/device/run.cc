@@ -87,8 +87,13 @@ void RunOne(const api::AllocateWork& allocate, Position&) {
 }
 
 void RunOne(const log::FreeAsync& free, Position& position) {
-  if (Allocation* allocation = AllocationAt(free.address))
-    ReleaseOrdered(*allocation, position.pending);
+  Allocation* allocation = AllocationAt(free.address);
+  if (allocation == nullptr) return;
+  if (!ThePacer().IsHolding()) return ReleaseOrdered(*allocation, position.pending);
+  // Its pages stay for the work that was held back, so a free that races is found as it always is.
+  Frontier users = position.pending;
+  TheExecutor().Merge(users, allocation->context->all_work);
+  ReleaseOrdered(*allocation, users);
 }
 
 void RunWork(const Work& work, const std::shared_ptr<Enqueued>& enqueued, Position& position) {

@@ -143,7 +143,9 @@ log::Replay* SharedReplay() { return probe::SharedReplay(); }
 
 log::Party NextParty() { return probe::NextParty(); }
 
-std::uint64_t HostPolls() { return probe::HostPolls(); }
+std::atomic<int>& HeldWork() { return probe::HeldWork(); }
+
+std::atomic<bool>& IsHeldWorkWanted() { return probe::IsHeldWorkWanted(); }
 
 void OwnArguments(api::KernelWork& launch) {
   if (launch.owned) return;

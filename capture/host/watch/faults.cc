@@ -9,6 +9,7 @@
 #include <cstring>
 #include <utility>
 
+#include "capture/host/delays.h"
 #include "capture/host/process.h"
 #include "capture/host/watch/accesses.h"
 #include "capture/host/watch/in_flight.h"
@@ -193,6 +194,8 @@ bool HandleFault(siginfo_t& info, ucontext_t& context) {
     TakeStack(fault.pc(), fault.registers()[REG_RSP], stack);
     instruction = Decode(reinterpret_cast<const std::uint8_t*>(fault.pc()));
   }
+  const bool reads = fault.needs == PROT_READ || instruction.atomic != log::HostAccess::kPlain;
+  if (logs && reads) AwaitHeldWork();
   const bool is_string =
       instruction.form == Instruction::kCopy || instruction.form == Instruction::kFill;
   if (is_string && (fault.registers()[REG_EFL] & kDirectionFlag) == 0) {

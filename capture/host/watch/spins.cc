@@ -54,7 +54,6 @@ std::uint64_t StateOf(const ucontext_t& context, bool has_paused) {
 
 bool IsSpinning(AddressRange word, const ucontext_t& context, const Stack& stack) {
   if (word.size() > sizeof last.value) return false;
-  if (word == last.word) ++HostPolls();
   const std::uint64_t state = StateOf(context, last.has_paused);
   const bool repeats = word == last.word && state == last.state && self.work == last.work;
   last = {word, state, last.value, self.work, repeats ? last.repeats + 1 : 0, true, false, stack};

@@ -10,6 +10,13 @@ __global__ void last_warp_wins(int* winner) {
   if (threadIdx.x % 32 == 0) *winner = threadIdx.x / 32;
 }
 
+// A virtual device does not interpret this register.
+__global__ void count_events(float* out) {
+  unsigned count;
+  asm("mov.u32 %0, %%pm0;" : "=r"(count));
+  *out = count;
+}
+
 int main(int argc, char** argv) {
   const std::string race = argc > 1 ? argv[1] : "";
   float* x = Zeros<float>(kCount);
@@ -18,6 +25,11 @@ int main(int argc, char** argv) {
   if (race == "inside") {
     last_warp_wins<<<1, 512>>>(reinterpret_cast<int*>(x));
     return Download(x, 1).empty();
+  }
+  if (race == "skipped") {
+    count_events<<<1, 1, 0, a>>>(x);
+    CHECK(cudaMemcpyAsync(y, x, kBytes, cudaMemcpyDeviceToDevice, b));
+    return cudaDeviceSynchronize();
   }
   // Every run but the first makes one more call.
   if (race == "changing" && access(argv[2], F_OK) == 0) CHECK(cudaMemsetAsync(y, 0, kBytes, b));

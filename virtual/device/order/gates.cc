@@ -24,6 +24,7 @@ void Gates::Close(Frontier& pending, std::uint64_t priority) {
   TheExecutor().Add(pending, closed_[key], Executor::Kind::kMaySuspend,
                     [](Executor::Urgency) { return Executor::Progress::kDone; });
   ++closed_count_;
+  ++unfinished_;
   if (watched_pid_ == 0) {
     watched_pid_ = getpid();
     std::thread(&Gates::Watch, this).detach();
@@ -36,11 +37,10 @@ void Gates::Open(std::unique_lock<std::mutex>& lock, Key key) {
   Frontier gate = std::move(closed_.extract(key).mapped());
   reached_.erase(key);
   --closed_count_;
-  ++opening_;
   lock.unlock();
   TheExecutor().Release(gate);
   lock.lock();
-  if (--opening_ == 0 && closed_.empty()) changed_.notify_all();
+  if (std::cmp_equal(--unfinished_, closed_.size())) changed_.notify_all();
 }
 
 bool Gates::OpenNext() {
@@ -63,7 +63,8 @@ void Gates::OpenAllForExit() {
   if (watched_pid_ != getpid()) return;  // The work of a forked child is its parent's.
   OpenAll();
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::chrono::seconds(60), [this] { return opening_ == 0; });
+  changed_.wait_for(lock, std::chrono::seconds(60),
+                    [this] { return std::cmp_equal(unfinished_.load(), closed_.size()); });
 }
 
 bool Gates::IsAnyInTheWay(const Frontier& frontier) {

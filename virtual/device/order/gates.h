@@ -24,7 +24,9 @@ class Gates {
  public:
   // The host may wait for work without a call, as by spinning on a flag. So while any gate is
   // closed, a thread of ours calls `tick` about once a millisecond.
-  explicit Gates(std::function<void()> tick) : tick_(std::move(tick)) {}
+  // `unfinished` counts the gates that are closed, or whose opening is still running work.
+  Gates(std::function<void()> tick, std::atomic<int>& unfinished)
+      : tick_(std::move(tick)), unfinished_(unfinished) {}
 
   // Adds one after `pending`, which then stands for it.
   void Close(Frontier& pending, std::uint64_t priority = 0);
@@ -46,13 +48,13 @@ class Gates {
   void Watch();
 
   const std::function<void()> tick_;
+  std::atomic<int>& unfinished_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<Key, Frontier> closed_;
   std::set<Key> reached_;  // Of those.
   std::atomic<std::size_t> closed_count_ = 0;
   std::uint64_t serial_ = 0;
-  int opening_ = 0;
   std::atomic<int> watched_pid_ = 0;
 };
 

@@ -165,7 +165,8 @@ class Replayer : public Pacer {
   const log::ReplayPlan plan_;
   log::ReplayResult& result_;
   const int pid_ = getpid();
-  Gates gates_{[this] { Tick(); }};
+  std::atomic<int> held_work_ = 0;  // Not the probe's, since the host may read ahead of it.
+  Gates gates_{[this] { Tick(); }, held_work_};
   bool ends_early_ = false;  // It is between Before and After.
   bool awaits_substitute_ = false;
   std::mutex live_mutex_;

@@ -3,10 +3,10 @@
 // Seed 1 takes the newest work that can run, which turns round what seed 0 does. Any other gives
 // each piece a random priority. Only work that needs nothing but its stream is held. The pile is
 // run
-// - when the host waits for anything, or the process ends;
+// - when the host waits for anything or reads watched memory, or the process ends;
 // - when other work comes, such as a host function or a collective, or some work is suspended;
 // - once it has a few hundred pieces;
-// - when the host polls watched memory, or makes no call for a second. Each such pause halves that
+// - when the host enqueues nothing for a second. Each such pause halves that
 //   time, since the host may be spinning unseen. Only this case depends on timing.
 #include <algorithm>
 #include <atomic>
@@ -48,7 +48,6 @@ class Shuffler : public Pacer {
     const std::uint64_t priority = is_newest_first_ ? 0 : random_();
     if (has_ended_ || gates_.closed_count() == kMostGates) return;
     idle_ticks_ = 0;
-    if (gates_.closed_count() == 0) polls_ = HostPolls();
     gates_.Close(pending, priority);
   }
 
@@ -78,7 +77,11 @@ class Shuffler : public Pacer {
   static bool IsAwaitedByWork() { return TheExecutor().HasSuspendedWork() || SharesMemory(); }
 
   void Tick() {
-    if (HostPolls() != polls_) return gates_.OpenAll();
+    if (IsHeldWorkWanted()) {
+      gates_.OpenAll();
+      IsHeldWorkWanted() = false;
+      return;
+    }
     // A host function counts as running for as long as it waits.
     const bool is_busy = TheExecutor().IsRunning() && !TheExecutor().HasHostWork();
     if (is_busy || IsInCall() || ++idle_ticks_ < patience_ticks_) return;
@@ -89,10 +92,9 @@ class Shuffler : public Pacer {
   const bool is_newest_first_;
   std::mt19937_64 random_;
   const std::size_t pile_;
-  Gates gates_{[this] { Tick(); }};
+  Gates gates_{[this] { Tick(); }, HeldWork()};
   std::atomic<bool> must_open_ = false;
   std::atomic<bool> has_ended_ = false;
-  std::atomic<std::uint64_t> polls_ = 0;  // When the pile began.
   std::atomic<int> idle_ticks_ = 0;
   int patience_ticks_ = kFirstPatienceTicks;
 };
