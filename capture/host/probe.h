@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "capture/log/records.h"
+#include "capture/log/replay.h"
 
 #pragma GCC visibility push(default)
 
@@ -97,6 +98,15 @@ class HostFunctionScope {
 void LogExecution(const log::Execution& record, Tail tail);
 // When a virtual device of any process of the run last computed, by CLOCK_MONOTONIC.
 std::atomic<std::uint64_t>& LastProgressNs();
+
+// Null unless `racecheck confirm` has started the run.
+log::Replay* SharedReplay();
+// The call in progress, if it goes on to log work.
+log::Party NextParty();
+// How much work a seed is holding back. While there is any, a thread that reads watched memory sets
+// the flag, and waits for the device to run that work and clear it.
+std::atomic<int>& HeldWork();
+std::atomic<bool>& IsHeldWorkWanted();
 
 bool IsInHostFunction();
 // Whether the program has started a thread of its own.

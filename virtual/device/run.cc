@@ -10,6 +10,7 @@
 #include "virtual/device/conditions.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/order/pacer.h"
 #include "virtual/device/steps.h"
 #include "virtual/device/waiting.h"
 
@@ -86,8 +87,13 @@ void RunOne(const api::AllocateWork& allocate, Position&) {
 }
 
 void RunOne(const log::FreeAsync& free, Position& position) {
-  if (Allocation* allocation = AllocationAt(free.address))
-    ReleaseOrdered(*allocation, position.pending);
+  Allocation* allocation = AllocationAt(free.address);
+  if (allocation == nullptr) return;
+  if (!ThePacer().IsHolding()) return ReleaseOrdered(*allocation, position.pending);
+  // Its pages stay for the work that was held back, so a free that races is found as it always is.
+  Frontier users = position.pending;
+  TheExecutor().Merge(users, allocation->context->all_work);
+  ReleaseOrdered(*allocation, users);
 }
 
 void RunWork(const Work& work, const std::shared_ptr<Enqueued>& enqueued, Position& position) {
@@ -114,6 +120,8 @@ void RunNodes(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued, Pos
       const auto earlier = unfinished.find(edge.from);
       if (earlier != unfinished.end()) TheExecutor().Merge(own.pending, earlier->second);
     }
+    const bool is_paced = node->enabled && TypeOf(node->work) != NodeType::kChild;
+    if (is_paced) ThePacer().Before(node->work, node->turn, own.pending);
     if (TypeOf(node->work) == NodeType::kChild) {
       RunNodes(Find<Graph>(node->children.front()), enqueued, own);
     } else if (TypeOf(node->work) == NodeType::kConditional) {
@@ -124,6 +132,7 @@ void RunNodes(const Graph& graph, const std::shared_ptr<Enqueued>& enqueued, Pos
     for (const Executor::Step& step : node->epilogues) {
       Enqueue(own, step, Executor::Kind::kMaySuspend);
     }
+    if (is_paced) ThePacer().After(node->work, node->turn, own.pending);
     NumberWork(position);
     TheExecutor().Merge(position.pending, own.pending);
     if (!Executor::Finished(own.pending)) unfinished[node->handle] = std::move(own.pending);
