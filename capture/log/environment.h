@@ -11,7 +11,10 @@ inline constexpr char kDevicesVariable[] = "RACECHECK_DEVICES";
 inline constexpr char kExecuteVariable[] = "RACECHECK_EXECUTE";
 // A number that shuffles the order in which a kernel's threads run. Unset or 0: the gentle order.
 inline constexpr char kSeedVariable[] = "RACECHECK_SEED";
-// "1": hash what work reads and writes. The recorder's users read it too.
+// "1": new device memory holds garbage, and not zeros.
+inline constexpr char kGarbageVariable[] = "RACECHECK_GARBAGE";
+// "1": hash what work reads and writes. The recorder's users read it too. "tensors" has PyTorch's
+// adapter do that on a virtual device, as it does on a GPU.
 inline constexpr char kDigestsVariable[] = "RACECHECK_DIGESTS";
 // "SIZE:ROW,...": also hash each result of SIZE bytes in rows of ROW bytes.
 inline constexpr char kRowsVariable[] = "RACECHECK_ROWS";

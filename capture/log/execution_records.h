@@ -115,8 +115,6 @@ struct Value {
     std::uint64_t size = 0;
   };
   enum Flag : std::uint32_t { kWritten = 1, kOnHost = 2, kApproximate = 4 };
-  std::uint64_t address = 0;
-  std::uint64_t span = 0;
   std::uint64_t size = 0;
   std::uint64_t digest = 0;
   std::uint32_t flags = 0;

@@ -57,14 +57,15 @@ struct TensorUse {
 };
 
 // A framework's op has ended. It comes after the launches that name it.
-// Tail: `tensors` TensorUse records, then the TensorAxis records of each in turn.
+// Tail: `tensors` TensorUse records, then the TensorAxis records of each in turn, then any Value
+// records, if the adapter has hashed them.
 struct Operation {
   static constexpr Type kType = Type::kOperation;
   std::uint32_t id = 0;
   std::uint32_t tensors = 0;
   // 1: it is one of the framework's own, whose kernels use nothing but these tensors.
   std::uint32_t is_built_in = 0;
-  std::uint32_t unused = 0;
+  std::uint32_t is_hashed = 0;
 };
 
 // A caching allocator hands out a block for work on `stream`, or may now hand it out again.

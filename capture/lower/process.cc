@@ -198,7 +198,11 @@ Task Process::Compute(const Work& work, uint32_t device, bool starts_early) {
                 : work.type() == Type::kCollective
                     ? collectives_.Lower(work)
                     : kernels_.Lower(work, device, starts_early, trusted);
-    if (trusted && trusted->ran()) task.ops.front().effect.Set(trusted->record, std::move(values));
+    Effect& effect = task.ops.front().effect;
+    if (trusted && trusted->ran()) effect.Set(trusted->record, std::move(values));
+    if (work.operation && work.operation->values) {
+      effect.Set({.flags = log::Execution::kHashed}, *work.operation->values);
+    }
     return task;
   });
 }

@@ -13,6 +13,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "capture/log/environment.h"
 #include "cli/launch/log_folder.h"
 #include "cli/launch/probes.h"
 #include "cli/rules.h"
@@ -159,6 +160,9 @@ absl::StatusOr<Captured> Capturer::Run(Invocation invocation, const Conditions& 
            .scratch_directory = scratch->path(),
            .variables = conditions.variables}));
   for (const auto& [name, value] : probes) invocation.variables[name] = value;
+
+  // So that a result which rests on bytes that nothing wrote differs from the gentle run's.
+  if (uninitialized_ && conditions.seed != 0) invocation.variables[log::kGarbageVariable] = "1";
 
   Captured captured;
   ASSIGN_OR_RETURN(std::unique_ptr<LogFolder> log_folder, LogFolder::Prepare(log_path));

@@ -56,6 +56,10 @@ class Schedules(VerifyCase):
     def test_an_order_that_is_sorted_away_is_no_difference(self):
         self.expect_same("", "order_of_arrival sorted", "which changed no result")
 
+    def test_unwritten_memory_holds_garbage_if_it_is_looked_for(self):
+        command = "order_of_arrival unwritten"
+        self.expect_parting("--uninitialized", command, "copy", "uninitialized-read")
+
     def test_a_divergence_is_reported_beside_its_race(self):
         self.expect_parting("", "order_of_arrival race", "stamp", "race", "race inside a kernel")
 
@@ -104,6 +108,11 @@ class Varying(VerifyCase):
             self.expect_parting(
                 f"--vary={flags}", f"batched_rows {{n}} by-batch {words}", "normalise", "config"
             )
+
+    def test_a_library_whose_shapes_follow_the_batch_is_in_doubt(self):
+        result = self.verify("--vary=n=1,5", "batched_rows {n} library")
+        self.expect(result, 3, "cublasSscal", "first op whose config depends on the batch")
+        self.expect_same("", "batched_rows 5 library")
 
     def test_labels_follow_a_request_through_a_padded_batch(self):
         self.expect_parting("--vary=n=1,5", "batched_rows {n} padded", "scale", "input")

@@ -243,3 +243,35 @@ def test_layers_come_from_modules(tmp_path, launcher, fault, phrase):
     script = HERE / "models/split.py"
     assert phrase in command(Run(tmp_path, *launcher, script, fault).trace).stdout
     assert Run(tmp_path, *launcher, script, "none").report.is_clean
+
+
+def verify(*flags, words=()):
+    script = [sys.executable, HERE / "models/split.py", *words]
+    return command("verify", "--virtual", "--runs=1", *flags, "--", *script)
+
+
+def test_a_split_is_the_same_unless_its_boundary_rounds():
+    same = verify("--devices=1,2")
+    assert same.returncode == 0, same.stdout
+    rounded = verify("--devices=1,2", words=["half"])
+    assert rounded.returncode == 1, rounded.stdout
+    assert "cause: rounding at a stage's boundary" in rounded.stdout
+
+
+@slow
+def test_labelled_rows_follow_a_request_through_its_batch():
+    result = verify("--vary=n=1,3", words=["batch={n}"])
+    assert result.returncode == 0, result.stdout
+    assert "only the rows that both have" in result.stdout
+
+
+@slow
+def test_the_adapter_hashes_tensors_as_it_does_on_a_gpu(tmp_path):
+    for name, shift in (("a", 0), ("b", 0), ("c", 1)):
+        (tmp_path / name).mkdir()
+        Run(tmp_path / name, HERE / "models/split.py", f"shift={shift}", RACECHECK_DIGESTS="tensors")
+    alike = command("diff", tmp_path / "a/trace.pb", tmp_path / "b/trace.pb")
+    assert alike.returncode == 3, alike.stdout
+    shifted = command("diff", tmp_path / "a/trace.pb", tmp_path / "c/trace.pb")
+    assert shifted.returncode == 1, shifted.stdout
+    assert "the runs part at `aten::mul`: it is the first op to read different" in shifted.stdout

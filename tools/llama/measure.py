@@ -37,10 +37,12 @@ def main() -> None:
     small, tokens = command("smollm2-q8"), "-p 0 -n 3 -r 3 -fa 1"
     _, on_cpu = bench(small, f"{tokens} -dev none", 1)
     _, alone = bench(small, tokens, 1)
-    _, shared = bench(small, tokens, 2)
+    plain, shared = bench(small, tokens, 2)
     print(f"A token of SmolLM2 takes {alone:.2f} s on one core.")
     print(f"That is {alone / on_cpu:.0f} times the {on_cpu:.3f} s of the CPU back end.")
     print(f"On two cores it is {alone / shared:.2f} times as fast.")
+    hashed, _ = bench(command("smollm2-q8", "--digests"), tokens, 2)
+    print(f"With --digests the whole run takes {hashed / plain:.2f} times as long.")
     never, _ = bench(command("zeros-8b", "--execute=never"), "-r 1", 2)
     auto, _ = bench(command("zeros-8b"), "-r 1", 2)
     print(f"8B shapes take {auto:.1f} s, which is {auto / never:.2f} times --execute=never.")

@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <iterator>
 
+#include "capture/log/environment.h"
 #include "virtual/device/memory_map.h"
 #include "virtual/device/order/pacer.h"
 #include "virtual/device/streams.h"
@@ -36,6 +39,13 @@ Arena* ArenaFor(Kind kind, Memory memory) {
 
 bool IsCharged(Kind kind, Memory memory) {
   return memory == Memory::kDevice && (kind == Kind::kPlain || kind == Kind::kPool);
+}
+
+void FillWithGarbageIfAsked(Address address, Size size) {
+  constexpr Size kMostBytes = 64 << 20;  // Each page that is filled takes real memory.
+  constexpr int kGarbage = 0x3c;         // Floats of every width are small and finite with it.
+  static const bool is_asked = std::getenv(log::kGarbageVariable) != nullptr;
+  if (is_asked) std::memset(At(address), kGarbage, std::min(size, kMostBytes));
 }
 
 }  // namespace
@@ -97,6 +107,7 @@ Allocation& Allocate(Kind kind, Memory memory, Size size, Context* context) {
   if (block == nullptr && is_charged) context->device->used_bytes -= size;
   Require(block != nullptr, kOutOfMemory);
   const auto address = reinterpret_cast<Address>(block);
+  if (is_charged) FillWithGarbageIfAsked(address, size);
   // The device's variables start as zeros.
   if (memory == Memory::kDevice && kind != Kind::kVariable)
     ThePacer().BeginLife(Range::Sized(address, size));

@@ -1,12 +1,12 @@
 #include "virtual/device/steps.h"
 
-#include "virtual/device/blas/footprints.h"
 #include "virtual/device/blas/routines.h"
 #include "virtual/device/collectives/collectives.h"
 #include "virtual/device/frameworks/substitutes.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/touches.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -31,8 +31,7 @@ void LogValue(const api::CopyWork& work, const Receipt& receipt) {
                            {copy.from.row_bytes, copy.from.slice_bytes}};
   if (copy.from.address == 0 || !IsKnown(from)) return receipt.Log({});
   Values values = receipt.NoValuesYet();
-  values.AddCopy(from, Range::Sized(copy.to.address, SpanOf(copy, copy.to)),
-                 /*is_to_host=*/work.sides.to != Residence::kDevice);
+  values.AddCopy(from, /*is_to_host=*/work.sides.to != Residence::kDevice);
   receipt.Log({}, {}, &values);
 }
 

@@ -19,6 +19,7 @@ void Operations::Foresee(const log::Record& operation) {
   for (const log::TensorUse& use : log::Take<log::TensorUse>(tail, logged.tensors)) {
     read.tensors.push_back({use, log::Take<log::TensorAxis>(tail, use.axes)});
   }
+  if (logged.is_hashed != 0) read.values = tail;
   ended_[logged.id] = std::make_shared<const Operation>(std::move(read));
 }
 

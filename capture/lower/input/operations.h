@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "capture/log/reader.h"
@@ -22,6 +24,7 @@ struct Operation {
 
   bool is_built_in = false;
   std::vector<Tensor> tensors;
+  std::optional<std::string> values;  // As an Execution has them.
 };
 
 class Operations {

@@ -7,11 +7,9 @@ namespace {
 
 // It takes its rows from `rest`.
 void EncodeValue(const log::Value& value, std::string_view& rest, capture::Payload& out) {
-  enum : uint32_t { kWritten = 1, kAddress, kSpan, kSize, kDigest, kOnHost, kApproximate, kRow };
+  enum : uint32_t { kWritten = 1, kSize, kDigest, kOnHost, kApproximate, kRow };
   enum : uint32_t { kRequest = 1, kRowDigest, kRowSize };
   out.Number(kWritten, (value.flags & log::Value::kWritten) != 0);
-  out.Number(kAddress, value.address);
-  out.Number(kSpan, value.span);
   out.Number(kSize, value.size);
   out.Fixed64(kDigest, value.digest);
   out.Number(kOnHost, (value.flags & log::Value::kOnHost) != 0);

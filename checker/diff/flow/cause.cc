@@ -84,8 +84,10 @@ class Inquiry : DivergenceWriter {
   void BlamePair() {
     // In the larger of two batches, other requests' rows would count as other inputs.
     std::array<std::vector<const Value*>, 2> inputs;
-    for (const int side : {0, 1})
+    for (const int side : {0, 1}) {
       inputs[side] = OtherInputs(lineup_, side, *ids_[side], ids_[1 - side]);
+      std::erase_if(inputs[side], [](const Value* input) { return input->approximate; });
+    }
     const bool reads_other_bytes = lineup_.smaller
                                        ? !inputs[*lineup_.smaller].empty() && !IsLaunchedOtherwise()
                                        : !inputs[0].empty() && !inputs[1].empty();
@@ -100,7 +102,7 @@ class Inquiry : DivergenceWriter {
   }
 
   bool IsLaunchedOtherwise() const {
-    return node(0).name != node(1).name || WithoutGrid(ConfigOf(0)) != WithoutGrid(ConfigOf(1));
+    return lineup_.LaunchOf(node(0)) != lineup_.LaunchOf(node(1));
   }
 
   void BlameOutputs() {
@@ -114,22 +116,25 @@ class Inquiry : DivergenceWriter {
                                   : "its order of summing depends on the size of the batch");
       ShowConfigs(ConfigOf(0), ConfigOf(1));
     }
-    if (node(0).sums_floats || node(1).sums_floats) {
-      found = Cause("atomic-order",
-                    "float atomics: the sum is rounded in the order that threads arrive");
-      finding_.set_advice("keep each part of the sum, and add the parts in a fixed order");
-    } else {
-      found |= BlameFinding(ids_);
-    }
+    const auto either = [&](bool Node::* trait) { return node(0).*trait || node(1).*trait; };
+    found |= either(&Node::sums_floats) ? BlameFloatAtomics() : BlameFinding(ids_);
     if (found) return;
-    if (node(0).takes_tickets || node(1).takes_tickets) {
-      Cause("ticket",
-            "a ticket: an atomic's result picks an address or a value, in the order that threads "
-            "arrive");
-      finding_.set_advice("number the threads by a prefix count, or sort what they write");
-      return;
-    }
-    Cause("kernel", "inside this kernel, or in its arguments that are not pointers");
+    if (either(&Node::may_sum_floats)) found = BlameFloatAtomics();
+    if (either(&Node::may_take_tickets)) found = BlameTicket();
+    if (!found) Cause("kernel", "inside this kernel, or in its arguments that are not pointers");
+  }
+
+  bool BlameFloatAtomics() {
+    finding_.set_advice("keep each part of the sum, and add the parts in a fixed order");
+    return Cause("atomic-order",
+                 "float atomics: the sum is rounded in the order that threads arrive");
+  }
+
+  bool BlameTicket() {
+    finding_.set_advice("number the threads by a prefix count, or sort what they write");
+    return Cause("ticket",
+                 "a ticket: an atomic's result picks an address or a value, in the order that "
+                 "threads arrive");
   }
 
   // The last op to write the first of those inputs.
@@ -158,8 +163,13 @@ class Inquiry : DivergenceWriter {
     } else if (!writers[0] && !writers[1]) {
       Cause("input", "no op of the trace writes these bytes, so they may be uninitialised");
       return;
+    } else if (writers[0] &&
+               lineup_.sides[0].matches[*writers[0]].state == Match::State::kUnhashed) {
+      Cause("input", "at or before the op that wrote them, whose results were not hashed");
+    } else if (writers[0] && lineup_.sides[0].matches[*writers[0]].counterpart == writers[1]) {
+      Cause("structure", "it reads another part of what this op wrote, or that has changed since");
     } else {
-      Cause("structure", "they were written by different ops, or have been changed since");
+      Cause("structure", "they were written by different ops");
     }
     std::string words[2] = {"no op", "no op"};
     for (const int side : {0, 1}) {
@@ -170,23 +180,30 @@ class Inquiry : DivergenceWriter {
     ShowBoth(words[0], words[1]);
   }
 
-  // One of the checker's own that has a side at one of these ops.
+  // One of the checker's own that has a side at one of these ops. A race can cause the others.
   bool BlameFinding(const std::array<std::optional<NodeId>, 2>& ops) {
-    for (const int side : {0, 1}) {
-      if (!ops[side]) continue;
-      const report::Op site = Described(side, *ops[side]);
-      const auto is_at_site = [&](const report::Op& op) { return IsAt(op, site); };
-      for (const report::Finding& finding : checks_[side].findings()) {
-        if (FamilyOf(report::KindOf(finding)) == Family::kOther) continue;
-        if (!std::ranges::any_of(finding.ops(), is_at_site)) continue;
-        Cause(finding, side);
-        for (const report::Op& op : finding.ops()) {
+    for (const Family family : {Family::kRace, Family::kLifetime, Family::kWrongBytes}) {
+      for (const int side : {0, 1}) {
+        const report::Finding* finding = ops[side] ? FindingAt(side, *ops[side], family) : nullptr;
+        if (finding == nullptr) continue;
+        Cause(*finding, side);
+        for (const report::Op& op : finding->ops()) {
           Detail(absl::StrCat("  ", op.role(), ": ", Whereabouts(op)));
         }
         return true;
       }
     }
     return false;
+  }
+
+  const report::Finding* FindingAt(int side, NodeId id, Family family) const {
+    const report::Op site = Described(side, id);
+    const auto is_at_site = [&](const report::Op& op) { return IsAt(op, site); };
+    for (const report::Finding& finding : checks_[side].findings()) {
+      const bool is_of_family = FamilyOf(report::KindOf(finding)) == family;
+      if (is_of_family && std::ranges::any_of(finding.ops(), is_at_site)) return &finding;
+    }
+    return nullptr;
   }
 
   std::string Spread() const {

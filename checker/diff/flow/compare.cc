@@ -1,6 +1,7 @@
 #include "checker/diff/flow/compare.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -64,9 +65,7 @@ class Comparison {
   }
 
   bool IsOfHashedPair(const Parting& parting) const {
-    return parting.nodes[0] &&
-           lineup_.sides[0].matches[*parting.nodes[0]].state == State::kDiffers &&
-           OtherInputs(lineup_, 0, *parting.nodes[0], parting.nodes[1]).empty();
+    return parting.nodes[0] && lineup_.sides[0].matches[*parting.nodes[0]].state == State::kDiffers;
   }
 
   void CompareWithoutValues() {
@@ -76,10 +75,26 @@ class Comparison {
                                   ? "values were not compared: they need kernels that run on a "
                                     "virtual device, with --digests"
                                   : "values were not compared for " +
-                                        unhashed_.InWords(lineup_.words) + " that did not run");
+                                        unhashed_.InWords(lineup_.words) +
+                                        " that were not run, or not hashed");
     outcome_.is_alike = !structure.finding && !structure.doubt;
     outcome_.finding = std::move(structure.finding);
     if (structure.doubt) outcome_.doubts.push_back(*std::move(structure.doubt));
+  }
+
+  // A stand-in treats all rows alike, whatever the real kernel would do.
+  void DoubtStandIns(int side) {
+    std::set<Lineup::Launch> others;
+    for (const Node& node : lineup_.sides[1 - side].flow.nodes)
+      others.insert(lineup_.LaunchOf(node));
+    for (const Node& node : lineup_.sides[side].flow.nodes) {
+      if (!lineup_.HasStandIn(node) || others.contains(lineup_.LaunchOf(node))) continue;
+      outcome_.doubts.push_back(absl::StrCat(
+          "the bits were equal, but a GPU's need not be: ",
+          Whereabouts(Describe(lineup_.sides[side].run, node.op)),
+          " is the first op whose config depends on the batch, and whose real kernel was not run"));
+      return;
+    }
   }
 
   void SayWhatWasLeftOut(const Search& search) {
@@ -95,6 +110,7 @@ class Comparison {
     if (outcome_.counts.compared_ops() == outcome_.counts.differing_ops()) {
       outcome_.doubts.emplace_back("no result was found in both runs");
     }
+    if (lineup_.smaller) DoubtStandIns(*lineup_.smaller);
     const auto note = [&](const CountedOps& ops, const char* words) {
       if (ops.size() != 0) outcome_.notes.push_back(ops.InWords(lineup_.words) + words);
     };

@@ -1,4 +1,4 @@
-// Compares two captured runs by the flow of their data. docs/determinism.md gives the rules.
+// Compares two captured runs by the flow of their data. docs/verify.md gives the rules.
 #pragma once
 
 #include <array>

@@ -87,7 +87,7 @@ class Builder {
     LinkHandOvers();
     for (NodeId id = 0; id < size(); ++id) {
       Node& node = flow_.nodes[id];
-      if (node.computes()) MarkSourcesUsed(id);
+      if (node.computes() && node.is_hashed) MarkSourcesUsed(id);
       if (node.computes() || std::ranges::none_of(node.writes, &Value::on_host)) continue;
       flow_.ForEachProducer(id, nullptr, [&](NodeId producer) {
         node.is_read_back |= flow_.nodes[producer].computes();
@@ -121,8 +121,8 @@ class Builder {
                                                             : Kind::kComputes;
     Node& node = NewNode(listed, kind);
     node.is_hashed = effect_.hashed();
-    node.takes_tickets = effect_.takes_tickets();
-    node.sums_floats = effect_.sums_floats();
+    node.may_take_tickets = effect_.takes_tickets();
+    node.may_sum_floats = effect_.sums_floats();
     node.crosses_devices = kind == Kind::kCopies && !listed.op->calls.empty();
     for (const v1::Value& value : effect_.value()) {
       (value.written() ? node.writes : node.reads).push_back(ValueOf(value));

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -45,11 +44,13 @@ struct Node {
   Word config = 0;
   Kind kind = Kind::kComputes;
   bool is_hashed = false;
-  bool takes_tickets = false;
-  bool sums_floats = false;
+  bool sums_floats = false;  // With atomics, in global memory.
+  // These two are what its code can do, also in shared memory.
+  bool may_sum_floats = false;
+  bool may_take_tickets = false;
   bool crosses_devices = false;  // Of a copy.
   bool is_read_back = false;     // It is a copy of computed bytes to the host.
-  bool is_used = false;          // Something is computed from what it wrote.
+  bool is_used = false;          // Something that is hashed is computed from what it wrote.
   std::vector<Value> reads;
   std::vector<Value> writes;
   std::vector<NodeId> sources;  // They wrote bytes that it reads.
@@ -68,11 +69,6 @@ struct Flow {
  private:
   std::vector<NodeId> SourcesOf(const Node& reader, const Value& read) const;
 };
-
-// A launch's grid follows the size of its batch, even where each row is treated alike.
-inline std::string_view WithoutGrid(std::string_view config) {
-  return config.substr(0, config.rfind(", grid "));
-}
 
 inline constexpr size_t kMaxNodes = 4'000'000;
 

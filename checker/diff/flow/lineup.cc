@@ -274,6 +274,15 @@ Lineup::Lineup(Side a, Side b, const Words& words, const RequestPairs& requests,
   if (smaller && bytes_read_back[*smaller] < bytes_read_back[1 - *smaller]) batched = 1 - *smaller;
 }
 
+Lineup::Launch Lineup::LaunchOf(const Node& node) const {
+  const std::string_view config = words[node.config];
+  return {node.name, config.substr(0, config.rfind(", grid "))};
+}
+
+bool Lineup::HasStandIn(const Node& node) const {
+  return node.computes() && !words[node.config].starts_with("block size");
+}
+
 bool Lineup::OtherHas(int side, const Value& value) const {
   return Holds(sides[1 - side].has, value);
 }

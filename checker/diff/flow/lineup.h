@@ -13,6 +13,8 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -54,6 +56,13 @@ struct Lineup {
 
   // Whether the other run has that value somewhere, whole or row by row.
   bool OtherHas(int side, const Value& value) const;
+
+  // An op's name and config, less its grid, which follows the batch even if rows are treated alike.
+  using Launch = std::pair<Word, std::string_view>;
+  Launch LaunchOf(const Node& node) const;
+  // Whether a virtual device computes it in a way of its own, as it does a routine of cuBLAS or one
+  // of PyTorch's kernels. Only their configs start otherwise than with a block size.
+  bool HasStandIn(const Node& node) const;
 
   std::array<Side, 2> sides;
   const Words& words;

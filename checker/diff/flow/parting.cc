@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <string_view>
 
 namespace racecheck::checker::diff::flow {
 namespace {
@@ -217,20 +216,16 @@ class Searcher {
     const int side = reached[*lineup_.smaller].empty() ? 1 - *lineup_.smaller : *lineup_.smaller;
     Pair first = WithStandIn(side, *FirstOf(side, reached[side]), reached[1 - side]);
     if (!OtherInputs(lineup_, side, *first[side], first[1 - side]).empty()) return first;
-    std::set<std::pair<Word, std::string_view>> launches;
+    std::set<Lineup::Launch> launches;
     const Side& other = lineup_.sides[1 - side];
-    for (const NodeId id : reached[1 - side]) launches.insert(LaunchOf(other[id]));
+    for (const NodeId id : reached[1 - side]) launches.insert(lineup_.LaunchOf(other[id]));
     for (const NodeId id : reached[side]) {
       const Node& node = lineup_.sides[side][id];
-      if (node.computes() && (node.sums_floats || !launches.contains(LaunchOf(node)))) {
+      if (node.computes() && (node.sums_floats || !launches.contains(lineup_.LaunchOf(node)))) {
         return WithStandIn(side, id, reached[1 - side]);
       }
     }
     return first;
-  }
-
-  std::pair<Word, std::string_view> LaunchOf(const Node& node) const {
-    return {node.name, WithoutGrid(lineup_.words[node.config])};
   }
 
   // If it has no counterpart, one of `others` that has its name or its largest input.
@@ -258,7 +253,7 @@ class Searcher {
     for (const Value* read : OtherInputs(lineup_, 0, *parting.nodes[0], parting.nodes[1])) {
       bool is_given = false;
       lineup_.sides[0].flow.ForEachProducer(*parting.nodes[0], read, [&](NodeId producer) {
-        is_given |= !lineup_.sides[0][producer].computes();
+        is_given |= !lineup_.sides[0][producer].computes() || !lineup_.sides[0][producer].is_hashed;
       });
       is_stale |= !is_given;
     }

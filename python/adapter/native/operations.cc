@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "python/adapter/native/blocks.h"
+#include "python/adapter/native/digests.h"
 #include "python/adapter/native/running_op.h"
 #include "python/adapter/native/substitute.h"
 #include "python/adapter/native/tensors.h"
@@ -40,7 +41,7 @@ std::unique_ptr<at::ObserverContext> BeginOp(const at::RecordFunction& call) {
   return op;
 }
 
-void LogOperation(const RunningOp& op, Tensors tensors) {
+void LogOperation(const RunningOp& op, Tensors tensors, const std::vector<c10::IValue>& outputs) {
   const std::size_t declared = tensors.uses.size();
   for (const auto& [address, size] : op.allocated) {
     const auto is_in_block = [&](const log::TensorUse& use) {
@@ -53,8 +54,11 @@ void LogOperation(const RunningOp& op, Tensors tensors) {
     tensors.axes.push_back({size, 1});
   }
   const auto count = static_cast<std::uint32_t>(tensors.uses.size());
-  probe::Describe(log::Operation{op.id, count, op.schema->is_aten && tensors.are_all},
-                  {probe::BytesOf(tensors.uses), probe::BytesOf(tensors.axes)});
+  const std::optional<std::vector<log::Value>> values = ValuesOf(op, outputs);
+  const bool is_hashed = values && tensors.are_all;
+  probe::Describe(log::Operation{op.id, count, op.schema->is_aten && tensors.are_all, is_hashed},
+                  {probe::BytesOf(tensors.uses), probe::BytesOf(tensors.axes),
+                   is_hashed ? probe::BytesOf(*values) : ""});
 }
 
 void HandUp(const RunningOp& op, RunningOp& parent) {
@@ -76,8 +80,8 @@ void EndOp(const at::RecordFunction& call, at::ObserverContext* context) {
   probe::SetOperation(op.parent);
   if (op.id != 0 || !op.uncomputed.empty()) {
     const Tensors tensors = TensorsOf(op, call.outputs());
-    if (op.id != 0) LogOperation(op, tensors);
     SubstituteIfAwaited(op, call.outputs(), tensors);
+    if (op.id != 0) LogOperation(op, tensors, call.outputs());
   }
   if (op.is_inside_aten()) return HandUp(op, *op.parent);
   DescribeNewTensors(op, call.outputs());

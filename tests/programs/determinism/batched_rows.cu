@@ -1,5 +1,7 @@
 // Usage: batched_rows BATCH [WORD...]
 // Scales and then normalises a row for each request. Request 1 is in the middle of its batch.
+#include <cublas_v2.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <string>
@@ -66,6 +68,12 @@ int main(int argc, char** argv) {
       CHECK(cudaStreamEndCapture(stream, &graph));
       CHECK(cudaGraphInstantiate(&exec, graph));
       CHECK(cudaGraphLaunch(exec, stream));
+    }
+    if (has("library")) {
+      const float factor = 3;
+      cublasHandle_t handle;
+      cublasCreate(&handle);
+      cublasSscal(handle, share * kWidth, &factor, z, 1);
     }
     has("own-row") ? Download(z + seat * kWidth, kWidth) : Download(z, share * kWidth);
   }

@@ -1,5 +1,6 @@
 // Usage: order_of_arrival WORD
-// Kernels whose bits may follow the order in which their threads arrive.
+// Kernels whose bits may follow the order in which their threads arrive, or what memory held
+// before.
 #include <string>
 
 #include "arrays.h"
@@ -28,6 +29,8 @@ __global__ void sum_in_shared_memory(const float* x, float* total) {
   if (threadIdx.x == 0) *total = sum;
 }
 
+__global__ void copy(const int* from, int* to) { *to = *from; }
+
 __global__ void stamp(int* last) { *last = blockIdx.x; }
 
 int main(int, char** argv) {
@@ -37,6 +40,10 @@ int main(int, char** argv) {
   if (word == "sorted") sort<<<1, kCount>>>(list, sorted);
   if (word == "race") stamp<<<kCount, 1>>>(sorted);
   for (int i = 0; word == "elect" && i < 64; ++i) elect<<<1, 64>>>(sorted + i);
+  if (word == "unwritten") {
+    CHECK(cudaMalloc(&list, sizeof(int)));
+    copy<<<1, 1>>>(list, sorted);
+  }
   if (word == "shared-sum") {
     sum_in_shared_memory<<<1, kCount>>>(Upload(Random<float>(kCount, 1, -9999, 9999, 777)),
                                         reinterpret_cast<float*>(sorted));

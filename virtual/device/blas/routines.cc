@@ -137,8 +137,7 @@ class RoutineRun {
     }
     Hash(Touch::kWrite, values);
     if (!formula_.returns_to_host) return;
-    const Touch result = {formula_.d.address, formula_.d.type.bytes()};
-    values.AddCopy(result, HullOf(result), /*is_to_host=*/true);
+    values.AddCopy({formula_.d.address, formula_.d.type.bytes()}, /*is_to_host=*/true);
   }
 
   void Hash(Touch::Mode mode, Values& values) const {

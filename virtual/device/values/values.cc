@@ -143,20 +143,18 @@ void Values::Add(const log::Touch& operand) {
 
 void Values::Add(const Runs& operand, std::uint32_t flags, const OldBytes& old) {
   if (!Hashes() || operand.empty()) return;
-  const Address first = operand.front().begin;
-  if (TheMemoryMap().ExtentAt(first).is_on_host) flags |= Value::kOnHost;
-  Append({.address = first, .span = operand.back().end - first, .flags = flags}, operand, old);
+  if (TheMemoryMap().ExtentAt(operand.front().begin).is_on_host) flags |= Value::kOnHost;
+  Append(operand, flags, old);
 }
 
-void Values::AddCopy(const log::Touch& from, Range to, bool is_to_host) {
+void Values::AddCopy(const log::Touch& from, bool is_to_host) {
   if (!Hashes()) return;
-  Value value = {.address = to.begin, .span = to.size(), .flags = Value::kWritten};
-  if (is_to_host) value.flags |= Value::kOnHost;
-  Append(value, RunsOf(from), {});
+  Append(RunsOf(from), is_to_host ? Value::kWritten | Value::kOnHost : Value::kWritten, {});
 }
 
-void Values::Append(Value value, const Runs& runs, const OldBytes& old) {
+void Values::Append(const Runs& runs, std::uint32_t flags, const OldBytes& old) {
   if (runs.empty()) return;
+  Value value = {.flags = flags};
   const auto open = HoldMemoryOpen(runs.front().begin, runs.back().end - runs.front().begin);
   Hasher hasher(TheMemoryMap().LiveHull(), [](std::uint64_t word) {
     // It may point at the end of an allocation.

@@ -42,13 +42,13 @@ class Values {
   void Add(const log::Touch& operand);
   void Add(const Runs& operand, std::uint32_t flags, const OldBytes& old = {});
   // For a copy that is about to be made, or for a result that goes to the caller.
-  void AddCopy(const log::Touch& from, geometry::Range to, bool is_to_host);
+  void AddCopy(const log::Touch& from, bool is_to_host);
 
   // As an Execution's tail has them.
   const std::string& bytes() const { return bytes_; }
 
  private:
-  void Append(log::Value value, const Runs& runs, const OldBytes& old);
+  void Append(const Runs& runs, std::uint32_t flags, const OldBytes& old);
 
   RowLabels labels_;
   std::string bytes_;
