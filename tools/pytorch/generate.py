@@ -3,7 +3,7 @@
 
 Generates greedy text with transformers, with the layers split over all devices, and exits with 1
 unless the CPU gives the same tokens in 32-bit floats. It needs transformers and accelerate, and
-downloads the model.
+downloads the model. If `kernels` is installed, USE_HUB_KERNELS=NO keeps it from downloading those.
 """
 
 import sys
