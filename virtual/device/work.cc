@@ -124,11 +124,8 @@ void AdmitWork(Request& request, const Admission& to) {
 
 // Whether the entry point is one that may wait for its work, and so cannot be captured.
 bool MayWait(const Work& work) {
-  if (const auto* copy = std::get_if<CopyWork>(&work))
-    return (copy->record.flags & log::Copy::kBlocking) != 0;
-  if (const auto* fill = std::get_if<log::Fill>(&work)) return fill->blocking != 0;
   const auto* routine = std::get_if<api::LibraryWork>(&work);
-  return routine != nullptr && !routine->host_result.empty();
+  return routine != nullptr ? !routine->host_result.empty() : IsBlockingTransfer(work);
 }
 
 bool ReturnsWhenDone(const Work& work) {
@@ -304,6 +301,8 @@ void Perform(Request& request, Context* context) {
   if (target.how == log::Target::kStream) {
     if (ThePacer().IsHolding() && PrefersIdleStream(request.work)) {
       CatchUp(BeginWork(FindStream(target.handle, context)));
+    } else if (ThePacer().IsHolding() && IsBlockingTransfer(request.work)) {
+      Unlocked([] { ThePacer().BeforeBlockingTransfer(); });
     }
     return Submit(request, FindStream(target.handle, context));
   }

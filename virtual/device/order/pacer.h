@@ -30,6 +30,8 @@ class Pacer {
   virtual void CatchUp(Frontier /*frontier*/) {}
   // Again and again, while the calling thread waits for `frontier`.
   virtual void HostWaits(const Frontier& /*frontier*/) {}
+  // Before a blocking copy or fill on the device, which may be ordered with any stream's work.
+  virtual void BeforeBlockingTransfer() {}
   // Once the call's own work has been started.
   virtual void EndCall() {}
   virtual void EndProcess() {}
@@ -41,6 +43,7 @@ class Pacer {
 
 Pacer& ThePacer();
 
+bool IsBlockingTransfer(const api::Work& work);
 // What --seed gives.
 std::uint32_t Seed();
 

@@ -5,6 +5,7 @@
 // run
 // - when the host waits for anything or reads watched memory, or the process ends;
 // - when other work comes, such as a host function or a collective, or some work is suspended;
+// - before a blocking copy or fill, which CUDA may order with the work of whole devices;
 // - once it has a few hundred pieces;
 // - when the host enqueues nothing for a second. Each such pause halves that
 //   time, since the host may be spinning unseen. Only this case depends on timing.
@@ -44,7 +45,7 @@ class Shuffler : public Pacer {
     const auto* copy = std::get_if<api::CopyWork>(&work);
     const bool moves =
         copy != nullptr ? copy->sides.from == api::Residence::kDevice : IsOneOf<log::Fill>(work);
-    if (!moves && !(computes && Computes())) return;
+    if ((!moves && !(computes && Computes())) || IsBlockingTransfer(work)) return;
     const std::uint64_t priority = is_newest_first_ ? 0 : random_();
     if (has_ended_ || gates_.closed_count() == kMostGates) return;
     idle_ticks_ = 0;
@@ -58,6 +59,8 @@ class Shuffler : public Pacer {
   }
 
   void HostWaits(const Frontier&) override { gates_.OpenAll(); }
+
+  void BeforeBlockingTransfer() override { gates_.OpenAll(); }
 
   void EndCall() override {
     if (must_open_.exchange(false) || gates_.closed_count() >= pile_ || IsAwaitedByWork()) {
