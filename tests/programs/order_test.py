@@ -94,13 +94,8 @@ class Confirm(RunCase):
             )
 
     def test_a_kernel_that_did_not_run_changes_nothing(self) -> None:
-        finding = self.confirm(
-            3,
-            "--",
-            "tests/programs/possible_race_without_ptx_programs",
-            "possible_race_without_ptx",
-        )
-        self.check(finding, "warning", "not replayed", "were not computed")
+        finding = self.confirm(1, "--", OWN, "replays", "skipped")
+        self.check(finding, "error", "not replayed", "were not computed")
 
     def test_claims_nothing_that_a_replay_did_not_show(self) -> None:
         for words, why in {
