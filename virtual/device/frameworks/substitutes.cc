@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "virtual/device/blas/footprints.h"
 #include "virtual/device/frameworks/tensors.h"
 #include "virtual/device/graphs.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/order/pacer.h"
+#include "virtual/device/touches.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::api {
