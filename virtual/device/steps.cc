@@ -1,12 +1,12 @@
 #include "virtual/device/steps.h"
 
-#include "virtual/device/blas/footprints.h"
 #include "virtual/device/blas/routines.h"
 #include "virtual/device/collectives/collectives.h"
 #include "virtual/device/frameworks/substitutes.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/touches.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
