@@ -91,6 +91,13 @@ class ShadowCells {
   // Brings the cell's neighbours up to date.
   void Refresh(ShadowCell& cell) const;
 
+  // See Shadow::KeepForSiblings.
+  struct Displaced {
+    Stamp op;
+    Stamp by;  // A phase of the only kernel that may have taken its place.
+  };
+  absl::flat_hash_map<const ShadowGroup*, std::vector<Displaced>> displaced;
+
  private:
   struct Slot {
     uint32_t hash = 0;

@@ -1,10 +1,13 @@
 #include "checker/memory/shadow.h"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
+#include <functional>
 #include <optional>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "checker/memory/cells.h"
 #include "checker/order/prefetch.h"
@@ -36,8 +39,13 @@ bool AreAllOf(uint64_t generation, const MemoryAccesses& accesses) {
 class Checker {
  public:
   Checker(const MemoryAccess& access, Order& order, ConflictListener& listener,
-          geometry::OverlapCache& overlaps, uint64_t& work)
-      : access_(access), order_(order), listener_(listener), overlaps_(overlaps), work_(work) {}
+          const ShadowCells& cells, geometry::OverlapCache& overlaps, uint64_t& work)
+      : access_(access),
+        order_(order),
+        listener_(listener),
+        cells_(cells),
+        overlaps_(overlaps),
+        work_(work) {}
 
   // Returns whether the cell's frontier, as far as it matters to the access, precedes it.
   [[gnu::always_inline]] bool CheckCell(Cell& cell) {
@@ -136,14 +144,24 @@ class Checker {
     return true;
   }
 
+  std::optional<Stamp> FindRival(Group& group) const {
+    const auto is_other = [&](Stamp op) { return !listener_.IsSibling(op); };
+    if (const std::optional<Stamp> op = group.ops.FindUnordered(order_, is_other)) return op;
+    const auto displaced = cells_.displaced.find(&group);
+    if (displaced == cells_.displaced.end()) return std::nullopt;
+    for (const auto [op, by] : displaced->second) {
+      if (is_other(op) && !order_.Covers(op)) return op;
+    }
+    return std::nullopt;
+  }
+
   [[gnu::noinline]] void ReportConflicts(Cell& cell) {
     const geometry::ByteSearch shared = overlaps_.FindSharedByte(access_.region, cell.region);
     if (shared.outcome == geometry::ByteSearch::Outcome::kNone) return;
     for (Group* group = &cell.first_group; group != nullptr; group = group->next_in_cell) {
       ++work_;
       if (!Conflicts(access_.accessor, group->accessor)) continue;
-      const auto is_other = [&](Stamp op) { return !listener_.IsSibling(op); };
-      if (const std::optional<Stamp> op = group->ops.FindUnordered(order_, is_other)) {
+      if (const std::optional<Stamp> op = FindRival(*group)) {
         listener_.OnConflict(access_, {group->accessor, *op, cell.region, shared});
       }
     }
@@ -152,6 +170,7 @@ class Checker {
   const MemoryAccess& access_;
   Order& order_;
   ConflictListener& listener_;
+  const ShadowCells& cells_;
   geometry::OverlapCache& overlaps_;
   uint64_t& work_;
 };
@@ -199,7 +218,7 @@ void Shadow::Check(const MemoryAccesses& accesses, Order& order, ConflictListene
     }
     Cell& cell = *access.cache.shadow_cell;
     if (cell.state == Cell::Neighbours::kOutdated) cells_->Refresh(cell);
-    Checker checker(access, order, listener, overlaps_, work_);
+    Checker checker(access, order, listener, *cells_, overlaps_, work_);
     if (cell.state == Cell::Neighbours::kTooMany) {
       checker.CheckTree(cell.space->LabelledTree());
       follows_frontiers_ = false;
@@ -207,6 +226,25 @@ void Shadow::Check(const MemoryAccesses& accesses, Order& order, ConflictListene
     }
     follows_frontiers_ &= checker.CheckCell(cell);
     for (Cell* other : cell.neighbours) checker.CheckCell(*other);
+  }
+}
+
+void Shadow::KeepForSiblings(const MemoryAccesses& accesses, Order& order,
+                             const ConflictListener& listener) {
+  using Displaced = ShadowCells::Displaced;
+  for (const MemoryAccess& access : accesses) {
+    const Group& group = *access.cache.shadow_group;
+    if (group.ops.empty() || listener.IsSibling(group.ops.newest())) continue;
+    std::vector<Displaced>& kept = cells_->displaced[&group];
+    // No op is a sibling in two kernels, so those of two can stand for it.
+    std::erase_if(kept, [&](Displaced each) {
+      return !listener.IsSibling(each.by) && order.Covers(each.op);
+    });
+    group.ops.ForEach([&](Stamp op) { kept.push_back({op, order.stamp()}); });
+    std::ranges::sort(kept, std::greater<>(),
+                      [](Displaced each) { return std::pair(each.op.time, each.by.time); });
+    const auto repeats = std::ranges::unique(kept, {}, [](Displaced each) { return each.op.time; });
+    kept.erase(repeats.begin(), repeats.end());
   }
 }
 
@@ -250,6 +288,11 @@ void Shadow::Retire(const Order& order, const Watermarks& watermarks) {
       const auto [kept_cell, kept] = left->FindOrAdd(space, cell.region, group->accessor);
       kept->ops = std::move(group->ops);
       if (group->on_frontier) kept_cell->PutOnFrontier(*kept);
+      auto displaced = cells_->displaced.extract(group);
+      if (!displaced) continue;
+      std::erase_if(displaced.mapped(),
+                    [&](auto each) { return order.IsWithin(each.op, watermarks.Of(space)); });
+      left->displaced[kept] = std::move(displaced.mapped());
     }
   });
   cells_ = std::move(left);

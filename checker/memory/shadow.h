@@ -65,6 +65,11 @@ class Shadow {
   void Check(const MemoryAccesses& accesses, Order& order, ConflictListener& listener);
   void Record(const MemoryAccesses& accesses, Order& order);
 
+  // For a phase of a kernel, between those two. It cannot stand for the ops that it follows, since
+  // its siblings may race with them and never with it. So they are kept aside.
+  void KeepForSiblings(const MemoryAccesses& accesses, Order& order,
+                       const ConflictListener& listener);
+
   // See Observer::Prefetch.
   void Prefetch(SpaceId space, geometry::Address start, const trace::Access& access,
                 const Order& order);

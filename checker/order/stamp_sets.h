@@ -4,6 +4,7 @@
 // since whatever follows a2 follows a1. EarliestOps keeps a1 and b1, for the same reason.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -20,6 +21,11 @@ class LatestOps {
   bool empty() const { return newest_.time == kNoTime; }
   size_t size() const { return (empty() ? 0 : 1) + (older_ ? older_->ops.size() : 0); }
   Stamp newest() const { return newest_; }
+  template <class Visit>
+  void ForEach(const Visit& visit) const {
+    if (!empty()) visit(newest_);
+    if (older_) std::ranges::for_each(older_->ops, visit);
+  }
 
   void AddCurrent(Order& order) {
     if (older_ || (!empty() && !order.PlainlyCovers(newest_))) KeepOlder(order);

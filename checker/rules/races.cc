@@ -36,6 +36,7 @@ void RaceRule::Observe(const Task& task, Order& order) {
     wholes_[time_] = {id.process, task.op.graph ? id.position + 1 : 0, task.part_of};
   }
   shadow_.Check(task.accesses, order, *this);
+  if (task.part_of != 0) shadow_.KeepForSiblings(task.accesses, order, *this);
   shadow_.Record(task.accesses, order);
 }
 
