@@ -53,7 +53,8 @@ struct KernelThread {
   std::uint32_t thread[3] = {};
   std::uint32_t line = 0;         // As a Stray has it.
   std::uint16_t mode = 0;         // Of its access, as a Touch has it. 0 if it makes none.
-  std::uint16_t is_any_lane = 0;  // Only the warp is known, and `thread` is its first.
+  std::uint8_t is_any_lane = 0;   // Only the warp is known, and `thread` is its first.
+  std::uint8_t is_any_block = 0;  // Only the line is.
 };
 
 // Two threads of a launch whose accesses race, or one or two that wait for ever. Its texts are its
@@ -75,6 +76,8 @@ enum class FlagStrength : std::uint16_t {
 
 // The serials of one launch's writes differ only below this bit.
 inline constexpr int kBitsOfFlagWrites = 16;
+// The next bits count the launches of a process, and the rest name that.
+inline constexpr int kBitsOfLaunches = 24;
 
 // A launch's write of a flag.
 struct FlagPost {

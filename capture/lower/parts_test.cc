@@ -1,6 +1,7 @@
 // The parts of the lowering that need no raw log. Its rules are tested in tests/lower/.
 #include <set>
 
+#include "capture/lower/input/flag_uses.h"
 #include "capture/lower/memory/access.h"
 #include "capture/lower/sites/names.h"
 #include "capture/lower/sites/sites.h"
@@ -51,6 +52,32 @@ TEST(Sites, AreTheProgramsLinesAndNotThrusts) {
     stack.push_back(own);
     EXPECT_EQ(OwnFrames(stack), Frames{own});
   }
+}
+
+TEST(FlagUses, OldLaunchesAreForgottenAndHoldNoWaitBack) {
+  FlagJob job;
+  FlagUses flags(job);
+  const auto serial_of = [](uint64_t launch) { return launch << log::kBitsOfFlagWrites; };
+  constexpr uint64_t kLaunches = 150'000;
+  for (uint64_t launch = 1; launch <= kLaunches; ++launch) {
+    const log::FlagPost post = {serial_of(launch)};
+    const lower::Run writer = {.record = {.first_serial = post.serial}, .posts = {post}};
+    const lower::Run reader = {.waits = {{post.serial}}};
+    FlagUses::Hold hold;
+    flags.Foresee(writer, hold);
+    flags.Foresee(reader, hold);
+    flags.Close(writer);
+    ASSERT_TRUE(flags.SignalOf(post, log::FlagStrength::kReached));
+    ASSERT_TRUE(flags.AwaitOf(reader.waits[0]));
+  }
+  EXPECT_LT(job.rounds.size(), kLaunches / 2);
+  EXPECT_LT(job.writers.size(), kLaunches / 2);
+  EXPECT_TRUE(job.unposted.empty());
+  const lower::Run late = {.waits = {{serial_of(1)}}};
+  FlagUses::Hold hold;
+  flags.Foresee(late, hold);
+  EXPECT_TRUE(flags.IsOver(hold));
+  EXPECT_FALSE(flags.AwaitOf(late.waits[0]));
 }
 
 TEST(Names, LoseOnlyLongTemplateArguments) {

@@ -10,9 +10,14 @@ using log::FlagStrength;
 
 constexpr uint64_t kRecordsToHoldAWriter = 1 << 16;
 constexpr size_t kMostWrites = 1 << 14;
+constexpr size_t kMostLowered = 1 << 16;
 
 uint64_t LaunchOf(uint64_t serial) {
   return serial >> log::kBitsOfFlagWrites << log::kBitsOfFlagWrites;
+}
+
+uint64_t ProcessOf(uint64_t serial) {
+  return serial >> (log::kBitsOfFlagWrites + log::kBitsOfLaunches);
 }
 
 // Of a copy or a fill, only its first row.
@@ -33,17 +38,46 @@ Range BytesWrittenBy(const log::Record& record) {
 
 }  // namespace
 
+std::optional<FlagJob::Writer> FlagJob::WriterOf(uint64_t serial) const {
+  if (const auto known = writers.find(LaunchOf(serial)); known != writers.end())
+    return known->second;
+  const auto highest = forgotten.find(ProcessOf(serial));
+  if (highest == forgotten.end() || highest->second < LaunchOf(serial)) return std::nullopt;
+  return Writer{.is_lowered = true};
+}
+
+void FlagJob::NoteLowered(uint64_t first_serial) {
+  writers[first_serial].is_lowered = true;
+  lowered.push_back(first_serial);
+  if (lowered.size() <= kMostLowered) return;
+  const uint64_t oldest = lowered.front();
+  lowered.pop_front();
+  writers.erase(oldest);
+  uint64_t& highest = forgotten[ProcessOf(oldest)];
+  highest = std::max(highest, oldest);
+  auto round = rounds.lower_bound({oldest, FlagStrength::kReached});
+  for (; round != rounds.end() && LaunchOf(round->first.first) == oldest;
+       round = rounds.erase(round)) {
+    const auto open = unposted.find(round->second);
+    if (open != unposted.end() && !open->second) unposted.erase(open);
+  }
+}
+
+uint64_t FlagUses::NewRound() {
+  job_.unposted[++job_.last_round] = false;
+  return job_.last_round;
+}
+
 void FlagUses::Foresee(const Run& run, Hold& hold) {
   const auto want = [&](uint64_t serial, FlagStrength strength) {
-    if (job_.closed.contains(LaunchOf(serial))) return;
+    if (job_.WriterOf(serial).value_or(FlagJob::Writer()).is_lowered) return;
     // Each of the stronger signals follows the weakest.
     for (const FlagStrength each : {FlagStrength::kReached, strength}) {
-      if (job_.rounds.try_emplace({serial, each}, job_.last_round + 1).second) ++job_.last_round;
+      if (!job_.rounds.contains({serial, each})) job_.rounds[{serial, each}] = NewRound();
     }
   };
-  job_.ended.insert(run.record.first_serial);
+  job_.writers[run.record.first_serial].has_phases = !run.posts.empty();
   for (const log::FlagPost& post : run.posts) {
-    job_.followed.insert(run.record.first_serial);
     hold.until_record = job_.records + kRecordsToHoldAWriter;
     if (post.time_ns != 0) want(post.serial, FlagStrength::kSystem);
   }
@@ -57,7 +91,7 @@ void FlagUses::Foresee(const Run& run, Hold& hold) {
       if (time > wait.time_ns || !bytes.Contains(Range::Sized(wait.address, 1))) continue;
       if (!is_by_host) break;
       uint64_t& round = host_rounds_[time];
-      if (round == 0) round = ++job_.last_round;
+      if (round == 0) round = NewRound();
       awaited_of_host_[{wait.address, wait.time_ns}] = round;
       break;
     }
@@ -73,7 +107,7 @@ void FlagUses::ForeseeWrite(const log::Record& record) {
 }
 
 bool FlagUses::IsOver(const Hold& hold) const {
-  const auto has_ended = [&](uint64_t writer) { return job_.ended.contains(writer); };
+  const auto has_ended = [&](uint64_t writer) { return job_.WriterOf(writer).has_value(); };
   return job_.records >= hold.until_record && std::ranges::all_of(hold.writers, has_ended);
 }
 
@@ -83,14 +117,13 @@ bool FlagUses::IsAwaited(const log::FlagPost& post) const {
 
 capture::Signal FlagUses::Post(uint64_t round) {
   job_.unposted.erase(round);
-  job_.posted.insert(round);
   return {kFlagKey, round};
 }
 
 std::optional<capture::Signal> FlagUses::SignalOf(const log::FlagPost& post,
                                                   FlagStrength strength) {
   const auto round = job_.rounds.find({post.serial, strength});
-  if (round == job_.rounds.end() || job_.posted.contains(round->second)) return std::nullopt;
+  if (round == job_.rounds.end() || !job_.unposted.contains(round->second)) return std::nullopt;
   return Post(round->second);
 }
 
@@ -102,20 +135,24 @@ std::optional<capture::Signal> FlagUses::SignalOfHostWrite(const log::Record& re
 }
 
 std::optional<capture::Await> FlagUses::AwaitOf(const log::FlagWait& wait) {
-  const auto of_host = awaited_of_host_.find({wait.address, wait.time_ns});
+  const auto of_host = awaited_of_host_.extract({wait.address, wait.time_ns});
   const auto of_kernel = job_.rounds.find({wait.serial, wait.strength});
-  uint64_t round = of_host == awaited_of_host_.end() ? 0 : of_host->second;
-  if (of_kernel != job_.rounds.end() && job_.followed.contains(LaunchOf(wait.serial))) {
+  uint64_t round = of_host ? of_host.mapped() : 0;
+  if (of_kernel != job_.rounds.end() &&
+      job_.WriterOf(wait.serial).value_or(FlagJob::Writer()).has_phases) {
     round = of_kernel->second;
   }
   if (round == 0) return std::nullopt;
-  if (!job_.posted.contains(round)) job_.unposted.insert(round);
+  if (const auto open = job_.unposted.find(round); open != job_.unposted.end()) open->second = true;
   return capture::Await{kFlagKey, round};
 }
 
 std::vector<capture::Signal> FlagUses::TakeUnposted() {
   std::vector<capture::Signal> signals;
-  while (!job_.unposted.empty()) signals.push_back(Post(*job_.unposted.begin()));
+  for (const auto [round, is_awaited] : job_.unposted) {
+    if (is_awaited) signals.push_back({kFlagKey, round});
+  }
+  std::erase_if(job_.unposted, [](const auto& entry) { return entry.second; });
   return signals;
 }
 

@@ -25,14 +25,24 @@ inline constexpr char kFlagKey[] = "flag";
 struct FlagJob {
   using Write = std::pair<uint64_t, log::FlagStrength>;  // A serial.
 
+  // A launch that has written flags, and has ended.
+  struct Writer {
+    bool has_phases = false;
+    bool is_lowered = false;
+  };
+
+  // Nothing if the launch of that serial is still running.
+  std::optional<Writer> WriterOf(uint64_t serial) const;
+  // It forgets the launch that was lowered longest ago, if it has too many.
+  void NoteLowered(uint64_t first_serial);
+
   uint64_t records = 0;  // That have been foreseen.
   uint64_t last_round = 0;
-  std::set<uint64_t> ended;          // The first serials of the launches that have.
-  std::set<uint64_t> closed;         // Likewise, for those that have been lowered.
-  std::set<uint64_t> followed;       // Likewise, for those that have phases.
-  std::map<Write, uint64_t> rounds;  // Of the writes that are waited for.
-  std::set<uint64_t> unposted;       // Rounds that an op awaits.
-  std::set<uint64_t> posted;
+  std::map<uint64_t, Writer> writers;      // By first serial.
+  std::deque<uint64_t> lowered;            // Those of them that have been, in order.
+  std::map<uint64_t, uint64_t> forgotten;  // By process, the highest first serial that is.
+  std::map<Write, uint64_t> rounds;        // Of the writes that are waited for.
+  std::map<uint64_t, bool> unposted;       // Rounds, each with whether an op awaits it.
 };
 
 class FlagUses {
@@ -53,7 +63,7 @@ class FlagUses {
   bool IsOver(const Hold& hold) const;
 
   // No wait for the run's writes counts from now on.
-  void Close(const Run& run) { job_.closed.insert(run.record.first_serial); }
+  void Close(const Run& run) { job_.NoteLowered(run.record.first_serial); }
   bool IsAwaited(const log::FlagPost& post) const;
   // Each gives nothing if no op has the other side. The caller must write what it gets.
   std::optional<capture::Signal> SignalOf(const log::FlagPost& post, log::FlagStrength strength);
@@ -70,6 +80,7 @@ class FlagUses {
     bool is_by_host = false;  // Or else by a copy, a fill or a stream's value, which get no signal.
   };
 
+  uint64_t NewRound();
   capture::Signal Post(uint64_t round);
 
   FlagJob& job_;

@@ -12,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "capture/log/execution_records.h"
 #include "common/dcheck.h"
 #include "virtual/device/memory_map.h"
 #include "virtual/device/waiting.h"
@@ -20,8 +21,6 @@ namespace racecheck::virtual_gpu {
 namespace {
 
 using Origin = execute::FlagWrite::Origin;
-
-constexpr int kBitsOfLaunches = 24;
 
 std::uint64_t Mix(std::uint64_t a, std::uint64_t b) {
   const std::uint64_t bits = (a * 0x9e37'79b9'7f4a'7c15 + b) * 0xbf58'476d'1ce4'e5b9;
@@ -114,9 +113,9 @@ std::uint64_t FlagLog::NoteWrite(std::uint64_t address, std::uint64_t before,
   DCHECK(holds_lock_);
   static std::uint64_t launches = 0;
   if (first_serial_ == 0) {
-    const std::uint64_t number = ++launches % (1 << kBitsOfLaunches);
+    const std::uint64_t number = ++launches % (1 << log::kBitsOfLaunches);
     first_serial_ =
-        (std::uint64_t(getpid()) << kBitsOfLaunches | number) * execute::kMostFlagWrites;
+        (std::uint64_t(getpid()) << log::kBitsOfLaunches | number) * execute::kMostFlagWrites;
   }
   const std::uint64_t place = PlaceOf(address);
   Board::Flag& flag = Find(place);
