@@ -53,7 +53,7 @@ void Block::NoteExit() {
 void Block::ReleaseIfFull(uint32_t barrier) {
   const Barrier state = barriers_[barrier];
   // A barrier that names the whole block counts warps that have ended, as one that names none does.
-  const bool is_for_all = state.threads == 0 || state.threads >= warps.size() * kLanes;
+  const bool is_for_all = state.threads == 0 || state.threads == warps.size() * kLanes;
   // One that has arrived and then ended counts only once, and only up to its arrival.
   uint32_t expected = live_warps_;
   ForEachLane(state.gone_on, [&](int index) { expected += warps[index].live == 0; });

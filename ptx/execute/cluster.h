@@ -134,7 +134,12 @@ class Cluster {
   bool PassBarrier();
 
   // A warp is about to store. If so, it must end its turn instead.
-  bool HoldsStore() { return is_held_ = holds_stores_; }
+  bool HoldsStore() {
+    is_held_ |= holds_stores_;
+    return holds_stores_;
+  }
+  // It lets other clusters run after this pass.
+  void Hold() { is_held_ = true; }
 
   // A thread has seen something new in global memory, or has ended.
   void NoteNews() {

@@ -276,6 +276,7 @@ decltype(Op::slots) Decoder::Operands(uint32_t result_bits, bool is_signed,
 }
 
 void Decoder::Move(Slot to, Slot from, uint32_t bits) {
+  if (to == from) return;
   if (bits == 1) Emit(MovePredicate, {to, from});
   if (LaneBits(bits) == 32) Apply<Cast<uint32_t, uint32_t>>({to, from});
   if (bits >= 64) Apply<Cast<uint64_t, uint64_t>>({to, from});

@@ -20,6 +20,7 @@
 #include "ptx/execute/lanes.h"
 #include "ptx/execute/layout.h"
 #include "ptx/execute/program.h"
+#include "ptx/execute/races/purposes.h"
 
 namespace racecheck::execute {
 
@@ -46,8 +47,11 @@ class Decoder {
   void Begin(const Routine& routine, const ptx::Instruction& instruction);
   void End();
 
+  Simd simd() const { return simd_; }
   const Routine& routine() const { return *routine_; }
   const ptx::Instruction& instruction() const { return *instruction_; }
+  // Of the instruction, in its routine.
+  uint32_t index() const { return instruction_ - routine_->function.instructions.data(); }
 
   // Modifiers are named without their dots. Those that return one return "" if there is none.
   bool Take(std::string_view modifier) { return !TakeOneOf({modifier}).empty(); }
@@ -133,7 +137,9 @@ class Decoder {
   Program& program;
   // The ops whose `immediate` is the index of an instruction, to be made a distance in ops.
   std::vector<size_t> branches;
-  Engine engine = Engine::kThread;  // Of the instruction's ops from now on.
+  Engine engine = Engine::kThread;   // Of the instruction's ops from now on.
+  std::optional<Purposes> purposes;  // Of the routine.
+  uint32_t global_accesses = 0;      // So far.
 
  private:
   struct Widening {

@@ -33,6 +33,11 @@ struct FlagWrite {
   Origin origin = Origin::kSameStream;
 };
 
+// Of a flag's history up to the value that a read is credited with, the writes that the read
+// follows and its stream does not. The last of each launch carries what its earlier updates have
+// published.
+std::vector<FlagWrite> WritesToFollow(const std::vector<FlagWrite>& history);
+
 // A launch may call these from several threads at once.
 class Device {
  public:

@@ -206,6 +206,7 @@ class Launch::Impl {
     std::vector<std::optional<Observer>> observers(count);
     std::mutex mutex;
     std::map<uint64_t, Stop> stops;  // By cluster.
+    std::vector<Range> left_over;    // Clusters.
     ShareWork(count, [&](uint32_t thread) {
       const DefaultFloats floats;
       std::optional<Cluster> own;
@@ -216,6 +217,12 @@ class Launch::Impl {
       try {
         while ((number = next.fetch_add(batch)) < total_) {
           for (const uint64_t end = std::min(number + batch, total_); number < end; ++number) {
+            // Each thread has a shadow, so blocks that are scattered over memory are left to one.
+            if (thread != 0 && observers[thread]->watch.global.IsWasteful(count - 1)) {
+              const std::lock_guard held(mutex);
+              left_over.push_back({number, end});
+              return;
+            }
             cluster.Start(ClusterAt(number));
             // It cannot wait, since it polls no global memory and holds nothing.
             RunAlone(cluster);
@@ -228,6 +235,16 @@ class Launch::Impl {
         stops.emplace(number, std::move(stop));
       }
     });
+    try {
+      for (const auto [first, end] : left_over) {
+        for (uint64_t number = first; number < end && stops.empty(); ++number) {
+          spare_.front().Start(ClusterAt(number));
+          RunAlone(spare_.front());
+        }
+      }
+    } catch (Stop& stop) {
+      stops.emplace(0, std::move(stop));
+    }
     std::vector<Observer*> others;
     for (std::optional<Observer>& other : observers) {
       if (other) others.push_back(&*other);

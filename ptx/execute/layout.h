@@ -29,6 +29,7 @@ struct Frame {
   std::vector<Bytes> results;
   std::vector<Bytes> parameters;
   std::vector<Register> saved;  // Around its calls, if those may come back to it.
+  std::vector<int64_t> starts;  // The first op of each instruction, and then that of its end.
 };
 
 struct Routine {

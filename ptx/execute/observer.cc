@@ -156,14 +156,15 @@ void Observer::Merge(Observer& other) {
       std::ranges::transform(words, theirs->words, words.begin(), std::bit_or());
     }
   }
-  // Each has taken its blocks in rising order, so the lower block's is the launch's first.
-  const auto order = [](const Stray& stray) {
-    return std::tuple(stray.by.block[2], stray.by.block[1], stray.by.block[0]);
-  };
-  strays_.merge(other.strays_);
   for (const auto& [op, theirs] : other.strays_) {
-    if (order(theirs) < order(strays_[op])) strays_[op] = theirs;
+    if (WantsStrayOf(op, theirs.by.block)) AddStray(op, theirs);
   }
+}
+
+bool Observer::WantsStrayOf(const Op* op, const Sides& block) const {
+  const auto order = [](const Sides& id) { return std::tuple(id[2], id[1], id[0]); };
+  const auto known = strays_.find(op);
+  return known == strays_.end() || order(block) < order(known->second.by.block);
 }
 
 std::vector<Touched> Observer::FoldAll() {

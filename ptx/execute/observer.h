@@ -81,11 +81,10 @@ class Observer {
     const uint64_t hash = address / kChunkBytes * 0x9e3779b97f4a7c15 >> 56;
     return windows_[(hash + kind * 67) % windows_.size()];
   }
-  // The shape that the op had last, unless another op has taken its place. A warp at the end of a
-  // row has fewer lanes, and so its own shape, which would otherwise evict that of the full ones.
-  Shape& ShapeFor(const Op* op, Mask active) {
-    const size_t place = reinterpret_cast<uintptr_t>(op) / sizeof(Op) + std::popcount(active) * 37;
-    return shapes_[place % shapes_.size()];
+  // The shape that the kernel's access of that number had last, unless another has taken its place.
+  // A warp at the end of a row has fewer lanes, and so its own, which would evict that of the rest.
+  Shape& ShapeFor(uint32_t access, Mask active) {
+    return shapes_[(2 * access + (active != kAllLanes)) % shapes_.size()];
   }
   // Makes that window hold the byte at `address`, if it is fit.
   Verdict Admit(uint32_t kind, uint64_t address);
@@ -94,9 +93,9 @@ class Observer {
 
   // One more value goes into the element at `address`.
   void CountAddend(uint32_t kind, uint64_t address);
-  // Only the first of each op is kept.
-  bool WantsStrayOf(const Op* op) const { return !strays_.contains(op); }
-  void AddStray(const Op* op, Stray stray) { strays_.emplace(op, std::move(stray)); }
+  // Only one of each op is kept: the first of the lowest block.
+  bool WantsStrayOf(const Op* op, const std::array<uint32_t, 3>& block) const;
+  void AddStray(const Op* op, Stray stray) { strays_[op] = std::move(stray); }
 
   // Takes over what others have seen of other blocks, and finds the races between them all.
   void Merge(std::span<Observer* const> others);

@@ -40,6 +40,7 @@ struct AccessKind {
   Scope scope = Scope::kDevice;
   bool acquires = false;
   bool releases = false;
+  bool is_data = false;  // A volatile load that is no poll. It races with volatile stores.
   // The rest is for atomics.
   ptx::Modifier operation = ptx::Modifier::kAdd;
   ptx::Type::Class number = ptx::Type::Class::kUnsigned;
@@ -69,9 +70,10 @@ struct Touched {
 struct Position {
   std::array<uint32_t, 3> block = {};
   std::array<uint32_t, 3> thread = {};
-  std::string file;          // Empty if the PTX has no line information.
-  uint32_t line = 0;         // Of the file, or else of the function's PTX.
-  bool is_any_lane = false;  // Only the warp is known, and `thread` is its first.
+  std::string file;           // Empty if the PTX has no line information.
+  uint32_t line = 0;          // Of the file, or else of the function's PTX.
+  bool is_any_lane = false;   // Only the warp is known, and `thread` is its first.
+  bool is_any_block = false;  // It is in a block that has ended, and no more is known.
 };
 
 // An access outside the memory that the thread may use. It was not made, and a load gave zeros.

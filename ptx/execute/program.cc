@@ -7,7 +7,6 @@
 #include "ptx/execute/decoder.h"
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/layout.h"
-#include "ptx/execute/races/load_users.h"
 
 namespace racecheck::execute {
 namespace {
@@ -38,7 +37,8 @@ Program::SourceLine LineOf(const ptx::Module& unit, const ptx::Function& functio
   return line;
 }
 
-void DecodeOne(Decoder& d, const Routine& routine, const ptx::Instruction& instruction) {
+// Returns false if it is refused.
+bool DecodeOne(Decoder& d, const Routine& routine, const ptx::Instruction& instruction) {
   std::vector<Op>& ops = d.program.ops;
   d.Begin(routine, instruction);
   const size_t guard = ops.size();
@@ -56,31 +56,47 @@ void DecodeOne(Decoder& d, const Routine& routine, const ptx::Instruction& instr
   if (is_skipped) ops[guard].immediate = ops.size() - guard;
   d.program.lines.resize(ops.size(),
                          LineOf(d.code.units()[routine.unit], routine.function, instruction));
+  return ops.size() == guard || ops.back().run != Refused;
 }
 
-// `starts` has the first op of each instruction.
-void ListLoads(const ptx::Function& kernel, const std::vector<int64_t>& starts, Program& program) {
+void ListLoads(const Purposes& purposes, const std::vector<int64_t>& starts, Program& program) {
   const auto ops_of = [&](uint32_t at) {
     return geometry::Range::Sized(starts[at], starts[at + 1] - starts[at]);
   };
-  for (const auto& [load, users] : FindUsersOfLoads(kernel)) {
+  for (const auto& [load, users] : purposes.UsersOfLoads()) {
     Program::Load& listed = program.loads.emplace_back(Program::Load{ops_of(load)});
     for (const uint32_t user : users) listed.users.push_back(ops_of(user));
   }
 }
 
+// Returns whether each instruction is done with. One that is refused ends only a launch that
+// reaches it, so that stays in its place.
+std::vector<bool> DecodeSetUp(Decoder& d, const Routine& routine) {
+  std::vector<bool> is_done = routine.registers.is_invariant;
+  d.program.set_up = d.program.ops.size();
+  for (size_t i = 0; i < is_done.size(); ++i) {
+    if (!is_done[i] || DecodeOne(d, routine, routine.function.instructions[i])) continue;
+    is_done[i] = false;
+    d.program.ops.pop_back();
+    d.program.lines.pop_back();
+  }
+  return is_done;
+}
+
 void DecodeRoutine(Decoder& d, const Routine& routine) {
   std::vector<Op>& ops = d.program.ops;
+  d.purposes.emplace(routine.function);
+  const std::vector<bool> is_done = DecodeSetUp(d, routine);
   routine.frame->entry = ops.size();
   d.program.details.push_back(routine.frame);
-  std::vector<int64_t> starts;  // By instruction.
-  for (const ptx::Instruction& instruction : routine.function.instructions) {
+  std::vector<int64_t>& starts = routine.frame->starts;
+  for (size_t i = 0; i < is_done.size(); ++i) {
     starts.push_back(ops.size());
-    DecodeOne(d, routine, instruction);
+    if (!is_done[i]) DecodeOne(d, routine, routine.function.instructions[i]);
   }
   starts.push_back(ops.size());
   DecodeOne(d, routine, {.mnemonic = "ret", .opcode = "ret"});
-  if (routine.function.is_kernel) ListLoads(routine.function, starts, d.program);
+  if (routine.function.is_kernel) ListLoads(*d.purposes, starts, d.program);
   for (const size_t branch : std::exchange(d.branches, {})) {
     ops[branch].immediate = starts[ops[branch].immediate] - static_cast<int64_t>(branch);
   }

@@ -63,7 +63,7 @@ struct Program {
     std::string_view file;  // As in Position.
     uint32_t line = 0;
   };
-  // See races/load_users.h. Each range is the ops of one instruction.
+  // See Purposes::UsersOfLoads. Each range is the ops of one instruction.
   struct Load {
     geometry::Range ops;
     std::vector<geometry::Range> users;
@@ -79,11 +79,15 @@ struct Program {
                                                        const PlaceVariable& place,
                                                        Simd simd = BestSimd());
 
+  // Whether a flag can order its accesses to other bytes.
+  bool heeds_flags() const { return has_fences || has_volatile_data; }
+
   // Callees come first, so that lanes which call are run before those that wait for them.
   std::vector<Op> ops;
   std::vector<SourceLine> lines;  // By op.
   std::vector<Load> loads;
   size_t entry = 0;
+  size_t set_up = 0;  // The ops from here to `entry` give the same in every block, and run once.
   std::vector<CacheLine> constants;
   std::vector<std::shared_ptr<const void>> details;
   std::vector<AccessKind> access_kinds;
@@ -106,6 +110,7 @@ struct Program {
   bool has_fences = false;            // Or accesses that acquire or release.
   bool has_flags = false;             // Strong accesses to integers that may be in global memory.
   bool has_strong_transfers = false;  // Some of those are loads or stores.
+  bool has_volatile_data = false;     // See AccessKind::is_data.
   bool has_engines = false;           // Asynchronous copies or products.
   // What it may write, for when it is not run.
   WrittenPointers written;

@@ -30,6 +30,35 @@ void ForEachRegister(const ptx::Operand& operand, const Visit& visit) {
 // The operand that an instruction writes, or null.
 const ptx::Operand* ResultOf(const ptx::Instruction& instruction);
 
+// These two call visit(index) for each register that it reads, its guard too, or that it writes.
+template <typename Visit>
+void ForEachSource(const ptx::Instruction& instruction, const Visit& visit) {
+  if (instruction.guard >= 0) visit(instruction.guard);
+  const ptx::Operand* result = ResultOf(instruction);
+  for (const ptx::Operand& operand : instruction.operands) {
+    if (&operand != result) ForEachRegister(operand, visit);
+  }
+}
+template <typename Visit>
+void ForEachResult(const ptx::Instruction& instruction, const Visit& visit) {
+  if (const ptx::Operand* result = ResultOf(instruction)) ForEachRegister(*result, visit);
+}
+
+template <typename Visit>
+void ForEachTarget(const ptx::Instruction& instruction, const Visit& visit) {
+  if (instruction.opcode != "bra" && instruction.opcode != "brx") return;
+  const ptx::Operand& target = instruction.operands.back();
+  if (target.kind == ptx::Operand::Kind::kLabel) visit(target.index);
+  for (const ptx::Operand& label : target.elements) visit(label.index);
+}
+
+// Whether all that it does is to work its result out from its operands.
+bool OnlyComputes(const ptx::Instruction& instruction);
+
+// What an instruction's result may differ by, for one thread of a block and the same registers.
+enum class Variation : uint8_t { kLaunch, kBlock, kAny };
+Variation VariationOf(const ptx::Instruction& instruction, const ptx::Function& function);
+
 struct Register {
   Slot slot{};
   uint32_t lane_bits = 0;
@@ -53,6 +82,8 @@ struct Assignment {
   std::vector<std::optional<int64_t>> constants;
   std::vector<Register> distinct;
   std::vector<Register> undefined;  // Those that some path reads before it writes them.
+  // By instruction: it gives the same in every block, and its result keeps a slot to itself.
+  std::vector<bool> is_invariant;
 };
 
 Assignment AssignRegisters(const ptx::Function& function, RegisterFile& file);

@@ -21,6 +21,8 @@ void Shape::Analyse() {
     const uint64_t offset = offsets[lane] - least;
     is_contiguous &= offsets[lane] == lane * size;
     if (span <= kMostCompactBytes) bits[offset / 64] |= Bitmap::BitsOf(offset, size);
+    for (uint32_t i = 0; size <= 4 && i < size / 2; ++i)
+      pairs[lane * size / 2 + i] = offset / 2 + i;
   }
   pattern = is_contiguous ? Places::Pattern::kContiguous : Places::Pattern::kScattered;
   if (span == size) pattern = Places::Pattern::kUniform;

@@ -29,6 +29,9 @@ struct Shape {
   uint64_t span = 0;  // From the lowest byte to just past the highest.
   // A bit for each byte of the span if that is compact, and then zeros.
   std::array<uint64_t, kMostCompactBytes / 64 + 1> bits = {};
+  // If that is compact and `size` is 2 or 4: the lanes' pairs of bytes, by their number in the
+  // span.
+  alignas(64) std::array<uint16_t, 2 * kLanes> pairs = {};
 };
 
 }  // namespace racecheck::execute

@@ -38,6 +38,9 @@ Warp::Warp(const Program& program, Block& block, uint32_t index)
     if (++id[0] == width) id = {0, id[1] + 1, id[2]};
     if (id[1] == height) id = {0, 0, id[2] + 1};
   }
+  active = kAllLanes;
+  const Op* const entry = &program.ops[program.entry];
+  for (const Op* op = &program.ops[program.set_up]; op < entry;) op = op->run(*this, op);
 }
 
 void Warp::Start(Mask lanes) {
@@ -45,7 +48,7 @@ void Warp::Start(Mask lanes) {
   for (const auto& [slot, bytes] : program.undefined_registers)
     std::memset(At<std::byte>(slot), 0, bytes);
   std::ranges::fill(local_, std::byte{0});
-  if (program.entry != 0) std::ranges::for_each(call_stacks, [](auto& stack) { stack.clear(); });
+  if (program.set_up != 0) std::ranges::for_each(call_stacks, [](auto& stack) { stack.clear(); });
   live = lanes;
   groups_[0] = {&program.ops[program.entry], lanes, Wait::kNothing};
   group_count_ = 1;
@@ -203,6 +206,7 @@ const Op* Warp::GiveWay(const Op* target) {
 
 const Op* Warp::Exit(const Op* op) {
   live &= ~std::exchange(active, 0);
+  last_exit = op;
   stop_ = program.ops.data();
   block.cluster.NoteNews();
   if (live == 0) block.NoteExit();

@@ -172,6 +172,7 @@ class Warp {
   Votes votes;  // Of its own lanes, at that barrier.
   Votes tally;  // Of the block, at the last one that it left.
   Mask at_cluster_barrier = 0;
+  const Op* last_exit = nullptr;
   std::array<std::vector<uint64_t>, kLanes> call_stacks;
 
  private:

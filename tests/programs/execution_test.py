@@ -57,6 +57,11 @@ class ExecutionTest(RunCase):
         self.expect(racecheck(*never), 1, "race inside a kernel", "a block whose x is 0")
         self.expect(racecheck(*never, "ok"), 0)
 
+    def test_no_fix_makes_a_polling_kernel_wait_for_the_other(self) -> None:
+        result = racecheck(*VIRTUAL, "--", PROGRAMS, "too_many_rounds")
+        self.expect(result, 3, "PASS", "possible read-write")
+        self.assertNotIn("fix:", result[1])
+
     def test_a_seed_changes_no_finding(self) -> None:
         for program in ("shared_scratch_reused", "stream_k_flag_not_reset", "counter_not_reset"):
             for seed in range(1, 4):

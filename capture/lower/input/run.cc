@@ -26,6 +26,13 @@ std::vector<log::Phase::Tie> TakeTies(std::string_view& ties, uint32_t count, si
 
 }  // namespace
 
+bool Run::HasStrongLoads() const {
+  return std::ranges::any_of(touches, [](const log::Touch& touch) {
+    return touch.mode == log::Touch::kRead &&
+           (touch.flags & (log::Touch::kVolatile | log::Touch::kOrdered)) != 0;
+  });
+}
+
 Run Run::Of(const log::Record& record) {
   Run run = {record.As<log::Execution>()};
   const log::Execution& counts = run.record;

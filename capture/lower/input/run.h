@@ -31,6 +31,7 @@ struct Run {
 
   bool ran() const { return record.outcome == log::Execution::kRan; }
   bool Has(log::Execution::Flag flag) const { return (record.flags & flag) != 0; }
+  bool HasStrongLoads() const;
   bool was_substituted() const { return Has(log::Execution::kSubstituted); }
 
   log::Execution record;

@@ -16,6 +16,7 @@ namespace {
 using log::FlagStrength;
 
 std::string NameOf(const log::KernelThread& at) {
+  if (at.is_any_block) return "a block that has ended";
   return absl::StrCat("block (", absl::StrJoin(at.block, ", "), "), ",
                       at.is_any_lane ? "the warp of thread (" : "thread (",
                       absl::StrJoin(at.thread, ", "), ")");
@@ -76,11 +77,21 @@ void Insides::AddHazards(const Run& run, uint32_t device, Task& task) {
       hazard.threads.push_back(
           {sites_.Inside(launch, files[side], at.line), ModeOf(at), NameOf(at)});
     }
+    if (files[0].empty() && record.sides[0].line != 0) {
+      remarks_.Note(
+          "places inside kernels are lines of PTX; compile with -lineinfo to get source lines");
+    }
     // A line is often several instructions, and a launch counts once.
     const auto key_of = [](const Hazard::Thread& each) { return std::pair(each.site, each.mode); };
     const auto [a, b] = std::pair(key_of(hazard.threads.front()), key_of(hazard.threads.back()));
     if (seen.insert({std::min(a, b), std::max(a, b)}).second)
       task.hazards.push_back(std::move(hazard));
+  }
+}
+
+void Insides::NoteUnfollowedPolls(const Run& run, Task& task) {
+  if (!run.Has(log::Execution::kFlagsAreFollowed) && run.HasStrongLoads()) {
+    task.ops.front().part_of = ++wholes_;
   }
 }
 

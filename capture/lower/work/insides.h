@@ -36,6 +36,10 @@ class Insides {
   void AddHazards(const Run& run, uint32_t device, Task& task);
   void AddHazard(const footprint::Collision& collision, Task& task);
 
+  // A launch that polls, and whose flags were too many to follow, is one phase. So no wait between
+  // streams is offered as its fix, which might hold back the work that it polls for.
+  void NoteUnfollowedPolls(const Run& run, Task& task);
+
   bool NeedsPhases(const Run& run);
   // Returns one for each of the run's.
   std::vector<Phase> AddPhases(const Run& run, Task& task);

@@ -183,6 +183,7 @@ class Kernels::Impl : private footprint::Memory {
       if (SetsFlag(touch)) task.flags.push_back(Normalize(stored));
     }
     insides_.AddHazards(*run, device, task);
+    insides_.NoteUnfollowedPolls(*run, task);
     strays_.AddOps(*run, main.site, task);
     return task;
   }

@@ -61,9 +61,11 @@ bool MayPoll(const log::Touch& touch) {
   return touch.mode == log::Touch::kRead && (touch.flags & log::Touch::kVolatile);
 }
 
-void DoubtWhatFlagsMayOrder(const Footprint& inferred, std::span<footprint::Access> accesses) {
+// An access has one doubt, so in a launch that `polls`, any other may hide that of a flag.
+void DoubtWhatFlagsMayOrder(const Footprint& inferred, std::span<footprint::Access> accesses,
+                            bool polls = false) {
   for (const footprint::Access& flagged : inferred.accesses) {
-    if (flagged.doubt != Doubt::kDeviceFlag) continue;
+    if (polls ? flagged.exact() : flagged.doubt != Doubt::kDeviceFlag) continue;
     for (footprint::Access& access : accesses) {
       if (access.mode == flagged.mode && Meet(access, flagged)) access.doubt = Doubt::kDeviceFlag;
     }
@@ -149,7 +151,7 @@ PhasedFootprint ObservedFootprint(const Run& run, const Circumstances& circumsta
     std::ranges::for_each(run.touches, add);
   }
   if (!follows_flags && std::ranges::any_of(run.touches, MaySynchronize)) {
-    DoubtWhatFlagsMayOrder(inferred(), found.accesses);
+    DoubtWhatFlagsMayOrder(inferred(), found.accesses, run.HasStrongLoads());
   }
   if (circumstances.checks_initialization) DoubtReadsOfOwnWrites(inferred(), found);
   if (!circumstances.device_runs_this_ptx) {

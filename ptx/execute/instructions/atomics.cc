@@ -173,7 +173,9 @@ void DecodeAtomic(Decoder& d) {
   op.size = count * bits / 8;
   op.kind = d.IndexOf(kind);
   op.more = d.Keep(atomic);
-  EmitWatch(d, pointer.space, count * bits / 8, kind);
+  const bool loads_word = kind.returns && count == 1 && bits >= 32;
+  EmitWatch(d, pointer.space, count * bits / 8, kind,
+            loads_word ? std::optional(atomic.results[0]) : std::nullopt);
 }
 
 void DecodeReduction(Decoder& d) {

@@ -8,12 +8,8 @@ namespace {
 // The barrier's number and its count of threads are in slots 0 and 1.
 std::pair<uint32_t, uint32_t> BarrierOf(Warp& warp, const Op* op) {
   const int lane = std::countr_zero(warp.active);
-  const uint32_t threads = warp.At<uint32_t>(op->slots[1])[lane];
-  if (threads > warp.block.warps.size() * kLanes) {
-    warp.Fail(Ending::kUnsupported, "a barrier waits for more threads than its block has", op,
-              lane);
-  }
-  return {warp.At<uint32_t>(op->slots[0])[lane] % Block::kBarriers, threads};
+  return {warp.At<uint32_t>(op->slots[0])[lane] % Block::kBarriers,
+          warp.At<uint32_t>(op->slots[1])[lane]};
 }
 
 // The warp arrives once all of its lanes wait.
@@ -74,7 +70,7 @@ void DecodeReducingBarrier(Decoder& d) {
   d.Require(!question.empty() && d.Take(question == "popc" ? "u32" : "pred"));
   const size_t last = d.operand_count() - 1;
   d.Require(last == 2 || last == 3);
-  d.Emit(Wait, {d.In(1, 32), last == 3 ? d.In(2, 32) : d.Constant(0, 32), d.In(last, 1)});
+  d.EmitFast<Wait>({d.In(1, 32), last == 3 ? d.In(2, 32) : d.Constant(0, 32), d.In(last, 1)});
   if (question == "popc") d.Emit(CountVotes, {d.Out(0, 32)});
   if (question != "popc")
     d.Emit(question == "and" ? TestVotes<true> : TestVotes<false>, {d.Out(0, 1)});
@@ -90,7 +86,8 @@ void DecodeBarrier(Decoder& d) {
   if (action == "sync" && d.Take("warp")) return EmitWaitForLanes(d, d.In(0, 32));
   const Slot threads = d.operand_count() > 1 ? d.In(1, 32) : d.Constant(0, 32);
   if (action == "arrive") EmitWaitForLanes(d, d.Constant(kAllLanes, 32));
-  d.Emit(action == "sync" ? Wait : Arrive, {d.In(0, 32), threads, d.Constant(0, 1)});
+  d.Emit(action == "sync" ? Vectorised<Wait>(d.simd()) : Arrive,
+         {d.In(0, 32), threads, d.Constant(0, 1)});
 }
 
 constexpr Row kRows[] = {{"bar", DecodeBarrier}, {"barrier", DecodeBarrier}};

@@ -124,8 +124,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-bool IsConditionalJump(const Op& op) { return op.run == JumpIf<true> || op.run == JumpIf<false>; }
-
 void EmitSkip(Decoder& d) {
   d.Emit(d.instruction().guard_negated ? JumpIf<true> : JumpIf<false>, {GuardOf(d)});
 }

@@ -50,8 +50,6 @@ inline constexpr std::span<const Row> (*kFamilies[])() = {
 
 // Emits an op that takes the lanes whose guard is false `immediate` ops on.
 void EmitSkip(Decoder& d);
-// Such an op has its predicate in slot 0.
-bool IsConditionalJump(const Op& op);
 // Nothing if the name is no special register's.
 std::optional<Register> ReadSpecialRegister(Decoder& d, std::string_view name);
 // `name` is "and", "or" or "xor".

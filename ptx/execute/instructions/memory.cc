@@ -88,6 +88,7 @@ struct Transfer {
     }
     if (d.TakeOrder(kind)) kind.strength = AccessKind::Strength::kOrdered;
     d.TakeScope(kind);
+    if (mode == AccessKind::Mode::kRead) NotePurpose(d);
     d.Take("mmio");
     d.Take("nc");
     d.TakeOneOf({"ca", "cg", "cs", "lu", "wb", "wt"});
@@ -101,6 +102,19 @@ struct Transfer {
   }
 
   uint32_t size() const { return count * bits / 8; }
+
+  void NotePurpose(Decoder& d) {
+    if (space == ptx::Space::kParam || space == ptx::Space::kLocal || space == ptx::Space::kConst) {
+      return;
+    }
+    kind.is_data =
+        kind.strength == AccessKind::Strength::kVolatile && d.purposes->IsData(d.index());
+    d.program.has_volatile_data |= kind.is_data;
+    // Any value will do as a guess, so that load is as good as a relaxed one.
+    if (!kind.is_strong() && d.purposes->IsGuess(d.index())) {
+      kind = {kind.mode, AccessKind::Strength::kOrdered, Scope::kSystem};
+    }
+  }
 
   AccessKind kind;
   ptx::Space space;
@@ -151,9 +165,13 @@ void DecodeTransfer(Decoder& d) {
   }
   if (bits == 128) slots.push_back(UpperHalf(slots[0]));
   const Pointer pointer = d.AddressOf(d.operand(kLoads ? 1 : 0), transfer.space);
+  const bool loads_word = kLoads && slots.size() == 1 && (bits >= 32 || !transfer.is_signed);
+  if (loads_word && (bits == 16 || bits == 32) && pointer.space == ptx::Space::kGlobal &&
+      !transfer.kind.is_strong()) {
+    EmitShortcut(d, slots[0], transfer.size());
+  }
   EmitLocate(d, pointer, transfer.size(), transfer.kind);
   EmitTransfer<kLoads>(d, transfer, slots);
-  const bool loads_word = kLoads && slots.size() == 1 && (bits >= 32 || !transfer.is_signed);
   EmitWatch(d, pointer.space, transfer.size(), transfer.kind,
             loads_word ? std::optional(slots[0]) : std::nullopt);
 }

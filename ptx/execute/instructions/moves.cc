@@ -1,4 +1,5 @@
 // Moves, packing and unpacking, and addresses from one space to another.
+#include "common/dcheck.h"
 #include "ptx/execute/cluster.h"
 #include "ptx/execute/instructions/families.h"
 #include "ptx/execute/instructions/places.h"
@@ -52,6 +53,10 @@ void Unpack(Decoder& d, Slot whole, uint32_t bits, std::span<const ptx::Operand>
   const Slot mask = d.Constant((uint64_t{1} << part_bits) - 1, 32);
   for (size_t i = 0; i < parts.size(); ++i) {
     const Slot part = d.Out(parts[i], part_bits);
+    if (d.routine().function.is_kernel && parts[i].kind == Kind::kRegister &&
+        d.routine().registers.reads[parts[i].index] == 0) {
+      continue;
+    }
     const Slot shift = d.Constant(i * part_bits, 32);
     if (bits == 64) d.Apply<Part<uint64_t>>({part, whole, shift, mask});
     if (bits != 64) d.Apply<Part<uint32_t>>({part, whole, shift, mask});
@@ -65,7 +70,13 @@ void DecodeMove(Decoder& d) {
     return Unpack(d, d.In(1, bits), bits, d.operand(0).elements);
   if (d.operand(1).kind == Kind::kVector)
     return Pack(d, d.Out(0, bits), bits, d.operand(1).elements);
-  d.Move(d.Out(0, bits), d.In(1, bits), bits);
+  const Slot result = d.Out(0, bits);
+  const size_t count = d.program.ops.size();
+  const Slot source = d.In(1, bits);
+  // An op that has just fetched the source, such as a special register, can put it in its place.
+  if (d.program.ops.size() == count) return d.Move(result, source, bits);
+  DCHECK(d.program.ops.back().slots[0] == source);
+  d.program.ops.back().slots[0] = result;
 }
 
 void DecodeAddressConversion(Decoder& d) {
@@ -74,6 +85,7 @@ void DecodeAddressConversion(Decoder& d) {
   d.Require(d.Take("u64"));
   const Slot result = d.Out(0, 64);
   const Slot source = d.In(1, 64);
+  if (window == 0) return d.Move(result, source, 64);
   d.Apply<Sum>({result, source, d.Constant(leaves_generic ? -window : window, 64)});
 }
 

@@ -1,5 +1,9 @@
 #include "ptx/execute/instructions/places.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include <algorithm>
 #include <cstring>
 
@@ -33,7 +37,7 @@ const AccessKind& KindOf(const Access& access) {
 Piece NoteStray(const Access& access, Stray stray, uint64_t size) {
   stray.size = std::min<uint64_t>(size, UINT32_MAX);
   stray.writes = KindOf(access).mode != Mode::kRead;
-  if (access.warp.observer.WantsStrayOf(access.op)) {
+  if (access.warp.observer.WantsStrayOf(access.op, access.warp.block.id)) {
     stray.by = access.warp.PositionOf(access.op, access.lane);
     access.warp.observer.AddStray(access.op, std::move(stray));
   }
@@ -242,7 +246,7 @@ const Op* LocateGlobal(Warp& warp, const Op* op) {
   Places& places = warp.places;
   places.addresses = addresses.all;
   places.pattern = Pattern::kScattered;
-  Shape& shape = warp.observer.ShapeFor(op, warp.active);
+  Shape& shape = warp.observer.ShapeFor(static_cast<uint32_t>(op->slots[1]), warp.active);
   // A shape that comes only once is not worth analysing.
   if (!addresses.Match(shape)) {
     addresses.Describe(shape);
@@ -259,6 +263,84 @@ const Op* LocateGlobal(Warp& warp, const Op* op) {
   if (!addresses.Fit(window.begin, window.end - window.begin)) return LocateEach(warp, op, kSpace);
   Record(*window.bitmap, places.addresses, op->size);
   return LeaveGlobal(warp, op, window);
+}
+
+// What a permutation of two vectors picks from.
+constexpr uint64_t kPermutedBytes = 128;
+constexpr uint64_t kBytesAhead = 2048;
+
+template <typename Value>
+void Gather(uint64_t lowest, const Shape& shape, std::array<uint32_t, kLanes>& values) {
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    const uint64_t address = lowest + 2 * shape.pairs[lane * sizeof(Value) / 2];
+    Value value;
+    std::memcpy(&value, reinterpret_cast<const void*>(address), sizeof value);
+    values[lane] = value;
+  }
+}
+
+#if defined(__x86_64__) && !defined(RACECHECK_PORTABLE_ONLY)
+// It reads the whole span, rounded up to kPermutedBytes.
+template <typename Value>
+[[gnu::target("avx512f,avx512bw")]] void Permute(uint64_t lowest, const Shape& shape,
+                                                 std::array<uint32_t, kLanes>& values) {
+  constexpr size_t kVectors = sizeof(Value) / 2;
+  __m512i picked[kVectors] = {};
+  for (uint64_t offset = 0; offset < shape.span; offset += kPermutedBytes) {
+    const auto* const part = reinterpret_cast<const __m512i*>(lowest + offset);
+    const __m512i first = _mm512_set1_epi16(static_cast<int16_t>(offset / 2));
+    for (size_t i = 0; i < kVectors; ++i) {
+      const __m512i pairs = _mm512_load_si512(&shape.pairs[i * kLanes]);
+      const __m512i found =
+          _mm512_permutex2var_epi16(_mm512_loadu_si512(part), pairs, _mm512_loadu_si512(part + 1));
+      picked[i] = _mm512_mask_mov_epi16(picked[i], _mm512_cmpge_epu16_mask(pairs, first), found);
+    }
+  }
+  __m512i low = picked[0];
+  __m512i high = picked[kVectors - 1];
+  if constexpr (kVectors == 1) {
+    low = _mm512_maskz_cvtepu16_epi32(UINT16_MAX,
+                                      _mm512_maskz_extracti64x4_epi64(UINT8_MAX, high, 0));
+    high = _mm512_maskz_cvtepu16_epi32(UINT16_MAX,
+                                       _mm512_maskz_extracti64x4_epi64(UINT8_MAX, high, 1));
+  }
+  _mm512_storeu_si512(values.data(), low);
+  _mm512_storeu_si512(&values[kLanes / 2], high);
+}
+#endif
+
+// Most loads have the shape that they had last time, and are of memory that the kernel only reads.
+template <auto kGather>
+const Op* TakeShortcut(Warp& warp, const Op* op) {
+  const Op* const locate = op + 1;
+  const uint64_t* const bases = warp.At<uint64_t>(locate->slots[0]);
+  const uint64_t first = bases[std::countr_zero(warp.active)] + locate->immediate;
+  const Window& window = warp.observer.WindowFor(locate->kind, first);
+  const Shape& shape = warp.observer.ShapeFor(static_cast<uint32_t>(locate->slots[1]), warp.active);
+  const uint64_t lowest = first + shape.lowest;
+  if (window.is_watched || window.kind != locate->kind || (first & (locate->size - 1)) != 0 ||
+      !shape.is_analysed || !shape.is_usable || shape.span > Shape::kMostCompactBytes ||
+      !window.Holds(lowest, (shape.span + kPermutedBytes - 1) & -kPermutedBytes) ||
+      !Addresses<uint64_t>(warp, locate).Match(shape)) {
+    return locate;
+  }
+  // The host's own prefetcher loses track of a walk through memory that is this slow.
+  for (uint64_t offset = 0; offset < shape.span; offset += sizeof(CacheLine)) {
+    __builtin_prefetch(reinterpret_cast<const void*>(lowest + offset + kBytesAhead));
+  }
+  std::array<uint32_t, kLanes> values;
+  kGather(lowest, shape, values);
+  Commit(warp, op->slots[0], values);
+  window.bitmap->Set(lowest, shape);
+  return op + 3;
+}
+
+template <typename Value>
+Handler ShortcutFor(Simd simd) {
+#if defined(__x86_64__) && !defined(RACECHECK_PORTABLE_ONLY)
+  if (simd == Simd::kAvx512) return WithAvx512<TakeShortcut<Permute<Value>>>;
+#endif
+  return Vectorised<TakeShortcut<Gather<Value>>>(simd);
 }
 
 template <Mode kMode>
@@ -313,6 +395,12 @@ const Op* LocateParameter(Warp& warp, const Op* op) {
 }
 
 const Op* NotePoll(Warp& warp, const Op* op) {
+  // Others get to add to a counter first, which shows if they could have ended a wait for it.
+  if (warp.monitor.HasCounterMoved(
+          warp, AddressOfLane(warp, op->details<Pointer>(), std::countr_zero(warp.active)))) {
+    if (warp.places.has_global) warp.block.cluster.Hold();
+    return warp.EndTurn(op - 1);
+  }
   const auto mix = [](uint64_t& sum, uint64_t word) {
     sum = std::rotl(sum * 0x9e37'79b9'7f4a'7c15, 29) + word;
   };
@@ -397,6 +485,10 @@ void Access::Write(uint64_t address, std::span<const std::byte> bytes) const {
   }
 }
 
+void EmitShortcut(Decoder& d, Slot result, uint32_t size) {
+  d.Emit(size == 2 ? ShortcutFor<uint16_t>(d.simd()) : ShortcutFor<uint32_t>(d.simd()), {result});
+}
+
 void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind) {
   d.Require(std::has_single_bit(size) && size <= 32);
   if (kind.mode == Mode::kWrite && HasWideAddresses(pointer.space)) d.Emit(HoldStore);
@@ -405,6 +497,7 @@ void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessK
   op.immediate = pointer.offset;
   op.size = size;
   op.kind = d.IndexOf(kind);
+  if (HasWideAddresses(pointer.space)) op.slots[1] = Slot{d.global_accesses++};
   if (!kind.is_strong()) return;
   if (HasWideAddresses(pointer.space)) {
     d.program.needs_one_host_thread = true;

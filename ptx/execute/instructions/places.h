@@ -33,6 +33,10 @@ constexpr std::pair<ptx::Space, uint64_t> FromGeneric(uint64_t address) {
 // Unless it is a plain read, EmitWatch must follow that op.
 void EmitLocate(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind);
 
+// Emits an op that makes a plain load of 2 or 4 bytes from global memory by itself, if it is of the
+// usual kind. It then skips the two ops that follow, which must locate that load and make it.
+void EmitShortcut(Decoder& d, Slot result, uint32_t size);
+
 // One thread's access, for an op that works its addresses out itself.
 struct Access {
   Warp& warp;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <set>
 #include <span>
 
@@ -17,45 +16,11 @@ bool MayRace(ptx::Space space) {
   return space != ptx::Space::kLocal && space != ptx::Space::kParam;
 }
 
-// Whether all that becomes of a load's value is the choice of one branch, soon after it:
-//
-//   ld.acquire.gpu.u32 %r1, [flag];  setp.lt.u32 %p1, %r1, %r9;  @%p1 bra again;
-bool DecidesOneBranch(const Decoder& d) {
-  constexpr size_t kMostInstructions = 12;
-  constexpr std::string_view kPure[] = {"add", "and", "cvt", "mov", "not",  "or",
-                                        "shl", "shr", "sub", "xor", "selp", "setp"};
-  const std::span all(d.routine().function.instructions);
-  const std::span rest = all.subspan(&d.instruction() - all.data() + 1);
-  std::map<uint32_t, uint32_t> reads;  // Of the registers that depend on the value.
-  const auto taint = [&](uint32_t index) { reads.try_emplace(index); };
-  ForEachRegister(d.operand(0), taint);
-  for (const ptx::Instruction& next : rest.first(std::min(rest.size(), kMostInstructions))) {
-    if (next.opcode == "bra" && reads.contains(next.guard)) {
-      ++reads[next.guard];
-      return std::ranges::all_of(reads, [&](const auto& entry) {
-        return entry.second == d.routine().registers.reads[entry.first];
-      });
-    }
-    if (next.guard >= 0 || std::ranges::count(kPure, next.opcode) == 0 || next.operands.empty())
-      break;
-    bool depends = false;
-    for (const ptx::Operand& source : std::span(next.operands).subspan(1)) {
-      ForEachRegister(source, [&](uint32_t index) {
-        if (!reads.contains(index)) return;
-        ++reads[index];
-        depends = true;
-      });
-    }
-    if (depends) ForEachRegister(next.operands.front(), taint);
-  }
-  return false;
-}
-
 // Whether a load is in a loop that only waits: one that keeps its address, and stores nothing.
 bool IsInWaitingLoop(const Decoder& d) {
   constexpr size_t kMostInstructions = 64;
   const std::span all(d.routine().function.instructions);
-  const size_t load = &d.instruction() - all.data();
+  const size_t load = d.index();
   std::set<uint32_t> address;
   ForEachRegister(d.operand(1), [&](uint32_t index) { address.insert(index); });
   const auto does_work = [&](const ptx::Instruction& each) {
@@ -93,22 +58,53 @@ const Op* EndStrong(Warp& warp, const Op* op) {
   return op + 1;
 }
 
-// The value is in slot 0, and decides one branch.
+// How the value of a load is compared. See Purposes::ComparisonsOf.
+struct Comparisons {
+  struct Step {
+    uint32_t instruction = 0;
+    std::optional<Slot> verdict;
+  };
+
+  // A bit for each.
+  uint64_t VerdictsOf(Warp& warp, int lane) const {
+    uint64_t verdicts = 0;
+    for (const auto& [instruction, verdict] : steps) {
+      const Op* const end = &warp.program.ops[frame->starts[instruction + 1]];
+      for (const Op* op = &warp.program.ops[frame->starts[instruction]]; op < end;) {
+        op = op->run(warp, op);
+      }
+      if (verdict) verdicts = verdicts << 1 | (warp.Predicate(*verdict) >> lane & 1);
+    }
+    return verdicts;
+  }
+
+  const Frame* frame = nullptr;
+  std::vector<Step> steps;
+};
+
+// The value is in slot 0, and is only compared.
 template <typename Lane>
 const Op* EndWait(Warp& warp, const Op* op) {
-  const auto branches_with = [&](int lane, Lane value) {
+  const auto verdicts_with = [&](int lane, Lane value) {
     return warp.Tentatively([&] {
       warp.At<Lane>(op->slots[0])[lane] = value;
-      const Op* next = op + 1;
-      while (!IsConditionalJump(*next)) next = next->run(warp, next);
-      return warp.Predicate(next->slots[0]) >> lane & 1;
+      return op->details<Comparisons>().VerdictsOf(warp, lane);
     });
   };
   const auto leads_alike = [&](int lane, uint64_t value) {
-    return branches_with(lane, value) == branches_with(lane, warp.At<Lane>(op->slots[0])[lane]);
+    return verdicts_with(lane, value) == verdicts_with(lane, warp.At<Lane>(op->slots[0])[lane]);
   };
   warp.monitor.EndStrong(warp, op, {.leads_alike = leads_alike});
   return op + 1;
+}
+
+Comparisons ComparisonsOf(const Decoder& d) {
+  Comparisons found = {d.routine().frame.get()};
+  for (const auto& [instruction, verdict] : d.purposes->ComparisonsOf(d.index())) {
+    found.steps.push_back({instruction});
+    if (verdict) found.steps.back().verdict = d.routine().registers.by_index[*verdict].slot;
+  }
+  return found;
 }
 
 }  // namespace
@@ -120,12 +116,16 @@ const Op* EndWait(Warp& warp, const Op* op) {
   if (places.pattern == Places::Pattern::kUniform) touch.lanes &= -touch.lanes;
   if (touch.lanes != 0) warp.monitor.TouchGlobal(warp, touch);
   if (places.shared_lanes == 0) return;
+  const auto touch_shared = [&](const std::array<uint64_t, kLanes>& addresses) {
+    warp.monitor.TouchShared(
+        warp, {op, op->kind, op->size, places.shared_lanes, addresses, is_contiguous},
+        warp.program.access_kinds[op->kind].mode != AccessKind::Mode::kRead);
+  };
+  if (places.shared_lanes == kAllLanes) return touch_shared(places.addresses);
   std::array<uint64_t, kLanes> addresses = places.addresses;
   const uint64_t first = addresses[std::countr_zero(places.shared_lanes)];
   ForEachLane(~places.shared_lanes, [&](int lane) { addresses[lane] = first; });
-  warp.monitor.TouchShared(warp,
-                           {op, op->kind, op->size, places.shared_lanes, addresses, is_contiguous},
-                           warp.program.access_kinds[op->kind].mode != AccessKind::Mode::kRead);
+  touch_shared(addresses);
 }
 
 void EmitBeginStrong(Decoder& d, const Pointer& pointer, uint32_t size, const AccessKind& kind) {
@@ -141,8 +141,16 @@ void EmitWatch(Decoder& d, ptx::Space space, uint32_t size, const AccessKind& ki
   if (!MayRace(space) || (!kind.is_strong() && kind.mode == AccessKind::Mode::kRead)) return;
   Handler handler = kind.is_strong() ? EndStrong<false> : WatchWrite;
   if (d.instruction().opcode == "ld" && IsInWaitingLoop(d)) handler = EndStrong<true>;
-  if (loaded && DecidesOneBranch(d)) handler = size == 8 ? EndWait<uint64_t> : EndWait<uint32_t>;
+  const void* comparisons = nullptr;
+  // A result that is widened gets to its register only after this op.
+  if (loaded && d.operand(0).kind == ptx::Operand::Kind::kRegister &&
+      *loaded == d.routine().registers.by_index[d.operand(0).index].slot) {
+    Comparisons found = ComparisonsOf(d);
+    if (!found.steps.empty()) comparisons = d.Keep(std::move(found));
+  }
+  if (comparisons != nullptr) handler = size == 8 ? EndWait<uint64_t> : EndWait<uint32_t>;
   Op& op = d.Emit(handler, {loaded.value_or(Slot())});
+  op.more = comparisons;
   op.size = size;
   op.kind = d.IndexOf(kind);
 }

@@ -9,11 +9,16 @@
 //   the consumer                while (acquire flag == 0) {}  use(data)
 //
 // The consumer may read 2, but 1 would have ended its loop too, so it does not follow the producer.
+//
+// Nor does a wait for a counter learn what other additions could have taken the place of. If two
+// blocks each add 1 and nothing orders them, a wait for 1 follows only what both of them publish.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -28,6 +33,8 @@ struct FlagAccess {
   bool reads() const { return kind.mode == AccessKind::Mode::kRead || kind.returns; }
   bool writes() const { return after != before; }
   bool is_update() const { return kind.mode == AccessKind::Mode::kAtomic; }
+  // Whether it adds, to the same effect in any order. One that learns the sum follows the others.
+  bool counts() const;
 
   const AccessKind& kind;
   uint64_t address = 0;
@@ -35,18 +42,9 @@ struct FlagAccess {
   uint64_t before = 0;
   uint64_t after = 0;
   bool is_in_waiting_loop = false;
-  // Set if the value decides one branch and nothing else: whether another would decide it alike.
+  // Set if the value is only compared: whether another would compare alike.
   std::function<bool(uint64_t value)> leads_alike;
 };
-
-// The index of the oldest value that an access could have read to the same effect. It read the
-// last.
-template <typename Values>
-size_t OldestAlike(const Values& values, const FlagAccess& access) {
-  size_t oldest = values.size() - 1;
-  while (oldest > 0 && access.leads_alike && access.leads_alike(values[oldest - 1].value)) --oldest;
-  return oldest;
-}
 
 // Gives a warp what a flag has published to that scope, or keeps it for the warp's next fence.
 inline void Learn(Knowledge& known, const AccessKind& kind, Scope scope, const Clock& published) {
@@ -54,6 +52,14 @@ inline void Learn(Knowledge& known, const AccessKind& kind, Scope scope, const C
 }
 
 struct Publication {
+  static constexpr std::array<Clock Publication::*, 4> Parts() {
+    return {&Publication::to_all, &Publication::to_system, &Publication::offered,
+            &Publication::reached};
+  }
+  void Join(const Publication& other) {
+    for (const auto part : Parts()) (this->*part).Join(other.*part);
+  }
+
   Clock to_all;     // That is, to all threads of the launch that can reach the flag.
   Clock to_system;  // A part of that.
   Clock offered;    // These two are as Knowledge has them.
@@ -68,7 +74,10 @@ class Flags {
   bool Has(uint64_t address) const { return flags_.contains(address); }
   void Clear() {
     if (!flags_.empty()) flags_.clear();
+    extra_versions_ = 0;
   }
+  // The time of the flag's last write if that counts, and otherwise 0.
+  Time LastCountOf(uint64_t address) const;
 
   void Read(const Viewpoint& view, const FlagAccess& access) const;
   // `done` is all that precedes the write. The result lasts until the next.
@@ -77,10 +86,23 @@ class Flags {
  private:
   struct Version {
     uint64_t value = 0;
-    bool is_own = false;  // It was written by a strong access of this launch.
+    Time time = 0;  // 0 unless a strong access of this launch wrote it.
     bool is_update = false;
     Publication published;
+    uint32_t block = 0;
+    uint8_t warp = 0;
+    // The rest is for one that counts.
+    uint64_t weight = 0;  // The size of its addend.
+    bool rises = false;
+    uint32_t counts = 0;  // How many in a row have, in one direction.
+    Time follows = 0;     // It had to come after all versions up to that time.
+    Publication own;
+
+    bool Precedes(const Version& later) const {
+      return time <= later.follows || Covers(later.own.reached, block, warp, time - 1);
+    }
   };
+  using Versions = std::span<const Version>;
   struct Flag {
     std::vector<Version> versions;  // The last few.
     // What its last value publishes only within a block or a cluster, by the number of that.
@@ -89,7 +111,16 @@ class Flags {
     std::vector<std::pair<Agent, ByScope>> releases;
   };
 
+  // The index of the oldest that the access could have read to the same effect. It read the last.
+  static size_t OldestAlike(Versions versions, const FlagAccess& access);
+  // What a wait learns in any order of the counts after the first version, if it needs the counts
+  // up to `enough`, or others in their place.
+  static Publication PublishedInAnyOrder(Versions versions, size_t enough);
+  static void NoteCount(Versions earlier, const FlagAccess& access, Version& count);
+  void MakeRoom(std::vector<Version>& versions, bool counts);
+
   const Scope all_;
+  size_t extra_versions_ = 0;  // That counters keep.
   std::unordered_map<uint64_t, Flag> flags_;
 };
 

@@ -23,6 +23,7 @@ enum class Engine : uint8_t {
   kBulkStores,  // Bulk copies out of shared memory.
   kProducts,    // wgmma.
   kBulkLoads,   // Bulk copies into it, which complete on an mbarrier.
+  kBulkWrites,  // What kBulkStores do to global memory, in their groups. No op has it.
 };
 
 // An agent is a block's number and one of these slots. The first 32 are the block's warps.
@@ -42,6 +43,7 @@ inline bool Covers(const Clock& clock, uint32_t block, uint16_t slot, Time time)
 // Clocks for each scope, from the narrowest.
 class ByScope {
  public:
+  bool operator==(const ByScope&) const = default;
   Clock& operator[](Scope scope) { return clocks_[static_cast<size_t>(scope)]; }
   const Clock& operator[](Scope scope) const { return clocks_[static_cast<size_t>(scope)]; }
 
@@ -57,11 +59,18 @@ struct Knowledge {
     ordered.Join(other.ordered);
     reached.Join(other.reached);
     offered.Join(other.offered);
+    counted.Join(other.counted);
     for (const Scope scope : kScopes) {
       fenced[scope].Join(other.fenced[scope]);
       observed[scope].Join(other.observed[scope]);
     }
     has_passed_old_value |= other.has_passed_old_value;
+  }
+
+  // Whether a flag that it has read has published that.
+  bool HasObserved(uint32_t block, uint16_t slot, Time time) const {
+    return std::ranges::any_of(
+        kScopes, [&](Scope scope) { return Covers(observed[scope], block, slot, time); });
   }
 
   Clock ordered;     // What happens before its next access.
@@ -70,6 +79,7 @@ struct Knowledge {
   Clock reached;     // What came before those flags were set, published or not.
   // The rest only words a report.
   Clock offered;                      // What they published to any scope.
+  Clock counted;                      // What came before additions that its waits did not need.
   bool has_passed_old_value = false;  // Its last wait needed no write of this launch.
 };
 
@@ -78,7 +88,9 @@ struct Strand {
   Knowledge knowledge;
   Time since = 0;                       // Its accesses from then on have not been released.
   std::array<uint64_t, 4> groups = {};  // How many each engine has committed.
-  uint32_t segment = 0;                 // See phases.h.
+  Time counter_seen = 0;                // These two are for Monitor::HasCounterMoved.
+  bool has_given_way = false;
+  uint32_t segment = 0;  // See phases.h.
 };
 
 // A warp as it makes an access.

@@ -15,7 +15,9 @@ using Mode = AccessKind::Mode;
 Accessor::Reach ReachOf(const AccessKind& kind) {
   if (!kind.is_strong()) return Accessor::kWeak;
   if (kind.scope == Scope::kBlock) return Accessor::kBlock;
-  return kind.scope == Scope::kCluster ? Accessor::kCluster : Accessor::kDevice;
+  if (kind.scope == Scope::kCluster) return Accessor::kCluster;
+  const bool stores = kind.mode == Mode::kWrite && kind.strength == AccessKind::Strength::kVolatile;
+  return stores || kind.is_data ? Accessor::kVolatile : Accessor::kDevice;
 }
 
 // A wider one is hashed.
@@ -62,7 +64,7 @@ void Monitor::Start(uint64_t cluster_number) {
   is_logging_ = may_log_;
   shadow_.Clear();
   visits_.clear();
-  has_unfinished_stores_ = false;
+  has_unfinished_stores_ = has_released_ = has_unfollowed_flags_ = false;
   const Time now = ++watch_.now;
   for (Block& block : cluster_.blocks) block.settled = now;
   if (!std::exchange(has_knowledge_, false) && !program_.has_engines) return;
@@ -78,16 +80,31 @@ void Monitor::End() {
   log_.DrainContested(
       [this](const auto& entry, const std::byte* written) { Replay(entry, written); });
   watch_.in_shared.insert(shadow_.clashes.begin(), shadow_.clashes.end());
-  watch_.has_missed_accesses |= shadow_.is_full() || !HaveVisitsEnded();
+  watch_.has_missed_accesses |= shadow_.is_full();
+  CheckVisits();
+  if (!has_released_) watch_.global.Dismiss(first_block_, cluster_size_);
 }
 
-bool Monitor::HaveVisitsEnded() const {
-  return std::ranges::all_of(visits_, [&](const auto& entry) {
-    const Accessor& visit = entry.second;
-    return std::ranges::any_of(cluster_.blocks[entry.first.first].warps, [&](const Warp& warp) {
-      return Covers(warp.strand.knowledge.ordered, visit.block, visit.slot, visit.time);
-    });
-  });
+void Monitor::CheckVisits() {
+  for (auto& [key, clash] : visits_) {
+    const Accessor& visit = clash.sides[0];
+    std::deque<Warp>& hosts = cluster_.blocks[key.first].warps;
+    const auto may_outlive_it = [&](const Warp& warp) {
+      const Knowledge& known = warp.strand.knowledge;
+      return warp.live != 0 || Covers(known.ordered, visit.block, visit.slot, visit.time) ||
+             Covers(known.reached, visit.block, visit.slot, visit.time);
+    };
+    if (std::ranges::any_of(hosts, may_outlive_it)) continue;
+    // A flag that nothing has fenced is not followed, and yet may have kept the block waiting.
+    if (has_unfollowed_flags_) {
+      watch_.has_missed_accesses = true;
+      continue;
+    }
+    clash.sides[1] = {.block = first_block_ + key.first,
+                      .op = static_cast<uint32_t>(hosts.front().last_exit - program_.ops.data()),
+                      .mode = Mode::kWrite};
+    watch_.in_shared.try_emplace({visit.op, clash.sides[1].op}, clash);
+  }
 }
 
 Viewpoint Monitor::ViewOf(Warp& warp) const {
@@ -113,7 +130,10 @@ void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t bas
   Accessor self = AccessorOf(view, touch.op, touch.kind);
   if (&shadow != &shadow_) watch_.warps_at[self.op] |= 1U << warp.index;
   const Engine engine = &shadow == &shadow_ ? touch.op->engine : Engine::kThread;
-  if (engine == Engine::kBulkLoads && writes) {
+  if (&shadow != &shadow_ && touch.op->engine == Engine::kBulkStores && self.mode == Mode::kWrite) {
+    self.slot = SlotOf(Engine::kBulkWrites, warp.index);
+    self.time = warp.strand.groups[static_cast<size_t>(Engine::kBulkStores)];
+  } else if (engine == Engine::kBulkLoads && writes) {
     self.block = bulk_load_ >> 16;
     self.slot = bulk_load_ & UINT16_MAX;
   } else if (engine != Engine::kThread && engine != Engine::kBulkLoads) {
@@ -133,7 +153,9 @@ void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t bas
     shadow.Check(run);
     if (cluster_size_ == 1 || &shadow != &shadow_ || engine != Engine::kThread) return;
     const uint32_t owner = run.address / watch_.grid.shared_stride();
-    if (owner != warp.block.rank) visits_[{owner, AgentOf(self.block, self.slot)}] = self;
+    if (owner == warp.block.rank) return;
+    visits_[{owner, AgentOf(self.block, self.slot)}] = {
+        {self}, {static_cast<int>(lane), Clash::kAnyLane}, run.address, touch.size, Lack::kLife};
   });
 }
 
@@ -171,8 +193,19 @@ void Monitor::StopLogging() {
 
 Clock Monitor::Release(Warp& warp) {
   has_knowledge_ = true;
+  has_released_ = program_.heeds_flags();
   warp.strand.since = ++watch_.now;
   return ViewOf(warp).Snapshot(watch_.now);
+}
+
+bool Monitor::HasCounterMoved(Warp& warp, uint64_t address) {
+  Strand& strand = warp.strand;
+  if (std::exchange(strand.has_given_way, false)) return false;
+  const Places& places = warp.places;
+  const Time last = places.has_global
+                        ? watch_.flags.LastCountOf(address)
+                        : flags_.LastCountOf(places.addresses[std::countr_zero(warp.active)]);
+  return strand.has_given_way = last != 0 && std::exchange(strand.counter_seen, last) != last;
 }
 
 void Monitor::BeginStrong(const Warp& warp, const Op* op,
@@ -192,7 +225,7 @@ void Monitor::BeginStrong(const Warp& warp, const Op* op,
 }
 
 void Monitor::EndStrong(Warp& warp, const Op* op, const Use& use) {
-  if (strong_.shared_lanes != 0 || program_.has_fences) StopLogging();
+  if (strong_.shared_lanes != 0 || program_.heeds_flags()) StopLogging();
   // A warp counts as one thread, so its lanes at one address make one access.
   for (Mask lanes = strong_.global_lanes | strong_.shared_lanes; lanes != 0;) {
     const int lane = std::countr_zero(lanes);
@@ -211,7 +244,7 @@ void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const Use& use) {
   const bool only_reads = kind.mode == Mode::kRead;
   access.after = only_reads ? access.before : ValueAt(warp.places.Of(lane, op->size), op->size);
   access.is_in_waiting_loop = use.is_in_waiting_loop;
-  if (only_reads && use.leads_alike) {
+  if (!access.writes() && use.leads_alike) {
     access.leads_alike = [&](uint64_t value) { return use.leads_alike(lane, value); };
   }
   // An atomic that returns the value and leaves it is a poll.
@@ -223,7 +256,7 @@ void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const Use& use) {
   Phases* const phases = is_outside && watch_.phases ? &*watch_.phases : nullptr;
   const bool is_told = phases != nullptr && strong_.holds_lock && phases->tells_of_writes();
   const bool is_cut = phases != nullptr && phases->is_cut();
-  const bool is_followed = kind.may_be_flag() && (program_.has_fences || is_cut);
+  const bool is_followed = kind.may_be_flag() && (program_.heeds_flags() || is_cut);
   const Viewpoint view = ViewOf(warp);
   const Time time = watch_.TimeFor(view);
 
@@ -231,26 +264,30 @@ void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const Use& use) {
   if (is_cut && (only_reads || stores) && (!is_post || kind.is_ticket())) {
     phases->Record(view, time, op, op->kind, Range::Sized(access.address, op->size));
   }
+  Shadow& shadow = is_global ? watch_.global : shadow_;
+  const uint64_t base = is_global ? 0 : reinterpret_cast<uintptr_t>(shared_.data());
+  const Touch touch = {op, op->kind, op->size, Mask{1} << lane, strong_.addresses};
+  // A load of data must already follow its store, and cannot learn that from it.
+  if (kind.is_data) Check(shadow, warp, touch, base, /*writes=*/false);
   if (is_followed && access.reads()) {
     has_knowledge_ = true;
     flags.Read(view, access);
     if (is_told) phases->Read(view, access);
   }
-  Shadow& shadow = is_global ? watch_.global : shadow_;
-  const uint64_t base = is_global ? 0 : reinterpret_cast<uintptr_t>(shared_.data());
-  const Touch touch = {op, op->kind, op->size, Mask{1} << lane, strong_.addresses};
-  if (access.reads()) Check(shadow, warp, touch, base, /*writes=*/false);
+  if (access.reads() && !kind.is_data) Check(shadow, warp, touch, base, /*writes=*/false);
   if (stores) Check(shadow, warp, touch, base, /*writes=*/true);
   if (!access.writes()) return;
 
   const bool has_released = kind.releases || !warp.strand.knowledge.fenced[Scope::kBlock].empty();
-  // The shadow has taken those stores to be over, so the flag would publish them.
+  // The phases have taken those stores to be over, so the flag would publish them.
   watch_.has_missed_accesses |= is_global && has_released && has_unfinished_stores_;
   const Time written_at = watch_.now;
   Publication* published = nullptr;
-  if (is_followed && (is_cut || has_released || flags.Has(access.address))) {
+  const bool may_tell = is_cut || has_released || program_.has_volatile_data;
+  if (is_followed && (may_tell || flags.Has(access.address))) {
     published = &flags.Write(view, access, Release(warp));
   }
+  has_unfollowed_flags_ |= published == nullptr;
   if (is_post) phases->Write(view, written_at, op, op->kind, access, published);
 }
 
@@ -299,6 +336,14 @@ void Monitor::Await(Warp& warp, Engine engine, uint64_t pending) {
     warp.strand.knowledge.ordered.Raise(AgentOf(ViewOf(warp).block, SlotOf(engine, each)),
                                         committed - std::min(committed, pending));
   }
+}
+
+void Monitor::FinishBulkStores(Warp& warp, uint64_t pending) {
+  const uint64_t committed = warp.strand.groups[static_cast<size_t>(Engine::kBulkStores)];
+  warp.strand.knowledge.ordered.Raise(
+      AgentOf(ViewOf(warp).block, SlotOf(Engine::kBulkWrites, warp.index)),
+      committed - std::min(committed, pending));
+  if (pending == 0) has_unfinished_stores_ = false;
 }
 
 void Monitor::SetUpMbarrier(Warp& warp, const Op* op, int lane, const std::byte* place) {

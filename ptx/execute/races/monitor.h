@@ -72,6 +72,9 @@ class Monitor {
     if (writes) log_.KeepValues(shared_.data());
   }
 
+  // Before a strong read of Warp::places, whose first lane gave that address: whether others have
+  // added to the word since the warp last asked. It never says so twice in a row.
+  bool HasCounterMoved(Warp& warp, uint64_t address);
   // These bracket a strong access to Warp::places. `addresses` are those that the kernel gave.
   void BeginStrong(const Warp& warp, const Op* op, const std::array<uint64_t, kLanes>& addresses);
   void EndStrong(Warp& warp, const Op* op, const Use& use);
@@ -90,8 +93,8 @@ class Monitor {
   void Commit(Warp& warp, Engine engine) { ++warp.strand.groups[static_cast<size_t>(engine)]; }
   // All but the last `pending` groups are complete.
   void Await(Warp& warp, Engine engine, uint64_t pending);
-  // The bulk stores have also written their global memory.
-  void FinishBulkStores() { has_unfinished_stores_ = false; }
+  // The same, for the global memory of its bulk stores too.
+  void FinishBulkStores(Warp& warp, uint64_t pending);
   // The mbarrier will complete only after the warp's copies so far.
   void ArriveWithCopies(Warp& warp, const std::byte* mbarrier);
   // These bracket the writes of a bulk copy that completes on that mbarrier.
@@ -115,8 +118,8 @@ class Monitor {
   // `written` has the values of a write, lane after lane, unless those are still in place.
   void Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t base, bool writes,
              const std::byte* written = nullptr);
-  // Whether each block has outlived the other blocks' uses of its shared memory.
-  bool HaveVisitsEnded() const;
+  // Each block must outlive the other blocks' uses of its shared memory.
+  void CheckVisits();
   void CheckShared(Warp& warp, const Touch& touch);
   void Replay(const SharedLog::Entry& entry, const std::byte* written);
   // The log holds only accesses whose order is that of now, so this comes before any change.
@@ -132,6 +135,8 @@ class Monitor {
   const bool may_log_;
   bool is_logging_ = false;
   bool has_knowledge_ = false;  // Some warp's is not empty.
+  bool has_released_ = false;   // Some warp has, to other clusters too.
+  bool has_unfollowed_flags_ = false;
   uint32_t first_block_ = 0;
   SharedLog log_;
   Shadow shadow_;
@@ -139,7 +144,7 @@ class Monitor {
   std::unordered_map<const std::byte*, Meeting> mbarriers_;
   std::unordered_map<const std::byte*, std::pair<Accessor, int>> set_up_by_;  // With the lane.
   // The last access to another block's shared memory: by that block's rank, and the visitor.
-  std::map<std::pair<uint32_t, Agent>, Accessor> visits_;
+  std::map<std::pair<uint32_t, Agent>, Clash> visits_;  // Each lacks its second side.
   bool has_unfinished_stores_ = false;
   Agent bulk_load_ = 0;
   Strong strong_;

@@ -74,13 +74,17 @@ void Phases::Record(const Viewpoint& view, Time now, const Op* op, uint32_t kind
   if (pieces_.size() > kMostPieces || segments_.size() > kMostSegments) Abandon();
   if (!is_cut_) return;
   uint32_t& segment = view.strand.segment;
+  const Knowledge& known = view.strand.knowledge;
+  const ByScope observed = program_.access_kinds[kind].is_data ? known.observed : ByScope();
   const auto is_current = [&](const Segment& last) {
-    const Knowledge& known = view.strand.knowledge;
     return last.block == view.block && last.warp == view.warp && last.time >= view.since() &&
-           last.ordered == known.ordered && last.reached == known.reached && !last.post;
+           last.ordered == known.ordered && last.reached == known.reached &&
+           last.observed == observed && !last.post;
   };
-  if (segment >= segments_.size() || !is_current(segments_[segment]))
+  if (segment >= segments_.size() || !is_current(segments_[segment])) {
     segment = AddSegment(view, now);
+    segments_.back().observed = observed;
+  }
   const auto index = static_cast<uint32_t>(op - program_.ops.data());
   // A warp that polls several flags comes back to each.
   const bool is_weak = !program_.access_kinds[kind].is_strong();
@@ -121,12 +125,15 @@ void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
   const bool has_changed = std::exchange(last_value, access.before) != access.before;
   has_ever_changed |= has_changed;
   const bool is_poll = access.leads_alike || kind.strength == AccessKind::Strength::kOrdered ||
-                       access.is_update() || access.is_in_waiting_loop || has_changed;
+                       access.is_update() ||
+                       (!kind.is_data && (access.is_in_waiting_loop || has_changed));
 
   std::vector<FlagWrite> history = device_.HistoryOf(access.address);
   if (history.empty() || history.back().value != access.before) history = {{access.before}};
   const size_t count = history.size();
-  history.resize(OldestAlike(history, access) + 1);
+  while (history.size() > 1 && access.leads_alike && access.leads_alike(history.end()[-2].value)) {
+    history.pop_back();
+  }
   const bool needs_no_write = (history.size() < count && history.back().serial == 0) ||
                               (!has_ever_changed && MayComeFirst(history, access));
   if (needs_no_write) {
@@ -135,15 +142,7 @@ void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
   }
   if (history.back().serial != 0) {
     if (is_poll) flags_.insert(access.address);
-    // The last write of each launch carries what its earlier ones in the chain have published.
-    std::set<uint64_t> launches;
-    for (const FlagWrite& write : history | std::views::reverse) {
-      const bool is_outside = write.serial != 0 && write.origin != FlagWrite::Origin::kSameStream;
-      if (is_outside && launches.insert(write.serial / kMostFlagWrites).second) {
-        Await(known, access, write);
-      }
-      if (!write.is_update) break;
-    }
+    for (const FlagWrite& write : WritesToFollow(history)) Await(known, access, write);
     return;
   }
   // No kernel has written the value. A flag that starts at zero needs no writer.
@@ -188,9 +187,12 @@ std::vector<Phases::Ties> Phases::FindTies() const {
   size_t work = 0;
   for (size_t i = 0; i < segments_.size() && work < kMostTies; ++i) {
     std::set<uint32_t> waits;
-    for (const Clock* clock : {&segments_[i].ordered, &segments_[i].reached}) {
-      clock->ForEachFrom(kFirstWait, [&](Agent wait) { waits.insert(wait - kFirstWait); });
-    }
+    const auto add = [&](const Clock& clock) {
+      clock.ForEachFrom(kFirstWait, [&](Agent wait) { waits.insert(wait - kFirstWait); });
+    };
+    add(segments_[i].ordered);
+    add(segments_[i].reached);
+    for (const Scope scope : kScopes) add(segments_[i].observed[scope]);
     ties[2 * i].waits = ties[2 * i + 1].waits = {waits.begin(), waits.end()};
     work += waits.size();
     by_block[segments_[i].block].push_back(i);

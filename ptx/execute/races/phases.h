@@ -54,6 +54,7 @@ class Phases {
     Time time = 0;
     Clock ordered;
     Clock reached;
+    ByScope observed;              // For volatile data, which needs no fence after its flag.
     std::optional<uint32_t> post;  // It is that write of a flag, and nothing else.
   };
   struct Piece {

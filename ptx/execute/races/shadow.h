@@ -12,27 +12,33 @@
 //   warp 1 writes     r2, r1                      w1            r2 does not precede it: a race
 //
 // A plain write replaces the writers, unless it repeats the value of one that it does not follow.
-// Then both stay, and a reader needs to follow only one.
+// Then both stay, and a reader needs to follow only one. The repeat must still follow what came
+// before the value changed, which the head of the list keeps as its past.
+//
+// Scattered accesses would need a list for each byte. If those take too much room, the lists of the
+// blocks that nothing can come to follow are blurred into one for each op.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "ptx/execute/races/knowledge.h"
+#include "ptx/execute/races/page.h"
 
 namespace racecheck::execute {
 
 // An entry of a list.
 struct Accessor {
-  // How far away another access may be, and yet be atomic with it.
-  enum Reach : uint8_t { kWeak, kBlock, kCluster, kDevice };
+  // How far away another access may be, and yet be atomic with it. kVolatile is that of a volatile
+  // store and of a load of volatile data. It is as kDevice, but those two race with each other.
+  enum Reach : uint8_t { kWeak, kBlock, kCluster, kVolatile, kDevice };
+  static constexpr uint32_t kAnyBlock = UINT32_MAX;  // Of a blurred entry.
 
   bool operator==(const Accessor&) const = default;
   bool is_async() const { return slot > kSlotOfAllWarps; }
@@ -41,18 +47,33 @@ struct Accessor {
   uint32_t block = 0;
   uint32_t op = 0;  // In Program::ops.
   uint32_t next = 0;
+  uint32_t past =
+      0;  // Of a store: the list of its cell's readers before it, or else of its writers.
   uint16_t slot = 0;
   uint8_t warp = 0;
   AccessKind::Mode mode = AccessKind::Mode::kRead;
   Reach reach = kWeak;
   Reach least_reach = kWeak;  // In the list from here on.
-  bool has_passed_old_value = false;
+  bool has_passed_old_value : 1 = false;
+  bool is_witness : 1 =
+      false;                   // A strong read that is all that orders a write before what follows.
+  bool is_repeat : 1 = false;  // A store of the value that the next one has stored.
   uint8_t lane_shift = 31;  // If its lanes' bytes follow each other, each has 2^lane_shift of them.
-  bool is_witness = false;  // A strong read that is all that orders a write before what follows.
 };
+static_assert(sizeof(Accessor) == 32);
 
 // What would have ordered two accesses.
-enum class Lack : uint8_t { kAnyOrder, kBarrier, kWait, kAcquire, kRelease, kScope, kReset };
+enum class Lack : uint8_t {
+  kAnyOrder,
+  kBarrier,
+  kWait,
+  kAcquire,
+  kRelease,
+  kScope,
+  kReset,
+  kCount,
+  kLife
+};
 
 struct Clash {
   static constexpr int kAnyLane = -1;
@@ -88,6 +109,8 @@ class Shadow {
   void Begin(const Viewpoint& view, const Accessor& self);
   void Check(Run run);
 
+  // Those blocks have ended, and no access can come to follow theirs.
+  void Dismiss(uint32_t first_block, uint32_t count);
   // Forgets the accesses, and keeps the clashes.
   void Clear();
   // For whole pages in which another host thread has run clusters that do not meet these.
@@ -95,29 +118,21 @@ class Shadow {
 
   // It has run out of room, and looks at no more accesses.
   bool is_full() const { return is_full_; }
+  // Whether it has taken more room than its accesses warrant, as one of `count` that share a
+  // launch.
+  bool IsWasteful(uint32_t count) const;
 
   Clashes clashes;
 
  private:
-  // The index of a list's head, and below that its lane at the cell's first byte.
-  using Stamp = uint32_t;
-
-  // Cells are as large as the accesses so far allow. Mostly one holds all of a warp's words.
-  struct Page {
-    uint64_t base = 0;
-    uint32_t shift = 7;
-    std::vector<Stamp> writers;  // Empty until there is one, as are the next two.
-    std::vector<Stamp> readers;
-    std::unique_ptr<std::byte[]> values;  // As last written.
-  };
-  struct Cells {
-    uint32_t begin = 0;
-    uint32_t end = 0;
-  };
-
   void Refine(Page& page, uint32_t shift);
   void Read(Cells cells);
   void Write(Cells all);
+  // For cells with one list of writers. It `repeats` the value of one that it does not follow.
+  void Store(Cells cells, uint32_t list, bool repeats);
+  // Whether the store changes any of their bytes. If so, it notes which.
+  bool NoteChanges(Cells cells, bool was_written);
+  void CheckPast(uint32_t list, uint32_t cell);
   void ComparePage(Page& ours, Shadow& other, Page& theirs);
   Cells Enter(const Run& run);
   std::span<Stamp> Made(std::vector<Stamp>& stamps);
@@ -141,6 +156,8 @@ class Shadow {
   bool HasSelf(uint32_t list, Time from) const;
   uint32_t WithSelf(uint32_t list, Time from, bool may_shorten);
   void Compact();
+  Stamp Blurred(Stamp stamp);
+  void Blur(Page& page);
 
   const bool blocks_meet_;
   std::unordered_map<uint64_t, Page> pages_;
@@ -151,6 +168,11 @@ class Shadow {
       0;  // Of entries and cells: as many as there were last time, and those made since.
   size_t compact_at_;
   bool is_full_ = false;
+  bool is_lean_ = false;  // It blurs and packs.
+  uint64_t accessed_bytes_ = 0;
+  std::vector<bool> is_dismissed_;  // By block.
+  std::vector<uint32_t> blurred_;   // Entries.
+  Page::Stamps spare_;
 
   // Of the current access.
   const Viewpoint* view_ = nullptr;

@@ -13,6 +13,10 @@ namespace {
 constexpr uint32_t kLineBytes = 64;
 
 std::pair<uint32_t, uint32_t> LinesOf(const SharedLog::Entry& entry) {
+  if (entry.is_contiguous) {
+    return {entry.offsets[0] / kLineBytes,
+            (entry.offsets[0] + kLanes * entry.size - 1) / kLineBytes};
+  }
   // As signed numbers, since every host has vector instructions for those.
   int32_t lowest = INT32_MAX;
   int32_t highest = 0;

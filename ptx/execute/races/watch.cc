@@ -14,9 +14,12 @@ Position PositionOf(const Watch& watch, uint32_t block, uint32_t warp, int lane,
   const Grid& grid = watch.grid;
   const uint64_t cluster_size = Volume(grid.cluster);
   const bool is_any = lane == Clash::kAnyLane;
+  const auto [file, line] = watch.program.lines[op];
+  if (block == Accessor::kAnyBlock)
+    return {.file = std::string(file), .line = line, .is_any_block = true};
   return {grid.BlockId(Unflatten(block / cluster_size, grid.clusters), block % cluster_size),
-          Unflatten(warp * kLanes + (is_any ? 0 : lane), grid.block),
-          std::string(watch.program.lines[op].file), watch.program.lines[op].line, is_any};
+          Unflatten(warp * kLanes + (is_any ? 0 : lane), grid.block), std::string(file), line,
+          is_any};
 }
 
 Hazard HazardOf(const Watch& watch, const Clash& clash, ptx::Space space) {
@@ -34,23 +37,14 @@ Hazard HazardOf(const Watch& watch, const Clash& clash, ptx::Space space) {
   return hazard;
 }
 
-// Its load's value is not used, or is only the first guess of a compare-and-swap.
+// Its load's value is not used.
 bool IsHarmless(const Watch& watch, const Clash& clash) {
   const bool first_reads = clash.sides[0].mode == AccessKind::Mode::kRead;
   const uint32_t op = clash.sides[first_reads ? 0 : 1].op;
-  const Accessor& writer = clash.sides[first_reads ? 1 : 0];
   const auto load = std::ranges::find_if(watch.program.loads, [&](const Program::Load& each) {
     return each.ops.begin <= op && op < each.ops.end;
   });
-  if (load == watch.program.loads.end()) return false;
-  const AccessKind& write = watch.program.access_kinds[watch.program.ops[writer.op].kind];
-  const auto is_that_write = [&](geometry::Range ops) {
-    return ops.begin <= writer.op && writer.op < ops.end;
-  };
-  const bool swaps =
-      writer.mode == AccessKind::Mode::kAtomic && write.operation == ptx::Modifier::kCas;
-  if (swaps && std::ranges::all_of(load->users, is_that_write)) return true;
-  if (clash.loading_warps == UINT32_MAX) return false;
+  if (load == watch.program.loads.end() || clash.loading_warps == UINT32_MAX) return false;
   uint32_t users = 0;
   for (const geometry::Range ops : load->users) {
     for (uint64_t at = ops.begin; at < ops.end; ++at) users |= watch.warps_at[at];
@@ -63,7 +57,7 @@ bool IsHarmless(const Watch& watch, const Clash& clash) {
 Watch::Watch(const Program& program, const Grid& grid)
     : program(program),
       grid(grid),
-      global(/*blocks_meet=*/program.has_fences),
+      global(/*blocks_meet=*/program.heeds_flags()),
       warps_at(program.ops.size()) {
   if (program.has_flags) phases.emplace(program, *grid.device);
 }

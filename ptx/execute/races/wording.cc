@@ -29,6 +29,13 @@ std::pair<const char*, const char*> WordsFor(Lack lack) {
     case Lack::kScope:
       return {"the scope is too narrow: an atomic or a fence does not include both threads",
               "widen its scope to the device"};
+    case Lack::kCount:
+      return {"a wait may end too early: other arrivals can bring the counter to its bound",
+              "wait until all that may add to the counter have done so, or give each producer a "
+              "flag of its own"};
+    case Lack::kLife:
+      return {"a block may have ended while another still uses its shared memory",
+              "put a barrier of the cluster before the end, such as `cluster.sync()`"};
     case Lack::kReset:
       return {
           "a reset may be missing: a wait ended on a value that this launch did not have to write",

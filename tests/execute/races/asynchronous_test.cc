@@ -155,6 +155,23 @@ TEST_F(BulkRaces, AFlagMustWaitUntilAStoreHasWritten) {
   EXPECT_FALSE(Run(kernel("cp.async.bulk.wait_group 0;")).may_hide_races);
 }
 
+TEST_F(BulkRaces, AnotherBlockReadsAStoreThatHasOnlyReadItsSource) {
+  Shape(2, 1);
+  const auto kernel = [](const std::string& wait) {
+    return If("block", 0,
+              If("t", 0,
+                 At(1, "cp.async.bulk.global.shared::cta.bulk_group [out], [tile], 512;") +
+                     "cp.async.bulk.commit_group;" + wait +
+                     "st.release.gpu.global.u32 [out + 512], 1;")) +
+           If("block", 1,
+              "poll: ld.acquire.gpu.u32 a, [out + 512]; setp.eq.u32 p, a, 0; @p bra poll;" +
+                  At(2, "ld.global.u32 b, [out];"));
+  };
+  Run(kernel("cp.async.bulk.wait_group.read 0;"));
+  EXPECT_TRUE(Detail().starts_with("a wait is missing")) << Detail();
+  EXPECT_EQ(Races(kernel("cp.async.bulk.wait_group 0;")), "none");
+}
+
 TEST_F(BulkRaces, StoresOfTwoBlocksMustNotOverlap) {
   Shape(2, 1);
   const auto kernel = [](const std::string& stride) {

@@ -104,9 +104,10 @@ std::string Code(const Litmus& litmus, size_t index) {
   if (op.is_access()) code += Address(litmus, op);
   const std::string slot = to_string(4 * kSlotsPerOp * index);
   if (op.kind != Kind::kSpin) {
-    code += Instruction(litmus, op);
-    if (!op.reads() || op.kind == Kind::kReduce) return code;
-    return code + "st.global.u32 [slots + " + slot + "], seen;";
+    if (!op.reads() || op.kind == Kind::kReduce) return code + Instruction(litmus, op);
+    // With a register of its own, its value is plainly only data.
+    return code + "{ .reg .b32 seen;" + Instruction(litmus, op) + "st.global.u32 [slots + " + slot +
+           "], seen; }";
   }
   const std::string label = "SPIN" + to_string(index);
   const std::string bound = to_string(op.value);

@@ -60,6 +60,10 @@ class Execution {
   Judgement Judge() const {
     const Relation least = LeastCausality();
     const Relation most = MostCausality();
+    const Relation least_for_data =
+        least | ForData(least, LeastObservation(), releases_ & morally_strong_);
+    const Relation most_for_data =
+        most | ForData(most, reads_from_.Closure() | Coherence(), releases_);
     Judgement judgement;
     for (const Event& a : events_) {
       const auto is_source = [&](const Event& write) { return ReadsFrom(write, a); };
@@ -68,10 +72,15 @@ class Execution {
       }
       for (const Event& b : events_) {
         if (a.op >= b.op || !SameWord(a, b) || !(a.writes() || b.writes())) continue;
-        if (MorallyStrong(a, b)) continue;
+        const bool is_data = IsVolatileData(a, b) || IsVolatileData(b, a);
+        if (MorallyStrong(a, b) && !is_data) continue;
         judgement.conflicts.emplace(a.op, b.op);
-        if (!least.Relates(Index(a), Index(b))) judgement.races.emplace(a.op, b.op);
-        if (!most.Relates(Index(a), Index(b))) judgement.sure_races.emplace(a.op, b.op);
+        if (!(is_data ? least_for_data : least).Relates(Index(a), Index(b))) {
+          judgement.races.emplace(a.op, b.op);
+        }
+        if (!(is_data ? most_for_data : most).Relates(Index(a), Index(b))) {
+          judgement.sure_races.emplace(a.op, b.op);
+        }
       }
     }
     return judgement;
@@ -97,6 +106,11 @@ class Execution {
 
   static bool ReadsFrom(const Event& write, const Event& read) {
     return SameWord(write, read) && write.writes() && read.seen == Written(write);
+  }
+
+  static bool IsVolatileData(const Event& store, const Event& load) {
+    return store.kind == Kind::kStore && load.kind == Kind::kLoad && store.warp != load.warp &&
+           store.strength == Op::Strength::kVolatile && load.strength == Op::Strength::kVolatile;
   }
 
   // A warp counts as one thread.
@@ -136,13 +150,34 @@ class Execution {
   }
 
   Relation LeastCausality() const {
-    const Relation observes =
-        Observation() & morally_strong_ &
-        Where([](const Event&, const Event& read) { return read.kind != Kind::kReduce; });
+    const Relation observes = LeastObservation();
     // If a barrier stands between, a fence's scope must include both sides of the flag too.
     const Relation released = (releases_ & morally_strong_).Then(observes) & morally_strong_;
     const Relation acquired = observes.Then(acquires_ & morally_strong_) & morally_strong_;
     return Causality(released.Then(acquires_) & releases_.Then(acquired), observes);
+  }
+
+  // An execution does not show the order of all writes, so this has each that may be earlier.
+  Relation Coherence() const {
+    return Where([&](const Event& write, const Event& read) {
+      return SameWord(write, read) && write.writes() && read.seen.value_or(0) != 0 &&
+             !across_barriers_.Has(Index(read), Index(write));
+    });
+  }
+
+  Relation LeastObservation() const {
+    return Observation() & morally_strong_ &
+           Where([](const Event&, const Event& read) { return read.kind != Kind::kReduce; });
+  }
+
+  // Volatile data needs no acquire after its flag. Nor does the flag that says it has been read
+  // need a release.
+  Relation ForData(const Relation& causality, const Relation& observes,
+                   const Relation& releases) const {
+    const Relation flags = (releases.Then(observes) & morally_strong_).Then(across_barriers_);
+    const Relation reaches = (across_barriers_ | observes).Closure().Then(across_barriers_);
+    const Relation from_reads = Where([](const Event& a, const Event&) { return !a.writes(); });
+    return flags | causality.Then(flags) | (across_barriers_.Then(reaches) & from_reads);
   }
 
   Relation MostCausality() const {
@@ -151,11 +186,7 @@ class Execution {
       return SameWord(read, last) && read.is_strong() && read.kind != Kind::kReduce &&
              last.acquires && program_.Has(Index(read), Index(last));
     });
-    // An execution does not show the order of all writes, so this has each that may be earlier.
-    const Relation coherence = Where([&](const Event& write, const Event& read) {
-      return SameWord(write, read) && write.writes() && read.seen.value_or(0) != 0 &&
-             MorallyStrong(write, read) && !across_barriers_.Has(Index(read), Index(write));
-    });
+    const Relation coherence = Coherence() & morally_strong_;
     return Causality(releases_.Then(chains).Then(acquires_ | acquires_later), chains | coherence);
   }
 

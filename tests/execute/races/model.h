@@ -1,8 +1,9 @@
-// A naive checker of PTX's memory consistency model, as docs/kernels.md amends it.
+// A naive checker of PTX's memory consistency model, as docs/inside-kernels.md amends it.
 //
 // It builds each relation of the ISA's chapter as a matrix over the events of one execution, and
 // shares neither code nor method with ptx/execute/races. A warp is one thread, a barrier may stand
-// between a fence and its flag, and `fence.sc` is no more than `fence.acq_rel`.
+// between a fence and its flag, and `fence.sc` is no more than `fence.acq_rel`. A volatile load
+// that is no spin races with a volatile store.
 //
 // In a few corners a detector may go either way, so the ISA's causality is held between two bounds:
 //

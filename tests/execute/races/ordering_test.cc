@@ -70,24 +70,39 @@ TEST_F(BarrierRaces, AnotherBlocksSharedMemoryNeedsTheClustersBarrier) {
 TEST_F(BarrierRaces, ABlockMustOutliveTheUsesOfItsSharedMemory) {
   Shape(2, 1, 2);
   const std::string visit = cluster_barrier_ + If("block", 1, read_remote_);
-  EXPECT_TRUE(Run(visit).may_hide_races);
-  EXPECT_FALSE(Run(visit + cluster_barrier_).may_hide_races);
+  EXPECT_EQ(Races(visit + At(3, "exit;")), "2-3");
+  EXPECT_NE(Detail().find("may have ended"), std::string::npos) << Detail();
+  EXPECT_EQ(Races(visit + cluster_barrier_), "none");
 }
 
-TEST_F(BarrierRaces, ABarrierForMoreThreadsThanTheBlockHasIsRefused) {
-  EXPECT_EQ(Run("bar.sync 1, 96;").ending, Ending::kUnsupported);
+TEST_F(BarrierRaces, ABarrierForMoreThreadsThanTheBlockHasNeverOpens) {
+  EXPECT_TRUE(Run("bar.sync 1, 96;").hang);
   EXPECT_EQ(Run("bar.sync 1, 64;").ending, Ending::kFinished);
 }
 
 TEST_F(BarrierRaces, TheFirstGuessOfACompareAndSwapIsNoRace) {
   Shape(2, 2);
-  const auto kernel = [](const std::string& use) {
-    const std::string swap = At(2, "atom.global.cas.b32 b, [out], a, i;");
-    return At(1, "ld.global.u32 a, [out];") + use + "again: add.u32 i, a, 1;" + swap +
-           "setp.ne.u32 p, a, b; mov.u32 a, b; @p bra again;";
+  const auto loop = [](const std::string& word, const std::string& use = "") {
+    return "{" + At(1, "ld.u32 a, " + word + ";") + "again:" + use + "add.u32 i, a, 1;" +
+           At(2, "atom.cas.b32 b, " + word + ", a, i;") +
+           "setp.ne.u32 p, a, b; mov.u32 a, b; @p bra again; done: }";
   };
-  EXPECT_EQ(Races(kernel("")), "none");
-  EXPECT_EQ(Races(kernel("st.shared.u32 [own], a;")), "1-2");
+  const std::string keep = "st.shared.u32 [own], a;";
+  EXPECT_EQ(Races(loop("[out]")), "none");
+  EXPECT_EQ(Races(loop("[out]", "setp.gt.u32 p, a, 99; @p bra done;") + keep), "none");
+  EXPECT_EQ(Races(loop("[out]") + loop("[out]") + "red.add.u32 [out], 1;"), "none");
+  EXPECT_EQ(Races("cvta.shared.u64 x, tile;" + loop("[x + 2048]")), "none");
+  EXPECT_NE(Races(loop("[out]") + If("t", 0, At(3, "st.u32 [out], 0;"))), "none");
+}
+
+TEST_F(BarrierRaces, NorIsATestBeforeOne) {
+  Shape(2, 2);
+  const auto kernel = [](const std::string& word) {
+    return At(1, "ld.global.u32 a, [out];") +
+           If("a", 0, At(2, "atom.global.cas.b32 b, " + word + ", 0, 5;"));
+  };
+  EXPECT_EQ(Races(kernel("[out]")), "none");
+  EXPECT_EQ(Races(kernel("[out + 4]") + At(3, "red.global.add.u32 [out], 1;")), "1-3");
 }
 
 TEST_F(BarrierRaces, AClustersBarrierOrdersNothingBetweenItsHalves) {

@@ -1,4 +1,6 @@
 // Which bytes and values make a race, and whether large launches keep them.
+#include <sys/resource.h>
+
 #include "tests/execute/races/race_bench.h"
 
 namespace racecheck::execute {
@@ -32,6 +34,27 @@ TEST_P(ByteRaces, AnotherValueMustFollowAllOfThoseStores) {
   const std::string other = If("warp", 1, At(2, "st.u32 [x], 8;"));
   EXPECT_EQ(Races(store + other), "1-2");
   EXPECT_EQ(Races(store + barrier_ + other), "none");
+}
+
+TEST_P(ByteRaces, AStoreOfOneValueRacesWithWhatCameBeforeTheOther) {
+  const std::string store = At(2, "st.u32 [x], 7;");
+  const auto after = [&](const std::string& first, const std::string& between = "") {
+    return Races(If("warp", 0, At(1, first)) + between + If("warp", 0, "st.u32 [x], 7;") +
+                 "membar.cta;" + If("warp", 1, store));
+  };
+  EXPECT_EQ(after("st.u32 [x], 1;").substr(0, 3), "1-2");
+  EXPECT_EQ(outcome_.hazards.size(), 1U);
+  EXPECT_EQ(after("st.volatile.u32 [x], 1;").substr(0, 3), "1-2");
+  EXPECT_EQ(outcome_.hazards.size(), 1U);
+  EXPECT_EQ(after("ld.u32 a, [x];"), "1-2");
+  EXPECT_EQ(after("st.u32 [x], 7; ld.u32 a, [x];"), "none");
+  EXPECT_EQ(after("st.u32 [x], 1; ld.u32 a, [x];", barrier_), "none");
+}
+
+TEST_P(ByteRaces, ButOnlyInTheBytesThatHaveChanged) {
+  const std::string both = "st.v2.u32 [x], {7, 1}; st.v2.u32 [x], {7, 2};";
+  EXPECT_EQ(Between(both, "st.u32 [x + 4], 2;"), "1-2");
+  EXPECT_EQ(Between(both, "st.u32 [x], 7;"), "none");
 }
 
 TEST_P(ByteRaces, AVolatileReadOrdersItsWriteThoughItIsReadAgain) {
@@ -164,6 +187,15 @@ TEST_P(RacesOfManyBlocks, AllMayStoreOneValueAndReadIt) {
   EXPECT_EQ(Races(If("t", 0, store) + barrier_ + load), "none");
 }
 
+TEST_P(RacesOfManyBlocks, AStoreOfOneValueRacesWithAnEarlierLoad) {
+  const std::string store = At(2, "st.global.u32 [out], 7;");
+  for (const int block : {40, 77, 300, 599}) {
+    EXPECT_EQ(Races(If("block", 2, If("t", 0, At(1, "ld.global.u32 a, [out];") + store)) +
+                    If("block", block, store)),
+              "1-2");
+  }
+}
+
 TEST_P(RacesOfManyBlocks, OneBlockLacksABarrier) {
   const auto kernel = [](const std::string& between) {
     return If("block", 300,
@@ -175,6 +207,32 @@ TEST_P(RacesOfManyBlocks, OneBlockLacksABarrier) {
 }
 
 INSTANTIATE_TEST_SUITE_P(HostThreads, RacesOfManyBlocks, testing::Values(1, 2));
+
+using ScatteredBytes = RaceBench;
+
+// Each thread adds 1 to a byte of its own. Then the last stores to those of the first two.
+TEST_F(ScatteredBytes, TheirRacesAreFoundInLittleMemory) {
+  constexpr uint32_t kBytes = 1 << 23;
+  Shape(kBytes / 1024, 32);
+  config_.resident_blocks = 8;
+  config_.host_threads = 2;
+  schedules_ = 1;
+  const auto peak_bytes = [] {
+    rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return static_cast<uint64_t>(usage.ru_maxrss) << 10;
+  };
+  const uint64_t before = peak_bytes();
+  out_ = device_.Allocate<uint32_t>(kBytes / sizeof(uint32_t));
+  EXPECT_EQ(
+      Races("mad.lo.u32 i, block, 1024, t; mul.lo.u32 b, i, 4099; and.b32 b, b, " +
+            std::to_string(kBytes - 1) + "; mad.wide.u32 y, b, 1, out;" +
+            At(1, "ld.global.u8 a, [y];") + "add.u32 a, a, 1;" + At(2, "st.global.u8 [y], a;") +
+            If("i", kBytes - 1,
+               At(3, "st.global.u8 [out], 5;") + At(4, "st.global.u8 [out + 4099], 1;"))),
+      "1-4 2-3");
+  EXPECT_LT(peak_bytes() - before, 4 * kBytes + (64 << 20));
+}
 
 }  // namespace
 }  // namespace racecheck::execute

@@ -36,7 +36,9 @@ log::Touch TouchOf(const execute::Touched& touched) {
   const AccessKind& kind = touched.kind;
   log::Touch touch;
   if (kind.mode == AccessKind::Mode::kWrite) touch.mode = log::Touch::kWrite;
-  if (kind.strength == AccessKind::Strength::kVolatile) touch.flags |= log::Touch::kVolatile;
+  if (kind.strength == AccessKind::Strength::kVolatile && !kind.is_data) {
+    touch.flags |= log::Touch::kVolatile;
+  }
   if (kind.strength == AccessKind::Strength::kOrdered) touch.flags |= log::Touch::kOrdered;
   if (kind.releases) touch.flags |= log::Touch::kReleases;
   if (!touched.is_exact) touch.flags |= log::Touch::kBound;
@@ -81,7 +83,8 @@ std::string ReasonOf(const execute::Outcome& outcome) {
 }
 
 log::KernelThread ThreadOf(const execute::Position& at, std::optional<AccessKind::Mode> mode = {}) {
-  log::KernelThread thread = {.line = at.line, .is_any_lane = at.is_any_lane};
+  log::KernelThread thread = {
+      .line = at.line, .is_any_lane = at.is_any_lane, .is_any_block = at.is_any_block};
   std::ranges::copy(at.block, thread.block);
   std::ranges::copy(at.thread, thread.thread);
   if (mode) thread.mode = TouchOf({{*mode}}).mode;

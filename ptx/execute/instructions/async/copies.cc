@@ -80,7 +80,7 @@ const Op* CommitGroup(Warp& warp, const Op* op) {
 }
 
 const Op* FinishBulkStores(Warp& warp, const Op* op) {
-  warp.monitor.FinishBulkStores();
+  warp.monitor.FinishBulkStores(warp, op->immediate);
   return op + 1;
 }
 
@@ -138,7 +138,7 @@ void DecodeCopy(Decoder& d) {
   const Engine engine = is_bulk ? Engine::kBulkStores : Engine::kCopies;
   if (d.Take("commit_group")) return EmitCommit(d, engine);
   if (d.Take("wait_group")) {
-    if (is_bulk && !d.Take("read") && d.Immediate(0) == 0) d.Emit(FinishBulkStores);
+    if (is_bulk && !d.Take("read")) d.Emit(FinishBulkStores, {}, d.Immediate(0));
     return EmitAwait(d, engine, d.Immediate(0));
   }
   if (d.Take("wait_all")) {
