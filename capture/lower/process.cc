@@ -192,7 +192,7 @@ Task Process::TaskOf(Caller caller, const Work& work, uint32_t device, bool star
     case Type::kCopy:
     case Type::kFill:          return transfers_.Lower(record);
     case Type::kHostFunction:  return host_.LowerFunction(record);
-    case Type::kStreamValue:   return values_.Lower(record, caller.site);
+    case Type::kStreamValue:   return values_.Lower(record, caller.site, executions_.Take(TargetOf(record)));
     case Type::kAllocateAsync: return lifetimes_.AllocateAsync(record.As<log::AllocateAsync>(), device, caller.site);
     case Type::kFreeAsync:     return lifetimes_.FreeAsync(record.As<log::FreeAsync>().address, caller.site);
     case Type::kEventRecord:   return {.ops = {events_.Record(caller, record.As<log::EventRecord>().event)}};

@@ -92,7 +92,7 @@ class Process {
   Transfers transfers_{sites_, memory_, results_};
   LibraryCalls library_calls_{out_, sites_, remarks_, memory_};
   Collectives collectives_{job_.communicators, out_, streams_, sites_, remarks_, memory_};
-  StreamValues values_{job_.words, job_.keys, out_, remarks_, memory_};
+  StreamValues values_{job_.words, job_.keys, out_, remarks_, memory_, flags_};
   HostAccesses host_accesses_{
       {annotations_, out_, sites_, remarks_, streams_, memory_, results_, values_, flags_}};
   HostOrder host_{job_.host, facts_, runs_, sites_, threads_, host_accesses_};

@@ -1,16 +1,13 @@
 #include "virtual/device/run.h"
 
-#include <chrono>
-#include <cstring>
-#include <optional>
 #include <string>
 #include <utility>
 
 #include "virtual/device/collectives/collectives.h"
 #include "virtual/device/conditions.h"
 #include "virtual/device/memory.h"
-#include "virtual/device/memory_map.h"
 #include "virtual/device/steps.h"
+#include "virtual/device/values.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -24,21 +21,6 @@ void Enqueue(Position& position, Executor::Step step,
   if (step) TheExecutor().Add(position.pending, CurrentThread().held, kind, std::move(step));
 }
 
-bool IsSatisfied(const log::StreamValue& wait) {
-  const std::uint64_t word = PeekAtWord(wait.address, wait.bytes);
-  const int unused_bits = 64 - 8 * wait.bytes;
-  switch (wait.what) {
-    case log::StreamValue::kWaitAtLeast:  // It is cyclic, so that a counter may wrap.
-      return static_cast<std::int64_t>((word - wait.value) << unused_bits) >= 0;
-    case log::StreamValue::kWaitEqual:
-      return word == wait.value;
-    case log::StreamValue::kWaitAnd:
-      return (word & wait.value) != 0;
-    default:
-      return ~(word | wait.value) << unused_bits != 0;
-  }
-}
-
 void RunOne(const api::HostWork& host, Position& position) {
   MakeKnown(position);  // The function can tell the program so.
   const auto call = [host](Urgency) {
@@ -47,28 +29,6 @@ void RunOne(const api::HostWork& host, Position& position) {
     return Progress::kDone;
   };
   Enqueue(position, call, Executor::Kind::kMayBlock);
-}
-
-void RunOne(const log::StreamValue& value, Position& position) {
-  if (value.what == log::StreamValue::kWrite) {
-    return Enqueue(position, [value](Urgency) {
-      const auto open = HoldMemoryOpen(value.address, value.bytes);
-      std::memcpy(At(value.address), &value.value, value.bytes);
-      TheMemoryMap().MarkKnown(Range::Sized(value.address, value.bytes));
-      return Progress::kDone;
-    });
-  }
-  auto wait = [value, since = std::optional<std::chrono::steady_clock::time_point>()](
-                  Urgency urgency) mutable {
-    if (!since) since = std::chrono::steady_clock::now();
-    // The work that will write the value may be running, in this process or another.
-    const bool gives_up =
-        urgency == Urgency::kStalled ||
-        (!IsAnyDeviceComputing() && (urgency == Urgency::kOverdue || GivesUp(*since)));
-    const bool ends = gives_up || IsSatisfied(value);
-    return ends ? Progress::kDone : Progress::kSuspended;
-  };
-  Enqueue(position, wait, Executor::Kind::kMaySuspend);
 }
 
 // A graph's event may have been destroyed since its node was made.
@@ -94,6 +54,10 @@ void RunWork(const Work& work, const std::shared_ptr<Enqueued>& enqueued, Positi
   const auto* collective = std::get_if<api::CollectiveWork>(&work);
   if (collective != nullptr && collective->group) {
     return RunInTurn(*collective->group, enqueued, position.pending);
+  }
+  if (const auto* value = std::get_if<log::StreamValue>(&work)) {
+    if (value->what == log::StreamValue::kWrite) return Enqueue(position, StepToWrite(*value));
+    return Enqueue(position, StepToWait(*value, enqueued), Executor::Kind::kMaySuspend);
   }
   const auto run = [&](const auto& one) {
     if constexpr (requires { RunOne(one, position); }) {

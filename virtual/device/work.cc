@@ -105,6 +105,8 @@ log::Target* TargetIfComputed(Work& work) {
   if (auto* choice = std::get_if<api::ConditionalWork>(&work)) return &choice->record.target;
   if (auto* graph = std::get_if<log::GraphLaunch>(&work)) return &graph->target;
   if (auto* call = std::get_if<api::CollectiveWork>(&work)) return &call->record.target;
+  auto* value = std::get_if<log::StreamValue>(&work);
+  if (value != nullptr && value->what != log::StreamValue::kWrite) return &value->target;
   auto* routine = std::get_if<api::LibraryWork>(&work);
   if (routine == nullptr) return nullptr;
   const bool is_opaque = (routine->record.flags & log::LibraryCall::kOpaque) != 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
 namespace racecheck::lower {
 namespace {
@@ -33,7 +34,7 @@ StreamWord* StreamValues::WordAt(uint64_t address) {
   return by_address_[allocation->range.begin + offset] = &word;
 }
 
-Task StreamValues::Lower(const log::Record& record, SiteId site) {
+Task StreamValues::Lower(const log::Record& record, SiteId site, const std::optional<Run>& run) {
   const auto operation = record.As<log::StreamValue>();
   StreamWord* word = WordAt(operation.address);
   if (word == nullptr) {
@@ -41,7 +42,15 @@ Task StreamValues::Lower(const log::Record& record, SiteId site) {
     return {.ops = {{site}}};
   }
   if (operation.what == log::StreamValue::kWrite) return {.ops = Write(*word, record, site)};
-  return {.ops = {Wait(*word, operation, site)}};
+  Task task;
+  for (const log::FlagWait& wait : run ? std::span(run->waits) : std::span<const log::FlagWait>()) {
+    const std::optional<capture::Await> await = flags_.AwaitOf(wait);
+    if (await) task.ops.push_back({.site = site, .action = *await});
+  }
+  if (task.ops.empty() || task.ops.size() < run->waits.size()) {
+    task.ops.push_back(Wait(*word, operation, site));
+  }
+  return task;
 }
 
 std::vector<Op> StreamValues::Write(StreamWord& word, const log::Record& record, SiteId site) {

@@ -1,18 +1,21 @@
 // Stream memory operations: a wait for a value follows the write that first satisfies it (W3).
 //
 // That write may be enqueued later, or in another process, so each is a signal. The word itself
-// synchronises, and is nobody's access. A wait that no write in the log explains is a gap.
+// synchronises, and is nobody's access. A virtual device says if a kernel's flag has ended a
+// wait. One that no write in the log explains is a gap.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/lower/input/flag_uses.h"
 #include "capture/lower/memory/memory.h"
 #include "capture/lower/output/keys.h"
 #include "capture/lower/output/op.h"
@@ -48,10 +51,11 @@ using StreamWords = std::map<std::pair<std::string_view, uint64_t>, StreamWord>;
 
 class StreamValues {
  public:
-  StreamValues(StreamWords& words, Keys& keys, TraceOut& out, Remarks& remarks, Memory& memory)
-      : words_(words), keys_(keys), out_(out), remarks_(remarks), memory_(memory) {}
+  StreamValues(StreamWords& words, Keys& keys, TraceOut& out, Remarks& remarks, Memory& memory,
+               FlagUses& flags)
+      : words_(words), keys_(keys), out_(out), remarks_(remarks), memory_(memory), flags_(flags) {}
 
-  Task Lower(const log::Record& record, SiteId site);
+  Task Lower(const log::Record& record, SiteId site, const std::optional<Run>& run);
 
   // The ops with which the host polls or sets the words in `range`.
   std::vector<Op> HostAccess(Range range, bool writes);
@@ -68,6 +72,7 @@ class StreamValues {
   TraceOut& out_;
   Remarks& remarks_;
   Memory& memory_;
+  FlagUses& flags_;
   std::map<uint64_t, StreamWord*> by_address_;
 };
 
