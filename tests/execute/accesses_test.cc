@@ -1,5 +1,6 @@
 // What is checked and recorded of accesses to memory.
 #include <bit>
+#include <cstring>
 #include <functional>
 #include <random>
 #include <set>
@@ -145,6 +146,41 @@ TEST_F(AccessTest, NarrowLoadsAreExtendedAndPartsArePacked) {
           Shape(1, 1));
   EXPECT_THAT(data_.subspan(4, 6),
               ElementsAre(0xfffffff4, 0xffffffff, 0x8182, 0, 0xfff4fff3, 0xff82ff81));
+}
+
+// A load takes its shortcut from the third time that it has one shape.
+TEST_F(AccessTest, ALoadThatKeepsItsShapeGivesAndRecordsTheSame) {
+  for (uint32_t i = 0; i < kWords; ++i) data_[i] = i * 0x0101'0307 + 1;
+  const auto* const bytes = reinterpret_cast<const char*>(data_.data());
+  constexpr uint32_t kThreads = 50;
+  constexpr uint32_t kPasses = 6;
+  constexpr uint32_t kPassBytes = 404;
+  for (const Simd simd : UsableSimds()) {
+    for (const uint32_t size : {2, 4}) {
+      for (const uint32_t stride : {0, 1, 3, 7}) {
+        const std::string text =
+            Kernel("xor.b32 %r1, %t, 5; mad.wide.u32 %rd0, %r1, " + std::to_string(stride * size) +
+                   ", %data; mov.u32 %r2, 0; pass: ld.global.u" + std::to_string(8 * size) +
+                   " %r3, [%rd0]; mad.lo.u32 %r0, %r0, 3, %r3; add.u64 %rd0, %rd0, " +
+                   std::to_string(kPassBytes) + "; add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, " +
+                   std::to_string(kPasses) + "; @%p0 bra pass;");
+        const Outcome outcome = device_.Run(device_.Decode(text, "k", simd), Shape(1, kThreads));
+        std::set<uint64_t> read;
+        for (uint32_t thread = 0; thread < kThreads; ++thread) {
+          uint32_t sum = 0;
+          for (uint32_t pass = 0; pass < kPasses; ++pass) {
+            const uint32_t offset = (thread ^ 5) * stride * size + pass * kPassBytes;
+            uint32_t value = 0;
+            std::memcpy(&value, bytes + offset, size);
+            sum = 3 * sum + value;
+            for (uint32_t i = 0; i < size; ++i) read.insert(AddressOf(data_[0]) + offset + i);
+          }
+          ASSERT_EQ(out_[thread], sum) << size << " bytes, stride " << stride;
+        }
+        EXPECT_EQ(BytesOf(RegionsOf(outcome, Mode::kRead)), std::vector(read.begin(), read.end()));
+      }
+    }
+  }
 }
 
 TEST_F(AccessTest, AVectorAtomicReadsAllItsOperandsFirst) {

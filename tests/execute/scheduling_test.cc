@@ -45,6 +45,18 @@ TEST_F(DivergenceTest, EachLaneLeavesNestedLoopsInItsOwnTime) {
             }));
 }
 
+// Registers that are written once are worked out for all blocks, or share the slot of their source.
+TEST_F(DivergenceTest, ACopyKeepsItsValueWhileItsSourceChanges) {
+  const std::string text = Kernel(R"(
+    add.u32 %r1, %t, 3; mov.u32 %r2, %r1; mov.u32 %r3, %id; mov.u32 %r4, %r3;
+    mov.u32 %r5, 1; mov.u32 %r6, %r5; add.u32 %r5, %r5, %r4;
+    mad.lo.u32 %r0, %r2, 1000, %r5; mad.lo.u32 %r0, %r6, 100000, %r0;)");
+  LaunchConfig config = Shape(3, 40);
+  config.resident_blocks = 1;
+  EXPECT_EQ(Results(text, config),
+            ForThreads(120, [](uint32_t id) { return 100'001 + 1000 * (id % 40 + 3) + id; }));
+}
+
 TEST_F(DivergenceTest, AnIndexedBranchScattersLanes) {
   const std::string text = Kernel(R"(
     TABLE: .branchtargets TWO, ZERO, ONE;

@@ -5,9 +5,9 @@
 
 #include "virtual/device/collectives/collectives.h"
 #include "virtual/device/conditions.h"
+#include "virtual/device/job/values.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/steps.h"
-#include "virtual/device/values.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {

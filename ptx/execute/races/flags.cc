@@ -191,7 +191,11 @@ Publication& Flags::Write(const Viewpoint& view, const FlagAccess& access, const
   Publication brought = {released_to(all_), released_to(Scope::kSystem), released_to(Scope::kBlock),
                          done};
   brought.reached.Join(known.reached);
+  // Mostly one fence has made both, and then they can share their nodes.
+  const bool are_alike =
+      next.published.offered == next.published.to_all && brought.offered == brought.to_all;
   next.published.Join(brought);
+  if (are_alike) next.published.offered = next.published.to_all;
   if (access.counts()) {
     next.own = std::move(brought);
     NoteCount(versions, access, next);

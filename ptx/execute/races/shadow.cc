@@ -550,7 +550,8 @@ void Shadow::Compact() {
   is_full_ = count > kMostEntries;
   words_ = count * kWordsOfAnEntry;
   for (const auto& [base, page] : pages_) words_ += page.words();
-  compact_at_ = words_ + std::clamp(words_ / 2, kFewWords, kMostEntries * kWordsOfAnEntry);
+  compact_at_ =
+      words_ + std::clamp(words_ / (is_lean_ ? 4 : 2), kFewWords, kMostEntries * kWordsOfAnEntry);
 }
 
 void Shadow::Compare(Shadow& other, geometry::Range bytes) {

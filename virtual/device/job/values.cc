@@ -1,4 +1,4 @@
-#include "virtual/device/values.h"
+#include "virtual/device/job/values.h"
 
 #include <chrono>
 #include <cstring>
