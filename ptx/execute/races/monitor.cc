@@ -205,7 +205,9 @@ bool Monitor::HasCounterMoved(Warp& warp, uint64_t address) {
   const Time last = places.has_global
                         ? watch_.flags.LastCountOf(address)
                         : flags_.LastCountOf(places.addresses[std::countr_zero(warp.active)]);
-  return strand.has_given_way = last != 0 && std::exchange(strand.counter_seen, last) != last;
+  if (last <= strand.counter_seen) return false;
+  strand.counter_seen = last;
+  return strand.has_given_way = true;
 }
 
 void Monitor::BeginStrong(const Warp& warp, const Op* op,

@@ -170,8 +170,9 @@ std::vector<Comparing> Purposes::ComparisonsOf(uint32_t load) const {
   if (result == nullptr || result->kind != Operand::Kind::kRegister) return {};
   const uint32_t value = result->index;
   // Most loads have another use, which shows without a search of the function's paths.
-  const auto computes = [&](uint32_t at) { return OnlyComputes(all_[at]); };
-  if (writers_[value].size() == 1 && !std::ranges::all_of(readers_[value], computes)) return {};
+  Steps trial;
+  const auto compares = [&](uint32_t at) { return AddComparisons(load, at, trial); };
+  if (writers_[value].size() == 1 && !std::ranges::all_of(readers_[value], compares)) return {};
   const std::vector<bool> life = LifeOf(load, value);
   Steps steps;
   for (const uint32_t reader : readers_[value]) {

@@ -107,6 +107,15 @@ TEST_F(Counters, ProducersMayTakeTurns) {
   EXPECT_EQ(Races(2, Await(1) + Read(1), If("block", 1, Await(1))), "1-2");
 }
 
+TEST_F(Counters, AWaitForTwoThatStayShortHangs) {
+  Run(If("t", 0,
+         "red.release.cta.shared.add.u32 [tile], 1; red.release.cta.shared.add.u32 [tile + 4], "
+         "1;") +
+      "poll: ld.acquire.cta.shared.u32 a, [tile]; ld.acquire.cta.shared.u32 b, [tile + 4];"
+      "add.u32 i, a, b; setp.lt.u32 p, i, 3; @p bra poll;");
+  EXPECT_TRUE(outcome_.hang) << outcome_.reason;
+}
+
 TEST_F(Counters, AnyArrivalBringsWhatAllOfThemFollow) {
   Shape(2, 3);
   const auto kernel = [&](const std::string& between) {
