@@ -107,6 +107,8 @@ log::Target* TargetIfComputed(Work& work) {
   if (auto* graph = std::get_if<log::GraphLaunch>(&work)) return &graph->target;
   if (auto* call = std::get_if<api::CollectiveWork>(&work)) return &call->record.target;
   if (auto* copy = std::get_if<CopyWork>(&work)) return Hashes() ? &copy->record.target : nullptr;
+  auto* value = std::get_if<log::StreamValue>(&work);
+  if (value != nullptr && value->what != log::StreamValue::kWrite) return &value->target;
   auto* routine = std::get_if<api::LibraryWork>(&work);
   if (routine == nullptr) return nullptr;
   const bool is_opaque = (routine->record.flags & log::LibraryCall::kOpaque) != 0;
