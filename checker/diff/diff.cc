@@ -1,6 +1,7 @@
 #include "checker/diff/diff.h"
 
 #include <algorithm>
+#include <deque>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
@@ -11,6 +12,7 @@
 #include "checker/report/phrases.h"
 #include "checker/report/words.h"
 #include "checker/triage/fingerprint.h"
+#include "common/dcheck.h"
 #include "common/status.h"
 
 namespace racecheck::checker {
@@ -252,9 +254,7 @@ void AddDivergence(report::Finding finding, report::Report& report) {
   *report.add_findings() = std::move(finding);
 }
 
-absl::Status CompareCaptured(const flow::Question& question, RowSizes& row_sizes,
-                             report::Report& report) {
-  ASSIGN_OR_RETURN(flow::Outcome outcome, flow::Compare(question, row_sizes));
+void AddOutcome(const flow::Question& question, flow::Outcome outcome, report::Report& report) {
   for (const int side : {0, 1}) {
     for (const std::string& reason : question.runs[side]->missing) {
       outcome.doubts.push_back(question.names[side] + ": " + reason);
@@ -269,10 +269,9 @@ absl::Status CompareCaptured(const flow::Question& question, RowSizes& row_sizes
                                                            : Result::kUnknown));
   *report.mutable_determinism()->add_comparisons() = outcome.counts;
   if (outcome.finding) AddDivergence(*std::move(outcome.finding), report);
-  return absl::OkStatus();
 }
 
-void Conclude(report::Report& report) {
+void Conclude(report::Report& report, bool is_by_rows) {
   report::Determinism& out = *report.mutable_determinism();
   using Outcome = report::Determinism::Comparison;
   const auto count = [&](Result result) {
@@ -287,9 +286,9 @@ void Conclude(report::Report& report) {
                                : absl::StrCat("differs: ", out.runs(0), " and ", out.runs(1)));
   } else if (count(Result::kSame) == out.comparisons_size()) {
     report.set_verdict(report::Name(report::Verdict::kClean));
-    out.set_conclusion(absl::StrCat("same: equal bits in ", several ? "at least " : "",
-                                    Count(least.compared_ops(), "op"), " of ", out.runs_size(),
-                                    " runs"));
+    out.set_conclusion(absl::StrCat(
+        "same: equal bits in ", several ? "at least " : "", Count(least.compared_ops(), "op"),
+        " of ", out.runs_size(), " runs", is_by_rows ? ", in only the rows that they share" : ""));
   } else if (count(Result::kSame) + count(Result::kAlike) == out.comparisons_size()) {
     report.set_verdict(report::Name(report::Verdict::kIncomplete));
     out.set_conclusion(absl::StrCat("could not tell, but ", out.runs_size(),
@@ -330,28 +329,35 @@ absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOp
   for (const NamedRun& run : runs) report.mutable_determinism()->add_runs(run.name);
   diff::Words words;
   RowSizes unwanted;
-  std::optional<diff::Survey> first;
+  std::deque<diff::Survey> surveys;
+  bool is_by_rows = false;
   for (const NamedRun& run : runs) {
-    ASSIGN_OR_RETURN(diff::Survey survey, diff::TakeSurvey(run.inputs, words));
-    RETURN_IF_ERROR(diff::CheckRequests(options, survey, !first, run.name));
+    DCHECK(run.base == 0 || run.base < surveys.size());
+    const bool is_first = surveys.empty();
+    ASSIGN_OR_RETURN(diff::Survey taken, diff::TakeSurvey(run.inputs, words));
+    diff::Survey& survey = surveys.emplace_back(std::move(taken));
+    RETURN_IF_ERROR(diff::CheckRequests(options, survey, is_first, run.name));
     for (const auto& [site, count] : survey.sites) {
       report.mutable_site_names()->add_names(words[site]);
     }
     report::Summary& summary = *report.mutable_summary();
     summary.set_ops(summary.ops() + survey.ops);
     summary.set_processes(std::max<uint64_t>(summary.processes(), run.inputs.size()));
-    if (!first) {
-      first = std::move(survey);
-    } else if (first->has_effects && survey.has_effects) {
-      RETURN_IF_ERROR(diff::CompareCaptured(
-          {{&*first, &survey}, {runs[0].name, run.name}, words, options.requests, options.strict},
-          row_sizes != nullptr ? *row_sizes : unwanted, report));
-    } else {
-      RETURN_IF_ERROR(
-          diff::Comparison(*first, survey, {runs[0].name, run.name}, words, options, report).Run());
+    if (is_first) continue;
+    diff::Survey& base = surveys[run.base];
+    const diff::RunNames names = {runs[run.base].name, run.name};
+    if (!base.has_effects || !survey.has_effects) {
+      RETURN_IF_ERROR(diff::Comparison(base, survey, names, words, options, report).Run());
+      continue;
     }
+    const diff::flow::Question question = {{&base, &survey}, names,          words,
+                                           options.requests, options.strict, run.is_repeat};
+    ASSIGN_OR_RETURN(diff::flow::Outcome outcome,
+                     diff::flow::Compare(question, row_sizes != nullptr ? *row_sizes : unwanted));
+    is_by_rows |= outcome.is_by_rows;
+    diff::AddOutcome(question, std::move(outcome), report);
   }
-  diff::Conclude(report);
+  diff::Conclude(report, is_by_rows);
   return report;
 }
 

@@ -1,5 +1,5 @@
 // Compares runs by what their ops mean, and names the op at which they part. Each run after the
-// first is compared with the first, and gives at most one finding. The verdict is "clean" only if
+// first is compared with its base, and gives at most one finding. The verdict is "clean" only if
 // values were compared and all are equal.
 //
 // Runs from a recorder line up by their labels, and are streamed. Two that are the same are each
@@ -23,6 +23,8 @@ namespace racecheck::checker {
 struct NamedRun {
   std::string name;
   std::vector<const trace::Input*> inputs;  // One for each process.
+  size_t base = 0;                          // The earlier run that it is compared with.
+  bool is_repeat = false;  // One command made both, so neither can be a larger batch.
 };
 
 struct DiffOptions {

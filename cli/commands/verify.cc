@@ -39,8 +39,8 @@ absl::StatusOr<Round> RunAll(const std::vector<Setting>& settings, Trials& trial
     absl::StatusOr<Trial> made = trials.Run(setting.command, name, setting.conditions);
     RETURN_IF_ERROR(FailureAt(setting.name, made.status()));
     const Trial& trial = round.trials.emplace_back(*std::move(made));
-    round.runs.push_back({setting.name, Pointers(trial.inputs)});
-    if (checks == nullptr) continue;
+    round.runs.push_back({setting.name, Pointers(trial.inputs), setting.base, setting.is_repeat});
+    if (checks == nullptr && trial.failure.empty()) continue;
     ASSIGN_OR_RETURN(report::Report checked, checking.Check({trial.folder}));
     if (!trial.failure.empty()) checked.add_not_checked(absl::StrCat("it ", trial.failure));
     // A hang, say, is explained by its trace; any other failure is the command's own affair.
@@ -48,7 +48,7 @@ absl::StatusOr<Round> RunAll(const std::vector<Setting>& settings, Trials& trial
       return absl::FailedPreconditionError(
           absl::StrCat(setting.name, ": ", setting.command[0], " ", trial.failure));
     }
-    checks->Add(setting.name, checked);
+    if (checks != nullptr) checks->Add(setting.name, checked);
   }
   return round;
 }

@@ -33,8 +33,11 @@ absl::Status Multiply(std::vector<Choice>& choices, const std::vector<std::strin
     return InvalidInput("--vary asks for over ", Count(kMaxRuns, "run"));
   }
   for (const Choice& choice : std::exchange(choices, {})) {
+    const size_t first = choices.size();
     for (const std::string& value : values) {
+      const size_t base = choices.size() == first ? choice.setting.base * values.size() : first;
       Choice& next = choices.emplace_back(choice);
+      next.setting.base = base;
       next.words.push_back(apply(value, next.setting));
     }
   }
@@ -115,7 +118,10 @@ absl::StatusOr<std::vector<Setting>> ListSettings(const Arguments& arguments) {
                         Count(kMaxRuns, "run"), " in all");
   }
   std::vector<Setting> settings;
-  const auto add = [&](Choice choice, uint32_t repeat) {
+  const auto add = [&](size_t number, uint32_t repeat) {
+    Choice choice = choices[number];
+    choice.setting.base = each * (repeat == 0 ? choice.setting.base : number);
+    choice.setting.is_repeat = repeat != 0;
     uint32_t& seed = choice.setting.conditions.seed;
     if (is_virtual) seed += repeat;
     if (seed != 0) choice.words.push_back(absl::StrCat("seed ", seed));
@@ -123,12 +129,12 @@ absl::StatusOr<std::vector<Setting>> ListSettings(const Arguments& arguments) {
     if (!choice.words.empty()) absl::StrAppend(&name, " (", absl::StrJoin(choice.words, ", "), ")");
     settings.push_back(std::move(choice.setting));
   };
-  for (const Choice& choice : choices) {
-    for (uint32_t i = 0; i < each; ++i) add(choice, i);
+  for (size_t number = 0; number < choices.size(); ++number) {
+    for (uint32_t i = 0; i < each; ++i) add(number, i);
   }
   // The last choice has the most devices as a rule, and so the most schedules.
   for (uint32_t i = 0; is_virtual && !arguments.Has("runs") && i < kSeededRuns; ++i) {
-    add(choices[choices.size() - 1 - i % choices.size()], i + 1);
+    add(choices.size() - 1 - i % choices.size(), i + 1);
   }
   return settings;
 }

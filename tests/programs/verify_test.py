@@ -56,6 +56,13 @@ class Schedules(VerifyCase):
     def test_an_order_that_is_sorted_away_is_no_difference(self):
         self.expect_same("", "order_of_arrival sorted", "which changed no result")
 
+    def test_that_holds_for_managed_memory_and_for_a_sum_of_integers(self):
+        self.expect_same("", "order_of_arrival sorted managed")
+        self.expect_same("", "order_of_arrival summed")
+
+    def test_results_that_change_places_differ(self):
+        self.expect_parting("", "order_of_arrival two-places", "cudaMemcpy", "structure")
+
     def test_unwritten_memory_holds_garbage_if_it_is_looked_for(self):
         command = "order_of_arrival unwritten"
         self.expect_parting("--uninitialized", command, "copy", "uninitialized-read")
@@ -87,6 +94,17 @@ class Splits(VerifyCase):
     def test_a_hand_over_of_the_wrong_buffer(self):
         self.expect_parting(SPLITS, "split_model wrong-buffer", "mix", "structure", "split_model::add")
 
+    def test_a_wrong_buffer_that_gives_the_same_token(self):
+        self.expect_parting(SPLITS, "split_model wrong-buffer one-token", "mix", "structure")
+
+    def test_a_further_op_whose_result_the_host_reads_in_place(self):
+        self.expect_same("--devices=1,2", "split_model in-place")
+        self.expect(self.verify("--devices=1,2", "split_model in-place once-more"), 1, "differs")
+
+    def test_rows_must_be_gathered_into_their_places(self):
+        self.expect_same("--devices=1,2", "batched_rows 4 gathered")
+        self.expect(self.verify("--devices=1,2", "batched_rows 4 gathered swapped"), 1, "differs")
+
     def test_rows_may_be_shared_out_but_not_lost(self):
         self.expect_same("--devices=1,2", "batched_rows 4")
         self.expect(self.verify("--devices=1,2", "batched_rows 5"), 1)
@@ -113,6 +131,13 @@ class Varying(VerifyCase):
         result = self.verify("--vary=n=1,5", "batched_rows {n} library")
         self.expect(result, 3, "cublasSscal", "first op whose config depends on the batch")
         self.expect_same("", "batched_rows 5 library")
+
+    def test_each_run_is_held_against_one_that_differs_in_one_thing(self):
+        self.expect_same("--devices=1,2 --vary=n=8,2", "batched_rows {n} first-seat")
+
+    def test_labelled_rows_count_though_only_a_kernel_reads_them(self):
+        command = "batched_rows {n} padded labels by-batch gathered"
+        self.expect_parting("--vary=n=1,5", command, "normalise", "config")
 
     def test_labels_follow_a_request_through_a_padded_batch(self):
         self.expect_parting("--vary=n=1,5", "batched_rows {n} padded", "scale", "input")

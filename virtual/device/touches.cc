@@ -58,6 +58,13 @@ Range HullOf(const Touch& touch) {
                                          (touch.counts[1] - 1) * touch.strides[1]);
 }
 
+void AppendRuns(const Touch& touch, std::vector<Range>& runs) {
+  AllRuns(touch, [&](Range bytes) {
+    runs.push_back(bytes);
+    return true;
+  });
+}
+
 bool IsLive(const Touch& touch) {
   const auto is_live = [](Range bytes) { return TheMemoryMap().IsLive(bytes); };
   const Range hull = HullOf(touch);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "capture/log/execution_records.h"
 #include "geometry/range_map.h"
@@ -19,6 +20,9 @@ log::Touch Repeated(log::Touch run, std::span<Repeat> repeats);
 
 // From its first byte to its last.
 geometry::Range HullOf(const log::Touch& touch);
+
+// Appends its runs of bytes, in the order of its axes.
+void AppendRuns(const log::Touch& touch, std::vector<geometry::Range>& runs);
 
 bool IsLive(const log::Touch& touch);
 bool IsKnown(const log::Touch& touch);

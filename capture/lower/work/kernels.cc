@@ -69,6 +69,7 @@ std::string InWords(const uint32_t (&extents)[3]) {
 }
 
 // The grid comes last: it alone follows the size of a batch in a kernel that treats all rows alike.
+// checker/diff/flow/lineup.cc goes by the first words and by the last.
 std::string ConfigOf(const log::Launch& launch) {
   std::string config = absl::StrCat("block size ", InWords(launch.block));
   if (launch.shared_bytes != 0) absl::StrAppend(&config, ", shared memory ", launch.shared_bytes);

@@ -85,7 +85,7 @@ class Inquiry : DivergenceWriter {
     // In the larger of two batches, other requests' rows would count as other inputs.
     std::array<std::vector<const Value*>, 2> inputs;
     for (const int side : {0, 1}) {
-      inputs[side] = OtherInputs(lineup_, side, *ids_[side], ids_[1 - side]);
+      inputs[side] = lineup_.OtherInputs(side, *ids_[side], ids_[1 - side]);
       std::erase_if(inputs[side], [](const Value* input) { return input->approximate; });
     }
     const bool reads_other_bytes = lineup_.smaller
@@ -209,9 +209,9 @@ class Inquiry : DivergenceWriter {
   std::string Spread() const {
     const std::string ops = Count(std::ranges::max(parting_.spread), "op");
     switch (parting_.reach) {
-      case Parting::Reach::kHost:
+      case Reach::kHost:
         return absl::StrCat("spread: through ", ops, ", to what the host reads back");
-      case Parting::Reach::kBoiledDown:
+      case Reach::kBoiledDown:
         return absl::StrCat("spread: through ", ops,
                             ", to one that boils them down, as picking a token does; "
                             "this time that hid the difference from the host");

@@ -27,15 +27,15 @@ class Comparison {
       outcome_.doubts.emplace_back("no request has the same label in both runs");
       return std::move(outcome_);
     }
-    const Search search = FindParting(lineup_);
+    const Results results = FindDifferingResults(lineup_);
+    const std::optional<Parting> parting = FindParting(lineup_, results);
     // With values missing, an op may seem to lack a counterpart that was only not run.
-    if (search.parting && (unhashed_.size() == 0 || IsOfHashedPair(*search.parting))) {
-      ASSIGN_OR_RETURN(outcome_.finding,
-                       Explain(lineup_, *search.parting, names_, question_.strict));
+    if (parting && (unhashed_.size() == 0 || IsOfHashedPair(*parting))) {
+      ASSIGN_OR_RETURN(outcome_.finding, Explain(lineup_, *parting, names_, question_.strict));
     } else if (unhashed_.size() != 0) {
       CompareWithoutValues();
     } else {
-      SayWhatWasLeftOut(search);
+      SayWhatWasLeftOut(results);
     }
     return std::move(outcome_);
   }
@@ -88,7 +88,9 @@ class Comparison {
     for (const Node& node : lineup_.sides[1 - side].flow.nodes)
       others.insert(lineup_.LaunchOf(node));
     for (const Node& node : lineup_.sides[side].flow.nodes) {
-      if (!lineup_.HasStandIn(node) || others.contains(lineup_.LaunchOf(node))) continue;
+      const bool is_resized = lineup_.smaller || node.has_equal_rows();
+      if (!is_resized || !lineup_.HasStandIn(node) || others.contains(lineup_.LaunchOf(node)))
+        continue;
       outcome_.doubts.push_back(absl::StrCat(
           "the bits were equal, but a GPU's need not be: ",
           Whereabouts(Describe(lineup_.sides[side].run, node.op)),
@@ -97,9 +99,9 @@ class Comparison {
     }
   }
 
-  void SayWhatWasLeftOut(const Search& search) {
-    if (search.incomparable) {
-      const auto [side, id] = *search.incomparable;
+  void SayWhatWasLeftOut(const Results& results) {
+    if (results.incomparable) {
+      const auto [side, id] = *results.incomparable;
       outcome_.doubts.push_back(
           absl::StrCat("the runs cut their results into different pieces, first at ",
                        Whereabouts(Describe(lineup_.sides[side].run, lineup_.sides[side][id].op)),
@@ -110,17 +112,16 @@ class Comparison {
     if (outcome_.counts.compared_ops() == outcome_.counts.differing_ops()) {
       outcome_.doubts.emplace_back("no result was found in both runs");
     }
-    if (lineup_.smaller) DoubtStandIns(*lineup_.smaller);
+    DoubtStandIns(lineup_.smaller.value_or(0));
     const auto note = [&](const CountedOps& ops, const char* words) {
       if (ops.size() != 0) outcome_.notes.push_back(ops.InWords(lineup_.words) + words);
     };
     note(reconfigured_, " had another config, which changed no result this time");
     if (lineup_.smaller || lineup_.goes_by_labels) {
-      outcome_.notes.emplace_back(
-          "the runs batch their work differently, so only the rows that both have were compared");
+      outcome_.is_by_rows = true;
       return;
     }
-    if (search.has_extra_results) {
+    if (results.has_extra) {
       outcome_.notes.emplace_back("the run with more devices reads back more, which was left out");
     }
     note(lone_, " had no counterpart, and changed no result");
@@ -144,14 +145,13 @@ absl::StatusOr<Outcome> Compare(const Question& question, RowSizes& row_sizes) {
   for (const int side : {0, 1}) {
     ASSIGN_OR_RETURN(std::optional<Flow> flow, ReadFlow(*question.runs[side], question.words));
     if (!flow) {
-      return Outcome{
-          .doubts = {absl::StrCat(question.names[side], " has more than ", Count(kMaxNodes, "op"),
-                                  ", which is too many to compare")}};
+      return Outcome{.doubts = {absl::StrCat(question.names[side],
+                                             " is too long to compare; make it shorter")}};
     }
     sides.push_back({*question.runs[side], *std::move(flow)});
   }
   const Lineup lineup(std::move(sides[0]), std::move(sides[1]), question.words, question.requests,
-                      row_sizes);
+                      question.is_repeat, row_sizes);
   return Comparison(lineup, question).Run();
 }
 

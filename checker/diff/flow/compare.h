@@ -20,6 +20,7 @@ struct Outcome {
   std::vector<std::string> notes;
   // Values are lacking, but the runs have the same kernels, configs and data flow.
   bool is_alike = false;
+  bool is_by_rows = false;  // They batch otherwise, so only the rows that both have were compared.
   report::Determinism::Comparison counts;
 };
 
@@ -29,6 +30,7 @@ struct Question {
   Words& words;
   const RequestPairs& requests;
   bool strict = false;
+  bool is_repeat = false;
 };
 
 // It adds to `row_sizes` what would let it compare more.

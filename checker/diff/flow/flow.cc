@@ -65,6 +65,7 @@ class Builder {
   Builder(Survey& run, Words& words) : run_(run), words_(words) {}
 
   size_t size() const { return flow_.nodes.size(); }
+  bool is_too_large() const { return size() > kMaxNodes || sources_ > kMaxSources; }
 
   absl::Status Add(const ListedOp& listed) {
     const trace::Op& op = *listed.op;
@@ -75,10 +76,8 @@ class Builder {
       AddAccesses(listed, Last());
     } else if (op.part_of != 0 && op.part_of == whole.number) {
       AddAccesses(listed, whole.node);
-    } else if (listed.names->origins[op.site].host_access &&
-               std::ranges::any_of(listed.accesses, IsWrite)) {
-      NewNode(listed, Kind::kHostWrites);
-      AddAccesses(listed, Last());
+    } else if (listed.names->origins[op.site].host_access) {
+      AddHostAccess(listed);
     }
     return absl::OkStatus();
   }
@@ -88,10 +87,13 @@ class Builder {
     for (NodeId id = 0; id < size(); ++id) {
       Node& node = flow_.nodes[id];
       if (node.computes() && node.is_hashed) MarkSourcesUsed(id);
-      if (node.computes() || std::ranges::none_of(node.writes, &Value::on_host)) continue;
+      if (std::ranges::none_of(node.writes, &Value::on_host)) continue;
+      flow_.has_host_results |= node.computes();
+      if (node.computes()) continue;
       flow_.ForEachProducer(id, nullptr, [&](NodeId producer) {
         node.is_read_back |= flow_.nodes[producer].computes();
       });
+      flow_.has_host_results |= node.is_read_back;
     }
     return std::move(flow_);
   }
@@ -130,6 +132,15 @@ class Builder {
     return absl::OkStatus();
   }
 
+  void AddHostAccess(const ListedOp& listed) {
+    NewNode(listed, Kind::kHostWrites);
+    AddAccesses(listed, Last());
+    for (const NodeId source : flow_.nodes.back().sources) {
+      flow_.nodes[source].is_read_by_host = flow_.nodes[source].computes();
+    }
+    if (std::ranges::none_of(listed.accesses, IsWrite)) flow_.nodes.pop_back();
+  }
+
   void AddAccesses(const ListedOp& listed, NodeId id) {
     Node& node = flow_.nodes[id];
     std::optional<uint32_t> device;
@@ -158,6 +169,7 @@ class Builder {
     for (const Range run : runs_) {
       writers.ForEach(run, [&](Range, NodeId writer) {
         if (writer == id || std::exchange(last, writer) == writer) return;
+        ++sources_;
         if (!writes && !IsUploadOf(node, flow_.nodes[writer])) node.sources.push_back(writer);
         if (writes && !is_exact) node.underneath.push_back(writer);
       });
@@ -209,6 +221,7 @@ class Builder {
   std::map<uint32_t, Whole> wholes_;  // By process.
   // By process and address space.
   std::map<std::pair<uint32_t, uint64_t>, geometry::RangeMap<NodeId>> writers_;
+  size_t sources_ = 0;
   v1::Effect effect_;
   std::vector<Range> runs_;
 };
@@ -267,7 +280,7 @@ absl::StatusOr<std::optional<Flow>> ReadFlow(Survey& run, Words& words) {
   RunReader reader(run);
   while (const ListedOp* listed = reader.Next()) {
     RETURN_IF_ERROR(builder.Add(*listed));
-    if (builder.size() > kMaxNodes) return std::nullopt;
+    if (builder.is_too_large()) return std::nullopt;
   }
   RETURN_IF_ERROR(reader.status());
   return std::move(builder).Finish();

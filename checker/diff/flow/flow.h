@@ -51,6 +51,7 @@ struct Node {
   bool crosses_devices = false;  // Of a copy.
   bool is_read_back = false;     // It is a copy of computed bytes to the host.
   bool is_used = false;          // Something that is hashed is computed from what it wrote.
+  bool is_read_by_host = false;  // It computes, and the host reads its result in place.
   std::vector<Value> reads;
   std::vector<Value> writes;
   std::vector<NodeId> sources;  // They wrote bytes that it reads.
@@ -65,14 +66,17 @@ struct Flow {
                        const std::function<void(NodeId)>& visit) const;
 
   std::vector<Node> nodes;
+  bool has_host_results = false;
 
  private:
   std::vector<NodeId> SourcesOf(const Node& reader, const Value& read) const;
 };
 
 inline constexpr size_t kMaxNodes = 4'000'000;
+// Attention reads what every earlier step wrote, so these can grow as the square of the nodes.
+inline constexpr size_t kMaxSources = 200'000'000;
 
-// Nothing if the run has more than kMaxNodes.
+// Nothing if the run has more than either.
 absl::StatusOr<std::optional<Flow>> ReadFlow(Survey& run, Words& words);
 
 }  // namespace racecheck::checker::diff::flow

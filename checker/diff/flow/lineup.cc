@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <deque>
 #include <map>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -51,6 +51,13 @@ bool Holds(const Digests& digests, const Value& value) {
                                             std::ranges::all_of(value.rows, holds_row));
 }
 
+bool HasOneThread(const Survey& run) {
+  size_t threads = 0;
+  for (uint32_t i = 0; i < run.catalog.queue_count(); ++i)
+    threads += !run.catalog.queue(QueueId{i}).device;
+  return threads == 1;
+}
+
 std::set<uint64_t> RequestsOf(const Flow& flow) {
   std::set<uint64_t> requests;
   for (const Node& node : flow.nodes) {
@@ -87,6 +94,9 @@ class Group {
 
   void LineUp(Lineup& lineup, const std::array<Digests, 2>& others_results, RowSizes& row_sizes) {
     const bool are_as_many = left_[0].size() == left_[1].size();
+    // Then its rows must also be in their places.
+    const bool is_read_back_alike =
+        are_as_many && IsOfReadBacks(lineup) && BytesOf(lineup, 0) == BytesOf(lineup, 1);
     // Ranks often hold equal values, and each had better pair with itself.
     const auto pair_by = [&](const auto& key_of) {
       const auto on_its_device = [&](const Side& side, NodeId id) {
@@ -96,6 +106,10 @@ class Group {
       if (!lineup.is_placed_otherwise) PairBy(lineup, on_its_device);
       PairBy(lineup, key_of);
     };
+    const auto in_order = [](const Side&, NodeId) -> Key { return 0; };
+    // One thread reads its results back in one order, so two that change places differ.
+    if (is_read_back_alike && lineup.is_repeat && HasOneThread(lineup.sides[0].run))
+      pair_by(in_order);
     pair_by([](const Side& side, NodeId id) -> Key {
       return HashOf(std::pair(InputsOf(side[id]), OutputsOf(side[id])));
     });
@@ -107,7 +121,7 @@ class Group {
         const Node& node = lineup.sides[side][id];
         const Digests& known = node.computes() ? lineup.sides[1 - side].has : others_results[side];
         const auto is_known = [&](const Value& value) { return Holds(known, value); };
-        if (are_as_many && !node.has_equal_rows()) return false;
+        if (is_read_back_alike || (are_as_many && !node.has_equal_rows())) return false;
         if (!std::ranges::all_of(node.writes, is_known)) return false;
         lineup.sides[side].matches[id].state = State::kSame;
         return true;
@@ -117,9 +131,7 @@ class Group {
       return side[id].reads.empty() ? Key() : InputsOf(side[id]);
     });
     pair_by(WeightsOf);
-    if (left_[0].size() == left_[1].size() || IsOfReadBacks(lineup)) {
-      pair_by([](const Side&, NodeId) -> Key { return 0; });
-    }
+    if (left_[0].size() == left_[1].size() || IsOfReadBacks(lineup)) pair_by(in_order);
     if (left_[0].empty() || left_[1].empty()) return;
     Link(lineup.sides[0][left_[0].front()], lineup.sides[1][left_[1].front()], row_sizes);
   }
@@ -156,15 +168,21 @@ class Group {
     return largest == nullptr ? Key() : largest->digest;
   }
 
+  uint64_t BytesOf(const Lineup& lineup, int side) const {
+    uint64_t bytes = 0;
+    for (const NodeId id : left_[side]) bytes += lineup.sides[side][id].BytesWritten();
+    return bytes;
+  }
+
   bool IsOfReadBacks(const Lineup& lineup) const {
     return !left_[0].empty() && lineup.sides[0][left_[0].front()].is_read_back;
   }
 
-  static State Judge(const Node& a, const Node& b) {
+  static State Judge(const Node& a, const Node& b, bool is_repeat) {
     if (OutputsOf(a) == OutputsOf(b)) return State::kSame;
     const bool are_comparable =
         a.BytesWritten() == b.BytesWritten() || (a.has_equal_rows() && b.has_equal_rows());
-    return are_comparable ? State::kDiffers : State::kResized;
+    return is_repeat || are_comparable ? State::kDiffers : State::kResized;
   }
 
   // Those with one key pair in order.
@@ -172,17 +190,17 @@ class Group {
   void PairBy(Lineup& lineup, const KeyOf& key_of) {
     auto& [a, b] = lineup.sides;
     if (left_[0].empty() || left_[1].empty()) return;
-    absl::flat_hash_map<uint64_t, std::deque<NodeId>> waiting;
-    for (const NodeId id : left_[1]) {
+    absl::flat_hash_map<uint64_t, std::vector<NodeId>> waiting;  // The first last.
+    for (const NodeId id : left_[1] | std::views::reverse) {
       if (const Key key = key_of(b, id)) waiting[*key].push_back(id);
     }
     for (const NodeId id : left_[0]) {
       const Key key = key_of(a, id);
       const auto found = key ? waiting.find(*key) : waiting.end();
       if (found == waiting.end() || found->second.empty()) continue;
-      const NodeId other = found->second.front();
-      found->second.pop_front();
-      a.matches[id] = {Judge(a[id], b[other]), other};
+      const NodeId other = found->second.back();
+      found->second.pop_back();
+      a.matches[id] = {Judge(a[id], b[other], lineup.is_repeat), other};
       b.matches[other] = {a.matches[id].state, id};
     }
     for (const int side : {0, 1}) {
@@ -234,10 +252,11 @@ std::optional<int> FindSmaller(const std::map<Word, std::array<uint64_t, 2>>& la
 
 }  // namespace
 
-Lineup::Lineup(Side a, Side b, const Words& words, const RequestPairs& requests,
+Lineup::Lineup(Side a, Side b, const Words& words, const RequestPairs& requests, bool is_repeat,
                RowSizes& row_sizes)
     : sides{std::move(a), std::move(b)},
       words(words),
+      is_repeat(is_repeat),
       is_placed_otherwise(sides[0].run.devices.size() != sides[1].run.devices.size()) {
   PairRequests(*this, requests);
   std::map<Word, Group> groups;
@@ -268,8 +287,8 @@ Lineup::Lineup(Side a, Side b, const Words& words, const RequestPairs& requests,
     if (match.state != State::kResized) continue;
     Group::Link(sides[0][id], sides[1][*match.counterpart], row_sizes);
   }
-  // A split that works on fewer rows has lost some.
-  if (is_placed_otherwise) return;
+  // A split or a repeat that works on fewer rows has lost some.
+  if (is_placed_otherwise || is_repeat) return;
   smaller = FindSmaller(largest_results);
   if (smaller && bytes_read_back[*smaller] < bytes_read_back[1 - *smaller]) batched = 1 - *smaller;
 }
@@ -281,6 +300,28 @@ Lineup::Launch Lineup::LaunchOf(const Node& node) const {
 
 bool Lineup::HasStandIn(const Node& node) const {
   return node.computes() && !words[node.config].starts_with("block size");
+}
+
+std::vector<const Value*> Lineup::OtherInputs(int side, NodeId id,
+                                              std::optional<NodeId> counterpart) const {
+  const Side& own = sides[side];
+  const Node* other = counterpart ? &sides[1 - side][*counterpart] : nullptr;
+  std::vector<const Value*> inputs;
+  for (const Value& read : own[id].reads) {
+    bool is_same = other == nullptr || smaller
+                       ? OtherHas(side, read)
+                       : std::ranges::count(other->reads, read.digest, &Value::digest) != 0;
+    if (!is_same && smaller) {
+      // Reads have no rows, but whatever wrote them has.
+      is_same = true;
+      own.flow.ForEachProducer(id, &read, [&](NodeId producer) {
+        const auto is_had = [&](const Value& value) { return OtherHas(side, value); };
+        is_same &= std::ranges::all_of(own[producer].writes, is_had);
+      });
+    }
+    if (!is_same) inputs.push_back(&read);
+  }
+  return inputs;
 }
 
 bool Lineup::OtherHas(int side, const Value& value) const {

@@ -52,11 +52,18 @@ struct Side {
 
 struct Lineup {
   // `requests` pairs labels of the two runs. With none, they pair by number.
-  Lineup(Side a, Side b, const Words& words, const RequestPairs& requests, RowSizes& row_sizes);
+  Lineup(Side a, Side b, const Words& words, const RequestPairs& requests, bool is_repeat,
+         RowSizes& row_sizes);
 
   // Whether the other run has that value somewhere, whole or row by row.
   bool OtherHas(int side, const Value& value) const;
 
+  // The inputs of an op that are not those of `counterpart`, which is in the other run.
+  std::vector<const Value*> OtherInputs(int side, NodeId id,
+                                        std::optional<NodeId> counterpart) const;
+  bool HasMoreDevices(int side) const {
+    return sides[side].run.devices.size() > sides[1 - side].run.devices.size();
+  }
   // An op's name and config, less its grid, which follows the batch even if rows are treated alike.
   using Launch = std::pair<Word, std::string_view>;
   Launch LaunchOf(const Node& node) const;
@@ -66,6 +73,7 @@ struct Lineup {
 
   std::array<Side, 2> sides;
   const Words& words;
+  bool is_repeat = false;            // One command made both, so they should do the very same work.
   bool is_placed_otherwise = false;  // They use other numbers of devices.
   // Set if ops of the two runs work on other numbers of rows: the run whose ops are smaller.
   std::optional<int> smaller;

@@ -1,5 +1,6 @@
 // Usage: batched_rows BATCH [WORD...]
-// Scales and then normalises a row for each request. Request 1 is in the middle of its batch.
+// Scales and then normalises a row for each request. Request 1 is in the middle of its batch, as a
+// rule.
 #include <cublas_v2.h>
 
 #include <algorithm>
@@ -36,7 +37,7 @@ int main(int argc, char** argv) {
   const int requests = std::atoi(argv[1]);
   // Every launch is then of one size, so nothing but a label tells the requests apart.
   const int rows = has("padded") ? 8 : requests;
-  const int seat = requests / 2;
+  const int seat = has("first-seat") ? 0 : requests / 2;
   std::vector<float> input(rows * kWidth);
   for (int r = 0; r < requests; ++r) {
     const std::vector<float> row = Random<float>(kWidth, r == seat ? 1 : r + 2, -999, 999, 777);
@@ -45,6 +46,7 @@ int main(int argc, char** argv) {
   int devices;
   CHECK(cudaGetDeviceCount(&devices));
   const int share = rows / devices;
+  float* gathered = Zeros<float>(rows * kWidth);
   for (int d = 0; d < devices; ++d) {
     CHECK(cudaSetDevice(d));
     const auto first = input.begin() + d * share * kWidth;
@@ -75,6 +77,14 @@ int main(int argc, char** argv) {
       cublasCreate(&handle);
       cublasSscal(handle, share * kWidth, &factor, z, 1);
     }
-    has("own-row") ? Download(z + seat * kWidth, kWidth) : Download(z, share * kWidth);
+    if (has("gathered")) {
+      const int place = has("swapped") ? devices - 1 - d : d;
+      const size_t bytes = share * kWidth * sizeof(float);
+      CHECK(cudaMemcpyPeer(gathered + place * share * kWidth, 0, z, d, bytes));
+    } else {
+      has("own-row") ? Download(z + seat * kWidth, kWidth) : Download(z, share * kWidth);
+    }
   }
+  CHECK(cudaSetDevice(0));
+  if (has("gathered")) Download(gathered, rows * kWidth);
 }

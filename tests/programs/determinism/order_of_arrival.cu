@@ -1,4 +1,4 @@
-// Usage: order_of_arrival WORD
+// Usage: order_of_arrival WORD [managed]
 // Kernels whose bits may follow the order in which their threads arrive, or what memory held
 // before.
 #include <string>
@@ -33,11 +33,23 @@ __global__ void copy(const int* from, int* to) { *to = *from; }
 
 __global__ void stamp(int* last) { *last = blockIdx.x; }
 
-int main(int, char** argv) {
+__global__ void total(const int* list, int* sum) { atomicAdd(sum, list[threadIdx.x]); }
+
+__global__ void take_ticket(int* count, int* a, int* b) {
+  *(blockIdx.x == 0 ? a : b) = atomicAdd(count, 1);
+}
+
+int main(int argc, char** argv) {
   const std::string word = argv[1];
   int *count = Zeros<int>(1), *list = Zeros<int>(kCount), *sorted = Zeros<int>(kCount);
-  if (word == "sorted" || word == "unread") gather<<<kCount, 1>>>(count, list);
+  if (argc > 2) CHECK(cudaMallocManaged(&list, kCount * sizeof(int)));
+  if (word == "sorted" || word == "summed" || word == "unread") gather<<<kCount, 1>>>(count, list);
   if (word == "sorted") sort<<<1, kCount>>>(list, sorted);
+  if (word == "summed") total<<<1, kCount>>>(list, sorted);
+  if (word == "two-places") {
+    take_ticket<<<2, 1>>>(count, list, sorted);
+    Download(list, kCount);
+  }
   if (word == "race") stamp<<<kCount, 1>>>(sorted);
   for (int i = 0; word == "elect" && i < 64; ++i) elect<<<1, 64>>>(sorted + i);
   if (word == "unwritten") {

@@ -39,9 +39,9 @@ __global__ void convert(const From* in, To* out) {
   out[threadIdx.x] = static_cast<To>(in[threadIdx.x]);
 }
 
-__global__ void pick(const float* x, int* token) {
+__global__ void pick(const float* x, int* token, float margin) {
   *token = 0;
-  for (int i = 1; i < kWidth; ++i) *token = x[i] > x[*token] ? i : *token;
+  for (int i = 1; i < kWidth; ++i) *token = x[i] > x[*token] + margin ? i : *token;
 }
 
 struct Stage {
@@ -89,7 +89,16 @@ int main(int argc, char** argv) {
     }
     last = own;
   }
+  if (has("in-place")) {
+    float* result;
+    CHECK(cudaMallocManaged(&result, kBytes));
+    reverse<<<1, kWidth>>>(last.x, result);
+    if (has("once-more") && devices > 1) add<<<1, kWidth>>>(result, last.y, last.bias);
+    CHECK(cudaDeviceSynchronize());
+    std::printf("%a\n", result[0]);
+    return 0;
+  }
   int* token = Zeros<int>(1);
-  pick<<<1, 1>>>(last.x, token);
+  pick<<<1, 1>>>(last.x, token, has("one-token") ? 1e9f : 0);
   std::printf("token %d\n", Download(token, 1)[0]);
 }

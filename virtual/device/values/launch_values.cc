@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "virtual/device/memory_map.h"
+#include "virtual/device/touches.h"
 
 namespace racecheck::virtual_gpu {
 namespace {

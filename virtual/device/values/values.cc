@@ -10,6 +10,7 @@
 #include "capture/log/environment.h"
 #include "virtual/device/computing.h"
 #include "virtual/device/memory_map.h"
+#include "virtual/device/touches.h"
 #include "virtual/device/values/hasher.h"
 
 namespace racecheck::virtual_gpu {
@@ -17,12 +18,13 @@ namespace {
 
 using log::Value;
 using Runs = Values::Runs;
+using Labels = geometry::RangeMap<std::uint64_t>;
 using Rows = std::vector<Value::Row>;
 
 constinit std::mutex labels_mutex;
 
-RowLabels& TheRowLabels() {
-  static auto& labels = *new RowLabels;
+std::shared_ptr<Labels>& TheRowLabels() {
+  static auto& labels = *new std::shared_ptr<Labels>;
   return labels;
 }
 
@@ -75,8 +77,7 @@ Rows EqualRows(const Runs& runs, Size row_bytes, const OldBytes& old, Hasher& ha
   return rows;
 }
 
-Rows LabelledRows(const Runs& runs, const geometry::RangeMap<std::uint64_t>& labels,
-                  const OldBytes& old, Hasher& hasher) {
+Rows LabelledRows(const Runs& runs, const Labels& labels, const OldBytes& old, Hasher& hasher) {
   std::map<std::uint64_t, Runs> by_request;
   for (const Range run : runs) {
     labels.ForEach(run, [&](Range part, std::uint64_t id) { by_request[id].push_back(part); });
@@ -116,21 +117,10 @@ RowLabels CurrentRowLabels() {
 void LabelRows(Range bytes, std::uint64_t request) {
   if (!Hashes()) return;
   const std::lock_guard held(labels_mutex);
-  RowLabels& current = TheRowLabels();
+  std::shared_ptr<Labels>& labels = TheRowLabels();
   // Work that is still queued keeps the labels that it was enqueued with.
-  using Map = geometry::RangeMap<std::uint64_t>;
-  const auto changed = current ? std::make_shared<Map>(*current) : std::make_shared<Map>();
-  request == 0 ? changed->Erase(bytes) : changed->Assign(bytes, request);
-  current = changed;
-}
-
-void AppendRuns(const log::Touch& touch, Runs& runs) {
-  for (std::uint64_t outer = 0; outer < touch.counts[1]; ++outer) {
-    for (std::uint64_t inner = 0; inner < touch.counts[0]; ++inner) {
-      const std::uint64_t offset = inner * touch.strides[0] + outer * touch.strides[1];
-      runs.push_back(Range::Sized(touch.address + offset, touch.run_bytes));
-    }
-  }
+  if (labels.use_count() != 1) labels = std::make_shared<Labels>(labels ? *labels : Labels());
+  request == 0 ? labels->Erase(bytes) : labels->Assign(bytes, request);
 }
 
 void Values::Add(const log::Touch& operand) {

@@ -54,7 +54,4 @@ class Values {
   std::string bytes_;
 };
 
-// Appends its runs of bytes, in the order of its axes.
-void AppendRuns(const log::Touch& touch, Values::Runs& runs);
-
 }  // namespace racecheck::virtual_gpu
