@@ -149,7 +149,7 @@ std::optional<capture::Await> FlagUses::AwaitOf(const log::FlagWait& wait) {
 
 std::vector<capture::Signal> FlagUses::TakeUnposted() {
   std::vector<capture::Signal> signals;
-  for (const auto [round, is_awaited] : job_.unposted) {
+  for (const auto& [round, is_awaited] : job_.unposted) {
     if (is_awaited) signals.push_back({kFlagKey, round});
   }
   std::erase_if(job_.unposted, [](const auto& entry) { return entry.second; });
