@@ -120,8 +120,9 @@ absl::StatusOr<std::vector<Setting>> ListSettings(const Arguments& arguments) {
   std::vector<Setting> settings;
   const auto add = [&](size_t number, uint32_t repeat) {
     Choice choice = choices[number];
-    choice.setting.base = each * (repeat == 0 ? choice.setting.base : number);
-    choice.setting.is_repeat = repeat != 0;
+    const size_t base = repeat == 0 ? choice.setting.base : number;
+    choice.setting.base = is_virtual ? each * base : 0;
+    choice.setting.is_repeat = repeat != 0 && choice.setting.base == each * number;
     uint32_t& seed = choice.setting.conditions.seed;
     if (is_virtual) seed += repeat;
     if (seed != 0) choice.words.push_back(absl::StrCat("seed ", seed));

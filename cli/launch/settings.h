@@ -14,7 +14,7 @@ struct Setting {
   std::string name;  // "run 2 (2 devices, seed 1)".
   std::vector<std::string> command;
   Conditions conditions;
-  size_t base = 0;         // An earlier run that differs from it in one thing.
+  size_t base = 0;         // The first run, or with --virtual one that differs in one thing.
   bool is_repeat = false;  // That is only its seed.
 };
 

@@ -37,15 +37,12 @@ class Inquiry : DivergenceWriter {
   }
 
   absl::StatusOr<report::Finding> Conduct(bool strict) && {
-    if (finding_.ops_size() == 1) {
-      BlameLoneOp(ids_[0] ? 0 : 1);
-    } else {
-      for (const int side : {0, 1}) {
-        ASSIGN_OR_RETURN(checks_[side], Check(lineup_.sides[side].run.inputs,
-                                              {.strict = strict, .propose_fixes = false}));
-      }
-      BlamePair();
+    for (const int side : {0, 1}) {
+      if (!ids_[side]) continue;
+      ASSIGN_OR_RETURN(checks_[side], Check(lineup_.sides[side].run.inputs,
+                                            {.strict = strict, .propose_fixes = false}));
     }
+    finding_.ops_size() == 1 ? BlameLoneOp(ids_[0] ? 0 : 1) : BlamePair();
     Detail(Spread());
     return std::move(finding_);
   }
@@ -71,6 +68,9 @@ class Inquiry : DivergenceWriter {
                                      names_[1 - side], " passes on whole"));
       finding_.set_advice(
           "hand the values to the next device in the type that they were computed in");
+    } else if (lineup_.smaller && count(other) == 0) {
+      Cause("config", "the size of the batch picks this kernel, and " + names_[1 - side] +
+                          " does its work with others");
     } else if (node(side).computes() && count(other) != 0 &&
                count(other) < count(lineup_.sides[side])) {
       Cause("dropped", absl::StrCat("a layer or a step was dropped: ", names_[side], " runs it ",
@@ -79,6 +79,7 @@ class Inquiry : DivergenceWriter {
     } else {
       Cause("structure", "the runs do different work");
     }
+    BlameFinding(ids_);
   }
 
   void BlamePair() {
@@ -90,7 +91,7 @@ class Inquiry : DivergenceWriter {
     }
     const bool reads_other_bytes = lineup_.smaller
                                        ? !inputs[*lineup_.smaller].empty() && !IsLaunchedOtherwise()
-                                       : !inputs[0].empty() && !inputs[1].empty();
+                                       : !inputs[0].empty() || !inputs[1].empty();
     if (node(0).is_read_back || (reads_other_bytes && node(0).name == node(1).name)) {
       Headline("inputs", "it is the first op to read different bytes");
       return BlameInputs({WriterOf(0, inputs[0]), WriterOf(1, inputs[1])});
@@ -141,9 +142,17 @@ class Inquiry : DivergenceWriter {
   std::optional<NodeId> WriterOf(int side, const std::vector<const Value*>& inputs) const {
     std::optional<NodeId> last;
     if (inputs.empty() && !node(side).is_read_back) return last;
-    lineup_.sides[side].flow.ForEachProducer(
-        *ids_[side], inputs.empty() ? nullptr : inputs.front(),
-        [&](NodeId producer) { last = std::max(last.value_or(0), producer); });
+    const Value* input = inputs.empty() ? nullptr : inputs.front();
+    lineup_.sides[side].flow.ForEachProducer(*ids_[side], input, [&](NodeId producer) {
+      const Node& writer = lineup_.sides[side][producer];
+      // It may only have read a part of an upload that both runs make.
+      const bool is_beside_the_point =
+          input != nullptr && writer.kind == Kind::kCopies &&
+          std::ranges::any_of(writer.writes, [&](const Value& value) {
+            return value.digest != input->digest && lineup_.OtherHas(side, value);
+          });
+      if (!is_beside_the_point) last = std::max(last.value_or(0), producer);
+    });
     return last;
   }
 

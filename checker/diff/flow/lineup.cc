@@ -107,9 +107,8 @@ class Group {
       PairBy(lineup, key_of);
     };
     const auto in_order = [](const Side&, NodeId) -> Key { return 0; };
-    // One thread reads its results back in one order, so two that change places differ.
-    if (is_read_back_alike && lineup.is_repeat && HasOneThread(lineup.sides[0].run))
-      pair_by(in_order);
+    // One thread makes its calls in one order, so two results that change places differ.
+    if (are_as_many && lineup.is_repeat && HasOneThread(lineup.sides[0].run)) pair_by(in_order);
     pair_by([](const Side& side, NodeId id) -> Key {
       return HashOf(std::pair(InputsOf(side[id]), OutputsOf(side[id])));
     });
@@ -131,7 +130,9 @@ class Group {
       return side[id].reads.empty() ? Key() : InputsOf(side[id]);
     });
     pair_by(WeightsOf);
-    if (left_[0].size() == left_[1].size() || IsOfReadBacks(lineup)) pair_by(in_order);
+    if (left_[0].size() == left_[1].size() || lineup.is_repeat || IsOfReadBacks(lineup)) {
+      pair_by(in_order);
+    }
     if (left_[0].empty() || left_[1].empty()) return;
     Link(lineup.sides[0][left_[0].front()], lineup.sides[1][left_[1].front()], row_sizes);
   }
