@@ -43,7 +43,7 @@ struct ReplayResult {
   enum class Release : std::uint8_t {
     kNone,
     kInTurn,   // `early` had ended.
-    kAwaited,  // The thread that was to issue `early` waited for it, or the process ended.
+    kAwaited,  // The thread that was to issue `early` waited for it, or another process could.
     kExpired,
   };
 

@@ -86,8 +86,9 @@ std::optional<Replay> Objection(const Side& early, const Side& late, Span early_
                                     " was held back, since it waits for that on a virtual device"));
   }
   if (result.release != Release::kExpired) {
-    return Replay::Not(
-        absl::StrCat("the host waited for ", late.Name(), " before it issued ", early.Name()));
+    return Replay::Not(absl::StrCat("the host waited for ", late.Name(),
+                                    ", or let another process wait for it, before it issued ",
+                                    early.Name()));
   }
   const std::string held = absl::StrCat(late.Name(), " and any wait for it were held back for ",
                                         InSeconds(result.late_released_ns - result.late_issued_ns));

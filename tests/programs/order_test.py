@@ -37,6 +37,11 @@ class Seeds(RunCase):
     def test_ordered_work_keeps_its_order(self) -> None:
         self.assertEqual({self.first_ticket("ordered", seed) for seed in range(4)}, {"1"})
 
+    def test_a_blocking_copy_between_devices_keeps_its_turn(self) -> None:
+        for way in ("peer", "plain"):
+            words = ["--devices=2", "--seed=1", "--", OWN, "turns_between_devices", way]
+            self.expect(racecheck(*VIRTUAL, *words), 0, "PASS")
+
     def test_work_that_waits_for_other_work_gets_it(self) -> None:
         for name in ("kernels_that_wait", "semaphore_two_streams"):
             code, output = racecheck(*VIRTUAL, "--seed=1", "--", PROGRAMS, name, "ok")

@@ -107,6 +107,8 @@ void EndWork(Stream& stream) {
 }
 
 void Record(Event& event, const Position& position, api::EdgeData::Port port) {
+  if ((event.flags & kEventInterprocess) != 0 || event.imported)
+    ThePacer().Export(position.pending);
   event.position = position;
   event.position.last_queried = 0;
   event.recorded_ns = std::chrono::steady_clock::now().time_since_epoch().count();

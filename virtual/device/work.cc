@@ -8,6 +8,7 @@
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/order/pacer.h"
+#include "virtual/device/order/promises.h"
 #include "virtual/device/run.h"
 #include "virtual/device/waiting.h"
 
@@ -251,6 +252,7 @@ bool PrefersIdleStream(const Work& work) {
 
 void Enqueue(Request& request, Stream& stream) {
   Position& position = stream.position;
+  KeepPromisesBefore(request.work, stream);
   bool is_idle = IsIdle(request.work, BeginWork(stream));
   // A GPU stages a pageable upload, and may deliver it after its call has returned.
   const bool is_staged = ThePacer().SinglesOutCall() && IsPageableUpload(request.work);
@@ -266,6 +268,7 @@ void Enqueue(Request& request, Stream& stream) {
     Run(request.work, request.to.target, position);
   }
   ThePacer().After(request.work, {}, position.pending);
+  KeepPromisesAfter(request.work, stream);
   EndWork(stream);
   if (starts_host_function) CurrentThread().settling = position.pending;
   if (ReturnsWhenDone(request.work) && !is_staged) AwaitLater(position.pending);
@@ -303,8 +306,6 @@ void Perform(Request& request, Context* context) {
   if (target.how == log::Target::kStream) {
     if (ThePacer().IsHolding() && PrefersIdleStream(request.work)) {
       CatchUp(BeginWork(FindStream(target.handle, context)));
-    } else if (ThePacer().IsHolding() && IsBlockingTransfer(request.work)) {
-      Unlocked([] { ThePacer().BeforeBlockingTransfer(); });
     }
     return Submit(request, FindStream(target.handle, context));
   }

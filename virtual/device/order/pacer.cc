@@ -19,10 +19,4 @@ Pacer& ThePacer() {
   return pacer;
 }
 
-bool IsBlockingTransfer(const api::Work& work) {
-  if (const auto* fill = std::get_if<log::Fill>(&work)) return fill->blocking != 0;
-  const auto* copy = std::get_if<api::CopyWork>(&work);
-  return copy != nullptr && (copy->record.flags & log::Copy::kBlocking) != 0;
-}
-
 }  // namespace racecheck::virtual_gpu

@@ -21,6 +21,8 @@ class Pacer {
   virtual void After(const api::Work& /*work*/, log::Turn /*node*/, Frontier& /*pending*/) {}
   // After adding what computes the launches that were deferred.
   virtual void AfterSubstitute(Frontier& /*pending*/) {}
+  // Another process may wait for this work by an event, which does not reach across.
+  virtual void Export(const Frontier& /*work*/) {}
   // Whether this call's work will be held back on purpose, so the call should not wait for it.
   virtual bool SinglesOutCall() const { return false; }
   virtual void BeginLife(geometry::Range /*device_memory*/) {}
@@ -30,8 +32,6 @@ class Pacer {
   virtual void CatchUp(Frontier /*frontier*/) {}
   // Again and again, while the calling thread waits for `frontier`.
   virtual void HostWaits(const Frontier& /*frontier*/) {}
-  // Before a blocking copy or fill on the device, which may be ordered with any stream's work.
-  virtual void BeforeBlockingTransfer() {}
   // Once the call's own work has been started.
   virtual void EndCall() {}
   virtual void EndProcess() {}
@@ -43,7 +43,6 @@ class Pacer {
 
 Pacer& ThePacer();
 
-bool IsBlockingTransfer(const api::Work& work);
 // What --seed gives.
 std::uint32_t Seed();
 

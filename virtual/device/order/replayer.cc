@@ -99,6 +99,10 @@ class Replayer : public Pacer {
     AddStamp(pending, result_.early_ended_ns);
   }
 
+  void Export(const Frontier& work) override {
+    if (gates_.IsAnyInTheWay(work)) is_exported_ = true;
+  }
+
   bool SinglesOutCall() const override { return NextParty() == plan_.late; }
 
   void BeginLife(Range memory) override {
@@ -125,6 +129,7 @@ class Replayer : public Pacer {
 
   void EndCall() override {
     if (HasEarlyEnded()) Open(Release::kInTurn);
+    if (is_exported_) Open(Release::kAwaited);
   }
 
   void EndProcess() override {
@@ -169,6 +174,7 @@ class Replayer : public Pacer {
   Gates gates_{[this] { Tick(); }, held_work_};
   bool ends_early_ = false;  // It is between Before and After.
   bool awaits_substitute_ = false;
+  std::atomic<bool> is_exported_ = false;
   std::mutex live_mutex_;
   std::map<Address, Range> live_;  // Device memory that is yet to be hashed.
 };

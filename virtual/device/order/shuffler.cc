@@ -5,7 +5,7 @@
 // run
 // - when the host waits for anything or reads watched memory, or the process ends;
 // - when other work comes, such as a host function or a collective, or some work is suspended;
-// - before a blocking copy or fill, which CUDA may order with the work of whole devices;
+// - after a blocking copy or fill, or a record of an interprocess event;
 // - once it has a few hundred pieces;
 // - when the host enqueues nothing for a second. Each such pause halves that
 //   time, since the host may be spinning unseen. Only this case depends on timing.
@@ -17,6 +17,7 @@
 #include "virtual/device/computing.h"
 #include "virtual/device/order/gates.h"
 #include "virtual/device/order/pacer.h"
+#include "virtual/device/order/promises.h"
 #include "virtual/device/waiting.h"
 
 namespace racecheck::virtual_gpu {
@@ -40,6 +41,8 @@ class Shuffler : public Pacer {
 
   void Before(const api::Work& work, log::Turn, Frontier& pending) override {
     if (IsOneOf<api::HostWork, api::CollectiveWork, log::StreamValue>(work)) must_open_ = true;
+    // HIP waits for more of these than it promises, and the checker counts on that.
+    if (IsBlockingTransfer(work)) must_open_ = true;
     const bool computes = IsOneOf<api::KernelWork, api::LibraryWork, api::ConditionalWork>(work);
     // An upload's source has been logged as it is now, and a pageable one may be gone later.
     const auto* copy = std::get_if<api::CopyWork>(&work);
@@ -52,6 +55,8 @@ class Shuffler : public Pacer {
     gates_.Close(pending, priority);
   }
 
+  void Export(const Frontier&) override { must_open_ = true; }
+
   void CatchUp(Frontier frontier) override {
     while (!Executor::Finished(frontier)) {
       if (!gates_.OpenNext()) return gates_.OpenAll();
@@ -59,8 +64,6 @@ class Shuffler : public Pacer {
   }
 
   void HostWaits(const Frontier&) override { gates_.OpenAll(); }
-
-  void BeforeBlockingTransfer() override { gates_.OpenAll(); }
 
   void EndCall() override {
     if (must_open_.exchange(false) || gates_.closed_count() >= pile_ || IsAwaitedByWork()) {
