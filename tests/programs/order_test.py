@@ -44,10 +44,12 @@ class Seeds(RunCase):
 
     def test_work_that_waits_for_other_work_gets_it(self) -> None:
         for name in ("kernels_that_wait", "semaphore_two_streams"):
-            code, output = racecheck(*VIRTUAL, "--seed=1", "--", PROGRAMS, name, "ok")
+            code, output = racecheck(
+                *VIRTUAL, "--timeout=60", "--seed=1", "--", PROGRAMS, name, "ok"
+            )
             self.assertIn(code, (0, 3), output)
             self.assertNotIn("FAIL", output)
-            self.assertNotIn("given up", output)
+            self.assertNotRegex(output, "given up|stopped after")
 
     def test_findings_are_those_of_seed_0(self) -> None:
         for words in (
