@@ -133,10 +133,17 @@ bool Executor::AbandonIfOverdue(const Frontier& frontier, std::chrono::nanosecon
   return now - *since > patience && Abandon(lock, oldest, Urgency::kOverdue);
 }
 
+void Executor::AwaitPoller() {
+  constexpr std::chrono::seconds kPatience(10);
+  Lock lock(mutex_);
+  changed_.wait_for(lock, kPatience, [this] { return !is_polling_; });
+}
+
 void Executor::AfterForkInChild() {
   std::construct_at(&changed_);  // The old one would wait for the waiters that it knows.
   idle_workers_ = 0;
   has_poller_ = false;
+  is_polling_ = false;
   mutex_.unlock();
 }
 
@@ -241,7 +248,10 @@ void Executor::Poll() {
     lock.unlock();
     std::this_thread::sleep_for(kPollInterval);
     lock.lock();
+    is_polling_ = true;
     Run(lock, {});
+    is_polling_ = false;
+    changed_.notify_all();
   }
   has_poller_ = false;
 }

@@ -55,6 +55,10 @@ class Executor {
   // hold no task. False if it is still unfinished.
   bool WaitIfBrief(Frontier& frontier);
 
+  // For a process that is ending. What the poller has resumed would otherwise be cut short, though
+  // it would have ended within the call that let it go on if that had got to it first.
+  void AwaitPoller();
+
   // Whether a task that may block is unfinished.
   bool HasHostWork() const { return host_work_ != 0; }
 
@@ -102,6 +106,7 @@ class Executor {
   std::atomic<int> suspended_work_ = 0;
   int idle_workers_ = 0;
   bool has_poller_ = false;
+  bool is_polling_ = false;  // It is running tasks.
 };
 
 }  // namespace racecheck::virtual_gpu

@@ -49,6 +49,21 @@ TEST_F(ExecutorTest, WorkRunsInOrderWhenItIsReleasedAndNotBefore) {
   EXPECT_TRUE(Executor::Finished(two_));
 }
 
+TEST_F(ExecutorTest, AnExitWaitsForWhatThePollerHasResumed) {
+  std::atomic<bool> is_resumed = false;
+  executor_.Add(one_, held_, Kind::kMaySuspend, [&](Urgency) {
+    if (!flag_) return Progress::kSuspended;
+    is_resumed = true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    return Progress::kDone;
+  });
+  executor_.Release(held_);
+  flag_ = true;
+  while (!is_resumed) std::this_thread::yield();
+  executor_.AwaitPoller();
+  EXPECT_TRUE(Executor::Finished(one_));
+}
+
 TEST_F(ExecutorTest, ASuspendedTaskHoldsUpOnlyWhatFollowsIt) {
   WaitFor(one_, flag_);
   Append(one_, 'a');

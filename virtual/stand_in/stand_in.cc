@@ -251,6 +251,7 @@ void DefineEntryPoints() {
   std::atexit([] {
     const probe::Hidden hidden;
     gpu::ThePacer().EndProcess();
+    gpu::TheExecutor().AwaitPoller();
   });
 }
 
