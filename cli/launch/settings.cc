@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <functional>
+#include <set>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -72,10 +73,20 @@ absl::Status Vary(const std::string& vary, std::vector<Choice>& choices) {
                                RE2::FullMatch(name, "env:(.+)", &variable));
   if (has_braces && !fills)
     return InvalidInput("--vary names ", name, ", which is not in the command");
-  if (equals == std::string::npos || equals == 0 ||
-      (!fills && !sets && std::ranges::count(values, "") > 0)) {
-    return InvalidInput("--vary takes a flag and its values, such as --vary=--devices=1,2, not \"",
+  if (equals == std::string::npos || equals == 0) {
+    return InvalidInput("--vary takes a name and its values, such as --vary=--batch=1,2, not \"",
                         vary, "\"");
+  }
+  if (!fills && !sets && std::ranges::count(values, "") > 0) {
+    return InvalidInput("--vary=", vary,
+                        ": only a {placeholder} or a VARIABLE can have an empty value");
+  }
+  const auto has_placeholder = [](const std::string& word) {
+    return RE2::FullMatch(word, R"(.*\{\w+\})");
+  };
+  const auto other = std::ranges::find_if(choices[0].setting.command, has_placeholder);
+  if (!fills && !sets && !name.starts_with('-') && other != choices[0].setting.command.end()) {
+    return InvalidInput("--vary names ", placeholder, ", but the command has ", *other);
   }
   if (sets) unsetenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): there is one thread.
   return Multiply(choices, values, [&](const std::string& value, Setting& setting) {
@@ -91,7 +102,12 @@ absl::StatusOr<std::vector<Choice>> ListChoices(const Arguments& arguments) {
   std::vector<Choice> choices = {{{.command = arguments.operands}}};
   ASSIGN_OR_RETURN(choices[0].setting.conditions.seed, SeedFrom(arguments));
   if (arguments.Has("devices")) RETURN_IF_ERROR(VaryDevices(arguments.Get("devices"), choices));
-  for (const std::string& vary : arguments.GetAll("vary")) RETURN_IF_ERROR(Vary(vary, choices));
+  std::set<std::string> names;
+  for (const std::string& vary : arguments.GetAll("vary")) {
+    const std::string name = vary.substr(0, vary.find('='));
+    if (!names.insert(name).second) return InvalidInput("--vary names ", name, " twice");
+    RETURN_IF_ERROR(Vary(vary, choices));
+  }
   if (choices.size() == 1) choices[0].words.clear();
   return choices;
 }

@@ -4,4 +4,14 @@ from racecheck._command import Error, check, command
 from racecheck._report import Finding, Frame, Op, Report, read_report
 from racecheck._rows import label_rows
 
-__all__ = ["Error", "Finding", "Frame", "Op", "Report", "check", "command", "label_rows", "read_report"]
+__all__ = [
+    "Error",
+    "Finding",
+    "Frame",
+    "Op",
+    "Report",
+    "check",
+    "command",
+    "label_rows",
+    "read_report",
+]

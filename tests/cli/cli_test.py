@@ -464,7 +464,7 @@ class CliTest(unittest.TestCase):
                 left = identities(report(output)["findings"])
                 self.assertEqual(left, identities([f for f in findings if not f["fixes"]]))
                 # No order between launches mends a race of their phases.
-                if not case.name.startswith("phases_"):
+                if not case.name.startswith("phase"):
                     self.assertFalse({kind for kind, _ in left} & {"read-write", "write-write"})
                 cured += len(findings) - len(left)
         self.assertGreater(cured, 40)

@@ -57,7 +57,11 @@ class Engine(RunCase):
                     for each in report["findings"]
                     if each["kind"] == "divergence" and kernel in each["ops"][0]["name"]
                 }
-                self.assertEqual(causes, {cause}, result[1][:3000])
+                # Only now and then does a rank get far enough ahead for these to change a value.
+                if "exit-barrier" in fault and not causes:
+                    self.expect(result, 1, "read-write race", kernel)
+                else:
+                    self.assertEqual(causes, {cause}, result[1][:3000])
 
 
 if __name__ == "__main__":

@@ -92,7 +92,9 @@ class Splits(VerifyCase):
         self.expect_parting(SPLITS, "split_model short-fill", "add", "input", "a fill of another")
 
     def test_a_hand_over_of_the_wrong_buffer(self):
-        self.expect_parting(SPLITS, "split_model wrong-buffer", "mix", "structure", "split_model::add")
+        self.expect_parting(
+            SPLITS, "split_model wrong-buffer", "mix", "structure", "split_model::add"
+        )
 
     def test_a_wrong_buffer_that_gives_the_same_token(self):
         self.expect_parting(SPLITS, "split_model wrong-buffer one-token", "mix", "structure")
@@ -100,6 +102,12 @@ class Splits(VerifyCase):
     def test_a_further_op_whose_result_the_host_reads_in_place(self):
         self.expect_same("--devices=1,2", "split_model in-place")
         self.expect(self.verify("--devices=1,2", "split_model in-place once-more"), 1, "differs")
+
+    def test_a_further_result_on_more_devices_is_not_passed_over(self):
+        self.expect(self.verify("--devices=1,2", "split_model extra-result"), 3, "reads back")
+
+    def test_the_weights_of_another_layer(self):
+        self.expect_parting("--devices=1,2", "split_model wrong-weights", "mix", "input")
 
     def test_rows_must_be_gathered_into_their_places(self):
         self.expect_same("--devices=1,2", "batched_rows 4 gathered")
@@ -139,6 +147,9 @@ class Varying(VerifyCase):
         command = "batched_rows {n} padded labels by-batch gathered"
         self.expect_parting("--vary=n=1,5", command, "normalise", "config")
 
+    def test_a_small_number_that_another_request_has_too_shows_nothing(self):
+        self.expect(self.verify("--vary=n=1,8", "batched_rows {n} tokens"), 3, "give_tokens")
+
     def test_labels_follow_a_request_through_a_padded_batch(self):
         self.expect_parting("--vary=n=1,5", "batched_rows {n} padded", "scale", "input")
         self.expect_same("--vary=n=1,5", "batched_rows {n} padded labels")
@@ -147,7 +158,11 @@ class Varying(VerifyCase):
         )
 
     def test_refuses_what_it_cannot_vary(self):
-        self.expect(self.verify("--vary={n}=1,2", "geometry"), 2, "{n}, which is not in the command")
+        self.expect(
+            self.verify("--vary={n}=1,2", "geometry"), 2, "{n}, which is not in the command"
+        )
+        self.expect(self.verify("--vary=n=1,2", "geometry {m}"), 2, "but the command has {m}")
+        self.expect(self.verify("--vary=N=1,2 --vary=N=3", "geometry"), 2, "names N twice")
         self.expect(self.verify("--devices=1,,2", "geometry"), 2, "--devices takes a number")
 
     def test_an_accepted_race_does_not_stand_in_the_way(self):

@@ -269,7 +269,9 @@ def test_labelled_rows_follow_a_request_through_its_batch():
 def test_the_adapter_hashes_tensors_as_it_does_on_a_gpu(tmp_path):
     for name, shift in (("a", 0), ("b", 0), ("c", 1)):
         (tmp_path / name).mkdir()
-        Run(tmp_path / name, HERE / "models/split.py", f"shift={shift}", RACECHECK_DIGESTS="tensors")
+        Run(
+            tmp_path / name, HERE / "models/split.py", f"shift={shift}", RACECHECK_DIGESTS="tensors"
+        )
     alike = command("diff", tmp_path / "a/trace.pb", tmp_path / "b/trace.pb")
     assert alike.returncode == 3, alike.stdout
     shifted = command("diff", tmp_path / "a/trace.pb", tmp_path / "c/trace.pb")

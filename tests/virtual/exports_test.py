@@ -26,7 +26,10 @@ class ExportsTest(unittest.TestCase):
         self.assertEqual(len(STAND_INS), 8)
         self.assertEqual(
             {name for name in exports(CORE) if not name.startswith("nvml")},
-            {f"racecheck_virtual_{name}" for name in ("awaits", "cuda_enter", "substitute")},
+            {
+                f"racecheck_virtual_{name}"
+                for name in ("awaits", "cuda_enter", "label_rows", "substitute")
+            },
         )
         for library in STAND_INS:
             stem, _, major = library.name.split(".")

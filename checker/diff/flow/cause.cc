@@ -55,12 +55,19 @@ class Inquiry : DivergenceWriter {
     return Describe(lineup_.sides[side].run, lineup_.sides[side][id].op);
   }
 
+  // How many ops of the run `in` have the name that the first op has in the run `side`.
+  uint64_t CountIn(int in, int side) const {
+    return std::ranges::count(lineup_.sides[in].flow.nodes, node(side).name, &Node::name);
+  }
+
+  std::string HowOften(int side) const {
+    return absl::StrCat(names_[side], " runs it ", Count(CountIn(side, side), "time"), ", and ",
+                        names_[1 - side], " ", Count(CountIn(1 - side, side), "time"));
+  }
+
   void BlameLoneOp(int side) {
     Headline("missing", absl::StrCat("only ", names_[side], " has this op"));
-    const Side& other = lineup_.sides[1 - side];
-    const auto count = [&](const Side& in) {
-      return std::ranges::count(in.flow.nodes, node(side).name, &Node::name);
-    };
+    const uint64_t in_other = CountIn(1 - side, side);
     if (RoundsAtBoundary(lineup_, side, *ids_[side])) {
       Cause("rounding", absl::StrCat("rounding at a stage's boundary: it packs ",
                                      Count(node(side).reads.front().size, "byte"), " into ",
@@ -68,14 +75,11 @@ class Inquiry : DivergenceWriter {
                                      names_[1 - side], " passes on whole"));
       finding_.set_advice(
           "hand the values to the next device in the type that they were computed in");
-    } else if (lineup_.smaller && count(other) == 0) {
+    } else if (lineup_.smaller && in_other == 0) {
       Cause("config", "the size of the batch picks this kernel, and " + names_[1 - side] +
                           " does its work with others");
-    } else if (node(side).computes() && count(other) != 0 &&
-               count(other) < count(lineup_.sides[side])) {
-      Cause("dropped", absl::StrCat("a layer or a step was dropped: ", names_[side], " runs it ",
-                                    Count(count(lineup_.sides[side]), "time"), ", and ",
-                                    names_[1 - side], " only ", WithCommas(count(other))));
+    } else if (node(side).computes() && in_other != 0 && in_other < CountIn(side, side)) {
+      Cause("dropped", "a layer or a step was dropped: " + HowOften(side));
     } else {
       Cause("structure", "the runs do different work");
     }
@@ -94,7 +98,11 @@ class Inquiry : DivergenceWriter {
                                        : !inputs[0].empty() || !inputs[1].empty();
     if (node(0).is_read_back || (reads_other_bytes && node(0).name == node(1).name)) {
       Headline("inputs", "it is the first op to read different bytes");
-      return BlameInputs({WriterOf(0, inputs[0]), WriterOf(1, inputs[1])});
+      BlameInputs({WriterOf(0, inputs[0]), WriterOf(1, inputs[1])});
+      if (lineup_.is_placed_otherwise && node(0).computes() && CountIn(0, 0) != CountIn(1, 0)) {
+        Cause("dropped", "a layer or a step may be dropped or repeated: " + HowOften(0));
+      }
+      return;
     }
     Headline("outputs", lineup_.smaller     ? "it is the first op whose results depend on the batch"
                         : reads_other_bytes ? "it is the first op whose outputs differ"
@@ -122,6 +130,8 @@ class Inquiry : DivergenceWriter {
     if (found) return;
     if (either(&Node::may_sum_floats)) found = BlameFloatAtomics();
     if (either(&Node::may_take_tickets)) found = BlameTicket();
+    // A kernel that meets its peers can be upset by a race in its launch before, from elsewhere.
+    found = found || BlameFinding(ids_, /*at_any_call=*/true);
     if (!found) Cause("kernel", "inside this kernel, or in its arguments that are not pointers");
   }
 
@@ -163,7 +173,8 @@ class Inquiry : DivergenceWriter {
     };
     const bool is_given = !either_is(Kind::kComputes) && writers[0] && writers[1];
     // A race of the reader is beside the point if each run was given other bytes.
-    const bool is_uploaded = is_given && !either_is(Kind::kFills);
+    const bool is_uploaded =
+        writers[0] && writers[1] && either_is(Kind::kCopies) && !either_is(Kind::kFills);
     if (BlameFinding(writers) || (!is_uploaded && BlameFinding(ids_))) return;
     if (is_uploaded) {
       Cause("input", "the runs' inputs: the host gave them different bytes");
@@ -190,10 +201,11 @@ class Inquiry : DivergenceWriter {
   }
 
   // One of the checker's own that has a side at one of these ops. A race can cause the others.
-  bool BlameFinding(const std::array<std::optional<NodeId>, 2>& ops) {
+  bool BlameFinding(const std::array<std::optional<NodeId>, 2>& ops, bool at_any_call = false) {
     for (const Family family : {Family::kRace, Family::kLifetime, Family::kWrongBytes}) {
       for (const int side : {0, 1}) {
-        const report::Finding* finding = ops[side] ? FindingAt(side, *ops[side], family) : nullptr;
+        const report::Finding* finding =
+            ops[side] ? FindingAt(side, *ops[side], family, at_any_call) : nullptr;
         if (finding == nullptr) continue;
         Cause(*finding, side);
         for (const report::Op& op : finding->ops()) {
@@ -205,8 +217,9 @@ class Inquiry : DivergenceWriter {
     return false;
   }
 
-  const report::Finding* FindingAt(int side, NodeId id, Family family) const {
-    const report::Op site = Described(side, id);
+  const report::Finding* FindingAt(int side, NodeId id, Family family, bool at_any_call) const {
+    report::Op site = Described(side, id);
+    if (at_any_call) site.clear_frames();
     const auto is_at_site = [&](const report::Op& op) { return IsAt(op, site); };
     for (const report::Finding& finding : checks_[side].findings()) {
       const bool is_of_family = FamilyOf(report::KindOf(finding)) == family;

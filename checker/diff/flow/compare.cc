@@ -73,7 +73,7 @@ class Comparison {
     outcome_.counts.set_matched_ops(structure.matched_ops);
     outcome_.doubts.push_back(outcome_.counts.compared_ops() == 0
                                   ? "values were not compared: they need kernels that run on a "
-                                    "virtual device, with --digests"
+                                    "virtual device, under `verify` or `run --digests`"
                                   : "values were not compared for " +
                                         unhashed_.InWords(lineup_.words) +
                                         " that were not run, or not hashed");
@@ -84,9 +84,7 @@ class Comparison {
 
   // A stand-in treats all rows alike, whatever the real kernel would do.
   void DoubtStandIns(int side) {
-    std::set<Lineup::Launch> others;
-    for (const Node& node : lineup_.sides[1 - side].flow.nodes)
-      others.insert(lineup_.LaunchOf(node));
+    const std::set<Lineup::Launch> others = lineup_.LaunchesOf(1 - side);
     for (const Node& node : lineup_.sides[side].flow.nodes) {
       const bool is_resized = lineup_.smaller || node.has_equal_rows();
       if (!is_resized || !lineup_.HasStandIn(node) || others.contains(lineup_.LaunchOf(node)))
@@ -121,8 +119,11 @@ class Comparison {
       outcome_.is_by_rows = true;
       return;
     }
-    if (results.has_extra) {
-      outcome_.notes.emplace_back("the run with more devices reads back more, which was left out");
+    if (results.extra) {
+      const auto [side, id] = *results.extra;
+      outcome_.doubts.push_back(
+          absl::StrCat("only ", names_[side], " reads back the results of ",
+                       Whereabouts(Describe(lineup_.sides[side].run, lineup_.sides[side][id].op))));
     }
     note(lone_, " had no counterpart, and changed no result");
     note(differing_, " wrote different bytes, which changed no result this time");

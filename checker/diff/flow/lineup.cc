@@ -94,9 +94,8 @@ class Group {
 
   void LineUp(Lineup& lineup, const std::array<Digests, 2>& others_results, RowSizes& row_sizes) {
     const bool are_as_many = left_[0].size() == left_[1].size();
-    // Then its rows must also be in their places.
-    const bool is_read_back_alike =
-        are_as_many && IsOfReadBacks(lineup) && BytesOf(lineup, 0) == BytesOf(lineup, 1);
+    // Then their rows must also be in their places.
+    const bool are_as_large = are_as_many && BytesOf(lineup, 0) == BytesOf(lineup, 1);
     // Ranks often hold equal values, and each had better pair with itself.
     const auto pair_by = [&](const auto& key_of) {
       const auto on_its_device = [&](const Side& side, NodeId id) {
@@ -120,7 +119,7 @@ class Group {
         const Node& node = lineup.sides[side][id];
         const Digests& known = node.computes() ? lineup.sides[1 - side].has : others_results[side];
         const auto is_known = [&](const Value& value) { return Holds(known, value); };
-        if (is_read_back_alike || (are_as_many && !node.has_equal_rows())) return false;
+        if (are_as_large || (are_as_many && !node.has_equal_rows())) return false;
         if (!std::ranges::all_of(node.writes, is_known)) return false;
         lineup.sides[side].matches[id].state = State::kSame;
         return true;
@@ -297,6 +296,12 @@ Lineup::Lineup(Side a, Side b, const Words& words, const RequestPairs& requests,
 Lineup::Launch Lineup::LaunchOf(const Node& node) const {
   const std::string_view config = words[node.config];
   return {node.name, config.substr(0, config.rfind(", grid "))};
+}
+
+std::set<Lineup::Launch> Lineup::LaunchesOf(int side) const {
+  std::set<Launch> launches;
+  for (const Node& node : sides[side].flow.nodes) launches.insert(LaunchOf(node));
+  return launches;
 }
 
 bool Lineup::HasStandIn(const Node& node) const {

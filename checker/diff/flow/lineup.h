@@ -13,6 +13,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -67,6 +68,7 @@ struct Lineup {
   // An op's name and config, less its grid, which follows the batch even if rows are treated alike.
   using Launch = std::pair<Word, std::string_view>;
   Launch LaunchOf(const Node& node) const;
+  std::set<Launch> LaunchesOf(int side) const;
   // Whether a virtual device computes it in a way of its own, as it does a routine of cuBLAS or one
   // of PyTorch's kernels. Only their configs start otherwise than with a block size.
   bool HasStandIn(const Node& node) const;

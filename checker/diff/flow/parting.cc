@@ -28,9 +28,8 @@ class Searcher {
         Results::Nodes root;
         root[side] = {id};
         const Parting parting = FirstBehind(root, Reach::kUnread);
-        // A warm-up may compute on whatever memory held, and throw that away.
-        if (!lineup_.sides[side].flow.has_host_results || !MayReadLeftovers(parting))
-          return parting;
+        // A warm-up may compute on whatever memory held, or a struct carry padding.
+        if (!lineup_.sides[side].flow.has_host_results || !ReadsOtherBytes(parting)) return parting;
       }
     }
     return std::nullopt;
@@ -106,6 +105,13 @@ class Searcher {
       return alone;
     }
     if (is_lone(0) && is_lone(1)) return firsts;  // One stands in the other's place.
+    if (firsts[0] && firsts[1] && !is_lone(0) && !is_lone(1)) {
+      const Node& a = lineup_.sides[0][*firsts[0]];
+      const Node& b = lineup_.sides[1][*firsts[1]];
+      // Their weights may have paired each with an op of another layer or step.
+      if (a.name == b.name && (lineup_.is_placed_otherwise || a.op.device == b.op.device))
+        return firsts;
+    }
     // A read-back differs because of what comes before it in the other run, if anything does.
     const auto rank = [&](int side) {
       return !firsts[side]                                   ? 0
@@ -116,7 +122,23 @@ class Searcher {
     const bool is_second_earlier =
         firsts[0] && firsts[1] && *firsts[1] < MatchOf(0, *firsts[0]).counterpart;
     const int side = rank(1) > rank(0) || (rank(1) == rank(0) && is_second_earlier) ? 1 : 0;
-    return Paired(side, *firsts[side]);
+    return is_lone(side) ? WithNamesake(side, *firsts[side]) : Paired(side, *firsts[side]);
+  }
+
+  // If both runs have as many ops of its name, the one that has its place among those.
+  Pair WithNamesake(int side, NodeId id) const {
+    std::array<Nodes, 2> namesakes;
+    for (const int each : {0, 1}) {
+      for (NodeId other = 0; other < lineup_.sides[each].size(); ++other) {
+        if (lineup_.sides[each][other].name == lineup_.sides[side][id].name)
+          namesakes[each].push_back(other);
+      }
+    }
+    Pair pair = Paired(side, id);
+    if (namesakes[0].size() != namesakes[1].size()) return pair;
+    pair[1 - side] =
+        namesakes[1 - side][std::ranges::find(namesakes[side], id) - namesakes[side].begin()];
+    return pair;
   }
 
   // In the larger run every op is unlike, for its other rows. In the smaller, an op whose rows lie
@@ -156,18 +178,9 @@ class Searcher {
     return pair;
   }
 
-  // Whether the first op reads other bytes that the host did not give it.
-  bool MayReadLeftovers(const Parting& parting) const {
-    if (!parting.nodes[0] || !parting.nodes[1]) return false;
-    bool is_stale = false;
-    for (const Value* read : lineup_.OtherInputs(0, *parting.nodes[0], parting.nodes[1])) {
-      bool is_given = false;
-      lineup_.sides[0].flow.ForEachProducer(*parting.nodes[0], read, [&](NodeId producer) {
-        is_given |= !lineup_.sides[0][producer].computes() || !lineup_.sides[0][producer].is_hashed;
-      });
-      is_stale |= !is_given;
-    }
-    return is_stale;
+  bool ReadsOtherBytes(const Parting& parting) const {
+    const auto& [a, b] = parting.nodes;
+    return a && b && !lineup_.OtherInputs(0, *a, b).empty();
   }
 
   const Lineup& lineup_;

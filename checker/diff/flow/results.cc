@@ -26,6 +26,9 @@ class Finder {
   void Look(NodeId id) {
     const Match& match = own_.matches[id];
     if (match.state == State::kSame && own_[id].computes()) AddWhatItBoilsDown(id);
+    if (match.state == State::kSame && MayAgreeByChance(id) && !results_.incomparable) {
+      results_.incomparable = {side_, id};
+    }
     if (!match.is_unlike()) return;
     if (ReachesHost(id)) {
       Add(id, Reach::kHost);
@@ -35,6 +38,22 @@ class Finder {
   }
 
  private:
+  // A few small numbers are likely to be among a batch's, whatever they should be. That is no
+  // matter if the op is launched alike, or if they are made from rows that were compared.
+  bool MayAgreeByChance(NodeId id) const {
+    constexpr uint64_t kFewBytes = 16;
+    const Node& node = own_[id];
+    if (lineup_.smaller != side_ || !node.computes() || !node.has_equal_rows()) return false;
+    const auto is_few = [](const Value& value) {
+      return value.size / value.rows.size() < kFewBytes;
+    };
+    const auto is_large = [&](const Value& read) {
+      return read.size / kBoilingRatio >= node.BytesWritten();
+    };
+    return std::ranges::all_of(node.writes, is_few) && std::ranges::none_of(node.reads, is_large) &&
+           !others_launches_.contains(lineup_.LaunchOf(node));
+  }
+
   bool ReachesHost(NodeId id) const {
     const Node& node = own_[id];
     if (lineup_.goes_by_labels && IsLabelled(node)) return true;
@@ -106,7 +125,8 @@ class Finder {
 
   void Add(NodeId id, Reach reach) {
     if (IsExtra(id, reach)) {
-      results_.has_extra |= own_[id].is_read_back;
+      const bool is_of_split = lineup_.HasMoreDevices(side_) && !lineup_.goes_by_labels;
+      if (is_of_split && own_[id].is_read_back && !results_.extra) results_.extra = {side_, id};
     } else if (!MayBeCutOtherwise(id)) {
       results_.of(reach)[side_].push_back(id);
     } else if (!results_.incomparable) {
@@ -119,6 +139,7 @@ class Finder {
   const Side& own_;
   Results& results_;
   std::set<Word> resized_;
+  const std::set<Lineup::Launch> others_launches_ = lineup_.LaunchesOf(1 - side_);
 };
 
 }  // namespace

@@ -29,7 +29,8 @@ struct Results {
   std::array<Nodes, 3> differing;
   // The run and the op of one that is cut into other pieces than its counterpart.
   std::optional<std::pair<int, NodeId>> incomparable;
-  bool has_extra = false;  // The host reads back more, of other requests or devices.
+  // Likewise, of one that the run with more devices reads back, and the other does not.
+  std::optional<std::pair<int, NodeId>> extra;
 };
 
 Results FindDifferingResults(const Lineup& lineup);

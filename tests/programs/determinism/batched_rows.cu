@@ -30,6 +30,8 @@ __global__ void normalise(const float* x, float* y) {
   for (int i = threadIdx.x; i < kWidth; i += blockDim.x) y[blockIdx.x * kWidth + i] = row[i] / sum;
 }
 
+__global__ void give_tokens(int* tokens) { tokens[threadIdx.x] = blockDim.x - threadIdx.x; }
+
 int main(int argc, char** argv) {
   const auto has = [&](const char* word) {
     return std::count(argv, argv + argc, std::string(word)) != 0;
@@ -42,6 +44,11 @@ int main(int argc, char** argv) {
   for (int r = 0; r < requests; ++r) {
     const std::vector<float> row = Random<float>(kWidth, r == seat ? 1 : r + 2, -999, 999, 777);
     std::copy(row.begin(), row.end(), &input[r * kWidth]);
+  }
+  if (has("tokens")) {
+    int* tokens = Zeros<int>(requests);
+    give_tokens<<<1, requests>>>(tokens);
+    Download(tokens, requests);
   }
   int devices;
   CHECK(cudaGetDeviceCount(&devices));

@@ -83,7 +83,8 @@ int main(int argc, char** argv) {
     const float** table = Zeros<const float*>(2);
     const int first = d * kLayers / devices + (d > 0 && has("skip") ? 1 : 0);
     for (int l = first; l < (d + 1) * kLayers / devices; ++l) {
-      list_operands<<<1, 1>>>(table, Upload(Random<float>(kWidth, l, -99, 99, 777)), own.x);
+      const int seed = has("wrong-weights") && d > 0 && l == first ? 0 : l;
+      list_operands<<<1, 1>>>(table, Upload(Random<float>(kWidth, seed, -99, 99, 777)), own.x);
       mix<<<1, kWidth>>>(table, own.y);
       add<<<1, kWidth>>>(own.x, own.y, own.bias);
     }
@@ -97,6 +98,10 @@ int main(int argc, char** argv) {
     CHECK(cudaDeviceSynchronize());
     std::printf("%a\n", result[0]);
     return 0;
+  }
+  if (has("extra-result") && devices > 1) {
+    reverse<<<1, kWidth>>>(last.x, last.y);
+    Download(last.y, kWidth);
   }
   int* token = Zeros<int>(1);
   pick<<<1, 1>>>(last.x, token, has("one-token") ? 1e9f : 0);
