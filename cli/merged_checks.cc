@@ -14,7 +14,8 @@ void MergedChecks::Add(const std::string& run, const report::Report& report) {
   all_.set_fail_on(report.fail_on());
   for (const std::string& reason : report.not_checked()) {
     const auto is_it = [&](const std::string& said) { return said.ends_with(": " + reason); };
-    if (std::ranges::none_of(all_.not_checked(), is_it)) all_.add_not_checked(run + ": " + reason);
+    if (std::ranges::none_of(all_.not_checked(), is_it))
+      all_.add_not_checked(absl::StrCat(run, ": ", reason));
   }
   AddFindings(run, report);
   AddAccepted(report);

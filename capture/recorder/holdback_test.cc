@@ -63,8 +63,10 @@ TEST(LateDigests, FromManyThreadsGiveTheTraceOfEarlyOnes) {
   Recording late;
   std::vector<std::promise<PendingId>> submitted(kOps);
   std::vector<std::future<PendingId>> ids;
+  ids.reserve(submitted.size());
   for (auto& promise : submitted) ids.push_back(promise.get_future());
   std::vector<std::jthread> workers;
+  workers.reserve(kWorkers);
   for (uint64_t worker = 0; worker < kWorkers; ++worker) {
     workers.emplace_back([&, worker] {
       for (uint64_t i = worker; i < kOps; i += kWorkers) {

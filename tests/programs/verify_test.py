@@ -175,7 +175,7 @@ class Varying(VerifyCase):
 class WithoutValues(VerifyCase):
     def diff(self, flags, *commands):
         traces = [str(self.folder / f"{i}.pb") for i in range(len(commands))]
-        for trace, command in zip(traces, commands):
+        for trace, command in zip(traces, commands, strict=True):
             words = ["run", "--virtual", f"--trace={trace}", *flags.split()]
             racecheck(*words, "--", PROGRAMS, *command.split())
         return racecheck("diff", *traces)

@@ -246,7 +246,7 @@ def test_layers_come_from_modules(tmp_path, launcher, fault, phrase):
 
 
 def verify(*flags, words=()):
-    script = [sys.executable, HERE / "models/split.py", *words]
+    script = [sys.executable, HERE / "models/boundary.py", *words]
     return command("verify", "--virtual", "--runs=1", *flags, "--", *script)
 
 
@@ -262,7 +262,7 @@ def test_a_split_is_the_same_unless_its_boundary_rounds():
 def test_labelled_rows_follow_a_request_through_its_batch():
     result = verify("--vary=n=1,3", words=["batch={n}"])
     assert result.returncode == 0, result.stdout
-    assert "only the rows that both have" in result.stdout
+    assert "only the rows that they share" in result.stdout
 
 
 @slow
@@ -270,7 +270,10 @@ def test_the_adapter_hashes_tensors_as_it_does_on_a_gpu(tmp_path):
     for name, shift in (("a", 0), ("b", 0), ("c", 1)):
         (tmp_path / name).mkdir()
         Run(
-            tmp_path / name, HERE / "models/split.py", f"shift={shift}", RACECHECK_DIGESTS="tensors"
+            tmp_path / name,
+            HERE / "models/boundary.py",
+            f"shift={shift}",
+            RACECHECK_DIGESTS="tensors",
         )
     alike = command("diff", tmp_path / "a/trace.pb", tmp_path / "b/trace.pb")
     assert alike.returncode == 3, alike.stdout

@@ -129,7 +129,7 @@ void Await(Frontier frontier) {
 
 void CatchUp(Frontier frontier) {
   if (!ThePacer().IsHolding() || Executor::Finished(frontier)) return;
-  Unlocked([&] { ThePacer().CatchUp(std::move(frontier)); });
+  Unlocked([&] { ThePacer().CatchUp(frontier); });
 }
 
 void AwaitLater(const Frontier& frontier) {

@@ -1,31 +1,44 @@
-"""Usage: split.py [WORD...]
+"""Usage: split.py [none|skip|moved|gap]
 
-Runs a small model that is split over all devices, and reads back its tokens. "half" hands over
-16-bit floats. "batch=N" gives request 1 company, in a batch that is always padded to four.
+Runs four layers that are split over two devices, or under torchrun over two ranks. With `skip` the
+second stage never runs its first layer, and with `gap` it does not even hold it. `moved` is
+`skip` for a model that was whole on the first device.
 """
 
+import os
 import sys
 
 import torch
+import torch.distributed as dist
+from torch import nn
 
-import racecheck
+fault = sys.argv[1]
+rank = int(os.environ.get("LOCAL_RANK", "-1"))
+held = [range(2), range(3 if fault == "gap" else 2, 4)]
+model = nn.Module()
+model.layers = nn.ModuleList(nn.Sequential(nn.Linear(16, 16), nn.GELU()) for _ in range(4))
+model.eval()
+if fault == "moved":
+    model.cuda()
+stages = [rank] if rank >= 0 else [0, 1]
+for stage in [1] if fault == "moved" else stages:
+    for layer in held[stage]:
+        model.layers[layer].to(f"cuda:{stage}")
+if rank >= 0:
+    torch.cuda.set_device(rank)
+    dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
 
-words = dict(word.partition("=")[::2] for word in sys.argv[1:])
-torch.manual_seed(0)
-layers = [torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()) for _ in range(4)]
-requests = torch.randn(4, 64) + float(words.get("shift", 0))
-count = int(words.get("batch", 4))
-x = torch.zeros(4, 64)
-x[:count] = requests[:count].flip(0)
-x = x.cuda()
+hidden = torch.ones(4, 16)
 with torch.no_grad():
-    for number, layer in enumerate(layers):
-        device = torch.device("cuda", number * torch.cuda.device_count() // len(layers))
-        if x.device != device:
-            x = x.half().to(device).float() if "half" in words else x.to(device)
-        x = layer.to(device)(x * 2)
-if "batch" in words:
-    with racecheck.label_rows({count - row: x[row] for row in range(count)}):
-        x.cpu()
-else:
-    x.argmax(dim=1).cpu()
+    for stage in stages:
+        hidden = hidden.to(f"cuda:{stage}")
+        if rank == 1:
+            dist.recv(hidden, 0)
+        for layer in held[stage]:
+            if layer != 2 or fault not in ("skip", "moved"):
+                hidden = model.layers[layer](hidden)
+        if rank == 0:
+            dist.send(hidden, 1)
+print(hidden.sum().item())
+if rank >= 0:
+    dist.destroy_process_group()

@@ -29,7 +29,7 @@ class Pacer {
 
   // These must not hold it.
   // The call would go otherwise if `frontier` were unfinished, as a query would.
-  virtual void CatchUp(Frontier /*frontier*/) {}
+  virtual void CatchUp(Frontier& /*frontier*/) {}
   // Again and again, while the calling thread waits for `frontier`.
   virtual void HostWaits(const Frontier& /*frontier*/) {}
   // Once the call's own work has been started.

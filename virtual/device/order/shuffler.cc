@@ -57,7 +57,7 @@ class Shuffler : public Pacer {
 
   void Export(const Frontier&) override { must_open_ = true; }
 
-  void CatchUp(Frontier frontier) override {
+  void CatchUp(Frontier& frontier) override {
     while (!Executor::Finished(frontier)) {
       if (!gates_.OpenNext()) return gates_.OpenAll();
     }
