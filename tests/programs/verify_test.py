@@ -87,6 +87,7 @@ class Splits(VerifyCase):
         self.expect_parting(SPLITS, "split_drops_remainder", "layer", "dropped")
         self.expect_same(SPLITS, "split_drops_remainder ok")
         self.expect_parting(SPLITS, "split_model skip", "mix", "dropped")
+        self.expect_parting(SPLITS, "split_model repeat", "mix", "dropped")
 
     def test_a_fill_is_blamed_when_a_result_depends_on_it(self):
         self.expect_parting(SPLITS, "split_model short-fill", "add", "input", "a fill of another")

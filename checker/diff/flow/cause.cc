@@ -98,16 +98,25 @@ class Inquiry : DivergenceWriter {
                                        : !inputs[0].empty() || !inputs[1].empty();
     if (node(0).is_read_back || (reads_other_bytes && node(0).name == node(1).name)) {
       Headline("inputs", "it is the first op to read different bytes");
-      BlameInputs({WriterOf(0, inputs[0]), WriterOf(1, inputs[1])});
-      if (lineup_.is_placed_otherwise && node(0).computes() && CountIn(0, 0) != CountIn(1, 0)) {
-        Cause("dropped", "a layer or a step may be dropped or repeated: " + HowOften(0));
+      if (HasOtherLayers(inputs)) {
+        Cause("dropped", "a layer or a step was dropped or repeated: " + HowOften(0));
+        return;
       }
-      return;
+      return BlameInputs({WriterOf(0, inputs[0]), WriterOf(1, inputs[1])});
     }
     Headline("outputs", lineup_.smaller     ? "it is the first op whose results depend on the batch"
                         : reads_other_bytes ? "it is the first op whose outputs differ"
                                             : "its inputs are equal and its outputs differ");
     BlameOutputs();
+  }
+
+  // One split runs the op more often, and here gives it what the other does at another time.
+  bool HasOtherLayers(const std::array<std::vector<const Value*>, 2>& inputs) const {
+    const auto is_elsewhere = [&](int side) {
+      return !inputs[side].empty() && lineup_.OtherHas(side, *inputs[side].front());
+    };
+    return lineup_.is_placed_otherwise && node(0).computes() && CountIn(0, 0) != CountIn(1, 0) &&
+           (is_elsewhere(0) || is_elsewhere(1));
   }
 
   bool IsLaunchedOtherwise() const {

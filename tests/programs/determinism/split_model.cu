@@ -81,7 +81,7 @@ int main(int argc, char** argv) {
     }
 
     const float** table = Zeros<const float*>(2);
-    const int first = d * kLayers / devices + (d > 0 && has("skip") ? 1 : 0);
+    const int first = d * kLayers / devices + (d == 0 ? 0 : has("skip") - has("repeat"));
     for (int l = first; l < (d + 1) * kLayers / devices; ++l) {
       const int seed = has("wrong-weights") && d > 0 && l == first ? 0 : l;
       list_operands<<<1, 1>>>(table, Upload(Random<float>(kWidth, seed, -99, 99, 777)), own.x);
