@@ -152,12 +152,14 @@ bool IsBoundedByArguments(const footprint::Footprint& found) {
 void NarrowToTensors(const Operation& operation, const footprint::Launch& launch,
                      const std::optional<Run>& run, const Memory& memory,
                      footprint::Footprint& found) {
+  // Another pointer among the arguments of such an op is left over in a struct's unused bytes.
+  const bool uses_only_tensors = operation.is_built_in || (run && !run->touches.empty());
   std::map<size_t, footprint::Access> bound_by_tensor;
   for (footprint::Access& bound : std::exchange(found.accesses, {})) {
     std::vector<size_t> tensors;
     if (bound.argument) tensors = TensorsBehind(bound, operation, launch, memory.space);
     for (const size_t tensor : tensors) bound_by_tensor.try_emplace(tensor, bound);
-    if (tensors.empty() && !operation.is_built_in) found.accesses.push_back(std::move(bound));
+    if (tensors.empty() && !uses_only_tensors) found.accesses.push_back(std::move(bound));
   }
   if (operation.is_built_in) found.unplaced.clear();
 

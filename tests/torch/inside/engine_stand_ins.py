@@ -3,6 +3,8 @@
 Each launches a kernel that has no PTX and does nothing, so all its values come from the adapter.
 """
 
+import functools
+
 import torch
 import triton
 import triton.language as tl
@@ -10,8 +12,14 @@ import triton.language as tl
 _libraries = []
 
 
+@functools.cache
+def _leftover():
+    """What an old pointer in the unused bytes of a kernel's struct may lead to."""
+    return torch.empty(16, dtype=torch.int8, device="cuda")
+
+
 @triton.jit
-def _keep(pointer):
+def _keep(pointer, leftover):
     tl.store(pointer, tl.load(pointer, volatile=True))
 
 
@@ -20,7 +28,7 @@ def _define(name, arguments, results="()", make=lambda *_: None):
         with triton.knobs.compilation.scope():
             triton.knobs.compilation.disable_line_info = True
             first = next(value for value in values if isinstance(value, torch.Tensor))
-            _keep[(1,)](triton.reinterpret(first, torch.int8))
+            _keep[(1,)](triton.reinterpret(first, torch.int8), _leftover())
         return make(*values)
 
     space, op = name.split("::")

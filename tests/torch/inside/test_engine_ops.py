@@ -117,3 +117,12 @@ def test_sharded_embedding():
     rows = torch.full((4, 1), 9.0, device="cuda")
     ops.embed(rows, integers([11, 12, 21, 9]), shard, 10, 12, 1, 20, 22)
     assert rows.flatten().tolist() == [2, 0, 5, 0]
+
+
+def test_two_streams_whose_kernels_share_only_a_leftover_pointer():
+    pairs = [(random(2, 4), random(2, 8)) for _ in range(2)]
+    torch.cuda.synchronize()
+    for result, x in pairs:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            ops.silu_and_multiply(result, x)
+    torch.cuda.synchronize()
