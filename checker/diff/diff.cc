@@ -350,8 +350,9 @@ absl::StatusOr<report::Report> Diff(std::span<const NamedRun> runs, const DiffOp
       RETURN_IF_ERROR(diff::Comparison(base, survey, names, words, options, report).Run());
       continue;
     }
-    const diff::flow::Question question = {{&base, &survey}, names,          words,
-                                           options.requests, options.strict, run.is_repeat};
+    const diff::flow::Question question = {{&base, &survey},    names,          words,
+                                           options.requests,    options.strict, run.is_repeat,
+                                           run.prints_otherwise};
     ASSIGN_OR_RETURN(diff::flow::Outcome outcome,
                      diff::flow::Compare(question, row_sizes != nullptr ? *row_sizes : unwanted));
     is_by_rows |= outcome.is_by_rows;

@@ -24,7 +24,8 @@ struct NamedRun {
   std::string name;
   std::vector<const trace::Input*> inputs;  // One for each process.
   size_t base = 0;                          // The earlier run that it is compared with.
-  bool is_repeat = false;  // One command made both, so neither can be a larger batch.
+  bool is_repeat = false;         // One command made both, so neither can be a larger batch.
+  bool prints_otherwise = false;  // Than its base, and not for printing times.
 };
 
 struct DiffOptions {

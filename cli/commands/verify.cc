@@ -29,6 +29,19 @@ struct Round {
   std::vector<checker::NamedRun> runs;
 };
 
+// Text that differs even between two runs of one command holds times, and says nothing.
+void CompareText(Round& round) {
+  for (size_t i = 0; i < round.runs.size(); ++i) {
+    checker::NamedRun& run = round.runs[i];
+    run.prints_otherwise = round.trials[i].printed != round.trials[run.base].printed;
+  }
+  const auto varies = [](const checker::NamedRun& run) {
+    return run.is_repeat && run.prints_otherwise;
+  };
+  if (std::ranges::none_of(round.runs, varies)) return;
+  for (checker::NamedRun& run : round.runs) run.prints_otherwise = false;
+}
+
 // `checks` is null in a round that only hashes again. `suffix` tells their folders apart.
 absl::StatusOr<Round> RunAll(const std::vector<Setting>& settings, Trials& trials,
                              const std::string& suffix, const Checking& checking,
@@ -50,6 +63,7 @@ absl::StatusOr<Round> RunAll(const std::vector<Setting>& settings, Trials& trial
     }
     if (checks != nullptr) checks->Add(setting.name, checked);
   }
+  CompareText(round);
   return round;
 }
 
@@ -85,7 +99,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments) {
     ASSIGN_OR_RETURN(report, checker::Diff(round.runs, options));
   }
   const auto& done = round.trials;
-  if (report::VerdictOf(report) != report::Verdict::kFindings &&
+  if (report::VerdictOf(report) == report::Verdict::kClean &&
       std::ranges::count(done, done[0].printed, &Trial::printed) < std::ssize(done)) {
     report.add_notes("the runs printed different text, which is not what is compared");
   }

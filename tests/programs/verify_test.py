@@ -151,6 +151,11 @@ class Varying(VerifyCase):
     def test_a_small_number_that_another_request_has_too_shows_nothing(self):
         self.expect(self.verify("--vary=n=1,8", "batched_rows {n} tokens"), 3, "give_tokens")
 
+    def test_equal_rows_that_the_host_prints_otherwise_are_in_doubt(self):
+        self.expect(self.verify("--devices=1,2", "batched_rows 4 prints"), 3, "different text")
+        self.expect(self.verify("--vary=n=1,5", "batched_rows {n} prints"), 3, "different text")
+        self.expect_same("--vary=n=1,5", "batched_rows {n} padded labels prints")
+
     def test_labels_follow_a_request_through_a_padded_batch(self):
         self.expect_parting("--vary=n=1,5", "batched_rows {n} padded", "scale", "input")
         self.expect_same("--vary=n=1,5", "batched_rows {n} padded labels")

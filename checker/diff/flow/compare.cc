@@ -110,6 +110,13 @@ class Comparison {
     if (outcome_.counts.compared_ops() == outcome_.counts.differing_ops()) {
       outcome_.doubts.emplace_back("no result was found in both runs");
     }
+    // Only labels say whose bytes are whose once the host has them.
+    if (question_.prints_otherwise && !lineup_.goes_by_labels) {
+      outcome_.doubts.push_back(absl::StrCat(
+          names_[0], " and ", names_[1],
+          " print different text, so the host may put equal results in other places or lose some; "
+          "label a batch's rows, or send text that must differ to standard error"));
+    }
     DoubtStandIns(lineup_.smaller.value_or(0));
     const auto note = [&](const CountedOps& ops, const char* words) {
       if (ops.size() != 0) outcome_.notes.push_back(ops.InWords(lineup_.words) + words);

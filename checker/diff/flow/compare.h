@@ -31,6 +31,7 @@ struct Question {
   const RequestPairs& requests;
   bool strict = false;
   bool is_repeat = false;
+  bool prints_otherwise = false;
 };
 
 // It adds to `row_sizes` what would let it compare more.

@@ -52,6 +52,7 @@ int main(int argc, char** argv) {
   }
   int devices;
   CHECK(cudaGetDeviceCount(&devices));
+  if (has("prints")) std::printf("the last row is from place %d\n", rows / devices + requests);
   const int share = rows / devices;
   float* gathered = Zeros<float>(rows * kWidth);
   for (int d = 0; d < devices; ++d) {
