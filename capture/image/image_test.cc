@@ -145,6 +145,7 @@ TEST(ImageTest, ACubinKnowsTheSourceLinesOfItsPtx) {
     lines_of_stores.push_back(store->line);
   }
   EXPECT_THAT(lines_of_stores, ElementsAre(25, 28));
+  EXPECT_FALSE(lines.is_of_triton());
 
   std::mt19937 random(1);
   for (int trial = 0; trial < 500; ++trial) {

@@ -220,9 +220,12 @@ SourceLines::SourceLines(const Entry& ptx) {
   const Result<ptx::Module> index = ptx::Module::Index(text);
   const std::vector<std::string_view> lines = LinesOf(text);
   for (auto& [number, source] : lines_) {
-    if (source.file.ends_with(".py"))
-      source.line -= std::min(SkewOf(lines, number - 1), source.line - 1);
+    if (!source.file.ends_with(".py")) continue;
+    source.line -= std::min(SkewOf(lines, number - 1), source.line - 1);
+    is_of_triton_ = true;
   }
+  // Numba and others also compile Python, but give their pointers no state space.
+  is_of_triton_ = is_of_triton_ && Has(text, ".ptr .global .align 1 ");
   const auto line_of = [&](std::string_view name) -> uint32_t {
     const auto start = [](std::string_view line) { return line.data(); };
     return std::ranges::upper_bound(lines, name.data(), {}, start) - lines.begin();

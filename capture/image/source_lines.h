@@ -28,10 +28,14 @@ class SourceLines {
   // counts from the first of its function, which is the kernel or any that this calls.
   const SourceLine* Find(std::string_view kernel, uint32_t line) const;
 
+  // Its files cannot tell: Triton's cache keeps the path of the first copy that it compiled.
+  bool is_of_triton() const { return is_of_triton_; }
+
  private:
   std::map<uint32_t, SourceLine> lines_;                      // By line of the whole text.
   std::map<std::string, uint32_t, std::less<>> first_lines_;  // By kernel.
   uint32_t longest_other_function_ = 0;
+  bool is_of_triton_ = false;
 };
 
 }  // namespace racecheck::image

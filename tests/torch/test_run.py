@@ -130,6 +130,15 @@ def test_a_race_inside_a_triton_kernel_is_shown_once_at_its_lines(inside):
     assert [op.frames[1].line for op in finding.ops] == [25, 25]
 
 
+@slow
+def test_tritons_advice_needs_no_source_file(tmp_path):
+    script = tmp_path / "gone.py"
+    source = CASES["triton_missing_barrier"].read_text()
+    script.write_text(source + "__import__('os').remove(__file__)\n")
+    run = Run(tmp_path, script, "bad", TRITON_CACHE_DIR=str(tmp_path / "cache"))
+    assert "`tl.debug_barrier()`" in command(run.trace).stdout
+
+
 def test_junit_names_the_test(inside):
     junit = command(inside.trace, "--format=junit").stdout
     assert re.search(r'name="\S*test_case\[row_slices-bad\]: aten::fill_ ', junit)

@@ -1,23 +1,10 @@
 #include "capture/lower/work/kernel_source.h"
 
-#include <algorithm>
-#include <string>
 #include <vector>
 
 #include "capture/lower/frameworks/wording.h"
-#include "common/mapped_file.h"
 
 namespace racecheck::lower {
-namespace {
-
-// Numba and others also compile Python to PTX.
-bool IsTriton(std::string_view path) {
-  if (!path.ends_with(".py")) return false;
-  const absl::StatusOr<MappedFile> file = MappedFile::Open(std::string(path));
-  return file.ok() && file->bytes().find("triton") != std::string_view::npos;
-}
-
-}  // namespace
 
 KernelSource::KernelSource(std::span<const std::string_view> images, uint32_t architecture) {
   const auto module = image::Module::Open(images);
@@ -38,7 +25,7 @@ Run KernelSource::Translate(std::string_view kernel, Run run) const {
   for (Run::Phase& phase : run.phases) locate(phase.file, phase.at.line);
   for (Run::Hazard& hazard : run.hazards) {
     for (const int side : {0, 1}) locate(hazard.files[side], hazard.record.sides[side].line);
-    if (std::ranges::none_of(hazard.files, IsTriton)) continue;
+    if (!lines_ || !lines_->is_of_triton()) continue;
     hazard.advice = TritonAdvice(hazard.detail).value_or(hazard.advice);
   }
   return run;
