@@ -46,7 +46,7 @@ std::vector<Flag> WithCheckFlags(std::vector<Flag> flags) {
                  .help = "accept every finding, and list them there"},
                 {.name = "max-memory",
                  .value = "SIZE",
-                 .help = "stop, as incomplete, before the check takes more, such as 4G"}});
+                 .help = "stop, as incomplete, before racecheck takes more, such as 4G"}});
   return WithReportFlags(std::move(flags));
 }
 
@@ -62,37 +62,52 @@ absl::StatusOr<Checking> Checking::Open(Arguments arguments, std::vector<std::st
   return checking;
 }
 
-absl::StatusOr<report::Report> Checking::Check(const std::vector<std::string>& traces) const {
+checker::Options Checking::Options() const {
   checker::Options options = OptionsFrom(arguments_);
   options.triage = &triage_;
   options.draw_scenes = std::ranges::count(destinations_, "html", &Destination::format) > 0;
-  std::optional<MemoryBudget> budget;
-  if (max_memory_bytes_) {
-    budget.emplace(*max_memory_bytes_, [this] { return DeliverNothing(); });
-    options.memory_is_short = &MemoryBudget::is_short();
-  }
-  ASSIGN_OR_RETURN(const auto inputs, OpenTraces(traces));
-  auto report = checker::Check(Progress(Pointers(inputs)).inputs(), options);
-  if (report.ok() && arguments_.Has("write-baseline")) {
-    report->add_notes(absl::StrCat("wrote ", Count(report->summary().baselined(), "finding"),
-                                   " to the baseline ", arguments_.Get("write-baseline")));
-  }
-  return report;
+  if (max_memory_bytes_) options.memory_is_short = &MemoryBudget::is_short();
+  return options;
 }
 
-absl::StatusOr<int> Checking::Deliver(const report::Report& report) const {
+std::unique_ptr<MemoryBudget> Checking::StartBudget() const {
+  if (!max_memory_bytes_) return nullptr;
+  return std::make_unique<MemoryBudget>(*max_memory_bytes_, [this] {
+    // The baseline comes first. The old one is better than one that lacks findings.
+    const auto reports = std::span(destinations_).subspan(arguments_.Has("write-baseline") ? 1 : 0);
+    return cli::Deliver(OutOfMemoryReport(), reports, arguments_, subjects_).value_or(kExitError);
+  });
+}
+
+absl::StatusOr<report::Report> Checking::Check(const std::vector<std::string>& traces) const {
+  const std::unique_ptr<MemoryBudget> budget = StartBudget();
+  ASSIGN_OR_RETURN(const auto inputs, OpenTraces(traces));
+  ASSIGN_OR_RETURN(report::Report report,
+                   checker::Check(Progress(Pointers(inputs)).inputs(), Options()));
+  const bool has_lost_findings = budget != nullptr && MemoryBudget::is_short() &&
+                                 report.findings_size() < so_far_.findings_size();
+  return has_lost_findings ? OutOfMemoryReport() : report;
+}
+
+absl::StatusOr<int> Checking::Deliver(report::Report report) const {
+  if (arguments_.Has("write-baseline")) {
+    report.add_notes(absl::StrCat("wrote ", Count(report.summary().baselined(), "finding"),
+                                  " to the baseline ", arguments_.Get("write-baseline")));
+  }
   return cli::Deliver(report, destinations_, arguments_, subjects_);
 }
 
-int Checking::DeliverNothing() const {
-  report::Report report;
-  report.set_verdict(report::Name(report::Verdict::kIncomplete));
+report::Report Checking::OutOfMemoryReport() const {
+  report::Report report = so_far_;
+  if (report.verdict() != report::Name(report::Verdict::kFindings)) {
+    report.set_verdict(report::Name(report::Verdict::kIncomplete));
+  }
   report.set_fail_on(OptionsFrom(arguments_).fail_on_warning ? "warning" : "error");
   report.mutable_summary();
-  report.add_not_checked("the memory budget was reached, and left no room for any result");
-  // The baseline comes first. The old one is better than an empty one.
-  const auto reports = std::span(destinations_).subspan(arguments_.Has("write-baseline") ? 1 : 0);
-  return cli::Deliver(report, reports, arguments_, subjects_).value_or(kExitError);
+  report.add_not_checked(report.findings().empty()
+                             ? "the memory budget was reached, and left no room for any result"
+                             : "the memory budget was reached, so these are the findings so far");
+  return report;
 }
 
 }  // namespace racecheck::cli

@@ -17,7 +17,7 @@
 namespace racecheck::cli {
 namespace {
 
-constexpr double kLeastBudget = 64 << 20;
+constexpr uint64_t kLeastBudget = 64 << 20;
 // The limit counts neither the program's code nor its stack.
 constexpr uint64_t kUncountedBytes = 12 << 20;
 
@@ -49,17 +49,22 @@ void OnRefusal() {
 
 }  // namespace
 
-absl::StatusOr<uint64_t> ParseMemoryBudget(const std::string& text) {
+absl::StatusOr<uint64_t> ParseSize(const std::string& flag, const std::string& text) {
   double number = 0;
   std::string unit;
   if (!RE2::FullMatch(absl::AsciiStrToLower(text), R"((\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?)", &number,
                       &unit)) {
-    return InvalidInput("--max-memory takes a size such as 512M or 4G, not \"", text, "\"");
+    return InvalidInput("--", flag, " takes a size such as 512M or 4G, not \"", text, "\"");
   }
   const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit) + 1;
   const double bytes = std::ldexp(number, 10 * static_cast<int>(power));
-  if (bytes < kLeastBudget) return InvalidInput("--max-memory is at least 64M, not ", text);
   return static_cast<uint64_t>(std::min(bytes, 0x1p62));
+}
+
+absl::StatusOr<uint64_t> ParseMemoryBudget(const std::string& text) {
+  ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize("max-memory", text));
+  if (bytes < kLeastBudget) return InvalidInput("--max-memory is at least 64M, not ", text);
+  return bytes;
 }
 
 MemoryBudget::MemoryBudget(uint64_t bytes, std::function<int()> last_words) {
@@ -72,6 +77,7 @@ MemoryBudget::MemoryBudget(uint64_t bytes, std::function<int()> last_words) {
 }
 
 MemoryBudget::~MemoryBudget() {
+  state.is_short = false;
   std::set_new_handler(nullptr);
   setrlimit(RLIMIT_DATA, &state.original);
 }

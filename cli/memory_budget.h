@@ -14,6 +14,7 @@
 namespace racecheck::cli {
 
 // Such as "512M" or "1.5GiB", in powers of 1,024.
+absl::StatusOr<uint64_t> ParseSize(const std::string& flag, const std::string& text);
 absl::StatusOr<uint64_t> ParseMemoryBudget(const std::string& text);
 
 // At most one exists at a time. Child processes would inherit it.

@@ -37,10 +37,14 @@ std::vector<std::filesystem::path> FilesIn(const std::filesystem::path& director
        entry.increment(error)) {
     files.push_back(entry->path());
   }
+  SortByNumber(files);
+  return files;
+}
+
+void SortByNumber(std::vector<std::filesystem::path>& files) {
   std::ranges::sort(files, {}, [](const std::filesystem::path& p) {
     return std::pair(p.native().size(), p.native());
   });
-  return files;
 }
 
 }  // namespace racecheck::cli

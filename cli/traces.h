@@ -25,5 +25,7 @@ bool ReadsAsTrace(const std::string& path);
 // Shorter names first, so that processes are numbered by pid.
 std::vector<std::filesystem::path> FilesIn(const std::filesystem::path& directory,
                                            std::error_code& error);
+// That order.
+void SortByNumber(std::vector<std::filesystem::path>& files);
 
 }  // namespace racecheck::cli

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -48,9 +50,10 @@ bool Redirect(int stream, const std::string& path) {
 // it writes the errno to `errors`.
 [[noreturn, gnu::noinline]] void Become(const std::string& path, char* const* words,
                                         char* const* variables, const Invocation& invocation,
-                                        int output, int errors) {
+                                        int channel, int errors) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  bool is_ready = output < 0 || dup2(output, STDOUT_FILENO) >= 0;
+  bool is_ready =
+      channel < 0 || (dup2(channel, STDIN_FILENO) >= 0 && dup2(channel, STDOUT_FILENO) >= 0);
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     is_ready = is_ready && Redirect(stream, invocation.streams[stream]);
   }
@@ -60,8 +63,8 @@ bool Redirect(int stream, const std::string& path) {
   _exit(write(errors, &error, sizeof error) < 0 ? 126 : 127);
 }
 
-// `output` is a descriptor for its standard output, or -1.
-absl::StatusOr<pid_t> Start(const Invocation& invocation, int output) {
+// `channel` is a descriptor for its standard input and output, or -1.
+absl::StatusOr<pid_t> Launch(const Invocation& invocation, int channel) {
   DCHECK(!invocation.words.empty());
   ASSIGN_OR_RETURN(const std::string path, FindProgram(invocation.words.front()));
   const std::string what = "cannot run " + path;
@@ -73,7 +76,7 @@ absl::StatusOr<pid_t> Start(const Invocation& invocation, int output) {
   // posix_spawn cannot tie the child's life to ours. fork would run the fork handlers of a user's
   // test that links the lowering.
   const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
-  if (child == 0) Become(path, words.data(), variables.data(), invocation, output, errors[1]);
+  if (child == 0) Become(path, words.data(), variables.data(), invocation, channel, errors[1]);
   int error = child < 0 ? errno : 0;
   close(errors[1]);
   if (child > 0 && read(errors[0], &error, sizeof error) > 0) waitpid(child, nullptr, 0);
@@ -100,22 +103,47 @@ absl::StatusOr<std::string> FindProgram(const std::string& name) {
                    is_program(name) ? "; did you mean ./" + name + "?" : ""));
 }
 
-absl::StatusOr<pid_t> Spawn(const Invocation& invocation) { return Start(invocation, -1); }
+absl::StatusOr<pid_t> Spawn(const Invocation& invocation) { return Launch(invocation, -1); }
 
-absl::StatusOr<std::string> OutputOf(const Invocation& invocation) {
+absl::StatusOr<std::unique_ptr<Coprocess>> Coprocess::Start(const Invocation& invocation) {
+  // Unlike a pipe, a socket can be written to with no risk of SIGPIPE.
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot make a pipe");
-  const absl::StatusOr<pid_t> child = Start(invocation, ends[1]);
-  close(ends[1]);
-  std::string output;
-  char block[1 << 14];
-  for (ssize_t size = 0; (size = TEMP_FAILURE_RETRY(read(ends[0], block, sizeof block))) > 0;) {
-    output.append(block, size);
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot make a socket");
   }
-  close(ends[0]);
-  RETURN_IF_ERROR(child.status());
-  TEMP_FAILURE_RETRY(waitpid(*child, nullptr, 0));
-  return output;
+  const absl::StatusOr<pid_t> child = Launch(invocation, ends[1]);
+  close(ends[1]);
+  if (!child.ok()) {
+    close(ends[0]);
+    return child.status();
+  }
+  if (rlimit data{}; getrlimit(RLIMIT_DATA, &data) == 0) {
+    data.rlim_cur = data.rlim_max;
+    prlimit(*child, RLIMIT_DATA, &data, nullptr);
+  }
+  return std::unique_ptr<Coprocess>(new Coprocess(*child, ends[0]));
+}
+
+Coprocess::~Coprocess() {
+  shutdown(socket_, SHUT_RDWR);
+  close(socket_);
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+}
+
+void Coprocess::Ask(std::string_view text) const {
+  TEMP_FAILURE_RETRY(send(socket_, text.data(), text.size(), MSG_NOSIGNAL));
+}
+
+std::optional<std::string> Coprocess::ReadLine() {
+  while (unread_.find('\n') == std::string::npos) {
+    char block[1 << 12];
+    const ssize_t size = TEMP_FAILURE_RETRY(read(socket_, block, sizeof block));
+    if (size <= 0) return std::nullopt;
+    unread_.append(block, size);
+  }
+  std::string line = unread_.substr(0, unread_.find('\n'));
+  unread_.erase(0, line.size() + 1);
+  return line;
 }
 
 }  // namespace racecheck

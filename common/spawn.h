@@ -6,8 +6,10 @@
 #include <array>
 #include <csignal>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -30,7 +32,27 @@ absl::StatusOr<std::string> FindProgram(const std::string& name);
 // The caller must wait for the process.
 absl::StatusOr<pid_t> Spawn(const Invocation& invocation);
 
-// Runs the program to its end, and returns its standard output whatever its exit status.
-absl::StatusOr<std::string> OutputOf(const Invocation& invocation);
+// A program that answers on its standard output what it is asked on its standard input. It must end
+// when its input does. Our own limit on memory does not hold for it.
+class Coprocess {
+ public:
+  static absl::StatusOr<std::unique_ptr<Coprocess>> Start(const Invocation& invocation);
+
+  Coprocess(const Coprocess&) = delete;
+  Coprocess& operator=(const Coprocess&) = delete;
+  ~Coprocess();
+
+  // No more than a few kilobytes, since nothing reads the answers meanwhile.
+  void Ask(std::string_view text) const;
+  // Without its end. Nothing once the program has gone.
+  std::optional<std::string> ReadLine();
+
+ private:
+  Coprocess(pid_t pid, int socket) : pid_(pid), socket_(socket) {}
+
+  const pid_t pid_;
+  const int socket_;
+  std::string unread_;
+};
 
 }  // namespace racecheck

@@ -18,9 +18,18 @@ TEST(Spawn, SetsVariablesOverInheritedOnes) {
   setenv("REPLACED", "2", 1);
   Invocation echo = {.words = {"sh", "-c", "echo $KEPT,$REPLACED"},
                      .variables = {{"REPLACED", "3"}}};
-  EXPECT_EQ(OutputOf(echo).value(), "1,3\n");
+  EXPECT_EQ(Coprocess::Start(echo).value()->ReadLine(), "1,3");
   echo.inherits_variables = false;
-  EXPECT_EQ(OutputOf(echo).value(), ",3\n");
+  EXPECT_EQ(Coprocess::Start(echo).value()->ReadLine(), ",3");
+}
+
+TEST(Spawn, ACoprocessAnswersUntilItEnds) {
+  const auto twice = Coprocess::Start({{"sh", "-c", "read word; echo $word; echo $word"}}).value();
+  twice->Ask("once\n");
+  EXPECT_EQ(twice->ReadLine(), "once");
+  EXPECT_EQ(twice->ReadLine(), "once");
+  EXPECT_EQ(twice->ReadLine(), std::nullopt);
+  twice->Ask("It is gone, and this raises no signal.\n");
 }
 
 TEST(Spawn, SendsStreamsToFilesInAScratchFolderThatThenGoes) {
@@ -43,7 +52,7 @@ TEST(Spawn, SendsStreamsToFilesInAScratchFolderThatThenGoes) {
 TEST(Spawn, SaysWhyAProgramCannotStart) {
   EXPECT_EQ(Spawn({{"./absent"}}).status().message(),
             "cannot run ./absent: No such file or directory");
-  EXPECT_EQ(OutputOf({{"absent"}}).status().message(), "cannot run \"absent\": it is not on PATH");
+  EXPECT_EQ(Spawn({{"absent"}}).status().message(), "cannot run \"absent\": it is not on PATH");
 }
 
 }  // namespace

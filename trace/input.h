@@ -20,6 +20,13 @@ struct Field {
   uint64_t place = 0;        // Only FieldSource::Describe knows its unit.
 };
 
+// Where a source stands to a producer that may still be writing.
+enum class Supply : uint8_t {
+  kWhole,    // It reads a trace that has ended.
+  kFlowing,  // It was opened while the trace grew. So it gives the amendments too, as they come.
+  kStarved,  // And Next has just run out of bytes. It may be called again.
+};
+
 // A source checks framing and the footer's checksum; what the fields say is the reader's business.
 class FieldSource {
  public:
@@ -28,6 +35,8 @@ class FieldSource {
   // False at the end, or after an error, which status() then gives.
   virtual bool Next(Field& field) = 0;
   virtual absl::Status status() const = 0;
+
+  virtual Supply supply() const { return Supply::kWhole; }
 
   // Whether the bytes ended inside a field or a compressed frame. Known once Next is false.
   virtual bool ended_early() const = 0;

@@ -78,6 +78,12 @@ void AddPool(Handle pool, const PoolProperties& properties) {
   Pools()[pool] = properties;
 }
 
+bool HasExportablePool() {
+  const std::lock_guard lock(mutex);
+  return std::ranges::any_of(Pools(),
+                             [](const auto& pool) { return pool.second.handle_types != 0; });
+}
+
 AllocateWork AllocationFrom(Handle pool, Size size, Address* result) {
   AllocateWork work{{.size = size}, result, pool};
   const std::lock_guard lock(mutex);

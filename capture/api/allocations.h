@@ -34,6 +34,7 @@ Address StartOfBlock(Address address);
 bool MayBeHostMemory(Address address);
 
 void AddPool(Handle pool, const PoolProperties& properties);
+bool HasExportablePool();
 // From a pool that was not added, it is of the stream's device.
 AllocateWork AllocationFrom(Handle pool, Size size, Address* result);
 

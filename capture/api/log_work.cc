@@ -85,6 +85,7 @@ void LogWork(Call& call, log::Target target, const AllocateWork& allocate) {
   log::AllocateAsync record = AimedAt(target, allocate.record);
   record.address = *allocate.result;
   if (record.address == 0) return;
+  record.is_private = !HasExportablePool();
   // The header's device says whose memory it is, unless it must say whose default stream is meant.
   const bool on_default_stream =
       target.how == log::Target::kStream && target.handle <= log::kPerThreadStream;

@@ -1,6 +1,7 @@
 #include "capture/host/log_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -16,12 +17,14 @@
 
 #include "capture/host/process.h"
 #include "capture/log/frame.h"
+#include "capture/log/ring.h"
 
 namespace racecheck::probe {
 namespace {
 
 constexpr std::size_t kLeastGrowth = 64 << 10;
 constexpr std::size_t kMostGrowth = 8 << 20;
+constexpr std::size_t kRingFileBytes = log::kRingStart + log::kRingBytes;
 
 struct File {
   char path[PATH_MAX] = {};
@@ -31,11 +34,13 @@ struct File {
   std::size_t capacity = 0;
   int error = 0;  // Why nothing more can be written.
   bool has_gpu_calls = false;
+  bool is_ring = false;
   std::uint32_t place = 0;
 };
 
 char directory[PATH_MAX - 64];
 char program[PATH_MAX];
+constinit log::Rank rank;
 constinit File file;
 log::Roster* roster = nullptr;
 
@@ -63,9 +68,9 @@ bool Reserve(int descriptor, std::size_t capacity) {
 }
 
 bool MapHeader(int descriptor) {
-  void* page = Map(descriptor, sizeof(log::FileHeader));
+  void* page = Map(descriptor, sizeof(log::RingHeader));
   if (page == nullptr) return false;
-  madvise(page, sizeof(log::FileHeader), MADV_DONTFORK);
+  madvise(page, sizeof(log::RingHeader), MADV_DONTFORK);
   auto* header = static_cast<log::FileHeader*>(page);
   *header = {};
   std::atomic_ref(file.header).store(header);
@@ -74,7 +79,8 @@ bool MapHeader(int descriptor) {
 
 bool Grow(std::size_t needed) {
   const std::size_t step = std::clamp(file.capacity, kLeastGrowth, kMostGrowth);
-  const std::size_t capacity = (needed + step) / kLeastGrowth * kLeastGrowth;
+  std::size_t capacity = (needed + step) / kLeastGrowth * kLeastGrowth;
+  if (file.is_ring) capacity = std::min(capacity, kRingFileBytes);
   const int descriptor = Open(file.path, O_RDWR);
   if (descriptor < 0) return false;
   const bool has_room = Reserve(descriptor, capacity) && (LogIsOpen() || MapHeader(descriptor));
@@ -94,7 +100,8 @@ bool Create() {
   for (unsigned number = 0;; ++number) {
     char* end = stpcpy(stpcpy(file.path, directory), "/");
     end = stpcpy(std::to_chars(end, end + 16, getpid()).ptr, "-");
-    stpcpy(std::to_chars(end, end + 16, number).ptr, log::kExtension);
+    stpcpy(std::to_chars(end, end + 16, number).ptr,
+           file.is_ring ? log::kRingExtension : log::kExtension);
     const int descriptor = Open(file.path, O_WRONLY | O_CREAT | O_EXCL);
     if (descriptor >= 0) return LibcSystemCall(SYS_close, descriptor) == 0;
     if (errno != EEXIST) return false;
@@ -120,14 +127,88 @@ std::uint32_t PlaceInRoster() {
   return place;
 }
 
-void MapRoster() {
+int OpenRoster() {
   char path[PATH_MAX];
   stpcpy(stpcpy(stpcpy(path, directory), "/"), log::kRosterFile);
-  const int descriptor = Open(path, O_RDWR);
+  return Open(path, O_RDWR);
+}
+
+void MapRoster() {
+  const int descriptor = OpenRoster();
   if (descriptor < 0) return;
   roster = static_cast<log::Roster*>(Map(descriptor, sizeof(log::Roster)));
   LibcSystemCall(SYS_close, descriptor);
   JoinRoster();
+}
+
+bool ReaderHasGone() {
+  const int descriptor = OpenRoster();
+  if (descriptor < 0) return errno == ENOENT;
+  const bool is_unlocked = flock(descriptor, LOCK_SH | LOCK_NB) == 0;
+  LibcSystemCall(SYS_close, descriptor);
+  return is_unlocked;
+}
+
+// Until the ring has room for the log's bytes up to `end`. False if it never will.
+bool AwaitRoom(std::size_t end) {
+  constexpr timespec kNap = {0, 1'000'000};
+  constexpr unsigned kNapsBetweenDoubts = 1000;
+  const auto& read = reinterpret_cast<const log::RingHeader*>(file.header)->read;
+  for (unsigned naps = 1; end - read.load(std::memory_order_acquire) > log::kRingBytes; ++naps) {
+    if (naps % kNapsBetweenDoubts == 0 && ReaderHasGone()) return false;
+    // Another process that waits for this one must not take it to hang.
+    roster->last_progress_ns = Now();
+    LibcSystemCall(SYS_nanosleep, &kNap, nullptr);
+  }
+  return true;
+}
+
+// For the log's bytes up to `end`, or as many as a ring holds. Returns an errno.
+int MakeRoom(std::size_t end) {
+  const std::size_t needed = file.is_ring ? std::min(log::kRingStart + end, kRingFileBytes) : end;
+  if (needed > file.capacity && !Grow(needed)) return errno;
+  return !file.is_ring || AwaitRoom(std::min(end, file.used + log::kRingBytes)) ? 0 : EPIPE;
+}
+
+void Publish(std::size_t bytes) {
+  file.used += bytes;
+  std::atomic_ref(file.header->length).store(file.used, std::memory_order_release);
+}
+
+// A frame that passes the end of the ring is laid out elsewhere first. Returns an errno.
+int WriteInPieces(const log::RecordHeader& header, std::string_view body, Tail tail) {
+  const std::size_t bytes = log::FrameBytes(log::RecordSize(body, tail));
+  void* frame = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (frame == MAP_FAILED) return errno;
+  log::FillFrame(static_cast<char*>(frame), file.used, header, body, tail);
+  std::string_view rest(static_cast<char*>(frame), bytes);
+  while (!rest.empty()) {
+    const std::size_t stretch = log::StretchInRing(file.used, rest.size());
+    if (!AwaitRoom(file.used + stretch)) break;
+    rest.remove_prefix(rest.copy(file.bytes + log::PlaceInRing(file.used), stretch));
+    Publish(stretch);
+  }
+  munmap(frame, bytes);
+  return rest.empty() ? 0 : EPIPE;
+}
+
+// Returns an errno.
+int Store(log::RecordHeader header, std::string_view body, Tail tail) {
+  const std::size_t size = log::RecordSize(body, tail);
+  if (size > UINT32_MAX) return EOVERFLOW;
+  const std::size_t bytes = log::FrameBytes(size);
+  if (const int error = MakeRoom(file.used + bytes)) return error;
+  if (header.thread == 0) header.thread = ThisThreadId();
+  if (header.time_ns == 0) header.time_ns = Now();
+  self.last_released = 0;
+  self.turns += log::RoleOf(header.type) == log::Role::kWork;
+  if (file.is_ring && log::StretchInRing(file.used, bytes) < bytes) {
+    return WriteInPieces(header, body, tail);
+  }
+  const std::size_t place = file.is_ring ? log::PlaceInRing(file.used) : file.used;
+  log::FillFrame(file.bytes + place, file.used, header, body, tail);
+  Publish(bytes);
+  return 0;
 }
 
 // With neither a file nor the roster, there is no other way to say it.
@@ -159,15 +240,17 @@ void NoteFirstGpuCall() {
 
 void OpenOnce() {
   if (LogIsOpen() || file.error != 0) return;
+  file.is_ring = roster != nullptr && roster->has_reader != 0;
   if (!Create() || !Grow(0)) {
     file.error = errno;
     return;
   }
+  if (roster != nullptr) ++roster->logs;
   static utsname machine;
   uname(&machine);
   file.place = PlaceInRoster();
   Write(log::Process{static_cast<std::uint32_t>(getpid()), static_cast<std::uint32_t>(getppid()),
-                     file.place},
+                     file.place, rank},
         {{machine.nodename, std::strlen(machine.nodename) + 1}, program});
 }
 
@@ -177,6 +260,7 @@ void SetLogDirectory(const char* path) {
   if (path == nullptr || std::strlen(path) >= sizeof directory) return;
   stpcpy(directory, path);
   LibcSystemCall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof program - 1);
+  rank = log::RankFromEnvironment();
   MapRoster();
 }
 
@@ -208,23 +292,10 @@ void Write(log::RecordHeader header, std::string_view body, Tail tail) {
   OpenOnce();
   if (log::CountsAsGpuCall(header.type) && !std::exchange(file.has_gpu_calls, true))
     NoteFirstGpuCall();
-  const std::size_t size = log::RecordSize(body, tail);
-  const std::size_t end = file.used + log::FrameBytes(size);
-  if (file.error == 0 && size > UINT32_MAX) file.error = EOVERFLOW;
-  if (file.error == 0 && end > file.capacity && !Grow(end)) file.error = errno;
-  if (file.error != 0) {
-    // Later records would show a program without the wait that this one might have been.
-    if (LogIsOpen()) file.header->lost = file.error;
-    return;
-  }
-
-  if (header.thread == 0) header.thread = ThisThreadId();
-  if (header.time_ns == 0) header.time_ns = Now();
-  self.last_released = 0;
-  self.turns += log::RoleOf(header.type) == log::Role::kWork;
-  log::FillFrame(file.bytes + file.used, file.used, header, body, tail);
-  file.used = end;
-  std::atomic_ref(file.header->length).store(end, std::memory_order_release);
+  // After an error, records would show a program without the wait that the lost one might have
+  // been.
+  if (file.error == 0) file.error = Store(header, body, tail);
+  if (file.error != 0 && LogIsOpen()) file.header->lost = file.error;
 }
 
 }  // namespace racecheck::probe

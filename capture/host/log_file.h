@@ -3,7 +3,8 @@
 // The file is mapped shared, so what was stored survives any end of the process. Its blocks are
 // reserved before they are mapped, so a full disk sets `lost` instead of raising SIGBUS. No
 // descriptor stays open, for programs close those that they do not know. The file is made at the
-// first record; if it cannot be, the roster is told. All of it may be called from a signal handler.
+// first record; if it cannot be, the roster is told. It is a ring if the roster has a reader. All
+// of it may be called from a signal handler.
 #pragma once
 
 #include <string_view>

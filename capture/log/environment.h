@@ -1,6 +1,8 @@
 // How `racecheck run` starts the probes: its environment variables and their files.
 #pragma once
 
+#include <cstdlib>
+
 namespace racecheck::log {
 
 // The directory for raw logs, as an absolute path. Unset: probes write no file.
@@ -23,8 +25,16 @@ inline constexpr char kWatchHostVariable[] = "RACECHECK_WATCH_HOST";
 // "1": copy module images into the log rather than name their files, so that it replays anywhere.
 inline constexpr char kCopyImagesVariable[] = "RACECHECK_COPY_IMAGES";
 
-// In the directory for raw logs, the file through which virtual devices follow each other's flags.
+// The directory in which the virtual devices of a job meet, if that is not the one for raw logs.
+inline constexpr char kMeetingDirectoryVariable[] = "RACECHECK_MEETING_DIR";
+// The file there through which they follow each other's flags.
 inline constexpr char kFlagsFile[] = "flags";
+
+// Null outside `racecheck run`.
+inline const char* MeetingDirectory() {
+  const char* own = std::getenv(kMeetingDirectoryVariable);
+  return own != nullptr ? own : std::getenv(kLogDirectoryVariable);
+}
 
 // Where the probes are, relative to the directory of the `racecheck` binary: first as installed,
 // then as //tools/probes:probes gathers them in a build.

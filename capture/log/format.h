@@ -1,4 +1,4 @@
-// The framing of a raw log: what a probe appends and `racecheck run` lowers afterwards.
+// The framing of a raw log: what a probe appends and `racecheck run` lowers.
 //
 // Each process image writes one file, `<pid>-<n>.rclog`, where n is the lowest number not yet
 // taken. A forked child and an exec each start a new file, in which every id must be defined again.

@@ -32,7 +32,7 @@ inline std::uint64_t RecordSize(std::string_view body,
   return size;
 }
 
-// Fills `frame`, which is zeroed and will lie at `offset` in the file. Sets the header's sizes.
+// Fills `frame`, which will lie at `offset` in the file. Sets the header's sizes.
 inline void FillFrame(char* frame, std::uint64_t offset, RecordHeader header, std::string_view body,
                       std::initializer_list<std::string_view> tail) {
   DCHECK(offset >= sizeof(FileHeader) && offset == Padded(offset));
@@ -40,6 +40,7 @@ inline void FillFrame(char* frame, std::uint64_t offset, RecordHeader header, st
   DCHECK(body.size() <= UINT16_MAX && RecordSize(body, tail) <= UINT32_MAX);
   header.size = RecordSize(body, tail);
   header.body_size = body.size();
+  std::memset(frame + Padded(header.size) - 8, 0, 8);
   std::memcpy(frame, &header, sizeof header);
   char* out = std::copy(body.begin(), body.end(), frame + sizeof header);
   for (const std::string_view part : tail) out = std::copy(part.begin(), part.end(), out);

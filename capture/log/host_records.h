@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "capture/log/format.h"
+#include "capture/log/rank.h"
 
 namespace racecheck::log {
 
@@ -13,6 +14,7 @@ struct Process {
   std::uint32_t pid = 0;
   std::uint32_t parent_pid = 0;
   std::uint32_t place = 0;  // How many processes of the run had lower pids when the log began.
+  Rank rank;
 };
 
 // A loaded ELF object, before the first address in it is logged. Tail: its path.

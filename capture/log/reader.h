@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -20,13 +21,18 @@ struct Record {
   std::string_view body;
   std::string_view tail;
   std::uint32_t turn = 0;  // As a log::Turn's number. It is not stored, and the lowering sets it.
+  std::shared_ptr<const void> owner;  // Of its bytes. Null if they outlast whatever reads them.
 
   template <typename T>
   T As() const {
-    char bytes[sizeof(T)] = {};
-    std::copy_n(body.begin(), std::min(body.size(), sizeof(T)), bytes);
     T value;
-    std::memcpy(&value, bytes, sizeof(T));
+    void* const bytes = &value;
+    if (body.size() >= sizeof(T)) {
+      std::memcpy(bytes, body.data(), sizeof(T));
+    } else {
+      std::memset(bytes, 0, sizeof(T));
+      body.copy(static_cast<char*>(bytes), body.size());
+    }
     return value;
   }
 };
@@ -46,6 +52,22 @@ inline std::optional<FileHeader> ReadFileHeader(std::string_view log) {
   if (log.size() < kVersion1HeaderBytes || header.magic != kMagic) return std::nullopt;
   if (header.version != 1) return header;
   return FileHeader{.version = 1, .lost = header.lost, .length = log.size()};
+}
+
+// The record that `rest` begins with, if it is whole and sound. That lies at `offset` in its log,
+// which in version 1 has no checksums.
+inline std::optional<Record> ReadRecord(std::string_view rest, std::uint64_t offset,
+                                        bool has_checksums = true) {
+  const auto header = Record{.body = rest}.As<RecordHeader>();
+  const std::size_t tail_offset = sizeof header + header.body_size;
+  if (header.size < tail_offset || header.size > rest.size()) return std::nullopt;
+  if (has_checksums) {
+    if (FrameBytes(header.size) > rest.size()) return std::nullopt;
+    const auto stored = Record{.body = rest.substr(Padded(header.size))}.As<std::uint64_t>();
+    if (stored != Checksum(rest.substr(0, Padded(header.size)), offset)) return std::nullopt;
+  }
+  return Record{header, rest.substr(sizeof header, header.body_size),
+                rest.substr(tail_offset, header.size - tail_offset)};
 }
 
 class Reader {
@@ -105,17 +127,7 @@ class Reader {
 
   std::optional<Record> RecordAt(std::size_t offset) const {
     DCHECK(offset <= log_.size());
-    const std::string_view rest = log_.substr(offset);
-    const auto header = Record{.body = rest}.As<RecordHeader>();
-    const std::size_t tail_offset = sizeof header + header.body_size;
-    if (header.size < tail_offset || header.size > rest.size()) return std::nullopt;
-    if (has_checksums_) {
-      if (FrameBytes(header.size) > rest.size()) return std::nullopt;
-      const auto stored = Record{.body = rest.substr(Padded(header.size))}.As<std::uint64_t>();
-      if (stored != Checksum(rest.substr(0, Padded(header.size)), offset)) return std::nullopt;
-    }
-    return Record{header, rest.substr(sizeof header, header.body_size),
-                  rest.substr(tail_offset, header.size - tail_offset)};
+    return ReadRecord(log_.substr(offset), offset, has_checksums_);
   }
 
   std::string_view log_;

@@ -26,6 +26,9 @@ struct Roster {
   void NoteSent(int signal) { signals_sent |= std::uint64_t{1} << (signal % 64); }
   bool WasSent(int signal) const { return (signals_sent >> (signal % 64) & 1) != 0; }
 
+  // 1: logs are rings. Their reader holds a lock on this file for as long as it reads.
+  std::uint32_t has_reader;
+  std::atomic<std::uint32_t> logs;          // How many have been made.
   std::atomic<std::uint64_t> signals_sent;  // By `racecheck run`, or by one process to another.
   std::atomic<std::uint32_t> stopping;      // 1 once `racecheck run` has been told to end the run.
   std::atomic<std::uint32_t> gpu_logs;      // How many logs have a GPU call.

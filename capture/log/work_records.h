@@ -122,7 +122,7 @@ struct AllocateAsync {
   std::uint64_t address = 0;
   std::uint64_t size = 0;
   Memory memory = Memory::kDevice;  // Of its pool.
-  std::uint32_t unused = 0;
+  std::uint32_t is_private = 0;     // 1: the process has no pool whose pointers can be exported.
 };
 
 struct FreeAsync {

@@ -30,6 +30,10 @@ class Writer {
 
   std::string Seal(const End& end = {}, std::string_view shortfalls = {}) && {
     bytes_ += EndFrame(bytes_.size(), end, shortfalls);
+    return std::move(*this).Unsealed();
+  }
+
+  std::string Unsealed() && {
     const FileHeader header = {.length = bytes_.size()};
     std::memcpy(bytes_.data(), &header, sizeof header);
     return std::move(bytes_);

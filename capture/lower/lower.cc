@@ -1,103 +1,146 @@
 #include "capture/lower/lower.h"
 
 #include <algorithm>
-#include <optional>
-#include <queue>
+#include <numeric>
 #include <utility>
 
-#include "capture/lower/input/integrity.h"
+#include "absl/strings/str_cat.h"
 #include "capture/lower/process.h"
 #include "common/dcheck.h"
 #include "common/status.h"
 
 namespace racecheck::lower {
+namespace {
+
+void LowerOldest(Node& node) {
+  node.held.front()->LowerNext();
+  node.held.pop_front();
+}
+
+}  // namespace
 
 Lowering::Lowering(Options options, SinkFor sink_for)
     : options_(std::move(options)), sink_for_(std::move(sink_for)), job_(std::make_unique<Job>()) {}
 
 Lowering::~Lowering() = default;
 
-uint32_t Lowering::AddLog() {
-  processes_.push_back(std::make_unique<Process>(*job_, options_, processes_.size(), sink_for_));
+uint32_t Lowering::AddLog(const std::string& node) {
+  auto own = std::ranges::find(nodes_, node, &Node::name);
+  if (own == nodes_.end()) {
+    own = nodes_.insert(own, std::make_unique<Node>(nodes_.size(), node));
+  }
+  processes_.push_back(
+      std::make_unique<Process>(*job_, **own, options_, processes_.size(), sink_for_));
+  (*own)->processes.push_back(processes_.back().get());
   return processes_.size() - 1;
 }
 
-void Lowering::Add(uint32_t log, const log::Record& record) {
+void Lowering::Add(uint32_t log, log::Record record) {
   DCHECK(log < processes_.size());
+  is_out_of_memory_ |= options_.memory_is_short != nullptr && options_.memory_is_short->load();
+  Node& node = processes_[log]->node();
   Lookahead& lookahead = processes_[log]->lookahead();
   const bool shared = lookahead.facts().shares;
-  if (lacks_records_ && shared) return;
-  lookahead.Push(record);
+  if (is_out_of_memory_ || (lacks_records_ && shared)) return;
+  lookahead.Push(std::move(record));
   if (lookahead.facts().shares && !shared) {
     if (lacks_records_) return;
-    ++sharers_;
+    ++node.sharers;
   }
   // Processes that share nothing cannot race, so their luck must not soften each other's findings.
-  while (sharers_ > 1 && observers_ < processes_.size()) {
-    processes_[observers_++]->threads().ObserveWith(job_->observed);
+  while (node.sharers > 1 && node.observers < node.processes.size()) {
+    node.processes[node.observers++]->threads().ObserveWith(node.observed);
   }
-  held_.push_back(processes_[log].get());
+  node.held.push_back(processes_[log].get());
+  LowerWhatIsDecided();
+}
+
+bool Lowering::IsDecided(const Node& node) const {
+  if (node.held.empty()) return false;
+  const Lookahead& oldest = node.held.front()->lookahead();
+  return node.held.size() > options_.max_held_records || oldest.IsDecided() ||
+         (oldest.Oldest().header.time_ns < hurried_until_ns_ && oldest.CanBeHurried());
+}
+
+bool Lowering::IsBlocked(const Node& node) const {
+  return nodes_.size() > 1 && !node.held.empty() && node.held.front()->AwaitsAnotherNode();
+}
+
+bool Lowering::IsBlocked(uint32_t log) const { return IsBlocked(processes_[log]->node()); }
+
+void Lowering::EndNode(uint32_t log) {
+  for (Process* process : processes_[log]->node().processes) process->lookahead().End();
+  LowerWhatIsDecided();
+}
+
+void Lowering::Unblock(uint32_t log) {
+  DCHECK(IsBlocked(log));
+  LowerOldest(processes_[log]->node());
   LowerWhatIsDecided();
 }
 
 void Lowering::LowerWhatIsDecided() {
-  while (!held_.empty() &&
-         (held_.size() > options_.max_held_records || held_.front()->lookahead().IsDecided())) {
-    held_.front()->LowerNext();
-    held_.pop_front();
+  for (bool may_unblock = true; std::exchange(may_unblock, false);) {
+    for (const std::unique_ptr<Node>& node : nodes_) {
+      while (IsDecided(*node) && !IsBlocked(*node)) {
+        LowerOldest(*node);
+        may_unblock = nodes_.size() > 1;
+      }
+    }
   }
 }
 
-absl::Status Lowering::Finish(std::span<const std::string> gaps) {
+void Lowering::Hurry(uint64_t time_ns) {
+  hurried_until_ns_ = time_ns;
+  LowerWhatIsDecided();
+}
+
+void Lowering::Flush() {
+  for (const auto& process : processes_) process->Flush();
+}
+
+bool Lowering::WasUpset() {
+  uint64_t upsets = 0;
+  for (const auto& process : processes_) upsets += process->upsets();
+  return std::exchange(upsets_, upsets) != upsets;
+}
+
+void Lowering::Rest() { job_->symbolizer.Rest(); }
+
+absl::Status Lowering::Finish(Ending ending) {
   if (processes_.empty()) AddLog();
   for (const auto& process : processes_) process->lookahead().End();
   LowerWhatIsDecided();
-  std::vector<std::string> all_gaps = options_.gaps;
-  for (const std::string& gap : gaps) {
-    if (std::ranges::count(all_gaps, gap) == 0) all_gaps.push_back(gap);
+  for (uint32_t log = 0; log < processes_.size(); ++log) {
+    while (IsBlocked(log)) Unblock(log);
+  }
+  std::vector<std::string> gaps = options_.gaps;
+  for (const std::string& gap : ending.gaps) {
+    if (std::ranges::count(gaps, gap) == 0) gaps.push_back(gap);
+  }
+  if (is_out_of_memory_) gaps.emplace_back("the memory budget was reached before the last calls");
+  if (ending.order.empty()) {
+    ending.order.resize(processes_.size());
+    std::iota(ending.order.begin(), ending.order.end(), 0);
   }
   std::vector<Process*> traced;
   bool has_gpu_calls = false;
-  for (const auto& process : processes_) {
-    if (process->has_trace()) traced.push_back(process.get());
-    has_gpu_calls |= process->lookahead().facts().has_gpu_calls;
+  for (const uint32_t log : ending.order) {
+    Process& process = *processes_[log];
+    if (process.has_trace()) traced.push_back(&process);
+    has_gpu_calls |= process.lookahead().facts().has_gpu_calls;
+    if (nodes_.size() == 1) continue;
+    process.remarks().Note(absl::StrCat("the devices of `", process.node().name,
+                                        "` are numbered from ",
+                                        process.node().number * Devices::kNumbersPerNode));
   }
-  if (!has_gpu_calls && !lacks_records_) all_gaps.push_back(options_.no_calls_gap);
+  if (!has_gpu_calls && !lacks_records_ && !is_out_of_memory_) gaps.push_back(ending.no_calls_gap);
   if (traced.empty()) traced.push_back(processes_.front().get());
   for (uint32_t i = 0; i < traced.size(); ++i) {
-    RETURN_IF_ERROR(traced[i]->Finish(i, traced.size(), std::exchange(all_gaps, {})));
+    RETURN_IF_ERROR(traced[i]->Finish(i, traced.size(), std::exchange(gaps, {})));
   }
+  Rest();
   return absl::OkStatus();
-}
-
-absl::Status Lower(std::span<const RawLog> logs, const Options& options, const SinkFor& sink_for) {
-  Shortfall missing;
-  ASSIGN_OR_RETURN(const std::vector<RawLog> distinct, DistinctLogs(logs, missing));
-  Lowering lowering(options, sink_for);
-  if (missing.lacks_records) lowering.LoseRecords();
-
-  std::vector<log::Reader> readers;
-  std::vector<std::optional<log::Record>> next(distinct.size());
-  using Turn = std::pair<uint64_t, uint32_t>;  // A time and a log.
-  std::priority_queue<Turn, std::vector<Turn>, std::greater<>> turns;
-  const auto advance = [&](uint32_t log) {
-    next[log] = readers[log].Next();
-    if (next[log]) return turns.emplace(next[log]->header.time_ns, log);
-    const Shortfall shortfall = ShortfallOf(distinct[log], readers[log]);
-    missing.gaps.insert(missing.gaps.end(), shortfall.gaps.begin(), shortfall.gaps.end());
-    if (shortfall.lacks_records) lowering.LoseRecords();
-  };
-  for (const RawLog& log : distinct) {
-    readers.emplace_back(log.bytes);
-    advance(lowering.AddLog());
-  }
-  while (!turns.empty()) {
-    const uint32_t log = turns.top().second;
-    turns.pop();
-    lowering.Add(log, *next[log]);
-    advance(log);
-  }
-  return lowering.Finish(missing.gaps);
 }
 
 }  // namespace racecheck::lower

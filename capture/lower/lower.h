@@ -6,8 +6,8 @@
 // Each record is read once, and the cost is linear in their number, footprints aside.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <span>
@@ -19,6 +19,7 @@
 #include "capture/log/reader.h"
 #include "capture/lower/origins.h"
 #include "trace/write/sink.h"
+#include "trace/write/writer.h"
 
 namespace racecheck::footprint {
 class Memory;
@@ -32,17 +33,20 @@ namespace racecheck::lower {
 struct RawLog {
   std::string name;  // For messages.
   std::string_view bytes;
+  std::string node;  // The machine that it is from, if the logs are of several.
 };
 
 struct Options {
   footprint::Rules* rules = nullptr;
   std::vector<std::string> gaps;  // What else was not recorded, such as the rest of a killed run.
+  bool lacks_logs = false;        // Some of those gaps are whole processes.
   bool symbolize = true;          // Runs addr2line, and reads source files for names.
   bool uninitialized = false;     // Device allocations start with no defined contents.
   bool profiler_window = false;   // Checks only what cudaProfilerStart and Stop enclose.
   size_t max_held_records = size_t{1} << 18;  // That wait for a later one to decide them.
-  std::string no_calls_gap = "the program made no GPU call";
-  std::vector<Origins>* origins = nullptr;  // If given, it gets those of each trace.
+  trace::Compression compression = trace::Compression::kNone;
+  const std::atomic<bool>* memory_is_short = nullptr;  // Once it is, records are left out.
+  std::vector<Origins>* origins = nullptr;             // If given, it gets those of each trace.
   // Sees each launch with its module's images, once it has been analysed.
   std::function<void(const footprint::Launch&, std::span<const std::string_view>,
                      const footprint::Memory&, const footprint::Footprint&)>
@@ -55,6 +59,7 @@ struct Options {
 using SinkFor = std::function<trace::Sink(uint32_t log)>;
 
 struct Job;
+struct Node;
 class Process;
 
 // Takes the records of a job as they come, and writes its traces as it goes. Memory follows the
@@ -65,28 +70,52 @@ class Lowering {
   ~Lowering();
 
   // Returns the new log's number.
-  uint32_t AddLog();
-  // Records come in order of time. Their bytes must outlive this object.
-  void Add(uint32_t log, const log::Record& record);
+  uint32_t AddLog(const std::string& node = {});
+  // The records of each node come in order of time. Unless one has an owner, its bytes must outlive
+  // this object.
+  void Add(uint32_t log, log::Record record);
 
   // From now on, some process's records are lost. They may have ordered the processes that share
   // memory, so those are followed no further. A race in what is left is a race of the whole run.
   void LoseRecords() { lacks_records_ = true; }
 
-  // Ends the traces. `gaps` are reasons why they are incomplete, besides those of the options.
-  absl::Status Finish(std::span<const std::string> gaps = {});
+  // No more records will come from the log's node.
+  void EndNode(uint32_t log);
+  // Whether the log's node can go no further until another has.
+  bool IsBlocked(uint32_t log) const;
+  // What blocks it will never come.
+  void Unblock(uint32_t log);
+
+  // Stops waiting to decide those records from before that time that a long wait settles.
+  void Hurry(uint64_t time_ns);
+  // Hands the sinks all that has been lowered.
+  void Flush();
+  // Whether, since the last call, an amendment could have changed the findings of earlier ops.
+  bool WasUpset();
+  // Ends the child processes that symbolise. New sites start them again.
+  void Rest();
+
+  struct Ending {
+    std::vector<std::string> gaps;  // Why the traces are incomplete, besides those of the options.
+    std::string no_calls_gap = "the program made no GPU call";
+    std::vector<uint32_t> order;  // Of the logs, if not that in which they were added.
+  };
+  absl::Status Finish(Ending ending);
 
  private:
+  bool IsDecided(const Node& node) const;
+  bool IsBlocked(const Node& node) const;
   void LowerWhatIsDecided();
 
   const Options options_;
   const SinkFor sink_for_;
   const std::unique_ptr<Job> job_;
+  std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<std::unique_ptr<Process>> processes_;  // By log.
-  std::deque<Process*> held_;                        // Whose each held record is, oldest first.
-  size_t sharers_ = 0;
-  size_t observers_ = 0;  // The first processes, which observe each other.
+  uint64_t hurried_until_ns_ = 0;
+  uint64_t upsets_ = 0;
   bool lacks_records_ = false;
+  bool is_out_of_memory_ = false;
 };
 
 // Lowers the logs of a run that is over.

@@ -23,8 +23,10 @@ void SetOrigin(Task& task, const OpOrigin& origin) {
 
 }  // namespace
 
-Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& sink_for)
+Process::Process(Job& job, Node& node, const Options& options, uint32_t log,
+                 const SinkFor& sink_for)
     : job_(job),
+      node_(node),
       options_(options),
       make_task_([this](const Caller& caller, const Work& work, uint32_t device, bool early) {
         Task task = TaskOf(caller, work, device, early);
@@ -36,11 +38,28 @@ Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& 
         host_accesses_.SeeWork(work.records.front(), task);
         return task;
       }),
-      out_(sites_, log, [this, log, &sink_for](std::string_view bytes) {
-        if (!sink_) sink_ = sink_for(log);
-        return sink_(bytes);
-      }) {
+      out_(sites_, {log, options.uninitialized, options.compression},
+           [this, log, &sink_for](std::string_view bytes) {
+             if (!sink_) sink_ = sink_for(log);
+             return sink_(bytes);
+           }) {
   if (options.origins != nullptr) out_.KeepOrigins(origins_);
+}
+
+bool Process::AwaitsAnotherNode() const {
+  const log::Record& record = lookahead_.Oldest();
+  if (record.header.type == Type::kMpi) return mpi_.AwaitsPeer(record.As<log::Mpi>());
+  return record.header.type == Type::kShare && lifetimes_.AwaitsExport(record);
+}
+
+void Process::Flush() {
+  if (LacksWrites()) out_.declarations().StopCheckingInitialization();
+  if (has_trace()) out_.Flush();
+}
+
+log::Record Process::Kept(log::Record record) {
+  if (record.owner != nullptr) record.tail = *kept_tails_.emplace(record.tail).first;
+  return record;
 }
 
 void Process::LowerNext() {
@@ -72,17 +91,17 @@ void Process::LowerNext() {
 void Process::Define(const log::Record& record) {
   switch (record.header.type) {
     case Type::kProcess:
-      devices_.SetHost(record.tail.substr(0, record.tail.find('\0')));
+      devices_.SetHost(Kept(record).tail.substr(0, record.tail.find('\0')));
       origins_.SetProcess(record.As<log::Process>().place);
       return host_.ApplyProcess(record);
       // clang-format off
     case Type::kObject:    return sites_.AddObject(record);
-    case Type::kSite:      return sites_.AddStack(record);
+    case Type::kSite:      return sites_.AddStack(Kept(record));
     case Type::kScriptFrame: return sites_.AddScriptFrame(record);
     case Type::kOperation: return lookahead_.operations().Forget(record);
     case Type::kDevice:    return devices_.Add(record);
-    case Type::kModule:    return kernels_.AddModule(record);
-    case Type::kKernel:    return kernels_.AddKernel(record);
+    case Type::kModule:    return kernels_.AddModule(Kept(record));
+    case Type::kKernel:    return kernels_.AddKernel(Kept(record));
     case Type::kVariable:  return kernels_.AddVariable(record, devices_.NumberOf(record.header.device));
     case Type::kTensorMap: return kernels_.AddTensorMap(record);
     // clang-format on
@@ -93,7 +112,7 @@ void Process::Define(const log::Record& record) {
 }
 
 void Process::Annotate(const log::Record& record) {
-  if (record.header.type == Type::kTensor) return cached_blocks_.Describe(record);
+  if (record.header.type == Type::kTensor) return cached_blocks_.Describe(Kept(record));
   if (record.header.type == Type::kNote) return remarks_.Note(record.tail);
   job_.layers.has_own_labels |= record.header.type == Type::kLayerPlan;
   annotations_.Apply(record);
@@ -251,8 +270,8 @@ absl::Status Process::Finish(uint32_t number, uint32_t count, std::vector<std::s
   }
   host_.Finish(remarks_);
   if (number == 0) job_.layers.StatePlan(facts_.has_window, out_, remarks_);
-  const bool lacks_writes = facts_.has_unmodelled_calls || facts_.has_window;
-  if (options_.uninitialized && lacks_writes) {
+  if (options_.uninitialized && LacksWrites()) {
+    out_.declarations().StopCheckingInitialization();
     remarks_.Note(
         "uninitialized reads were not looked for, since some writes are not in the trace");
   }
@@ -263,12 +282,11 @@ absl::Status Process::Finish(uint32_t number, uint32_t count, std::vector<std::s
         "it needs a CUDA build of torch, Python 3.10 or later, and the PYTHONPATH that `run` sets");
   }
   if (options_.origins != nullptr) options_.origins->push_back(std::move(origins_));
-  const ResolvedSites sites = sites_.Resolve(options_.symbolize);
+  const ResolvedSites sites = sites_.ResolveAll();
   if (!sites.note.empty()) remarks_.Note(sites.note);
   std::ranges::move(remarks_.Gaps(sites), std::back_inserter(gaps));
   return out_.Finish(sites, {.process = number,
                              .process_count = count,
-                             .checks_initialization = options_.uninitialized && !lacks_writes,
                              .gaps = std::move(gaps),
                              .notes = remarks_.Notes(sites)});
 }

@@ -46,9 +46,9 @@ Uncertainty UncertaintyOf(Doubt doubt) {
           "`racecheck_release_flag` and `racecheck_acquire_flag` of racecheck/annotate.h"};
     case Doubt::kObservedOrderUnread:
       return {
-          "memory ran short before it was known whether the host's threads or processes ran "
-          "the ops in order",
-          "give the check more memory"};
+          "memory or disk ran short before it was known whether the host's threads or processes "
+          "ran the ops in order",
+          "give the check more of them"};
   }
   return {};
 }
@@ -106,8 +106,20 @@ std::pair<Time, Time> TimesOf(const Witness& witness) {
 
 class Explainer {
  public:
-  Explainer(const Describer& describer, Timeline& timeline)
-      : describer_(describer), timeline_(timeline) {}
+  // Without a timeline, findings get no context.
+  Explainer(const Catalog& catalog, const Analysis& analysis, Timeline* timeline)
+      : describer_(catalog, analysis.reading.processes), analysis_(analysis), timeline_(timeline) {}
+
+  std::vector<report::Finding> ExplainAll() {
+    std::vector<report::Finding> explained;
+    for (const Finding& finding : analysis_.findings.all()) explained.push_back(Explain(finding));
+    return explained;
+  }
+
+ private:
+  const Task* TaskAt(Time time) const {
+    return timeline_ == nullptr ? nullptr : timeline_->TaskAt(time);
+  }
 
   report::Finding Explain(const Finding& finding) {
     Witness witness = finding.witness;
@@ -142,7 +154,8 @@ class Explainer {
       report::Op& op = *out.add_ops() = describer_.Describe(party.op);
       op.set_role(std::string(party.role));
       if (!party.thread.empty()) op.set_place(party.thread);
-      const Task* task = timeline_.TaskAt(party.time);
+      if (!party.op_known && timeline_ == nullptr) op.set_place("earlier in the run");
+      const Task* task = TaskAt(party.time);
       if (task != nullptr && !task->part.empty()) {
         out.add_details(absl::StrCat("the ", op.role(), " is by ", task->part));
       }
@@ -153,18 +166,17 @@ class Explainer {
     if (auto bytes = BytesOf(finding.key.kind, witness, buffer ? buffer->base : 0)) {
       *out.mutable_overlap() = std::move(*bytes);
     }
-    if (const Task* other = timeline_.TaskAt(witness.unordered_with)) {
+    if (const Task* other = TaskAt(witness.unordered_with)) {
       witness.subject = "an op with an unknown footprint runs beside other work";
       out.add_details(absl::StrCat("it is unordered with ", describer_.Mention(other->op)));
     }
     out.set_message(Message(finding, witness, out));
-    if (finding.key.kind != Kind::kStaleRead) AddLastOrder(witness, out);
+    if (finding.key.kind != Kind::kStaleRead && timeline_ != nullptr) AddLastOrder(witness, out);
     return out;
   }
 
- private:
   void Complete(Party& party, uint64_t space) const {
-    const Task* task = party.op_known ? nullptr : timeline_.TaskAt(party.time);
+    const Task* task = party.op_known ? nullptr : TaskAt(party.time);
     if (task == nullptr) return;
     party.op = task->op;
     for (const MemoryAccess& access : task->accesses) {
@@ -204,23 +216,24 @@ class Explainer {
   void AddLastOrder(const Witness& witness, report::Finding& out) {
     const auto [a, b] = TimesOf(witness);
     if (a == kNoTime || b == kNoTime || a == b) return;
-    const std::optional<Time> common = timeline_.LastCommon(a, b);
+    const std::optional<Time> common = timeline_->LastCommon(a, b);
     if (!common) {
-      out.add_details(timeline_.lost_track() ? "what last ordered them lies too far back to show"
-                                             : "nothing ever ordered them");
+      out.add_details(timeline_->lost_track() ? "what last ordered them lies too far back to show"
+                                              : "nothing ever ordered them");
       return;
     }
     if (*common == a || *common == b) return;
-    std::vector<Hop> hops = timeline_.ChainBetween(*common, std::max(a, b));
-    const std::vector<Hop> other = timeline_.ChainBetween(*common, std::min(a, b));
+    std::vector<Hop> hops = timeline_->ChainBetween(*common, std::max(a, b));
+    const std::vector<Hop> other = timeline_->ChainBetween(*common, std::min(a, b));
     hops.insert(hops.end(), other.begin(), other.end());
     auto wait = std::ranges::find_if(hops, [](const Hop& hop) { return hop.via != Via::kQueue; });
     if (wait == hops.end()) wait = hops.begin();
     if (wait != hops.end()) *out.mutable_last_order() = describer_.Describe(*wait);
   }
 
-  const Describer& describer_;
-  Timeline& timeline_;
+  const Describer describer_;
+  const Analysis& analysis_;
+  Timeline* const timeline_;
 };
 
 }  // namespace
@@ -236,12 +249,11 @@ absl::StatusOr<std::vector<report::Finding>> ExplainFindings(Job& job, const Ana
     ASSIGN_OR_RETURN(auto observed, ReadWith<Timeline>(job, pairs));
     timeline = std::move(observed.observer);
   }
-  const Describer describer(job.catalog, analysis.reading.processes);
-  Explainer explainer(describer, *timeline);
-  std::vector<report::Finding> explained;
-  for (const Finding& finding : analysis.findings.all())
-    explained.push_back(explainer.Explain(finding));
-  return explained;
+  return Explainer(job.catalog, analysis, timeline.get()).ExplainAll();
+}
+
+std::vector<report::Finding> DescribeFindings(const Catalog& catalog, const Analysis& analysis) {
+  return Explainer(catalog, analysis, nullptr).ExplainAll();
 }
 
 }  // namespace racecheck::checker

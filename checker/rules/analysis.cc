@@ -33,6 +33,8 @@ void AddHangs(Kind kind, std::span<const Hang> hangs, std::string_view role, Fin
   }
 }
 
+}  // namespace
+
 class Rules : public Observer {
  public:
   Rules(const Tuning& tuning, Sharing* sharing, LayerPlans known_plans,
@@ -122,6 +124,7 @@ class Rules : public Observer {
     initialization_.Retire(watermarks);
   }
 
+  const Findings& findings() const { return findings_; }
   // Host accesses may be unordered with no race to show it.
   bool tagged_read_raced() const { return races_.tagged_read_raced() || has_tagged_host_access_; }
   bool planned_too_late() const { return layer_order_.planned_too_late(); }
@@ -160,14 +163,15 @@ class Rules : public Observer {
   bool has_tagged_host_access_ = false;
 };
 
+namespace {
+
 // A folded launch neither counts its ops' findings nor can stand as their witness.
-bool InvolvesFoldedLaunch(const Analysis& analysis) {
-  const auto& folded = analysis.reading.folded_sites;
-  return !folded.empty() &&
-         std::ranges::any_of(analysis.findings.all(), [&](const Finding& finding) {
-           return folded.contains(finding.key.low) || folded.contains(finding.key.high) ||
-                  finding.key.kind == Kind::kLayerOrder;
-         });
+bool InvolvesFoldedLaunch(const Findings& findings, const Reading& reading) {
+  const auto& folded = reading.folded_sites;
+  return !folded.empty() && std::ranges::any_of(findings.all(), [&](const Finding& finding) {
+    return folded.contains(finding.key.low) || folded.contains(finding.key.high) ||
+           finding.key.kind == Kind::kLayerOrder;
+  });
 }
 
 }  // namespace
@@ -183,7 +187,7 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
     Rules& rules = *observed.observer;
     Analysis analysis = rules.Conclude(std::move(observed.reading), job.catalog);
     if (analysis.reading.stopped_short) return analysis;
-    const bool unfold = InvolvesFoldedLaunch(analysis);
+    const bool unfold = InvolvesFoldedLaunch(analysis.findings, analysis.reading);
     const bool dropped_too_much = overwritten == Overwritten::kDrop && rules.tagged_read_raced();
     const bool shares_more = sharing.Settle();
     if (!rules.planned_too_late() && !unfold && !dropped_too_much && !shares_more) return analysis;
@@ -191,6 +195,41 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
     known_plans = std::move(analysis.plans);
     if (unfold) job.options.tuning.fold_graphs = false;
   }
+}
+
+OngoingAnalysis::OngoingAnalysis(const Job& job)
+    : job_(job),
+      rules_(std::make_unique<Rules>(job_.options.tuning, &job_.catalog.sharing(), LayerPlans(),
+                                     StalenessRule::Overwritten::kDrop)) {}
+
+OngoingAnalysis::~OngoingAnalysis() = default;
+
+absl::StatusOr<std::unique_ptr<OngoingAnalysis>> OngoingAnalysis::Open(const Job& job) {
+  std::unique_ptr<OngoingAnalysis> opened(new OngoingAnalysis(job));
+  ASSIGN_OR_RETURN(opened->reading_, OngoingReading::Open(opened->job_, *opened->rules_));
+  return opened;
+}
+
+absl::StatusOr<bool> OngoingAnalysis::Advance(Deadline deadline) {
+  ASSIGN_OR_RETURN(const bool has_caught_up, reading_->Advance(deadline));
+  if (!job_.totals.assumption_failed) return has_caught_up;
+  return absl::FailedPreconditionError("its signals or collectives must be counted first");
+}
+
+const Findings& OngoingAnalysis::findings() const { return rules_->findings(); }
+
+bool OngoingAnalysis::FindingsAreFolded() const {
+  return !findings().all().empty() && InvolvesFoldedLaunch(findings(), reading_->SoFar());
+}
+
+Analysis OngoingAnalysis::Conclude(std::vector<std::string>& unchecked) {
+  if (reading_->fell_below_watermark()) {
+    unchecked.emplace_back("work that does not follow what all other threads had waited for");
+  }
+  if (rules_->planned_too_late()) unchecked.emplace_back("the order of layers");
+  if (rules_->tagged_read_raced()) unchecked.emplace_back("stale reads");
+  if (job_.catalog.sharing().Settle()) unchecked.emplace_back("opaque ops on shared memory");
+  return rules_->Conclude(reading_->Conclude(), job_.catalog);
 }
 
 }  // namespace racecheck::checker

@@ -27,4 +27,31 @@ struct Analysis {
 // Leaves in `job` whatever a later reading needs to give each op the same time.
 absl::StatusOr<Analysis> Analyze(Job& job);
 
+class Rules;
+
+// The first reading of Analyze, for a job that is still growing. It leaves hindsight to its caller.
+class OngoingAnalysis {
+ public:
+  static absl::StatusOr<std::unique_ptr<OngoingAnalysis>> Open(const Job& job);
+  ~OngoingAnalysis();
+
+  // Returns whether it has read all that there is for now.
+  absl::StatusOr<bool> Advance(Deadline deadline);
+
+  const Findings& findings() const;
+  const OngoingReading& reading() const { return *reading_; }
+  // If so, they lack their counts and witnesses.
+  bool FindingsAreFolded() const;
+
+  // Once the inputs have ended. `unchecked` gets what only another reading could check.
+  Analysis Conclude(std::vector<std::string>& unchecked);
+
+ private:
+  explicit OngoingAnalysis(const Job& job);
+
+  Job job_;
+  std::unique_ptr<Rules> rules_;
+  std::unique_ptr<OngoingReading> reading_;
+};
+
 }  // namespace racecheck::checker

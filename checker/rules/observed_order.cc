@@ -57,27 +57,37 @@ absl::Status AdoptWitnesses(Job job, Job observing, std::vector<Confirmed>& erro
 
 }  // namespace
 
+bool NeedWeighing(const Findings& findings) {
+  return std::ranges::any_of(findings.all(), IsErrorOfOrder);
+}
+
+std::vector<Finding*> Weigh(Findings& findings, const Findings& observing, Doubt doubt) {
+  std::vector<Finding*> errors;
+  for (Finding& finding : findings.all()) {
+    if (!IsErrorOfOrder(finding)) continue;
+    const Finding* again = observing.Find(finding.key);
+    if (again != nullptr && again->severity == Severity::kError) {
+      errors.push_back(&finding);
+      continue;
+    }
+    finding.severity = Severity::kWarning;
+    finding.witness.doubt = doubt;
+  }
+  return errors;
+}
+
 absl::StatusOr<Analysis> AnalyzeAndWeigh(Job& job) {
   ASSIGN_OR_RETURN(Analysis analysis, Analyze(job));
-  if (!analysis.reading.has_observed ||
-      std::ranges::none_of(analysis.findings.all(), IsErrorOfOrder)) {
-    return analysis;
-  }
+  if (!analysis.reading.has_observed || !NeedWeighing(analysis.findings)) return analysis;
   Job observing = job;
   observing.counts_observed = true;
   ASSIGN_OR_RETURN(const Analysis second, Analyze(observing));
 
   std::vector<Confirmed> confirmed;
-  for (Finding& finding : analysis.findings.all()) {
-    if (!IsErrorOfOrder(finding)) continue;
-    const Finding* again = second.findings.Find(finding.key);
-    if (again != nullptr && again->severity == Severity::kError) {
-      confirmed.push_back({finding, again->witness});
-      continue;
-    }
-    finding.severity = Severity::kWarning;
-    finding.witness.doubt =
-        second.reading.stopped_short ? Doubt::kObservedOrderUnread : Doubt::kObservedOrder;
+  const Doubt doubt =
+      second.reading.stopped_short ? Doubt::kObservedOrderUnread : Doubt::kObservedOrder;
+  for (Finding* error : Weigh(analysis.findings, second.findings, doubt)) {
+    confirmed.push_back({*error, second.findings.Find(error->key)->witness});
   }
   // A reading that stopped short has not run all the ops that these witnesses may name.
   if (analysis.reading.stopped_short) return analysis;

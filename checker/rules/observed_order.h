@@ -11,4 +11,11 @@ namespace racecheck::checker {
 // witness that stays too.
 absl::StatusOr<Analysis> AnalyzeAndWeigh(Job& job);
 
+// Whether some error could go if observed order were counted.
+bool NeedWeighing(const Findings& findings);
+
+// Makes each such error only possible, for this doubt, unless it is also among `observing`: the
+// findings with that order counted. Returns those that are.
+std::vector<Finding*> Weigh(Findings& findings, const Findings& observing, Doubt doubt);
+
 }  // namespace racecheck::checker

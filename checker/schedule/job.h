@@ -22,6 +22,8 @@ struct Job {
   std::span<const StandingWait> standing_waits;
   // Whether observed actions order, as far as they can without leaving an op stuck.
   bool counts_observed = false;
+  // Whether its inputs are still being written.
+  bool is_growing = false;
 };
 
 }  // namespace racecheck::checker

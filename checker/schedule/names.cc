@@ -33,6 +33,14 @@ Terms TermsOf(const v1::Terms& declared) {
   return terms;
 }
 
+void TakeNames(const trace::Buffer& declared, BufferInfo& info) {
+  info.name = declared.name.empty() ? absl::StrCat("#", declared.id) : std::string(declared.name);
+  if (declared.unit.empty()) return;
+  info.unit = declared.unit;
+  info.unit_bytes = declared.unit_bytes;
+  info.shape.assign(declared.shape.begin(), declared.shape.end());
+}
+
 }  // namespace
 
 SpaceId Spaces::OfSharedObject(std::string_view key) {
@@ -76,14 +84,9 @@ void Names::OnSite(trace::SiteIndex index, const v1::Site& declared) {
 
 void Names::OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) {
   Shared<Buffer> buffer(new Buffer);
-  buffer->info = {std::string(declared.name), declared.size, declared.base, declared.device};
-  if (declared.name.empty()) buffer->info.name = absl::StrCat("#", declared.id);
+  buffer->info = {.size = declared.size, .base = declared.base, .device = declared.device};
+  TakeNames(declared, buffer->info);
   if (declared.site != trace::kNoSite) buffer->info.allocated_at = origins[declared.site].site;
-  if (!declared.unit.empty()) {
-    buffer->info.unit = declared.unit;
-    buffer->info.unit_bytes = declared.unit_bytes;
-    buffer->info.shape.assign(declared.shape.begin(), declared.shape.end());
-  }
   switch (declared.placement) {
     case trace::Buffer::Placement::kNone:
       buffer->space = spaces_.Private(process_);
@@ -102,6 +105,10 @@ void Names::OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) {
   buffer->declared_before = next_position;
   observer_.OnBuffer(*buffer);
   buffers.Grown(index) = std::move(buffer);
+}
+
+void Names::OnBufferAmended(trace::BufferIndex index, const trace::Buffer& declared) {
+  if (buffers[index]) TakeNames(declared, buffers[index]->info);
 }
 
 void Names::OnGraph(trace::GraphIndex index, const trace::Graph& graph) {

@@ -102,6 +102,7 @@ class Names : public trace::Declarations {
   void OnQueue(trace::QueueIndex index, const v1::Queue& queue) override;
   void OnSite(trace::SiteIndex index, const v1::Site& declared) override;
   void OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) override;
+  void OnBufferAmended(trace::BufferIndex index, const trace::Buffer& declared) override;
   void OnGraph(trace::GraphIndex index, const trace::Graph& graph) override;
   void OnLayerPlan(const v1::LayerPlan& plan) override { observer_.OnLayerPlan(plan); }
   void OnGap(std::string_view reason) override { ++gaps[std::string(reason)]; }

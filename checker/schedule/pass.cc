@@ -46,6 +46,8 @@ bool IsEmpty(const trace::Input& input) {
   return source.ok() && !(*source)->Next(field);
 }
 
+}  // namespace
+
 class Pass : public StepListener {
  public:
   Pass(Job& job, Observer& observer)
@@ -67,16 +69,23 @@ class Pass : public StepListener {
 
   absl::Status Run() {
     RETURN_IF_ERROR(Open());
-    return Merge();
+    return Merge(Deadline::max()).status();
   }
+  absl::Status Open();
+  // Returns false if the deadline came first.
+  absl::StatusOr<bool> Merge(Deadline deadline);
 
   bool fell_below_watermark() const { return fell_below_watermark_; }
+  bool has_read_whole_job() const {
+    return std::ranges::all_of(sources_, [&](const Source& source) {
+      return source.finished && source.reader->header().process_count == sources_.size();
+    });
+  }
+  Reading SoFar() const;
   Reading Conclude();
 
  private:
-  absl::Status Open();
   void NumberProcesses();
-  absl::Status Merge();
   void Unpark(std::deque<uint32_t>& turns);
   void OnStep(const Step& step) override;
   void Retire();
@@ -84,7 +93,8 @@ class Pass : public StepListener {
   std::vector<StuckQueue> Waits() const;
 
   bool ShouldStop() const {
-    return fell_below_watermark_ || job_.totals.assumption_failed || observer_.satisfied();
+    return (fell_below_watermark_ && !job_.is_growing) || job_.totals.assumption_failed ||
+           observer_.satisfied();
   }
   std::string NameOf(const Source& source) const { return job_.inputs[source.input]->name(); }
 
@@ -122,7 +132,7 @@ void Pass::NumberProcesses() {
 }
 
 absl::Status Pass::Open() {
-  const uint64_t direct_ops = job_.inputs.size() < UsableCores()
+  const uint64_t direct_ops = job_.inputs.size() < UsableCores() && !job_.is_growing
                                   ? job_.options.tuning.read_ahead_after_ops
                                   : trace::ReadAhead::kNever;
   for (size_t i = 0; i < job_.inputs.size(); ++i) {
@@ -158,14 +168,20 @@ absl::Status Pass::Open() {
 }
 
 // Processes take turns. One with held steps sits out, since reading further would only hold more.
-absl::Status Pass::Merge() {
-  std::deque<uint32_t> turns(sources_.size());
-  for (uint32_t place = 0; place < turns.size(); ++place) turns[place] = place;
+absl::StatusOr<bool> Pass::Merge(Deadline deadline) {
+  std::deque<uint32_t> turns;
+  for (uint32_t place = 0; place < sources_.size(); ++place) {
+    sources_[place].parked = false;
+    if (!sources_[place].finished) turns.push_back(place);
+  }
   const std::atomic<bool>* memory_is_short = job_.options.memory_is_short;
   size_t entries = 0;
   while (!turns.empty() && !ShouldStop()) {
-    stopped_short_ = memory_is_short != nullptr && memory_is_short->load(std::memory_order_relaxed);
+    stopped_short_ |=
+        memory_is_short != nullptr && memory_is_short->load(std::memory_order_relaxed);
     if (stopped_short_) break;
+    if (job_.is_growing && std::chrono::steady_clock::now() > deadline) return false;
+    bool is_starved = false;
     const uint32_t place = turns.front();
     turns.pop_front();
     Source& source = sources_[place];
@@ -174,7 +190,8 @@ absl::Status Pass::Merge() {
       const trace::Op* op = source.reader->Next();
       if (op == nullptr) {
         RETURN_IF_ERROR(source.reader->status());
-        source.finished = true;
+        is_starved = source.reader->is_starved();
+        source.finished = !is_starved;
         break;
       }
       while (const trace::Op* upcoming = prefetches ? source.reader->Peek() : nullptr) {
@@ -191,13 +208,16 @@ absl::Status Pass::Merge() {
       Untangle(scheduler_, Progress::kMoreToRead);
       untangle_at_ = 2 * scheduler_.held().size() + kHeldStepsBeforeUntangling;
     }
-    source.parked = !source.finished && scheduler_.held_by(place) > 0;
-    if (!source.finished && !source.parked) turns.push_back(place);
+    const bool has_more = !source.finished && !is_starved;
+    source.parked = has_more && scheduler_.held_by(place) > 0;
+    if (has_more && !source.parked) turns.push_back(place);
     Unpark(turns);
   }
   scheduler_.RunReady();
-  if (job_.counts_observed && turns.empty()) Untangle(scheduler_, Progress::kAllRead);
-  return absl::OkStatus();
+  if (job_.counts_observed && std::ranges::all_of(sources_, &Source::finished)) {
+    Untangle(scheduler_, Progress::kAllRead);
+  }
+  return true;
 }
 
 void Pass::Unpark(std::deque<uint32_t>& turns) {
@@ -223,8 +243,9 @@ void Pass::Retire() {
   for (uint32_t place = 0; place < sources_.size(); ++place) {
     const Source& source = sources_[place];
     if (source.finished) continue;
-    finder.AddUnreadOps(place, source.names->queues, source.reader->header().rooted,
-                        source.feed->has_free_ops());
+    // A producer may make the promise only at its end. OnStep tests it in any case.
+    const bool is_rooted = source.reader->header().rooted || job_.is_growing;
+    finder.AddUnreadOps(place, source.names->queues, is_rooted, source.feed->has_free_ops());
   }
   finder.AddHeldSteps(scheduler_);
   if (finder.Raise(watermarks_)) {
@@ -242,7 +263,7 @@ std::vector<std::string> Pass::WhatIsMissing() const {
   for (const Source& source : sources_) {
     const trace::Header& header = source.reader->header();
     expected = std::max<uint64_t>(expected, header.process_count);
-    present.push_back(source.process);
+    present.insert(std::ranges::upper_bound(present, source.process), source.process);
     const std::string who =
         sources_.size() == 1 ? "the trace" : absl::StrCat("the trace of process ", source.process);
     if (source.finished && source.reader->cut()) {
@@ -281,7 +302,7 @@ std::vector<StuckQueue> Pass::Waits() const {
   return waits;
 }
 
-Reading Pass::Conclude() {
+Reading Pass::SoFar() const {
   Reading reading;
   std::set<std::string_view> said;
   for (const Source& source : sources_) {
@@ -290,10 +311,21 @@ Reading Pass::Conclude() {
       if (said.insert(note).second) reading.notes.push_back(note);
     }
   }
+  reading.counts = state_.counts;
+  reading.has_observed = state_.has_observed;
+  reading.folded_sites = state_.folded_sites;
+  reading.stopped_short = stopped_short_;
+  return reading;
+}
+
+Reading Pass::Conclude() {
+  for (Source& source : sources_) {
+    if (job_.is_growing) source.process = source.reader->header().process;  // It may be amended.
+  }
+  Reading reading = SoFar();
   if (observer_.satisfied()) return reading;
 
   reading.missing = WhatIsMissing();
-  reading.stopped_short = stopped_short_;
   if (stopped_short_) {
     reading.missing.push_back(absl::StrCat("the memory budget was reached, so only the first ",
                                            Count(state_.counts.all, "op"), " were read"));
@@ -312,14 +344,13 @@ Reading Pass::Conclude() {
     ++reading.stuck_ops;
     observer_.OnStuck(*node->held->task);
   }
-  reading.counts = state_.counts;
-  reading.has_observed = state_.has_observed;
   reading.steps = Raw(order_.time());
-  reading.folded_sites = std::move(state_.folded_sites);
   reading.search_work = order_.work();
   reading.standing_wait_counts = state_.standing_waits.counts();
   return reading;
 }
+
+namespace {
 
 absl::Status CountRendezvous(Job& job) {
   job.totals = {.stage = RendezvousTotals::Stage::kCounting};
@@ -351,5 +382,21 @@ absl::StatusOr<Reading> Read(Job& job, const std::function<Observer&()>& new_obs
     RETURN_IF_ERROR(CountRendezvous(job));
   }
 }
+
+absl::StatusOr<std::unique_ptr<OngoingReading>> OngoingReading::Open(Job& job, Observer& observer) {
+  DCHECK(job.is_growing);
+  auto pass = std::make_unique<Pass>(job, observer);
+  RETURN_IF_ERROR(pass->Open());
+  return std::make_unique<OngoingReading>(std::move(pass));
+}
+
+OngoingReading::OngoingReading(std::unique_ptr<Pass> pass) : pass_(std::move(pass)) {}
+OngoingReading::~OngoingReading() = default;
+
+absl::StatusOr<bool> OngoingReading::Advance(Deadline deadline) { return pass_->Merge(deadline); }
+bool OngoingReading::fell_below_watermark() const { return pass_->fell_below_watermark(); }
+bool OngoingReading::has_read_whole_job() const { return pass_->has_read_whole_job(); }
+Reading OngoingReading::SoFar() const { return pass_->SoFar(); }
+Reading OngoingReading::Conclude() { return pass_->Conclude(); }
 
 }  // namespace racecheck::checker

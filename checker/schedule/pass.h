@@ -2,6 +2,7 @@
 // everything that precedes it has been seen.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -45,6 +46,37 @@ struct Reading {
 
 // Reads the job to its end. When a reading has to start again, it asks for a new observer.
 absl::StatusOr<Reading> Read(Job& job, const std::function<Observer&()>& new_observer);
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+class Pass;
+
+// A reading of a job that `is_growing`. It never starts again by itself.
+class OngoingReading {
+ public:
+  static absl::StatusOr<std::unique_ptr<OngoingReading>> Open(Job& job, Observer& observer);
+
+  explicit OngoingReading(std::unique_ptr<Pass> pass);
+  ~OngoingReading();
+
+  // Returns whether it has read all that there is for now. It stops for good once the job's
+  // `totals` show a failed assumption, or memory is short.
+  absl::StatusOr<bool> Advance(Deadline deadline);
+
+  // Whether an op has turned up that does not follow what had been forgotten.
+  bool fell_below_watermark() const;
+
+  // Whether every input has ended, and they are as many as their headers say.
+  bool has_read_whole_job() const;
+
+  // It has no hangs, since what ops wait for may yet come.
+  Reading SoFar() const;
+  // Once the inputs have ended.
+  Reading Conclude();
+
+ private:
+  const std::unique_ptr<Pass> pass_;
+};
 
 template <class T>
 struct Observed {

@@ -1,12 +1,29 @@
 #include "cli/checking.h"
 #include "cli/commands/commands.h"
+#include "cli/launch/job_folder.h"
+#include "cli/live/follow.h"
+#include "cli/live/watcher.h"
 #include "common/status.h"
 
 namespace racecheck::cli {
 namespace {
 
+// It holds raw logs, which `run` knows how to check.
+absl::StatusOr<int> CheckJobFolder(Arguments arguments) {
+  if (arguments.Has("follow")) return InvalidInput("--follow needs traces, and not a job's logs");
+  arguments.values["replay"] = std::exchange(arguments.operands, {});
+  return RunCommand().run(arguments);
+}
+
 absl::StatusOr<int> Check(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Checking checking, Checking::Open(arguments, arguments.operands));
+  if (arguments.Has("stop-at-error") && !arguments.Has("follow")) {
+    return InvalidInput("--stop-at-error needs --follow");
+  }
+  if (arguments.operands.size() == 1 && IsJobFolder(arguments.operands[0])) {
+    return CheckJobFolder(arguments);
+  }
+  ASSIGN_OR_RETURN(Checking checking, Checking::Open(arguments, arguments.operands));
+  if (arguments.Has("follow")) RETURN_IF_ERROR(FollowOperands(checking, arguments));
   ASSIGN_OR_RETURN(const report::Report report, checking.Check(arguments.operands));
   return checking.Deliver(report);
 }
@@ -25,10 +42,13 @@ Command CheckCommand() {
           "Exits 0 if clean, 1 on findings, 2 on bad usage or input, and 3 if nothing was found "
           "but\n"
           "not all could be checked.\n",
-      .flags = WithCheckFlags({}),
+      .flags = WithCheckFlags(
+          {{.name = "follow", .help = "check traces while they are written, until they end"},
+           StopAtErrorFlag()}),
       .examples = {{"racecheck run.trace", "check one process"},
                    {"racecheck --format=json --output=report.json traces/",
                     "check a job, for a script"},
+                   {"racecheck --follow traces/", "check a job while it runs"},
                    {"racecheck --also=html:report.html run.trace", "draw the findings too"},
                    {"racecheck --write-baseline=known.txt run.trace", "accept today's findings"},
                    {"racecheck --baseline=known.txt run.trace", "fail only on new ones"}},

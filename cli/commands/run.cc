@@ -1,14 +1,21 @@
+#include <sys/wait.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <initializer_list>
+#include <optional>
 #include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "capture/log/environment.h"
 #include "cli/checking.h"
 #include "cli/commands/commands.h"
 #include "cli/launch/capturer.h"
+#include "cli/launch/trace_files.h"
+#include "cli/live/watcher.h"
 #include "cli/rules.h"
 #include "cli/save.h"
 #include "cli/traces.h"
@@ -20,18 +27,37 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Past this, findings lose their context.
+constexpr char kMostKept[] = "256M";
+
+// The first of these flags that is given, or "".
+std::string FirstOf(const Arguments& arguments, std::initializer_list<const char*> flags) {
+  const auto* given = std::ranges::find_if(flags, [&](auto flag) { return arguments.Has(flag); });
+  return given == flags.end() ? "" : *given;
+}
+
 absl::Status CheckUsage(const Arguments& arguments) {
-  if (!arguments.Has("replay")) {
-    if (!arguments.operands.empty()) return absl::OkStatus();
+  if (arguments.Has("replay")) {
+    if (!arguments.operands.empty()) return InvalidInput("--replay runs no program");
+    std::string needless = FirstOf(arguments, {"virtual", "timeout", "keep-logs", "digests", "job",
+                                               "stop-at-error", "max-kept"});
+    if (needless.empty()) needless = FirstVirtualFlag(arguments);
+    if (needless.empty()) return absl::OkStatus();
+    return InvalidInput("--replay runs no program, so it takes no --", needless);
+  }
+  if (arguments.operands.empty()) {
     return InvalidInput("no program was given: racecheck run -- COMMAND");
   }
-  if (!arguments.operands.empty()) return InvalidInput("--replay runs no program");
-  std::string needless = FirstVirtualFlag(arguments);
-  for (const char* flag : {"digests", "keep-logs", "timeout", "virtual"}) {
-    if (arguments.Has(flag)) needless = flag;
+  if (arguments.Has("trace") && arguments.Has("max-kept")) {
+    return InvalidInput("--trace keeps the whole trace, so it takes no --max-kept");
   }
-  if (needless.empty()) return absl::OkStatus();
-  return InvalidInput("--replay runs no program, so it takes no --", needless);
+  const std::string needless =
+      FirstOf(arguments,
+              {"trace", "keep-logs", "stop-at-error", "max-kept", "max-memory", "output", "also",
+               "strict", "suppressions", "baseline", "write-baseline", "rules", "profiler-window"});
+  if (!arguments.Has("job") || needless.empty()) return absl::OkStatus();
+  return InvalidInput("--job checks nothing, so it takes no --", needless,
+                      "; check its folder afterwards, with `racecheck run --replay=FOLDER`");
 }
 
 // A long run must not end in finding that its trace has nowhere to go.
@@ -72,39 +98,74 @@ absl::Status KeepTrace(const std::string& path, const std::vector<std::string>& 
   return SaveJob(inputs, path);
 }
 
-absl::StatusOr<std::vector<std::string>> Capture(const Arguments& arguments, Capturer& capturer,
-                                                 const fs::path& folder) {
+absl::StatusOr<Conditions> ConditionsOfRun(const Arguments& arguments) {
   ASSIGN_OR_RETURN(Conditions conditions, ConditionsFrom(arguments));
   if (arguments.Has("digests")) conditions.variables[log::kDigestsVariable] = "1";
+  return conditions;
+}
+
+// A launcher goes by the exit code, so that is the program's.
+absl::StatusOr<int> RunAsPart(const Arguments& arguments, Capturer& capturer) {
+  ASSIGN_OR_RETURN(const Conditions conditions, ConditionsOfRun(arguments));
+  ASSIGN_OR_RETURN(const Outcome outcome,
+                   capturer.RunAsPart({arguments.operands}, conditions, arguments.Get("job")));
+  const int status = outcome.statuses.at(outcome.program);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+struct Traced {
+  std::vector<std::string> traces;
+  std::optional<report::Report> report;  // If checking the traces would give no better one.
+  absl::Status kept;                     // Why something that was to be kept was not.
+};
+
+absl::StatusOr<Traced> RunLive(const Arguments& arguments, Capturer& capturer, Checking& checking,
+                               const fs::path& folder) {
+  ASSIGN_OR_RETURN(const Conditions conditions, ConditionsOfRun(arguments));
+  ASSIGN_OR_RETURN(
+      const uint64_t most_kept,
+      ParseSize("max-kept", arguments.Has("max-kept") ? arguments.Get("max-kept") : kMostKept));
   std::error_code ignored;
   const fs::path kept_logs =
       arguments.Has("keep-logs") ? fs::absolute(arguments.Get("keep-logs"), ignored) : fs::path();
+  Watcher watcher(checking, arguments, arguments.Has("trace") ? UINT64_MAX : most_kept);
   ASSIGN_OR_RETURN(Captured captured,
-                   capturer.Run({arguments.operands}, conditions, folder, kept_logs));
-  return std::move(captured.traces);
+                   capturer.Run({arguments.operands}, conditions, folder, kept_logs, &watcher));
+  Traced traced = {std::move(captured.traces), watcher.Conclude(), captured.kept_logs};
+  if (arguments.Has("trace") && !watcher.keeps_all()) {
+    traced.kept =
+        absl::UnavailableError("cannot write the trace: " + watcher.keeping_error().message());
+  }
+  return traced;
+}
+
+absl::StatusOr<Traced> Replay(const Arguments& arguments, Capturer& capturer,
+                              const Checking& checking, const fs::path& folder) {
+  const std::unique_ptr<MemoryBudget> budget = checking.StartBudget();
+  ASSIGN_OR_RETURN(auto traces, capturer.Replay(arguments.Get("replay"), folder));
+  return Traced{std::move(traces)};
 }
 
 absl::StatusOr<int> Run(const Arguments& arguments) {
   RETURN_IF_ERROR(CheckUsage(arguments));
   ASSIGN_OR_RETURN(Capturer capturer, Capturer::Open(arguments));
+  if (arguments.Has("job")) return RunAsPart(arguments, capturer);
   const bool replays = arguments.Has("replay");
-  ASSIGN_OR_RETURN(
-      const Checking checking,
-      Checking::Open(arguments, {replays ? arguments.Get("replay") : arguments.operands[0]}));
+  ASSIGN_OR_RETURN(Checking checking, Checking::Open(arguments, {replays ? arguments.Get("replay")
+                                                                         : arguments.operands[0]}));
   RETURN_IF_ERROR(CheckTracePath(arguments));
   const ScratchFolder scratch;
   RETURN_IF_ERROR(scratch.status());
 
-  ASSIGN_OR_RETURN(const std::vector<std::string> traces,
-                   replays ? capturer.Replay(arguments.Get("replay"), scratch.path())
-                           : Capture(arguments, capturer, scratch.path()));
+  ASSIGN_OR_RETURN(Traced traced, replays ? Replay(arguments, capturer, checking, scratch.path())
+                                          : RunLive(arguments, capturer, checking, scratch.path()));
   WarnOfUnused(capturer.rules());
-
-  const absl::Status kept =
-      arguments.Has("trace") ? KeepTrace(arguments.Get("trace"), traces) : absl::OkStatus();
-  ASSIGN_OR_RETURN(report::Report report, checking.Check(traces));
-  const absl::StatusOr<int> exit_code = checking.Deliver(report);
-  return kept.ok() ? exit_code : kept;
+  if (arguments.Has("trace")) traced.kept.Update(KeepTrace(arguments.Get("trace"), traced.traces));
+  if (!traced.report) {
+    ASSIGN_OR_RETURN(traced.report, checking.Check(traced.traces));
+  }
+  const absl::StatusOr<int> exit_code = checking.Deliver(*std::move(traced.report));
+  return traced.kept.ok() ? exit_code : traced.kept;
 }
 
 }  // namespace
@@ -115,22 +176,32 @@ Command RunCommand() {
        .value = "PATH",
        .help = "keep the trace: a file, or a folder for several processes"},
       {.name = "timeout", .value = "S", .help = "stop the program after S seconds, and report"},
+      StopAtErrorFlag(),
+      {.name = "max-kept",
+       .value = "SIZE",
+       .help = absl::StrCat("disk for the trace that explains findings (default ", kMostKept, ")")},
       {.name = "digests", .help = "hash what each op reads and writes, for `racecheck diff`"},
       {.name = "keep-logs", .value = "FOLDER", .help = "keep the raw logs there"},
-      {.name = "replay", .value = "FOLDER", .help = "check kept logs in place of a program"}};
+      {.name = "job", .value = "FOLDER", .help = "be one node or rank of a job: only log, there"},
+      {.name = "replay",
+       .value = "FOLDER",
+       .help = "check kept logs, or a job's, in place of a program"}};
   return {
       .name = "run",
       .operands = "-- COMMAND...",
       .summary = "Run an unmodified CUDA or HIP program, and check what it asked the GPU to do.",
       .details =
-          "It follows the program's threads and child processes, and still reports after a crash,\n"
-          "a timeout or Ctrl-C. The exit code is that of `check`, not the program's: if the "
-          "program\n"
-          "fails or makes no GPU call, and nothing is found, it is 3.\n",
+          "It follows the program's threads and child processes, and tells of each finding at "
+          "once.\n"
+          "The report comes at the end, even after a crash, a timeout or Ctrl-C. The exit code is\n"
+          "that of `check`, not the program's: if the program fails or makes no GPU call, and\n"
+          "nothing is found, it is 3.\n",
       .flags = WithCheckFlags(WithCaptureFlags(std::move(flags))),
       .examples = {{"racecheck run -- ./engine", "check a run on the GPU"},
                    {"racecheck run --virtual --devices=2 -- ./engine", "check it without one"},
-                   {"racecheck run --trace=run.pb --timeout=60 -- ./engine", "keep the trace"}},
+                   {"racecheck run --trace=run.pb --timeout=60 -- ./engine", "keep the trace"},
+                   {"mpirun racecheck run --job=logs -- ./engine", "log a job on many machines"},
+                   {"racecheck run --replay=logs", "check that job"}},
       .folder_output = {"trace", [](const fs::path& file, auto) { return IsCapturedTrace(file); }},
       .run = Run,
   };

@@ -1,11 +1,6 @@
 #include "cli/launch/capturer.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdio>
-#include <map>
 #include <memory>
 #include <optional>
 #include <system_error>
@@ -14,12 +9,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "capture/log/environment.h"
+#include "cli/launch/job_folder.h"
 #include "cli/launch/log_folder.h"
+#include "cli/launch/pipeline.h"
 #include "cli/launch/probes.h"
 #include "cli/rules.h"
 #include "common/scratch.h"
 #include "common/status.h"
-#include "re2/re2.h"
 
 namespace racecheck::cli {
 namespace {
@@ -27,33 +23,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint32_t kMaxDevices = 64;
-constexpr char kTracePrefix[] = "process-";
 constexpr char kNoCalls[] = "the program made no GPU call";
 
-// Writes a trace for each process into `directory`, and returns their paths.
-absl::StatusOr<std::vector<std::string>> LowerInto(const fs::path& directory, const Logs& logs,
-                                                   const lower::Options& options) {
-  const auto path_of = [&](const char* prefix, size_t number) {
-    return directory / absl::StrCat(prefix, number, ".pb");
-  };
-  std::map<uint32_t, int> files;  // By log.
-  const absl::Status lowered = lower::Lower(logs.logs, options, [&](uint32_t log) {
-    files[log] =
-        open(path_of("log-", log).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    return trace::DescriptorSink(files[log]);
-  });
-  std::vector<std::string> traces;
-  for (const auto& [log, file] : files) {
-    close(file);
-    traces.push_back(path_of(kTracePrefix, traces.size()));
-    std::rename(path_of("log-", log).c_str(), traces.back().c_str());
-  }
-  RETURN_IF_ERROR(lowered);
-  return traces;
-}
-
-std::string WhyNoCalls(const Logs& logs, bool is_virtual) {
-  if (logs.logs.empty()) return absl::StrCat(kNoCalls, " that a probe could see");
+std::string WhyNoCalls(bool has_logs, bool is_virtual) {
+  if (!has_logs) return absl::StrCat(kNoCalls, " that a probe could see");
   if (is_virtual) return kNoCalls;
   return absl::StrCat(kNoCalls, " that reached a driver; without a GPU, use --virtual");
 }
@@ -124,10 +97,6 @@ std::string FirstVirtualFlag(const Arguments& arguments) {
   return "";
 }
 
-bool IsCapturedTrace(const fs::path& file) {
-  return RE2::FullMatch(file.filename().string(), absl::StrCat(kTracePrefix, R"(\d+\.pb)"));
-}
-
 absl::StatusOr<Capturer> Capturer::Open(const Arguments& arguments) {
   Capturer capturer;
   capturer.is_virtual_ = arguments.Has("virtual");
@@ -142,12 +111,11 @@ absl::StatusOr<Capturer> Capturer::Open(const Arguments& arguments) {
   return capturer;
 }
 
-absl::StatusOr<Captured> Capturer::Run(Invocation invocation, const Conditions& conditions,
-                                       const fs::path& folder, const fs::path& kept_logs) {
+absl::StatusOr<std::string> Capturer::AddProbes(const Conditions& conditions, const fs::path& logs,
+                                                bool are_logs_kept, const ScratchFolder& scratch,
+                                                Invocation& invocation) const {
   ASSIGN_OR_RETURN(const std::string program, FindProgram(invocation.words.front()));
-  std::optional<ScratchFolder> scratch(std::in_place);
-  RETURN_IF_ERROR(scratch->status());
-  const fs::path log_path = kept_logs.empty() ? scratch->path() / "logs" : kept_logs;
+  RETURN_IF_ERROR(scratch.status());
   ASSIGN_OR_RETURN(
       const Variables probes,
       ProbeVariables(
@@ -155,50 +123,103 @@ absl::StatusOr<Captured> Capturer::Run(Invocation invocation, const Conditions& 
            .execute = execute_,
            .seed = conditions.seed,
            .watch_host = watch_host_,
-           .copy_images = !kept_logs.empty(),
-           .log_directory = log_path,
-           .scratch_directory = scratch->path(),
+           .copy_images = are_logs_kept,
+           .log_directory = logs,
+           .scratch_directory = scratch.path(),
            .variables = conditions.variables}));
   for (const auto& [name, value] : probes) invocation.variables[name] = value;
-
   // So that a result which rests on bytes that nothing wrote differs from the gentle run's.
   if (uninitialized_ && conditions.seed != 0) invocation.variables[log::kGarbageVariable] = "1";
+  return is_virtual_ ? WhyNoStandIn(program) : "";
+}
+
+absl::StatusOr<Captured> Capturer::Run(Invocation invocation, const Conditions& conditions,
+                                       const fs::path& folder, const fs::path& kept_logs,
+                                       Watcher* watcher) {
+  const ScratchFolder scratch;
+  const bool keeps_logs = !kept_logs.empty();
+  const fs::path log_path = keeps_logs ? kept_logs : scratch.path() / "logs";
+  ASSIGN_OR_RETURN(const std::string known,
+                   AddProbes(conditions, log_path, keeps_logs, scratch, invocation));
+  ASSIGN_OR_RETURN(const auto log_folder, LogFolder::Prepare(log_path, /*has_reader=*/true));
+  log::Roster& roster = log_folder->roster();
+  roster.replay.plan = conditions.replay;
 
   Captured captured;
-  ASSIGN_OR_RETURN(std::unique_ptr<LogFolder> log_folder, LogFolder::Prepare(log_path));
-  log_folder->roster().replay.plan = conditions.replay;
-  ASSIGN_OR_RETURN(captured.outcome,
-                   RunProgram(std::move(invocation), limit_, &log_folder->roster()));
-  const std::string known = is_virtual_ ? WhyNoStandIn(program) : "";
-  std::vector<std::string> shortfalls = log_folder->Seal(captured.outcome, known);
-  const bool has_calls = log_folder->roster().gpu_logs > 0;
-  captured.replay = log_folder->roster().replay.result;
-  log_folder.reset();
-
-  ASSIGN_OR_RETURN(const Logs logs, OpenLogs(log_path));
-  // Open files outlive their names, and an interruption from here on leaves little behind.
-  scratch.reset();
-  const std::string why_no_calls = WhyNoCalls(logs, is_virtual_);
-  if (!has_calls) captured.why_no_calls = known.empty() ? why_no_calls : known;
-  lower::Options options = LoweringOptions(std::move(shortfalls), why_no_calls);
+  lower::Options options = LoweringOptions();
   if (conditions.replay.is_on) options.origins = &captured.origins;
-  ASSIGN_OR_RETURN(captured.traces, LowerInto(folder, logs, options));
+  if (watcher != nullptr) options.compression = trace::Compression::kZstd;
+  Pipeline pipeline(*log_folder, keeps_logs, options, folder, watcher);
+  ASSIGN_OR_RETURN(captured.outcome,
+                   RunProgram(std::move(invocation), limit_, &roster,
+                              [&](bool is_ending) { return pipeline.Turn(is_ending); }));
+  const LiveLogs& logs = pipeline.Drain();
+  captured.kept_logs = logs.KeepingStatus();
+  captured.replay = roster.replay.result;
+
+  std::vector<LoggedProcess> processes = logs.Processes();
+  std::vector<std::string> unread;
+  for (const LoggedProcess& process : log_folder->ProcessesWithoutRings()) {
+    processes.push_back(process);
+    if (process.state.has_gpu_calls == 0) continue;
+    unread.push_back(absl::StrCat("process ", process.pid, " could not open ",
+                                  (log_path / log::kRosterFile).string(),
+                                  ", so its log was not read; use --keep-logs, then --replay"));
+  }
+  const Shortfalls shortfalls = FindShortfalls(captured.outcome, roster, processes, known);
+  Seal(processes, shortfalls);
+
+  lower::Lowering::Ending ending = {shortfalls.of_run, WhyNoCalls(!processes.empty(), is_virtual_)};
+  std::ranges::remove_copy(shortfalls.of_processes, std::back_inserter(ending.gaps), "");
+  std::ranges::move(unread, std::back_inserter(ending.gaps));
+  if (roster.gpu_logs == 0) captured.why_no_calls = known.empty() ? ending.no_calls_gap : known;
+  ASSIGN_OR_RETURN(captured.traces, pipeline.Finish(std::move(ending)));
   return captured;
+}
+
+absl::StatusOr<Outcome> Capturer::RunAsPart(Invocation invocation, Conditions conditions,
+                                            const fs::path& job) {
+  RETURN_IF_ERROR(FindProgram(invocation.words.front()).status());
+  ASSIGN_OR_RETURN(const Part part, AddPart(job));
+  ASSIGN_OR_RETURN(const auto log_folder, LogFolder::Prepare(part.folder, /*has_reader=*/false));
+  RETURN_IF_ERROR(SignPart(part));
+  conditions.variables[log::kMeetingDirectoryVariable] = part.meeting;
+  const ScratchFolder scratch;
+  ASSIGN_OR_RETURN(const std::string known,
+                   AddProbes(conditions, part.folder, /*are_logs_kept=*/true, scratch, invocation));
+  ASSIGN_OR_RETURN(Outcome outcome,
+                   RunProgram(std::move(invocation), limit_, &log_folder->roster()));
+
+  const std::vector<LoggedProcess> processes = log_folder->ProcessesWithoutRings();
+  Shortfalls shortfalls = FindShortfalls(outcome, log_folder->roster(), processes, known);
+  for (std::vector<std::string>* reasons : {&shortfalls.of_run, &shortfalls.of_processes}) {
+    for (std::string& reason : *reasons) {
+      if (!reason.empty()) reason = absl::StrCat("on `", part.node, "`, ", reason);
+    }
+  }
+  Seal(processes, shortfalls);
+  return outcome;
 }
 
 absl::StatusOr<std::vector<std::string>> Capturer::Replay(const fs::path& kept_logs,
                                                           const fs::path& folder) {
-  ASSIGN_OR_RETURN(const Logs logs, OpenLogs(kept_logs));
+  ASSIGN_OR_RETURN(const Logs logs,
+                   IsJobFolder(kept_logs) ? OpenJob(kept_logs) : OpenLogs(kept_logs));
   if (logs.logs.empty()) return InvalidInput(kept_logs.string() + ": it holds no raw log");
-  return LowerInto(folder, logs, LoweringOptions(logs.shortfalls, kNoCalls));
+  lower::Options options = LoweringOptions();
+  options.gaps = logs.shortfalls;
+  options.lacks_logs = logs.lacks_logs;
+  options.compression = trace::Compression::kZstd;
+  TraceFiles files(folder);
+  RETURN_IF_ERROR(lower::Lower(logs.logs, options, files.Sinks()));
+  return files.Close();
 }
 
-lower::Options Capturer::LoweringOptions(std::vector<std::string> gaps, std::string no_calls_gap) {
+lower::Options Capturer::LoweringOptions() {
   return {.rules = &rules_,
-          .gaps = std::move(gaps),
           .uninitialized = uninitialized_,
           .profiler_window = profiler_window_,
-          .no_calls_gap = std::move(no_calls_gap)};
+          .memory_is_short = &MemoryBudget::is_short()};
 }
 
 }  // namespace racecheck::cli

@@ -12,6 +12,8 @@
 #include "capture/lower/lower.h"
 #include "cli/command.h"
 #include "cli/launch/program.h"
+#include "cli/live/watcher.h"
+#include "common/scratch.h"
 
 namespace racecheck::cli {
 
@@ -36,13 +38,11 @@ absl::StatusOr<Conditions> ConditionsFrom(const Arguments& arguments);
 // The first flag that is given and means nothing without a virtual device, or "".
 std::string FirstVirtualFlag(const Arguments& arguments);
 
-// Whether it is named as the traces of a Capturer are.
-bool IsCapturedTrace(const std::filesystem::path& file);
-
 struct Captured {
   Outcome outcome;
   std::string why_no_calls;         // Empty if some process called a GPU.
   std::vector<std::string> traces;  // One for each process. They hold how the run fell short.
+  absl::Status kept_logs;           // Why they could not be, if so.
   // These two come only of a replay.
   log::ReplayResult replay;
   std::vector<lower::Origins> origins;  // For each trace.
@@ -57,17 +57,27 @@ class Capturer {
   const TimeLimit& limit() const { return limit_; }
   const footprint::Rules& rules() const { return rules_; }
 
-  // The traces go into `folder`. The raw logs are removed, unless `kept_logs` names their folder.
+  // The traces go into `folder`, and a watcher checks them meanwhile. The raw logs are gone once
+  // they have been read, unless `kept_logs` names their folder.
   absl::StatusOr<Captured> Run(Invocation invocation, const Conditions& conditions,
                                const std::filesystem::path& folder,
-                               const std::filesystem::path& kept_logs = {});
+                               const std::filesystem::path& kept_logs = {},
+                               Watcher* watcher = nullptr);
 
-  // The traces of logs that were kept.
+  // Only adds the program's raw logs to the folder of a job.
+  absl::StatusOr<Outcome> RunAsPart(Invocation invocation, Conditions conditions,
+                                    const std::filesystem::path& job);
+
+  // The traces of logs that were kept, or of a job's folder.
   absl::StatusOr<std::vector<std::string>> Replay(const std::filesystem::path& kept_logs,
                                                   const std::filesystem::path& folder);
 
  private:
-  lower::Options LoweringOptions(std::vector<std::string> gaps, std::string no_calls_gap);
+  // Returns why the program cannot work with them, or "".
+  absl::StatusOr<std::string> AddProbes(const Conditions& conditions,
+                                        const std::filesystem::path& logs, bool are_logs_kept,
+                                        const ScratchFolder& scratch, Invocation& invocation) const;
+  lower::Options LoweringOptions();
 
   bool is_virtual_ = false;
   std::string execute_;

@@ -1,13 +1,15 @@
 #include "cli/launch/log_folder.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <chrono>
 #include <optional>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -15,8 +17,8 @@
 #include "capture/log/environment.h"
 #include "capture/log/reader.h"
 #include "capture/log/records.h"
+#include "capture/log/ring.h"
 #include "capture/log/writer.h"
-#include "cli/launch/shortfalls.h"
 #include "cli/traces.h"
 #include "common/status.h"
 
@@ -32,10 +34,9 @@ constexpr char kShortfallFile[] = "shortfall.txt";
 std::optional<LoggedProcess> Describe(std::string_view bytes) {
   const std::optional<log::FileHeader> header = log::ReadFileHeader(bytes);
   if (!header) return std::nullopt;
-  const log::Record first = log::Reader(bytes).Next().value_or(log::Record());
-  return LoggedProcess{.pid = static_cast<pid_t>(first.As<log::Process>().pid),
-                       .program = std::string(first.tail.substr(first.tail.find('\0') + 1)),
-                       .state = *header};
+  LoggedProcess process = {.state = *header};
+  NameProcess(log::Reader(bytes).Next().value_or(log::Record()), process);
+  return process;
 }
 
 // A failure leaves the log without an end, and that is reported when it is read.
@@ -55,7 +56,8 @@ void WriteEnd(const fs::path& path, uint64_t offset, const std::string& frame) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LogFolder>> LogFolder::Prepare(const fs::path& path) {
+absl::StatusOr<std::unique_ptr<LogFolder>> LogFolder::Prepare(const fs::path& path,
+                                                              bool has_reader) {
   std::error_code error;
   fs::create_directories(path, error);
   if (!error && !FilesIn(path, error).empty()) {
@@ -67,27 +69,36 @@ absl::StatusOr<std::unique_ptr<LogFolder>> LogFolder::Prepare(const fs::path& pa
   int reason = posix_fallocate(file, 0, sizeof(log::Roster));
   void* page = mmap(nullptr, sizeof(log::Roster), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (page == MAP_FAILED) reason = errno;
-  close(file);
-  if (reason != 0) return absl::ErrnoToStatus(reason, path.string());
-  return std::make_unique<LogFolder>(path, *static_cast<log::Roster*>(page));
+  if (reason != 0) {
+    close(file);
+    return absl::ErrnoToStatus(reason, path.string());
+  }
+  // A process of another user needs it, if it may write its log here.
+  const auto modes = static_cast<mode_t>(fs::status(path, error).permissions());
+  fchmod(file, 0600 | (modes & 0022) | (modes & 0022) << 1);
+  flock(file, LOCK_EX);
+  auto& roster = *static_cast<log::Roster*>(page);
+  roster.has_reader = has_reader ? 1 : 0;
+  return std::make_unique<LogFolder>(path, file, roster);
 }
 
-LogFolder::LogFolder(fs::path path, log::Roster& roster)
-    : path_(std::move(path)), roster_(roster) {}
+LogFolder::LogFolder(fs::path path, int roster_file, log::Roster& roster)
+    : path_(std::move(path)), roster_file_(roster_file), roster_(roster) {}
 
 LogFolder::~LogFolder() {
   munmap(&roster_, sizeof roster_);
+  close(roster_file_);
   unlink((path_ / log::kRosterFile).c_str());
   unlink((path_ / log::kFlagsFile).c_str());
-  // Virtual NCCL ranks meet in these. One is left only if some rank never came.
   std::error_code ignored;
   for (const fs::path& file : FilesIn(path_, ignored)) {
-    if (file.filename().string().starts_with("nccl-")) fs::remove(file, ignored);
+    // Virtual NCCL ranks meet in these. One is left only if some rank never came.
+    const bool is_meeting = file.filename().string().starts_with("nccl-");
+    if (is_meeting || file.extension() == log::kRingExtension) fs::remove(file, ignored);
   }
 }
 
-std::vector<std::string> LogFolder::Seal(const Outcome& outcome, const std::string& known) const {
-  std::vector<fs::path> files;
+std::vector<LoggedProcess> LogFolder::ProcessesWithoutRings() const {
   std::vector<LoggedProcess> processes;
   std::error_code ignored;
   for (const fs::path& file : FilesIn(path_, ignored)) {
@@ -95,28 +106,32 @@ std::vector<std::string> LogFolder::Seal(const Outcome& outcome, const std::stri
     const absl::StatusOr<MappedFile> mapped = MappedFile::Open(file);
     if (!mapped.ok()) continue;
     if (std::optional<LoggedProcess> process = Describe(mapped->bytes())) {
-      files.push_back(file);
-      processes.push_back(std::move(*process));
+      process->log = file;
+      // Or it is the copy of a ring.
+      if (process->state.length != UINT64_MAX) processes.push_back(std::move(*process));
     } else if (mapped->bytes().find_first_not_of('\0') == std::string_view::npos) {
       // Its process got no further than making it. The roster tells if that matters.
       fs::remove(file, ignored);
     }
   }
+  return processes;
+}
 
-  const Shortfalls shortfalls = FindShortfalls(outcome, roster_, processes, known);
-  log::End end = {
-      .run = static_cast<uint64_t>(std::chrono::system_clock::now().time_since_epoch().count()),
-      .count = static_cast<uint32_t>(files.size()),
-      .run_lacks_logs = shortfalls.lacks_logs};
+void Seal(std::span<const LoggedProcess> processes, const Shortfalls& shortfalls) {
+  std::random_device random;
+  log::End end = {.run = std::uniform_int_distribution<uint64_t>()(random),
+                  .count = static_cast<uint32_t>(processes.size()),
+                  .run_lacks_logs = shortfalls.lacks_logs};
   for (; end.number < end.count; ++end.number) {
-    const log::FileHeader& state = processes[end.number].state;
+    const LoggedProcess& process = processes[end.number];
+    if (process.log.empty()) continue;
+    const log::FileHeader& state = process.state;
     std::vector<std::string> reasons = shortfalls.of_run;
     reasons.push_back(shortfalls.of_processes[end.number]);
-    end.lacks_records = state.lost != 0 && state.has_gpu_calls != 0;
+    end.lacks_records = process.is_damaged || (state.lost != 0 && state.has_gpu_calls != 0);
     const std::string tail = absl::StrJoin(reasons, std::string(1, '\0'));
-    WriteEnd(files[end.number], state.length, log::EndFrame(state.length, end, tail));
+    WriteEnd(process.log, state.length, log::EndFrame(state.length, end, tail));
   }
-  return shortfalls.of_run;
 }
 
 absl::StatusOr<Logs> OpenLogs(const fs::path& path) {

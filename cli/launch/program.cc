@@ -55,12 +55,16 @@ class Supervisor {
   Supervisor(pid_t program, TimeLimit limit, log::Roster* roster)
       : program_(program), limit_(limit), roster_(roster), outcome_{.program = program} {}
 
-  Outcome Wait(const sigset_t& signals) {
+  Outcome Wait(const sigset_t& signals, const Meanwhile& meanwhile) {
     const Clock::time_point start = Clock::now();
     while (ReapEnded()) {
+      const bool is_ending = program_ == 0 || kill_at_;
+      const Then then = meanwhile ? meanwhile(is_ending) : Then::kRest;
       const Clock::time_point now = Clock::now();
-      if (limit_ && now - start >= *limit_ && !kill_at_) {
-        outcome_.stopped_after = limit_;
+      const bool is_overdue = limit_ && now - start >= *limit_;
+      if ((is_overdue || then == Then::kStopProgram) && !kill_at_) {
+        if (is_overdue) outcome_.stopped_after = limit_;
+        outcome_.was_stopped = !is_overdue;
         NoteStop(SIGTERM);
         Signal(SIGTERM, /*all=*/true);
         kill_at_ = now + kGrace;
@@ -72,9 +76,9 @@ class Supervisor {
             stderr);
         mention_at_.reset();
       }
-      constexpr timespec kTick = {0, 100'000'000};
+      const timespec pause = {0, then == Then::kGoOn ? 0 : 10'000'000};
       siginfo_t sent;
-      if (sigtimedwait(&signals, &sent, &kTick) > 0 && sent.si_signo != SIGCHLD) PassOn(sent);
+      if (sigtimedwait(&signals, &sent, &pause) > 0 && sent.si_signo != SIGCHLD) PassOn(sent);
     }
     return outcome_;
   }
@@ -141,7 +145,8 @@ absl::StatusOr<TimeLimit> TimeLimitFrom(const Arguments& arguments) {
   return InvalidInput("--timeout takes a positive number of seconds, not \"", text, "\"");
 }
 
-absl::StatusOr<Outcome> RunProgram(Invocation invocation, TimeLimit limit, log::Roster* roster) {
+absl::StatusOr<Outcome> RunProgram(Invocation invocation, TimeLimit limit, log::Roster* roster,
+                                   const Meanwhile& meanwhile) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGCHLD);
@@ -156,7 +161,8 @@ absl::StatusOr<Outcome> RunProgram(Invocation invocation, TimeLimit limit, log::
   sigprocmask(SIG_BLOCK, &signals, &before);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const absl::StatusOr<pid_t> program = Spawn(invocation);
-  Outcome outcome = program.ok() ? Supervisor(*program, limit, roster).Wait(signals) : Outcome();
+  Outcome outcome =
+      program.ok() ? Supervisor(*program, limit, roster).Wait(signals, meanwhile) : Outcome();
   // One that arrived as the program died of it was meant for the program, not for the report.
   constexpr timespec kNow = {};
   for (int number = 0; (number = sigtimedwait(&signals, nullptr, &kNow)) > 0;) {

@@ -8,6 +8,8 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -28,10 +30,19 @@ struct Outcome {
   // As waitpid gives them: the program's, and those of the processes that it left running.
   std::map<pid_t, int> statuses;
   TimeLimit stopped_after;       // The limit, if it was reached.
+  bool was_stopped = false;      // By what was done meanwhile.
   bool was_interrupted = false;  // We were sent a signal that asks us to stop.
 };
 
+// What to do after a turn of the work that goes on while the program runs.
+enum class Then : uint8_t { kRest, kGoOn, kStopProgram };
+
+// A turn must be short. Once the run `is_ending`, it must leave no child process of its own behind,
+// since those would be taken for the program's.
+using Meanwhile = std::function<Then(bool is_ending)>;
+
 // The roster, if there is one, is told of requests to stop.
-absl::StatusOr<Outcome> RunProgram(Invocation invocation, TimeLimit limit, log::Roster* roster);
+absl::StatusOr<Outcome> RunProgram(Invocation invocation, TimeLimit limit, log::Roster* roster,
+                                   const Meanwhile& meanwhile = nullptr);
 
 }  // namespace racecheck::cli

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "capture/log/records.h"
 
 namespace racecheck::cli {
 namespace {
@@ -64,6 +65,7 @@ std::string OfProgram(const Outcome& outcome, const log::Roster& roster,
     return process.pid == outcome.program ? WIFEXITED(status) || WTERMSIG(status) != SIGKILL
                                           : process.state.has_gpu_calls && roster.stopping != 0;
   });
+  if (outcome.was_stopped) return "the program was stopped by --stop-at-error";
   if (status == 0 || stopped_well) return "";
   if (!outcome.stopped_after) return "the program" + Failed(status);
   return absl::StrCat("the program was stopped after ", outcome.stopped_after->count(),
@@ -71,6 +73,11 @@ std::string OfProgram(const Outcome& outcome, const log::Roster& roster,
 }
 
 }  // namespace
+
+void NameProcess(const log::Record& first, LoggedProcess& process) {
+  process.pid = static_cast<pid_t>(first.As<log::Process>().pid);
+  process.program = first.tail.substr(first.tail.find('\0') + 1);
+}
 
 Shortfalls FindShortfalls(const Outcome& outcome, const log::Roster& roster,
                           std::span<const LoggedProcess> processes, const std::string& known) {
@@ -83,9 +90,11 @@ Shortfalls FindShortfalls(const Outcome& outcome, const log::Roster& roster,
     std::string& reason = found.of_processes.emplace_back();
     if (process.state.has_gpu_calls == 0) continue;
     ++gpu_logs;
-    if (process.state.lost != 0) {
+    if (process.is_damaged) {
+      reason = " overwrote its raw log, which lies in its memory; look for a wild write";
+    } else if (process.state.lost != 0) {
       reason = CouldNotWrite(process.state.lost);
-    } else if (process.pid != outcome.program || of_program.empty()) {
+    } else if (!outcome.was_stopped && (process.pid != outcome.program || of_program.empty())) {
       reason = HowItEnded(process, outcome);
     }
     if (!reason.empty()) reason.insert(0, Name(process.program, process.pid));

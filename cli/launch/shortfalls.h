@@ -5,11 +5,13 @@
 
 #include <sys/types.h>
 
+#include <filesystem>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "capture/log/format.h"
+#include "capture/log/reader.h"
 #include "capture/log/roster.h"
 #include "cli/launch/program.h"
 
@@ -19,7 +21,12 @@ struct LoggedProcess {
   pid_t pid = 0;
   std::string program;
   log::FileHeader state;  // As the process left it.
+  bool is_damaged = false;
+  std::filesystem::path log;  // Empty if it is not kept.
 };
+
+// `first` is its log's first record.
+void NameProcess(const log::Record& first, LoggedProcess& process);
 
 struct Shortfalls {
   std::vector<std::string> of_run;

@@ -10,7 +10,8 @@ namespace racecheck::footprint {
 namespace {
 
 constexpr size_t kMaxOutlinesPerKey = 32;
-constexpr size_t kMaxCachedRegions = 1 << 20;
+// A server adds outlines for as long as its sequences grow, and seldom needs the old ones again.
+constexpr size_t kMaxCachedRegions = 1 << 16;
 
 template <typename T>
 void Append(std::string& key, const T& value) {

@@ -68,7 +68,7 @@ void ExpectFlatStream(bool stray_lock) {
   feed_quarters(4);
   // Four bytes for each step in between would break this.
   EXPECT_LT(HeapBytes(), heap_early + kSteps * 3);
-  ASSERT_TRUE(lowering.Finish().ok());
+  ASSERT_TRUE(lowering.Finish({}).ok());
   EXPECT_GT(written_early, written / 6) << "of " << written;
 }
 

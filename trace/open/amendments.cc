@@ -26,29 +26,31 @@ bool AddAmendment(const Field& field, Amendments& amendments) {
 
 class Amended final : public FieldSource {
  public:
-  Amended(std::unique_ptr<FieldSource> source, const Amendments& amendments)
-      : source_(std::move(source)), amendments_(amendments) {}
+  Amended(std::unique_ptr<FieldSource> source, std::shared_ptr<const Amendments> amendments)
+      : source_(std::move(source)), amendments_(std::move(amendments)) {}
 
   bool Next(Field& field) override {
     while (source_->Next(field)) {
       if (field.number == v1::Trace::kOpFieldNumber) return true;
-      const auto found = amendments_.find({field.number, field.index});
+      const auto found = amendments_->find({field.number, field.index});
       if (field.number != v1::Trace::kAmendmentFieldNumber) {
-        if (found != amendments_.end()) field.payload = found->second;
+        if (found != amendments_->end()) field.payload = found->second;
         return true;
       }
-      if (found != amendments_.end()) return true;  // A bad one, for the reader to refuse.
+      if (found != amendments_->end()) return true;  // A bad one, for the reader to refuse.
+      if (supply() != Supply::kWhole) return true;
     }
     return false;
   }
 
   absl::Status status() const override { return source_->status(); }
+  Supply supply() const override { return source_->supply(); }
   bool ended_early() const override { return source_->ended_early(); }
   std::string Describe(uint64_t place) const override { return source_->Describe(place); }
 
  private:
   const std::unique_ptr<FieldSource> source_;
-  const Amendments& amendments_;
+  const std::shared_ptr<const Amendments> amendments_;
 };
 
 }  // namespace
@@ -71,9 +73,9 @@ Amendments ReadAmendments(FieldSource& source) {
 }
 
 std::unique_ptr<FieldSource> Amend(std::unique_ptr<FieldSource> source,
-                                   const Amendments& amendments) {
-  if (amendments.empty()) return source;
-  return std::make_unique<Amended>(std::move(source), amendments);
+                                   std::shared_ptr<const Amendments> amendments) {
+  if (amendments->empty()) return source;
+  return std::make_unique<Amended>(std::move(source), std::move(amendments));
 }
 
 }  // namespace racecheck::trace

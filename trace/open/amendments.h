@@ -19,8 +19,7 @@ using Amendments = std::map<std::pair<uint32_t, uint64_t>, std::string>;
 // damaged gives those before the fault, which the next reading reports.
 Amendments ReadAmendments(FieldSource& source);
 
-// `amendments` must outlive the result.
 std::unique_ptr<FieldSource> Amend(std::unique_ptr<FieldSource> source,
-                                   const Amendments& amendments);
+                                   std::shared_ptr<const Amendments> amendments);
 
 }  // namespace racecheck::trace

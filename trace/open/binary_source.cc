@@ -130,7 +130,9 @@ bool EndsWithFooter(std::string_view tail) {
 
 class Binary final : public FieldSource {
  public:
-  explicit Binary(std::unique_ptr<ByteWindow> window) : window_(std::move(window)) {}
+  explicit Binary(std::unique_ptr<ByteWindow> window)
+      : window_(std::move(window)),
+        supply_(window_->is_growing() ? Supply::kFlowing : Supply::kWhole) {}
 
   // Nearly every field is a short op that the window already holds.
   [[gnu::flatten]] bool Next(Field& field) override {
@@ -151,6 +153,7 @@ class Binary final : public FieldSource {
   }
 
   absl::Status status() const override { return status_; }
+  Supply supply() const override { return supply_; }
   bool ended_early() const override { return ended_early_; }
 
   std::string Describe(uint64_t place) const override {
@@ -159,6 +162,7 @@ class Binary final : public FieldSource {
 
  private:
   [[gnu::noinline]] bool NextOfAnyKind(Field& field) {
+    if (supply_ == Supply::kStarved) supply_ = Supply::kFlowing;
     while (!done_) {
       window_->Fill(kMaxPrefixBytes);
       const Prefix prefix = ParsePrefix(window_->bytes());
@@ -218,6 +222,10 @@ class Binary final : public FieldSource {
 
   bool Finish() {
     if (!window_->status().ok()) return Fail(window_->status());
+    if (window_->is_growing() && counts_[v1::Trace::kFooterFieldNumber] == 0) {
+      supply_ = Supply::kStarved;
+      return false;
+    }
     const std::string_view rest = window_->bytes();
     const bool empty = window_->offset() == 0 && rest.empty();
     if (!recognized_ && !empty && !IsUnfinishedField(rest)) return FailHere("");
@@ -246,6 +254,7 @@ class Binary final : public FieldSource {
   }
 
   std::unique_ptr<ByteWindow> window_;
+  Supply supply_;
   std::array<uint64_t, v1::Trace::kFooterFieldNumber + 1> counts_{};
   absl::flat_hash_map<uint32_t, uint64_t> unknown_counts_;
   uint64_t sum_ = 0;

@@ -206,7 +206,8 @@ std::unique_ptr<ByteStream> OpenStream(Storage& storage) {
 
 }  // namespace
 
-ByteWindow::ByteWindow(Storage& storage) : stream_(OpenStream(storage)), buffer_(kWindowBytes) {}
+ByteWindow::ByteWindow(Storage& storage)
+    : storage_(&storage), stream_(OpenStream(storage)), buffer_(kWindowBytes) {}
 
 ByteWindow::ByteWindow(std::unique_ptr<ByteWindow> text)
     : stream_(std::make_unique<Decoded>(std::move(text))), buffer_(kWindowBytes) {}
@@ -227,6 +228,7 @@ bool ByteWindow::Refill(size_t size) {
     if (end_ == buffer_.size()) MakeRoom();
     const absl::StatusOr<size_t> got = stream_->Read(std::span(buffer_).subspan(end_));
     status_ = got.status();
+    if (got.ok() && *got == 0 && is_growing()) break;
     ended_ = !got.ok() || *got == 0;
     if (!ended_) end_ += *got;
   }

@@ -40,6 +40,7 @@ class ByteWindow {
   // The last bytes that were read, consumed or not.
   std::string_view Tail() const;
 
+  bool is_growing() const { return storage_ != nullptr && storage_->is_growing(); }
   bool compressed() const;
   bool ended_inside_frame() const;
   const absl::Status& status() const { return status_; }
@@ -48,6 +49,7 @@ class ByteWindow {
   bool Refill(size_t size);
   void MakeRoom();
 
+  const Storage* storage_ = nullptr;
   std::unique_ptr<ByteStream> stream_;
   std::vector<char> buffer_;
   size_t begin_ = 0;

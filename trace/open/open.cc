@@ -77,7 +77,8 @@ class StoredInput final : public Input {
   }
 
   absl::StatusOr<std::unique_ptr<FieldSource>> Open() const override {
-    std::call_once(amendments_read_, [&] { amendments_ = FindAmendments(); });
+    std::call_once(amendments_read_,
+                   [&] { amendments_ = std::make_shared<Amendments>(FindAmendments()); });
     ASSIGN_OR_RETURN(std::unique_ptr<FieldSource> source, SourceOf(*storage_));
     return Amend(std::move(source), amendments_);
   }
@@ -97,7 +98,7 @@ class StoredInput final : public Input {
   const std::string name_;
   const std::unique_ptr<Storage> storage_;
   mutable std::once_flag amendments_read_;
-  mutable Amendments amendments_;
+  mutable std::shared_ptr<const Amendments> amendments_;
 };
 
 absl::StatusOr<std::unique_ptr<StoredInput>> OpenDescriptor(const std::string& name,

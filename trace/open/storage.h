@@ -19,6 +19,9 @@ class Storage {
   // Fills some of `into`; 0 means the end. `offset` is at most the end of an earlier read.
   // Thread-safe.
   virtual absl::StatusOr<size_t> ReadAt(uint64_t offset, std::span<char> into) = 0;
+
+  // If so, the end is only that of the bytes so far.
+  virtual bool is_growing() const { return false; }
 };
 
 std::unique_ptr<Storage> MemoryStorage(std::string bytes);

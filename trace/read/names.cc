@@ -85,6 +85,14 @@ void Names::DeclareBuffer(std::string_view payload) {
   declarations_.OnBuffer(index, buffer);
 }
 
+void Names::AmendBuffer(std::string_view payload) const {
+  uint32_t site_id = 0;
+  std::vector<uint64_t> shape;
+  const Buffer buffer = DecodeBuffer(Wire(payload), site_id, shape);
+  const BufferIndex index = buffers.Find(buffer.id);
+  if (index != kNoBuffer) declarations_.OnBufferAmended(index, buffer);
+}
+
 void Names::DeclareHazard(const v1::Hazard& declared) const {
   Hazard hazard = {.bytes = {.offset = declared.offset(), .size = declared.size()},
                    .details = {declared.detail().begin(), declared.detail().end()},

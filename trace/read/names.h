@@ -26,6 +26,7 @@ class Names {
   QueueIndex DeclareQueue(const v1::Queue& queue);
   void DeclareSite(const v1::Site& site);
   void DeclareBuffer(std::string_view payload);
+  void AmendBuffer(std::string_view payload) const;
   void DeclareHazard(const v1::Hazard& declared) const;
 
   // Sets the op's site and the indices of its action, leaving `launch` and patches to Graphs.

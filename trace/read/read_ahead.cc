@@ -27,6 +27,9 @@ class ReadAhead::Relay final : public Declarations {
   void OnQueue(QueueIndex index, const v1::Queue& queue) override { to->OnQueue(index, queue); }
   void OnSite(SiteIndex index, const v1::Site& site) override { to->OnSite(index, site); }
   void OnBuffer(BufferIndex index, const Buffer& buffer) override { to->OnBuffer(index, buffer); }
+  void OnBufferAmended(BufferIndex index, const Buffer& buffer) override {
+    to->OnBufferAmended(index, buffer);
+  }
   void OnGraph(GraphIndex index, const Graph& graph) override { to->OnGraph(index, graph); }
   void OnLayerPlan(const v1::LayerPlan& plan) override { to->OnLayerPlan(plan); }
   void OnDevice(const v1::Device& device) override { to->OnDevice(device); }

@@ -19,7 +19,8 @@ class ReadAhead {
  public:
   static constexpr uint64_t kNever = UINT64_MAX;
 
-  // About the first `direct_ops` ops are read on the caller's thread.
+  // About the first `direct_ops` ops are read on the caller's thread. All of a growing trace must
+  // be.
   static absl::StatusOr<std::unique_ptr<ReadAhead>> Open(const Input& input,
                                                          Declarations& declarations,
                                                          uint64_t direct_ops);
@@ -31,6 +32,7 @@ class ReadAhead {
   }
   const Header& header() const { return reader_->header(); }
   absl::Status status() const { return reader_->status(); }
+  bool is_starved() const { return reader_->is_starved(); }
   bool cut() const { return reader_->cut(); }
 
   // One of the next few ops that it has not shown before, or null. Whatever that names has been

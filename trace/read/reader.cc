@@ -127,6 +127,7 @@ class Reader::Impl {
   const Header& header() const { return header_; }
   const absl::Status& status() const { return status_; }
   bool cut() const { return cut_; }
+  bool is_starved() const { return source_->supply() == Supply::kStarved; }
 
  private:
   // The first `after` to name an op that has not come yet.
@@ -214,7 +215,11 @@ class Reader::Impl {
         names_.DeclareHazard(Parse<v1::Hazard>(field_.payload));
         break;
       case v1::Trace::kAmendmentFieldNumber:
-        Reject("it holds no valid declaration, or the header does not say `amended`");
+        if (source_->supply() == Supply::kWhole) {
+          Reject("it holds no valid declaration, or the header does not say `amended`");
+        }
+        FollowAmendment(Parse<v1::Amendment>(field_.payload));
+        break;
       case v1::Trace::kDeviceFieldNumber:
         declarations_.OnDevice(Parse<v1::Device>(field_.payload));
         break;
@@ -226,6 +231,14 @@ class Reader::Impl {
       default:
         break;
     }
+  }
+
+  // It comes too late to change what has been found, but not what that is called.
+  void FollowAmendment(const v1::Amendment& amendment) {
+    if (amendment.has_buffer()) names_.AmendBuffer(amendment.buffer().SerializeAsString());
+    if (!amendment.has_header()) return;
+    header_.process = amendment.header().process();
+    header_.process_count = amendment.header().process_count();
   }
 
   [[gnu::always_inline]] void ReadOp() {
@@ -297,6 +310,7 @@ class Reader::Impl {
   }
 
   [[gnu::noinline]] void Finish() {
+    if (is_starved()) return;
     done_ = true;
     if (const absl::Status status = source_->status(); !status.ok()) Reject(status.message());
     cut_ = source_->ended_early() || (header_.streamed && !footer_op_count_);
@@ -369,6 +383,8 @@ size_t Reader::NextPlain(std::span<uint64_t>& room) { return impl_->NextPlain(ro
 std::shared_ptr<const void> Reader::KeepReleasedGraphs() { return impl_->KeepReleasedGraphs(); }
 
 absl::Status Reader::status() const { return impl_->status(); }
+
+bool Reader::is_starved() const { return impl_->is_starved(); }
 
 bool Reader::cut() const { return impl_->cut(); }
 

@@ -80,6 +80,8 @@ class Declarations {
   virtual void OnQueue(QueueIndex /*index*/, const v1::Queue& /*queue*/) {}
   virtual void OnSite(SiteIndex /*index*/, const v1::Site& /*site*/) {}
   virtual void OnBuffer(BufferIndex /*index*/, const Buffer& /*buffer*/) {}
+  // Only in a trace that was opened while it grew. Nothing but its names should be taken.
+  virtual void OnBufferAmended(BufferIndex /*index*/, const Buffer& /*buffer*/) {}
   // Comes just before the graph's first launch, after the graphs that it launches itself.
   // An op's `accesses` are meaningful only in a launch that does not patch it: they may name a
   // buffer that has since been released, and are empty if it already was.
@@ -111,6 +113,9 @@ class Reader {
 
   // Keeps the graphs that the last op released for as long as the result is kept.
   std::shared_ptr<const void> KeepReleasedGraphs();
+
+  // Once Next is null: whether that is only until its producer has written more.
+  bool is_starved() const;
 
   // Once Next is null: why the trace is unreadable or invalid, as "file: place: cause".
   absl::Status status() const;

@@ -75,7 +75,7 @@ void AdmitHidden(const Fault& fault, const WatchedBlock& block, bool is_only_loc
   if (is_only_locked) return Step(fault);  // No Hidden is there to take the rights back.
   self.has_hidden_access = true;
   if (HasKeys()) return SetRights(Rights::kAllPages, fault.context);
-  OpenPage(block, fault.address, /*write=*/true, /*shared=*/true);
+  OpenPages(block, AddressRange::PageAt(fault.address), /*write=*/true, /*shared=*/true);
 }
 
 // Carries out a string instruction, which would otherwise trap after every element.
@@ -147,7 +147,9 @@ HostAccess AccessOf(const Fault& fault, const WatchedBlock& block, const Instruc
 
 void Open(const Fault& fault, const WatchedBlock& block, HostAccess access, const Stack& stack) {
   const bool shared = ShouldSharePages(IsOtherThreadsKey(fault.key));
-  access.perhaps = OpenPage(block, fault.address, access.write, shared);
+  AddressRange pages = PagesToRead(fault.address);
+  if (access.write || HasStreamFlag(pages)) pages = AddressRange::PageAt(fault.address);
+  access.perhaps = OpenPages(block, pages, access.write, shared);
   access.touched = access.touched.Within(access.perhaps);
   // The rest of the page is open to plain writes too.
   if (std::exchange(access.atomic, log::HostAccess::kPlain) != log::HostAccess::kPlain)

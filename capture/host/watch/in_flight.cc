@@ -40,6 +40,7 @@ struct PageSteps {
 constinit MappedVector<BusyStream> busy_streams;
 constinit MappedTable pages_with_boundaries;
 std::array<PageSteps, 251> page_steps;  // A cache, by page.
+std::array<AddressRange, 8> downloads;  // The whole pages of the latest, if they are several.
 std::uint64_t calls = 0;
 std::uint64_t credit = kFirstCredit;
 std::uint32_t steps_elsewhere = 0;
@@ -66,11 +67,20 @@ void AddBoundariesAtPointers(std::string_view bytes) {
   }
 }
 
+void AddDownload(const log::Copy& copy) {
+  const AddressRange pages =
+      AddressRange::Sized(copy.to.address, ExtentOf(copy, copy.to)).WholePages();
+  if (pages.size() <= kPageBytes || !HasWatchedPages(pages)) return;
+  std::shift_right(downloads.begin(), downloads.end(), 1);
+  downloads.front() = pages;
+}
+
 void AddBoundaries(const log::Record& call, Tail tail) {
   if (call.header.type == Type::kCopy) {
     const auto copy = call.As<log::Copy>();
     AddBoundaries(copy, copy.to);
     AddBoundaries(copy, copy.from);
+    AddDownload(copy);
   } else if (call.header.type == Type::kFill) {
     const auto fill = call.As<log::Fill>();
     AddBoundaries(fill, fill.to);
@@ -143,6 +153,17 @@ bool ShouldStep(std::uintptr_t address) {
   return HasBoundary(page) && (is_busy || is_in_block) ? ChargePage(page) : ChargeCredit();
 }
 
+AddressRange PagesToRead(std::uintptr_t address) {
+  const AddressRange page = AddressRange::PageAt(address);
+  if (!busy_streams.empty() || HasThreads() || SharedReplay() != nullptr) return page;
+  const WatchedBlock& block = BlocksIn(page).front();
+  for (const AddressRange download : downloads) {
+    const AddressRange rest = {page.begin, download.end};
+    if (download.Contains(page) && block.bytes.Contains(rest) && !block.is_shared) return rest;
+  }
+  return page;
+}
+
 bool ShouldSharePages(bool taken_from_another) {
   if (taken_from_another) ++pages_taken;
   return pages_taken > kMostPagesTaken;
@@ -151,6 +172,7 @@ bool ShouldSharePages(bool taken_from_another) {
 void ForgetWork() {
   busy_streams = {};
   pages_with_boundaries = {};
+  downloads = {};
 }
 
 }  // namespace racecheck::probe

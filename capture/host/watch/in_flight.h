@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "capture/host/address_range.h"
 #include "capture/host/probe.h"
 #include "capture/log/reader.h"
 
@@ -18,6 +19,10 @@ void FollowWork(const log::Record& call, Tail tail);
 
 // Whether to step the access at `address`. If so, it is charged to the budget.
 bool ShouldStep(std::uintptr_t address);
+
+// The pages that a read at `address` may open. They reach to the end of a recent download if no
+// access can race now, so that a sweep of its bytes faults once.
+AddressRange PagesToRead(std::uintptr_t address);
 
 // Counts a page that one thread takes from another. True once threads have done that so often since
 // the last call that they had better share their open pages.

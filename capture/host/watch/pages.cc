@@ -125,8 +125,7 @@ bool HasWatchedPages(AddressRange bytes) {
   return !BlocksIn(bytes.Pages()).empty();
 }
 
-AddressRange OpenPage(const WatchedBlock& block, std::uintptr_t address, bool write, bool shared) {
-  AddressRange pages = AddressRange::PageAt(address);
+AddressRange OpenPages(const WatchedBlock& block, AddressRange pages, bool write, bool shared) {
   const PageState state = Opened(block, write, shared);
   if (open_runs.size() >= kMostOpenRuns || !SetUnlessHeld(pages, state)) {
     pages = block.bytes.Pages();

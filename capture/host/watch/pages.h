@@ -17,6 +17,7 @@ struct WatchedBlock {
   AddressRange bytes;
   const void* start;  // As given to WatchHost.
   int protection;     // What the program would have.
+  bool is_shared;     // Other processes may map it.
 };
 
 // Any block in its way was freed without a word, as by a reset of the device, and goes.
@@ -32,9 +33,9 @@ std::span<const WatchedBlock> BlocksIn(AddressRange bytes);
 bool HasBlocks();
 bool HasWatchedPages(AddressRange bytes);
 
-// Opens the page at `address` to this thread, or to all if `shared` or if there are no keys.
+// Opens the pages to this thread, or to all if `shared` or if there are no keys.
 // Returns what it opened, which is the whole of `block` if mappings are running short.
-AddressRange OpenPage(const WatchedBlock& block, std::uintptr_t address, bool write, bool shared);
+AddressRange OpenPages(const WatchedBlock& block, AddressRange pages, bool write, bool shared);
 void OpenAllPages();
 bool HasOpenRuns();  // It needs no lock.
 void CloseOpenRuns();

@@ -82,7 +82,7 @@ void WatchHost(const void* address, std::size_t size, Pages kind) {
 
   const Locked locked;
   if (!stopped_by.empty()) return LogStop();
-  AddBlock({bytes, address, backing.protection});
+  AddBlock({bytes, address, backing.protection, backing.first.shared_file() != 0});
   Append(log::HostMemory{.address = bytes.begin,
                          .size = bytes.size(),
                          .what = log::HostMemory::kWatched,

@@ -53,7 +53,7 @@ void CachedBlocks::Free(const Caller& caller, const Freed& freed, Stream& stream
     streams_.Prepare(caller, stream);
     if (stream.queue != QueueId{}) ops.push_back({.join = {stream.queue}});
     if (owner.aside == QueueId{}) owner.aside = out_.AddQueue({{}, stream.context->device});
-    out_.queue(owner.aside).name = stream.name;
+    out_.declarations().Rename(owner.aside, stream.name);
   }
   for (const BufferId buffer : freed.buffers) {
     ops.push_back({.action = capture::Free{buffer}});
@@ -107,7 +107,7 @@ void CachedBlocks::Describe(const log::Record& tensor) {
   const std::string_view path = tail.substr(std::min(type.size() + 1, tail.size()));
   if (!buffers.empty()) layers_.AddParameter(buffers.front(), path);
   for (const BufferId id : buffers) {
-    BufferInfo& buffer = out_.buffer(id);
+    BufferInfo& buffer = out_.declarations().Revise(id);
     if (!path.empty()) buffer.name.given = path;
     if (buffers.size() > 1 || shape.empty()) continue;
     buffer.element_type = type;

@@ -26,7 +26,7 @@ void CapturedBlocks::Capture(Work& work) {
       }
     }
   }
-  for (const BufferId block : blocks) out_.buffer(block).is_captured = true;
+  for (const BufferId block : blocks) out_.declarations().Revise(block).is_captured = true;
   work.captured.assign(blocks.begin(), blocks.end());
 }
 

@@ -1,17 +1,37 @@
 #include "capture/lower/host/host_order.h"
 
+#include <algorithm>
+
 namespace racecheck::lower {
+
+History& Channel::ForRelease(uint64_t time_ns) {
+  constexpr size_t kMostRecent = 32;
+  if (recent_.size() == kMostRecent) {
+    last_forgotten_ns_ = recent_.front().time_ns;
+    recent_.pop_front();
+  }
+  recent_.push_back({time_ns, present_});
+  return present_;
+}
+
+const History& Channel::At(uint64_t time_ns) const {
+  static const History& nothing = *new History();
+  if (time_ns < last_forgotten_ns_) return nothing;
+  const auto later = std::ranges::find_if(
+      recent_, [&](const Release& release) { return release.time_ns > time_ns; });
+  return later == recent_.end() ? present_ : later->before;
+}
 
 void HostOrder::ApplyProcess(const log::Record& record) {
   const auto process = record.As<log::Process>();
   pid_ = process.pid;
-  job_.processes.insert({pid_, {&facts_, &threads_}});
-  threads_.Acquire(record.header.thread, job_.spawns[process.parent_pid], Order::kPromised);
+  node_.processes.insert({pid_, {&facts_, &threads_}});
+  threads_.Acquire(record.header.thread, node_.spawns[process.parent_pid], Order::kPromised);
 }
 
 void HostOrder::Reap(uint32_t thread, uint32_t pid) {
   History ended;
-  while (const auto image = job_.processes.extract(pid)) {
+  while (const auto image = node_.processes.extract(pid)) {
     const auto [facts, threads] = image.mapped();
     if (facts->is_traced()) threads->ReleaseAll({}, ended);
   }
@@ -31,7 +51,7 @@ void HostOrder::ApplyThread(const log::Record& record) {
   } else if (call.what == log::Thread::kName) {
     threads_.Rename(call.other, record.tail);
   } else if (call.what == log::Thread::kSpawn) {
-    threads_.Release(thread, sites_.Of(record, "fork"), job_.spawns[pid_]);
+    threads_.Release(thread, sites_.Of(record, "fork"), node_.spawns[pid_]);
   } else if (call.what == log::Thread::kReap) {
     Reap(thread, call.other);
   }
@@ -39,16 +59,18 @@ void HostOrder::ApplyThread(const log::Record& record) {
 
 void HostOrder::ApplySync(const log::Record& record) {
   const auto sync = record.As<log::HostSync>();
-  History& object = (sync.shared ? job_.channels : locks_)[sync.object];
   const uint32_t thread = record.header.thread;
-  const bool releases = sync.what == log::HostSync::kRelease;
-  if (IsInFunction(thread)) {
-    if (releases) object.Merge(running_[thread], Order::kPromised);  // F3
-  } else if (releases) {
-    threads_.Release(thread, sites_.Of(record, sync.shared ? "message" : "unlock"), object);
-  } else {
-    threads_.Acquire(thread, object, sync.promised ? Order::kPromised : Order::kIncidental);
+  const uint64_t time_ns = record.header.time_ns;
+  if (sync.what != log::HostSync::kRelease) {
+    if (IsInFunction(thread)) return;
+    const History& object =
+        sync.shared ? node_.channels[sync.object].At(time_ns) : locks_[sync.object];
+    return threads_.Acquire(thread, object, sync.promised ? Order::kPromised : Order::kIncidental);
   }
+  History& object =
+      sync.shared ? node_.channels[sync.object].ForRelease(time_ns) : locks_[sync.object];
+  if (IsInFunction(thread)) return object.Merge(running_[thread], Order::kPromised);  // F3
+  threads_.Release(thread, sites_.Of(record, sync.shared ? "message" : "unlock"), object);
 }
 
 void HostOrder::ApplyFunctionRun(const log::Record& record) {

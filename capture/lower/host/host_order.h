@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <utility>
 
@@ -16,9 +17,28 @@
 
 namespace racecheck::lower {
 
-// What passes between the processes of a job.
-struct HostJob {
-  std::map<uint64_t, History> channels;
+// An object that processes share. One with no work yet logs its acquires late, with their true
+// times, so a reader of live logs may have seen later releases by then.
+class Channel {
+ public:
+  History& ForRelease(uint64_t time_ns);
+  // What had been released by then, or less if that is long ago.
+  const History& At(uint64_t time_ns) const;
+
+ private:
+  struct Release {
+    uint64_t time_ns = 0;
+    History before;
+  };
+
+  History present_;
+  std::deque<Release> recent_;
+  uint64_t last_forgotten_ns_ = 0;
+};
+
+// What passes between the processes of a node.
+struct HostNode {
+  std::map<uint64_t, Channel> channels;
   std::map<uint32_t, History> spawns;  // By the parent's pid.
   // By pid. Several images of one process follow each other.
   std::multimap<uint32_t, std::pair<const ProcessFacts*, Threads*>> processes;
@@ -26,9 +46,9 @@ struct HostJob {
 
 class HostOrder {
  public:
-  HostOrder(HostJob& job, const ProcessFacts& facts, FunctionRuns& runs, Sites& sites,
+  HostOrder(HostNode& node, const ProcessFacts& facts, FunctionRuns& runs, Sites& sites,
             Threads& threads, HostAccesses& accesses)
-      : job_(job),
+      : node_(node),
         facts_(facts),
         runs_(runs),
         sites_(sites),
@@ -50,7 +70,7 @@ class HostOrder {
  private:
   void Reap(uint32_t thread, uint32_t pid);
 
-  HostJob& job_;
+  HostNode& node_;
   const ProcessFacts& facts_;
   FunctionRuns& runs_;
   Sites& sites_;

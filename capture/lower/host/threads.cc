@@ -9,9 +9,17 @@
 namespace racecheck::lower {
 namespace {
 
+// A longer history is condensed, or each of many short-lived threads would inherit all the others.
+constexpr size_t kLongHistory = 32;
+constexpr int kMostHeirs = 8;
+
 void Raise(Progress& progress, const Progress& other) {
   progress.releases = std::max(progress.releases, other.releases);
   progress.round = std::max(progress.round, other.round);
+}
+
+Name NameOf(uint32_t thread, const std::string& given) {
+  return {.given = given, .fallback = thread == 1 ? "main" : std::to_string(thread)};
 }
 
 }  // namespace
@@ -29,8 +37,7 @@ Threads::Thread& Threads::Get(uint32_t thread) {
 }
 
 void Threads::Open(uint32_t number, Thread& thread) {
-  const std::string fallback = number == 1 ? "main" : std::to_string(number);
-  thread.queue = out_.AddQueue({{.given = thread.name, .fallback = fallback}});
+  thread.queue = out_.AddQueue({NameOf(number, thread.name)});
 }
 
 Caller Threads::Enter(uint32_t thread, SiteId site) {
@@ -49,6 +56,7 @@ Caller Threads::Enter(uint32_t thread, SiteId site) {
                   .queue = state.queue,
                   .action = capture::Await{key, progress.round},
                   .incidental = incidental});
+        state.has_awaited = true;
         Raise(awaited[key], progress);
         Raise(state.awaited.any[key], progress);
       }
@@ -119,18 +127,44 @@ bool Threads::EndWait(const Caller& caller) {
 
 void Threads::Post(Thread& thread, SiteId site) {
   if (!std::exchange(thread.has_news, false)) return;
+  thread.has_awaited = false;
   out_.Add({.site = site,
             .queue = thread.queue,
             .action = capture::Signal{thread.key, ++thread.progress.round}});
 }
 
+void Threads::Condense(Thread& thread, SiteId site, History& history) {
+  if (history.any.size() <= kLongHistory || thread.queue == QueueId{}) return;
+  const auto is_awaited = [&](const auto& awaited, const auto& entry) {
+    const auto found = awaited.find(entry.first);
+    return found != awaited.end() && found->second.round >= entry.second.round &&
+           entry.first != thread.key;
+  };
+  std::erase_if(history.any,
+                [&](const auto& entry) { return is_awaited(thread.awaited.any, entry); });
+  std::erase_if(history.promised, [&](const auto& entry) {
+    if (!is_awaited(thread.awaited.promised, entry)) return false;
+    heirs_[entry.first] = {thread.awaited.promised[entry.first].releases,
+                           {thread.key, thread.progress.releases}};
+    return true;
+  });
+  thread.has_news |= thread.has_awaited;
+  Post(thread, site);
+}
+
+void Threads::Hand(Thread& thread, SiteId site, History& object) {
+  Post(thread, site);
+  ++thread.progress.releases;
+  object.Merge(thread.knows, Order::kPromised);
+  if (thread.queue == QueueId{}) return;
+  object.any[thread.key] = object.promised[thread.key] = thread.progress;
+}
+
 void Threads::Release(uint32_t thread, SiteId site, History& object) {
   Thread& state = Get(thread);
-  Post(state, site);
-  ++state.progress.releases;
-  object.Merge(state.knows, Order::kPromised);
-  if (state.queue == QueueId{}) return;
-  object.any[state.key] = object.promised[state.key] = state.progress;
+  Condense(state, site, state.knows);
+  Condense(state, site, object);
+  Hand(state, site, object);
 }
 
 void Threads::ReleaseAll(SiteId site, History& object) {
@@ -148,12 +182,15 @@ void Threads::Create(uint32_t creator, uint32_t child, SiteId site, bool is_acti
   const bool opens = is_active && state.queue == QueueId{} && child != creator;
   const QueueId parent = opens ? Enter(creator, site).queue : QueueId{};
   History history;
-  Release(creator, site, history);
+  Hand(Get(creator), site, history);
   Acquire(child, history, Order::kPromised);
+  // Only now, so that the child can condense the objects that it shares with its elder siblings.
+  Condense(Get(creator), site, Get(creator).knows);
   if (!opens) return;
   Open(child, state);
   out_.Add({.site = site, .queue = state.queue, .join = {parent}});
   state.awaited = history;
+  state.has_awaited = true;
 }
 
 void Threads::Join(uint32_t joiner, uint32_t ended, SiteId site) {
@@ -172,7 +209,7 @@ void Threads::Join(uint32_t joiner, uint32_t ended, SiteId site) {
 void Threads::Rename(uint32_t thread, std::string_view name) {
   Thread& state = Get(thread);
   state.name = name;
-  if (state.queue != QueueId{}) out_.queue(state.queue).name.given = name;
+  if (state.queue != QueueId{}) out_.declarations().Rename(state.queue, NameOf(thread, state.name));
 }
 
 Threads::Moment Threads::Now(uint32_t thread) {
@@ -182,9 +219,16 @@ Threads::Moment Threads::Now(uint32_t thread) {
 
 bool Threads::Follows(uint32_t thread, Moment moment) {
   const Thread& state = Get(thread);
-  const auto known = state.knows.promised.find(moment.key);
-  return moment.key == state.key ||
-         (known != state.knows.promised.end() && known->second.releases > moment.releases);
+  for (int heirs = 0; heirs < kMostHeirs; ++heirs) {
+    const auto known = state.knows.promised.find(moment.key);
+    if (moment.key == state.key) return true;
+    if (known != state.knows.promised.end() && known->second.releases > moment.releases)
+      return true;
+    const auto heir = heirs_.find(moment.key);
+    if (heir == heirs_.end() || heir->second.releases <= moment.releases) break;
+    moment = heir->second.moment;
+  }
+  return false;
 }
 
 }  // namespace racecheck::lower

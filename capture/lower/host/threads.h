@@ -93,6 +93,7 @@ class Threads {
     QueueId queue{};
     bool has_news = false;
     bool has_learnt = false;
+    bool has_awaited = false;  // Since its last signal.
     bool is_waiting = false;
     Progress progress;
     History knows;
@@ -100,16 +101,26 @@ class Threads {
     std::pair<std::string_view, uint64_t> observed;  // The key and round that it last awaited so.
   };
 
+  // Whatever follows `moment` follows so many releases of a thread that was condensed away.
+  struct Heir {
+    uint64_t releases = 0;
+    Moment moment;
+  };
+
   Thread& Get(uint32_t thread);
   void Open(uint32_t number, Thread& thread);
   void AwaitObserved(const Caller& caller, Thread& thread);
   void Post(Thread& thread, SiteId site);
+  void Hand(Thread& thread, SiteId site, History& object);
+  // Drops from a long history what the thread has awaited, since its own signal stands for that.
+  void Condense(Thread& thread, SiteId site, History& history);
 
   TraceOut& out_;
   Keys& keys_;
   LastObserved own_observed_;
   LastObserved* observed_ = &own_observed_;
   std::map<uint32_t, Thread> threads_;
+  std::map<std::string_view, Heir> heirs_;  // By key.
   QueueId root_{};
 };
 

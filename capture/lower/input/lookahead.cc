@@ -23,10 +23,10 @@ bool CreatesThread(const log::Record& record) {
 
 }  // namespace
 
-void Lookahead::Push(const log::Record& record) {
+void Lookahead::Push(log::Record pushed) {
   DCHECK(!ended_);
   const Position position = popped_ + held_.size();
-  held_.push_back({record});
+  const log::Record& record = held_.emplace_back(std::move(pushed)).record;
   flag_uses_.CountRecord();
   // These come between a thread's other records, whenever one needs them.
   const Type type = record.header.type;
@@ -135,7 +135,7 @@ void Lookahead::LearnOfMemory(const log::Record& record) {
   } else if (type == Type::kHostMemory) {
     const auto memory = record.As<log::HostMemory>();
     facts_.shares |= memory.file != 0 && registered_.contains(memory.address);
-  } else if (type == Type::kAllocateAsync) {
+  } else if (type == Type::kAllocateAsync && record.As<log::AllocateAsync>().is_private == 0) {
     missed_export_[record.As<log::AllocateAsync>().address] = false;
   } else if (type == Type::kFreeAsync) {
     missed_export_.erase(record.As<log::FreeAsync>().address);
@@ -153,7 +153,7 @@ void Lookahead::LearnOfMemory(const log::Record& record) {
 }
 
 void Lookahead::End() {
-  ended_ = true;
+  if (std::exchange(ended_, true)) return;
   for (const auto& [number, thread] : threads_) {
     if (thread.wait) Settle(thread.wait->position, Fate::kVoid);  // It never returned.
     for (const Position read : thread.reads) Settle(read, Fate::kHappened);
@@ -213,9 +213,14 @@ bool Lookahead::IsDecided() const {
   return flag == flags_.end() || flag->second.reads == log::HostAccess::kSpin;
 }
 
+bool Lookahead::CanBeHurried() const {
+  return !AwaitsWindow(Oldest()) &&
+         (IsIdle(Oldest()) || CreatesThread(Oldest()) || IsFree(Oldest()));
+}
+
 HeldRecord Lookahead::Pop() {
   DCHECK(!held_.empty());
-  HeldRecord held = held_.front();
+  HeldRecord held = std::move(held_.front());
   held_.pop_front();
   const Position position = popped_++;
   if (held.fate == Fate::kVoid) return held;

@@ -60,7 +60,7 @@ struct HeldRecord {
 
 class Lookahead {
  public:
-  // `paired_shared_mutexes` is the job's.
+  // `paired_shared_mutexes` is the node's.
   Lookahead(std::set<uint64_t>& paired_shared_mutexes, FunctionRuns& runs, Executions& executions,
             FlagUses& flags, Remarks& remarks, bool uses_window)
       : paired_shared_mutexes_(paired_shared_mutexes),
@@ -70,12 +70,15 @@ class Lookahead {
         remarks_(remarks),
         uses_window_(uses_window) {}
 
-  void Push(const log::Record& record);
+  void Push(log::Record pushed);
   // No more records will come, which decides all that are held.
   void End();
 
-  // Both are about the oldest record, and there must be one.
+  // These are about the oldest record, and there must be one.
+  const log::Record& Oldest() const { return held_.front().record; }
   bool IsDecided() const;
+  // Whether what could decide it comes at once or hardly ever, so that a long wait settles it.
+  bool CanBeHurried() const;
   HeldRecord Pop();
 
   const ProcessFacts& facts() const { return facts_; }

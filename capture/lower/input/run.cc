@@ -34,7 +34,7 @@ bool Run::HasStrongLoads() const {
 }
 
 Run Run::Of(const log::Record& record) {
-  Run run = {record.As<log::Execution>()};
+  Run run = {.record = record.As<log::Execution>(), .owner = record.owner};
   const log::Execution& counts = run.record;
   std::string_view tail = record.tail;
   run.values = tail.substr(tail.size() - std::min<size_t>(counts.value_bytes, tail.size()));

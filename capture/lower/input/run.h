@@ -1,7 +1,9 @@
-// An Execution record with its tail taken apart. It borrows its texts from the log.
+// An Execution record with its tail taken apart. It borrows its texts from the record, whose bytes
+// it keeps.
 #pragma once
 
 #include <array>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -45,6 +47,7 @@ struct Run {
   std::vector<log::FlagPost> posts;
   std::vector<Phase> phases;
   std::string_view values;  // Still encoded.
+  std::shared_ptr<const void> owner;
 };
 
 }  // namespace racecheck::lower

@@ -99,9 +99,10 @@ std::optional<Range> AddressSpace::Reach(uint64_t address) const {
 }
 
 Shared AddressSpace::MakeShared(const Allocation& allocation) {
-  std::optional<Shared>& place = out_.buffer(allocation.buffer).place;
-  if (!place) place = {keys_.New("memory")};
-  return *place;
+  if (!out_.buffer(allocation.buffer).place) {
+    out_.declarations().Revise(allocation.buffer).place = {keys_.New("memory")};
+  }
+  return *out_.buffer(allocation.buffer).place;
 }
 
 BufferId AddressSpace::AddPartOfBlock(const Allocation& pool, Block part, BufferInfo info) {

@@ -25,7 +25,21 @@ std::optional<SiteId> FirstIn(const RangeMap<SiteId>& map, Range range) {
   return site == nullptr ? std::nullopt : std::optional(*site);
 }
 
+// A cache that grows row by row stays one entry.
+void AssignJoined(RangeMap<SiteId>& map, Range range, SiteId site) {
+  const auto has_site = [&](uint64_t address) {
+    const SiteId* there = map.At(address);
+    return there != nullptr && *there == site;
+  };
+  if (range.size() == 0 || (has_site(range.begin) && map.Around(range.begin).Contains(range)))
+    return;
+  if (range.begin > 0 && has_site(range.begin - 1)) range.begin = map.Around(range.begin - 1).begin;
+  map.Assign(range, site);
+}
+
 }  // namespace
+
+void Contents::MarkUnknown(Range range, SiteId cause) { AssignJoined(unknown_, range, cause); }
 
 void Contents::ForgetValues(Range range) {
   known_.Erase(range);
@@ -42,7 +56,7 @@ void Contents::Forget(Range range) {
 void Contents::Set(uint64_t address, std::string_view bytes) {
   const Range range = Range::Sized(address, bytes.size());
   Forget(range);
-  known_.Assign(range, {address, bytes.data()});
+  known_.Assign(range, {address, std::make_shared<std::string>(bytes)});
   for (uint64_t at = -address % kPointerBytes; at + kPointerBytes <= bytes.size();
        at += kPointerBytes) {
     uint64_t word = 0;
@@ -67,7 +81,7 @@ void Contents::SetZero(Range range) {
 
 void Contents::Compute(Range range, SiteId writer) {
   ForgetValues(range);
-  computed_.Assign(range, writer);
+  AssignJoined(computed_, range, writer);
 }
 
 void Contents::Copy(uint64_t to, Range from) {
@@ -94,10 +108,10 @@ void Contents::Copy(uint64_t to, Range from) {
 
 bool Contents::Read(uint64_t address, std::span<char> bytes) const {
   uint64_t found = 0;
-  known_.ForEach(Range::Sized(address, bytes.size()), [&](Range part, Run run) {
+  known_.ForEach(Range::Sized(address, bytes.size()), [&](Range part, const Run& run) {
     char* const to = bytes.data() + (part.begin - address);
     if (run.bytes == nullptr) std::memset(to, 0, part.size());
-    if (run.bytes != nullptr) std::memcpy(to, run.bytes + (part.begin - run.address), part.size());
+    if (run.bytes != nullptr) run.bytes->copy(to, part.size(), part.begin - run.address);
     found += part.size();
   });
   if (found == bytes.size() && journal_ != nullptr) journal_->used_known_bytes = true;
@@ -106,8 +120,8 @@ bool Contents::Read(uint64_t address, std::span<char> bytes) const {
 
 bool Contents::IsZero(Range range) const {
   uint64_t zeros = 0;
-  known_.ForEach(range, [&](Range part, Run run) {
-    const char* const begin = run.bytes ? run.bytes + (part.begin - run.address) : nullptr;
+  known_.ForEach(range, [&](Range part, const Run& run) {
+    const char* const begin = run.bytes ? run.bytes->data() + (part.begin - run.address) : nullptr;
     if (!begin || std::all_of(begin, begin + part.size(), [](char c) { return c == 0; })) {
       zeros += part.size();
     }

@@ -4,8 +4,10 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,7 +23,6 @@ class Contents {
     bool used_known_bytes = false;
   };
 
-  // `bytes` must outlive this object.
   void Set(uint64_t address, std::string_view bytes);
   // The same, for memory that the host can change at any time.
   void SetUntilNextWork(uint64_t address, std::string_view bytes);
@@ -33,7 +34,7 @@ class Contents {
   void Compute(Range range, SiteId writer);
   void ForgetValues(Range range);
   // These are about what a virtual device has there, which is unknown if it skipped `cause`.
-  void MarkUnknown(Range range, SiteId cause) { unknown_.Assign(range, cause); }
+  void MarkUnknown(Range range, SiteId cause);
   void MarkKnown(Range range) { unknown_.Erase(range); }
   std::optional<SiteId> UnknownBecauseOf(Range range) const;
 
@@ -52,7 +53,7 @@ class Contents {
  private:
   struct Run {
     uint64_t address = 0;
-    const char* bytes = nullptr;  // Null: zeros.
+    std::shared_ptr<const std::string> bytes;  // Null: zeros.
   };
 
   RangeMap<Run> known_;

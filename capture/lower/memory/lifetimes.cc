@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+
 namespace racecheck::lower {
 namespace {
 
@@ -12,6 +14,12 @@ Op WriteAll(const Allocation& allocation, SiteId site) {
           .accesses = {{.mode = Mode::kWrite,
                         .buffer = allocation.buffer,
                         .size_bytes = allocation.range.size()}}};
+}
+
+bool IsFabricHandle(const log::Record& share) {
+  constexpr size_t kFabricHandleBytes = 64;
+  return share.As<log::Share>().what == log::Share::kPhysical &&
+         share.tail.size() == kFabricHandleBytes;
 }
 
 }  // namespace
@@ -138,9 +146,20 @@ void Lifetimes::Map(const Caller& caller, const log::Record& record) {
   memory_.contents.ForgetValues(kEverywhere);
 }
 
+// Only a fabric handle means the same on every node.
+std::string Lifetimes::KeyOf(const log::Record& share) const {
+  const std::string bytes(share.tail);
+  return IsFabricHandle(share) ? "fabric " + bytes : absl::StrCat(node_, " ", bytes);
+}
+
+bool Lifetimes::AwaitsExport(const log::Record& share) const {
+  return IsFabricHandle(share) && share.As<log::Share>().imported != 0 &&
+         !exports_.contains(KeyOf(share));
+}
+
 void Lifetimes::Share(const Caller& caller, const log::Record& record, SiteId exporters_free) {
   const auto share = record.As<log::Share>();
-  std::shared_ptr<Backing>& backing = exports_[std::string(record.tail)];
+  std::shared_ptr<Backing>& backing = exports_[KeyOf(record)];
   if (share.imported) {
     if (!backing) {
       remarks_.Gap("{} opens memory of a process that was not traced", caller.site);
@@ -175,10 +194,11 @@ void Lifetimes::ShareFile(const log::HostMemory& memory) {
   Allocation* allocation = memory_.space.At(memory.address);
   // A driver maps its own pinned blocks from a device file, at offsets that mean nothing.
   if (allocation == nullptr || allocation->origin != Origin::kRegistered) return;
-  std::shared_ptr<Backing>& file = exports_["file " + std::to_string(memory.file)];
+  std::shared_ptr<Backing>& file = exports_[absl::StrCat(node_, " file ", memory.file)];
   if (!file) file = std::make_shared<Backing>(Backing{{keys_.New("memory")}});
   allocation->aliased = true;
-  out_.buffer(allocation->buffer).place = {file->place.key, memory.file_offset};  // I4
+  out_.declarations().Revise(allocation->buffer).place = {file->place.key,
+                                                          memory.file_offset};  // I4
 }
 
 void Lifetimes::Import(const Caller& caller, const log::Share& share, Backing& backing,

@@ -38,9 +38,10 @@ using Exports = std::map<std::string, std::shared_ptr<Backing>, std::less<>>;
 
 class Lifetimes {
  public:
-  Lifetimes(const ProcessFacts& facts, Exports& exports, Keys& keys, TraceOut& out,
+  Lifetimes(const ProcessFacts& facts, uint32_t node, Exports& exports, Keys& keys, TraceOut& out,
             Streams& streams, Remarks& remarks, Memory& memory)
       : facts_(facts),
+        node_(node),
         exports_(exports),
         keys_(keys),
         out_(out),
@@ -55,16 +56,20 @@ class Lifetimes {
   void Map(const Caller& caller, const log::Record& record);
   // `exporters_free` names the op that ends an import if the exporter frees first.
   void Share(const Caller& caller, const log::Record& record, SiteId exporters_free);
+  // Whether it imports what another node has yet to export.
+  bool AwaitsExport(const log::Record& share) const;
   // Registered memory aliases wherever the job registers the same bytes of a shared file.
   void ShareFile(const log::HostMemory& memory);
 
  private:
+  std::string KeyOf(const log::Record& share) const;
   void Import(const Caller& caller, const log::Share& share, Backing& backing,
               SiteId exporters_free);
   Op End(Allocation& allocation, SiteId site);
   void FreeOnceIdle(const Caller& caller, Allocation& allocation);
 
   const ProcessFacts& facts_;
+  const uint32_t node_;
   Exports& exports_;
   Keys& keys_;
   TraceOut& out_;

@@ -25,7 +25,7 @@ void Variables::Add(const log::Record& record, uint32_t device) {
   }
   for (const auto& [user, buffer] : unplaced_[id]) {
     if (!variable.managed && user != record.header.device) continue;
-    BufferInfo& alias = out_.buffer(buffer);
+    BufferInfo& alias = out_.declarations().Revise(buffer);
     alias.place = space_.MakeShared(*allocation);
     alias.size = allocation->range.size();
   }

@@ -36,6 +36,9 @@ class Mpi {
   explicit Mpi(const Parts& parts) : parts_(parts), order_(parts.job, parts.threads) {}
 
   void Apply(const Caller& caller, const log::Record& record);
+  bool AwaitsPeer(const log::Mpi& call) const {
+    return call.what == log::Mpi::kComplete && order_.AwaitsPeer(call);
+  }
 
  private:
   // An op with the accesses that fall in memory that a GPU can reach.

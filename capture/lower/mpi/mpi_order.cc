@@ -72,6 +72,28 @@ void MpiOrder::Complete(uint32_t thread, const log::Mpi& completion) {
   threads_.Acquire(thread, learnt, is_incidental ? Order::kIncidental : Order::kPromised);
 }
 
+bool MpiOrder::AwaitsPeer(const log::Mpi& completion) const {
+  const auto found = operations_.find(completion.operation);
+  if (found == operations_.end()) return false;
+  if (completion.flags & (log::Mpi::kFailed | log::Mpi::kAbandoned)) return false;
+  const auto& [start, sources, message, receive] = found->second;
+  if (message && (start.flags & log::Mpi::kSynchronous) && !message->receiver) {
+    MpiJob::Mailbox& mailbox = job_.mailboxes[{start.channel, start.to.peer}];
+    const size_t ahead = CountAhead(mailbox.messages, message, message->from);
+    if (FindAfter(mailbox.receives, ahead, message->from) == mailbox.receives.end()) return true;
+  }
+  // One from MPI_PROC_NULL has no sender.
+  if (receive && completion.from.peer >= 0) {
+    MpiJob::Mailbox& mailbox = job_.mailboxes[{start.channel, start.rank}];
+    const size_t ahead = CountAhead(mailbox.receives, receive, completion.from);
+    if (FindAfter(mailbox.messages, ahead, completion.from) == mailbox.messages.end()) return true;
+  }
+  if (!(start.flags & log::Mpi::kCollective)) return false;
+  const std::map<int32_t, History>& entered = job_.collectives[start.channel].by_rank;
+  if ((start.flags & log::Mpi::kFromAll) && entered.size() < start.ranks) return true;
+  return !std::ranges::all_of(sources, [&](int32_t rank) { return entered.contains(rank); });
+}
+
 void MpiOrder::CompleteSend(const Operation& operation, const log::Mpi& completion,
                             History& learnt) {
   const MpiJob::Message& message = *operation.message;

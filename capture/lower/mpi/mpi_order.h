@@ -53,6 +53,8 @@ class MpiOrder {
   // `sources` are the ranks that a collective takes data from.
   void Start(const Caller& caller, const log::Mpi& start, std::vector<int32_t> sources);
   void Complete(uint32_t thread, const log::Mpi& completion);
+  // Whether a start that it must follow has yet to be lowered.
+  bool AwaitsPeer(const log::Mpi& completion) const;
 
  private:
   struct Operation {

@@ -90,8 +90,8 @@ struct Hazard {
 
   std::vector<Thread> threads;
   Access bytes;
-  std::string_view detail;
-  std::string_view advice;
+  std::string detail;
+  std::string advice;
 };
 
 // What one piece of device work becomes, before it has a place in a stream or a graph.

@@ -1,10 +1,8 @@
 #include "capture/lower/output/trace_out.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
-#include "capture/lower/frameworks/wording.h"
 #include "capture/lower/output/effects.h"
 #include "capture/recorder/encode.h"
 #include "common/dcheck.h"
@@ -19,10 +17,6 @@ constexpr size_t kOpsPerRelease = 64;
 constexpr uint32_t kHeaderVersion = 1;
 constexpr uint32_t kHeaderRooted = 7;
 constexpr uint32_t kHeaderAmended = 8;
-constexpr uint32_t kBufferUnit = 10;
-constexpr uint32_t kBufferUnitBytes = 11;
-constexpr uint32_t kBufferShape = 12;
-constexpr uint32_t kAmendmentIndex = 5;
 constexpr uint32_t kNoteText = 1;
 constexpr uint32_t kGraphOp = 3;
 constexpr uint32_t kOpObserved = 25;
@@ -73,73 +67,13 @@ void MoveAll(std::vector<Id>& from, std::vector<Id>& to) {
   from.clear();
 }
 
-std::string NameOf(const Name& name, const std::string& variable = {}) {
-  if (!name.given.empty()) return name.given;
-  return variable.empty() ? name.fallback : variable;
-}
-
-// Objects that one statement made are numbered: "streams[s] #1", "streams[s] #2".
-template <typename Info>
-std::vector<std::string> NamesOf(const std::deque<Info>& objects, const ResolvedSites& sites) {
-  const auto variable = [&](const Name& name) {
-    return name.site == SiteId{} ? std::string() : sites[name.site].variable;
-  };
-  std::map<std::string, std::pair<size_t, size_t>> uses;  // All, and so far.
-  for (const Info& object : objects) ++uses[variable(object.name)].first;
-  std::vector<std::string> names;
-  for (const Info& object : objects) {
-    std::string name = variable(object.name);
-    auto& [all, so_far] = uses[name];
-    if (!name.empty() && all > 1) name.append(" #").append(std::to_string(++so_far));
-    names.push_back(NameOf(object.name, name));
-  }
-  return names;
-}
-
-void EncodeSite(uint32_t id, const ResolvedSite& site, capture::Payload& out) {
-  constexpr uint32_t kTerms = 4;
-  constexpr uint32_t kDoubt = 3;
-  constexpr uint32_t kWait = 4;
-  constexpr uint32_t kWaitFor = 5;
-  constexpr uint32_t kHostAccess = 5;
-  constexpr uint32_t kTest = 6;
-  std::vector<capture::Frame> frames;
-  frames.reserve(site.frames.size());
-  for (const SourceFrame& at : site.frames) frames.push_back({at.function, at.file, at.line});
-  capture::EncodeSite(id, capture::Site(site.name, frames), out);
-  const Wording wording = site.is_in_script ? PyTorchWording(site.role) : Wording();
-  if (!site.doubt.empty() || site.is_in_script) {
-    out.Nested(kTerms, [&] {
-      out.Text(kDoubt, site.doubt);
-      out.Text(kWait, wording.wait);
-      out.Text(kWaitFor, wording.wait_for);
-    });
-  }
-  out.Number(kHostAccess, site.role == SiteRole::kHostAccess);
-  out.Text(kTest, site.test);
-}
-
-void EncodeBuffer(uint64_t id, const BufferInfo& info, std::string_view name, bool uninitialized,
-                  capture::Payload& out) {
-  capture::Buffer buffer = {.name = name,
-                            .size_bytes = info.size,
-                            .device = info.device,
-                            .layer = info.layer,
-                            .uninitialized = uninitialized};
-  if (info.place) buffer.place = *info.place;
-  capture::EncodeBuffer(BufferId{id}, buffer, static_cast<uint32_t>(info.name.site), out);
-  if (info.shape.empty()) return;
-  out.Text(kBufferUnit, info.element_type);
-  out.Number(kBufferUnitBytes, info.element_bytes);
-  out.Packed(kBufferShape, info.shape);
-}
-
 }  // namespace
 
 // Until it is amended, the trace promises nothing that a later call could break.
-TraceOut::TraceOut(Sites& sites, uint32_t process, trace::Sink sink)
-    : sites_(sites), writer_(std::move(sink)) {
-  capture::EncodeHeader(kProducer, {process}, payload_);
+TraceOut::TraceOut(Sites& sites, const Settings& settings, trace::Sink sink)
+    : writer_(std::move(sink), settings.compression),
+      declarations_(sites, writer_, settings.checks_initialization) {
+  capture::EncodeHeader(kProducer, {settings.process}, payload_);
   payload_.Present(kHeaderVersion, 3);  // The last value of a field counts.
   payload_.Present(kHeaderRooted, false);
   payload_.Present(kHeaderAmended, true);
@@ -147,26 +81,18 @@ TraceOut::TraceOut(Sites& sites, uint32_t process, trace::Sink sink)
   payload_.Clear();
 }
 
-QueueId TraceOut::AddQueue(QueueInfo queue) {
-  const auto id = static_cast<QueueId>(queues_.size() + 1);
-  sites_.MarkMaker(queue.name.site);
-  capture::EncodeQueue(id, NameOf(queue.name), queue.device, payload_);
-  Write(trace::kQueueField);
-  queues_.push_back(std::move(queue));
-  return id;
-}
-
-BufferId TraceOut::AddBuffer(BufferInfo buffer) {
-  sites_.MarkMaker(buffer.name.site);
-  EncodeBuffer(buffers_.size() + 1, buffer, NameOf(buffer.name), false, payload_);
-  Write(trace::kBufferField);
-  buffers_.push_back(std::move(buffer));
-  return BufferId{buffers_.size()};
+void TraceOut::UseBuffersOf(const Op& op) {
+  for (const Access& access : op.accesses) declarations_.Use(access.buffer);
+  if (const auto* alloc = std::get_if<capture::Alloc>(&op.action)) declarations_.Use(alloc->buffer);
+  if (const auto* free = std::get_if<capture::Free>(&op.action)) declarations_.Use(free->buffer);
 }
 
 void TraceOut::Add(const Op& op) {
-  DCHECK(static_cast<uint32_t>(op.queue) <= queues_.size());
   DCHECK(op.join.empty() || op.calls.empty());
+  UseBuffersOf(op);
+  declarations_.CatchUp();
+  for (const QueueId id : released_.queues) declarations_.Forget(id);
+  std::erase_if(released_.buffers, [&](BufferId id) { return !declarations_.Forget(id); });
   capture::Op view = View(op);
   view.release = {released_.queues, released_.events, released_.buffers, released_.graphs,
                   released_.ops};
@@ -179,6 +105,7 @@ void TraceOut::Add(const Op& op) {
 }
 
 GraphId TraceOut::AddGraph(std::string_view name, std::span<const Op> ops) {
+  for (const Op& op : ops) UseBuffersOf(op);
   EncodeGraph(GraphId{++last_graph_}, name, ops, payload_);
   Write(trace::kGraphField);
   if (origins_ != nullptr) {
@@ -203,6 +130,7 @@ uint64_t TraceOut::DigestOf(std::span<const Op> ops) {
 void TraceOut::AddHazard(const Hazard& hazard) {
   enum : uint32_t { kThread = 1, kBuffer, kOffset, kSize, kDetail, kAdvice };
   enum : uint32_t { kSite = 1, kMode, kName };
+  declarations_.Use(hazard.bytes.buffer);
   for (const Hazard::Thread& thread : hazard.threads) {
     payload_.Nested(kThread, [&] {
       payload_.Number(kSite, thread.site);
@@ -237,21 +165,14 @@ void TraceOut::EndCall() {
 }
 
 void TraceOut::Write(uint32_t field) {
-  while (sites_declared_ < sites_.size()) {
-    capture::Payload site;
-    ++sites_declared_;
-    EncodeSite(sites_declared_, sites_.Unresolved(SiteId{sites_declared_}), site);
-    writer_.Append(trace::kSiteField, site.bytes());
-  }
+  declarations_.CatchUp();
   writer_.Append(field, payload_.bytes());
   payload_.Clear();
 }
 
-template <typename Encode>
-void TraceOut::Amend(uint32_t field, uint64_t index, const Encode& encode) {
-  payload_.Nested(field, encode);
-  payload_.Number(kAmendmentIndex, index);
-  Write(trace::kAmendmentField);
+void TraceOut::Flush() {
+  declarations_.CatchUp();
+  (void)writer_.Flush();  // Finish gives any error.
 }
 
 absl::Status TraceOut::Finish(const ResolvedSites& sites, const Ending& ending) {
@@ -263,28 +184,10 @@ absl::Status TraceOut::Finish(const ResolvedSites& sites, const Ending& ending) 
     payload_.Text(kNoteText, note);
     Write(trace::kNoteField);
   }
-  for (uint32_t i = 0; i < sites.all.size(); ++i) {
-    Amend(trace::kSiteField, i, [&] { EncodeSite(i + 1, sites.all[i], payload_); });
-  }
-  const std::vector<std::string> queue_names = NamesOf(queues_, sites);
-  for (uint32_t i = 0; i < queues_.size(); ++i) {
-    Amend(trace::kQueueField, i, [&] {
-      capture::EncodeQueue(QueueId{i + 1}, queue_names[i], queues_[i].device, payload_);
-    });
-  }
-  const std::vector<std::string> buffer_names = NamesOf(buffers_, sites);
-  for (uint64_t i = 0; i < buffers_.size(); ++i) {
-    const BufferInfo& info = buffers_[i];
-    // An alias may be what writes a buffer that has a place.
-    const bool uninitialized = ending.checks_initialization && info.is_fresh && !info.place;
-    if (!uninitialized && !info.place && buffer_names[i] == NameOf(info.name)) continue;
-    Amend(trace::kBufferField, i,
-          [&] { EncodeBuffer(i + 1, info, buffer_names[i], uninitialized, payload_); });
-  }
-  Amend(trace::kHeaderField, 0, [&] {
-    capture::EncodeHeader(kProducer, {ending.process, ending.process_count}, payload_);
-    payload_.Present(kHeaderRooted, rooted_);
-  });
+  declarations_.Restate(sites);
+  capture::EncodeHeader(kProducer, {ending.process, ending.process_count}, payload_);
+  payload_.Present(kHeaderRooted, rooted_);
+  declarations_.Amend(trace::kHeaderField, 0, payload_.bytes());
   const std::error_code error = writer_.Finish();
   if (error) return absl::UnavailableError("cannot write the trace: " + error.message());
   return absl::OkStatus();

@@ -1,12 +1,7 @@
 // Writes one process's trace as it is made.
-//
-// A site, queue or buffer is declared when it appears, with what is known then. Its name comes from
-// symbolising, which is done once at the end, and a buffer can turn out to be shared, so the trace
-// ends with amendments. Memory grows with those three, not with ops.
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "capture/lower/output/declarations.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/sites/sites.h"
 #include "capture/recorder/payload.h"
@@ -21,42 +17,19 @@
 
 namespace racecheck::lower {
 
-// A queue or buffer is called `given`, else as the statement at `site` calls it, else `fallback`.
-struct Name {
-  std::string given;
-  SiteId site{};
-  std::string fallback;
-};
-
-struct QueueInfo {
-  Name name;
-  std::optional<uint32_t> device;
-};
-
-struct BufferInfo {
-  Name name;
-  uint64_t size = 0;
-  std::optional<uint32_t> device;
-  std::optional<uint32_t> layer;
-  std::optional<Shared> place;  // Only if another buffer may alias it.
-  bool is_fresh = false;        // Its allocation left it with no defined contents.
-  Range host_range;             // Where the host reaches it, if it is pinned or managed.
-  uint64_t address = 0;         // 0 unless it is an allocation or a block of one.
-  bool is_captured = false;     // A graph may name it after its address has gone to another.
-  // Of the tensor that it holds, if that is known.
-  std::string_view element_type;
-  uint32_t element_bytes = 0;
-  std::vector<uint64_t> shape;
-};
-
 class TraceOut {
  public:
-  TraceOut(Sites& sites, uint32_t process, trace::Sink sink);
+  struct Settings {
+    uint32_t process = 0;  // Finish may change it.
+    bool checks_initialization = false;
+    trace::Compression compression = trace::Compression::kNone;
+  };
+  TraceOut(Sites& sites, const Settings& settings, trace::Sink sink);
 
-  QueueId AddQueue(QueueInfo queue);
-  BufferId AddBuffer(BufferInfo buffer);
-  QueueInfo& queue(QueueId id) { return queues_[static_cast<uint32_t>(id) - 1]; }
-  BufferInfo& buffer(BufferId id) { return buffers_[static_cast<uint64_t>(id) - 1]; }
+  Declarations& declarations() { return declarations_; }
+  QueueId AddQueue(QueueInfo queue) { return declarations_.AddQueue(std::move(queue)); }
+  BufferId AddBuffer(BufferInfo buffer) { return declarations_.AddBuffer(std::move(buffer)); }
+  const BufferInfo& buffer(BufferId id) const { return declarations_.buffer(id); }
   EventId NewEvent() { return EventId{++last_event_}; }
   OpId NewOpId() { return OpId{++last_op_}; }
 
@@ -82,10 +55,12 @@ class TraceOut {
   // An op has no issuer, or a thread does not open with a join.
   void Unroot() { rooted_ = false; }
 
+  // Hands the sink all that has been added.
+  void Flush();
+
   struct Ending {
     uint32_t process = 0;
     uint32_t process_count = 0;
-    bool checks_initialization = false;
     std::vector<std::string> gaps;
     std::vector<std::string> notes;
   };
@@ -100,17 +75,13 @@ class TraceOut {
     std::vector<OpId> ops;
   };
 
-  // Appends `payload_`, after the sites that it may name.
+  void UseBuffersOf(const Op& op);
+  // Appends `payload_`, after the declarations that it may need.
   void Write(uint32_t field);
-  template <typename Encode>
-  void Amend(uint32_t field, uint64_t index, const Encode& encode);
 
-  Sites& sites_;
   trace::Writer writer_;
+  Declarations declarations_;
   Origins* origins_ = nullptr;
-  uint32_t sites_declared_ = 0;
-  std::deque<QueueInfo> queues_;
-  std::deque<BufferInfo> buffers_;
   uint64_t last_event_ = 0;
   uint64_t last_op_ = 0;
   uint64_t last_graph_ = 0;

@@ -8,8 +8,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <initializer_list>
+#include <span>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "capture/log/records.h"
 #include "capture/lower/sites/names.h"
 #include "common/cpp_name.h"
@@ -103,6 +105,10 @@ void Shorten(std::string& file, const std::string& directory) {
   for (const std::string& prefix : {directory, std::string("/proc/self/cwd/"), std::string("./")}) {
     if (file.starts_with(prefix)) file.erase(0, prefix.size());
   }
+}
+
+std::string InWords(const std::string& site, const Doubts& doubts) {
+  return doubts.empty() ? "" : absl::StrCat("in `", site, "`, ", absl::StrJoin(doubts, "; "));
 }
 
 }  // namespace
@@ -202,72 +208,77 @@ const Sites::Object* Sites::ObjectAt(const Stack& stack, uint64_t address) const
   return found == nullptr || IsSystemObject(found->path) ? nullptr : found;
 }
 
-ResolvedSites Sites::Resolve(bool symbolize) const {
-  std::map<std::string, SourceFrames> by_file;
-  // Return addresses are of the instruction after the call.
-  const auto for_each_call = [&](const Site& site, const auto& visit) {
-    for (const uint64_t address : site.stack->addresses) {
-      const Object* object = ObjectAt(*site.stack, address - 1);
-      if (object == nullptr) continue;
-      const uint64_t offset = address - 1 - object->bias;
-      visit(*object, offset, by_file[object->path][offset]);
+std::vector<SourceFrame> Sites::NativeFrames(const Stack& stack) const {
+  std::vector<SourceFrame> all;
+  for (const uint64_t address : stack.addresses) {
+    // Return addresses are of the instruction after the call.
+    const Object* object = ObjectAt(stack, address - 1);
+    if (object == nullptr) continue;
+    const uint64_t offset = address - 1 - object->bias;
+    std::vector<SourceFrame> frames;
+    if (symbolizer_ != nullptr) frames = symbolizer_->FramesAt(object->path, offset);
+    if (frames.empty()) {
+      frames = {{absl::StrCat(std::string(BaseName(object->path)), "+0x", absl::Hex(offset))}};
     }
-  };
-  for (const Site& site : sites_) for_each_call(site, [](const auto&...) {});
-  ResolvedSites resolved;
-  for (auto& [path, frames] : by_file) {
-    if (symbolize && IsRegularFile(path) && !Symbolize(path, frames)) {
-      resolved.note = "sites have no function, file or line, because addr2line is not on PATH";
-    }
+    all.insert(all.end(), frames.begin(), frames.end());
   }
+  return all;
+}
 
+ResolvedSite Sites::Resolve(SiteId id) const {
+  const Site& site = sites_[IndexOf(id)];
   char buffer[PATH_MAX];
   const std::string directory = absl::StrCat(getcwd(buffer, sizeof buffer) ? buffer : "?", "/");
+  ResolvedSite out;
+  out.name = Abridged(site.name);
+  const ScriptStack& script = site.stack->script;
+  out.role = site.role;
+  out.is_in_script = script.innermost != nullptr;
+  out.test = script.test;
+  out.frames = OwnFrames(NativeFrames(*site.stack));
+  for (const SourceFrame* frame : script.frames) out.frames.push_back(*frame);
+  if (script.innermost != nullptr) {
+    // A script's line also makes segments and pools of streams, which it does not name.
+    if (site.role == SiteRole::kAllocatesTensor) {
+      out.variable = AssignedIn(StatementAt(*script.innermost));
+    }
+  } else if (!out.frames.empty() && site.is_maker) {
+    out.variable = VariableIn(StatementAt(out.frames.front()));
+  }
+  for (SourceFrame& frame : out.frames) {
+    if (frame.file.empty()) frame.function = WithoutSignature(frame.function);
+    Shorten(frame.file, directory);
+  }
+  if (site.in_kernel != nullptr) {
+    Shorten(out.frames.insert(out.frames.begin(), *site.in_kernel)->file, directory);
+  }
+  out.doubt = InWords(out.name, site.doubts);
+  return out;
+}
+
+ResolvedSites Sites::ResolveAll() const {
+  ResolvedSites resolved;
+  bool has_native_frames = false;
   bool has_lines = false;
   // The checker takes sites of one name and place as one, and keeps the doubt of the first.
-  std::map<std::pair<std::string, std::vector<SourceFrame>>, std::set<std::string>> doubts;
+  std::map<std::pair<std::string, std::vector<SourceFrame>>, Doubts> doubts;
   for (const Site& site : sites_) {
-    std::vector<SourceFrame> all;
-    for_each_call(site, [&](const Object& object, uint64_t offset, const auto& frames) {
-      all.insert(all.end(), frames.begin(), frames.end());
-      if (!frames.empty()) return;
-      all.push_back({absl::StrCat(std::string(BaseName(object.path)), "+0x", absl::Hex(offset))});
-    });
-    ResolvedSite& out = resolved.all.emplace_back();
-    out.name = Abridged(site.name);
-    const ScriptStack& script = site.stack->script;
-    out.role = site.role;
-    out.is_in_script = script.innermost != nullptr;
-    out.test = script.test;
-    out.frames = OwnFrames(std::move(all));
-    for (const SourceFrame* frame : script.frames) out.frames.push_back(*frame);
-    if (script.innermost != nullptr) {
-      // A script's line also makes segments and pools of streams, which it does not name.
-      if (site.role == SiteRole::kAllocatesTensor) {
-        out.variable = AssignedIn(StatementAt(*script.innermost));
-      }
-    } else if (!out.frames.empty() && site.is_maker) {
-      out.variable = VariableIn(StatementAt(out.frames.front()));
-    }
-    for (SourceFrame& frame : out.frames) {
+    const ResolvedSite& out = resolved.all.emplace_back(Resolve(SiteId(resolved.all.size() + 1)));
+    for (const SourceFrame& frame : std::span(out.frames).subspan(site.in_kernel ? 1 : 0)) {
+      has_native_frames |= !out.is_in_script;
       has_lines |= !frame.file.empty();
-      if (frame.file.empty()) frame.function = WithoutSignature(frame.function);
-      Shorten(frame.file, directory);
-    }
-    if (site.in_kernel != nullptr) {
-      Shorten(out.frames.insert(out.frames.begin(), *site.in_kernel)->file, directory);
     }
     if (site.doubts.empty()) continue;
     doubts[{out.name, out.frames}].insert(site.doubts.begin(), site.doubts.end());
   }
   for (ResolvedSite& site : resolved.all) {
     const auto reasons = doubts.find({site.name, site.frames});
-    if (reasons == doubts.end()) continue;
-    for (const std::string& reason : reasons->second) {
-      absl::StrAppend(&site.doubt, site.doubt.empty() ? "in `" + site.name + "`, " : "; ", reason);
-    }
+    if (reasons != doubts.end()) site.doubt = InWords(site.name, reasons->second);
   }
-  if (symbolize && !has_lines && !by_file.empty() && resolved.note.empty()) {
+  if (symbolizer_ == nullptr || !has_native_frames) return resolved;
+  if (symbolizer_->lacks_addr2line()) {
+    resolved.note = "sites have no function, file or line, because addr2line is not on PATH";
+  } else if (!has_lines) {
     resolved.note = "sites have no file or line; compile the host code with -g to get them";
   }
   return resolved;

@@ -1,5 +1,5 @@
-// The places in a program where its calls were made. While a log is lowered a site is only a name
-// and a stack of addresses. At the end, they are symbolised in one batch, and lose the frames of
+// The places in a program where its calls were made. A site is a name and a stack of
+// addresses. Once symbolised, it loses the frames of
 // probes, vendors' libraries and launch stubs, so that the first is the program's own line.
 #pragma once
 
@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/node_hash_map.h"
 #include "capture/log/reader.h"
 #include "capture/lower/output/op.h"
 #include "capture/lower/sites/script_frames.h"
@@ -31,6 +32,9 @@ enum class SiteRole : uint8_t {
   kFreesTensor,
   kCollective,
 };
+
+// The reasons why a site's accesses are approximate.
+using Doubts = std::set<std::string, std::less<>>;
 
 struct ResolvedSite {
   // "`name` (file:line)".
@@ -54,6 +58,9 @@ struct ResolvedSites {
 
 class Sites {
  public:
+  // Without a symbolizer, frames are only offsets in their files.
+  explicit Sites(Symbolizer* symbolizer) : symbolizer_(symbolizer) {}
+
   void AddObject(const log::Record& record);
   void AddScriptFrame(const log::Record& record) { script_frames_.Add(record); }
   void AddStack(const log::Record& record);
@@ -84,11 +91,9 @@ class Sites {
     if (site != SiteId{}) sites_[IndexOf(site)].is_maker = true;
   }
 
-  // What is known of a site without symbols.
-  ResolvedSite Unresolved(SiteId site) const {
-    return {.name = std::string(NameOf(site)), .role = sites_[IndexOf(site)].role};
-  }
-  ResolvedSites Resolve(bool symbolize) const;
+  // As far as it is known now. Its role and its doubts may yet change.
+  ResolvedSite Resolve(SiteId id) const;
+  ResolvedSites ResolveAll() const;
 
  private:
   struct Object {
@@ -107,7 +112,7 @@ class Sites {
   struct Site {
     Stack* stack = nullptr;
     std::string_view name;
-    std::set<std::string, std::less<>> doubts;
+    Doubts doubts;
     SiteRole role = SiteRole::kPlain;
     bool is_maker = false;
     const SourceFrame* in_kernel = nullptr;  // It comes before the frames of the stack.
@@ -119,11 +124,13 @@ class Sites {
   }
   SiteId Intern(Stack& stack, std::string_view name);
   const Object* ObjectAt(const Stack& stack, uint64_t address) const;
+  std::vector<SourceFrame> NativeFrames(const Stack& stack) const;
 
+  Symbolizer* const symbolizer_;
   std::vector<Object> objects_;
   ScriptFrames script_frames_;
   bool has_operations_ = false;
-  std::map<uint32_t, Stack> stacks_;
+  absl::node_hash_map<uint32_t, Stack> stacks_;
   std::map<std::vector<uint64_t>, Stack> instruction_stacks_;
   std::map<std::pair<SiteId, SourceFrame>, SiteId> inside_;
   std::vector<Site> sites_;

@@ -1,10 +1,13 @@
-// Finds the functions, files and lines of code addresses, by running addr2line once for each file.
+// Finds the functions, files and lines of code addresses, by asking an addr2line for each file.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
+
+#include "common/spawn.h"
 
 namespace racecheck::lower {
 
@@ -16,10 +19,25 @@ struct SourceFrame {
   uint32_t line = 0;
 };
 
-// By address in the file: the function there, then those it was inlined into. None if unknown.
-using SourceFrames = std::map<uint64_t, std::vector<SourceFrame>>;
+class Symbolizer {
+ public:
+  // The function at an address in the file, then those it was inlined into. None if unknown.
+  const std::vector<SourceFrame>& FramesAt(const std::string& path, uint64_t address);
 
-// Fills in the values of `frames`. False if there is no addr2line to run.
-bool Symbolize(const std::string& path, SourceFrames& frames);
+  // Ends its child processes. A new address starts one again.
+  void Rest();
+
+  bool lacks_addr2line() const { return lacks_addr2line_; }
+
+ private:
+  struct File {
+    std::map<uint64_t, std::vector<SourceFrame>> frames;  // By address.
+    std::unique_ptr<Coprocess> addr2line;
+    bool is_unreadable = false;
+  };
+
+  std::map<std::string, File> files_;
+  bool lacks_addr2line_ = false;
+};
 
 }  // namespace racecheck::lower

@@ -21,7 +21,7 @@ void Devices::Add(const log::Record& record) {
     uuids_[number] = uuid;
   }
   numbers_[device.ordinal] = number;
-  out_.AddDevice({number, record.tail, host_, uuid});
+  out_.AddDevice({first_number_ + number, record.tail, host_, uuid});
 }
 
 }  // namespace racecheck::lower

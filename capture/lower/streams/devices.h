@@ -11,12 +11,15 @@
 
 namespace racecheck::lower {
 
-// A job's, by its number for each device.
+// A node's, by its number for each device.
 using DeviceUuids = std::map<uint32_t, std::string>;
 
 class Devices {
  public:
-  Devices(DeviceUuids& uuids, TraceOut& out) : uuids_(uuids), out_(out) {}
+  static constexpr uint32_t kNumbersPerNode = 100;
+
+  Devices(DeviceUuids& uuids, uint32_t node, TraceOut& out)
+      : uuids_(uuids), first_number_(node * kNumbersPerNode), out_(out) {}
 
   void SetHost(std::string_view host) { host_ = host; }
   void Add(const log::Record& record);
@@ -24,11 +27,12 @@ class Devices {
   // The job's number for a device of this process.
   uint32_t NumberOf(uint32_t ordinal) const {
     const auto found = numbers_.find(ordinal);
-    return found == numbers_.end() ? ordinal : found->second;
+    return first_number_ + (found == numbers_.end() ? ordinal : found->second);
   }
 
  private:
   DeviceUuids& uuids_;
+  const uint32_t first_number_;
   TraceOut& out_;
   std::string_view host_;
   std::map<uint32_t, uint32_t> numbers_;

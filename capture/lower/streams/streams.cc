@@ -102,7 +102,7 @@ void Streams::Rename(const Caller& caller, Stream& stream, std::string name) {
   const std::string earlier = std::exchange(stream.name.given, std::move(name));
   if (stream.queue == QueueId{} || earlier == stream.name.given) return;
   if (earlier.empty()) {
-    out_.queue(stream.queue).name = stream.name;
+    out_.declarations().Rename(stream.queue, stream.name);
     return;
   }
   // A pool, such as PyTorch's, gives one stream to many owners in turn.

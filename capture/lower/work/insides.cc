@@ -71,7 +71,7 @@ void Insides::AddHazards(const Run& run, uint32_t device, Task& task) {
       remarks_.Gap("its log has a damaged record of a race or a hang inside {}", launch);
       continue;
     }
-    Hazard hazard = {{}, BytesOf(record, device), detail, advice};
+    Hazard hazard = {{}, BytesOf(record, device), std::string(detail), std::string(advice)};
     for (uint32_t side = 0; side < record.side_count; ++side) {
       const log::KernelThread& at = record.sides[side];
       hazard.threads.push_back(

@@ -29,7 +29,7 @@ struct flock LockOf(int rank) {
 // For a file that some rank may never join. `racecheck run` clears its own folder of those.
 void RemoveAtExit(const std::string& path) {
   static auto& makers = *new std::map<std::string, pid_t>;
-  if (std::getenv(log::kLogDirectoryVariable) != nullptr) return;
+  if (log::MeetingDirectory() != nullptr) return;
   if (makers.empty()) {
     std::atexit([] {
       for (const auto& [file, maker] : makers) {
@@ -43,7 +43,7 @@ void RemoveAtExit(const std::string& path) {
 }  // namespace
 
 std::string PathToMeetAt(const std::string& name) {
-  const char* directory = std::getenv(log::kLogDirectoryVariable);
+  const char* directory = log::MeetingDirectory();
   return std::string(directory != nullptr ? directory : P_tmpdir) + "/" + name;
 }
 

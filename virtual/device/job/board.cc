@@ -17,7 +17,7 @@ namespace racecheck::virtual_gpu {
 namespace {
 
 void* MapFile() {
-  const char* directory = std::getenv(log::kLogDirectoryVariable);
+  const char* directory = log::MeetingDirectory();
   if (directory == nullptr) return nullptr;
   const std::string path = std::string(directory) + "/" + log::kFlagsFile;
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
