@@ -112,6 +112,36 @@ class JobsTest(unittest.TestCase):
         waiting = {wait["op"]["process"] for wait in while_hung["waits"]}
         self.assertEqual(waiting, set(range(RANKS)))
 
+    def follow(self, *flags: str) -> "subprocess.Popen[str]":
+        command = [str(RACECHECK), "--follow", "--format=json", *flags, str(self.job)]
+        follower = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+        self.enterContext(follower)
+        self.addCleanup(follower.kill)
+        self.assertIn("waiting for a trace", follower.stderr.readline())
+        return follower
+
+    def test_following_ends_with_the_job_however_that_ends(self) -> None:
+        for scenario, status, code in (("healthy", 0, 0), ("racy", 0, 1), ("killed", 137, 3)):
+            with self.subTest(scenario):
+                for trace in self.job.iterdir():
+                    trace.unlink()
+                follower = self.follow()
+                self.record(scenario, status=status)
+                output, _ = follower.communicate(timeout=TIMEOUT_SECONDS)
+                self.assertEqual(follower.returncode, code)
+                self.assertEqual(json.loads(output), self.report(code))
+
+    def test_following_tells_of_a_race_in_a_job_that_goes_on(self) -> None:
+        follower = self.follow()
+        job = self.start("racy-and-stays")
+        self.assertIn("so far: error: read-write race on `slots`", follower.stderr.readline())
+        self.assertIsNone(job.poll())
+        follower.terminate()
+        follower.communicate(timeout=TIMEOUT_SECONDS)
+        self.assertEqual(follower.returncode, 1)
+
     def test_ranks_given_one_path_say_so(self) -> None:
         output = self.record("healthy", "trace.pb")
         self.assertEqual(output.count("another recorder is writing this file"), RANKS - 1, output)

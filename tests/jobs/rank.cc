@@ -59,7 +59,7 @@ class Rank {
     Meet("ready", faulty && scenario_ == "diverges" ? CollectiveKind::kAllGather
                                                     : CollectiveKind::kAllReduce);
     sum_ += Slot("consume", Mode::kRead, (rank_ + 1) % kRanks);
-    if (scenario_ != "racy") Meet("done", CollectiveKind::kAllReduce);
+    if (!scenario_.starts_with("racy")) Meet("done", CollectiveKind::kAllReduce);
   }
 
   uint64_t sum() const { return sum_; }
@@ -107,6 +107,7 @@ int Run(std::string_view scenario, const char* shared_path) {
   Recorder recorder({.producer = "rank"});
   Rank rank(std::atoi(number), scenario, *shared, recorder);
   for (uint64_t step = 0; step < kSteps; ++step) rank.Step(step);
+  if (scenario == "racy-and-stays") pause();
   return scenario == "racy" || rank.sum() == kSteps * (kSteps - 1) / 2 ? 0 : 1;
 }
 

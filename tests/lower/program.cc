@@ -13,6 +13,7 @@
 #include "checker/report/text.h"
 #include "common/status.h"
 #include "gtest/gtest.h"
+#include "tests/lower/live.h"
 #include "trace/inspect/print.h"
 #include "trace/open/open.h"
 
@@ -192,7 +193,7 @@ absl::StatusOr<std::map<uint32_t, std::string>> Program::Traces(
     const std::vector<std::string>& logs) const {
   std::vector<RawLog> raw;
   raw.reserve(logs.size());
-  for (const std::string& log : logs) raw.push_back({absl::StrCat("log ", raw.size()), log});
+  for (const std::string& log : logs) raw.push_back({absl::StrCat("log ", raw.size()), log, nodes.empty() ? "" : nodes[raw.size()]});
   std::map<uint32_t, std::string> traces;
   RETURN_IF_ERROR(
       Lower(raw, options, [&](uint32_t log) { return trace::StringSink(traces[log]); }));
@@ -208,15 +209,18 @@ Outcome Program::CheckLogs(const std::vector<std::string>& logs, bool strict) co
     inputs.push_back(owned.emplace_back(trace::MemoryInput("trace", trace)).get());
   }
   const auto report = checker::Check(inputs, {.strict = strict});
-  if (!report.ok()) return {"invalid", report.status().ToString()};
+  return report.ok() ? OutcomeOf(*report) : Outcome{"invalid", report.status().ToString()};
+}
+
+Outcome OutcomeOf(const report::Report& report) {
   std::set<std::string> kinds;
-  for (const report::Finding& finding : report->findings()) {
+  for (const report::Finding& finding : report.findings()) {
     kinds.insert(finding.kind() + (finding.severity() == "error" ? "" : "?"));
   }
   std::vector<std::string> words(kinds.begin(), kinds.end());
-  if (!report->not_checked().empty()) words.emplace_back("incomplete");
+  if (!report.not_checked().empty()) words.emplace_back("incomplete");
   return {words.empty() ? "clean" : absl::StrJoin(words, " "),
-          report::ToText(*report, report::Color::kNone)};
+          report::ToText(report, report::Color::kNone)};
 }
 
 std::string Program::TraceText() const {
@@ -248,10 +252,18 @@ static void Damage(Program& program) {
   }
 }
 
+// Unless it says that it lacked a second reading, a live check finds the same.
+static void ExpectTheSameLive(const Program& program, const char* name) {
+  const std::optional<Outcome> live = CheckLive(program.Logs(), program.options);
+  if (!live || live->text.find("a second reading") != std::string::npos) return;
+  EXPECT_EQ(live->summary, program.Check().summary) << name << ", live\n" << live->text;
+}
+
 void Expect(const std::vector<Case>& cases) {
   for (const Case& row : cases) {
     Program program;
     row.write(program);
+    ExpectTheSameLive(program, row.name);
     for (const bool strict : {false, true}) {
       const Outcome outcome = program.Check(strict);
       EXPECT_EQ(outcome.summary,
@@ -266,6 +278,7 @@ void Expect(const std::vector<Twins>& cases) {
     for (const bool mended : {false, true}) {
       Program program;
       row.write(program, mended);
+      ExpectTheSameLive(program, row.name);
       for (const bool strict : {false, true}) {
         const Outcome outcome = program.Check(strict);
         EXPECT_EQ(outcome.summary, !mended || (strict && row.is_incidental) ? row.fault : "clean")

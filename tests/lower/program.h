@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "capture/log/records.h"
 #include "capture/lower/lower.h"
+#include "checker/report/report.pb.h"
 
 namespace racecheck::lower::test {
 
@@ -53,6 +54,7 @@ class Process {
            entry_point);
   }
 
+  void SetClock(uint64_t time_ns) { clock_ = time_ns; }
   Handle NewHandle() { return ++clock_ << 20; }
   To Node(Handle graph) { return {graph, NewHandle(), To::kAddNode}; }
 
@@ -123,6 +125,8 @@ struct Outcome {
   std::string text;  // The report and its notes.
 };
 
+Outcome OutcomeOf(const report::Report& report);
+
 class Program : public Process {
  public:
   explicit Program(log::Probe::Kind probe = log::Probe::kVirtual) : Process(clock, 1, probe) {}
@@ -137,6 +141,7 @@ class Program : public Process {
   std::string TraceText() const;
 
   Options options = {.symbolize = false};
+  std::vector<std::string> nodes;  // Of each process, if there are several.
 
  private:
   absl::StatusOr<std::map<uint32_t, std::string>> Traces(
