@@ -148,7 +148,9 @@ void Cluster::NoteTurn(uint64_t steps) {
   if (verdict == Recurrence::Verdict::kUndecided) return;
   Stop stop = {Ending::kWaitedInVain, "it waits for an mbarrier or a flag that nothing completes",
                wait.position()};
-  if (verdict == Recurrence::Verdict::kRepeats) stop.hang = HangInSharedMemory(stop.at);
+  if (verdict == Recurrence::Verdict::kRepeats) {
+    stop.hang = HangInSharedMemory(*wait.warp, wait.op, wait.lane);
+  }
   throw Stop(std::move(stop));
 }
 

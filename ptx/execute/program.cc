@@ -37,6 +37,14 @@ Program::SourceLine LineOf(const ptx::Module& unit, const ptx::Function& functio
   return line;
 }
 
+Program::SourceLine CallOf(const ptx::Module& unit, const ptx::Function& function,
+                           const ptx::Instruction& instruction) {
+  if (instruction.location < 0) return {};
+  const ptx::Location* location = &function.locations[instruction.location];
+  while (location->inlined_at >= 0) location = &function.locations[location->inlined_at];
+  return {unit.FileName(location->file), location->line};
+}
+
 // Returns false if it is refused.
 bool DecodeOne(Decoder& d, const Routine& routine, const ptx::Instruction& instruction) {
   std::vector<Op>& ops = d.program.ops;
@@ -54,8 +62,9 @@ bool DecodeOne(Decoder& d, const Routine& routine, const ptx::Instruction& instr
     d.Emit(Refused).more = d.Keep(std::move(refusal.reason));
   }
   if (is_skipped) ops[guard].immediate = ops.size() - guard;
-  d.program.lines.resize(ops.size(),
-                         LineOf(d.code.units()[routine.unit], routine.function, instruction));
+  const ptx::Module& unit = d.code.units()[routine.unit];
+  d.program.lines.resize(ops.size(), LineOf(unit, routine.function, instruction));
+  d.program.calls.resize(ops.size(), CallOf(unit, routine.function, instruction));
   return ops.size() == guard || ops.back().run != Refused;
 }
 
@@ -79,6 +88,7 @@ std::vector<bool> DecodeSetUp(Decoder& d, const Routine& routine) {
     is_done[i] = false;
     d.program.ops.pop_back();
     d.program.lines.pop_back();
+    d.program.calls.pop_back();
   }
   return is_done;
 }

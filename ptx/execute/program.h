@@ -85,6 +85,7 @@ struct Program {
   // Callees come first, so that lanes which call are run before those that wait for them.
   std::vector<Op> ops;
   std::vector<SourceLine> lines;  // By op.
+  std::vector<SourceLine> calls;  // By op, the outermost line from which it has been inlined.
   std::vector<Load> loads;
   size_t entry = 0;
   size_t set_up = 0;  // The ops from here to `entry` give the same in every block, and run once.
@@ -111,6 +112,7 @@ struct Program {
   bool has_flags = false;             // Strong accesses to integers that may be in global memory.
   bool has_strong_transfers = false;  // Some of those are loads or stores.
   bool has_volatile_data = false;     // See AccessKind::is_data.
+  bool has_waiting_loops = false;     // Loops that only poll.
   bool has_engines = false;           // Asynchronous copies or products.
   // What it may write, for when it is not run.
   WrittenPointers written;

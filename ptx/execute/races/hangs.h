@@ -16,6 +16,8 @@
 namespace racecheck::execute {
 
 class Cluster;
+class Warp;
+struct Op;
 
 inline uint64_t HashOf(std::span<const std::byte> bytes) {
   return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
@@ -39,6 +41,6 @@ class Recurrence {
 // `unstarted` blocks have found no room on the device.
 Hazard HangAtFlags(std::span<const Cluster* const> clusters, uint64_t unstarted);
 Hazard HangAtBarriers(const Cluster& cluster);
-Hazard HangInSharedMemory(const Position& at);
+Hazard HangInSharedMemory(const Warp& warp, const Op* op, int lane);
 
 }  // namespace racecheck::execute

@@ -43,6 +43,17 @@ TEST_F(Hangs, AtTwoBarriers) {
   EXPECT_EQ(Waiters(first + If("warp", 1, At(2, "bar.sync 1;"))), "finished");
 }
 
+TEST_F(Hangs, InAnInlinedFunctionNameItsCalls) {
+  const auto called_at = [](int line, const std::string& code) {
+    return "\n.loc 1 7 0, function_name meet, inlined_at 1 " + std::to_string(line) + " 0\n" + code;
+  };
+  EXPECT_EQ(Waiters(If("warp", 0, called_at(20, "bar.sync 1;")) +
+                    If("warp", 1, called_at(30, "bar.sync 2;"))),
+            "7 7");
+  EXPECT_TRUE(Says("the first wait is called from twin.cu:20"));
+  EXPECT_TRUE(Says("the second wait is called from twin.cu:30"));
+}
+
 TEST_F(Hangs, AtAClustersBarrierAndABlocks) {
   Shape(2, 2, 2);
   const std::string first = If("warp", 0, At(1, cluster_barrier_) + barrier_);
