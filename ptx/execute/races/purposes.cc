@@ -41,6 +41,37 @@ bool AreSame(const Operand& a, const Operand& b) {
 
 bool MayMeet(Space a, Space b) { return a == b || a == Space::kGeneric || b == Space::kGeneric; }
 
+constexpr uint32_t kAnyVariable = UINT32_MAX;
+
+// By variable, whether its address is taken. If not, only accesses that name it can reach it.
+std::vector<bool> FindTakenAddresses(const ptx::Function& function) {
+  std::vector<bool> is_taken(function.variables.size());
+  for (const Instruction& instruction : function.instructions) {
+    for (const Operand& operand : instruction.operands) {
+      if (operand.kind == Operand::Kind::kVariable) is_taken[operand.index] = true;
+    }
+  }
+  return is_taken;
+}
+
+// That which the address names, if nothing else can reach it.
+uint32_t VariableOf(const Operand& address, const std::vector<bool>& is_taken) {
+  if (address.elements.empty()) return kAnyVariable;
+  const Operand& base = address.elements.front();
+  return base.kind == Operand::Kind::kVariable && !is_taken[base.index] ? base.index : kAnyVariable;
+}
+
+// Whether it tells which of two registers is the larger.
+bool Ranks(const Instruction& instruction) {
+  using enum ptx::Modifier;
+  const auto is_register = [](const Operand& operand) {
+    return operand.kind == Operand::Kind::kRegister;
+  };
+  return instruction.opcode == "setp" && instruction.operands.size() == 3 &&
+         std::ranges::all_of(instruction.operands, is_register) &&
+         instruction.HasAny(kLt, kLe, kGt, kGe, kLtu, kLeu, kGtu, kGeu);
+}
+
 }  // namespace
 
 Purposes::Purposes(const ptx::Function& function)
@@ -185,12 +216,27 @@ std::vector<Comparing> Purposes::ComparisonsOf(uint32_t load) const {
   return {in_order.begin(), in_order.end()};
 }
 
+bool Purposes::OnlyChooses(uint32_t at) const {
+  const Instruction& user = all_[at];
+  const std::vector<uint32_t>& writers = writers_[user.guard];
+  if (writers.size() != 1 || !Ranks(all_[writers.front()])) return false;
+  if (user.opcode != "bra") return user.opcode == "st";
+  const std::vector<uint32_t> next = Successors(at);
+  if (next.size() != 2 || next.front() <= at || next.front() - at > kMostSteps) return false;
+  // An integer that decides a load may be a flag for what that reads.
+  const bool may_load = all_[writers.front()].type.is_f32_or_f64();
+  return std::ranges::all_of(all_.subspan(at + 1, next.front() - at - 1), [&](const auto& skipped) {
+    return OnlyComputes(skipped) || skipped.opcode == "st" || (may_load && skipped.opcode == "ld");
+  });
+}
+
 bool Purposes::IsData(uint32_t load) const {
   bool is_stored = false;
-  std::set<Space> spaces;  // Through which the value may come back.
+  const std::vector<bool> is_taken = FindTakenAddresses(function_);
+  std::set<std::pair<Space, uint32_t>> places;  // Through which the value may come back.
   const auto only_moves_it = [&](uint32_t at, uint32_t index, const auto& reach) {
     const Instruction& user = all_[at];
-    if (std::cmp_equal(user.guard, index)) return false;
+    if (std::cmp_equal(user.guard, index)) return OnlyChooses(at);
     if (user.opcode == "shfl") {
       reach(at);
       return true;
@@ -199,11 +245,14 @@ bool Purposes::IsData(uint32_t load) const {
       return false;
     }
     is_stored = true;
-    if (user.space == Space::kGlobal || !spaces.insert(user.space).second) return true;
-    for (uint32_t other = 0; other < all_.size(); ++other) {
-      const Space space = all_[other].space;
-      if (all_[other].opcode == "ld" && space != Space::kParam && MayMeet(space, user.space)) {
-        reach(other);
+    const uint32_t variable = VariableOf(user.operands[0], is_taken);
+    if (user.space == Space::kGlobal || !places.emplace(user.space, variable).second) return true;
+    for (uint32_t at_load = 0; at_load < all_.size(); ++at_load) {
+      const Instruction& other = all_[at_load];
+      if (other.opcode != "ld" || other.space == Space::kParam || other.operands.size() < 2)
+        continue;
+      if (MayMeet(other.space, user.space) && VariableOf(other.operands[1], is_taken) == variable) {
+        reach(at_load);
       }
     }
     // Its caller may read it there.

@@ -26,7 +26,7 @@ class Purposes {
   // Two values that give the same verdicts then lead a thread the same way. Otherwise it is empty.
   std::vector<Comparing> ComparisonsOf(uint32_t load) const;
 
-  // Whether the value is stored, and decides no branch, address or atomic. So it is no poll.
+  // Whether the value is stored, and decides no more than which of two values is. So it is no poll.
   bool IsData(uint32_t load) const;
 
   // Whether a compare-and-swap checks the value, which therefore may be out of date.
@@ -47,6 +47,8 @@ class Purposes {
   // as soon as `visit` does, or if the value spreads to more than `most` registers.
   template <typename Visit>
   bool ForEachUse(uint32_t load, size_t most, const Visit& visit) const;
+  // Whether the guard of that instruction only chooses between values, as in a maximum.
+  bool OnlyChooses(uint32_t at) const;
   std::vector<uint32_t> Successors(uint32_t at) const;
   // The instructions on the ways from the load to the readers of its value.
   std::vector<bool> LifeOf(uint32_t load, uint32_t value) const;
