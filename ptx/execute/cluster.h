@@ -87,7 +87,8 @@ class Block {
   const uint32_t rank;  // In its cluster.
   Sides id = {};
   std::deque<Warp> warps;
-  Time settled = 0;  // As in a Viewpoint.
+  Time settled = 0;  // These two are as in a Viewpoint.
+  Epoch settled_epoch = 0;
 
  private:
   struct Barrier {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "geometry/range_map.h"
+#include "ptx/execute/outcome.h"
 
 namespace racecheck::execute {
 
@@ -27,16 +28,33 @@ struct FlagWrite {
   // Where it was written, as seen by the launch that asks.
   enum class Origin : uint8_t { kSameStream, kSameDevice, kOtherDevice };
 
+  enum class Writer : uint8_t {
+    kStrongAccess,
+    kTransfer,  // A copy or a fill.
+    kStreamValue,
+    kPlainStore,
+  };
+
   uint64_t value = 0;
-  uint64_t serial = 0;  // 0 unless a kernel's strong access wrote it.
+  uint64_t serial = 0;  // 0 if the writer is not known.
   bool is_update = false;
   Origin origin = Origin::kSameStream;
+  Writer writer = Writer::kStrongAccess;
+  // For any other writer: it touches other bytes too, and may do so afterwards.
+  bool is_part = false;
 };
 
-// Of a flag's history up to the value that a read is credited with, the writes that the read
+// A flag's last few values as a read of `size` bytes sees them, given that it has read `value`.
+std::vector<FlagWrite> HistoryAsRead(std::vector<FlagWrite> history, uint64_t value, uint32_t size);
+
+// Of a flag's history up to the value that a read is credited with, the strong writes that the read
 // follows and its stream does not. The last of each launch carries what its earlier updates have
 // published.
 std::vector<FlagWrite> WritesToFollow(const std::vector<FlagWrite>& history);
+
+// How a wait follows a write that is no strong access. Such work has no phases: it is reached when
+// it starts, and publishes when it ends.
+std::vector<Wait> WaitsForWholeWork(const FlagWrite& write);
 
 // A launch may call these from several threads at once.
 class Device {

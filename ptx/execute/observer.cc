@@ -84,6 +84,7 @@ Observer::Verdict Observer::Admit(uint32_t kind, uint64_t address) {
   const Range chunk = Range::Sized(address - address % kChunkBytes, kChunkBytes);
   const Range bytes = chunk.Within(only_writes ? extent.allocation : extent.bytes);
   Bitmap& bitmap = BitmapAt(is_workspace ? unrecorded_ : seen_[kind].chunks, address);
+  if (watch.phases && chunks_.insert(chunk.begin).second) watch.flags.Allow(kChunkBytes);
   const bool writes = access.mode != AccessKind::Mode::kRead;
   const bool is_watched = writes || access.is_strong() || MayWrite(extent) ||
                           (watch.phases && watch.phases->is_cut() && !is_workspace);

@@ -135,6 +135,7 @@ class Observer {
   std::vector<Extent> writable_;  // Where the pointers lead through which the kernel may write.
   std::set<uint64_t> unwatched_;  // Allocations, as is the next.
   std::set<uint64_t> written_;
+  std::set<uint64_t> chunks_;  // Of any kind, if the kernel has flags.
   std::map<const Op*, Stray> strays_;
 };
 

@@ -123,6 +123,7 @@ struct Wait {
   // If no kernel was seen to write it, it has these in place of a serial.
   uint64_t address = 0;
   uint64_t time_ns = 0;
+  bool is_observed = false;  // Nothing promises that order.
 };
 
 struct Phase {

@@ -24,7 +24,8 @@ bool IsInWaitingLoop(const Decoder& d) {
   std::set<uint32_t> address;
   ForEachRegister(d.operand(1), [&](uint32_t index) { address.insert(index); });
   const auto does_work = [&](const ptx::Instruction& each) {
-    bool works = each.opcode == "st" || each.opcode == "atom" || each.opcode == "red";
+    const bool stores = each.opcode == "st" || each.opcode == "atom" || each.opcode == "red";
+    bool works = stores && &each != &all[load];
     if (each.operands.empty()) return works;
     ForEachRegister(each.operands.front(),
                     [&](uint32_t index) { works |= address.contains(index); });
@@ -140,7 +141,8 @@ void EmitWatch(Decoder& d, ptx::Space space, uint32_t size, const AccessKind& ki
                std::optional<Slot> loaded) {
   if (!MayRace(space) || (!kind.is_strong() && kind.mode == AccessKind::Mode::kRead)) return;
   Handler handler = kind.is_strong() ? EndStrong<false> : WatchWrite;
-  if (d.instruction().opcode == "ld" && IsInWaitingLoop(d)) handler = EndStrong<true>;
+  const bool is_load = d.instruction().opcode == "ld";
+  if (is_load && IsInWaitingLoop(d)) handler = EndStrong<true>;
   const void* comparisons = nullptr;
   // A result that is widened gets to its register only after this op.
   if (loaded && d.operand(0).kind == ptx::Operand::Kind::kRegister &&
@@ -149,6 +151,7 @@ void EmitWatch(Decoder& d, ptx::Space space, uint32_t size, const AccessKind& ki
     if (!found.steps.empty()) comparisons = d.Keep(std::move(found));
   }
   if (comparisons != nullptr) handler = size == 8 ? EndWait<uint64_t> : EndWait<uint32_t>;
+  if (is_load || comparisons != nullptr) d.program.has_waiting_loops |= IsInWaitingLoop(d);
   Op& op = d.Emit(handler, {loaded.value_or(Slot())});
   op.more = comparisons;
   op.size = size;

@@ -12,9 +12,13 @@
 //
 // Nor does a wait for a counter learn what other additions could have taken the place of. If two
 // blocks each add 1 and nothing orders them, a wait for 1 follows only what both of them publish.
+//
+// Flags take about as much room as the memory that the launch touches, at most. Beyond that, those
+// that were used longest ago are forgotten.
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -23,6 +27,7 @@
 #include <utility>
 #include <vector>
 
+#include "ptx/execute/races/fates.h"
 #include "ptx/execute/races/knowledge.h"
 
 namespace racecheck::execute {
@@ -72,43 +77,54 @@ class Flags {
   explicit Flags(Scope all) : all_(all) {}
 
   bool Has(uint64_t address) const { return flags_.contains(address); }
-  void Clear() {
-    if (!flags_.empty()) flags_.clear();
-    extra_versions_ = 0;
-  }
+  // If so, a read learns less than it should.
+  bool HasForgotten(uint64_t address) const;
+  void Clear();
+  // The launch has touched that many more.
+  void Allow(size_t bytes) { room_ += bytes; }
+  // Those blocks have ended.
+  void End(uint32_t first_block, uint32_t count) { fates_.End(first_block, count, true); }
   // The time of the flag's last write if that counts, and otherwise 0.
   Time LastCountOf(uint64_t address) const;
 
-  void Read(const Viewpoint& view, const FlagAccess& access) const;
+  void Read(const Viewpoint& view, const FlagAccess& access);
   // `done` is all that precedes the write. The result lasts until the next.
-  Publication& Write(const Viewpoint& view, const FlagAccess& access, const Clock& done);
+  Publication& Write(const Viewpoint& view, const FlagAccess& access, const Clock& done, Time now);
 
  private:
+  static constexpr size_t kFreeBytes = 32 << 20;
+  static constexpr size_t kPageBytes = 1 << 12;
+
   struct Version {
     uint64_t value = 0;
-    Time time = 0;  // 0 unless a strong access of this launch wrote it.
+    Epoch number = 0;  // Among its flag's. 0 unless a strong access of this launch wrote it.
     bool is_update = false;
     Publication published;
     uint32_t block = 0;
     uint8_t warp = 0;
+    Epoch epoch = 0;
     // The rest is for one that counts.
     uint64_t weight = 0;  // The size of its addend.
     bool rises = false;
     uint32_t counts = 0;  // How many in a row have, in one direction.
-    Time follows = 0;     // It had to come after all versions up to that time.
+    Epoch follows = 0;    // It had to come after all versions up to that number.
     Publication own;
 
     bool Precedes(const Version& later) const {
-      return time <= later.follows || Covers(later.own.reached, block, warp, time - 1);
+      return number <= later.follows || Covers(later.own.reached, block, warp, epoch);
     }
   };
   using Versions = std::span<const Version>;
   struct Flag {
     std::vector<Version> versions;  // The last few.
-    // What its last value publishes only within a block or a cluster, by the number of that.
+    // What its last value publishes only within a block or a cluster, by the first block of that.
     std::map<std::pair<Scope, uint32_t>, Clock> narrow;
     // What the last few warps have released to it. Their later strong writes publish that again.
     std::vector<std::pair<Agent, ByScope>> releases;
+    size_t prune_narrow_at = 0;
+    Time written_at = 0;
+    uint64_t last_use = 0;
+    size_t bytes = 0;  // An estimate.
   };
 
   // The index of the oldest that the access could have read to the same effect. It read the last.
@@ -118,10 +134,19 @@ class Flags {
   static Publication PublishedInAnyOrder(Versions versions, size_t enough);
   static void NoteCount(Versions earlier, const FlagAccess& access, Version& count);
   void MakeRoom(std::vector<Version>& versions, bool counts);
+  void PruneNarrow(Flag& flag) const;
+  void Weigh(Flag& flag);
+  void ForgetSome();
 
   const Scope all_;
   size_t extra_versions_ = 0;  // That counters keep.
   std::unordered_map<uint64_t, Flag> flags_;
+  std::unordered_map<uint64_t, std::bitset<kPageBytes>> forgotten_;  // By page.
+  Epoch forgotten_number_ = 0;  // The highest of their versions'.
+  Fates fates_;
+  uint64_t uses_ = 0;
+  size_t bytes_ = 0;
+  size_t room_ = kFreeBytes;
 };
 
 }  // namespace racecheck::execute

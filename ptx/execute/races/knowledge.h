@@ -14,11 +14,13 @@
 namespace racecheck::execute {
 
 using Scope = AccessKind::Scope;
+// It orders all that one host thread runs of a launch.
+using Time = uint64_t;
 
 // What carries out an op's accesses to shared memory.
 enum class Engine : uint8_t {
   kThread,
-  // Each of the next three completes in groups. Its time is the number of the group.
+  // Each of the next three completes in groups. Its epoch is the number of the group.
   kCopies,      // cp.async.
   kBulkStores,  // Bulk copies out of shared memory.
   kProducts,    // wgmma.
@@ -34,10 +36,10 @@ constexpr uint16_t SlotOf(Engine engine, uint32_t warp) {
 constexpr uint16_t SlotOfMbarrier(uint32_t offset) { return 256 + offset / sizeof(uint64_t); }
 constexpr Agent AgentOf(uint32_t block, uint16_t slot) { return Agent{block} << 16 | slot; }
 
-// Whether the clock knows of what that agent did at that time.
-inline bool Covers(const Clock& clock, uint32_t block, uint16_t slot, Time time) {
-  return time < clock.Of(AgentOf(block, slot)) ||
-         (slot < kSlotOfAllWarps && time < clock.Of(AgentOf(block, kSlotOfAllWarps)));
+// Whether the clock knows of what that agent did in that epoch.
+inline bool Covers(const Clock& clock, uint32_t block, uint16_t slot, Epoch epoch) {
+  return epoch < clock.Of(AgentOf(block, slot)) ||
+         (slot < kSlotOfAllWarps && epoch < clock.Of(AgentOf(block, kSlotOfAllWarps)));
 }
 
 // Clocks for each scope, from the narrowest.
@@ -68,9 +70,9 @@ struct Knowledge {
   }
 
   // Whether a flag that it has read has published that.
-  bool HasObserved(uint32_t block, uint16_t slot, Time time) const {
+  bool HasObserved(uint32_t block, uint16_t slot, Epoch epoch) const {
     return std::ranges::any_of(
-        kScopes, [&](Scope scope) { return Covers(observed[scope], block, slot, time); });
+        kScopes, [&](Scope scope) { return Covers(observed[scope], block, slot, epoch); });
   }
 
   Clock ordered;     // What happens before its next access.
@@ -87,6 +89,7 @@ struct Knowledge {
 struct Strand {
   Knowledge knowledge;
   Time since = 0;                       // Its accesses from then on have not been released.
+  Epoch epoch = 0;                      // That which began then.
   std::array<uint64_t, 4> groups = {};  // How many each engine has committed.
   Time counter_seen = 0;                // These two are for Monitor::HasCounterMoved.
   bool has_given_way = false;
@@ -96,20 +99,22 @@ struct Strand {
 // A warp as it makes an access.
 struct Viewpoint {
   uint32_t cluster() const { return block / cluster_size; }
-  // What it would release now.
-  Clock Snapshot(Time now) const {
+  // What it has done before its epoch, and what precedes that.
+  Clock Snapshot() const {
     Clock clock = strand.knowledge.ordered;
-    clock.Raise(AgentOf(block, warp), now);
-    clock.Raise(AgentOf(block, kSlotOfAllWarps), settled);
+    clock.Raise(AgentOf(block, warp), epoch());
+    clock.Raise(AgentOf(block, kSlotOfAllWarps), settled_epoch);
     return clock;
   }
   Time since() const { return std::max(strand.since, settled); }
+  Epoch epoch() const { return std::max(strand.epoch, settled_epoch); }
 
   Strand& strand;
   uint32_t block;  // Those of a cluster have consecutive numbers.
   uint32_t cluster_size;
   uint8_t warp;
   Time settled;  // What its block's warps did before then has passed a barrier of them all.
+  Epoch settled_epoch;
 };
 
 }  // namespace racecheck::execute

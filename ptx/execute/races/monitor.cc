@@ -64,9 +64,12 @@ void Monitor::Start(uint64_t cluster_number) {
   is_logging_ = may_log_;
   shadow_.Clear();
   visits_.clear();
-  has_unfinished_stores_ = has_released_ = has_unfollowed_flags_ = false;
+  has_unfinished_stores_ = has_published_ = has_unfollowed_flags_ = false;
   const Time now = ++watch_.now;
-  for (Block& block : cluster_.blocks) block.settled = now;
+  for (Block& block : cluster_.blocks) {
+    block.settled = now;
+    block.settled_epoch = 1;
+  }
   if (!std::exchange(has_knowledge_, false) && !program_.has_engines) return;
   flags_.Clear();
   mbarriers_.clear();
@@ -80,9 +83,10 @@ void Monitor::End() {
   log_.DrainContested(
       [this](const auto& entry, const std::byte* written) { Replay(entry, written); });
   watch_.in_shared.insert(shadow_.clashes.begin(), shadow_.clashes.end());
-  watch_.has_missed_accesses |= shadow_.is_full();
+  watch_.has_missed_accesses |= shadow_.may_hide_races();
   CheckVisits();
-  if (!has_released_) watch_.global.Dismiss(first_block_, cluster_size_);
+  watch_.global.End(first_block_, cluster_size_, has_published_);
+  if (has_knowledge_) watch_.flags.End(first_block_, cluster_size_);
 }
 
 void Monitor::CheckVisits() {
@@ -91,8 +95,7 @@ void Monitor::CheckVisits() {
     std::deque<Warp>& hosts = cluster_.blocks[key.first].warps;
     const auto may_outlive_it = [&](const Warp& warp) {
       const Knowledge& known = warp.strand.knowledge;
-      return warp.live != 0 || Covers(known.ordered, visit.block, visit.slot, visit.time) ||
-             Covers(known.reached, visit.block, visit.slot, visit.time);
+      return warp.live != 0 || visit.IsIn(known.ordered) || visit.IsIn(known.reached);
     };
     if (std::ranges::any_of(hosts, may_outlive_it)) continue;
     // A flag that nothing has fenced is not followed, and yet may have kept the block waiting.
@@ -108,13 +111,15 @@ void Monitor::CheckVisits() {
 }
 
 Viewpoint Monitor::ViewOf(Warp& warp) const {
-  return {warp.strand, first_block_ + warp.block.rank, cluster_size_,
-          static_cast<uint8_t>(warp.index), warp.block.settled};
+  return {warp.strand,        first_block_ + warp.block.rank,
+          cluster_size_,      static_cast<uint8_t>(warp.index),
+          warp.block.settled, warp.block.settled_epoch};
 }
 
 Accessor Monitor::AccessorOf(const Viewpoint& view, const Op* op, uint32_t kind_index) {
   const AccessKind& kind = program_.access_kinds[kind_index];
   return {.time = watch_.TimeFor(view),
+          .epoch = view.epoch(),
           .block = view.block,
           .op = static_cast<uint32_t>(op - program_.ops.data()),
           .slot = view.warp,
@@ -132,13 +137,14 @@ void Monitor::Check(Shadow& shadow, Warp& warp, const Touch& touch, uint64_t bas
   const Engine engine = &shadow == &shadow_ ? touch.op->engine : Engine::kThread;
   if (&shadow != &shadow_ && touch.op->engine == Engine::kBulkStores && self.mode == Mode::kWrite) {
     self.slot = SlotOf(Engine::kBulkWrites, warp.index);
-    self.time = warp.strand.groups[static_cast<size_t>(Engine::kBulkStores)];
+    self.time = self.epoch = warp.strand.groups[static_cast<size_t>(Engine::kBulkStores)];
   } else if (engine == Engine::kBulkLoads && writes) {
     self.block = bulk_load_ >> 16;
     self.slot = bulk_load_ & UINT16_MAX;
+    self.epoch = self.time;  // Any warp may start one, so only the time counts them.
   } else if (engine != Engine::kThread && engine != Engine::kBulkLoads) {
     self.slot = SlotOf(engine, warp.index);
-    self.time = warp.strand.groups[static_cast<size_t>(engine)];
+    self.time = self.epoch = warp.strand.groups[static_cast<size_t>(engine)];
   }
   if (!std::has_single_bit(touch.lanes)) self.lane_shift = std::countr_zero(touch.size);
   shadow.Begin(view, self);
@@ -193,9 +199,9 @@ void Monitor::StopLogging() {
 
 Clock Monitor::Release(Warp& warp) {
   has_knowledge_ = true;
-  has_released_ = program_.heeds_flags();
   warp.strand.since = ++watch_.now;
-  return ViewOf(warp).Snapshot(watch_.now);
+  warp.strand.epoch = ViewOf(warp).epoch() + 1;
+  return ViewOf(warp).Snapshot();
 }
 
 bool Monitor::HasCounterMoved(Warp& warp, uint64_t address) {
@@ -274,6 +280,7 @@ void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const Use& use) {
   if (is_followed && access.reads()) {
     has_knowledge_ = true;
     flags.Read(view, access);
+    if (flags.HasForgotten(access.address)) LoseOrder();
     if (is_told) phases->Read(view, access);
   }
   if (access.reads() && !kind.is_data) Check(shadow, warp, touch, base, /*writes=*/false);
@@ -287,10 +294,18 @@ void Monitor::FollowFlag(Warp& warp, const Op* op, int lane, const Use& use) {
   Publication* published = nullptr;
   const bool may_tell = is_cut || has_released || program_.has_volatile_data;
   if (is_followed && (may_tell || flags.Has(access.address))) {
-    published = &flags.Write(view, access, Release(warp));
+    const Clock done = Release(warp);
+    published = &flags.Write(view, access, done, watch_.now);
+    has_published_ |= is_global && program_.heeds_flags();
   }
   has_unfollowed_flags_ |= published == nullptr;
   if (is_post) phases->Write(view, written_at, op, op->kind, access, published);
+}
+
+void Monitor::LoseOrder() {
+  watch_.global.Doubt();
+  shadow_.Doubt();
+  has_unfollowed_flags_ = true;
 }
 
 void Monitor::Fence(Warp& warp, const AccessKind& kind) {
@@ -311,9 +326,13 @@ void Monitor::Settle(Block& block) {
       [this](const auto& entry, const std::byte* written) { Replay(entry, written); });
   is_logging_ = may_log_;
   block.settled = ++watch_.now;
+  ++block.settled_epoch;
   if (!has_knowledge_) return;
   Knowledge all;
-  for (const Warp& warp : block.warps) all.Join(warp.strand.knowledge);
+  for (const Warp& warp : block.warps) {
+    all.Join(warp.strand.knowledge);
+    block.settled_epoch = std::max(block.settled_epoch, warp.strand.epoch + 1);
+  }
   for (Warp& warp : block.warps) warp.strand.knowledge = all;
 }
 
@@ -362,7 +381,7 @@ void Monitor::UseMbarrier(Warp& warp, const Op* op, int lane, const std::byte* p
   const Viewpoint view = ViewOf(warp);
   const bool is_near = setter.block == view.block;
   if (is_near && (setter.warp == view.warp || setter.time < view.settled)) return;
-  if (Covers(warp.strand.knowledge.ordered, setter.block, setter.slot, setter.time)) return;
+  if (setter.IsIn(warp.strand.knowledge.ordered)) return;
   const Accessor self = AccessorOf(view, op, op->kind);
   const Clash clash = {{setter, self},
                        {setter_lane, lane},

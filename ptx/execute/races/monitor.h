@@ -125,6 +125,8 @@ class Monitor {
   // The log holds only accesses whose order is that of now, so this comes before any change.
   void StopLogging();
   void FollowFlag(Warp& warp, const Op* op, int lane, const Use& use);
+  // A warp has read a flag that has been forgotten.
+  void LoseOrder();
 
   Cluster& cluster_;
   Watch& watch_;
@@ -135,7 +137,7 @@ class Monitor {
   const bool may_log_;
   bool is_logging_ = false;
   bool has_knowledge_ = false;  // Some warp's is not empty.
-  bool has_released_ = false;   // Some warp has, to other clusters too.
+  bool has_published_ = false;  // Some warp has, by a flag that other clusters can read.
   bool has_unfollowed_flags_ = false;
   uint32_t first_block_ = 0;
   SharedLog log_;

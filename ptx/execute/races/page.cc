@@ -24,9 +24,9 @@ size_t CodeOf(Page::Colour colour, std::vector<Page::Colour>& palette, size_t mo
 
 }  // namespace
 
-size_t Page::words() const {
-  return stamps.writers.size() + stamps.readers.size() + codes.size() / sizeof(Stamp) +
-         2 * palette.capacity();
+size_t Page::bytes() const {
+  return (stamps.writers.size() + stamps.readers.size()) * sizeof(Stamp) + codes.size() +
+         palette.capacity() * sizeof(Colour);
 }
 
 Page::Colour Page::At(uint32_t cell) const {
@@ -76,11 +76,11 @@ void Page::Open(Cells cells, Stamps& spare) {
   }
 }
 
-void Page::Close(Cells cells, Stamps& spare, const Blur& blur) {
+void Page::Close(Cells cells, Stamps& spare, const Blurred& blurred) {
   std::swap(stamps, spare);
   const uint32_t count = cells.end - cells.begin;
   if (palette.size() + count > kMostColours) {
-    Thin(blur);
+    Thin(blurred);
     if (palette.size() > kFewColours || palette.size() + count > kMostColours) Unpack();
   }
   for (uint32_t cell = cells.begin; cell < cells.end; ++cell) {
@@ -93,7 +93,7 @@ void Page::Close(Cells cells, Stamps& spare, const Blur& blur) {
   }
 }
 
-void Page::Thin(const Blur& blur) {
+void Page::Thin(const Blurred& blurred) {
   std::array<bool, kMostColours> is_used = {};
   for (const uint8_t code : codes) is_used[code] = true;
   std::array<uint8_t, kMostColours> moved = {};
@@ -101,7 +101,7 @@ void Page::Thin(const Blur& blur) {
   for (size_t code = 0; code < palette.size(); ++code) {
     if (!is_used[code]) continue;
     const auto [writers, readers] = palette[code];
-    moved[code] = CodeOf({blur(writers), blur(readers)}, kept, kMostColours);
+    moved[code] = CodeOf({blurred(writers), blurred(readers)}, kept, kMostColours);
   }
   for (uint8_t& code : codes) code = moved[code];
   palette = std::move(kept);

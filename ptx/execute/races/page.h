@@ -6,12 +6,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <unordered_map>
 #include <vector>
+
+#include "ptx/execute/races/accessor.h"
 
 namespace racecheck::execute {
 
-// The index of a list's head, and below that its lane at the cell's first byte.
-using Stamp = uint32_t;
+struct Pattern;
 
 struct Cells {
   uint32_t begin = 0;
@@ -27,10 +29,13 @@ struct Page {
   static constexpr uint32_t kLargestShift = 7;
   using Marks = std::bitset<kBytes>;
   // Gives a stamp that stands for another, and that more cells have.
-  using Blur = std::function<Stamp(Stamp)>;
+  using Blurred = std::function<Stamp(Stamp)>;
 
+  // Each is empty until there is one, and while the page is packed or frozen.
   struct Stamps {
-    std::vector<Stamp> writers;  // Each is empty until there is one, and while the page is packed.
+    bool operator==(const Stamps&) const = default;
+
+    std::vector<Stamp> writers;
     std::vector<Stamp> readers;
   };
   struct Colour {
@@ -42,8 +47,9 @@ struct Page {
 
   uint32_t cell_count() const { return kBytes >> shift; }
   bool is_packed() const { return !codes.empty(); }
-  // Of 32 bits, that its stamps take.
-  size_t words() const;
+  bool is_frozen() const { return pattern != nullptr; }
+  // That its stamps take.
+  size_t bytes() const;
   Colour At(uint32_t cell) const;
   // Whether the store that has the cell's past changed any of its bytes.
   bool HasChanged(uint32_t cell) const;
@@ -53,12 +59,14 @@ struct Page {
   void Unpack();
   // These bracket a use of some cells of a packed page, which borrows `spare` meanwhile.
   void Open(Cells cells, Stamps& spare);
-  void Close(Cells cells, Stamps& spare, const Blur& blur);
+  void Close(Cells cells, Stamps& spare, const Blurred& blurred);
   // Blurs the palette, and drops the colours that no cell has.
-  void Thin(const Blur& blur);
+  void Thin(const Blurred& blurred);
 
   uint64_t base = 0;
   uint32_t shift = kLargestShift;
+  uint32_t first_block = 0;  // These two are for a frozen one. See patterns.h.
+  std::shared_ptr<const Pattern> pattern;
   Stamps stamps;
   std::vector<uint8_t> codes;
   std::vector<Colour> palette;
@@ -66,5 +74,8 @@ struct Page {
   // The bytes that their last store left as they were, though it changed others. Null if none.
   std::unique_ptr<Marks> unchanged;
 };
+
+// By base.
+using Pages = std::unordered_map<uint64_t, Page>;
 
 }  // namespace racecheck::execute

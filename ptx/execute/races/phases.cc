@@ -20,9 +20,10 @@ using Mode = AccessKind::Mode;
 constexpr Agent kFirstPost = Agent{1} << 62;
 constexpr Agent kFirstWait = Agent{1} << 63;
 
-constexpr size_t kMostPieces = 1 << 19;
-constexpr size_t kMostSegments = 1 << 16;
 constexpr size_t kMostPosts = 1 << 11;
+// With those that posts add, neither makes its vector double again.
+constexpr size_t kMostPieces = (1 << 19) - kMostPosts - 1;
+constexpr size_t kMostSegments = (1 << 16) - kMostPosts - 1;
 constexpr size_t kMostWaits = 1 << 12;
 constexpr size_t kMostTies = 1 << 19;
 constexpr size_t kMostPhases = 1 << 12;
@@ -59,14 +60,14 @@ void Phases::Lock() {
 
 void Phases::Abandon() {
   is_cut_ = false;
-  segments_ = {};
-  pieces_ = {};
-  published_ = {};
+  segments_ = std::vector<Segment>();
+  pieces_ = std::vector<Piece>();
+  published_ = std::vector<Publication>();
 }
 
 uint32_t Phases::AddSegment(const Viewpoint& view, Time now) {
   const Knowledge& known = view.strand.knowledge;
-  segments_.push_back({view.block, view.warp, now, known.ordered, known.reached});
+  segments_.push_back({view.block, view.warp, now, view.epoch(), known.ordered, known.reached});
   return segments_.size() - 1;
 }
 
@@ -100,7 +101,8 @@ void Phases::Record(const Viewpoint& view, Time now, const Op* op, uint32_t kind
 
 Clock Phases::ClockOf(const Wait& wait) {
   Clock unknown;
-  Clock& clock = wait.serial == 0 ? unknown : awaited_[{wait.serial, wait.strength}];
+  Clock& clock =
+      wait.serial == 0 ? unknown : awaited_[{wait.serial, wait.strength, wait.is_observed}];
   if (!clock.empty()) return clock;
   clock.Raise(kFirstWait + waits_.size(), 1);
   waits_.push_back(wait);
@@ -112,6 +114,13 @@ void Phases::Await(Knowledge& known, const FlagAccess& access, const FlagWrite& 
   const bool is_near = write.origin == FlagWrite::Origin::kSameDevice;
   Learn(known, access.kind, is_near ? Scope::kDevice : Scope::kSystem,
         ClockOf({write.serial, is_near ? FlagStrength::kDevice : FlagStrength::kSystem}));
+}
+
+void Phases::AwaitWholeWork(Knowledge& known, const FlagWrite& write, bool is_wait) {
+  for (Wait wait : WaitsForWholeWork(write)) {
+    wait.is_observed |= !is_wait;
+    known.reached.Join(ClockOf(wait));
+  }
 }
 
 void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
@@ -128,29 +137,43 @@ void Phases::Read(const Viewpoint& view, const FlagAccess& access) {
                        access.is_update() ||
                        (!kind.is_data && (access.is_in_waiting_loop || has_changed));
 
-  std::vector<FlagWrite> history = device_.HistoryOf(access.address);
-  if (history.empty() || history.back().value != access.before) history = {{access.before}};
+  std::vector<FlagWrite> history =
+      HistoryAsRead(device_.HistoryOf(access.address), access.before, access.size);
   const size_t count = history.size();
   while (history.size() > 1 && access.leads_alike && access.leads_alike(history.end()[-2].value)) {
     history.pop_back();
   }
-  const bool needs_no_write = (history.size() < count && history.back().serial == 0) ||
+  const FlagWrite& last = history.back();
+  const bool is_by_flag = last.serial != 0 && last.writer == FlagWrite::Writer::kStrongAccess;
+  // The compiler may have moved a loop's first poll out of it.
+  const bool is_wait = !access.writes() && (access.is_in_waiting_loop ||
+                                            (access.leads_alike && program_.has_waiting_loops));
+  // Copies and fills mostly set a kernel's words up, and it must follow those by other means.
+  const bool waits_for_work = is_wait && last.serial != 0 && !is_by_flag;
+  const bool needs_no_write = (history.size() < count && !is_by_flag && !waits_for_work) ||
                               (!has_ever_changed && MayComeFirst(history, access));
   if (needs_no_write) {
     flags_.insert(access.address);
     return;
   }
-  if (history.back().serial != 0) {
+  if (waits_for_work) {
+    flags_.insert(access.address);
+    return AwaitWholeWork(known, last, /*is_wait=*/true);
+  }
+  if (is_by_flag) {
     if (is_poll) flags_.insert(access.address);
     for (const FlagWrite& write : WritesToFollow(history)) Await(known, access, write);
     return;
   }
-  // No kernel has written the value. A flag that starts at zero needs no writer.
+  // No strong access has written the value. A flag that starts at zero needs no writer.
   if (!is_poll || kind.is_ticket() ||
       (!has_changed && access.before == 0 && unknown_writer.empty())) {
     return;
   }
-  if (has_changed || device_.ExtentAt(access.address).is_on_host) flags_.insert(access.address);
+  if (has_changed || is_wait || device_.ExtentAt(access.address).is_on_host) {
+    flags_.insert(access.address);
+  }
+  if (last.serial != 0) return AwaitWholeWork(known, last, /*is_wait=*/false);
   if (has_changed || unknown_writer.empty()) {
     unknown_writer = ClockOf({.address = access.address, .time_ns = NowNs()});
   }
@@ -177,6 +200,7 @@ void Phases::Write(const Viewpoint& view, Time now, const Op* op, uint32_t kind,
   if (access.kind.is_ticket()) return;
   const uint32_t segment = AddSegment(view, now);
   segments_.back().post = post;
+  --segments_.back().epoch;  // The write has ended its own.
   pieces_.push_back(
       {posts_.back().bytes, segment, static_cast<uint32_t>(op - program_.ops.data()), kind});
 }
@@ -206,7 +230,7 @@ std::vector<Phases::Ties> Phases::FindTies() const {
       for (const size_t i : members) {
         const Segment& segment = segments_[i];
         const auto is_in = [&](const Clock& clock) {
-          return Covers(clock, segment.block, segment.warp, segment.time);
+          return Covers(clock, segment.block, segment.warp, segment.epoch);
         };
         if (!is_in(published.reached)) continue;
         ties[2 * i].posts.emplace_back(post, FlagStrength::kReached);

@@ -15,6 +15,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -52,6 +53,7 @@ class Phases {
     uint32_t block = 0;
     uint8_t warp = 0;
     Time time = 0;
+    Epoch epoch = 0;
     Clock ordered;
     Clock reached;
     ByScope observed;              // For volatile data, which needs no fence after its flag.
@@ -80,6 +82,9 @@ class Phases {
 
   uint32_t AddSegment(const Viewpoint& view, Time now);
   void Await(Knowledge& known, const FlagAccess& access, const FlagWrite& write);
+  // For a write that is no strong access. Unless the read `is_wait`, it only happens to follow
+  // that.
+  void AwaitWholeWork(Knowledge& known, const FlagWrite& write, bool is_wait);
   Clock ClockOf(const Wait& wait);
   void Abandon();
   // By segment, its reads' and then its writes'. Empty if there would be too many.
@@ -94,7 +99,8 @@ class Phases {
   std::vector<Segment> segments_;
   std::vector<Piece> pieces_;
   std::vector<Wait> waits_;
-  std::map<std::pair<uint64_t, FlagStrength>, Clock> awaited_;  // By serial.
+  // By serial, strength and whether it is observed.
+  std::map<std::tuple<uint64_t, FlagStrength, bool>, Clock> awaited_;
   std::vector<Post> posts_;
   std::vector<Publication> published_;  // By post.
   std::unordered_map<uint64_t, Polled> polled_;

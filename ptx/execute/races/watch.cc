@@ -69,7 +69,7 @@ void Watch::Merge(Watch& other) {
   }
   std::ranges::transform(warps_at, other.warps_at, warps_at.begin(), std::bit_or());
   in_shared.merge(other.in_shared);
-  has_missed_accesses |= other.has_missed_accesses || other.global.is_full();
+  has_missed_accesses |= other.has_missed_accesses || other.global.may_hide_races();
 }
 
 void Watch::Conclude(Outcome& outcome) {
@@ -83,7 +83,7 @@ void Watch::Conclude(Outcome& outcome) {
   }
   // Races of unused loads may have left no room for the real ones.
   const bool is_crowded = outcome.hazards.empty() && global.clashes.size() >= kMostClashes;
-  outcome.may_hide_races = has_missed_accesses || global.is_full() || is_crowded;
+  outcome.may_hide_races = has_missed_accesses || global.may_hide_races() || is_crowded;
   if (outcome.ending != Ending::kFinished) return;
   const auto locate = [&](uint32_t block, uint32_t warp, uint32_t op) {
     return PositionOf(*this, block, warp, Clash::kAnyLane, op);

@@ -32,8 +32,8 @@ struct Watch {
   Flags flags{Scope::kDevice};
   std::optional<Phases> phases;  // If the kernel has flags in global memory.
   Clashes in_shared;             // Their addresses are offsets.
-  std::vector<uint32_t>
-      warps_at;  // By op, a bit for each warp that has touched global memory there.
+  // By op, a bit for each warp that has touched global memory there.
+  std::vector<uint32_t> warps_at;
   bool has_missed_accesses = false;
   Time now = 1;
   Agent last_agent = 0;

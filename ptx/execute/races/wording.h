@@ -4,7 +4,7 @@
 #include <string>
 
 #include "ptx/execute/outcome.h"
-#include "ptx/execute/races/shadow.h"
+#include "ptx/execute/races/clash.h"
 
 namespace racecheck::execute {
 

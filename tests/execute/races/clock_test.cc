@@ -11,14 +11,14 @@ namespace racecheck::execute {
 namespace {
 
 struct Twins {
-  void Raise(Agent agent, Time time) {
-    clock.Raise(agent, time);
-    if (time != 0) map[agent] = std::max(map[agent], time);
+  void Raise(Agent agent, Epoch epoch) {
+    clock.Raise(agent, epoch);
+    if (epoch != 0) map[agent] = std::max(map[agent], epoch);
   }
 
   void Join(const Twins& other) {
     clock.Join(other.clock);
-    for (const auto& [agent, time] : other.map) map[agent] = std::max(map[agent], time);
+    for (const auto& [agent, epoch] : other.map) map[agent] = std::max(map[agent], epoch);
   }
 
   void ExpectAlike(const std::vector<Agent>& agents, Agent lowest) const {
@@ -34,7 +34,7 @@ struct Twins {
   }
 
   Clock clock;
-  std::map<Agent, Time> map;
+  std::map<Agent, Epoch> map;
 };
 
 // Copies share nodes, so a change to one clock must leave all others as they were.
@@ -59,6 +59,22 @@ TEST(ClockTest, AgreesWithAMap) {
       }
     }
   }
+}
+
+TEST(ClockTest, BlocksThatAreAlikeShareTheirNodes) {
+  Twins odd;
+  Twins even;
+  std::vector<Agent> agents;
+  for (Agent block = 0; block < 5000; ++block) {
+    for (const Agent slot : {0, 3, 32}) {
+      agents.push_back(block << 16 | slot);
+      (block % 2 == 0 ? even : odd).Raise(agents.back(), block == 777 ? 9 : 1 + slot);
+    }
+  }
+  even.Join(odd);
+  even.ExpectAlike(agents, 0);
+  odd.ExpectAlike(agents, 0);
+  EXPECT_LT(even.clock.size(), 300U);
 }
 
 TEST(ClockTest, StaysTheSameObjectIfItLearnsNothing) {

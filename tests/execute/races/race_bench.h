@@ -23,9 +23,12 @@ class RaceBench : public testing::Test {
     return "\n.loc 1 " + std::to_string(line) + " 0\n" + code + "\n.loc 1 99 0\n";
   }
   // Code for the threads whose register has that value.
+  static std::string If(const std::string& name, const std::string& value,
+                        const std::string& code) {
+    return "{ setp.ne.u32 p, " + name + ", " + value + "; @p bra skip; " + code + " skip: }";
+  }
   static std::string If(const std::string& name, int value, const std::string& code) {
-    return "{ setp.ne.u32 p, " + name + ", " + std::to_string(value) + "; @p bra skip; " + code +
-           " skip: }";
+    return If(name, std::to_string(value), code);
   }
   // Sets up the mbarriers `full` and `empty`.
   static std::string Mbarriers(int full_arrivals, int empty_arrivals = 1) {
@@ -82,6 +85,16 @@ class RaceBench : public testing::Test {
     return Join(answers, " or ");
   }
 
+  // Those of the last launch.
+  std::string Pairs() const {
+    std::set<std::string> pairs;
+    for (const Hazard& hazard : outcome_.hazards) {
+      const auto [low, high] = std::minmax(hazard.sides.at(0).at.line, hazard.sides.at(1).at.line);
+      pairs.insert(std::to_string(low) + "-" + std::to_string(high));
+    }
+    return pairs.empty() ? "none" : Join(pairs, " ");
+  }
+
   // Of the one race of the last launch.
   std::string Detail() const {
     return outcome_.hazards.size() == 1 ? outcome_.hazards[0].detail : "the races are " + Pairs();
@@ -104,15 +117,6 @@ class RaceBench : public testing::Test {
     std::string text;
     for (const std::string& part : parts) text += between + part;
     return text.erase(0, between.size());
-  }
-
-  std::string Pairs() const {
-    std::set<std::string> pairs;
-    for (const Hazard& hazard : outcome_.hazards) {
-      const auto [low, high] = std::minmax(hazard.sides.at(0).at.line, hazard.sides.at(1).at.line);
-      pairs.insert(std::to_string(low) + "-" + std::to_string(high));
-    }
-    return pairs.empty() ? "none" : Join(pairs, " ");
   }
 };
 

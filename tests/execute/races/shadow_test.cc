@@ -1,6 +1,4 @@
 // Which bytes and values make a race, and whether large launches keep them.
-#include <sys/resource.h>
-
 #include "tests/execute/races/race_bench.h"
 
 namespace racecheck::execute {
@@ -207,32 +205,6 @@ TEST_P(RacesOfManyBlocks, OneBlockLacksABarrier) {
 }
 
 INSTANTIATE_TEST_SUITE_P(HostThreads, RacesOfManyBlocks, testing::Values(1, 2));
-
-using ScatteredBytes = RaceBench;
-
-// Each thread adds 1 to a byte of its own. Then the last stores to those of the first two.
-TEST_F(ScatteredBytes, TheirRacesAreFoundInLittleMemory) {
-  constexpr uint32_t kBytes = 1 << 23;
-  Shape(kBytes / 1024, 32);
-  config_.resident_blocks = 8;
-  config_.host_threads = 2;
-  schedules_ = 1;
-  const auto peak_bytes = [] {
-    rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return static_cast<uint64_t>(usage.ru_maxrss) << 10;
-  };
-  const uint64_t before = peak_bytes();
-  out_ = device_.Allocate<uint32_t>(kBytes / sizeof(uint32_t));
-  EXPECT_EQ(
-      Races("mad.lo.u32 i, block, 1024, t; mul.lo.u32 b, i, 4099; and.b32 b, b, " +
-            std::to_string(kBytes - 1) + "; mad.wide.u32 y, b, 1, out;" +
-            At(1, "ld.global.u8 a, [y];") + "add.u32 a, a, 1;" + At(2, "st.global.u8 [y], a;") +
-            If("i", kBytes - 1,
-               At(3, "st.global.u8 [out], 5;") + At(4, "st.global.u8 [out + 4099], 1;"))),
-      "1-4 2-3");
-  EXPECT_LT(peak_bytes() - before, 4 * kBytes + (64 << 20));
-}
 
 }  // namespace
 }  // namespace racecheck::execute

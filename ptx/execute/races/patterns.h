@@ -1,0 +1,46 @@
+// Lets pages share their lists, once the blocks in those have ended. Nothing is lost by it.
+//
+// The blocks of a kernel mostly do the same to different bytes. So if blocks are counted from a
+// page's first, and times from its earliest, most pages have one of a few patterns. Such a page is
+// frozen: it keeps only a pointer to its pattern, until it is used again.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "ptx/execute/races/fates.h"
+#include "ptx/execute/races/page.h"
+
+namespace racecheck::execute {
+
+struct Pattern {
+  bool operator==(const Pattern&) const = default;
+  size_t bytes() const;
+
+  Page::Stamps stamps;
+  std::vector<Accessor> entries;  // The first stands for the empty list.
+};
+
+class Patterns {
+ public:
+  size_t bytes() const { return bytes_; }
+
+  // Freezes what it can of the pages. It adds patterns only while all take less than `room` bytes.
+  void Freeze(Pages& pages, std::span<const Accessor> entries, const Fates& fates, size_t room);
+  // Adds the page's lists to `entries`.
+  static void Thaw(Page& page, std::vector<Accessor>& entries);
+
+ private:
+  void DropUnused();
+  // Null if it is new, and there is no room for it.
+  std::shared_ptr<const Pattern> Share(Pattern pattern, size_t room);
+
+  std::unordered_multimap<uint64_t, std::shared_ptr<const Pattern>> by_hash_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace racecheck::execute
