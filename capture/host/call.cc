@@ -11,6 +11,7 @@
 #include "capture/host/probe.h"
 #include "capture/host/process.h"
 #include "capture/host/sites.h"
+#include "capture/host/watch/accesses.h"
 #include "capture/host/watch/watch.h"
 
 namespace racecheck::probe {
@@ -134,7 +135,14 @@ HostFunctionScope::~HostFunctionScope() {
   Append(log::HostFunctionRun{id_, 1});
 }
 
-void LogExecution(const log::Execution& record, Tail tail) { Write(record, tail); }
+void LogExecution(const log::Execution& record, Tail tail) {
+  // The write that has ended a wait must come first, even if its thread has made no call since.
+  if (record.waits != 0 && HasWaitingAccesses()) {
+    const Locked locked;
+    WriteWaitingAccesses();
+  }
+  Write(record, tail);
+}
 
 std::atomic<std::uint64_t>& LastProgressNs() {
   static constinit std::atomic<std::uint64_t> of_this_process = 0;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -117,9 +118,12 @@ std::uint64_t PeekAtWord(Address address, Size size) {
   const probe::Hidden hidden;
   std::uint64_t word = 0;
   if (probe::HasWatchedBytes(At(address), size)) {
-    const int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    // The watch opens each page that a system call's registers point into, even unused ones, and
+    // the host's write of the word would then go unseen.
+    const auto memory = static_cast<int>(
+        syscall(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDONLY | O_CLOEXEC, 0L, 0L, 0L));
     const ssize_t read = pread(memory, &word, size, static_cast<off_t>(address));
-    close(memory);
+    syscall(SYS_close, memory, 0L, 0L, 0L, 0L, 0L);
     if (std::cmp_equal(read, size)) return word;
   }
   const probe::OpenHostMemory open(At(address), size);

@@ -87,7 +87,9 @@ long MakeHolding(const SystemCall& call, std::span<const iovec> parts) {
                ? range
                : AddressRange{std::min(hull.begin, range.begin), std::max(hull.end, range.end)};
   }
-  for (std::size_t i = 0; i < std::size(call.arguments); ++i) {
+  // A virtual device polls through /proc/self/mem, whose offsets are addresses.
+  const std::size_t pointers = call.number == SYS_pread64 ? 2 : std::size(call.arguments);
+  for (std::size_t i = 0; i < pointers; ++i) {
     const AddressRange range = AddressRange::Sized(call.arguments[i], kPageBytes);
     if (HasWatchedPages(range)) holds[i] = range;
   }
