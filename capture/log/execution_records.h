@@ -81,6 +81,10 @@ inline constexpr int kBitsOfLaunches = 24;
 
 // A launch's write of a flag.
 struct FlagPost {
+  // It stands for the writes of a copy, a fill or a stream's value, or for a launch's plain stores.
+  // Such work is reached when it starts, and releases when it ends.
+  bool is_of_whole() const { return size == 0; }
+
   std::uint64_t serial = 0;  // It is unique in the job.
   std::uint64_t address = 0;
   std::uint64_t size = 0;
@@ -89,11 +93,12 @@ struct FlagPost {
 
 // A launch's read of a flag that something else has written.
 struct FlagWait {
-  std::uint64_t serial = 0;  // If that was no kernel, it has the next two instead.
+  std::uint64_t serial = 0;  // If that is not known, it has the next two instead.
   std::uint64_t address = 0;
   std::uint64_t time_ns = 0;
   FlagStrength strength = FlagStrength::kReached;
-  std::uint16_t unused[3] = {};
+  std::uint16_t is_observed = 0;  // As in trace.proto.
+  std::uint16_t unused[2] = {};
 };
 
 // The accesses of a launch at one line that follow the same waits and precede the same posts. It

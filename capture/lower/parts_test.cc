@@ -66,7 +66,8 @@ TEST(FlagUses, OldLaunchesAreForgottenAndHoldNoWaitBack) {
     FlagUses::Hold hold;
     flags.Foresee(writer, hold);
     flags.Foresee(reader, hold);
-    flags.Close(writer);
+    Task task;
+    flags.Close(writer, task);
     ASSERT_TRUE(flags.SignalOf(post, log::FlagStrength::kReached));
     ASSERT_TRUE(flags.AwaitOf(reader.waits[0]));
   }

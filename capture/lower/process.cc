@@ -34,6 +34,7 @@ Process::Process(Job& job, const Options& options, uint32_t log, const SinkFor& 
         layers_.Label(work, task);
         for (const Hazard& hazard : task.hazards) out_.AddHazard(hazard);
         host_accesses_.SeeWork(work.records.front(), task);
+        FollowFlags(work.records.front(), task);
         return task;
       }),
       out_(sites_, log, [this, log, &sink_for](std::string_view bytes) {
@@ -198,6 +199,7 @@ Task Process::Compute(const Work& work, uint32_t device, bool starts_early) {
                 : work.type() == Type::kCollective
                     ? collectives_.Lower(work)
                     : kernels_.Lower(work, device, starts_early, trusted);
+    if (trusted) flags_.Close(*trusted, task);
     Effect& effect = task.ops.front().effect;
     if (trusted && trusted->ran()) effect.Set(trusted->record, std::move(values));
     if (work.operation && work.operation->values) {
@@ -211,8 +213,19 @@ Task Process::Transfer(const log::Record& record) {
   Task task = transfers_.Lower(record);
   if (const std::optional<Run> run = executions_.Take(TargetOf(record))) {
     task.ops.front().effect.Set(run->record, std::string(run->values));
+    flags_.Close(*run, task);
   }
   return task;
+}
+
+void Process::FollowFlags(const log::Record& work, Task& task) {
+  flags_.AddSignalsOfWhole(work, task);
+  const auto is_foreign = [&](std::optional<uint64_t> stream) {
+    return stream != TargetOf(work).handle;
+  };
+  if (executions_.is_in_graph() || std::ranges::none_of(task.unsignalled, is_foreign)) return;
+  Op any_work = {.join = streams_.AllQueues(), .observed = true};
+  if (!any_work.join.empty()) task.ops.push_back(std::move(any_work));
 }
 
 Task Process::TaskOf(Caller caller, const Work& work, uint32_t device, bool starts_early) {

@@ -60,6 +60,8 @@ class Process {
   void ApplyHost(const HeldRecord& held);
   void ApplyCall(const Caller& caller, const log::Record& record);
   void Submit(const Caller& caller, Work work);
+  // Adds the signals of work that has no phases, and what may order a wait whose write has none.
+  void FollowFlags(const log::Record& work, Task& task);
   Task Transfer(const log::Record& record);
   Task Compute(const Work& work, uint32_t device, bool starts_early);
   Task TaskOf(Caller caller, const Work& work, uint32_t device, bool starts_early);

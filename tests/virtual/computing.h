@@ -2,6 +2,7 @@
 #pragma once
 
 #include <random>
+#include <set>
 #include <vector>
 
 #include "capture/log/execution_records.h"
@@ -36,9 +37,15 @@ class Computing : public VirtualCuda {
     return values;
   }
 
+  // Small transfers have one too, which is left out.
   std::vector<int> Outcomes() const {
+    std::set<uint32_t> transfers;
+    for (const auto& copy : All<log::Copy>()) transfers.insert(copy.target.id);
+    for (const auto& fill : All<log::Fill>()) transfers.insert(fill.target.id);
     std::vector<int> outcomes;
-    for (const auto& run : All<log::Execution>()) outcomes.push_back(run.outcome);
+    for (const auto& run : All<log::Execution>()) {
+      if (!transfers.contains(run.work)) outcomes.push_back(run.outcome);
+    }
     return outcomes;
   }
 

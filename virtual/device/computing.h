@@ -55,6 +55,7 @@ class Receipt {
   // Whether the work would run is unknown, so it must report log::Execution::kUnknownInput.
   bool must_skip() const { return must_skip_; }
 
+  const Enqueued& enqueued() const { return *enqueued_; }
   // Nothing for a node of a graph.
   std::optional<Handle> stream() const {
     return enqueued_->id == work_ ? enqueued_->stream : std::nullopt;

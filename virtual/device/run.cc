@@ -62,7 +62,9 @@ void RunWork(const Work& work, const std::shared_ptr<Enqueued>& enqueued, Positi
     return RunInTurn(*collective->group, enqueued, position.pending);
   }
   if (const auto* value = std::get_if<log::StreamValue>(&work)) {
-    if (value->what == log::StreamValue::kWrite) return Enqueue(position, StepToWrite(*value));
+    if (value->what == log::StreamValue::kWrite) {
+      return Enqueue(position, StepToWrite(*value, enqueued));
+    }
     return Enqueue(position, StepToWait(*value, enqueued), Executor::Kind::kMaySuspend);
   }
   const auto run = [&](const auto& one) {

@@ -1,8 +1,11 @@
 #include "virtual/device/steps.h"
 
+#include <optional>
+
 #include "virtual/device/blas/routines.h"
 #include "virtual/device/collectives/collectives.h"
 #include "virtual/device/frameworks/substitutes.h"
+#include "virtual/device/job/small_writes.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/memory_map.h"
@@ -23,40 +26,57 @@ Executor::Step StepToSkip(const Transfer& transfer) {
 }
 
 // It comes before the copy, whose source and target may overlap.
-void LogValue(const api::CopyWork& work, const Receipt& receipt) {
+std::optional<Values> ValuesOf(const api::CopyWork& work, const Receipt& receipt) {
   const log::Copy& copy = work.record;
   const log::Touch from = {copy.from.address,
                            copy.width_bytes,
                            {copy.height, copy.depth},
                            {copy.from.row_bytes, copy.from.slice_bytes}};
-  if (copy.from.address == 0 || !IsKnown(from)) return receipt.Log({});
+  if (!Hashes() || copy.from.address == 0 || !IsKnown(from)) return std::nullopt;
   Values values = receipt.NoValuesYet();
   values.AddCopy(from, /*is_to_host=*/work.sides.to != Residence::kDevice);
-  receipt.Log({}, {}, &values);
+  return values;
 }
 
 Executor::Step StepOf(const api::CopyWork& work, const std::shared_ptr<Enqueued>& enqueued) {
   if (work.sides.from != Residence::kDevice && work.sides.to == Residence::kDevice) {
     NoteUpload(work.record.width_bytes * work.record.height * work.record.depth);
   }
-  return [work, enqueued](Executor::Urgency) {
+  std::optional<Receipt> receipt;
+  if (enqueued && work.record.target.id != 0) receipt.emplace(enqueued, work.record.target);
+  std::optional<SmallWrite> small;
+  if (receipt && MaySetFlags(work)) small.emplace(work, *receipt);
+  return [work, receipt, small](Executor::Urgency) {
     const log::Copy& copy = work.record;
     const auto target = HoldMemoryOpen(copy.to.address, SpanOf(copy, copy.to));
     const auto source = HoldMemoryOpen(copy.from.address, SpanOf(copy, copy.from));
-    if (enqueued && copy.target.id != 0) LogValue(work, {enqueued, copy.target});
-    Execute(copy);
-    TheMemoryMap().Follow(copy);
+    const std::optional<Values> values = receipt ? ValuesOf(work, *receipt) : std::nullopt;
+    const auto write = [&] {
+      Execute(copy);
+      TheMemoryMap().Follow(copy);
+    };
+    if (small) {
+      small->Make(write, values ? &*values : nullptr);
+      return Progress::kDone;
+    }
+    if (receipt) receipt->Log({}, {}, values ? &*values : nullptr);
+    write();
     return Progress::kDone;
   };
 }
 
-Executor::Step StepOf(const log::Fill& fill) {
+Executor::Step StepOf(const log::Fill& fill, const std::shared_ptr<Enqueued>& enqueued) {
   const Allocation* allocation = AllocationAt(fill.to.address);
   const bool is_discardable = allocation != nullptr && allocation->memory == log::Memory::kDevice;
-  return [fill, is_discardable](Executor::Urgency) {
+  std::optional<SmallWrite> small;
+  if (enqueued && fill.target.id != 0) small.emplace(fill, Receipt(enqueued, fill.target));
+  return [fill, is_discardable, small](Executor::Urgency) {
     const auto target = HoldMemoryOpen(fill.to.address, SpanOf(fill, fill.to));
-    Execute(fill, is_discardable);
-    TheMemoryMap().Follow(fill);
+    const auto write = [&] {
+      Execute(fill, is_discardable);
+      TheMemoryMap().Follow(fill);
+    };
+    small ? small->Make(write) : write();
     return Progress::kDone;
   };
 }
@@ -70,7 +90,7 @@ Executor::Step StepOf(const api::Work& work, const std::shared_ptr<Enqueued>& en
     return must_skip ? StepToSkip(copy->record) : StepOf(*copy, enqueued);
   }
   if (const auto* fill = std::get_if<log::Fill>(&work)) {
-    return must_skip ? StepToSkip(*fill) : StepOf(*fill);
+    return must_skip ? StepToSkip(*fill) : StepOf(*fill, enqueued);
   }
   if (!Computes()) NoteSkippedKernel();
   if (!enqueued) return nullptr;

@@ -5,6 +5,7 @@
 
 #include "virtual/device/computing.h"
 #include "virtual/device/frameworks/substitutes.h"
+#include "virtual/device/job/small_writes.h"
 #include "virtual/device/kernels/kernels.h"
 #include "virtual/device/memory.h"
 #include "virtual/device/order/pacer.h"
@@ -107,9 +108,12 @@ log::Target* TargetIfComputed(Work& work) {
   if (auto* choice = std::get_if<api::ConditionalWork>(&work)) return &choice->record.target;
   if (auto* graph = std::get_if<log::GraphLaunch>(&work)) return &graph->target;
   if (auto* call = std::get_if<api::CollectiveWork>(&work)) return &call->record.target;
-  if (auto* copy = std::get_if<CopyWork>(&work)) return Hashes() ? &copy->record.target : nullptr;
-  auto* value = std::get_if<log::StreamValue>(&work);
-  if (value != nullptr && value->what != log::StreamValue::kWrite) return &value->target;
+  const bool sets_flags = MaySetFlags(work);
+  if (auto* copy = std::get_if<CopyWork>(&work)) {
+    return Hashes() || sets_flags ? &copy->record.target : nullptr;
+  }
+  if (auto* fill = std::get_if<log::Fill>(&work)) return sets_flags ? &fill->target : nullptr;
+  if (auto* value = std::get_if<log::StreamValue>(&work)) return &value->target;
   auto* routine = std::get_if<api::LibraryWork>(&work);
   if (routine == nullptr) return nullptr;
   const bool is_opaque = (routine->record.flags & log::LibraryCall::kOpaque) != 0;

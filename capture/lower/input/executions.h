@@ -29,6 +29,7 @@ class Executions {
   // Brackets the lowering of the nodes of one launch of a graph.
   void EnterGraph(const log::Target& launch) { graph_ = launch.id; }
   void LeaveGraph();
+  bool is_in_graph() const { return graph_ != 0; }
 
   // The work's next run. Nothing if the device says none, as on a GPU or in a body that was not
   // taken. Work that the device had yet to finish counts as skipped.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 namespace racecheck::lower {
 namespace {
@@ -10,6 +11,7 @@ using log::FlagStrength;
 
 constexpr uint64_t kRecordsToHoldAWriter = 1 << 16;
 constexpr size_t kMostWrites = 1 << 14;
+constexpr size_t kMostWorkWrites = 1 << 10;
 constexpr size_t kMostLowered = 1 << 16;
 
 uint64_t LaunchOf(uint64_t serial) {
@@ -34,6 +36,17 @@ Range BytesWrittenBy(const log::Record& record) {
   if (record.header.type != log::Type::kHostAccess) return {};
   const auto access = record.As<log::HostAccess>();
   return Range::Sized(access.address, access.write ? access.size : 0);
+}
+
+bool IsAsynchronousTransfer(const log::Record& record) {
+  if (record.header.type == log::Type::kFill) return !record.As<log::Fill>().blocking;
+  return record.header.type == log::Type::kCopy &&
+         (record.As<log::Copy>().flags & log::Copy::kBlocking) == 0;
+}
+
+bool IsBatched(const log::Record& record) {
+  return record.header.type == log::Type::kCopy &&
+         (record.As<log::Copy>().flags & log::Copy::kBatched) != 0;
 }
 
 }  // namespace
@@ -85,30 +98,84 @@ void FlagUses::Foresee(const Run& run, Hold& hold) {
     if (wait.serial != 0) {
       want(wait.serial, wait.strength);
       hold.writers.insert(LaunchOf(wait.serial));
-      continue;
-    }
-    for (const auto& [time, bytes, is_by_host] : writes_ | std::views::reverse) {
-      if (time > wait.time_ns || !bytes.Contains(Range::Sized(wait.address, 1))) continue;
-      if (!is_by_host) break;
-      uint64_t& round = host_rounds_[time];
-      if (round == 0) round = NewRound();
-      awaited_of_host_[{wait.address, wait.time_ns}] = round;
-      break;
+    } else if (!MatchWithHost(wait)) {
+      MatchWithWork(wait, hold);
     }
   }
+}
+
+bool FlagUses::MatchWithHost(const log::FlagWait& wait) {
+  for (const auto& [time, bytes, is_by_host] : writes_ | std::views::reverse) {
+    if (time > wait.time_ns || !bytes.Contains(Range::Sized(wait.address, 1))) continue;
+    if (!is_by_host) return false;
+    uint64_t& round = host_rounds_[time];
+    if (round == 0) round = NewRound();
+    awaited_of_host_[{wait.address, wait.time_ns}] = round;
+    return true;
+  }
+  return false;
+}
+
+void FlagUses::MatchWithWork(const log::FlagWait& wait, Hold& hold) {
+  for (WorkWrite& write : work_writes_ | std::views::reverse) {
+    if (write.time_ns > wait.time_ns || !write.bytes.Contains(Range::Sized(wait.address, 1))) {
+      continue;
+    }
+    if (!write.function && !write.is_lowered && write.round == 0) {
+      write.round = transfer_rounds_[write.time_ns] = NewRound();
+    }
+    if (write.function) hold.functions.insert(write.function);
+    awaited_of_work_[{wait.address, wait.time_ns}] = write;
+    return;
+  }
+}
+
+void FlagUses::Keep(WorkWrite write) {
+  if (work_writes_.size() == kMostWorkWrites) work_writes_.pop_front();
+  work_writes_.push_back(std::move(write));
 }
 
 void FlagUses::ForeseeWrite(const log::Record& record) {
   const bool is_by_host = record.header.type == log::Type::kHostAccess;
   const Range bytes = BytesWrittenBy(record);
-  if (bytes.size() == 0 || (!is_by_host && writes_.empty())) return;
+  if (bytes.size() == 0) return;
+  if (IsAsynchronousTransfer(record)) {
+    // The copies of a batch are one op, and can have no signal of their own.
+    Keep({record.header.time_ns, bytes, record.As<log::Target>().handle, IsBatched(record)});
+  }
+  if (!is_by_host && writes_.empty()) return;
   if (writes_.size() == kMostWrites) writes_.pop_front();
   writes_.push_back({record.header.time_ns, bytes, is_by_host});
 }
 
+void FlagUses::ForeseeWrite(const log::Record& access,
+                            std::shared_ptr<const FunctionRun> function) {
+  const auto logged = access.As<log::HostAccess>();
+  if (!logged.write) return;
+  const uint64_t time = access.header.time_ns;
+  const Range certain = Range::Sized(logged.address, logged.size);
+  if (logged.open_size != 0) {
+    Keep({.time_ns = time,
+          .bytes = Range::Sized(logged.open_address, logged.open_size),
+          .function = function});
+  }
+  if (!writes_.empty() && writes_.size() < kMostWrites) writes_.push_back({time, certain});
+  const size_t count = function->accesses.size();
+  Keep({.time_ns = time, .bytes = certain, .function = std::move(function), .access = count});
+}
+
+void FlagUses::Close(const Run& run, Task& task) {
+  if (run.record.first_serial == 0) return;
+  job_.NoteLowered(run.record.first_serial);
+  for (const log::FlagPost& post : run.posts) {
+    if (post.is_of_whole()) task.posts_of_whole.push_back(post);
+  }
+}
+
 bool FlagUses::IsOver(const Hold& hold) const {
   const auto has_ended = [&](uint64_t writer) { return job_.WriterOf(writer).has_value(); };
-  return job_.records >= hold.until_record && std::ranges::all_of(hold.writers, has_ended);
+  return job_.records >= hold.until_record && std::ranges::all_of(hold.writers, has_ended) &&
+         std::ranges::all_of(hold.functions, &FunctionRun::has_ended);
 }
 
 bool FlagUses::IsAwaited(const log::FlagPost& post) const {
@@ -145,6 +212,61 @@ std::optional<capture::Await> FlagUses::AwaitOf(const log::FlagWait& wait) {
   if (round == 0) return std::nullopt;
   if (const auto open = job_.unposted.find(round); open != job_.unposted.end()) open->second = true;
   return capture::Await{kFlagKey, round};
+}
+
+std::optional<Op> FlagUses::OpToAwait(const log::FlagWait& wait, Task& task) {
+  if (const std::optional<capture::Await> await = AwaitOf(wait)) {
+    task.waits_for_host |= wait.serial == 0;
+    const bool acquires = wait.serial == 0 || wait.strength != FlagStrength::kReached;
+    const bool is_observed = wait.is_observed != 0;
+    return Op{.action = *await, .incidental = !acquires && !is_observed, .observed = is_observed};
+  }
+  if (wait.serial != 0) task.unsignalled.emplace_back();
+  const auto found = awaited_of_work_.extract({wait.address, wait.time_ns});
+  if (!found) return std::nullopt;
+  const WorkWrite& write = found.mapped();
+  if (write.function && !write.function->signal.key.empty()) {
+    const FunctionRun& run = *write.function;
+    task.waits_for_host = true;
+    // Its signal comes at its end, so the flag promises that only if it is its last access.
+    return Op{.action = capture::Await{run.signal.key, run.signal.round},
+              .observed = !run.has_ended || write.access != run.accesses.size()};
+  }
+  if (write.round == 0) {
+    task.unsignalled.push_back(write.function ? std::nullopt : std::optional(write.stream));
+    return std::nullopt;
+  }
+  if (const auto open = job_.unposted.find(write.round); open != job_.unposted.end()) {
+    open->second = true;
+  }
+  // Nothing says in which order a transfer writes its bytes.
+  return Op{.action = capture::Await{kFlagKey, write.round}, .observed = true};
+}
+
+void FlagUses::AddSignalsOfWhole(const log::Record& work, Task& task) {
+  const SiteId site = task.ops.empty() ? SiteId{} : task.ops.front().site;
+  for (const log::FlagPost& post : std::exchange(task.posts_of_whole, {})) {
+    if (const auto reached = SignalOf(post, FlagStrength::kReached)) {
+      Op signal = {.site = site, .action = *reached};
+      if (task.parts.empty()) {
+        task.ops.insert(task.ops.begin(), std::move(signal));
+      } else {
+        task.parts.push_back(std::move(signal));
+      }
+    }
+    if (const auto released = SignalOf(post, FlagStrength::kSystem)) {
+      task.ops.push_back({.site = site, .action = *released});
+    }
+  }
+  if (!IsAsynchronousTransfer(work)) return;
+  const uint64_t time = work.header.time_ns;
+  if (const auto round = transfer_rounds_.extract(time)) {
+    task.ops.push_back({.site = site, .action = Post(round.mapped())});
+  }
+  const auto is_it = [&](const WorkWrite& write) { return write.time_ns == time; };
+  const auto newest_first = work_writes_ | std::views::reverse;
+  const auto write = std::ranges::find_if(newest_first, is_it);
+  if (write != newest_first.end()) write->is_lowered = true;
 }
 
 std::vector<capture::Signal> FlagUses::TakeUnposted() {

@@ -3,16 +3,21 @@
 // A write becomes a signal only if something waits for it, and that may be launched later, or by
 // another process. So a launch that writes flags is held back for a while. A wait that comes later
 // still has no signal, and what follows it is approximate.
+//
+// The device names the writes of kernels and of small transfers. Any other is looked up by its
+// address and its time.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "capture/lower/input/function_runs.h"
 #include "capture/lower/input/run.h"
 #include "capture/lower/output/op.h"
 
@@ -51,24 +56,31 @@ class FlagUses {
   struct Hold {
     uint64_t until_record = 0;
     std::set<uint64_t> writers;  // The first serials of the launches that must have ended.
+    std::set<std::shared_ptr<const FunctionRun>> functions;  // So must these.
   };
 
   explicit FlagUses(FlagJob& job) : job_(job) {}
 
-  // These four are for the lookahead.
+  // These five are for the lookahead.
   void CountRecord() { ++job_.records; }
   void Foresee(const Run& run, Hold& hold);
-  void ForeseeWrite(
-      const log::Record& record);  // It takes any record, but none of a host function.
+  // It takes any record, but none of a host function.
+  void ForeseeWrite(const log::Record& record);
+  void ForeseeWrite(const log::Record& access, std::shared_ptr<const FunctionRun> function);
   bool IsOver(const Hold& hold) const;
 
-  // No wait for the run's writes counts from now on.
-  void Close(const Run& run) { job_.NoteLowered(run.record.first_serial); }
+  // No wait for the run's writes counts from now on. It tells the task of those that have no phase.
+  void Close(const Run& run, Task& task);
   bool IsAwaited(const log::FlagPost& post) const;
   // Each gives nothing if no op has the other side. The caller must write what it gets.
   std::optional<capture::Signal> SignalOf(const log::FlagPost& post, log::FlagStrength strength);
   std::optional<capture::Signal> SignalOfHostWrite(const log::Record& record);
   std::optional<capture::Await> AwaitOf(const log::FlagWait& wait);
+  // The same as an op, which knows how sure that order is. The task hears of a write with no
+  // signal.
+  std::optional<Op> OpToAwait(const log::FlagWait& wait, Task& task);
+  // For a task that is otherwise complete: the signals of work that has no phases.
+  void AddSignalsOfWhole(const log::Record& work, Task& task);
 
   // The signals that are awaited, and whose writers have not been lowered as they were foreseen.
   std::vector<capture::Signal> TakeUnposted();
@@ -77,17 +89,35 @@ class FlagUses {
   struct OtherWrite {
     uint64_t time_ns = 0;
     Range bytes;
-    bool is_by_host = false;  // Or else by a copy, a fill or a stream's value, which get no signal.
+    bool is_by_host = false;  // Or else by a copy, a fill or a stream's value.
   };
 
+  // A write by a host function, or by an asynchronous transfer that the device does not name.
+  struct WorkWrite {
+    uint64_t time_ns = 0;
+    Range bytes;
+    uint64_t stream = 0;  // These three are for a transfer.
+    bool is_lowered = false;
+    uint64_t round = 0;
+    std::shared_ptr<const FunctionRun> function;
+    size_t access = 0;  // How many of the function's it completes, if its bytes are certain.
+  };
+  using Moment = std::pair<uint64_t, uint64_t>;  // A wait's address and time.
+
+  // It returns whether it has found the write.
+  bool MatchWithHost(const log::FlagWait& wait);
+  void MatchWithWork(const log::FlagWait& wait, Hold& hold);
+  void Keep(WorkWrite write);
   uint64_t NewRound();
   capture::Signal Post(uint64_t round);
 
   FlagJob& job_;
   std::deque<OtherWrite> writes_;  // The last few since a host's write that is not lowered.
   std::map<uint64_t, uint64_t> host_rounds_;  // By the time of the write.
-  std::map<std::pair<uint64_t, uint64_t>, uint64_t>
-      awaited_of_host_;  // By a wait's address and time.
+  std::map<Moment, uint64_t> awaited_of_host_;
+  std::deque<WorkWrite> work_writes_;             // The last few.
+  std::map<uint64_t, uint64_t> transfer_rounds_;  // By the time of the call.
+  std::map<Moment, WorkWrite> awaited_of_work_;
 };
 
 }  // namespace racecheck::lower

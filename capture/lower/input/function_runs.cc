@@ -37,6 +37,12 @@ void FunctionRuns::Foresee(const log::Record& record) {
   }
 }
 
+std::shared_ptr<const FunctionRun> FunctionRuns::RunOn(uint32_t thread) {
+  const std::shared_ptr<FunctionRun>& run = running_.at(thread);
+  Number(*run);
+  return run;
+}
+
 bool FunctionRuns::IsDecided(const log::Record& record) const {
   // Which functions a launch runs is not known here.
   if (record.header.type == Type::kGraphLaunch) return !any_repeats_;

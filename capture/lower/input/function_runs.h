@@ -32,9 +32,11 @@ class FunctionRuns {
  public:
   FunctionRuns(Keys& keys, Remarks& remarks) : keys_(keys), remarks_(remarks) {}
 
-  // These three are for the lookahead, which shows it every record as that arrives.
+  // These four are for the lookahead, which shows it every record as that arrives.
   void Foresee(const log::Record& record);
   bool IsRunning(uint32_t thread) const { return running_.contains(thread); }
+  // That of a thread which is running one. It has its signal, if the call has been seen.
+  std::shared_ptr<const FunctionRun> RunOn(uint32_t thread);
   bool IsDecided(const log::Record& record) const;
 
   // The run of a function's next op.

@@ -39,7 +39,11 @@ void Lookahead::Push(const log::Record& record) {
   FollowEntries(record, position, thread);
   FollowReads(record, position, thread);
   runs_.Foresee(record);
-  if (!runs_.IsRunning(record.header.thread)) flag_uses_.ForeseeWrite(record);
+  if (!runs_.IsRunning(record.header.thread)) {
+    flag_uses_.ForeseeWrite(record);
+  } else if (type == Type::kHostAccess) {
+    flag_uses_.ForeseeWrite(record, runs_.RunOn(record.header.thread));
+  }
   LearnFacts(record, position);
   LearnOfMemory(record);
 }

@@ -105,6 +105,9 @@ struct Task {
   std::vector<Range> flags;                  // What a kernel was seen to store for others to poll.
   std::vector<log::FlagPost> posts_to_host;  // Those of them that have signals.
   std::vector<Hazard> hazards;
+  std::vector<log::FlagPost> posts_of_whole;  // Their signals are not among its ops yet.
+  // The streams of work that has been lowered with no signal, and may have ended a wait of its own.
+  std::vector<std::optional<uint64_t>> unsignalled;
   bool waits_for_host = false;
   bool is_kernel = false;
   // Its dependents may start before its own predecessor has finished.

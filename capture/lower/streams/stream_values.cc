@@ -36,20 +36,30 @@ StreamWord* StreamValues::WordAt(uint64_t address) {
 
 Task StreamValues::Lower(const log::Record& record, SiteId site, const std::optional<Run>& run) {
   const auto operation = record.As<log::StreamValue>();
+  Task task;
+  if (run) flags_.Close(*run, task);
   StreamWord* word = WordAt(operation.address);
   if (word == nullptr) {
     remarks_.Gap("{} names memory whose allocation was not seen", site);
-    return {.ops = {{site}}};
+    task.ops = {{site}};
+    return task;
   }
-  if (operation.what == log::StreamValue::kWrite) return {.ops = Write(*word, record, site)};
-  Task task;
-  for (const log::FlagWait& wait : run ? std::span(run->waits) : std::span<const log::FlagWait>()) {
-    const std::optional<capture::Await> await = flags_.AwaitOf(wait);
-    if (await) task.ops.push_back({.site = site, .action = *await});
+  if (operation.what == log::StreamValue::kWrite) {
+    task.ops = Write(*word, record, site);
+    return task;
   }
-  if (task.ops.empty() || task.ops.size() < run->waits.size()) {
-    task.ops.push_back(Wait(*word, operation, site));
+  const auto waits = run ? std::span(run->waits) : std::span<const log::FlagWait>();
+  for (const log::FlagWait& wait : waits) {
+    std::optional<Op> await = flags_.OpToAwait(wait, task);
+    if (!await) continue;
+    await->site = site;
+    task.ops.push_back(*std::move(await));
   }
+  if (!waits.empty() && task.ops.size() == waits.size()) return task;
+  const size_t waiters = word->waiters.size();
+  task.ops.push_back(Wait(*word, operation, site));
+  // The device has seen the value come, and no write that the log names explains it.
+  if (!waits.empty() && word->waiters.size() > waiters) task.unsignalled.emplace_back();
   return task;
 }
 

@@ -1,7 +1,7 @@
 // Stream memory operations: a wait for a value follows the write that first satisfies it (W3).
 //
 // That write may be enqueued later, or in another process, so each is a signal. The word itself
-// synchronises, and is nobody's access. A virtual device says if a kernel's flag has ended a
+// synchronises, and is nobody's access. A virtual device says if other work has ended a
 // wait. One that no write in the log explains is a gap.
 #pragma once
 

@@ -108,9 +108,10 @@ void Insides::AddHazard(const footprint::Collision& collision, Task& task) {
                           "write to other bytes than the kernel reads, or split it in two"});
 }
 
-bool Insides::NeedsPhases(const Run& run) {
-  if (run.record.first_serial != 0) flags_.Close(run);
-  const auto is_awaited = [&](const log::FlagPost& post) { return flags_.IsAwaited(post); };
+bool Insides::NeedsPhases(const Run& run) const {
+  const auto is_awaited = [&](const log::FlagPost& post) {
+    return !post.is_of_whole() && flags_.IsAwaited(post);
+  };
   return !run.waits.empty() || std::ranges::any_of(run.posts, is_awaited);
 }
 
@@ -141,15 +142,14 @@ std::vector<Insides::Phase> Insides::AddPhases(const Run& run, Task& task) {
   task.ops.push_back({launch});
   std::vector<OpId> awaits;  // By wait. None if its write is not known.
   for (const log::FlagWait& wait : run.waits) {
-    const std::optional<capture::Await> await = flags_.AwaitOf(wait);
+    std::optional<Op> await = flags_.OpToAwait(wait, task);
     if (!await) {
       awaits.emplace_back();
       continue;
     }
-    task.waits_for_host |= wait.serial == 0;
-    const bool acquires = wait.serial == 0 || wait.strength != FlagStrength::kReached;
-    const SiteId site = sites_.Renamed(launch, acquires ? "acquire a flag" : "see a flag");
-    awaits.push_back(AddPart({.site = site, .action = *await, .incidental = !acquires}, task));
+    const bool acquires = !await->incidental && !await->observed;
+    await->site = sites_.Renamed(launch, acquires ? "acquire a flag" : "see a flag");
+    awaits.push_back(AddPart(*std::move(await), task));
   }
   std::vector<Phase> phases;
   std::vector<std::map<FlagStrength, std::vector<OpId>>> before(run.posts.size());
@@ -162,6 +162,7 @@ std::vector<Insides::Phase> Insides::AddPhases(const Run& run, Task& task) {
     for (const auto [post, strength] : phase.posts) before[post][strength].push_back(id);
   }
   for (size_t post = 0; post < run.posts.size(); ++post) {
+    if (run.posts[post].is_of_whole()) continue;
     AddSignals(run.posts[post], std::move(before[post]), task);
   }
   return phases;

@@ -40,7 +40,7 @@ class Insides {
   // streams is offered as its fix, which might hold back the work that it polls for.
   void NoteUnfollowedPolls(const Run& run, Task& task);
 
-  bool NeedsPhases(const Run& run);
+  bool NeedsPhases(const Run& run) const;
   // Returns one for each of the run's.
   std::vector<Phase> AddPhases(const Run& run, Task& task);
 

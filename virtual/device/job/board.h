@@ -10,14 +10,16 @@ namespace racecheck::virtual_gpu {
 
 // All zeros at first.
 struct Board {
-  // The last values of one word that kernels have written with strong accesses. See flag_log.h.
+  // The last values of one word that may be a flag. See flag_log.h.
   struct Flag {
     struct Write {
       std::uint64_t value;
       std::uint64_t serial;
       std::uint32_t stream;  // A hash. 0 if it is not known.
       std::uint16_t device;
-      bool is_update;
+      bool is_update : 1;
+      bool is_part : 1;
+      std::uint8_t writer;  // An execute::FlagWrite::Writer.
     };
 
     std::uint64_t place;

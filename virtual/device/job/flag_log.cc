@@ -12,7 +12,7 @@
 #include <string>
 #include <utility>
 
-#include "capture/log/execution_records.h"
+#include "capture/log/records.h"
 #include "common/dcheck.h"
 #include "virtual/device/memory_map.h"
 #include "virtual/device/waiting.h"
@@ -21,6 +21,7 @@ namespace racecheck::virtual_gpu {
 namespace {
 
 using Origin = execute::FlagWrite::Origin;
+using Writer = execute::FlagWrite::Writer;
 
 std::uint64_t Mix(std::uint64_t a, std::uint64_t b) {
   const std::uint64_t bits = (a * 0x9e37'79b9'7f4a'7c15 + b) * 0xbf58'476d'1ce4'e5b9;
@@ -91,6 +92,11 @@ void MakeRoom(Board::Flag& flag) {
 
 }  // namespace
 
+std::uint64_t OrderedStream(std::optional<std::uint64_t> handle) {
+  const std::uint64_t stream = handle.value_or(log::kPerThreadStream);
+  return stream == log::kPerThreadStream ? 0 : std::max(stream, log::kLegacyStream);
+}
+
 FlagLog::FlagLog(std::uint32_t device, std::uint64_t stream)
     : device_(device), stream_(stream == 0 ? 0 : Mix(Mix(getpid(), device), stream)) {}
 
@@ -123,8 +129,17 @@ std::uint64_t FlagLog::NoteWrite(std::uint64_t address, std::uint64_t before,
     flag = {place, ++TheBoard().uses, 1, {{{before}}}};
   }
   MakeRoom(flag);
-  const std::uint64_t serial = first_serial_ + std::min(writes_++, execute::kMostFlagWrites - 1);
-  flag.writes[flag.count++] = {write.value, serial, stream_, device_, write.is_update};
+  const std::uint64_t serial =
+      write.writer == Writer::kStrongAccess
+          ? first_serial_ + std::min(writes_++, execute::kMostFlagWrites - 1)
+          : serial_of_whole();
+  flag.writes[flag.count++] = {write.value,
+                               serial,
+                               stream_,
+                               device_,
+                               write.is_update,
+                               write.is_part,
+                               static_cast<std::uint8_t>(write.writer)};
   return serial;
 }
 
@@ -137,10 +152,18 @@ std::vector<execute::FlagWrite> FlagLog::HistoryOf(std::uint64_t address) const 
     const bool is_own =
         write.serial - first_serial_ < writes_ || (stream_ != 0 && write.stream == stream_);
     const Origin other = write.device == device_ ? Origin::kSameDevice : Origin::kOtherDevice;
-    history.push_back(
-        {write.value, write.serial, write.is_update, is_own ? Origin::kSameStream : other});
+    history.push_back({write.value, write.serial, write.is_update,
+                       is_own ? Origin::kSameStream : other, static_cast<Writer>(write.writer),
+                       write.is_part});
   }
   return history;
+}
+
+void FlagLog::Forget(std::uint64_t address) const {
+  DCHECK(holds_lock_);
+  const std::uint64_t place = PlaceOf(address);
+  Board::Flag& flag = Find(place);
+  if (flag.place == place) flag.count = 0;
 }
 
 }  // namespace racecheck::virtual_gpu

@@ -12,6 +12,7 @@
 
 #include "ptx/execute/launch.h"
 #include "virtual/device/job/flag_log.h"
+#include "virtual/device/job/small_writes.h"
 #include "virtual/device/kernels/observed.h"
 #include "virtual/device/memory_map.h"
 #include "virtual/device/order/pacer.h"
@@ -95,8 +96,7 @@ execute::LaunchConfig ConfigOf(const api::KernelWork& launch) {
 std::uint64_t StreamOf(const log::Launch& launch, const Receipt& receipt) {
   const bool may_overlap =
       (launch.flags & (log::Launch::kProgrammatic | log::Launch::kAnyOrder)) != 0;
-  const Handle stream = receipt.stream().value_or(log::kPerThreadStream);
-  return may_overlap || stream == log::kPerThreadStream ? 0 : std::max(stream, log::kLegacyStream);
+  return may_overlap ? 0 : OrderedStream(receipt.stream());
 }
 
 class KernelRun;
@@ -135,6 +135,7 @@ class KernelRun : private execute::Device {
     }
     execute::Outcome outcome = launch_->outcome();
     if (outcome.hang && IsCertain(*outcome.hang, urgency)) outcome.hazards.push_back(*outcome.hang);
+    NotePlainStores(flags_, outcome);
     Report(outcome);
     return Progress::kDone;
   }

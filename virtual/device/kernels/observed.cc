@@ -147,8 +147,7 @@ void AddHazard(const execute::Hazard& hazard, log::Execution& record, Tail& tail
 void AddChoreography(const execute::Choreography& all, log::Execution& record, Tail& tail) {
   record.flags |= log::Execution::kFlagsAreFollowed;
   for (const execute::Wait& wait : all.waits) {
-    tail.Add(log::FlagWait{wait.serial, wait.address, wait.time_ns, StrengthOf(wait.strength)},
-             record.waits);
+    tail.Add(LoggedWait(wait), record.waits);
   }
   for (const auto& [serial, bytes, time_ns] : all.posts) {
     tail.Add(log::FlagPost{serial, bytes.begin, bytes.size(), time_ns}, record.posts);
@@ -173,6 +172,10 @@ void AddChoreography(const execute::Choreography& all, log::Execution& record, T
 }
 
 }  // namespace
+
+log::FlagWait LoggedWait(const execute::Wait& wait) {
+  return {wait.serial, wait.address, wait.time_ns, StrengthOf(wait.strength), wait.is_observed};
+}
 
 void LogOutcome(const execute::Program& program, const execute::Outcome& outcome,
                 std::uint64_t first_serial, const Values* values, const Receipt& receipt) {

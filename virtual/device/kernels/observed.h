@@ -10,4 +10,6 @@ namespace racecheck::virtual_gpu {
 void LogOutcome(const execute::Program& program, const execute::Outcome& outcome,
                 std::uint64_t first_serial, const Values* values, const Receipt& receipt);
 
+log::FlagWait LoggedWait(const execute::Wait& wait);
+
 }  // namespace racecheck::virtual_gpu
