@@ -38,6 +38,8 @@ class LiveCheck::Impl {
     if (!upset_) upset_ = std::move(what);
   }
 
+  const absl::Status& failure() const { return failure_; }
+
   void ForgoHindsight() {
     if (hindsight_ == Hindsight::kPossible) hindsight_ = Hindsight::kLastChance;
   }
@@ -88,7 +90,7 @@ class LiveCheck::Impl {
     if (upset_) unchecked.push_back(*upset_);
     if (!failure_.ok())
       unchecked.push_back(absl::StrCat("all the ops, since ", failure_.message()));
-    if (upset_ || !failure_.ok()) DropHangs(analysis);
+    if (upset_ || !failure_.ok()) DropWhatMayBeUntrue(analysis);
     for (const std::string& what : unchecked) {
       analysis.reading.missing.push_back(
           absl::StrCat("the trace was too long to be kept, and it would take a second reading to "
@@ -108,10 +110,11 @@ class LiveCheck::Impl {
     return all.size() + std::ranges::count(all, Severity::kError, &Finding::severity);
   }
 
-  // What ops wait for may lie in what was not read.
-  static void DropHangs(Analysis& analysis) {
+  // What ops wait for, or what wrote a buffer, may lie in what was not taken into account.
+  static void DropWhatMayBeUntrue(Analysis& analysis) {
     std::erase_if(analysis.findings.all(), [](const Finding& finding) {
-      return finding.key.kind == Kind::kDeadlock && !finding.key.is_within_kernel;
+      return finding.key.kind == Kind::kUninitializedRead ||
+             (finding.key.kind == Kind::kDeadlock && !finding.key.is_within_kernel);
     });
   }
 
@@ -164,6 +167,9 @@ class LiveCheck::Impl {
     if (observing_ == nullptr && can_read_again && NeedsObserving()) {
       ASSIGN_OR_RETURN(observing_, OngoingAnalysis::Open(NewJob(/*counts_observed=*/true)));
     }
+    if (hindsight_ != Hindsight::kPossible && !plain_->reading().SoFar().has_observed) {
+      before_observed_ = plain_->findings();
+    }
     if (observing_ == nullptr) return true;
     return observing_->Advance(deadline);
   }
@@ -178,7 +184,7 @@ class LiveCheck::Impl {
         error->witness.ordered_wrongly = false;  // It may hold in this run alone.
       }
     } else if (analysis.reading.has_observed) {
-      Weigh(analysis.findings, Findings(), Doubt::kObservedOrderUnread);
+      Weigh(analysis.findings, before_observed_, Doubt::kObservedOrderUnread);
     }
     std::vector<report::Finding> findings = DescribeFindings(*catalog_, analysis);
     report::Report report;
@@ -202,6 +208,7 @@ class LiveCheck::Impl {
   std::unique_ptr<Catalog> catalog_;
   std::unique_ptr<OngoingAnalysis> plain_;
   std::unique_ptr<OngoingAnalysis> observing_;  // It counts observed order. See observed_order.h.
+  Findings before_observed_;  // These need no weighing, should it be too late for that.
   size_t last_weight_ = 0;
 };
 
@@ -209,9 +216,12 @@ LiveCheck::LiveCheck(const Options& options) : impl_(std::make_unique<Impl>(opti
 LiveCheck::~LiveCheck() = default;
 
 void LiveCheck::Add(const trace::Input& growing) { impl_->Add(growing); }
-void LiveCheck::Invalidate() { impl_->Invalidate("memory that was shared late"); }
+void LiveCheck::Invalidate() {
+  impl_->Invalidate("a buffer whose sharing or contents became known late");
+}
 void LiveCheck::ForgoHindsight() { impl_->ForgoHindsight(); }
 bool LiveCheck::Advance(Timer::time_point deadline) { return impl_->Advance(deadline); }
+const absl::Status& LiveCheck::failure() const { return impl_->failure(); }
 bool LiveCheck::HasReadWholeJob() const { return impl_->HasReadWholeJob(); }
 std::optional<report::Report> LiveCheck::News() { return impl_->News(); }
 std::optional<report::Report> LiveCheck::Conclude() { return impl_->Conclude(); }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/status/status.h"
 #include "checker/options.h"
 #include "checker/report/report.pb.h"
 #include "trace/input.h"
@@ -31,6 +32,8 @@ class LiveCheck {
   bool Advance(std::chrono::steady_clock::time_point deadline);
 
   bool HasReadWholeJob() const;
+  // Why it has stopped reading for good, if it has.
+  const absl::Status& failure() const;
 
   // A report of the run so far, if it has a finding that the last one lacked. Findings in these
   // reports have neither context nor fixes.

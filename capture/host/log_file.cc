@@ -142,6 +142,7 @@ void MapRoster() {
 }
 
 bool ReaderHasGone() {
+  if (std::atomic_ref(roster->has_reader).load() == 0) return true;
   const int descriptor = OpenRoster();
   if (descriptor < 0) return errno == ENOENT;
   const bool is_unlocked = flock(descriptor, LOCK_SH | LOCK_NB) == 0;

@@ -12,6 +12,8 @@
 namespace racecheck::lower {
 namespace {
 
+constexpr uint64_t kPatienceNs = 1'000'000'000;
+
 void LowerOldest(Node& node) {
   node.held.front()->LowerNext();
   node.held.pop_front();
@@ -57,9 +59,8 @@ void Lowering::Add(uint32_t log, log::Record record) {
 
 bool Lowering::IsDecided(const Node& node) const {
   if (node.held.empty()) return false;
-  const Lookahead& oldest = node.held.front()->lookahead();
-  return node.held.size() > options_.max_held_records || oldest.IsDecided() ||
-         (oldest.Oldest().header.time_ns < hurried_until_ns_ && oldest.CanBeHurried());
+  return node.held.size() > options_.max_held_records ||
+         node.held.front()->lookahead().IsDecided(hurried_until_ns_);
 }
 
 bool Lowering::IsBlocked(const Node& node) const {
@@ -91,7 +92,10 @@ void Lowering::LowerWhatIsDecided() {
 }
 
 void Lowering::Hurry(uint64_t time_ns) {
-  hurried_until_ns_ = time_ns;
+  // Work that is still running may yet turn out to wait for a write just before it.
+  for (const auto& process : processes_)
+    time_ns = std::min(time_ns, process->lookahead().BusySince());
+  hurried_until_ns_ = time_ns - std::min(time_ns, kPatienceNs);
   LowerWhatIsDecided();
 }
 

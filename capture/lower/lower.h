@@ -86,7 +86,7 @@ class Lowering {
   // What blocks it will never come.
   void Unblock(uint32_t log);
 
-  // Stops waiting to decide those records from before that time that a long wait settles.
+  // All records up to that time have come. Those that a second's wait settles are held no longer.
   void Hurry(uint64_t time_ns);
   // Hands the sinks all that has been lowered.
   void Flush();

@@ -77,7 +77,7 @@ TEST(FlagUses, OldLaunchesAreForgottenAndHoldNoWaitBack) {
   const lower::Run late = {.waits = {{serial_of(1)}}};
   FlagUses::Hold hold;
   flags.Foresee(late, hold);
-  EXPECT_TRUE(flags.IsOver(hold));
+  EXPECT_TRUE(flags.IsOver(hold, /*is_hurried=*/false));
   EXPECT_FALSE(flags.AwaitOf(late.waits[0]));
 }
 

@@ -187,11 +187,12 @@ absl::StatusOr<Outcome> Capturer::RunAsPart(Invocation invocation, Conditions co
   const ScratchFolder scratch;
   ASSIGN_OR_RETURN(const std::string known,
                    AddProbes(conditions, part.folder, /*are_logs_kept=*/true, scratch, invocation));
-  ASSIGN_OR_RETURN(Outcome outcome,
-                   RunProgram(std::move(invocation), limit_, &log_folder->roster()));
+  log::Roster& roster = log_folder->roster();
+  const Meanwhile meanwhile = is_virtual_ ? ShareProgress(part, roster) : nullptr;
+  ASSIGN_OR_RETURN(Outcome outcome, RunProgram(std::move(invocation), limit_, &roster, meanwhile));
 
   const std::vector<LoggedProcess> processes = log_folder->ProcessesWithoutRings();
-  Shortfalls shortfalls = FindShortfalls(outcome, log_folder->roster(), processes, known);
+  Shortfalls shortfalls = FindShortfalls(outcome, roster, processes, known);
   for (std::vector<std::string>* reasons : {&shortfalls.of_run, &shortfalls.of_processes}) {
     for (std::string& reason : *reasons) {
       if (!reason.empty()) reason = absl::StrCat("on `", part.node, "`, ", reason);

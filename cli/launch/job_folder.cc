@@ -1,10 +1,12 @@
 #include "cli/launch/job_folder.h"
 
-#include <sys/stat.h>
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
@@ -121,6 +123,24 @@ absl::Status SignPart(const Part& part) {
   std::ofstream file(path, std::ios::binary);
   if (file << std::move(writer).Unsealed() << std::flush) return absl::OkStatus();
   return absl::ErrnoToStatus(errno, path.string());
+}
+
+// Virtual devices meet only on one kernel, so the parts have one clock and can share a page.
+Meanwhile ShareProgress(const Part& part, log::Roster& roster) {
+  using Time = std::atomic<uint64_t>;
+  const int file = open((part.meeting / "progress").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (file < 0) return nullptr;
+  void* page = MAP_FAILED;
+  if (posix_fallocate(file, 0, sizeof(Time)) == 0) {
+    page = mmap(nullptr, sizeof(Time), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  }
+  close(file);
+  if (page == MAP_FAILED) return nullptr;
+  return [&shared = *static_cast<Time*>(page), &own = roster.last_progress_ns](bool /*is_ending*/) {
+    if (own > shared) shared = own.load();
+    if (shared > own) own = shared.load();
+    return Then::kRest;
+  };
 }
 
 bool IsJobFolder(const fs::path& path) { return !PartsOf(path).empty(); }

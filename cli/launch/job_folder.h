@@ -23,6 +23,9 @@ absl::StatusOr<Part> AddPart(const std::filesystem::path& job);
 // Writes a log for this process, so that even a part whose program makes none shows its rank.
 absl::Status SignPart(const Part& part);
 
+// Tells a part's virtual devices when another's are computing, or they would give up their waits.
+Meanwhile ShareProgress(const Part& part, log::Roster& roster);
+
 bool IsJobFolder(const std::filesystem::path& path);
 absl::StatusOr<Logs> OpenJob(const std::filesystem::path& job);
 

@@ -19,26 +19,40 @@ using Clock = std::chrono::steady_clock;
 constexpr uint64_t kLagNs = 250'000'000;
 constexpr int kRecordsBetweenLooksAtTheClock = 64;
 
+constexpr std::chrono::seconds kTimeToOpen(5);
+
+uint64_t NowNs() { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); }
+
 }  // namespace
 
-void LiveLogs::FindNewRings() {
-  std::error_code ignored;
-  for (const fs::path& file : FilesIn(folder_.path(), ignored)) {
+bool LiveLogs::FindNewRings() {
+  bool has_opened_all = true;
+  std::error_code error;
+  for (const fs::path& file : FilesIn(folder_.path(), error)) {
     if (file.extension() != log::kRingExtension || numbers_.contains(file)) continue;
     const fs::path copy = keeps_ ? fs::path(file).replace_extension(log::kExtension) : fs::path();
     std::unique_ptr<RingReader> ring = RingReader::Open(file, copy);
+    has_opened_all &= ring != nullptr;
     if (ring == nullptr) continue;
     rings_.push_back(std::move(ring));
     numbers_[file] = lowering_.AddLog();
   }
+  return has_opened_all && !error;
 }
 
 // If one record happens before another, it was in its ring before the other got its time. So the
 // clock is read before the rings are, and what is earlier than that has all its causes at hand.
 bool LiveLogs::Feed(Clock::time_point deadline) {
-  const uint64_t now_ns = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
-  const uint32_t logs_made = folder_.roster().logs;
-  if (std::exchange(logs_made_, logs_made) != logs_made) FindNewRings();
+  const uint64_t now_ns = NowNs();
+  log::Roster& roster = folder_.roster();
+  const uint32_t logs_made = roster.logs;
+  if (std::exchange(logs_made_, logs_made) != logs_made) retry_until_ = Clock::now() + kTimeToOpen;
+  if (retry_until_) {
+    const bool has_opened_all = FindNewRings() || rings_.size() >= logs_made;
+    // Or a writer would wait for ever. Its lost calls are reported.
+    if (!has_opened_all && Clock::now() > *retry_until_) roster.has_reader = 0;
+    if (has_opened_all || roster.has_reader == 0) retry_until_.reset();
+  }
   if (rings_.size() == 1) return FeedUntil(now_ns, deadline) && !rings_.front()->is_pressed();
   if (!std::ranges::any_of(rings_, &RingReader::is_pressed)) {
     return FeedUntil(now_ns - std::min(now_ns, kLagNs), deadline);
@@ -59,8 +73,7 @@ bool LiveLogs::FeedUntil(uint64_t time_ns, Clock::time_point deadline) {
   for (uint64_t count = 1; !heads.empty(); ++count) {
     const auto [next_ns, log] = heads.top();
     // In a namespace of its own, a process's clock can be far ahead of ours.
-    const bool is_from_the_future = next_ns > time_ns && next_ns - time_ns > 8 * kLagNs;
-    if (next_ns > time_ns && !is_from_the_future) break;
+    if (next_ns > time_ns && next_ns <= NowNs()) break;
     heads.pop();
     lowering_.Add(log, rings_[log]->Pop());
     if (count % kRecordsBetweenLooksAtTheClock == 0 && Clock::now() > deadline) {

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,7 +37,8 @@ class LiveLogs {
   absl::Status KeepingStatus() const;
 
  private:
-  void FindNewRings();
+  // Returns whether it could open them all.
+  bool FindNewRings();
   bool FeedUntil(uint64_t time_ns, std::chrono::steady_clock::time_point deadline);
 
   LogFolder& folder_;
@@ -45,6 +47,7 @@ class LiveLogs {
   std::vector<std::unique_ptr<RingReader>> rings_;  // By the lowering's number.
   std::map<std::filesystem::path, uint32_t> numbers_;
   uint32_t logs_made_ = 0;
+  std::optional<std::chrono::steady_clock::time_point> retry_until_;
   uint64_t fed_until_ns_ = 0;
 };
 

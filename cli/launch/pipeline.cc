@@ -1,6 +1,5 @@
 #include "cli/launch/pipeline.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "common/status.h"
@@ -14,8 +13,6 @@ constexpr auto kTurn = 20ms;
 constexpr auto kTimeBetweenChecks = 200ms;
 // Symbolisers hold much memory, and a server soon has no new sites for them.
 constexpr auto kTimeBetweenRests = 10s;
-// How long a lock may wait to be paired, or a thread to do something, before findings behind it.
-constexpr uint64_t kPatienceNs = 1'000'000'000;
 
 }  // namespace
 
@@ -33,7 +30,7 @@ Then Pipeline::Turn(bool is_ending) {
   if (watcher_ != nullptr) watcher_->StartBudget();
   const bool has_fed_all = !is_watcher_behind_ && logs_.Feed(now + kTurn);
   if (watcher_ != nullptr && !is_watcher_behind_ && now >= next_check_) {
-    lowering_.Hurry(logs_.fed_until_ns() - std::min(logs_.fed_until_ns(), kPatienceNs));
+    lowering_.Hurry(logs_.fed_until_ns());
     lowering_.Flush();
     if (lowering_.WasUpset()) watcher_->Invalidate();
     next_check_ = now + kTimeBetweenChecks;
@@ -44,7 +41,7 @@ Then Pipeline::Turn(bool is_ending) {
     lowering_.Rest();
     next_rest_ = now + kTimeBetweenRests;
   }
-  if (watcher_ != nullptr && watcher_->wants_to_stop() && !is_ending) return Then::kStopProgram;
+  if (watcher_ != nullptr && watcher_->wants_to_stop()) return Then::kStopProgram;
   return has_fed_all && !is_watcher_behind_ ? Then::kRest : Then::kGoOn;
 }
 

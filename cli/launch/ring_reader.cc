@@ -86,8 +86,10 @@ const log::Record* RingReader::Peek() {
   while (!next_ && !process_.is_damaged) {
     const uint64_t frame = log::FrameBytes(log::Record{.body = rest_}.As<log::RecordHeader>().size);
     if (rest_.size() < frame) {
-      if (!Fetch(frame)) return nullptr;
-      continue;
+      if (Fetch(frame)) continue;
+      // A writer pauses inside a record only at the end of the ring. Otherwise the size is wrong.
+      process_.is_damaged = !rest_.empty() && fetched_ % log::kRingBytes != 0;
+      return nullptr;
     }
     next_ = log::ReadRecord(rest_, offset_);
     process_.is_damaged = !next_;

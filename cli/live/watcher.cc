@@ -86,8 +86,11 @@ bool Watcher::Advance(Clock::time_point deadline) {
   for (const auto& trace : traces_) trace->Forget();
   if (Clock::now() < quiet_until_) return true;
   if (const std::optional<report::Report> news = check_.News()) Announce(*news);
-  if (budget_ != nullptr && MemoryBudget::is_short() && !std::exchange(has_run_short_, true)) {
+  if (MemoryBudget::is_short() && !std::exchange(has_given_up_, true)) {
     Say("the memory budget has been reached, so what follows is not checked");
+  }
+  if (!check_.failure().ok() && !std::exchange(has_given_up_, true)) {
+    Say(absl::StrCat("no more findings can be told before the end: ", check_.failure().message()));
   }
   return true;
 }

@@ -66,7 +66,7 @@ class Watcher {
   std::error_code keeping_error_;
   bool keeps_all_ = true;
   bool wants_to_stop_ = false;
-  bool has_run_short_ = false;
+  bool has_given_up_ = false;
 };
 
 }  // namespace racecheck::cli

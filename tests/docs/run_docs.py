@@ -51,6 +51,8 @@ def expect_output(command: str, expected: list[str], output: str) -> None:
         else ".*".join(map(re.escape, line.rstrip().split("..."))) + r"\n"
         for line in "\n".join(expected).strip("\n").splitlines()
     )
+    # Whether a finding is told before the report depends on the machine's speed.
+    output = re.sub(r"(?m)^racecheck: so far: .*\n", "", output)
     lines = "".join(line.rstrip() + "\n" for line in output.strip("\n").splitlines())
     if not re.fullmatch(pattern, lines):
         raise SampleError(f"`{command}` printed:\n{output}")

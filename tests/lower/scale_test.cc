@@ -1,6 +1,7 @@
 // Many threads and many nodes.
 #include <string>
 
+#include "capture/log/mpi_records.h"
 #include "gtest/gtest.h"
 #include "tests/lower/program.h"
 

@@ -73,7 +73,9 @@ class WorkerTest(RunCase):
 
     def test_a_log_that_was_removed_is_missed(self) -> None:
         result = racecheck(*VIRTUAL, "--", *WORKER, ENDING="log_removed")
-        self.expect(result, 3, "a raw log was removed")
+        # Which it says depends on whether the log had been found by then.
+        self.expect(result, 3)
+        self.assertRegex(result[1], "a raw log was removed|could not write its log")
 
     def test_a_helper_that_is_left_running_and_killed_is_no_doubt(self) -> None:
         script = f"{' '.join(SERVER)}; sh -c 'sleep 0.2; kill -9 $$' &"

@@ -1,6 +1,7 @@
 """What the tests of `racecheck run` have in common."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -25,7 +26,8 @@ def racecheck(
         timeout=120,
         check=False,
     )
-    return done.returncode, done.stdout
+    # Whether a finding is told before the report depends on the machine's speed.
+    return done.returncode, re.sub(r"(?m)^racecheck: so far: .*\n", "", done.stdout)
 
 
 class RunCase(unittest.TestCase):

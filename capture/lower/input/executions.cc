@@ -4,9 +4,25 @@
 
 namespace racecheck::lower {
 
+namespace {
+
+bool IsRunByDevice(const log::Target& target) {
+  return target.id != 0 && target.how == log::Target::kStream && target.node == 0;
+}
+
+}  // namespace
+
+void Executions::Expect(const log::Record& work) {
+  const auto target = work.As<log::Target>();
+  const auto known = enqueued_.find(target.id);
+  if (!IsRunByDevice(target) || (known != enqueued_.end() && known->second.has_ended)) return;
+  unfinished_[target.id] = work.header.time_ns;
+}
+
 void Executions::Foresee(const log::Record& execution) {
   const auto said = execution.As<log::Execution>();
   const bool is_last = said.work == said.enqueued;
+  if (is_last) unfinished_.erase(said.enqueued);
   if (!overdue_.contains(said.enqueued)) {
     Enqueued& enqueued = enqueued_[said.enqueued];
     enqueued.runs[said.work].push_back(execution);
@@ -22,16 +38,18 @@ void Executions::Foresee(const log::Record& execution) {
   if (is_last) overdue_.erase(said.enqueued);
 }
 
-bool Executions::IsDecided(const log::Record& work) const {
+bool Executions::IsDecided(const log::Record& work, bool is_hurried) const {
   const auto target = work.As<log::Target>();
-  if (target.id == 0 || target.how != log::Target::kStream || target.node != 0) return true;
+  if (!IsRunByDevice(target)) return true;
   const auto found = enqueued_.find(target.id);
-  return found != enqueued_.end() && found->second.has_ended && flags_.IsOver(found->second.hold);
+  return found != enqueued_.end() && found->second.has_ended &&
+         flags_.IsOver(found->second.hold, is_hurried);
 }
 
 void Executions::Forget(uint32_t enqueued) {
   if (!enqueued_[enqueued].has_ended) overdue_.insert(enqueued);
   enqueued_.erase(enqueued);
+  unfinished_.erase(enqueued);
 }
 
 void Executions::LeaveGraph() {

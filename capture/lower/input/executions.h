@@ -22,9 +22,14 @@ class Executions {
  public:
   Executions(Remarks& remarks, FlagUses& flags) : remarks_(remarks), flags_(flags) {}
 
-  // These two are for the lookahead.
+  // These four are for the lookahead.
+  void Expect(const log::Record& work);
   void Foresee(const log::Record& execution);
-  bool IsDecided(const log::Record& work) const;
+  bool IsDecided(const log::Record& work, bool is_hurried) const;
+  // When the oldest work that the device has yet to finish was logged, or else UINT64_MAX.
+  uint64_t BusySince() const {
+    return unfinished_.empty() ? UINT64_MAX : unfinished_.begin()->second;
+  }
 
   // Brackets the lowering of the nodes of one launch of a graph.
   void EnterGraph(const log::Target& launch) { graph_ = launch.id; }
@@ -49,7 +54,8 @@ class Executions {
   Remarks& remarks_;
   FlagUses& flags_;
   std::map<uint32_t, Enqueued> enqueued_;
-  std::set<uint32_t> overdue_;  // Lowered before they had ended.
+  std::map<uint32_t, uint64_t> unfinished_;  // Times, by id.
+  std::set<uint32_t> overdue_;               // Lowered before they had ended.
   uint32_t graph_ = 0;
   bool has_no_runs_ = false;
 };

@@ -92,6 +92,7 @@ void FlagUses::Foresee(const Run& run, Hold& hold) {
   job_.writers[run.record.first_serial].has_phases = !run.posts.empty();
   for (const log::FlagPost& post : run.posts) {
     hold.until_record = job_.records + kRecordsToHoldAWriter;
+    hold.has_strong_writes |= !post.is_of_whole();
     if (post.time_ns != 0) want(post.serial, FlagStrength::kSystem);
   }
   for (const log::FlagWait& wait : run.waits) {
@@ -172,9 +173,11 @@ void FlagUses::Close(const Run& run, Task& task) {
   }
 }
 
-bool FlagUses::IsOver(const Hold& hold) const {
+bool FlagUses::IsOver(const Hold& hold, bool is_hurried) const {
   const auto has_ended = [&](uint64_t writer) { return job_.WriterOf(writer).has_value(); };
-  return job_.records >= hold.until_record && std::ranges::all_of(hold.writers, has_ended) &&
+  const bool has_waited =
+      job_.records >= hold.until_record || (is_hurried && !hold.has_strong_writes);
+  return has_waited && std::ranges::all_of(hold.writers, has_ended) &&
          std::ranges::all_of(hold.functions, &FunctionRun::has_ended);
 }
 

@@ -55,7 +55,8 @@ class FlagUses {
   // What keeps some launches from being lowered.
   struct Hold {
     uint64_t until_record = 0;
-    std::set<uint64_t> writers;  // The first serials of the launches that must have ended.
+    bool has_strong_writes = false;  // Or else only plain ones, which are seldom waited for.
+    std::set<uint64_t> writers;      // The first serials of the launches that must have ended.
     std::set<std::shared_ptr<const FunctionRun>> functions;  // So must these.
   };
 
@@ -67,7 +68,8 @@ class FlagUses {
   // It takes any record, but none of a host function.
   void ForeseeWrite(const log::Record& record);
   void ForeseeWrite(const log::Record& access, std::shared_ptr<const FunctionRun> function);
-  bool IsOver(const Hold& hold) const;
+  // In a hurry, nothing is expected to wait for plain writes any more.
+  bool IsOver(const Hold& hold, bool is_hurried) const;
 
   // No wait for the run's writes counts from now on. It tells the task of those that have no phase.
   void Close(const Run& run, Task& task);

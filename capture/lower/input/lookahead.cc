@@ -36,6 +36,7 @@ void Lookahead::Push(log::Record pushed) {
   Thread& thread = threads_[record.header.thread];
   held_.back().record.turn = thread.turns + 1;
   thread.turns += log::RoleOf(type) == Role::kWork;
+  if (log::RoleOf(type) == Role::kWork) executions_.Expect(record);
   FollowEntries(record, position, thread);
   FollowReads(record, position, thread);
   runs_.Foresee(record);
@@ -195,16 +196,19 @@ bool Lookahead::AwaitsPlan(const log::Record& record) const {
          LabelsIn(record.tail).layer.has_value();
 }
 
-bool Lookahead::IsDecided() const {
+bool Lookahead::IsDecided(uint64_t hurried_until_ns) const {
   DCHECK(!held_.empty());
   const log::Record& record = held_.front().record;
   if (ended_ || held_.front().fate == Fate::kVoid) return true;
-  if (held_.front().fate == Fate::kOpen || IsIdle(record) || AwaitsWindow(record) ||
-      AwaitsPlan(record) || !runs_.IsDecided(record)) {
+  if (AwaitsWindow(record)) return false;
+  const bool is_hurried = record.header.time_ns < hurried_until_ns;
+  if (is_hurried && (IsIdle(record) || CreatesThread(record) || IsFree(record))) return true;
+  if (held_.front().fate == Fate::kOpen || IsIdle(record) || AwaitsPlan(record) ||
+      !runs_.IsDecided(record)) {
     return false;
   }
   if (log::RoleOf(record.header.type) == Role::kWork &&
-      (!executions_.IsDecided(record) || !operations_.IsDecided(record))) {
+      (!executions_.IsDecided(record, is_hurried) || !operations_.IsDecided(record))) {
     return false;
   }
   if (CreatesThread(record)) return !unproven_threads_.contains(record.As<log::Thread>().other);
@@ -215,11 +219,6 @@ bool Lookahead::IsDecided() const {
   if (record.header.type != Type::kHostAccess || !facts_.is_virtual) return true;
   const auto flag = flags_.find(record.As<log::HostAccess>().flag);
   return flag == flags_.end() || flag->second.reads == log::HostAccess::kSpin;
-}
-
-bool Lookahead::CanBeHurried() const {
-  return !AwaitsWindow(Oldest()) &&
-         (IsIdle(Oldest()) || CreatesThread(Oldest()) || IsFree(Oldest()));
 }
 
 HeldRecord Lookahead::Pop() {

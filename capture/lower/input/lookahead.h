@@ -76,11 +76,12 @@ class Lookahead {
 
   // These are about the oldest record, and there must be one.
   const log::Record& Oldest() const { return held_.front().record; }
-  bool IsDecided() const;
-  // Whether what could decide it comes at once or hardly ever, so that a long wait settles it.
-  bool CanBeHurried() const;
+  // For some, what could decide them comes at once or hardly ever. One of those that is older than
+  // `hurried_until_ns` counts as decided.
+  bool IsDecided(uint64_t hurried_until_ns) const;
   HeldRecord Pop();
 
+  uint64_t BusySince() const { return executions_.BusySince(); }
   const ProcessFacts& facts() const { return facts_; }
   Operations& operations() { return operations_; }
 

@@ -28,7 +28,7 @@ int main(int argc, char** argv) {
   const cudaStream_t sampling = NewStream();
   if (words.count("loose-ends")) LeaveLooseEnds(compute);
   if (words.count("long-record")) {
-    racecheck_block(NewArray(), kBytes, std::string(9 << 20, 'x').c_str(), -1);
+    racecheck_name_block(NewArray(), kBytes, std::string(9 << 20, 'x').c_str(), -1);
   }
   std::string line;
   std::cout << "ready" << std::endl;

@@ -65,8 +65,9 @@ void AfterWork(const std::string& ending) {
     for (int i = 0; i < 20000; ++i) CHECK(cudaDeviceSynchronize());
   }
   if (ending == "log_removed") {
-    const std::string log = "/" + std::to_string(getpid()) + "-0.rclog";
+    const std::string log = "/" + std::to_string(getpid()) + "-0.rcring";
     std::filesystem::remove(std::getenv("RACECHECK_LOG_DIR") + log);
+    for (int i = 0; i < 20000; ++i) CHECK(cudaDeviceSynchronize());
   }
   if (ending == "fail") std::exit(7);
   if (ending == "exit_143_unasked") std::exit(143);
