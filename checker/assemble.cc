@@ -9,7 +9,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "checker/explain/describer.h"
+#include "checker/repair/iterations.h"
 #include "checker/repair/wording.h"
+#include "checker/report/causes.h"
 #include "checker/report/enums.h"
 #include "checker/report/words.h"
 
@@ -62,12 +64,13 @@ void LinkRacesToBrokenWaits(google::protobuf::RepeatedPtrField<report::Finding>&
 void AddFindings(const Job& job, const Analysis& analysis, std::vector<report::Finding> explained,
                  const Plan& plan, report::Report& out) {
   const Describer describer(job.catalog, analysis.reading.processes);
+  const std::vector<Iteration> iterations = IterationsOf(job, plan.fixes);
   std::map<size_t, uint32_t> listed;
   const auto list = [&](size_t fix) {
     const auto [entry, added] = listed.try_emplace(fix, out.fixes_size());
     if (!added) return entry->second;
     report::Fix& described = *out.add_fixes() =
-        DescribeFix(plan.fixes[fix], job.catalog, describer);
+        DescribeFix(plan.fixes[fix], iterations[fix], job.catalog, describer);
     if (!plan.counts.empty()) described.set_count(plan.counts[fix]);
     return entry->second;
   };
@@ -189,6 +192,7 @@ void Assemble(const Job& job, const Analysis& analysis, std::vector<report::Find
   }
   for (const std::string& note : analysis.reading.notes) out.add_notes(note);
   const report::Summary& summary = *out.mutable_summary() = Summarize(job, analysis.reading, out);
+  report::GroupByCause(out);
   out.set_fail_on(
       report::Name(job.options.fail_on_warning ? Severity::kWarning : Severity::kError));
   const bool fails =

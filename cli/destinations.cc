@@ -75,6 +75,12 @@ absl::Status CheckNothingIsLost(const Destination& destination, const Arguments&
   return absl::OkStatus();
 }
 
+report::Stacks StacksFrom(const Arguments& arguments) {
+  const std::string stacks = arguments.Get("stacks");
+  if (stacks == "full") return report::Stacks::kFull;
+  return stacks == "none" ? report::Stacks::kNone : report::Stacks::kShort;
+}
+
 std::string Render(const report::Report& report, const Destination& destination,
                    const Arguments& arguments, std::span<const std::string> subjects) {
   const std::string& format = destination.format;
@@ -83,7 +89,7 @@ std::string Render(const report::Report& report, const Destination& destination,
   if (format == "junit") return report::ToJunit(report);
   if (format == "sarif") return report::ToSarif(report, subjects.front());
   if (format == "html") return report::ToHtml(report, absl::StrJoin(subjects, " "));
-  return report::ToText(report, ColorFor(*destination.output, arguments));
+  return report::ToText(report, ColorFor(*destination.output, arguments), StacksFrom(arguments));
 }
 
 }  // namespace
@@ -95,6 +101,9 @@ std::vector<Flag> WithReportFlags(std::vector<Flag> flags) {
                 {.name = "also",
                  .value = "FORMAT:FILE",
                  .help = "write the report there too; may be repeated"}});
+  flags.push_back({.name = "stacks",
+                   .choices = {"short", "full", "none"},
+                   .help = "how much of each call stack text shows"});
   flags.push_back(ColorFlag());
   return flags;
 }

@@ -13,7 +13,7 @@
 
 namespace racecheck::cli {
 
-// A command's own flags, with --format, --output, --also and --color around them.
+// A command's own flags, with --format, --output, --also, --stacks and --color around them.
 std::vector<Flag> WithReportFlags(std::vector<Flag> flags);
 
 struct Destination {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "capture/footprint/rules/inexact.h"
 #include "checker/report/printable.h"
 #include "common/cpp_name.h"
 
@@ -23,20 +24,6 @@ constexpr size_t kValuesShown = 40;
 
 std::string Row(const std::string& label, const std::string& text) {
   return absl::StrFormat("  %-11s %s\n", report::Printable(label), report::Printable(text));
-}
-
-const char* Name(footprint::Mode mode) {
-  switch (mode) {
-    case footprint::Mode::kRead:
-      return "read";
-    case footprint::Mode::kWrite:
-      return "write";
-    case footprint::Mode::kAtomic:
-      return "atomic";
-    case footprint::Mode::kReadWrite:
-      break;
-  }
-  return "read-write";
 }
 
 // The usual scope goes without saying.
@@ -84,7 +71,8 @@ std::string Rows(const std::string& name, uint64_t pointer, const Accesses& acce
     } else if (waits && access.EarlyMode()) {
       remark += "; perhaps before the dependency wait";
     }
-    const std::string what = absl::StrCat(Name(access.mode), " ", Extent(access, pointer, example));
+    const std::string what =
+        absl::StrCat(NameInRules(access.mode), " ", Extent(access, pointer, example));
     text += Row(name, absl::StrFormat("%-20s # %s", what, remark));
   }
   if (accesses.size() > kAccessesShown) {

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "checker/report/causes.h"
 #include "checker/report/enums.h"
+#include "checker/report/phrases.h"
 #include "checker/report/words.h"
 
 namespace racecheck::cli {
@@ -69,6 +71,7 @@ void MergedChecks::MergeInto(report::Report& report) && {
     finding.add_details(absl::StrCat(
         "found in ", runs[0], runs.size() > 1 ? " and " + Count(runs.size() - 1, "other") : ""));
   }
+  report::GroupByCause(all_);
   const auto errors = std::ranges::count_if(all_.findings(), report::IsError);
   const auto warnings = all_.findings_size() - errors;
   const auto suppressed =
@@ -77,6 +80,7 @@ void MergedChecks::MergeInto(report::Report& report) && {
   report::Summary& summary = *report.mutable_summary();
   summary.set_errors(summary.errors() + errors);
   summary.set_warnings(warnings);
+  summary.set_causes(report::CausesOf(report).size());
   summary.set_suppressed(suppressed);
   summary.set_baselined(all_.accepted_size() - suppressed);
   const bool was_clean = report::VerdictOf(report) == report::Verdict::kClean;
@@ -87,7 +91,7 @@ void MergedChecks::MergeInto(report::Report& report) && {
   }
   std::string& conclusion = *report.mutable_determinism()->mutable_conclusion();
   const std::string tally = absl::StrCat(
-      Count(errors, "error"), ", ", Count(warnings, "warning"), " in their traces",
+      report::CountCauses(all_), " in their traces",
       all_.accepted().empty() ? "" : absl::StrCat(", and ", all_.accepted_size(), " accepted"));
   conclusion =
       was_clean && report::VerdictOf(report) != report::Verdict::kClean

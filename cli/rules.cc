@@ -32,4 +32,15 @@ void WarnOfUnused(const footprint::Rules& rules) {
   }
 }
 
+void AddToReport(const footprint::InexactKernels& kernels, report::Report& report) {
+  report::InexactKernels& list = *report.mutable_inexact();
+  for (const footprint::InexactKernels::Kernel& kernel : kernels.List()) {
+    report::InexactKernels::Kernel& added = *list.add_kernels();
+    added.set_name(kernel.name);
+    added.set_launches(kernel.launches);
+    added.mutable_reasons()->Add(kernel.reasons.begin(), kernel.reasons.end());
+    added.mutable_rules()->Add(kernel.rules.begin(), kernel.rules.end());
+  }
+}
+
 }  // namespace racecheck::cli

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "capture/footprint/rules/inexact.h"
 #include "capture/footprint/rules/rules.h"
+#include "checker/report/report.pb.h"
 #include "cli/command.h"
 
 namespace racecheck::cli {
@@ -14,5 +16,7 @@ absl::StatusOr<footprint::Rules> LoadRules(const Arguments& arguments);
 
 // Prints a line to standard error for each rule that has matched no kernel.
 void WarnOfUnused(const footprint::Rules& rules);
+
+void AddToReport(const footprint::InexactKernels& kernels, report::Report& report);
 
 }  // namespace racecheck::cli

@@ -63,6 +63,35 @@ std::string WithoutSignature(std::string_view function) {
   return name.empty() ? std::string(function) : name;
 }
 
+std::string WithoutBuildTags(std::string_view name) {
+  // A name that was cut short may end within a tag.
+  static const LazyRE2 kTag = {R"(\b_INTERNAL_[0-9a-f]{8}_\w*::|\b_INTERNAL_\w*:?(\.\.\.)|)"
+                               R"(\[abi:\w+\]| \[clone [\w.]+\]|)"
+                               R"(\.(?:constprop|isra|part|llvm|lto_priv)\.\d+|\.cold\b)"};
+  std::string plain(name);
+  if (name.find_first_of("[.") != name.npos || name.find("_INTERNAL_") != name.npos) {
+    RE2::GlobalReplace(&plain, *kTag, "\\1");
+  }
+  return plain;
+}
+
+std::string WithoutTemplateArguments(std::string_view name) {
+  if (name.starts_with('<')) return std::string(name);
+  std::string outside;
+  int depth = 0;
+  for (const char c : name) {
+    if (c == '<') ++depth;
+    if (depth == 0) outside += c;
+    if (c == '>' && depth > 0) --depth;
+  }
+  // An abridged name closes only its outermost list, and any other is no template's.
+  return depth == 0 || name.ends_with("...>") ? outside : std::string(name);
+}
+
+bool IsSharedObject(std::string_view path) {
+  return path.substr(0, path.find_last_not_of(".0123456789") + 1).ends_with(".so");
+}
+
 std::string PortableName(std::string_view function) {
   std::string outside_brackets;
   int depth = 0;

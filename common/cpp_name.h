@@ -21,6 +21,16 @@ struct CppName {
 // "int ns::(anonymous namespace)::scale<float>(float*, int)".
 std::string WithoutSignature(std::string_view function);
 
+// Without ABI tags, the suffixes of an optimiser's clones, and the scope that nvcc gives a static
+// function, whose name holds a hash of the source's path.
+std::string WithoutBuildTags(std::string_view name);
+
+// "ns::Pool::take" for "ns::Pool<float>::take<4>". A name that begins with "<" stays whole.
+std::string WithoutTemplateArguments(std::string_view name);
+
+// Whether the path ends as "libggml.so" or "libggml.so.0.9" does.
+bool IsSharedObject(std::string_view path);
+
 // "engine::Layer::Run" for "void engine::{anonymous}::Layer<T>::Run(int) const [with T = float]".
 // Compilers spell the rest differently, and put paths and line numbers in the names of lambdas.
 // Fingerprints in users' baselines rest on it, so its results must never change.

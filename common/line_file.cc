@@ -10,7 +10,6 @@
 namespace racecheck {
 namespace {
 
-constexpr char kVersion[] = "1";
 constexpr std::string_view kSpaces = " \t\v\f";
 constexpr size_t kMaxFileMebibytes = 64;
 
@@ -34,41 +33,43 @@ std::string_view TakeWord(std::string_view& text) {
 
 // Returns what is wrong with the line, if anything is.
 std::optional<std::string> AddLine(int number, std::string_view line, std::string_view format,
-                                   LineFile& file) {
+                                   int newest_version, LineFile& file) {
   if (line.empty() || line.starts_with('#')) return std::nullopt;
   if (line.find('\x1b') != std::string_view::npos) {
     return "it has a terminal's colour codes; save it as plain text";
   }
   std::string_view rest = line;
   const bool is_version = TakeWord(rest) == "racecheck";
-  if (!is_version && file.has_version) {
-    file.entries.push_back({number, std::string(line)});
+  if (!is_version && file.version != 0) {
+    file.entries.push_back({number, std::string(line), file.version});
     return std::nullopt;
   }
   if (!is_version || TakeWord(rest) != format || rest.empty()) {
-    return "a " + std::string(format) + " file begins with the line `" + VersionLine(format) + "`";
+    return "a " + std::string(format) + " file begins with the line `" +
+           VersionLine(format, newest_version) + "`";
   }
-  if (rest != kVersion) {
-    return "it has version " + std::string(rest) + ", and this racecheck reads version " + kVersion;
+  for (file.version = newest_version; file.version > 0; --file.version) {
+    if (rest == std::to_string(file.version)) return std::nullopt;
   }
-  file.has_version = true;
-  return std::nullopt;
+  return "it has version " + std::string(rest) + ", and this racecheck reads " +
+         (newest_version > 1 ? "up to version " : "version ") + std::to_string(newest_version);
 }
 
 }  // namespace
 
-std::string VersionLine(std::string_view format) {
-  return "racecheck " + std::string(format) + " " + kVersion;
+std::string VersionLine(std::string_view format, int version) {
+  return "racecheck " + std::string(format) + " " + std::to_string(version);
 }
 
-LineFile ParseLineFile(const DecodedText& text, std::string_view format) {
+LineFile ParseLineFile(const DecodedText& text, std::string_view format, int newest_version) {
   if (text.failed) {
     return {.fault = {{static_cast<int>(std::ranges::count(text.utf8, '\n')) + 1, kUndecodable}}};
   }
   LineFile file;
   std::string_view rest = text.utf8;
   for (int number = 1; !rest.empty(); ++number) {
-    const std::optional<std::string> cause = AddLine(number, TakeLine(rest), format, file);
+    const std::optional<std::string> cause =
+        AddLine(number, TakeLine(rest), format, newest_version, file);
     if (cause) return {.fault = {{number, *cause}}};
   }
   return file;

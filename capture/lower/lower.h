@@ -21,6 +21,7 @@
 #include "trace/write/sink.h"
 
 namespace racecheck::footprint {
+class InexactKernels;
 class Memory;
 class Rules;
 struct Footprint;
@@ -42,7 +43,8 @@ struct Options {
   bool profiler_window = false;   // Checks only what cudaProfilerStart and Stop enclose.
   size_t max_held_records = size_t{1} << 18;  // That wait for a later one to decide them.
   std::string no_calls_gap = "the program made no GPU call";
-  std::vector<Origins>* origins = nullptr;  // If given, it gets those of each trace.
+  std::vector<Origins>* origins = nullptr;       // If given, it gets those of each trace.
+  footprint::InexactKernels* inexact = nullptr;  // If given, it is told of each launch.
   // Sees each launch with its module's images, once it has been analysed.
   std::function<void(const footprint::Launch&, std::span<const std::string_view>,
                      const footprint::Memory&, const footprint::Footprint&)>

@@ -48,7 +48,7 @@ Result<std::vector<ScheduledOp>> ReadSchedule(const std::string& path) {
   if (!bytes.ok()) return Error{path + ": cannot read: " + bytes.error().message};
   const LineFile file = ParseLineFile(DecodeText(*bytes), "schedule");
   if (file.fault) return Error{AtLine(path, file.fault->number, file.fault->text)};
-  if (!file.has_version) return Error{path + ": it lacks the line `racecheck schedule 1`"};
+  if (file.version == 0) return Error{path + ": it lacks the line `racecheck schedule 1`"};
   std::vector<ScheduledOp> schedule;
   std::set<OpNumber> listed;
   for (const LineFile::Line& line : file.entries) {

@@ -303,6 +303,7 @@ void Conclude(report::Report& report, bool is_by_rows) {
   }
   report.set_fail_on(report::Name(Severity::kError));
   report.mutable_summary()->set_errors(report.findings_size());
+  report.mutable_summary()->set_causes(report.findings_size());
   std::vector<report::Finding> findings(report.findings().begin(), report.findings().end());
   AddFingerprints(findings);
   std::ranges::move(findings, report.mutable_findings()->begin());

@@ -18,7 +18,7 @@
 namespace racecheck::checker {
 namespace {
 
-constexpr size_t kMaxScenes = 200;
+constexpr size_t kMaxScenes = 500;
 constexpr uint64_t kLookAhead = 2000;
 constexpr ptrdiff_t kOpsBefore = 2;
 constexpr ptrdiff_t kOpsAfter = 1;
@@ -118,6 +118,8 @@ class Painter {
       }
       missing = FindMissingWait(finding, plan, early, late);
     }
+    const bool is_direct = missing.has_value();
+    if (!is_direct && early != late) missing = OrderGivenByFixes(finding, plan, early, late);
     if (missing) times_.insert({missing->first, missing->second});
     AddWaitsAmongNodes();
 
@@ -126,7 +128,7 @@ class Painter {
     for (const Time party : parties) scene_.add_parties(NodeAt(party));
     if (scene_.unordered() && common && times_.contains(*common))
       scene_.set_last_common(NodeAt(*common));
-    if (missing) SetArrow(*scene_.mutable_missing(), *missing, "");
+    if (missing) SetArrow(*scene_.mutable_missing(), *missing, is_direct ? "" : "...");
     return std::move(scene_);
   }
 
@@ -249,6 +251,26 @@ class Painter {
     return std::nullopt;
   }
 
+  // For fixes that order the two by way of other ops. The one whose queue they leave goes first.
+  std::optional<std::pair<Time, Time>> OrderGivenByFixes(const Finding& finding, const Plan& plan,
+                                                         Time early, Time late) const {
+    const auto fixes = plan.removed_by.find(finding.key);
+    if (fixes == plan.removed_by.end()) return std::nullopt;
+    const auto is_at = [&](const End& end, Time time) {
+      const OpInfo& op = OpAt(time);
+      return end.process == op.id.process &&
+             (end.queue ? end.queue == op.queue : end.site == op.site);
+    };
+    int votes = 0;
+    for (const size_t fix : fixes->second) {
+      for (const Edge& edge : plan.fixes[fix]) {
+        votes += is_at(edge.from, early) || is_at(edge.to, late) ? 1 : 0;
+        votes -= is_at(edge.from, late) || is_at(edge.to, early) ? 1 : 0;
+      }
+    }
+    return votes >= 0 ? std::pair(early, late) : std::pair(late, early);
+  }
+
   void AddNode(Time time) {
     const OpInfo& op = OpAt(time);
     const Line& line = surroundings_.LineOf(op);
@@ -324,7 +346,13 @@ class Painter {
 absl::Status AddScenes(Job& job, const Analysis& analysis, const Plan& plan,
                        std::span<const size_t> order, std::span<report::Finding> explained) {
   std::vector<size_t> chosen(order.begin(), order.end());
-  std::ranges::stable_partition(chosen, [&](size_t i) { return !explained[i].has_accepted_by(); });
+  Keys causes;
+  for (const Fix& fix : plan.fixes) causes.insert(fix.front().cause);
+  std::ranges::stable_sort(chosen, {}, [&](size_t i) {
+    const FindingKey key = analysis.findings.all()[i].key;
+    const bool follows = plan.removed_by.contains(key) && !causes.contains(key);
+    return std::pair(explained[i].has_accepted_by(), follows);
+  });
   chosen.resize(std::min(chosen.size(), kMaxScenes));
 
   std::vector<std::pair<Time, Time>> pairs;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "checker/report/words.h"
+#include "common/cpp_name.h"
 
 namespace racecheck::checker {
 
@@ -23,7 +24,11 @@ report::Site Describer::Describe(SiteId id) const {
   for (const Frame& frame : site.frames) {
     report::Frame& added = *described.add_frames();
     added.set_function(frame.function);
-    added.set_file(frame.file);
+    if (frame.line == 0 && IsSharedObject(frame.file)) {
+      added.set_library(frame.file);
+    } else {
+      added.set_file(frame.file);
+    }
     added.set_line(frame.line);
   }
   return described;
@@ -33,6 +38,8 @@ report::Op Describer::Describe(const OpInfo& op) const {
   report::Site site = Describe(op.site);
   report::Op described;
   described.set_name(site.name());
+  if (const std::string& raw = catalog_.site(op.site).raw_name; !raw.empty())
+    described.set_raw_name(raw);
   *described.mutable_frames() = std::move(*site.mutable_frames());
   described.set_process(processes_[op.id.process].number);
   described.set_index(op.id.position);

@@ -159,6 +159,7 @@ class Explainer {
     }
     out.set_message(Message(finding, witness, out));
     if (finding.key.kind != Kind::kStaleRead) AddLastOrder(witness, out);
+    if (FamilyOf(finding.key.kind) == Family::kRace) AddIssueOrder(finding, out);
     return out;
   }
 
@@ -198,6 +199,22 @@ class Explainer {
                      out.has_buffer() ? Quoted(out.buffer().name()) : "unnamed memory");
     if (out.buffer().has_device()) absl::StrAppend(&text, " (device ", out.buffer().device(), ")");
     return text;
+  }
+
+  // Only within one thread is that order the program's, and so the same in every run.
+  void AddIssueOrder(const Finding& finding, report::Finding& out) const {
+    const auto [a, b] = TimesOf(finding.witness);
+    const Task* first = timeline_.TaskAt(a);
+    const Task* second = timeline_.TaskAt(b);
+    if (first == nullptr || second == nullptr || !first->thread ||
+        first->thread != second->thread || first->op.id.position == second->op.id.position) {
+      return;
+    }
+    const bool is_reversed = first->op.id.position > second->op.id.position;
+    const SiteId earlier = finding.witness.parties[is_reversed ? 1 : 0].op.site;
+    const bool also_came_later =
+        earlier == finding.key.low ? finding.low_came_later : finding.high_came_later;
+    out.set_issue_order(also_came_later ? "both" : is_reversed ? "reversed" : "as listed");
   }
 
   // From the last op that both sides follow, the first wait on the way to either.

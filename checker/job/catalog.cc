@@ -2,6 +2,7 @@
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
+#include "common/cpp_name.h"
 
 namespace racecheck::checker {
 
@@ -16,6 +17,9 @@ size_t Catalog::SiteHash::operator()(const Site* site) const {
 }
 
 SiteId Catalog::Intern(Site site) {
+  if (std::string plain = WithoutBuildTags(site.name); plain != site.name) {
+    site.raw_name = std::exchange(site.name, std::move(plain));
+  }
   const auto id = static_cast<SiteId>(sites_.size());
   const auto [entry, added] = site_ids_.try_emplace(&sites_.emplace_back(std::move(site)), id);
   if (!added) sites_.pop_back();

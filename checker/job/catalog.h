@@ -30,6 +30,7 @@ struct Site {
   std::string name;
   std::vector<Frame> frames;
   std::string test;
+  std::string raw_name;  // As declared, if `name` has lost the tags of its build.
 
   friend auto operator<=>(const Site&, const Site&) = default;
 };

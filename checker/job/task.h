@@ -79,6 +79,8 @@ struct Task {
   trace::Action action = trace::Action::kNone;
   bool opaque = false;
   bool observed = false;  // Its wait, join or await.
+  // The host thread that issued or ran it. Set only for an observer that wants every edge.
+  std::optional<QueueId> thread;
   Defect defect = Defect::kNone;
   // Set on a wait for an unrecorded event, and on the later record that it missed.
   trace::EventIndex missed_event = trace::kNoEvent;

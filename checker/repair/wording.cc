@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "checker/report/phrases.h"
+#include "checker/report/stacks.h"
 #include "checker/report/words.h"
 
 namespace racecheck::checker {
@@ -66,6 +67,28 @@ std::string Instruction(const report::Op& from, const report::Op& to, const Edge
                       ", and wait for it on ", to_queue, " before ", target);
 }
 
+std::string InLoop(Iteration iteration, const report::Fix& fix) {
+  const std::string source = Quoted(report::Name(fix.after()));
+  const auto [kind, count, of_waiter] = iteration;
+  switch (kind) {
+    case Iteration::Kind::kUnsaid:
+      break;
+    case Iteration::Kind::kBack:
+      return absl::StrCat("; wait for the ", source, " of ",
+                          count == 0   ? "the same iteration"
+                          : count == 1 ? "the previous iteration"
+                                       : Count(count, "iteration") + " before");
+    case Iteration::Kind::kLatest:
+      if (count == 0) return absl::StrCat("; wait for the latest ", source);
+      return absl::StrCat("; wait for the ", source, " that is ", Count(count, "run"),
+                          " before the latest");
+    case Iteration::Kind::kNumbered:
+      return absl::StrCat("; run ", of_waiter, " of ", Quoted(report::Name(fix.before())),
+                          " is the first that must wait, for run ", count, " of ", source);
+  }
+  return "";
+}
+
 // Every rank runs the same code, so one change often covers many pairs of queues.
 std::string Elsewhere(const Fix& fix) {
   std::set<std::pair<std::optional<QueueId>, std::optional<QueueId>>> pairs;
@@ -115,7 +138,8 @@ std::optional<std::string> FrameworksWait(const report::Fix& fix, const Edge& ed
 
 }  // namespace
 
-report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer& describer) {
+report::Fix DescribeFix(const Fix& fix, Iteration iteration, const Catalog& catalog,
+                        const Describer& describer) {
   const Edge& edge = fix.front();
   report::Fix out;
   *out.mutable_after() = describer.Describe(InfoOf(edge.from, edge.graph_id != 0, catalog));
@@ -125,9 +149,15 @@ report::Fix DescribeFix(const Fix& fix, const Catalog& catalog, const Describer&
       op->set_graph(absl::StrCat("#", edge.graph_id));
     }
   }
-  const std::string wait =
-      FrameworksWait(out, edge, catalog).value_or(Instruction(out.after(), out.before(), edge));
-  out.set_message(Remedy(edge, catalog).value_or(wait + Elsewhere(fix)));
+  const std::optional<std::string> own_wait = FrameworksWait(out, edge, catalog);
+  // A framework's waits are for the latest work in any case.
+  if (own_wait && iteration.kind == Iteration::Kind::kLatest && iteration.count == 0)
+    iteration = {};
+  const std::string wait = own_wait.value_or(Instruction(out.after(), out.before(), edge));
+  out.set_message(Remedy(edge, catalog).value_or(wait + InLoop(iteration, out) + Elsewhere(fix)));
+  if (out.after().process() == out.before().process() && !edge.GoesAgainstFile()) {
+    if (auto where = report::WhereCallsPart(out.after(), out.before())) out.set_where(*where);
+  }
   out.set_count(fix.size());
   return out;
 }

@@ -1,14 +1,18 @@
 #include "checker/report/html.h"
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "checker/report/causes.h"
 #include "checker/report/json_writer.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
+#include "checker/report/stacks.h"
 #include "checker/report/text.h"
 #include "checker/report/words.h"
 
@@ -22,7 +26,13 @@ namespace {
 
 class PageData {
  public:
-  explicit PageData(const Report& report) : report_(report) {}
+  explicit PageData(const Report& report) : report_(report) {
+    std::vector<const Finding*> all;
+    for (const auto* list : {&report.findings(), &report.accepted()}) {
+      for (const Finding& finding : *list) all.push_back(&finding);
+    }
+    distinctions_ = Distinctions(all);
+  }
 
   std::string Write(const std::string& title) {
     out_.Object([&] {
@@ -37,6 +47,7 @@ class PageData {
       out_.Objects("accepted", report_.accepted(), finding);
       out_.Objects("fixes", report_.fixes(), [&](const Fix& fix) {
         Text("text", fix.message());
+        Text("where", fix.where());
         out_.Field("count", fix.count());
       });
       out_.Objects("plans", report_.layer_plans(), [&](const LayerPlan& plan) { WritePlan(plan); });
@@ -85,6 +96,8 @@ class PageData {
     Text("severity", finding.severity());
     Text("headline", Headline(finding));
     Text("fingerprint", finding.fingerprint());
+    Text("leader", finding.same_cause_as());
+    Text("distinction", distinctions_[&finding]);
     Text("advice", finding.advice());
     Text("acceptedBy", finding.accepted_by());
     Text("reason", finding.reason());
@@ -95,11 +108,9 @@ class PageData {
       Text("role", op.role());
       if (op.has_layer()) out_.Field("layer", op.layer());
       if (op.frames_size() < 2) return;
-      out_.Objects("frames", op.frames(), [&](const Frame& frame) {
-        Text("function", frame.function());
-        Text("file", frame.file());
-        out_.Field("line", frame.line());
-      });
+      const Op& other = finding.ops(&op == &finding.ops(0) ? finding.ops_size() - 1 : 0);
+      Texts("callers", StackLines(op, other, Stacks::kShort));
+      Texts("stack", StackLines(op, other, Stacks::kFull));
     });
     if (finding.has_buffer()) {
       out_.Key("buffer").Object([&] {
@@ -160,6 +171,7 @@ class PageData {
   }
 
   const Report& report_;
+  std::map<const Finding*, std::string> distinctions_;
   JsonWriter out_{JsonWriter::Layout::kCompact};
 };
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "checker/report/enums.h"
 #include "checker/report/slices.h"
+#include "checker/report/stacks.h"
 #include "checker/report/words.h"
 
 namespace racecheck::report {
@@ -14,9 +15,10 @@ namespace {
 
 std::string WithLocation(std::string text,
                          const google::protobuf::RepeatedPtrField<Frame>& frames) {
-  const std::string location = Location(frames);
-  if (!location.empty()) absl::StrAppend(&text, " (", location, ")");
-  return text;
+  const Frame* chief = ChiefOf(frames);
+  if (chief == nullptr) return text;
+  const std::string place = chief->file().empty() ? FunctionOf(*chief) : ShortPlaceOf(*chief);
+  return place.empty() ? text : absl::StrCat(text, " (", place, ")");
 }
 
 // "3" or "1.5".
@@ -32,8 +34,15 @@ std::string Units(const Finding& finding) {
   if (const char* words = checker::InfoOf(KindOf(finding)).one_byte) {
     return absl::StrCat(buffer.unit(), " ", InUnits(bytes.begin(), buffer), " ", words);
   }
-  return absl::StrCat(finding.ops_size() == 2 ? "both touch " : "it touches ",
-                      bytes.every_byte() ? "" : "some of ", buffer.unit(), "s [",
+  const char* lead = finding.ops_size() == 2 ? "both touch " : "it touches ";
+  if (bytes.has_tile()) {
+    const Overlap::Tile& tile = bytes.tile();
+    const auto units = [&](uint64_t n) { return InUnits(static_cast<int64_t>(n), buffer); };
+    return absl::StrCat(lead, "rows [", tile.row_begin(), ", ", tile.row_end(), "), columns [",
+                        units(tile.column_begin()), ", ", units(tile.column_end()), ") at ",
+                        units(tile.pitch_bytes()), " ", buffer.unit(), "s a row");
+  }
+  return absl::StrCat(lead, bytes.every_byte() ? "" : "some of ", buffer.unit(), "s [",
                       InUnits(bytes.begin(), buffer), ", ", InUnits(bytes.end(), buffer), ")");
 }
 
@@ -64,13 +73,18 @@ std::string Bytes(const Finding& finding) {
                       number(bytes.end()), ")");
 }
 
-std::string LastOrder(const Link& link) {
+std::string LastOrder(const Finding& finding) {
+  const Link& link = finding.last_order();
   const std::string& via = link.via();
   if (via == "event") return absl::StrCat("event ", Mention(link.from()));
   if (via == "join") return absl::StrCat("join ", Mention(link.to()));
   if (via == "signal")
     return absl::StrCat("signal ", Quoted(link.name()), " from ", Mention(link.from()));
   if (via == "collective") return absl::StrCat("collective ", Mention(link.to()));
+  // A captured op with no stack, such as the release of some mutex, is none that a reader could
+  // find.
+  const bool is_lost = link.from().frames().empty() && !finding.ops(0).frames().empty();
+  if (via == "issuer" && is_lost) return "the host";
   if (via == "issuer") return absl::StrCat("the host, at ", Mention(link.from()));
   return Mention(link.from());
 }
@@ -78,11 +92,10 @@ std::string LastOrder(const Link& link) {
 }  // namespace
 
 std::string Location(const google::protobuf::RepeatedPtrField<Frame>& frames) {
-  for (const Frame& frame : frames) {
-    if (frame.file().empty()) continue;
-    return frame.line() == 0 ? frame.file() : absl::StrCat(frame.file(), ":", frame.line());
-  }
-  return frames.empty() ? "" : frames[0].function();
+  const Frame* chief = ChiefOf(frames);
+  if (chief == nullptr) return "";
+  if (chief->file().empty()) return FunctionOf(*chief);
+  return chief->line() == 0 ? chief->file() : absl::StrCat(chief->file(), ":", chief->line());
 }
 
 std::string Name(const Op& op) {
@@ -98,8 +111,10 @@ std::string Place(const Op& op, bool with_process) {
   std::vector<std::string> parts;
   if (with_process) parts.push_back(absl::StrCat("process ", op.process()));
   if (op.has_device()) parts.push_back(absl::StrCat("device ", op.device()));
-  if (op.has_queue())
-    parts.push_back(absl::StrCat(op.has_device() ? "stream " : "thread ", op.queue()));
+  if (op.has_queue()) {
+    const char* noun = op.has_device() ? "stream " : "thread ";
+    parts.push_back(op.queue().starts_with(noun) ? op.queue() : noun + op.queue());
+  }
   if (op.has_graph()) parts.push_back(absl::StrCat("graph ", op.graph()));
   return absl::StrJoin(parts, ", ");
 }
@@ -124,6 +139,12 @@ std::string Headline(const Finding& finding) {
   return absl::StrCat(finding.message(), ", ", Count(finding.count(), "time"));
 }
 
+std::string Pair(const Finding& finding) {
+  std::vector<std::string> ops;
+  for (const Op& op : finding.ops()) ops.push_back(Mention(op));
+  return absl::StrJoin(ops, " and ");
+}
+
 std::vector<std::string> TestsOf(const Finding& finding) {
   std::vector<std::string> tests;
   for (const Op& op : finding.ops()) {
@@ -136,8 +157,7 @@ std::vector<std::string> Facts(const Finding& finding) {
   std::vector<std::string> facts;
   std::vector<std::string> first;
   if (finding.has_overlap()) first.push_back(Bytes(finding));
-  if (finding.has_last_order())
-    first.push_back("last ordered by " + LastOrder(finding.last_order()));
+  if (finding.has_last_order()) first.push_back("last ordered by " + LastOrder(finding));
   if (!first.empty()) facts.push_back(absl::StrJoin(first, "; "));
   facts.insert(facts.end(), finding.details().begin(), finding.details().end());
 
@@ -169,10 +189,22 @@ std::vector<std::string> Facts(const Finding& finding) {
   return facts;
 }
 
-std::string Tally(const Summary& summary) {
-  std::string text =
-      absl::StrCat(Count(summary.errors(), "error"), ", ", Count(summary.warnings(), "warning"),
-                   " in ", Count(summary.ops(), "op"));
+std::string CountCauses(const Report& report) {
+  uint64_t errors = 0;
+  uint64_t warnings = 0;
+  uint64_t others = 0;
+  for (const Finding& finding : report.findings()) {
+    ++(finding.has_same_cause_as() ? others : IsError(finding) ? errors : warnings);
+  }
+  std::string text = absl::StrCat(Count(errors, "error"), ", ", Count(warnings, "warning"));
+  if (others == 0) return text;
+  return absl::StrCat(text, " (and ", Count(others, "more finding"), " of the same ",
+                      errors + warnings == 1 ? "cause)" : "causes)");
+}
+
+std::string Tally(const Report& report) {
+  const Summary& summary = report.summary();
+  std::string text = absl::StrCat(CountCauses(report), " in ", Count(summary.ops(), "op"));
   if (summary.queues() > 0) absl::StrAppend(&text, " on ", Count(summary.queues(), "queue"));
   if (summary.processes() > 1)
     absl::StrAppend(&text, " of ", Count(summary.processes(), "process"));

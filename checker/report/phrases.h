@@ -23,11 +23,15 @@ std::string Whereabouts(const Op& op, bool with_process);
 
 // "read-write race on `hidden[1]` (device 1), 96 times".
 std::string Headline(const Finding& finding);
+// Its ops' mentions, joined by "and".
+std::string Pair(const Finding& finding);
 // The tests that its ops ran in.
 std::vector<std::string> TestsOf(const Finding& finding);
 // What there is to know beyond its headline, ops and fixes, a sentence each.
 std::vector<std::string> Facts(const Finding& finding);
+// "2 errors, 1 warning (and 5 more findings of the same causes)".
+std::string CountCauses(const Report& report);
 // "1 error, 0 warnings in 18,240 ops on 5 queues (100% exact footprints)".
-std::string Tally(const Summary& summary);
+std::string Tally(const Report& report);
 
 }  // namespace racecheck::report

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
+#include <map>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "checker/report/causes.h"
 #include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
@@ -52,14 +55,15 @@ class Page {
     text_ += '\n';
   }
 
-  // The second column is set in bold.
-  void Table(const std::vector<Row>& rows) {
+  // The second column is set in bold. `below` has the lines that follow each row, if any do.
+  void Table(const std::vector<Row>& rows, const std::vector<Row>& below = {}) {
     std::vector<size_t> widths;
     for (const Row& row : rows) {
       widths.resize(std::max(widths.size(), row.size()));
       for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i]));
     }
-    for (const Row& row : rows) {
+    for (size_t r = 0; r < rows.size(); ++r) {
+      const Row& row = rows[r];
       Put("  ");
       for (size_t i = 0; i < row.size(); ++i) {
         if (widths[i] == 0) continue;
@@ -67,6 +71,9 @@ class Page {
         text_.append(widths[i] - Width(row[i]) + 2, ' ');
       }
       Line();
+      if (r >= below.size()) continue;
+      const std::string indent(widths[0] + 6, ' ');
+      for (const std::string& line : below[r]) Line(indent, Styled{kFaint, line});
     }
   }
 
@@ -92,46 +99,116 @@ Row OpRow(const std::string& label, const Op& op, bool with_process) {
   return {label, Name(op), Location(op.frames()), Place(op, with_process), Phase(op)};
 }
 
-void PrintFinding(const Finding& finding, const Report& report, Page& page) {
-  page.Line(SeverityLabel(finding), " ", Styled{kBold, Headline(finding)});
+void PrintOps(const Finding& finding, bool with_process, Stacks stacks, Page& page) {
+  const auto& ops = finding.ops();
   std::vector<Row> rows;
-  for (const Op& op : finding.ops())
-    rows.push_back(OpRow(op.role(), op, report.summary().processes() > 1));
-  page.Table(rows);
+  std::vector<Row> callers;
+  for (int i = 0; i < ops.size(); ++i) {
+    rows.push_back(OpRow(ops[i].role(), ops[i], with_process));
+    callers.push_back(StackLines(ops[i], ops[i == 0 ? ops.size() - 1 : 0], stacks));
+    // Ops with the same callers, as the threads of one launch are, have them once.
+    if (i > 0 && callers[i] == callers[i - 1]) callers[i - 1].clear();
+  }
+  page.Table(rows, callers);
+}
+
+// A fix names no device if it stays on one, which need not be that of the occurrence shown.
+std::string OtherDevice(const Fix& fix, const Finding& finding) {
+  const uint32_t device = fix.after().device();
+  const auto is_on_it = [&](const Op& op) { return op.has_device() && op.device() == device; };
+  if (!is_on_it(fix.after()) || !is_on_it(fix.before()) ||
+      std::ranges::any_of(finding.ops(), is_on_it))
+    return "";
+  return absl::StrCat("on device ", device, ", ");
+}
+
+void PrintFixes(const Finding& finding, const Report& report, Page& page) {
+  const int shown = std::min(finding.fixes_size(), kMaxListed);
+  const auto fix = [&](int i) -> const Fix& {
+    return report.fixes(static_cast<int>(finding.fixes(i)));
+  };
+  for (int i = 0; i < shown; ++i) {
+    page.Line("  ", Styled{kGreen, i == 0 ? "fix:" : "and:"}, " ", OtherDevice(fix(i), finding),
+              fix(i).message());
+    if (fix(i).has_where() && (i + 1 == shown || fix(i + 1).where() != fix(i).where()))
+      page.Line("  ", Styled{kGreen, "where:"}, " ", fix(i).where());
+  }
+  page.More(finding.fixes_size());
+}
+
+void PrintFinding(const Finding& finding, const Report& report, Stacks stacks,
+                  const std::string& distinction, Page& page) {
+  page.Line(SeverityLabel(finding), " ", Styled{kBold, Headline(finding)});
+  PrintOps(finding, report.summary().processes() > 1, stacks, page);
+  if (!distinction.empty()) page.Line("  this is the one ", distinction);
   const std::vector<std::string> facts = Facts(finding);
   for (size_t i = 0; i < facts.size() && i < kMaxListed; ++i) page.Line("  ", facts[i]);
   page.More(facts.size());
-  for (int i = 0; i < finding.fixes_size() && i < kMaxListed; ++i) {
-    page.Line("  ", Styled{kGreen, i == 0 ? "fix:" : "and:"}, " ",
-              report.fixes(static_cast<int>(finding.fixes(i))).message());
-  }
-  page.More(finding.fixes_size());
+  PrintFixes(finding, report, page);
   if (finding.has_advice()) page.Line("  ", Styled{kCyan, "hint:"}, " ", finding.advice());
 }
 
-void PrintFindings(const Report& report, Page& page) {
-  const auto& findings = report.findings();
-  for (auto root = findings.begin(); root != findings.end();) {
-    PrintFinding(*root, report, page);
-    const auto end = std::find_if(root + 1, findings.end(), [&](const Finding& other) {
-      const auto is_given = [&](uint32_t fix) {
-        return std::ranges::count(root->fixes(), fix) > 0;
-      };
-      const bool is_graver = SeverityOf(other) > SeverityOf(*root);
-      return is_graver || other.has_replay() || other.fixes().empty() ||
-             !std::ranges::all_of(other.fixes(), is_given);
-    });
-    if (end != root + 1) page.Line("  that also removes:");
-    for (auto other = root + 1; other != end && other - root <= kMaxListed; ++other) {
-      std::vector<std::string> ops;
-      for (const Op& op : other->ops()) ops.push_back(Mention(op));
-      page.Line("    ", SeverityLabel(*other), " ", Headline(*other), ops.empty() ? "" : ": ",
-                absl::StrJoin(ops, " and "));
-    }
-    page.More(end - root - 1, "    ");
-    page.Line();
-    root = end;
+// A finding that was replayed has an outcome of its own, so it is shown whole.
+std::vector<Cause> Blocks(const Report& report) {
+  std::vector<Cause> blocks;
+  for (Cause& cause : CausesOf(report)) {
+    const auto replayed = std::stable_partition(
+        cause.begin() + 1, cause.end(), [](const Finding* other) { return !other->has_replay(); });
+    blocks.emplace_back(cause.begin(), replayed);
+    for (auto other = replayed; other != cause.end(); ++other) blocks.push_back({*other});
   }
+  return blocks;
+}
+
+void PrintFindings(const Report& report, Stacks stacks, Page& page) {
+  const std::vector<Cause> blocks = Blocks(report);
+  const auto shown_of = [](const Cause& block) {
+    return std::span(block).first(std::min<size_t>(block.size(), 1 + kMaxListed));
+  };
+  std::vector<const Finding*> roots;
+  std::vector<const Finding*> shown;
+  for (const Cause& block : blocks) {
+    roots.push_back(block.front());
+    std::ranges::copy(shown_of(block), std::back_inserter(shown));
+  }
+  std::map<const Finding*, std::string> among_roots = Distinctions(roots);
+  std::map<const Finding*, std::string> distinctions = Distinctions(shown);
+  for (const Cause& block : blocks) {
+    const Finding& root = *block.front();
+    PrintFinding(root, report, stacks, among_roots[&root], page);
+    if (block.size() > 1)
+      page.Line(root.fixes().empty() ? "  with the same cause:" : "  that also removes:");
+    for (const Finding* other : shown_of(block).subspan(1)) {
+      const std::string& distinction = distinctions[other];
+      const bool needs_more = !std::ranges::all_of(
+          other->fixes(), [&](uint32_t fix) { return std::ranges::count(root.fixes(), fix) > 0; });
+      page.Line("    ", SeverityLabel(*other), " ", Headline(*other),
+                other->ops().empty() ? "" : ": ", Pair(*other), distinction.empty() ? "" : ", ",
+                distinction, needs_more ? ", together with another of this report's fixes" : "");
+    }
+    page.More(block.size() - 1, "    ");
+    page.Line();
+  }
+}
+
+// As a file of rules, so that it can be pasted into one.
+void PrintInexact(const Report& report, Page& page) {
+  if (!report.has_inexact()) return;
+  if (report.inexact().kernels().empty()) {
+    page.Line(Styled{kCyan, "note:"}, " every kernel's footprint was exact");
+    return;
+  }
+  page.Line(Styled{kBold, "not exact:"}, " ", Count(report.inexact().kernels_size(), "kernel"),
+            "; save these lines for --rules, and put the bytes in place of each `anywhere`");
+  page.Line("  racecheck rules 1");
+  for (const InexactKernels::Kernel& kernel : report.inexact().kernels()) {
+    page.Line("  ", Styled{kFaint, absl::StrCat("# ", Count(kernel.launches(), "launch"), " of ",
+                                                Quoted(kernel.name()), ": ",
+                                                absl::StrJoin(kernel.reasons(), "; "))});
+    for (const std::string& rule : kernel.rules()) page.Line("  ", rule);
+    if (kernel.rules().empty()) page.Line("  ", Styled{kFaint, "# No rule can narrow this."});
+  }
+  page.Line();
 }
 
 void PrintWaits(const Report& report, Page& page) {
@@ -233,7 +310,7 @@ void PrintChain(const google::protobuf::RepeatedPtrField<Link>& chain, bool with
 std::string Conclusion(const Report& report) {
   if (report.has_determinism()) return report.determinism().conclusion();
   const Summary& summary = report.summary();
-  std::string text = Tally(summary);
+  std::string text = Tally(report);
   if (summary.suppressed() > 0)
     absl::StrAppend(&text, "; ", WithCommas(summary.suppressed()), " suppressed");
   if (summary.baselined() > 0)
@@ -243,13 +320,14 @@ std::string Conclusion(const Report& report) {
 
 std::string ToText(const Finding& finding, const Report& report) {
   Page page(Color::kNone);
-  PrintFinding(finding, report, page);
+  PrintFinding(finding, report, Stacks::kShort, "", page);
   return page.text();
 }
 
-std::string ToText(const Report& report, Color color) {
+std::string ToText(const Report& report, Color color, Stacks stacks) {
   Page page(color);
-  PrintFindings(report, page);
+  PrintFindings(report, stacks, page);
+  PrintInexact(report, page);
   PrintWaits(report, page);
   PrintPlans(report, page);
   PrintTriage(report, page);

@@ -5,12 +5,14 @@
 #include <string>
 
 #include "checker/report/report.pb.h"
+#include "checker/report/stacks.h"
 
 namespace racecheck::report {
 
 enum class Color : uint8_t { kNone, kAnsi };
 
-std::string ToText(const Report& report, Color color = Color::kNone);
+std::string ToText(const Report& report, Color color = Color::kNone,
+                   Stacks stacks = Stacks::kShort);
 std::string ToText(const Explanation& why, Color color = Color::kNone);
 
 // One of the report's findings, whole, as the report would lead with it.

@@ -11,7 +11,7 @@ std::string WithCommas(uint64_t number) {
 }
 
 std::string Count(uint64_t number, std::string_view noun) {
-  const char* plural = noun.ends_with('s') ? "es" : "s";
+  const char* plural = noun.ends_with('s') || noun.ends_with("ch") ? "es" : "s";
   return absl::StrCat(WithCommas(number), " ", View(noun), number == 1 ? "" : plural);
 }
 

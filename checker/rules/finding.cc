@@ -35,6 +35,11 @@ Witness* Findings::Add(FindingKey key, Time time, Doubt doubt, uint64_t times) {
   return &finding.witness;
 }
 
+void Findings::MarkLater(FindingKey key, SiteId site) {
+  Finding& finding = findings_[index_.at(key)];
+  (site == key.low ? finding.low_came_later : finding.high_came_later) = true;
+}
+
 const Finding* Findings::Find(FindingKey key) const {
   if (index_.empty()) return nullptr;
   const auto entry = index_.find(key);

@@ -95,6 +95,9 @@ struct Finding {
   uint64_t count = 0;
   Time last_counted = kNoTime;
   Witness witness;
+  // Of a race: whether it has occurred with that site's op as the later one in its file.
+  bool low_came_later = false;
+  bool high_came_later = false;
 };
 
 // One finding per key, in order of discovery, with the first witness of its highest severity.
@@ -103,6 +106,8 @@ class Findings {
   // Counts occurrences, once per op unless `time` is kNoTime. Returns the witness to fill in if
   // this occurrence is the one to show, and otherwise null.
   Witness* Add(FindingKey key, Time time = kNoTime, Doubt doubt = Doubt::kNone, uint64_t times = 1);
+  // In an occurrence that has been added, the op of `site` is the later one in its file.
+  void MarkLater(FindingKey key, SiteId site);
 
   const Finding* Find(FindingKey key) const;
   std::deque<Finding>& all() { return findings_; }

@@ -1,5 +1,6 @@
 #include "checker/rules/races.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -30,6 +31,8 @@ FindingKey RaceKey(Accessor a, Accessor b) {
 void RaceRule::Observe(const Task& task, Order& order) {
   task_ = &task;
   time_ = order.time();
+  if (task.op.id.process >= furthest_.size()) furthest_.resize(task.op.id.process + 1);
+  furthest_[task.op.id.process] = std::max(furthest_[task.op.id.process], task.op.id.position);
   if (task.part_of != 0) {
     if (wholes_.size() == kMostPhases) wholes_.erase(wholes_.begin());
     const OpId& id = task.op.id;
@@ -46,7 +49,11 @@ void RaceRule::OnConflict(const MemoryAccess& access, const Conflict& conflict) 
     tagged_read_raced_ |= each.tag != 0 && !each.accessor.writes();
   const bool decided = conflict.shared.outcome == geometry::ByteSearch::Outcome::kFound;
   const Doubt doubt = decided ? DoubtOf(access.accessor, conflict.accessor) : Doubt::kUndecided;
-  Witness* witness = findings_.Add(RaceKey(access.accessor, conflict.accessor), time_, doubt);
+  const FindingKey key = RaceKey(access.accessor, conflict.accessor);
+  Witness* witness = findings_.Add(key, time_, doubt);
+  // An op that was held back may meet one that stands after it.
+  if (task_->op.id.position == furthest_[task_->op.id.process])
+    findings_.MarkLater(key, access.accessor.site);
   if (witness == nullptr) return;
   Party earlier =
       Party::Earlier(conflict.accessor.site, conflict.op.time, Role(conflict.accessor.mode));

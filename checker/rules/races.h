@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <tuple>
+#include <vector>
 
 #include "checker/memory/shadow.h"
 #include "checker/rules/finding.h"
@@ -35,6 +36,7 @@ class RaceRule : ConflictListener {
   const Task* task_ = nullptr;
   Time time_ = kNoTime;
   bool tagged_read_raced_ = false;
+  std::vector<uint64_t> furthest_;  // For each process, the highest position of an op that has run.
   // Of the latest phases: the process, the place of their graph's launch if any, and `part_of`.
   std::map<Time, std::tuple<uint32_t, uint64_t, uint64_t>> wholes_;
 };

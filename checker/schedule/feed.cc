@@ -74,8 +74,10 @@ void Feed::AddAny(const trace::Op& op) {
   }
   if (op.part_of != 0 && std::exchange(whole_, op.part_of) != op.part_of) place_of_whole_ = context;
   if (op.part_of != 0 && queue == nullptr) static_cast<OpContext&>(context) = place_of_whole_;
+  task_.thread = context.device ? std::nullopt : context.queue;
   if (op.issuer != kNoQueue) {
     QueueState& issuer = names_.queues[op.issuer];
+    task_.thread = issuer.id;
     issuer.is_root = true;
     DependOn(issuer.last, Via::kIssuer);
   } else if (queue != nullptr) {

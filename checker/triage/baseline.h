@@ -1,14 +1,14 @@
-// A baseline lists known findings, a line each:  FINGERPRINT SEVERITY DESCRIPTION.
+// A baseline lists known hazards, a line each:  NAME SEVERITY DESCRIPTION.
 //
-// An entry accepts one finding with its hash, of its severity or less. So a second site that looks
-// like a known one is new, and so is a warning that has become an error.
+// An entry, named HASH[.VARIANT][-N], accepts the findings of one path of calls with its hash, of
+// its severity or less. So a second site that looks like a known one is new, and so is a warning
+// that has become an error. A line named HASH/MARK says how the hazard has shown (hazard.h).
 #pragma once
 
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "checker/report/report.pb.h"
@@ -18,6 +18,18 @@ namespace racecheck::checker {
 
 class Baseline {
  public:
+  struct Entry {
+    Severity severity = Severity::kError;
+    std::string description;
+  };
+  using Entries = std::map<std::string, Entry>;  // By name.
+
+  // The lines that have one hash.
+  struct Known {
+    std::map<std::string, Entries> variants;
+    Entries marks;  // By their own hash.
+  };
+
   // `name` is what messages call the text. An entry that several texts have counts once.
   absl::Status Add(const std::string& name, std::string_view text);
 
@@ -25,12 +37,7 @@ class Baseline {
   report::Baseline Apply(std::span<report::Finding> findings) const;
 
  private:
-  struct Entry {
-    Severity severity = Severity::kError;
-    std::string description;
-  };
-
-  std::map<std::string, Entry> entries_;  // By fingerprint.
+  std::map<int, std::map<std::string, Known>> known_;  // By version, and then by hash.
 };
 
 // The baseline that accepts every finding of the report but the suppressed ones.

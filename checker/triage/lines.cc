@@ -25,15 +25,15 @@ absl::Status Line::Error(std::string_view cause) const {
 }
 
 absl::StatusOr<std::vector<Line>> EntriesOf(const std::string& name, std::string_view bytes,
-                                            std::string_view format) {
+                                            std::string_view format, int newest_version) {
   DecodedText text = DecodeText(bytes);
   // Pasting from a page, or joining files, brings no-break spaces with and without width.
   absl::StrReplaceAll({{"\u00a0", " "}, {"\ufeff", ""}}, &text.utf8);
-  LineFile file = ParseLineFile(text, format);
+  LineFile file = ParseLineFile(text, format, newest_version);
   if (file.fault) return InvalidInput(name, ":", file.fault->number, ": ", file.fault->text);
   std::vector<Line> lines;
   for (LineFile::Line& entry : file.entries) {
-    lines.push_back({absl::StrCat(name, ":", entry.number), std::move(entry.text)});
+    lines.push_back({absl::StrCat(name, ":", entry.number), std::move(entry.text), entry.version});
     if (!IsUtf8(lines.back().text))
       return lines.back().Error("the text is not UTF-8; save it as UTF-8");
   }

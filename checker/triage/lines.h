@@ -16,11 +16,12 @@ struct Line {
 
   std::string source;  // "FILE:LINE".
   std::string text;    // Trimmed, and never empty.
+  int version = 1;     // Of the format.
 };
 
 // Without blank lines, comments and version lines.
 absl::StatusOr<std::vector<Line>> EntriesOf(const std::string& name, std::string_view bytes,
-                                            std::string_view format);
+                                            std::string_view format, int newest_version = 1);
 
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path);
 

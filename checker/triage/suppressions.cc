@@ -86,7 +86,10 @@ absl::StatusOr<Suppression> Parse(const Line& line) {
 }  // namespace
 
 bool Pattern::Matches(const report::Op& op) const {
-  if (subject == Subject::kName) return RE2::FullMatch(op.name(), *expression);
+  if (subject == Subject::kName) {
+    return RE2::FullMatch(op.name(), *expression) ||
+           (op.has_raw_name() && RE2::FullMatch(op.raw_name(), *expression));
+  }
   return std::ranges::any_of(op.frames(), [&](const report::Frame& frame) {
     return RE2::FullMatch(subject == Subject::kFile ? frame.file() : frame.function(), *expression);
   });

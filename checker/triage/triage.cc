@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "checker/triage/fingerprint.h"
+#include "checker/triage/hazard.h"
 #include "checker/triage/lines.h"
 #include "common/status.h"
 
@@ -34,6 +35,7 @@ absl::Status Triage::ReadBaseline(const std::string& path) {
 
 void Triage::Apply(std::span<report::Finding> findings, report::Report& report) const {
   AddFingerprints(findings);
+  AddHazards(findings);
   for (const Suppression& suppression : suppressions_) {
     report::Suppression& tally = *report.add_suppressions() = suppression.written;
     for (report::Finding& finding : findings) {

@@ -26,7 +26,8 @@ class Triage {
   // As if the baseline had every finding: for the check that writes one.
   void AcceptAll() { accepts_all_ = true; }
 
-  // Gives each finding its fingerprint, marks the accepted ones, and tells `report` what was used.
+  // Gives each finding its fingerprint and hazard, marks the accepted ones, and tells `report` what
+  // was used.
   void Apply(std::span<report::Finding> findings, report::Report& report) const;
 
  private:

@@ -110,9 +110,10 @@ class Occurrences : public Observer {
 };
 
 SiteId SiteOf(const report::Op& op, Catalog& catalog) {
-  Site site{.name = op.name(), .test = op.test()};
+  Site site{.name = op.name(), .test = op.test(), .raw_name = op.raw_name()};
   for (const report::Frame& frame : op.frames()) {
-    site.frames.push_back({frame.function(), frame.file(), frame.line()});
+    const std::string& file = frame.has_library() ? frame.library() : frame.file();
+    site.frames.push_back({frame.function(), file, frame.line()});
   }
   return catalog.Intern(std::move(site));
 }

@@ -86,7 +86,7 @@ void Summarize(const Replays& replays, report::Report& report) {
   };
   std::string text =
       report::VerdictOf(report) == report::Verdict::kFindings ? "" : report.verdict() + ": ";
-  absl::StrAppend(&text, report::Tally(report.summary()), "; ");
+  absl::StrAppend(&text, report::Tally(report), "; ");
   const auto waited = count(Label::kWaited);
   const auto races = std::ssize(replays) - waited;
   if (waited > 0) {

@@ -103,6 +103,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   const absl::Status kept =
       arguments.Has("trace") ? KeepTrace(arguments.Get("trace"), traces) : absl::OkStatus();
   ASSIGN_OR_RETURN(report::Report report, checking.Check(traces));
+  if (capturer.inexact()) AddToReport(*capturer.inexact(), report);
   const absl::StatusOr<int> exit_code = checking.Deliver(report);
   return kept.ok() ? exit_code : kept;
 }
@@ -116,6 +117,7 @@ Command RunCommand() {
        .help = "keep the trace: a file, or a folder for several processes"},
       {.name = "timeout", .value = "S", .help = "stop the program after S seconds, and report"},
       {.name = "digests", .help = "hash what each op reads and writes, for `racecheck diff`"},
+      {.name = "list-inexact", .help = "list the kernels that were not exact, with rules for them"},
       {.name = "keep-logs", .value = "FOLDER", .help = "keep the raw logs there"},
       {.name = "replay", .value = "FOLDER", .help = "check kept logs in place of a program"}};
   return {

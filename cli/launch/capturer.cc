@@ -139,6 +139,7 @@ absl::StatusOr<Capturer> Capturer::Open(const Arguments& arguments) {
   capturer.profiler_window_ = arguments.Has("profiler-window");
   ASSIGN_OR_RETURN(capturer.limit_, TimeLimitFrom(arguments));
   ASSIGN_OR_RETURN(capturer.rules_, LoadRules(arguments));
+  if (arguments.Has("list-inexact")) capturer.inexact_.emplace();
   return capturer;
 }
 
@@ -198,7 +199,8 @@ lower::Options Capturer::LoweringOptions(std::vector<std::string> gaps, std::str
           .gaps = std::move(gaps),
           .uninitialized = uninitialized_,
           .profiler_window = profiler_window_,
-          .no_calls_gap = std::move(no_calls_gap)};
+          .no_calls_gap = std::move(no_calls_gap),
+          .inexact = inexact_ ? &*inexact_ : nullptr};
 }
 
 }  // namespace racecheck::cli

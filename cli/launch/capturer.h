@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "capture/footprint/rules/inexact.h"
 #include "capture/footprint/rules/rules.h"
 #include "capture/lower/lower.h"
 #include "cli/command.h"
@@ -56,6 +58,8 @@ class Capturer {
   bool is_virtual() const { return is_virtual_; }
   const TimeLimit& limit() const { return limit_; }
   const footprint::Rules& rules() const { return rules_; }
+  // Of all runs so far, if --list-inexact asks for them.
+  const std::optional<footprint::InexactKernels>& inexact() const { return inexact_; }
 
   // The traces go into `folder`. The raw logs are removed, unless `kept_logs` names their folder.
   absl::StatusOr<Captured> Run(Invocation invocation, const Conditions& conditions,
@@ -76,6 +80,7 @@ class Capturer {
   bool profiler_window_ = false;
   TimeLimit limit_;
   footprint::Rules rules_;
+  std::optional<footprint::InexactKernels> inexact_;
 };
 
 }  // namespace racecheck::cli

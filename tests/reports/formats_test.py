@@ -43,7 +43,7 @@ class FormatsTest(Case):
             self.assertTrue(result["message"]["text"])
             place = result["locations"][0]["physicalLocation"]
             self.assertRegex(place["artifactLocation"]["uri"], r"^(file://)?[\w.~/%-]+$")
-            self.assertGreaterEqual(place["region"]["startLine"], 1)
+            self.assertGreaterEqual(place.get("region", {"startLine": 1})["startLine"], 1)
         return run
 
     def junit_suite(self) -> ElementTree.Element:
@@ -65,7 +65,10 @@ class FormatsTest(Case):
                 if self.launch(*ALSO, case).returncode == 2:
                     continue
                 report = json.loads(self.read("out.json"))
-                expected = [(each["kind"], each["fingerprint"]) for each in report["findings"]]
+                alerts: dict[str, tuple[str, str]] = {}
+                for each in report["findings"]:
+                    alerts.setdefault(each["hazard"], (each["kind"], each["fingerprint"]))
+                expected = list(alerts.values())
                 incomplete = bool(report["not_checked"])
                 run = self.sarif_run()
                 self.assertEqual(

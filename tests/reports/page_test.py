@@ -29,6 +29,11 @@ function probe(page, filter) {
     missing: all("g.missing").length,
     both: all("path.both").map((each) => each.getBBox()).map((b) => [b.width, b.height]),
     ground: all("path.ground").map((each) => each.getBBox()).map((b) => [b.width, b.height]),
+    clipped: all("#page *:not(.scroll, nav, input, svg *)")
+      .filter((each) => page.getComputedStyle(each).overflowX === "hidden")
+      .filter((each) => each.scrollWidth > each.clientWidth + 1).length,
+    overflowing: all(".node").filter((node) =>
+      node.querySelector("text").getBBox().width > node.querySelector("rect").getBBox().width).length,
     stages: all(".layers").length,
     broken: /NaN|undefined|Infinity|\\[object/.test(page.document.getElementById("page").innerHTML),
   });
@@ -132,6 +137,15 @@ class PageTest(Case):
                     elif finding["kind"] in {"read-write", "write-write"}:
                         self.assertEqual((len(seen["parties"]), seen["race"]), (2, 1))
                         self.assertEqual(len(seen["both"]), int("overlap" in finding))
+                        self.assertEqual(seen["missing"], int(bool(finding["fixes"])))
+
+    def test_no_name_is_clipped(self) -> None:
+        name = "flash::attend<" + ", ".join(["cute::tuple<int>", "x" * 40] * 2) + ">"
+        text = ENGINE.read_text().replace('"gemm"', f'"{name}"').replace('"copy"', f'"{name}"')
+        (page,) = self.show([self.write("long.txtpb", text)])
+        self.assertIn(["upload", name], [each["parties"] for each in page["findings"]])
+        for each in page["findings"]:
+            self.assertEqual((each["clipped"], each["overflowing"]), (0, 0))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Fingerprints, baselines and suppressions."""
 
+import re
 from typing import Any
 
 from harness import CORPUS, ENGINE, TESTDATA, Case, run_tests
@@ -26,13 +27,13 @@ class TriageTest(Case):
         text = "".join(f"{line}\n" for line in ["racecheck suppressions 1", *lines])
         return "--suppressions=" + self.write("rules", text)
 
-    def test_a_version_1_baseline_opens_and_is_what_is_written(self) -> None:
+    def test_a_version_1_baseline_opens_and_can_be_written_anew(self) -> None:
         report = self.report(f"--baseline={BASELINE}", ENGINE, status=0)
         self.assertEqual((report["findings"], report["fixes"]), ([], []))
         self.assertEqual((report["summary"]["baselined"], report["baseline"]["unused"]), (5, []))
         text = self.output("--write-baseline=known", ENGINE, status=0)
         self.assertIn("wrote 5 findings to the baseline known", text)
-        self.assertEqual(self.read("known"), BASELINE.read_text())
+        self.output("--baseline=known", ENGINE, status=0)
 
     def test_accepting_a_possible_finding_does_not_accept_it_once_certain(self) -> None:
         possible = CORPUS / "observed_hand_off.txtpb"
@@ -76,9 +77,11 @@ class TriageTest(Case):
             "clang's lambda": [("Load(int)", "Load(int)::(lambda at /a.cc:3)::operator()() const")],
             "schedule": [(f"{first}\n{second}", f"{second}\n{first}")],
         }
+        self.output("--write-baseline=known", ENGINE, status=0)
         for name, change in changes.items():
-            with self.subTest(name):
-                self.output(f"--baseline={BASELINE}", self.edited(*change), status=0)
+            for baseline in (BASELINE, "known"):
+                with self.subTest(name, baseline=baseline):
+                    self.output(f"--baseline={baseline}", self.edited(*change), status=0)
 
     def test_another_site_is_new(self) -> None:
         for change in [('"upload"', '"prefetch"'), ("::Load", "::Reload"), ("load.cc", "kv.cc")]:
@@ -153,7 +156,7 @@ class TriageTest(Case):
 
     def test_a_written_baseline_leaves_out_what_is_suppressed(self) -> None:
         self.output(f"--suppressions={SUPPRESSIONS}", "--write-baseline=known", ENGINE, status=0)
-        self.assertEqual(len(self.read("known").splitlines()), 3)
+        self.assertEqual(len(re.findall(r"(?m)^\w{16} ", self.read("known"))), 2)
 
     def test_files_as_people_save_them(self) -> None:
         for flag, sample in [("--suppressions=f", SUPPRESSIONS), ("--baseline=f", BASELINE)]:
@@ -179,7 +182,7 @@ class TriageTest(Case):
     def test_a_baseline_saved_as_utf_16_can_be_written_anew(self) -> None:
         self.write("known", BASELINE.read_text().encode("utf-16"))
         self.output("--write-baseline=known", ENGINE, status=0)
-        self.assertTrue(self.read("known").startswith("racecheck baseline 1"))
+        self.assertTrue(self.read("known").startswith("racecheck baseline 2"))
 
     def test_bad_files_are_refused_by_line(self) -> None:
         for line, cause in {

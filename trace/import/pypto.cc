@@ -240,14 +240,21 @@ class Lowering {
     for (const auto& [key, view] : views_) {
       const auto [tensor, added] = tensors.try_emplace(view.range);
       const std::string name = absl::StrCat("tensor at 0x", absl::Hex(view.range.begin));
-      if (added) {
-        tensor->second = graph_.AddBuffer({.name = name,
-                                           .size = view.range.end - view.range.begin,
-                                           .space = absl::StrCat("device task ", device_task),
-                                           .base = view.range.begin});
-      }
       const Operand& first = *view.uses.front().operand;
-      if (const std::optional<uint64_t> element_bytes = ElementBytes(first)) {
+      const std::optional<uint64_t> element_bytes = ElementBytes(first);
+      if (added) {
+        TaskGraph::Buffer buffer = {.name = name,
+                                    .size = view.range.end - view.range.begin,
+                                    .space = absl::StrCat("device task ", device_task),
+                                    .base = view.range.begin};
+        if (element_bytes.value_or(0) != 0) {
+          buffer.unit = "element";
+          buffer.unit_bytes = *element_bytes;
+          buffer.shape.assign(first.tensor_shape.begin(), first.tensor_shape.end());
+        }
+        tensor->second = graph_.AddBuffer(std::move(buffer));
+      }
+      if (element_bytes) {
         AddBoxes(view, tensor->second, first.tensor_shape, *element_bytes);
       } else {
         AddWithoutLayout(view, name, tensor->second);

@@ -83,6 +83,7 @@ class TaskGraph::Serializer {
     out.set_uninitialized(buffer.uninitialized);
     out.set_unit(buffer.unit);
     out.set_unit_bytes(buffer.unit_bytes);
+    out.mutable_shape()->Assign(buffer.shape.begin(), buffer.shape.end());
     Put(kBufferField, out);
   }
 

@@ -50,6 +50,7 @@ class TaskGraph {
     std::string unit;
     uint64_t unit_bytes = 0;
     bool uninitialized = false;
+    std::vector<uint64_t> shape;
   };
 
   struct Touch {

@@ -22,6 +22,7 @@ absl::StatusOr<KernelPattern> KernelPattern::Parse(std::string_view regex) {
 bool KernelPattern::Matches(const CppName& name) const {
   // A pasted signature means itself, though it has brackets and stars.
   if (regex_->pattern() == name.signature || regex_->pattern() == name.instance) return true;
+  if (regex_->pattern() == WithoutBuildTags(name.instance)) return true;
   return std::ranges::any_of(
       std::array{&name.bare, &name.qualified, &name.instance, &name.signature, &name.mangled},
       [&](const std::string* form) { return RE2::FullMatch(*form, *regex_); });

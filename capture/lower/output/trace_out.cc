@@ -78,11 +78,23 @@ std::string NameOf(const Name& name, const std::string& variable = {}) {
   return variable.empty() ? name.fallback : variable;
 }
 
+std::string QueueNameAt(const ResolvedSite& site) {
+  // A framework makes a whole pool of streams for the first function that needs one.
+  if (site.maker.empty() || site.is_in_script) return site.variable;
+  return "stream of " + site.maker;
+}
+
+std::string BufferNameAt(const ResolvedSite& site) {
+  if (site.maker.empty()) return site.variable;
+  return (site.role == SiteRole::kAllocatesTensor ? "tensor of " : "buffer of ") + site.maker;
+}
+
 // Objects that one statement made are numbered: "streams[s] #1", "streams[s] #2".
 template <typename Info>
-std::vector<std::string> NamesOf(const std::deque<Info>& objects, const ResolvedSites& sites) {
+std::vector<std::string> NamesOf(const std::deque<Info>& objects, const ResolvedSites& sites,
+                                 std::string (*name_at)(const ResolvedSite&)) {
   const auto variable = [&](const Name& name) {
-    return name.site == SiteId{} ? std::string() : sites[name.site].variable;
+    return name.site == SiteId{} ? std::string() : name_at(sites[name.site]);
   };
   std::map<std::string, std::pair<size_t, size_t>> uses;  // All, and so far.
   for (const Info& object : objects) ++uses[variable(object.name)].first;
@@ -105,7 +117,9 @@ void EncodeSite(uint32_t id, const ResolvedSite& site, capture::Payload& out) {
   constexpr uint32_t kTest = 6;
   std::vector<capture::Frame> frames;
   frames.reserve(site.frames.size());
-  for (const SourceFrame& at : site.frames) frames.push_back({at.function, at.file, at.line});
+  for (const SourceFrame& at : site.frames) {
+    frames.push_back({at.function, at.file.empty() ? at.library : at.file, at.line});
+  }
   capture::EncodeSite(id, capture::Site(site.name, frames), out);
   const Wording wording = site.is_in_script ? PyTorchWording(site.role) : Wording();
   if (!site.doubt.empty() || site.is_in_script) {
@@ -266,13 +280,13 @@ absl::Status TraceOut::Finish(const ResolvedSites& sites, const Ending& ending) 
   for (uint32_t i = 0; i < sites.all.size(); ++i) {
     Amend(trace::kSiteField, i, [&] { EncodeSite(i + 1, sites.all[i], payload_); });
   }
-  const std::vector<std::string> queue_names = NamesOf(queues_, sites);
+  const std::vector<std::string> queue_names = NamesOf(queues_, sites, QueueNameAt);
   for (uint32_t i = 0; i < queues_.size(); ++i) {
     Amend(trace::kQueueField, i, [&] {
       capture::EncodeQueue(QueueId{i + 1}, queue_names[i], queues_[i].device, payload_);
     });
   }
-  const std::vector<std::string> buffer_names = NamesOf(buffers_, sites);
+  const std::vector<std::string> buffer_names = NamesOf(buffers_, sites, BufferNameAt);
   for (uint64_t i = 0; i < buffers_.size(); ++i) {
     const BufferInfo& info = buffers_[i];
     // An alias may be what writes a buffer that has a place.

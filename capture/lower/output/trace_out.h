@@ -21,7 +21,8 @@
 
 namespace racecheck::lower {
 
-// A queue or buffer is called `given`, else as the statement at `site` calls it, else `fallback`.
+// A queue or buffer is called `given`, else as the statement at `site` calls it, else after the
+// function that made it, else `fallback`.
 struct Name {
   std::string given;
   SiteId site{};

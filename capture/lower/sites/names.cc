@@ -4,6 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "common/cpp_name.h"
+#include "re2/re2.h"
+
 namespace racecheck::lower {
 namespace {
 
@@ -64,6 +67,15 @@ std::string_view OnlyStatementIn(std::string_view line) {
   return depth == 0 && statement.ends_with(',') ? "" : statement;
 }
 
+bool OnlyMakesThings(const SourceFrame& frame, const std::string& name) {
+  static const LazyRE2 kGeneric = {
+      R"((?i)(\w+::)*(m?alloc(at(e|or))?|create|make|new|get|init|cuda|hip|gpu|device|host|)"
+      R"(pinned|raw|mem(ory)?|buffer|stream|pool|impl|checked|_)+)"};
+  static const LazyRE2 kAllocator = {"(?i)alloc"};
+  return RE2::FullMatch(name, *kGeneric) ||
+         (!frame.library.empty() && RE2::PartialMatch(name, *kAllocator));
+}
+
 }  // namespace
 
 std::string Abridged(std::string_view kernel) {
@@ -95,6 +107,17 @@ std::string AssignedIn(std::string_view line) {
   const bool is_name =
       name.size() <= kMaxVariableLength && name.find_first_of(" (,#+-*/%@&|^<>!") == kNowhere;
   return std::string(assigns && is_name ? name : "");
+}
+
+std::string MakerAmong(std::span<const SourceFrame> frames) {
+  std::string innermost;
+  for (const SourceFrame& frame : frames) {
+    if (frame.function.find("+0x") != kNowhere) continue;
+    std::string name = WithoutTemplateArguments(WithoutSignature(WithoutBuildTags(frame.function)));
+    if (!OnlyMakesThings(frame, name)) return name;
+    if (innermost.empty()) innermost = std::move(name);
+  }
+  return innermost;
 }
 
 }  // namespace racecheck::lower

@@ -18,6 +18,7 @@ namespace racecheck::lower {
 namespace {
 
 // Deep enough to get out of a framework's wrappers. More would split one mistake into many sites.
+// A stack that is still inside libraries by then goes on to the program's own first frame.
 constexpr size_t kMaxFrames = 12;
 
 std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
@@ -119,14 +120,17 @@ std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all) {
   }
   // A stack can be cut off before it leaves the library, whose frames then beat none.
   if (!std::ranges::all_of(own, IsTemplateLibrary)) std::erase_if(own, IsTemplateLibrary);
-  own.resize(std::min(own.size(), kMaxFrames));
+  const auto in_program = std::ranges::find(own, "", &SourceFrame::library);
+  const size_t to_program = in_program == own.end() ? 0 : in_program - own.begin() + 1;
+  own.resize(std::min(own.size(), std::max(kMaxFrames, to_program)));
   return own;
 }
 
 std::string ResolvedSite::Mention() const {
-  if (frames.empty()) return absl::StrCat("`", name, "`");
+  const std::string quoted = absl::StrCat("`", WithoutBuildTags(name), "`");
+  if (frames.empty()) return quoted;
   const SourceFrame& at = frames.front();
-  return absl::StrCat("`", name, "` (",
+  return absl::StrCat(quoted, " (",
                       at.file.empty() ? at.function : absl::StrCat(at.file, ":", at.line), ")");
 }
 
@@ -229,9 +233,11 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
   for (const Site& site : sites_) {
     std::vector<SourceFrame> all;
     for_each_call(site, [&](const Object& object, uint64_t offset, const auto& frames) {
+      const std::string base(BaseName(object.path));
+      const size_t first = all.size();
       all.insert(all.end(), frames.begin(), frames.end());
-      if (!frames.empty()) return;
-      all.push_back({absl::StrCat(std::string(BaseName(object.path)), "+0x", absl::Hex(offset))});
+      if (frames.empty()) all.push_back({absl::StrCat(base, "+0x", absl::Hex(offset))});
+      for (size_t i = first; i < all.size() && IsSharedObject(base); ++i) all[i].library = base;
     });
     ResolvedSite& out = resolved.all.emplace_back();
     out.name = Abridged(site.name);
@@ -249,6 +255,9 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     } else if (!out.frames.empty() && site.is_maker) {
       out.variable = VariableIn(StatementAt(out.frames.front()));
     }
+    if (site.is_maker && out.variable.empty()) {
+      out.maker = script.innermost != nullptr ? script.innermost->function : MakerAmong(out.frames);
+    }
     for (SourceFrame& frame : out.frames) {
       has_lines |= !frame.file.empty();
       if (frame.file.empty()) frame.function = WithoutSignature(frame.function);
@@ -264,7 +273,9 @@ ResolvedSites Sites::Resolve(bool symbolize) const {
     const auto reasons = doubts.find({site.name, site.frames});
     if (reasons == doubts.end()) continue;
     for (const std::string& reason : reasons->second) {
-      absl::StrAppend(&site.doubt, site.doubt.empty() ? "in `" + site.name + "`, " : "; ", reason);
+      absl::StrAppend(&site.doubt,
+                      site.doubt.empty() ? "in `" + WithoutBuildTags(site.name) + "`, " : "; ",
+                      reason);
     }
   }
   if (symbolize && !has_lines && !by_file.empty() && resolved.note.empty()) {

@@ -43,6 +43,7 @@ struct ResolvedSite {
   bool is_in_script = false;
   std::string test;
   std::string variable;  // What its statement allocates or creates, if the source is at hand.
+  std::string maker;     // Failing that, the function to call it after.
 };
 
 struct ResolvedSites {

@@ -14,6 +14,7 @@ struct SourceFrame {
   std::string function;
   std::string file;  // Empty without debug information.
   uint32_t line = 0;
+  std::string library;  // The base name of its shared object. Empty in the program itself.
 };
 
 // By address in the file: the function there, then those it was inlined into. None if unknown.

@@ -51,7 +51,8 @@ Stream& Streams::NewStream(Context& context, Kind kind, Name name) {
 }
 
 Stream& Streams::Create(Context& context, uint64_t handle, Kind kind, SiteId site) {
-  Stream& stream = NewStream(context, kind, {.site = site, .fallback = std::to_string(++created_)});
+  Stream& stream =
+      NewStream(context, kind, {.site = site, .fallback = "stream " + std::to_string(++created_)});
   by_handle_[handle] = &stream;
   return stream;
 }

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "capture/footprint/analyzer.h"
 #include "capture/footprint/bounds.h"
+#include "capture/footprint/rules/inexact.h"
 #include "capture/footprint/rules/rules.h"
 #include "capture/image/module.h"
 #include "capture/log/frame.h"
@@ -207,8 +208,8 @@ class Kernels::Impl : private footprint::Memory {
     for (const footprint::Access& access : found.unplaced) add(access, false, main);
     if (!found.opaque.empty()) {
       memory_.MakeOpaque(task.early ? *task.early : main);
-      remarks_.Note(
-          absl::StrCat("what `", kernel.name, "` touches is not all known: ", found.opaque));
+      remarks_.Note(absl::StrCat("what `", WithoutBuildTags(kernel.name),
+                                 "` touches is not all known: ", found.opaque));
     }
     if (launch.flags & log::Launch::kDeviceUpdatable) {
       remarks_.Gap("the device may change the graph node of {}, which no host call shows",
@@ -287,8 +288,14 @@ class Kernels::Impl : private footprint::Memory {
                                 .block = std::to_array(logged.block),
                                 .architecture = module.architecture,
                                 .dynamic_shared_bytes = logged.shared_bytes};
+    using Source = footprint::InexactKernels::Source;
+    const auto count = [&](const footprint::Footprint& found, Source source) {
+      if (options_.inexact != nullptr) options_.inexact->Count(launch, *this, found, source);
+    };
     if (!SplitArguments(logged, kernel, module, record.tail, launch.arguments)) {
-      return {{.opaque = "its arguments could not be told apart"}};
+      PhasedFootprint found = {{.opaque = "its arguments could not be told apart"}};
+      count(found, Source::kInferred);
+      return found;
     }
     const auto infer = [&] {
       footprint::Footprint found = analyzer_.Analyze(launch, *this);
@@ -302,6 +309,7 @@ class Kernels::Impl : private footprint::Memory {
     if (options_.on_launch) options_.on_launch(launch, module.images, *this, infer());
     if (!run || !run->ran() || run->was_substituted()) {
       PhasedFootprint found = {infer()};
+      count(found, Source::kInferred);
       const bool blocks_may_meet =
           (logged.flags & log::Launch::kCooperative) != 0 || std::ranges::max(logged.cluster) > 1;
       if (blocks_may_meet || (run && run->was_substituted())) return found;
@@ -317,6 +325,7 @@ class Kernels::Impl : private footprint::Memory {
                                          options_.uninitialized, has_phases};
     PhasedFootprint found = ObservedFootprint(*run, circumstances, memory_.space, infer);
     if (circumstances.device_runs_this_ptx) footprint::BoundByArguments(launch, *this, found);
+    count(found, Source::kObserved);
     return found;
   }
 

@@ -3,6 +3,9 @@
 const report = JSON.parse(document.getElementById("data").textContent);
 const everything = [...report.findings, ...report.accepted];
 const MAX_LISTED = 300;
+const MAX_FOLLOWERS = 2;
+const LEAST_ZOOM = 0.7;
+everything.forEach((finding, i) => (finding.rank = finding.leader ? everything[i - 1].rank + 1 : 0));
 const list = html("nav", { "aria-label": "findings" });
 const detail = html("article", {});
 let matching = everything;
@@ -17,21 +20,34 @@ function namesOf(finding) {
   return finding.ops.map(({ name }) => name).slice(0, 3).join("  ·  ");
 }
 
+// Of a cause's other findings, the list has a few, unless one of them is chosen or a filter is set.
+function listed() {
+  if (matching.length < everything.length) return matching;
+  return matching.filter(({ leader, rank }) => !leader || leader === chosen?.leader || rank <= MAX_FOLLOWERS);
+}
+
 function showList() {
   const items = [];
-  const start = Math.max(matching.indexOf(chosen) - MAX_LISTED + 1, 0);
-  let leader;
-  let following = false;
-  for (const finding of matching.slice(start, start + MAX_LISTED)) {
-    const follows = leader && finding.fixes.length > 0 && finding.fixes.every((fix) => leader.fixes.includes(fix));
-    if (follows && !following) items.push(html("p", { class: "follows" }, "The same fix also removes"));
-    if (!follows) leader = finding;
-    following = follows;
+  const all = listed();
+  const start = Math.max(all.indexOf(chosen) - MAX_LISTED + 1, 0);
+  const shown = all.slice(start, start + MAX_LISTED);
+  shown.forEach((finding, i) => {
+    const leads = finding.leader && finding.leader === shown[i - 1]?.fingerprint;
+    const follows = leads || (finding.leader && finding.leader === shown[i - 1]?.leader);
+    if (leads) {
+      items.push(html("p", {}, finding.fixes.length > 0 ? "The same fix also removes" : "With the same cause"));
+    }
     items.push(html("a", {
       href: `#${finding.fingerprint}`, class: follows ? "follows" : "", "aria-current": finding === chosen,
-    }, html("span", {}, badge(finding), " ", prose(finding.headline)), html("small", {}, namesOf(finding))));
-  }
-  const unlisted = matching.length - Math.min(matching.length, MAX_LISTED);
+    }, html("span", {}, badge(finding), " ", prose(finding.headline)), html("small", {}, namesOf(finding)),
+      finding.distinction && html("small", {}, finding.distinction.replaceAll("`", ""))));
+    const rest = finding.rank === MAX_FOLLOWERS && matching.filter(
+      (other) => other.leader === finding.leader && other.rank > MAX_FOLLOWERS);
+    if (rest?.length > 0 && !all.includes(rest[0])) {
+      items.push(html("a", { href: `#${rest[0].fingerprint}`, class: "follows faint" }, `and ${commas(rest.length)} more`));
+    }
+  });
+  const unlisted = all.length - shown.length;
   if (unlisted > 0) items.push(html("p", {}, `${commas(unlisted)} more; filter to see them`));
   if (matching.length === 0) items.push(html("p", {}, "No finding matches"));
   list.replaceChildren(...items);
@@ -49,17 +65,18 @@ function filter({ target }) {
   showList();
 }
 
-function opRow(op, i, ops) {
-  const frame = (f) =>
-    html("div", {}, f.function, " ", html("span", { class: "faint" }, f.file + (f.line ? `:${f.line}` : "")));
-  return [
+function opBlock(op, i, ops) {
+  const lines = (texts) => texts.map((text) => html("div", {}, text));
+  const isFolded = op.stack && op.stack.length > op.callers.length;
+  return html("div", { class: "op" },
     html("span", { class: `role ${ops.length <= 2 ? `side${i}` : ""}` }, op.role),
-    html("b", { class: "mono" }, op.name),
-    html("span", { class: "mono" },
-      op.frames ? html("details", {}, html("summary", {}, op.location), op.frames.map(frame)) : op.location),
-    op.place,
-    op.phase,
-  ];
+    html("div", {},
+      html("b", { class: "mono" }, op.name), " ",
+      html("span", { class: "faint" }, [op.place, op.phase].filter(Boolean).join(", ")),
+      html("div", { class: "stack mono" },
+        op.location && html("div", {}, `at ${op.location}`),
+        isFolded && html("details", {}, html("summary", {}, "every frame"), lines(op.stack)),
+        html("div", { class: "callers" }, lines(op.callers ?? [])))));
 }
 
 function callout(style, label, texts) {
@@ -92,17 +109,18 @@ function drawPlans(marked) {
         prose(`${count(plan.layers, "layer")}, as split by ${plan.sources.join(" and ")}.`)),
       html("div", { class: "plan" }, plan.stages.map(stage)),
     ]),
-    marked.length > 0 && legend([["both", `this finding: layer ${[...new Set(marked)].join(" and ")}`]]));
+    marked.length > 0 && legend([["marked", `this finding: layer ${[...new Set(marked)].join(" and ")}`]]));
 }
 
 function describe(finding) {
   const scene = finding.scene;
   return [
     html("h2", {}, badge(finding), " ", prose(finding.headline)),
-    finding.ops.length > 0 && table(finding.ops.map(opRow)),
+    finding.ops.map(opBlock),
     finding.facts.length > 0 && html("ul", {}, finding.facts.map((fact) => html("li", {}, prose(fact)))),
     callout("good", "Fix", finding.fixes.map((fix) => report.fixes[fix])
-      .map((fix) => fix.text + (fix.count > 1 ? ` (and likewise each time: ${commas(fix.count)} in all)` : ""))),
+      .map((fix) => fix.text + (fix.count > 1 ? ` (and likewise each time: ${commas(fix.count)} in all)` : "") +
+        (fix.where && `. It belongs ${fix.where}.`))),
     callout("", "Hint", finding.advice ? [finding.advice] : []),
     callout("", "Suppressed", finding.reason ? [`because ${finding.reason}`] : []),
     scene?.nodes.length > 1 && drawTimeline(scene),
@@ -144,7 +162,12 @@ function showChosen() {
   }
   const party = [...detail.querySelectorAll(".party rect")].at(-1);
   const pane = party?.closest(".scroll");
-  if (pane) pane.scrollLeft = party.x.baseVal.value + party.width.baseVal.value + 120 - pane.clientWidth;
+  if (!pane) return;
+  // Shrunk to fit while it can still be read, and beyond that scrolled to the two ops.
+  const whole = pane.parentElement;
+  const hidden = pane.scrollWidth - pane.clientWidth;
+  if (hidden > 0) whole.style.zoom = Math.max(whole.clientWidth / (whole.clientWidth + hidden + 8), LEAST_ZOOM);
+  pane.scrollLeft += party.getBoundingClientRect().right + 120 - pane.getBoundingClientRect().right;
 }
 
 function choose() {

@@ -1,18 +1,30 @@
 // Draws a scene: a row for each queue, with logical time running to the right.
 
-const ROW_HEIGHT = 64;
-const BOX_HEIGHT = 26;
+const ROW_MARGIN = 38;
+const LINE_HEIGHT = 14;
+const BOX_MARGIN = 12;
 const CHARACTER_WIDTH = 7.25;
-const MAX_LABEL = 27;
+const LINE_LETTERS = 26;
+const QUEUE_LETTERS = 24;
 const VIA_LABELS = { issuer: "", after: "", queue: "", "...": "further waits" };
 
-function labelOf(node) {
-  const letters = [...node.name];
-  const half = (MAX_LABEL - 1) / 2;
-  const name = letters.length > MAX_LABEL
-    ? [...letters.slice(0, half), "…", ...letters.slice(-half)].join("")
-    : node.name;
-  return node.finish ? `end of ${name}` : name;
+// The whole name, in lines that end after a separator where they can.
+function linesOf(name, most) {
+  const lines = [""];
+  for (const word of name.split(/(?<=[ <]|[^_ ]_|::)/)) {
+    for (const letters = [...word]; letters.length > 0;) {
+      const piece = letters.splice(0, most);
+      if (lines.at(-1) && [...lines.at(-1)].length + piece.length > most) lines.push("");
+      lines[lines.length - 1] += piece.join("");
+    }
+  }
+  return lines;
+}
+
+function measure(node) {
+  const lines = linesOf(node.finish ? `end of ${node.name}` : node.name, LINE_LETTERS);
+  const width = Math.max(Math.max(...lines.map((line) => [...line].length)) * CHARACTER_WIDTH + 16, 36);
+  return { ...node, lines, width, height: lines.length * LINE_HEIGHT + BOX_MARGIN };
 }
 
 // Gives each node an x. One that has a `least` starts no earlier.
@@ -47,12 +59,20 @@ function placeAcross(nodes) {
     if (!row) {
       const first = !rows.some(({ line }) => line === node.line);
       row = { line: node.line, inLine: node.inLine, name: first ? node.queue || "no queue" : "" };
-      row.y = (rows.length + 0.5) * ROW_HEIGHT;
+      row.names = linesOf(row.name, QUEUE_LETTERS);
+      row.height = row.names.length * LINE_HEIGHT + BOX_MARGIN;
       rows.push(row);
     }
     row.end = node.x + node.width;
-    node.y = row.y;
+    row.height = Math.max(row.height, node.height + ROW_MARGIN);
+    node.row = row;
   }
+  let top = 0;
+  for (const row of rows) {
+    row.y = top + row.height / 2;
+    top += row.height;
+  }
+  for (const node of nodes) node.y = node.row.y;
   return rows;
 }
 
@@ -63,14 +83,14 @@ function drawArrow(from, to, style, label) {
   const side = to.y > from.y ? -1 : 1;
   if (x2 <= x1 && from.y !== to.y) {
     // Back against the flow, between the rows, so as to cross no box.
-    const y = to.y + (side * ROW_HEIGHT) / 2;
+    const y = to.y + (side * to.row.height) / 2;
     path = `M${x1},${from.y} h2 q5,0 5,${-side * 5} V${y + side * 5} q0,${-side * 5} -5,${-side * 5}
             H${x2 - 9} q-5,0 -5,${-side * 5} V${to.y + side * 5} q0,${-side * 5} 5,${-side * 5} H${x2}`;
   }
   // A forward arrow's label sits by its head, and a backward one's beside the turn that it takes.
   const at = x2 > x1
-    ? { x: x2 + 4, y: to.y + side * 21 + 4 }
-    : { x: x1 + 14, y: to.y + (side * ROW_HEIGHT) / 2 + 4 };
+    ? { x: x2 + 4, y: to.y + side * (to.height / 2 + 8) + 4 }
+    : { x: x1 + 14, y: to.y + (side * to.row.height) / 2 + 4 };
   return svg("g", { class: style },
     svg("path", { d: path, "marker-end": `url(#head-${style})` }),
     label && svg("text", at, label));
@@ -84,11 +104,12 @@ function drawWait({ from, to, via }, i, arrows, nodes) {
 
 function drawNode(node) {
   const about = [node.name, node.location, node.place, node.phase, `op ${node.index}`];
-  const top = node.y - BOX_HEIGHT / 2;
+  const top = node.y - node.height / 2;
   return svg("g", { class: `node ${node.sync ? "sync" : ""} ${node.style ?? ""}` },
     svg("title", {}, about.filter(Boolean).join("\n")),
-    svg("rect", { x: node.x, y: top, width: node.width, height: BOX_HEIGHT, rx: node.sync ? 13 : 4 }),
-    svg("text", { x: node.x + node.width / 2, y: node.y + 4 }, node.label),
+    svg("rect", { x: node.x, y: top, width: node.width, height: node.height, rx: node.sync ? 13 : 4 }),
+    svg("text", {}, node.lines.map((line, i) =>
+      svg("tspan", { x: node.x + node.width / 2, y: top + BOX_MARGIN / 2 + (i + 1) * LINE_HEIGHT - 3 }, line))),
     node.hidden > 0 && svg("text", {
       class: "hidden", x: (node.before.x + node.before.width + node.x) / 2, y: node.y - 6,
     }, count(node.hidden, "op")));
@@ -102,8 +123,7 @@ function drawRace(a, b) {
 }
 
 function drawTimeline(scene) {
-  const nodes = scene.nodes.map((node) => ({ ...node, label: labelOf(node) }));
-  for (const node of nodes) node.width = Math.max([...node.label].length * CHARACTER_WIDTH + 16, 36);
+  const nodes = scene.nodes.map(measure);
   const parties = scene.parties.map((i) => nodes[i]);
   parties.forEach((node, i) => (node.style = `party side${i % 2}`));
   if (scene.missing) nodes[scene.missing.from].roomy = nodes[scene.missing.to].roomy = true;
@@ -118,28 +138,33 @@ function drawTimeline(scene) {
     placeAlong(nodes, scene.arrows);
   }
   const rows = placeAcross(nodes);
-  const width = Math.max(...nodes.map((node) => node.x + node.width)) + (scene.missing ? 100 : 24);
+  const width = Math.max(...nodes.map((node) => node.x + node.width)) + (scene.missing ? 110 : 24);
 
   const head = (style) => svg("marker", {
     id: `head-${style}`, class: style, viewBox: "0 0 8 8", refX: 7, refY: 4, orient: "auto",
     markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse",
   }, svg("polygon", { points: "0,0 8,4 0,8" }));
-  const picture = svg("svg", { width, height: rows.length * ROW_HEIGHT, role: "img", "aria-label": "timeline" },
+  const height = rows.reduce((sum, row) => sum + row.height, 0);
+  const isDirect = !scene.missing?.via;
+  const picture = svg("svg", { width, height, role: "img", "aria-label": "timeline" },
     svg("defs", {}, head("wait"), head("issued"), head("missing")),
     rows.map(({ y, inLine }) => inLine && svg("line", { class: "queue", x1: 0, x2: "100%", y1: y, y2: y })),
     scene.unordered && drawRace(parties[0], parties.at(-1)),
     scene.arrows.map((arrow, i) => drawWait(arrow, i, scene.arrows, nodes)),
-    scene.missing && drawArrow(nodes[scene.missing.from], nodes[scene.missing.to], "missing", "missing wait"),
+    scene.missing && drawArrow(nodes[scene.missing.from], nodes[scene.missing.to], "missing",
+      isDirect ? "missing wait" : "missing order"),
     nodes.map(drawNode));
 
-  const name = (row) => html("div", { style: `height:${ROW_HEIGHT}px`, title: row.name }, html("span", {}, row.name));
+  const name = (row) =>
+    html("div", { style: `height:${row.height}px` }, row.names.map((line) => html("span", {}, line)));
   return section("Timeline",
     html("div", { class: "timeline" },
       html("div", { class: "names" }, rows.map(name)),
       html("div", { class: "scroll", tabindex: 0 }, picture)),
     legend([
+      ...parties.slice(0, 2).map((node, i) => [`side${i}`, i === 0 ? "the first op" : "the second op"]),
       scene.unordered && ["race", "unordered: either may run first"],
-      scene.missing && ["missing", "the wait to add"],
+      scene.missing && ["missing", isDirect ? "the wait to add" : "the order that the fix gives, by way of other ops"],
       picture.querySelector("g.wait") && ["wait", "a wait that is there"],
       picture.querySelector("g.issued") && ["issued", "issued after"],
       scene.lastCommon !== undefined && ["common", "the last op that both follow"],
