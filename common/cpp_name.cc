@@ -64,6 +64,13 @@ std::string WithoutSignature(std::string_view function) {
 }
 
 std::string WithoutBuildTags(std::string_view name) {
+  static const LazyRE2 kRelocatable = {R"(__nv_static_\d+__[0-9a-f]{8}_\w*?_(_Z\w+)(.*))"};
+  std::string mangled;
+  std::string rest;
+  if (name.starts_with("__nv_static_") &&
+      RE2::FullMatch(std::string(name), *kRelocatable, &mangled, &rest)) {
+    return WithoutBuildTags(CppName(mangled).instance) + rest;
+  }
   // A name that was cut short may end within a tag.
   static const LazyRE2 kTag = {R"(\b_INTERNAL_[0-9a-f]{8}_\w*::|\b_INTERNAL_\w*:?(\.\.\.)|)"
                                R"(\[abi:\w+\]| \[clone [\w.]+\]|)"

@@ -21,8 +21,8 @@ struct CppName {
 // "int ns::(anonymous namespace)::scale<float>(float*, int)".
 std::string WithoutSignature(std::string_view function);
 
-// Without ABI tags, the suffixes of an optimiser's clones, and the scope that nvcc gives a static
-// function, whose name holds a hash of the source's path.
+// Without ABI tags, the suffixes of an optimiser's clones, and the scope or prefix that nvcc gives
+// a static function, which holds a hash of the source's path.
 std::string WithoutBuildTags(std::string_view name);
 
 // "ns::Pool::take" for "ns::Pool<float>::take<4>". A name that begins with "<" stays whole.

@@ -49,6 +49,7 @@ void warm_up(void* cache) { zero(cache, CreateStream()); }
 void reset(void* cache) { zero(cache, CreateStream()); }
 int main() { void* cache = allocate_cache(); warm_up(cache); reset(cache); }
 """
+BOUND = ", taken to stay inside the allocation"
 GATHER = """
 struct Rows { int count; const float* from; };
 template <class T, int kStep>
@@ -73,7 +74,9 @@ int main() {
 def build(path: Path, source: str, *flags: str) -> str:
     path.parent.mkdir(exist_ok=True)
     path.write_text(source)
-    subprocess.run([*NVCC, "-arch=compute_90", path, "-o", path.with_suffix(""), *flags], check=True)
+    subprocess.run(
+        [*NVCC, "-arch=compute_90", path, "-o", path.with_suffix(""), *flags], check=True
+    )
     return str(path.with_suffix(""))
 
 
@@ -107,9 +110,9 @@ class NamesTest(RunCase):
         self.assertEqual(
             [line.strip() for line in rules.splitlines()[1:]],
             [
-                "# 3 launches of `gather<float, 2>`: its address depends on a loaded index",
+                "# 3 launches of `gather<float, 2>`: its address depends on a loaded index" + BOUND,
                 '"gather<float, 2>" arg1[8:16] read anywhere',
-                "# 1 launch of `scatter`: its address depends on a loaded index",
+                "# 1 launch of `scatter`: its address depends on a loaded index" + BOUND,
                 "scatter arg0 write anywhere",
             ],
         )

@@ -44,7 +44,9 @@ WARM_UP = (
         "warm_up",
         "main",
     )
-    + site(2, "cudaMemsetAsync", "zero@libcore.so", "Cache::clear@libengine.so.1", "warm_up", "main")
+    + site(
+        2, "cudaMemsetAsync", "zero@libcore.so", "Cache::clear@libengine.so.1", "warm_up", "main"
+    )
     + op(1, 1, "READ")
     + op(2, 2, "WRITE")
 )
@@ -91,7 +93,9 @@ class TextTest(Case):
                 "from main (b.cc:9)",
             ],
         )
-        self.assertIn("`Step`, between its call of `f8` (b.cc:5) and `m` (b.cc:6)", self.text(trace))
+        self.assertIn(
+            "`Step`, between its call of `f8` (b.cc:5) and `m` (b.cc:6)", self.text(trace)
+        )
 
     def test_a_scripts_packages_stand_below_its_own_frames(self) -> None:
         package = [f"g{i}@/env/site-packages/vllm/model.py:{i + 1}" for i in range(4)]
@@ -133,13 +137,17 @@ class TextTest(Case):
         self.assertIn("label<4>", text)
         cut = op("map<f, &_INTERNAL_1a2b...>", 1, "READ") + op("m", 2, "WRITE")
         self.assertIn(" map<f, &...> ", self.text(cut))
+        linked = op("__nv_static_21__28a75bdb_4_s_cu_main__Z5scalePf", 1, "READ")
+        self.assertIn("  read   scale  ", self.text(linked + op("m", 2, "WRITE")))
 
     def test_one_cause_is_one_finding(self) -> None:
         reads = op("first", 1, "READ") + op("second", 1, "READ") + op("m", 2, "WRITE")
         early = site(1, "wait", "Wait@a.cc:1", "Load@a.cc:5") + "op { site: 1 queue: 1 wait: 7 }"
         early += site(2, "wait", "Wait@a.cc:1", "Serve@a.cc:9") + "op { site: 2 queue: 1 wait: 8 }"
         text = self.text(early + reads)
-        self.assertRegex(text, r"\n1 error, 1 warning \(and 2 more findings of the same causes\) in ")
+        self.assertRegex(
+            text, r"\n1 error, 1 warning \(and 2 more findings of the same causes\) in "
+        )
         self.assertIn("  that also removes:\n    error: read-write race on `x`: `first` and", text)
         self.assertRegex(text, r"same cause:\n    warning: .*, by way of `Serve` \(a.cc:9\)\n")
         report = json.loads(self.text(early + reads, "--format=json"))
@@ -162,11 +170,15 @@ class TextTest(Case):
     def test_a_fix_in_a_loop_names_its_iteration(self) -> None:
         def pipeline(slots: int, passes: int) -> str:
             return "".join(
-                op("load", 1, "WRITE", i % slots * 4) + wait(2, 1) + op("use", 2, "READ", i % slots * 4)
+                op("load", 1, "WRITE", i % slots * 4)
+                + wait(2, 1)
+                + op("use", 2, "READ", i % slots * 4)
                 for i in range(passes)
             )
 
-        forward = "".join(op("load", 1, "WRITE", 4 * i) + op("use", 2, "READ", 4 * i) for i in range(3))
+        forward = "".join(
+            op("load", 1, "WRITE", 4 * i) + op("use", 2, "READ", 4 * i) for i in range(3)
+        )
         layered = (op("load", 1, "WRITE") + op("use", 2, "READ") * 3 + wait(1, 2)) * 3
         for trace, words in {
             pipeline(1, 8): "before load; wait for the `use` of the previous iteration\n",
@@ -179,7 +191,9 @@ class TextTest(Case):
 
     def test_a_tile_is_given_in_its_buffers_units(self) -> None:
         tile = "op { access { mode: WRITE buffer: 2 offset: %d size: 64 count: 16 stride: 128 } }"
-        floats = 'buffer { id: 2 size: 4096 unit: "float" unit_bytes: 4 %s }' + tile % 0 + tile % 1056
+        floats = (
+            'buffer { id: 2 size: 4096 unit: "float" unit_bytes: 4 %s }' + tile % 0 + tile % 1056
+        )
         self.assertIn("rows [8, 16), columns [8, 16) at 32 floats a row", self.text(floats % ""))
         self.assertIn("both touch [8:16, 8:16]", self.text(floats % "shape: [32, 32]"))
 

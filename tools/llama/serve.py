@@ -57,7 +57,9 @@ def main() -> None:
     arguments = parser.parse_args()
     port = free_port()
     url = f"http://{HOST}:{port}"
-    flags = f"--host {HOST} --port {port} --offline --no-webui -c 1024 -t 1 -ngl 99 -sm layer -ts 1,2"
+    flags = (
+        f"--host {HOST} --port {port} --offline --no-webui -c 1024 -t 1 -ngl 99 -sm layer -ts 1,2"
+    )
     flags += f" -np {len(PROMPT_TOKENS)} -ub {arguments.batch}"
     with subprocess.Popen([arguments.server, "-m", arguments.model, *flags.split()]) as server:
         try:

@@ -117,7 +117,8 @@ def follow_streams() -> None:
             return stream
         # A frame in a variable would be a cycle, and would keep the caller's tensors alive.
         name = _variable_made_by(sys._getframe(1))
-        probe.name_stream(stream.cuda_stream, name or str(next(numbers)))
+        maker = sys._getframe(1).f_code.co_name
+        probe.name_stream(stream.cuda_stream, name or f"stream of {maker} #{next(numbers)}")
         return stream
 
     torch.cuda.Stream.__new__ = staticmethod(make_and_name)
