@@ -78,7 +78,8 @@ class CliTest(unittest.TestCase):
             " last ordered by event `embedded` (pipeline.cc:61)\n"
             "  `hidden` has 4,096 bytes, allocated by `reserve` (pool.cc:7)\n"
             "  fix: record an event on `copy` after copy_boundary,"
-            " and wait for it on `compute` before rms_norm\n"
+            " and wait for it on `compute` before rms_norm;"
+            " wait for the `copy_boundary` of the same iteration\n"
             "\n"
             "1 error, 0 warnings in 5,001 ops on 2 queues (100% exact footprints)\n",
         )

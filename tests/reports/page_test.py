@@ -32,8 +32,9 @@ function probe(page, filter) {
     clipped: all("#page *:not(.scroll, nav, input, svg *)")
       .filter((each) => page.getComputedStyle(each).overflowX === "hidden")
       .filter((each) => each.scrollWidth > each.clientWidth + 1).length,
-    overflowing: all(".node").filter((node) =>
-      node.querySelector("text").getBBox().width > node.querySelector("rect").getBBox().width).length,
+    overflowing: all(".node")
+      .map((node) => ["text", "rect"].map((part) => node.querySelector(part).getBBox().width))
+      .filter(([text, box]) => text > box).length,
     stages: all(".layers").length,
     broken: /NaN|undefined|Infinity|\\[object/.test(page.document.getElementById("page").innerHTML),
   });

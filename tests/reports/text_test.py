@@ -24,7 +24,8 @@ def site(number: int, name: str, *frames: str) -> str:
 
 def op(origin: int | str, queue: int, mode: str, offset: int = 0) -> str:
     named = f"site: {origin}" if isinstance(origin, int) else f'name: "{origin}"'
-    return f"op {{ {named} queue: {queue} access {{ mode: {mode} buffer: 1 offset: {offset} size: 4 }} }}\n"
+    access = f"access {{ mode: {mode} buffer: 1 offset: {offset} size: 4 }}"
+    return f"op {{ {named} queue: {queue} {access} }}\n"
 
 
 def wait(queue: int, other: int) -> str:

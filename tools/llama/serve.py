@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Starts llama-server, has four clients ask it at once, and stops it. Run it under `racecheck run`."""
+"""Starts llama-server, has four clients ask it at once, and stops it."""
 
 import argparse
 import json
@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 HOST = "127.0.0.1"
 PROMPT_TOKENS = (3, 9, 21, 100)
 NEW_TOKENS = 3
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 120
+SETTLING_SECONDS = 1
 # It ignores the environment's proxies.
 CLIENT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -49,6 +50,16 @@ def complete(url: str, prompt_tokens: int) -> int:
         return int(json.load(response)["tokens_predicted"])
 
 
+def stop(server: subprocess.Popen[bytes]) -> None:
+    """Its handler takes the lock of its queue, and so hangs if it interrupts the queue's loop."""
+    time.sleep(SETTLING_SECONDS)
+    server.send_signal(signal.SIGINT)
+    try:
+        server.wait(PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired:
+        server.kill()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("server")
@@ -67,7 +78,7 @@ def main() -> None:
             with ThreadPoolExecutor(len(PROMPT_TOKENS)) as clients:
                 counts = list(clients.map(lambda tokens: complete(url, tokens), PROMPT_TOKENS))
         finally:
-            server.send_signal(signal.SIGINT)
+            stop(server)
     if server.returncode != 0 or set(counts) != {NEW_TOKENS}:
         sys.exit(f"serve: the server gave {counts} tokens, and exited {server.returncode}")
 
