@@ -118,6 +118,8 @@ def follow_streams() -> None:
         # A frame in a variable would be a cycle, and would keep the caller's tensors alive.
         name = _variable_made_by(sys._getframe(1))
         maker = sys._getframe(1).f_code.co_name
+        if maker in {"<listcomp>", "<dictcomp>", "<genexpr>"}:
+            maker = sys._getframe(2).f_code.co_name
         probe.name_stream(stream.cuda_stream, name or f"stream of {maker} #{next(numbers)}")
         return stream
 
