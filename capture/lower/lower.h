@@ -48,7 +48,7 @@ struct Options {
   trace::Compression compression = trace::Compression::kNone;
   const std::atomic<bool>* memory_is_short = nullptr;  // Once it is, records are left out.
   std::vector<Origins>* origins = nullptr;             // If given, it gets those of each trace.
-  footprint::InexactKernels* inexact = nullptr;  // If given, it is told of each launch.
+  footprint::InexactKernels* inexact = nullptr;        // If given, it is told of each launch.
   // Sees each launch with its module's images, once it has been analysed.
   std::function<void(const footprint::Launch&, std::span<const std::string_view>,
                      const footprint::Memory&, const footprint::Footprint&)>

@@ -52,9 +52,9 @@ absl::Status CheckUsage(const Arguments& arguments) {
     return InvalidInput("--trace keeps the whole trace, so it takes no --max-kept");
   }
   const std::string needless =
-      FirstOf(arguments,
-              {"trace", "keep-logs", "stop-at-error", "max-kept", "max-memory", "output", "also",
-               "strict", "suppressions", "baseline", "write-baseline", "rules", "profiler-window", "list-inexact"});
+      FirstOf(arguments, {"trace", "keep-logs", "stop-at-error", "max-kept", "max-memory", "output",
+                          "also", "strict", "suppressions", "baseline", "write-baseline", "rules",
+                          "profiler-window", "list-inexact"});
   if (!arguments.Has("job") || needless.empty()) return absl::OkStatus();
   return InvalidInput("--job checks nothing, so it takes no --", needless,
                       "; check its folder afterwards, with `racecheck run --replay=FOLDER`");

@@ -221,7 +221,7 @@ lower::Options Capturer::LoweringOptions() {
           .uninitialized = uninitialized_,
           .profiler_window = profiler_window_,
           .memory_is_short = &MemoryBudget::is_short(),
- .inexact = inexact_ ? &*inexact_ : nullptr};
+          .inexact = inexact_ ? &*inexact_ : nullptr};
 }
 
 }  // namespace racecheck::cli

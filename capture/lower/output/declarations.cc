@@ -50,8 +50,8 @@ void EncodeSite(uint32_t id, const ResolvedSite& site, capture::Payload& out) {
   std::vector<capture::Frame> frames;
   frames.reserve(site.frames.size());
   for (const SourceFrame& at : site.frames) {
- frames.push_back({at.function, at.file.empty() ? at.library : at.file, at.line});
-}
+    frames.push_back({at.function, at.file.empty() ? at.library : at.file, at.line});
+  }
   capture::EncodeSite(id, capture::Site(site.name, frames), out);
   const Wording wording = site.is_in_script ? PyTorchWording(site.role) : Wording();
   if (!site.doubt.empty() || site.is_in_script) {
