@@ -12,6 +12,7 @@ from check_races import Report, report_of, require, sites_with
 SERVE = str(Path(__file__).with_name("serve.py"))
 BATCH_TOKENS = 16
 OTHER_BATCHES = (8, 24, 32)
+RACING = ("llama_kv_cache::clear", "cudaMemcpyPeerAsync", "flash_attn_mask_to_KV_max")
 # The functions whose waits are taken out, one at a time.
 WAITS = ("ggml_backend_cuda_cpy_tensor_async", "ggml_backend_cuda_synchronize")
 
@@ -43,7 +44,8 @@ def main() -> None:
         known, trace, edited = (Path(scratch) / name for name in ("known", "run.pb", "edited.txt"))
         print("Writing the baseline:")
         first = serve(arguments, BATCH_TOKENS, f"--write-baseline={known}", f"--trace={trace}")
-        require("llama_kv_cache::clear" in str(first["accepted"]), "the warm-up's race was missed")
+        for function in RACING:
+            require(function in str(first["accepted"]), f"the race of {function} was missed")
         for batch in (*[BATCH_TOKENS] * arguments.reruns, *OTHER_BATCHES):
             print(f"Against it, with -ub {batch}:")
             report = serve(arguments, batch, f"--baseline={known}")

@@ -13,6 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 HOST = "127.0.0.1"
 PROMPT_TOKENS = (3, 9, 21, 100)
+# One race needs a batch of three prompts in the last of the slots for inputs. Clients bring that
+# about only by luck, and a baseline holds only what its run reached. So these are sent first.
+ONE_BATCH = (6, 6, 7)
+INPUT_SLOTS = 4
 NEW_TOKENS = 3
 PATIENCE_SECONDS = 120
 SETTLING_SECONDS = 1
@@ -37,17 +41,19 @@ def await_health(server: subprocess.Popen[bytes], url: str) -> None:
     sys.exit("serve: the server did not start")
 
 
-def complete(url: str, prompt_tokens: int) -> int:
-    """Returns how many tokens came back."""
+def complete(url: str, *prompt_tokens: int) -> list[int]:
+    """Sends prompts of these lengths in one request. Returns how many tokens came back for each."""
     request = {
-        "prompt": list(range(300 + prompt_tokens, 300 + 2 * prompt_tokens)),
+        "prompt": [list(range(300 + count, 300 + 2 * count)) for count in prompt_tokens],
         "n_predict": NEW_TOKENS,
         "temperature": 0,
         "ignore_eos": True,
+        "cache_prompt": False,
     }
     body = json.dumps(request).encode()
     with CLIENT.open(f"{url}/completion", body, timeout=PATIENCE_SECONDS) as response:
-        return int(json.load(response)["tokens_predicted"])
+        answers = json.load(response)
+    return [each["tokens_predicted"] for each in (answers if prompt_tokens[1:] else [answers])]
 
 
 def stop(server: subprocess.Popen[bytes]) -> None:
@@ -75,8 +81,10 @@ def main() -> None:
     with subprocess.Popen([arguments.server, "-m", arguments.model, *flags.split()]) as server:
         try:
             await_health(server, url)
+            counts = [count for _ in range(INPUT_SLOTS) for count in complete(url, *ONE_BATCH)]
             with ThreadPoolExecutor(len(PROMPT_TOKENS)) as clients:
-                counts = list(clients.map(lambda tokens: complete(url, tokens), PROMPT_TOKENS))
+                for answer in clients.map(lambda tokens: complete(url, tokens), PROMPT_TOKENS):
+                    counts += answer
         finally:
             stop(server)
     if server.returncode != 0 or set(counts) != {NEW_TOKENS}:
