@@ -52,9 +52,9 @@ absl::Status CheckUsage(const Arguments& arguments) {
     return InvalidInput("--trace keeps the whole trace, so it takes no --max-kept");
   }
   const std::string needless =
-      FirstOf(arguments,
-              {"trace", "keep-logs", "stop-at-error", "max-kept", "max-memory", "output", "also",
-               "strict", "suppressions", "baseline", "write-baseline", "rules", "profiler-window"});
+      FirstOf(arguments, {"trace", "keep-logs", "stop-at-error", "max-kept", "max-memory", "output",
+                          "also", "strict", "suppressions", "baseline", "write-baseline", "rules",
+                          "profiler-window", "list-inexact"});
   if (!arguments.Has("job") || needless.empty()) return absl::OkStatus();
   return InvalidInput("--job checks nothing, so it takes no --", needless,
                       "; check its folder afterwards, with `racecheck run --replay=FOLDER`");
@@ -164,6 +164,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   if (!traced.report) {
     ASSIGN_OR_RETURN(traced.report, checking.Check(traced.traces));
   }
+  if (capturer.inexact()) AddToReport(*capturer.inexact(), *traced.report);
   const absl::StatusOr<int> exit_code = checking.Deliver(*std::move(traced.report));
   return traced.kept.ok() ? exit_code : traced.kept;
 }
@@ -181,6 +182,7 @@ Command RunCommand() {
        .value = "SIZE",
        .help = absl::StrCat("disk for the trace that explains findings (default ", kMostKept, ")")},
       {.name = "digests", .help = "hash what each op reads and writes, for `racecheck diff`"},
+      {.name = "list-inexact", .help = "list the kernels that were not exact, with rules for them"},
       {.name = "keep-logs", .value = "FOLDER", .help = "keep the raw logs there"},
       {.name = "job", .value = "FOLDER", .help = "be one node or rank of a job: only log, there"},
       {.name = "replay",

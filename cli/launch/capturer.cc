@@ -108,6 +108,7 @@ absl::StatusOr<Capturer> Capturer::Open(const Arguments& arguments) {
   capturer.profiler_window_ = arguments.Has("profiler-window");
   ASSIGN_OR_RETURN(capturer.limit_, TimeLimitFrom(arguments));
   ASSIGN_OR_RETURN(capturer.rules_, LoadRules(arguments));
+  if (arguments.Has("list-inexact")) capturer.inexact_.emplace();
   return capturer;
 }
 
@@ -220,7 +221,8 @@ lower::Options Capturer::LoweringOptions() {
   return {.rules = &rules_,
           .uninitialized = uninitialized_,
           .profiler_window = profiler_window_,
-          .memory_is_short = &MemoryBudget::is_short()};
+          .memory_is_short = &MemoryBudget::is_short(),
+          .inexact = inexact_ ? &*inexact_ : nullptr};
 }
 
 }  // namespace racecheck::cli

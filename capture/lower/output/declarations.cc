@@ -25,6 +25,17 @@ const std::string& NameOf(const Name& name, const std::string& variable) {
   return variable.empty() ? name.fallback : variable;
 }
 
+std::string QueueNameAt(const ResolvedSite& site) {
+  // A framework makes a whole pool of streams for the first function that needs one.
+  if (site.maker.empty() || site.is_in_script) return site.variable;
+  return "stream of " + site.maker;
+}
+
+std::string BufferNameAt(const ResolvedSite& site) {
+  if (site.maker.empty()) return site.variable;
+  return (site.role == SiteRole::kAllocatesTensor ? "tensor of " : "buffer of ") + site.maker;
+}
+
 uint64_t HashOf(const capture::Payload& payload) {
   return std::hash<std::string_view>()(payload.bytes());
 }
@@ -38,7 +49,9 @@ void EncodeSite(uint32_t id, const ResolvedSite& site, capture::Payload& out) {
   constexpr uint32_t kTest = 6;
   std::vector<capture::Frame> frames;
   frames.reserve(site.frames.size());
-  for (const SourceFrame& at : site.frames) frames.push_back({at.function, at.file, at.line});
+  for (const SourceFrame& at : site.frames) {
+    frames.push_back({at.function, at.file.empty() ? at.library : at.file, at.line});
+  }
   capture::EncodeSite(id, capture::Site(site.name, frames), out);
   const Wording wording = site.is_in_script ? PyTorchWording(site.role) : Wording();
   if (!site.doubt.empty() || site.is_in_script) {
@@ -69,11 +82,12 @@ void EncodeBuffer(uint64_t id, const BufferInfo& info, std::string_view name, bo
 
 }  // namespace
 
-const std::string& Declarations::VariableAt(SiteId site) {
-  const auto [entry, is_new] = variables_.try_emplace(site);
+const std::string& Declarations::VariableAt(SiteId site, Made made) {
+  const auto [entry, is_new] = variables_.try_emplace({site, made});
   if (is_new && site != SiteId{}) {
     sites_.MarkMaker(site);
-    entry->second = sites_.Resolve(site).variable;
+    const ResolvedSite resolved = sites_.Resolve(site);
+    entry->second = made == Made::kQueue ? QueueNameAt(resolved) : BufferNameAt(resolved);
   }
   return entry->second;
 }
@@ -87,7 +101,7 @@ QueueId Declarations::AddQueue(QueueInfo queue) {
 
 void Declarations::Rename(QueueId id, Name name) {
   Named<QueueInfo>& queue = queues_.at(id);
-  const std::string& variable = VariableAt(name.site);
+  const std::string& variable = VariableAt(name.site, Made::kQueue);
   queue.info.name = std::move(name);
   if (!variable.empty() && queue.variable.empty()) {
     Series<QueueId>& series = queue_series_.try_emplace(variable, id).first->second;
@@ -112,7 +126,7 @@ void Declarations::State(QueueId id, Named<QueueInfo>& queue) {
 
 BufferId Declarations::AddBuffer(BufferInfo buffer) {
   const BufferId id{++last_buffer_};
-  const std::string& variable = VariableAt(buffer.name.site);
+  const std::string& variable = VariableAt(buffer.name.site, Made::kBuffer);
   Buffer& added = buffers_[id];
   added.info = std::move(buffer);
   revised_.push_back(id);

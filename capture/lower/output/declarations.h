@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -21,7 +22,8 @@
 
 namespace racecheck::lower {
 
-// A queue or buffer is called `given`, else as the statement at `site` calls it, else `fallback`.
+// A queue or buffer is called `given`, else as the statement at `site` calls it, else after the
+// function that made it, else `fallback`.
 struct Name {
   std::string given;
   SiteId site{};
@@ -97,7 +99,9 @@ class Declarations {
     uint64_t meaning = 0;           // A hash of what findings depend on.
   };
 
-  const std::string& VariableAt(SiteId site);
+  enum class Made : uint8_t { kQueue, kBuffer };
+
+  const std::string& VariableAt(SiteId site, Made made);
   void DeclareSites();
   void State(QueueId id, Named<QueueInfo>& queue);
   void State(BufferId id, Buffer& buffer);
@@ -106,7 +110,7 @@ class Declarations {
   trace::Writer& writer_;
   bool checks_initialization_;
   std::vector<uint64_t> site_hashes_;
-  absl::node_hash_map<SiteId, std::string> variables_;
+  absl::node_hash_map<std::pair<SiteId, Made>, std::string> variables_;
   std::map<std::string, Series<QueueId>> queue_series_;
   std::map<std::string, Series<BufferId>> buffer_series_;
   absl::flat_hash_map<QueueId, Named<QueueInfo>> queues_;

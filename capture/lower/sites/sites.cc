@@ -20,6 +20,7 @@ namespace racecheck::lower {
 namespace {
 
 // Deep enough to get out of a framework's wrappers. More would split one mistake into many sites.
+// A stack that is still inside libraries by then goes on to the program's own first frame.
 constexpr size_t kMaxFrames = 12;
 
 std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
@@ -108,7 +109,8 @@ void Shorten(std::string& file, const std::string& directory) {
 }
 
 std::string InWords(const std::string& site, const Doubts& doubts) {
-  return doubts.empty() ? "" : absl::StrCat("in `", site, "`, ", absl::StrJoin(doubts, "; "));
+  if (doubts.empty()) return "";
+  return absl::StrCat("in `", WithoutBuildTags(site), "`, ", absl::StrJoin(doubts, "; "));
 }
 
 }  // namespace
@@ -125,14 +127,17 @@ std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all) {
   }
   // A stack can be cut off before it leaves the library, whose frames then beat none.
   if (!std::ranges::all_of(own, IsTemplateLibrary)) std::erase_if(own, IsTemplateLibrary);
-  own.resize(std::min(own.size(), kMaxFrames));
+  const auto in_program = std::ranges::find(own, "", &SourceFrame::library);
+  const size_t to_program = in_program == own.end() ? 0 : in_program - own.begin() + 1;
+  own.resize(std::min(own.size(), std::max(kMaxFrames, to_program)));
   return own;
 }
 
 std::string ResolvedSite::Mention() const {
-  if (frames.empty()) return absl::StrCat("`", name, "`");
+  const std::string quoted = absl::StrCat("`", WithoutBuildTags(name), "`");
+  if (frames.empty()) return quoted;
   const SourceFrame& at = frames.front();
-  return absl::StrCat("`", name, "` (",
+  return absl::StrCat(quoted, " (",
                       at.file.empty() ? at.function : absl::StrCat(at.file, ":", at.line), ")");
 }
 
@@ -217,9 +222,9 @@ std::vector<SourceFrame> Sites::NativeFrames(const Stack& stack) const {
     const uint64_t offset = address - 1 - object->bias;
     std::vector<SourceFrame> frames;
     if (symbolizer_ != nullptr) frames = symbolizer_->FramesAt(object->path, offset);
-    if (frames.empty()) {
-      frames = {{absl::StrCat(std::string(BaseName(object->path)), "+0x", absl::Hex(offset))}};
-    }
+    const std::string base(BaseName(object->path));
+    if (frames.empty()) frames = {{absl::StrCat(base, "+0x", absl::Hex(offset))}};
+    for (SourceFrame& frame : frames) frame.library = IsSharedObject(base) ? base : "";
     all.insert(all.end(), frames.begin(), frames.end());
   }
   return all;
@@ -244,6 +249,9 @@ ResolvedSite Sites::Resolve(SiteId id) const {
     }
   } else if (!out.frames.empty() && site.is_maker) {
     out.variable = VariableIn(StatementAt(out.frames.front()));
+  }
+  if (site.is_maker && out.variable.empty()) {
+    out.maker = script.innermost != nullptr ? script.innermost->function : MakerAmong(out.frames);
   }
   for (SourceFrame& frame : out.frames) {
     if (frame.file.empty()) frame.function = WithoutSignature(frame.function);

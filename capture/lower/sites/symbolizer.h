@@ -17,6 +17,7 @@ struct SourceFrame {
   std::string function;
   std::string file;  // Empty without debug information.
   uint32_t line = 0;
+  std::string library;  // The base name of its shared object. Empty in the program itself.
 };
 
 class Symbolizer {
