@@ -140,6 +140,11 @@ void AddPossibleFindings(report::Report& out) {
 void AddWhatWasNotChecked(const Analysis& analysis, report::Report& out) {
   const Reading& reading = analysis.reading;
   for (const std::string& reason : reading.missing) out.add_not_checked(reason);
+  if (analysis.findings.flooded()) {
+    out.add_not_checked(absl::StrCat(
+        "more pairs of sites conflict than these ", WithCommas(analysis.findings.all().size()),
+        ", and were left out; no fix was sought, though `racecheck fix` would seek one for all"));
+  }
   if (reading.counts.all == 0) out.add_not_checked("the trace has no ops");
   if (reading.stuck_ops > 0)
     out.add_not_checked(absl::StrCat(Count(reading.stuck_ops, "op"), " never started"));

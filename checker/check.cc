@@ -10,6 +10,7 @@
 #include "checker/repair/planner.h"
 #include "checker/repair/rewrite.h"
 #include "checker/repair/sample.h"
+#include "checker/report/enums.h"
 #include "checker/rules/observed_order.h"
 #include "checker/triage/triage.h"
 #include "common/dcheck.h"
@@ -26,6 +27,7 @@ struct Checked {
   report::Report report;
   std::vector<Process> processes;
   Plan plan;
+  bool flooded = false;
 };
 
 // Those that are accepted, and those that the host may order already. A wait for one of the latter
@@ -46,7 +48,8 @@ enum class Fixes : uint8_t { kNone, kToReport, kToApply };
 
 absl::StatusOr<Plan> PlanFixes(const Job& job, const Analysis& analysis, const Exemptions& exempt,
                                Fixes fixes) {
-  if (fixes == Fixes::kNone) return Plan();
+  // A finding that was left out may be an interlock, which no fix may remove.
+  if (fixes == Fixes::kNone || analysis.findings.flooded()) return Plan();
   if (fixes == Fixes::kToApply) return PlanRepair(job, analysis, exempt, kOpBudgetOfRepair);
   if (std::optional<Plan> plan = PlanFromSample(job, analysis, exempt, kOpBudgetOfCheck)) {
     return *std::move(plan);
@@ -76,6 +79,7 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
                             Fixes fixes, const Settlements& settlements = {}) {
   Catalog catalog;
   Job job{inputs, options, catalog};
+  if (fixes != Fixes::kToApply) job.flood_findings = options.flood_findings;
   ASSIGN_OR_RETURN(Analysis analysis, AnalyzeAndWeigh(job));
   RETURN_IF_ERROR(MakeCertain(job, settlements, analysis));
   const Job to_mend = job;
@@ -100,7 +104,8 @@ absl::StatusOr<Checked> Run(std::span<const trace::Input* const> inputs, const O
         AddScenes(job, analysis, plan, ReadingOrder(analysis.findings.all(), plan), findings));
   }
   Assemble(job, analysis, std::move(findings), plan, report);
-  return Checked{std::move(report), analysis.reading.processes, std::move(plan)};
+  return Checked{std::move(report), analysis.reading.processes, std::move(plan),
+                 analysis.findings.flooded()};
 }
 
 }  // namespace
@@ -113,8 +118,13 @@ absl::StatusOr<report::Report> Check(std::span<const trace::Input* const> inputs
 absl::StatusOr<report::Report> Check(std::span<const trace::Input* const> inputs,
                                      const Options& options, const Settlements& settlements) {
   const Fixes fixes = options.propose_fixes ? Fixes::kToReport : Fixes::kNone;
-  ASSIGN_OR_RETURN(Checked checked, Run(inputs, options, fixes, settlements));
-  return std::move(checked.report);
+  // If nothing that is listed fails, as under a baseline, the verdict rests on what was left out.
+  for (Options widened = options;; widened.flood_findings = 8 * widened.flood_findings + 1) {
+    ASSIGN_OR_RETURN(Checked checked, Run(inputs, widened, fixes, settlements));
+    const bool fails = report::VerdictOf(checked.report) == report::Verdict::kFindings;
+    const bool has_room = options.memory_is_short == nullptr || !*options.memory_is_short;
+    if (!checked.flooded || fails || !has_room) return std::move(checked.report);
+  }
 }
 
 absl::StatusOr<Repaired> Repair(std::span<const trace::Input* const> inputs,

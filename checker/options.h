@@ -47,6 +47,8 @@ struct Options {
   bool fail_on_warning = false;
   // Search for a fix, which reads a trace with findings a few more times.
   bool propose_fixes = true;
+  // Past this many findings, a check that fails anyway leaves out further pairs of the same sites.
+  size_t flood_findings = 5'000;
   Tuning tuning;
   // The suppressions and baselines to apply, if any (checker/triage/triage.h).
   const Triage* triage = nullptr;

@@ -33,11 +33,13 @@ Timeline::Timeline(std::span<const std::pair<Time, Time>> pairs) {
 void Timeline::OnStep(const Step& step, Order& order) {
   now_ = order.time();
   while (!windows_.empty() && windows_.back().second < now_) windows_.pop_back();
+  has_loose_ops_ |= order.stamp().loose();
   const auto wanted = tasks_.find(now_);
   if (wanted == tasks_.end()) {
     if (windows_.empty() || now_ < windows_.back().first || moments_.size() >= kMaxMoments) return;
   } else if (step.task != nullptr) {
     wanted->second = *step.task;
+    if (!has_loose_ops_) points_[now_] = order.current();
   }
 
   Moment moment{now_};
@@ -110,9 +112,21 @@ std::vector<Hop> Timeline::ChainBetween(Time from, Time to) {
   return chain;
 }
 
+// Two queues that never meet would each be walked back to their start, for every finding.
+std::optional<Time> Timeline::LastCommonByClocks(const Point& a, const Point& b) {
+  Time last = std::min(a.stamp.time, b.Reached(a.stamp.slot));
+  for (uint32_t i = 0; i < a.clock.size(); ++i) {
+    last = std::max(last, std::min(a.Reached(Slot{i}), b.Reached(Slot{i})));
+  }
+  if (last == kNoTime) return std::nullopt;
+  lost_track_ = At(last) == nullptr || !At(last)->op;
+  return lost_track_ ? std::nullopt : std::optional(last);
+}
+
 std::optional<Time> Timeline::LastCommon(Time a, Time b) {
   constexpr int kBoth = 3;
   lost_track_ = false;
+  if (points_.contains(a) && points_.contains(b)) return LastCommonByClocks(points_[a], points_[b]);
   absl::btree_map<Time, int, std::greater<>> followers = {{a, 1}};
   followers[b] |= 2;
   while (!followers.empty()) {

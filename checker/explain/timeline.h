@@ -52,8 +52,11 @@ class Timeline : public Observer {
 
  private:
   bool Spend();
+  std::optional<Time> LastCommonByClocks(const Point& a, const Point& b);
 
   std::map<Time, std::optional<Task>> tasks_;
+  std::map<Time, Point> points_;  // Of those that ran while every op was on a slot.
+  bool has_loose_ops_ = false;
   std::vector<std::pair<Time, Time>> windows_;  // Latest first.
   std::vector<Moment> moments_;
   Time now_ = kNoTime;

@@ -170,7 +170,7 @@ void ShadowCells::Refresh(ShadowCell& cell) const {
 
 void ShadowCells::FindNeighbours(ShadowCell& cell, RegionQuery& query) const {
   cell.space->tree.ForEachOverlap(
-      query, [](uint64_t) { return false; },
+      query, [](uint64_t, TreeNode*) { return false; },
       [&](TreeCell& other) {
         if (&other != &cell) AddNeighbour(cell, static_cast<ShadowCell&>(other));
         return cell.state == Neighbours::kListed;

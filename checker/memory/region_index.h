@@ -54,7 +54,7 @@ class RegionIndex {
   }
   template <class Visit>
   void ForEachOverlap(RegionQuery query, Visit visit) const {
-    ForEachOverlap(query, [](uint64_t) { return false; }, visit);
+    ForEachOverlap(query, [](uint64_t, TreeNode*) { return false; }, visit);
   }
 
  private:

@@ -33,15 +33,33 @@ Columns OwnColumns(const geometry::Region& region) {
   return region.run_bytes < pitch ? ColumnsAt(region, pitch) : Columns{};
 }
 
+// `pitch` divides that of the columns.
+Columns Reduced(const Columns& columns, uint64_t pitch) {
+  const uint64_t begin = columns.begin % pitch;
+  return {pitch, begin, begin + std::min(columns.end - columns.begin, pitch)};
+}
+
+void Widen(Columns& columns, Columns other) {
+  if (columns.pitch_bytes != other.pitch_bytes) {
+    if (columns.pitch_bytes == 0 || other.pitch_bytes == 0) {
+      columns = {};
+      return;
+    }
+    const uint64_t pitch = std::gcd(columns.pitch_bytes, other.pitch_bytes);
+    columns = Reduced(columns, pitch);
+    other = Reduced(other, pitch);
+    if (columns.end - columns.begin == pitch) columns.pitch_bytes = 0;
+  }
+  columns.begin = std::min(columns.begin, other.begin);
+  columns.end = std::max(columns.end, other.end);
+}
+
 void Widen(Extent& extent, const Extent& other) {
   extent.first = std::min(extent.first, other.first);
   extent.last = std::max(extent.last, other.last);
   extent.last_marked = std::max(extent.last_marked, other.last_marked);
   extent.label = MixLabels(extent.label, other.label);
-  Columns& columns = extent.columns;
-  if (columns.pitch_bytes != other.columns.pitch_bytes) columns.pitch_bytes = 0;
-  columns.begin = std::min(columns.begin, other.columns.begin);
-  columns.end = std::max(columns.end, other.columns.end);
+  Widen(extent.columns, other.columns);
 }
 
 Entry EntryFor(TreeNode& node) {
@@ -73,7 +91,16 @@ Extent Extent::Of(const geometry::Region& region) {
       .first = Clamp(region.start), .last = Clamp(region.end() - 1), .columns = OwnColumns(region)};
 }
 
-void RegionQuery::UsePitch(uint64_t pitch) { own_ = ColumnsAt(region_, pitch); }
+bool RegionQuery::MeetsAtOtherPitch(const Columns& columns) {
+  const uint64_t pitch = columns.pitch_bytes;
+  if (own_.pitch_bytes != pitch) {
+    own_ = ColumnsAt(region_, pitch);
+    own_at_common_pitch_ = ColumnsAt(region_, std::gcd(pitch, extent_.columns.pitch_bytes));
+  }
+  const uint64_t common = own_at_common_pitch_.pitch_bytes;
+  return Meet(own_, columns) &&
+         (common == pitch || Meet(own_at_common_pitch_, Reduced(columns, common)));
+}
 
 TreeNode& RegionTree::NewNode(bool is_leaf) {
   if (spare_nodes_.empty())
@@ -82,6 +109,7 @@ TreeNode& RegionTree::NewNode(bool is_leaf) {
   spare_nodes_.pop_back();
   node.is_leaf = is_leaf;
   node.parent = nullptr;
+  node.DropNotes();
   return node;
 }
 
@@ -91,7 +119,7 @@ void RegionTree::Insert(TreeCell& cell, const Extent& extent) {
   TreeNode* node = root_;
   bool is_last = true;
   while (true) {
-    node->summaries = {};
+    node->DropNotes();
     node->swept = false;
     const size_t before = CountUpTo(*node, extent.first);
     is_last &= before == node->entries.size();
@@ -150,7 +178,7 @@ void RegionTree::AddLabel(TreeCell& cell, uint64_t label, bool marks) {
   Extent* extent = &EntryOf(cell).extent;
   const uint64_t last_marked = marks ? extent->last : 0;
   for (TreeNode* node = cell.leaf; node != nullptr; node = node->parent) {
-    node->summaries = {};
+    node->DropNotes();
     if (extent == nullptr) continue;
     const uint64_t mixed = MixLabels(extent->label, label);
     const bool changes = mixed != extent->label || last_marked > extent->last_marked;
@@ -163,7 +191,7 @@ void RegionTree::AddLabel(TreeCell& cell, uint64_t label, bool marks) {
 void RegionTree::SetLabel(TreeCell& cell, uint64_t label) {
   uint64_t* own = &EntryOf(cell).extent.label;
   for (TreeNode* node = cell.leaf; node != nullptr; node = node->parent) {
-    node->summaries = {};
+    node->DropNotes();
     if (own == nullptr) continue;
     const bool changes = std::exchange(*own, label) != label;
     own = changes && node->parent != nullptr ? &EntryInParent(*node)->extent.label : nullptr;

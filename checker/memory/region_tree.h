@@ -2,7 +2,8 @@
 //
 // Each entry knows where the last byte beneath it is and, if those regions share a pitch, which
 // columns they use. So a search costs O(log n + overlaps), for side-by-side columns too.
-// Interleaved regions with many different pitches are each tested.
+// Regions with different pitches are compared at their greatest common one, and where that tells
+// nothing each is tested.
 //
 // Take the 64-byte columns of a matrix whose rows are 1,024 bytes. Each spans nearly the whole
 // matrix, so first and last bytes exclude none. But an entry above the first eight columns has the
@@ -10,12 +11,14 @@
 // eight.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "checker/options.h"
 #include "checker/order/order.h"
 #include "geometry/overlap_cache.h"
@@ -73,18 +76,36 @@ struct TreeNode {
     bool has_reads = false;
   };
 
+  // The owner's too, and dropped likewise. See RegionTree::AllAuthors.
+  struct Authors {
+    static constexpr size_t kMost = 16;
+
+    void Add(uint64_t author) {
+      if (!too_many() && std::ranges::find(list, author) == list.end()) list.push_back(author);
+    }
+    bool too_many() const { return list.size() > kMost; }
+
+    absl::InlinedVector<uint64_t, 3> list;
+  };
+
+  void DropNotes() {
+    summaries = {};
+    authors.reset();
+  }
+
   bool is_leaf = true;
   bool swept = false;          // The owner's too. The tree clears it when a cell is added beneath.
   std::vector<Entry> entries;  // In order of `first`.
   TreeNode* parent = nullptr;
   // For other accesses, and for host accesses.
   std::array<std::unique_ptr<Summary>, 2> summaries;
+  std::unique_ptr<Authors> authors;
 };
 
 class RegionQuery {
  public:
   RegionQuery(const geometry::Region& region, geometry::OverlapCache& overlaps)
-      : region_(region), overlaps_(overlaps), extent_(Extent::Of(region)), own_(extent_.columns) {}
+      : region_(region), overlaps_(overlaps), extent_(Extent::Of(region)) {}
 
   const Extent& extent() const { return extent_; }
 
@@ -123,15 +144,17 @@ class RegionQuery {
     return starts_within(a, b) || starts_within(b, a);
   }
   bool Meets(const Columns& columns) {
-    if (own_.pitch_bytes != columns.pitch_bytes) UsePitch(columns.pitch_bytes);
-    return Meet(own_, columns);
+    if (extent_.columns.pitch_bytes == columns.pitch_bytes) return Meet(extent_.columns, columns);
+    return MeetsAtOtherPitch(columns);
   }
-  void UsePitch(uint64_t pitch);
+  bool MeetsAtOtherPitch(const Columns& columns);
 
   const geometry::Region& region_;
   geometry::OverlapCache& overlaps_;
   Extent extent_;
-  Columns own_;  // At the pitch last asked about.
+  // At the pitch last asked about, and at the greatest that divides both that and its own.
+  Columns own_;
+  Columns own_at_common_pitch_;
 };
 
 // It does not own its cells, which must not move.
@@ -156,20 +179,43 @@ class RegionTree {
   static void AddLabel(TreeCell& cell, uint64_t label, bool marks = false);
   static void SetLabel(TreeCell& cell, uint64_t label);
 
-  // Calls `visit(cell)`, until it returns false, for each cell that does or may
-  // overlap the query, except beneath entries whose label `skip` accepts.
+  // Whether the cells beneath `node` have few authors, and `test` holds for each. An author is
+  // whatever `add(cell, authors)` adds, and a cell that gains one must be relabelled. Unlike a
+  // label, this tells several apart, and costs nothing until it is asked for.
+  template <class Add, class Test>
+  static bool AllAuthors(TreeNode& node, Add add, Test test) {
+    const TreeNode::Authors& authors = AuthorsOf(node, add);
+    return !authors.too_many() && std::ranges::all_of(authors.list, test);
+  }
+
+  // Calls `visit(cell)`, until it returns false, for each cell that does or may overlap the query,
+  // except beneath entries for which `skip(label, child)` holds. A leaf's have a null child.
   template <class Skip, class Visit>
   void ForEachOverlap(RegionQuery& query, Skip skip, Visit visit) const {
     if (root_ != nullptr) Walk(*root_, query, skip, visit);
   }
 
  private:
+  template <class Add>
+  static const TreeNode::Authors& AuthorsOf(TreeNode& node, Add& add) {
+    if (node.authors) return *node.authors;
+    node.authors = std::make_unique<TreeNode::Authors>();
+    for (const TreeNode::Entry& entry : node.entries) {
+      if (node.is_leaf) {
+        add(*entry.cell, *node.authors);
+        continue;
+      }
+      for (const uint64_t author : AuthorsOf(*entry.child, add).list) node.authors->Add(author);
+    }
+    return *node.authors;
+  }
+
   template <class Skip, class Visit>
   static bool Walk(const TreeNode& node, RegionQuery& query, Skip& skip, Visit& visit) {
     for (const TreeNode::Entry& entry : node.entries) {
       if (query.EndsBefore(entry.extent)) return false;
       if (!query.MayOverlap(entry.extent) || query.HasInAGap(entry.extent) ||
-          skip(entry.extent.label))
+          skip(entry.extent.label, node.is_leaf ? nullptr : entry.child))
         continue;
       if (!node.is_leaf) {
         if (!Walk(*entry.child, query, skip, visit)) return false;

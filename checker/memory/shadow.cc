@@ -76,12 +76,12 @@ class Checker {
     }
     bool ordered = true;
     for (const TreeNode::Entry& entry : node.entries) {
-      if (query.EndsBefore(entry.extent)) return false;
+      if (query.EndsBefore(entry.extent) || is_done_) return false;
       ++work_;
       if (!Matters(entry.extent)) continue;
       const bool may_race = MayRace(entry.extent, query);
       if (!node.is_leaf) {
-        ordered &= may_race && CheckNode(*entry.child, query);
+        ordered &= may_race && !HasNothingNew(*entry.child) && CheckNode(*entry.child, query);
       } else if (Cell& cell = static_cast<Cell&>(*entry.cell); may_race && query.Overlaps(cell)) {
         ordered &= CheckCell(cell);
       } else {
@@ -101,9 +101,25 @@ class Checker {
     if (!access_.accessor.writes() && !query.MayOverlapMarked(extent)) return false;
     if (!query.MayOverlap(extent)) return false;
     if (extent.label == kMixedLabels) return true;
-    const auto only_accessor = std::bit_cast<Accessor>(extent.label);
-    return Conflicts(access_.accessor, only_accessor) &&
-           !listener_.HasEnough(access_, only_accessor);
+    return IsOfInterest(std::bit_cast<Accessor>(extent.label));
+  }
+
+  bool IsOfInterest(Accessor other) const {
+    return Conflicts(access_.accessor, other) && !listener_.HasEnough(access_, other);
+  }
+
+  // Rows that race from a few sites in turn give every entry mixed labels.
+  bool HasNothingNew(TreeNode& node) {
+    if (!has_raced_) return false;
+    const auto add = [&](const TreeCell& cell, TreeNode::Authors& authors) {
+      for (const Group* group = &static_cast<const Cell&>(cell).first_group;
+           group != nullptr && !authors.too_many(); group = group->next_in_cell) {
+        ++work_;
+        authors.Add(group->accessor.bits());
+      }
+    };
+    return RegionTree::AllAuthors(
+        node, add, [&](uint64_t bits) { return !IsOfInterest(std::bit_cast<Accessor>(bits)); });
   }
 
   void Summarize(TreeNode& node) {
@@ -158,13 +174,23 @@ class Checker {
   [[gnu::noinline]] void ReportConflicts(Cell& cell) {
     const geometry::ByteSearch shared = overlaps_.FindSharedByte(access_.region, cell.region);
     if (shared.outcome == geometry::ByteSearch::Outcome::kNone) return;
-    for (Group* group = &cell.first_group; group != nullptr; group = group->next_in_cell) {
-      ++work_;
-      if (!Conflicts(access_.accessor, group->accessor)) continue;
-      if (const std::optional<Stamp> op = FindRival(*group)) {
+    const auto report = [&](Group* first, Group* Group::* next) {
+      for (Group* group = first; group != nullptr && !is_done_; group = group->*next) {
+        ++work_;
+        if (!Conflicts(access_.accessor, group->accessor)) continue;
+        const std::optional<Stamp> op = FindRival(*group);
+        if (!op) continue;
         listener_.OnConflict(access_, {group->accessor, *op, cell.region, shared});
+        has_raced_ = true;
+        is_done_ = listener_.WantsOnlyOne();
       }
+    };
+    // The frontier is short, and nearly always has one.
+    if (listener_.WantsOnlyOne()) {
+      report(cell.writes, &Group::next_on_frontier);
+      report(cell.reads, &Group::next_on_frontier);
     }
+    report(&cell.first_group, &Group::next_in_cell);
   }
 
   const MemoryAccess& access_;
@@ -173,6 +199,8 @@ class Checker {
   const ShadowCells& cells_;
   geometry::OverlapCache& overlaps_;
   uint64_t& work_;
+  bool has_raced_ = false;
+  bool is_done_ = false;  // The listener wants no more of this access.
 };
 
 // Takes off the frontier the groups that the current op follows, and that its write can stand for.

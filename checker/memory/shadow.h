@@ -52,6 +52,8 @@ class ConflictListener {
   virtual bool HasEnough(const MemoryAccess& access, Accessor accessor) const = 0;
   // Whether that op and the current one are phases of one kernel, which never conflict.
   virtual bool IsSibling(Stamp /*op*/) const { return false; }
+  // If so, an access that races is told of only one accessor that it races with.
+  virtual bool WantsOnlyOne() const { return false; }
 };
 
 class ShadowCells;

@@ -19,6 +19,8 @@ namespace {
 // Readings allowed whatever their size, and the least that one counts for against the budget.
 constexpr uint64_t kFreeReadings = 6;
 constexpr uint64_t kLeastOpsPerReading = 2000;
+// Pruning reads the job once for each fix, which would be quadratic where fixes grow with the job.
+constexpr size_t kMostFixesToPrune = 32;
 
 std::vector<Fix> BySites(const std::vector<Edge>& edges) {
   std::vector<Fix> fixes;
@@ -172,7 +174,8 @@ class Planner {
     Plan plan{BySites(accepted_)};
     if (current_.findings == original_.findings) return {};
     std::vector<std::map<FindingKey, Severity>> without(plan.fixes.size());
-    for (size_t i = plan.fixes.size(); plan.fixes.size() > 1 && readings_left_ > 0 && i-- > 0;) {
+    const size_t to_try = plan.fixes.size() <= kMostFixesToPrune ? plan.fixes.size() : 0;
+    for (size_t i = to_try; plan.fixes.size() > 1 && readings_left_ > 0 && i-- > 0;) {
       Fix left_out = std::exchange(plan.fixes[i], {});
       std::optional<Outcome> outcome = CheckWith(plan.AllEdges());
       if (outcome && outcome->IsNoWorseThan(current_)) {
@@ -184,25 +187,28 @@ class Planner {
       plan.fixes[i] = std::move(left_out);
       if (outcome) without[i] = std::move(outcome->findings);
     }
-    for (const auto& [key, severity] : original_.findings) {
-      if (!current_.findings.contains(key))
-        plan.removed_by[key] = FixesOf(key, plan.fixes, without);
-    }
+    Credit(without, plan);
     return plan;
   }
 
-  // Those that it comes back without, or that were made for it. Where the budget or another fix
-  // hides that, the likeliest: the fixes are checked together in any case.
-  static std::vector<size_t> FixesOf(FindingKey key, const std::vector<Fix>& fixes,
-                                     const std::vector<std::map<FindingKey, Severity>>& without) {
-    std::vector<size_t> needed;
-    size_t likeliest = 0;
-    for (size_t i = 0; i < fixes.size(); ++i) {
-      const Edge& edge = fixes[i].front();
-      if (without[i].empty() ? edge.cause == key : without[i].contains(key)) needed.push_back(i);
-      if (edge.to.site == key.low || edge.to.site == key.high) likeliest = i;
+  // Gives each finding that is gone the fixes that it comes back without, or that were made for it.
+  // Where the budget or another fix hides that, it gets the likeliest: the fixes are checked
+  // together in any case.
+  void Credit(const std::vector<std::map<FindingKey, Severity>>& without, Plan& plan) const {
+    std::map<FindingKey, std::vector<size_t>> needed;
+    std::map<SiteId, size_t> last_to;
+    for (size_t i = 0; i < plan.fixes.size(); ++i) {
+      const Edge& edge = plan.fixes[i].front();
+      last_to[edge.to.site] = i;
+      if (without[i].empty()) needed[edge.cause].push_back(i);
+      for (const auto& [key, severity] : without[i]) needed[key].push_back(i);
     }
-    return needed.empty() ? std::vector{likeliest} : needed;
+    for (const auto& [key, severity] : original_.findings) {
+      if (current_.findings.contains(key)) continue;
+      std::vector<size_t>& fixes = plan.removed_by[key] = std::move(needed[key]);
+      const size_t likeliest = std::max(last_to[key.low], last_to[key.high]);
+      if (fixes.empty()) fixes.push_back(likeliest);
+    }
   }
 
   const Job& job_;

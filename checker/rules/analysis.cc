@@ -35,9 +35,10 @@ void AddHangs(Kind kind, std::span<const Hang> hangs, std::string_view role, Fin
 
 class Rules : public Observer {
  public:
-  Rules(const Tuning& tuning, Sharing* sharing, LayerPlans known_plans,
+  Rules(const Tuning& tuning, size_t flood_findings, Sharing* sharing, LayerPlans known_plans,
         StalenessRule::Overwritten overwritten)
-      : plans_(std::move(known_plans)),
+      : findings_(flood_findings),
+        plans_(std::move(known_plans)),
         races_(tuning, findings_),
         initialization_(tuning, findings_),
         staleness_(tuning, findings_, overwritten),
@@ -163,6 +164,7 @@ class Rules : public Observer {
 // A folded launch neither counts its ops' findings nor can stand as their witness.
 bool InvolvesFoldedLaunch(const Analysis& analysis) {
   const auto& folded = analysis.reading.folded_sites;
+  if (analysis.findings.flooded()) return !folded.empty();
   return !folded.empty() &&
          std::ranges::any_of(analysis.findings.all(), [&](const Finding& finding) {
            return folded.contains(finding.key.low) || folded.contains(finding.key.high) ||
@@ -178,8 +180,8 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
   LayerPlans known_plans;
   Overwritten overwritten = Overwritten::kDrop;
   while (true) {
-    ASSIGN_OR_RETURN(auto observed,
-                     ReadWith<Rules>(job, job.options.tuning, &sharing, known_plans, overwritten));
+    ASSIGN_OR_RETURN(auto observed, ReadWith<Rules>(job, job.options.tuning, job.flood_findings,
+                                                    &sharing, known_plans, overwritten));
     Rules& rules = *observed.observer;
     Analysis analysis = rules.Conclude(std::move(observed.reading), job.catalog);
     if (analysis.reading.stopped_short) return analysis;

@@ -23,10 +23,28 @@ Party PartyOf(const Task& task, Time time, const MemoryAccess& access) {
   return party;
 }
 
+bool Findings::Admit(FindingKey key) {
+  constexpr size_t kPairsOfASiteInAFlood = 2;
+  if (key.is_within_kernel || (!MayLackOrder(key.kind) && key.kind != Kind::kStaleRead)) {
+    return true;
+  }
+  const size_t fewest = std::min(size_t{pairs_by_site_[key.low]}, size_t{pairs_by_site_[key.high]});
+  if (findings_.size() >= flood_ && fewest >= kPairsOfASiteInAFlood) {
+    flooded_ = true;
+    return false;
+  }
+  ++pairs_by_site_[key.low];
+  ++pairs_by_site_[key.high];
+  return true;
+}
+
 Witness* Findings::Add(FindingKey key, Time time, Doubt doubt, uint64_t times) {
   const Severity severity = key.SeverityWith(doubt);
-  const auto [entry, added] = index_.try_emplace(key, findings_.size());
+  const auto entry = index_.find(key);
+  const bool added = entry == index_.end();
+  if (added && !Admit(key)) return nullptr;
   Finding& finding = added ? findings_.emplace_back(Finding{key}) : findings_[entry->second];
+  if (added) index_.emplace(key, findings_.size() - 1);
   if (time == kNoTime || time != finding.last_counted) finding.count += times;
   finding.last_counted = time;
   if (!added && severity <= finding.severity) return nullptr;
@@ -39,6 +57,20 @@ const Finding* Findings::Find(FindingKey key) const {
   if (index_.empty()) return nullptr;
   const auto entry = index_.find(key);
   return entry == index_.end() ? nullptr : &findings_[entry->second];
+}
+
+bool Findings::IsCounted(FindingKey key, Time time, Doubt doubt) const {
+  const Finding* finding = Find(key);
+  return finding != nullptr && finding->last_counted == time &&
+         finding->severity >= key.SeverityWith(doubt);
+}
+
+void Findings::LeaveOut(const Keys& keys) {
+  if (keys.empty()) return;
+  flooded_ = true;
+  std::erase_if(findings_, [&](const Finding& finding) { return keys.contains(finding.key); });
+  index_.clear();
+  for (size_t i = 0; i < findings_.size(); ++i) index_.emplace(findings_[i].key, i);
 }
 
 }  // namespace racecheck::checker

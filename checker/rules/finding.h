@@ -98,19 +98,35 @@ struct Finding {
 };
 
 // One finding per key, in order of discovery, with the first witness of its highest severity.
+//
+// N sites that share a workspace make N * N pairs. So past `flood` findings, a pair is left out if
+// both its sites are in a few already, and the findings grow only with the sites.
 class Findings {
  public:
+  explicit Findings(size_t flood = SIZE_MAX) : flood_(flood) {}
+
   // Counts occurrences, once per op unless `time` is kNoTime. Returns the witness to fill in if
   // this occurrence is the one to show, and otherwise null.
   Witness* Add(FindingKey key, Time time = kNoTime, Doubt doubt = Doubt::kNone, uint64_t times = 1);
 
   const Finding* Find(FindingKey key) const;
+  // Whether another occurrence in the op at `time` would change nothing.
+  bool IsCounted(FindingKey key, Time time, Doubt doubt) const;
+  // Whether any has been left out. From then on a rule need not look for every pair.
+  bool flooded() const { return flooded_; }
+  void LeaveOut(const Keys& keys);
+
   std::deque<Finding>& all() { return findings_; }
   const std::deque<Finding>& all() const { return findings_; }
 
  private:
+  bool Admit(FindingKey key);
+
   std::deque<Finding> findings_;
   absl::flat_hash_map<FindingKey, size_t> index_;
+  size_t flood_;
+  absl::flat_hash_map<SiteId, size_t> pairs_by_site_;
+  bool flooded_ = false;
 };
 
 inline bool RestsOnObservedOrder(Doubt doubt) {

@@ -67,6 +67,18 @@ absl::StatusOr<Analysis> AnalyzeAndWeigh(Job& job) {
   observing.counts_observed = true;
   ASSIGN_OR_RETURN(const Analysis second, Analyze(observing));
 
+  if (second.findings.flooded()) {
+    // An error that the second analysis may have left out cannot be weighed.
+    Keys unweighed;
+    for (const Finding& finding : analysis.findings.all()) {
+      const Finding* again = second.findings.Find(finding.key);
+      if (IsErrorOfOrder(finding) && (again == nullptr || again->severity != Severity::kError)) {
+        unweighed.insert(finding.key);
+      }
+    }
+    analysis.findings.LeaveOut(unweighed);
+  }
+
   std::vector<Confirmed> confirmed;
   for (Finding& finding : analysis.findings.all()) {
     if (!IsErrorOfOrder(finding)) continue;

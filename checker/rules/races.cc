@@ -76,9 +76,8 @@ bool RaceRule::IsSibling(Stamp op) const {
 }
 
 bool RaceRule::HasEnough(const MemoryAccess& access, Accessor accessor) const {
-  const Finding* finding = findings_.Find(RaceKey(access.accessor, accessor));
-  return finding != nullptr && finding->last_counted == time_ &&
-         finding->severity >= finding->key.SeverityWith(DoubtOf(access.accessor, accessor));
+  return findings_.IsCounted(RaceKey(access.accessor, accessor), time_,
+                             DoubtOf(access.accessor, accessor));
 }
 
 }  // namespace racecheck::checker

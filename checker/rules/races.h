@@ -29,6 +29,7 @@ class RaceRule : ConflictListener {
   void OnConflict(const MemoryAccess& access, const Conflict& conflict) override;
   bool HasEnough(const MemoryAccess& access, Accessor accessor) const override;
   bool IsSibling(Stamp op) const override;
+  bool WantsOnlyOne() const override { return findings_.flooded(); }
 
   Shadow shadow_;
   Findings& findings_;

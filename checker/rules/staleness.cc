@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <memory>
 #include <span>
 #include <utility>
@@ -55,9 +56,9 @@ struct Index : RegionIndex<Cell> {
 
   template <class Skip, class Visit>
   void ForEach(const geometry::Region& region, Skip skip, Visit visit) const {
-    const auto count_and_skip = [&](uint64_t label) {
+    const auto count_and_skip = [&](uint64_t label, TreeNode* child) {
       ++*work;
-      return skip(label);
+      return skip(label, child);
     };
     ForEachOverlap({region, *overlaps}, count_and_skip, [&](Cell& cell) {
       visit(cell);
@@ -74,17 +75,24 @@ struct Seen {
   const geometry::Region* region = nullptr;
 };
 
-// The last write of each overlapping chain for which `precedes` holds.
+// The last write of the chain for which `precedes` holds, if any.
+template <class Precedes>
+const Write* LatestWrite(const Chain& chain, Precedes precedes) {
+  if (chain.empty()) return nullptr;
+  const auto end =
+      precedes(chain.back()) ? chain.end() : std::ranges::partition_point(chain, precedes);
+  return end == chain.begin() ? nullptr : &*(end - 1);
+}
+
+// That of each overlapping chain, except beneath the labels that `skip` accepts.
 template <class Skip, class Precedes>
 std::vector<Seen> LatestWrites(const Index& index, const geometry::Region& region, Skip skip,
                                Precedes precedes) {
   std::vector<Seen> seen;
-  index.ForEach(region, skip, [&](const Cell& cell) {
+  const auto skip_label = [&](uint64_t label, TreeNode*) { return skip(label); };
+  index.ForEach(region, skip_label, [&](const Cell& cell) {
     for (const Chain& chain : cell.chains) {
-      if (chain.empty()) continue;
-      const auto end =
-          precedes(chain.back()) ? chain.end() : std::ranges::partition_point(chain, precedes);
-      if (end != chain.begin()) seen.push_back({&*(end - 1), &cell.region});
+      if (const Write* write = LatestWrite(chain, precedes)) seen.push_back({write, &cell.region});
     }
   });
   return seen;
@@ -142,7 +150,8 @@ absl::InlinedVector<Chain, 1> TakePreceding(Cell& cell, Precedes precedes) {
 template <class Precedes>
 void CutOut(Index& index, const geometry::Region& region, Precedes precedes, size_t& size) {
   absl::InlinedVector<Cell*, 4> overlapping;
-  index.ForEach(region, IsEmpty, [&](Cell& cell) { overlapping.push_back(&cell); });
+  const auto is_empty = [](uint64_t label, TreeNode*) { return IsEmpty(label); };
+  index.ForEach(region, is_empty, [&](Cell& cell) { overlapping.push_back(&cell); });
   for (Cell* cell : overlapping) {
     const auto left = geometry::PlainlySubtract(cell->region, region);
     if (!left) continue;
@@ -184,6 +193,133 @@ absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
   return tagged;
 }
 
+// Checks one tagged read. A suspect is a write with another tag, and is stale unless later writes
+// hide it.
+//
+// A read of a slot that has changed hands has thousands of suspects, and a finding counts once for
+// each op. So where the finding is known, a suspect is judged as soon as it is met, and the search
+// then passes over all the rows that the same sites wrote. The rest are judged together.
+class ReadCheck {
+ public:
+  ReadCheck(const Index& index, const Task& task, const MemoryAccess& read, Order& order,
+            Findings& findings)
+      : index_(index), task_(task), read_(read), order_(order), findings_(findings) {}
+
+  void Run() {
+    const auto skip = [&](uint64_t label, TreeNode* child) {
+      return HasNoTag(label) || (label != kMixedLabels && label == LabelOf(read_.tag)) ||
+             (is_stale_ && (findings_.flooded() || (child != nullptr && IsAllCounted(*child))));
+    };
+    index_.ForEach(read_.region, skip, [&](const Cell& cell) {
+      for (const Chain& chain : cell.chains) {
+        const Write* write = LatestWrite(chain, precedes());
+        if (write != nullptr && write->tag != 0 && write->tag != read_.tag) {
+          Consider({write, &cell.region});
+        }
+      }
+    });
+    if (!suspects_.empty()) JudgeTogether();
+  }
+
+ private:
+  // Each costs a search of its own, so a read whose suspects are hidden soon stops trying.
+  static constexpr int kMostInVain = 4;
+
+  struct Precedes {
+    bool operator()(const Write& write) const { return order.Precedes(write.op); }
+
+    Order& order;
+  };
+  Precedes precedes() const { return {order_}; }
+
+  FindingKey KeyOf(Accessor writer) const {
+    return {Kind::kStaleRead, read_.accessor.site, writer.site};
+  }
+  static Doubt DoubtOf(Accessor writer) {
+    return writer.approximate ? Doubt::kApproximate : Doubt::kNone;
+  }
+  bool IsCounted(Accessor writer) const {
+    return findings_.IsCounted(KeyOf(writer), order_.time(), DoubtOf(writer));
+  }
+
+  bool IsAllCounted(TreeNode& node) const {
+    const auto add = [&](const TreeCell& cell, TreeNode::Authors& authors) {
+      for (const Chain& chain : static_cast<const Cell&>(cell).chains) {
+        for (const Write& write : chain) {
+          ++*index_.work;
+          if (write.tag != 0) authors.Add(write.accessor.bits());
+        }
+      }
+    };
+    return RegionTree::AllAuthors(
+        node, add, [&](uint64_t bits) { return IsCounted(std::bit_cast<Accessor>(bits)); });
+  }
+
+  void Consider(Seen suspect) {
+    const Accessor writer = suspect.write->accessor;
+    if (IsCounted(writer)) {
+      is_stale_ = true;
+      return;
+    }
+    const bool is_known = findings_.flooded() || findings_.Find(KeyOf(writer)) != nullptr;
+    if (!is_known || in_vain_ == kMostInVain) return suspects_.push_back(suspect);
+    Overwrites overwrites = {{suspect.write->op.time, {}}};
+    // Whatever hides a byte of both overlaps either, so the smaller will do.
+    const bool is_within = geometry::PlainlyContains(read_.region, *suspect.region);
+    CollectOverwrites(
+        LatestWrites(index_, is_within ? *suspect.region : read_.region, IsEmpty, precedes()),
+        overwrites);
+    if (!Judge(suspect, overwrites.begin()->second)) ++in_vain_;
+  }
+
+  void JudgeTogether() {
+    const std::vector<Seen> writes = LatestWrites(index_, read_.region, IsEmpty, precedes());
+    // Usually the latest write has the whole region, and hides all the others.
+    const Seen& latest =
+        *std::ranges::max_element(writes, {}, [](const Seen& s) { return s.write->op.time; });
+    if (geometry::PlainlyContains(*latest.region, read_.region)) {
+      std::erase_if(suspects_, [&](const Seen& s) {
+        return std::ranges::binary_search(latest.write->follows, s.write->op.time);
+      });
+    }
+    Overwrites overwrites;
+    for (const Seen& suspect : suspects_) overwrites.try_emplace(suspect.write->op.time);
+    CollectOverwrites(writes, overwrites);
+    for (const Seen& suspect : suspects_) Judge(suspect, overwrites[suspect.write->op.time]);
+  }
+
+  // Returns whether it is surely stale.
+  bool Judge(Seen suspect, std::span<const geometry::Region> overwrites) {
+    const auto [write, region] = suspect;
+    const std::array both = {read_.region, *region};
+    const geometry::ByteSearch stale = geometry::FindUncoveredByte(both, overwrites);
+    if (stale.outcome == geometry::ByteSearch::Outcome::kNone) return false;
+    is_stale_ = true;
+    const bool found = stale.outcome == geometry::ByteSearch::Outcome::kFound;
+    Witness* witness = findings_.Add(KeyOf(write->accessor), order_.time(),
+                                     found ? DoubtOf(write->accessor) : Doubt::kUndecided);
+    if (witness == nullptr) return found;
+    witness->parties = {
+        PartyOf(task_, order_.time(), read_),
+        Party::Earlier(write->accessor.site, write->op.time, Role(write->accessor.mode))};
+    witness->parties.back().region = write->whole ? *write->whole : *region;
+    witness->space = read_.space.number;
+    if (found) witness->byte = stale.byte;
+    witness->details = {absl::StrCat("the read expects tag ", read_.tag,
+                                     ", but the last write left tag ", write->tag)};
+    return found;
+  }
+
+  const Index& index_;
+  const Task& task_;
+  const MemoryAccess& read_;
+  Order& order_;
+  Findings& findings_;
+  std::vector<Seen> suspects_;  // Those that are still to be judged.
+  int in_vain_ = 0;
+  bool is_stale_ = false;
+};
+
 }  // namespace
 
 struct StalenessRule::Space {
@@ -223,52 +359,7 @@ bool StalenessRule::IsClearOfTags(const MemoryAccess& write) {
 
 void StalenessRule::CheckRead(const Task& task, const MemoryAccess& read, Order& order) {
   const auto space = spaces_.find(read.space.number);
-  if (space == spaces_.end()) return;
-  const Index& index = space->second->index;
-  const auto precedes = [&](const Write& write) { return order.Precedes(write.op); };
-  const auto is_expected = [&](uint64_t tag) { return tag == 0 || tag == read.tag; };
-  std::vector<Seen> suspects = LatestWrites(
-      index, read.region,
-      [&](uint64_t label) {
-        return HasNoTag(label) || (label != kMixedLabels && label == LabelOf(read.tag));
-      },
-      precedes);
-  std::erase_if(suspects, [&](const Seen& seen) { return is_expected(seen.write->tag); });
-  if (suspects.empty()) return;
-
-  const std::vector<Seen> writes = LatestWrites(index, read.region, IsEmpty, precedes);
-  // Usually the latest write has the whole region, and hides all the others.
-  const Seen& latest =
-      *std::ranges::max_element(writes, {}, [](const Seen& s) { return s.write->op.time; });
-  if (geometry::PlainlyContains(*latest.region, read.region)) {
-    std::erase_if(suspects, [&](const Seen& s) {
-      return std::ranges::binary_search(latest.write->follows, s.write->op.time);
-    });
-  }
-  Overwrites overwrites;
-  for (const Seen& suspect : suspects) overwrites.try_emplace(suspect.write->op.time);
-  CollectOverwrites(writes, overwrites);
-  for (const auto [write, region] : suspects) {
-    const std::array both = {read.region, *region};
-    const geometry::ByteSearch stale =
-        geometry::FindUncoveredByte(both, overwrites[write->op.time]);
-    if (stale.outcome == geometry::ByteSearch::Outcome::kNone) continue;
-    const bool found = stale.outcome == geometry::ByteSearch::Outcome::kFound;
-    const Doubt doubt = !found                        ? Doubt::kUndecided
-                        : write->accessor.approximate ? Doubt::kApproximate
-                                                      : Doubt::kNone;
-    Witness* witness = findings_.Add({Kind::kStaleRead, read.accessor.site, write->accessor.site},
-                                     order.time(), doubt);
-    if (witness == nullptr) continue;
-    witness->parties = {
-        PartyOf(task, order.time(), read),
-        Party::Earlier(write->accessor.site, write->op.time, Role(write->accessor.mode))};
-    witness->parties.back().region = write->whole ? *write->whole : *region;
-    witness->space = read.space.number;
-    if (found) witness->byte = stale.byte;
-    witness->details = {absl::StrCat("the read expects tag ", read.tag,
-                                     ", but the last write left tag ", write->tag)};
-  }
+  if (space != spaces_.end()) ReadCheck(space->second->index, task, read, order, findings_).Run();
 }
 
 void StalenessRule::AddWrite(const MemoryAccess& access, Order& order) {

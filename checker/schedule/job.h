@@ -1,6 +1,8 @@
 // A job, and what earlier readings of it have taught the next.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "checker/job/catalog.h"
@@ -22,6 +24,8 @@ struct Job {
   std::span<const StandingWait> standing_waits;
   // Whether observed actions order, as far as they can without leaving an op stuck.
   bool counts_observed = false;
+  // See Findings. Only a caller that reports what was left out may lower it.
+  size_t flood_findings = SIZE_MAX;
 };
 
 }  // namespace racecheck::checker

@@ -1,5 +1,6 @@
 #include "trace/open/text_source.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -52,6 +53,43 @@ bool BeginsFieldName(std::string_view start) {
   return false;
 }
 
+// Follows the strings and brackets of a message's body.
+class Nesting {
+ public:
+  // False, with nothing changed, for a character that is no part of the body: its closing bracket,
+  // the start of a comment, or a mistake.
+  bool Pass(unsigned char next) {
+    if (quote_ != 0) {
+      if (next == '\n') return false;
+      if (next == quote_ && !escaped_) quote_ = 0;
+      escaped_ = next == '\\' && !escaped_;
+      return true;
+    }
+    switch (next) {
+      case '"':
+      case '\'':
+        quote_ = next;
+        return true;
+      case '{':
+      case '<':
+        ++depth_;
+        return true;
+      case '}':
+      case '>':
+        if (depth_ == 0) return false;
+        --depth_;
+        return true;
+      default:
+        return next != '#' && absl::ascii_isascii(next);
+    }
+  }
+
+ private:
+  size_t depth_ = 0;
+  int quote_ = 0;
+  bool escaped_ = false;
+};
+
 class Text final : public FieldSource {
  public:
   explicit Text(std::unique_ptr<ByteWindow> window) : window_(std::move(window)) {}
@@ -92,8 +130,21 @@ class Text final : public FieldSource {
     return next;
   }
 
+  // Takes the bytes at hand for as long as `goes_on` holds of them, which is many times quicker
+  // than taking each. It leaves carriage returns, and what lies past the window, to Take.
+  template <class GoesOn>
+  std::string_view TakeRun(GoesOn goes_on) {
+    const std::string_view bytes = window_->bytes();
+    size_t size = 0;
+    while (size < bytes.size() && bytes[size] != '\r' && goes_on(bytes[size])) ++size;
+    const std::string_view run = bytes.substr(0, size);
+    line_ += std::ranges::count(run, '\n');
+    window_->Consume(size);
+    return run;
+  }
+
   void SkipComment() {
-    while (Peek() != '\n' && Peek() != kEnd) Take();
+    while (Peek() != '\n' && Take() != kEnd) TakeRun([](char c) { return c != '\n'; });
   }
 
   // Returns the next character that matters, without taking it.
@@ -104,6 +155,7 @@ class Text final : public FieldSource {
         SkipComment();
       } else if (next != kEnd && absl::ascii_isspace(next)) {
         Take();
+        TakeRun([](char c) { return absl::ascii_isspace(c); });
       } else if (window_->Fill(kByteOrderMark.size()) &&
                  window_->bytes().starts_with(kByteOrderMark)) {
         window_->Consume(kByteOrderMark.size());  // Joining files leaves one at each seam.
@@ -157,27 +209,22 @@ class Text final : public FieldSource {
     body_.clear();
     body_line_ = line_;
     const char closer = Take() == '{' ? '}' : '>';
-    size_t depth = 0;
-    int quote = 0;
-    bool escaped = false;
-    for (int next = Take(); next != kEnd; next = Take()) {
-      if (quote != 0) {
-        if (next == '\n') return Fail({line_ - 1, "a string has no closing quote"});
-        if (next == quote && !escaped) quote = 0;
-        escaped = next == '\\' && !escaped;
+    Nesting nesting;
+    while (true) {
+      body_ += TakeRun([&](char c) { return nesting.Pass(c); });
+      const int next = Take();
+      if (next == kEnd) break;
+      if (nesting.Pass(next)) {
+        body_ += static_cast<char>(next);
+      } else if (next == '\n') {
+        return Fail({line_ - 1, "a string has no closing quote"});
       } else if (next == '#') {
         SkipComment();
-        continue;
-      } else if (next == '"' || next == '\'') {
-        quote = next;
-      } else if (next == '{' || next == '<') {
-        ++depth;
-      } else if ((next == '}' || next == '>') && depth-- == 0) {
+      } else if (next == '}' || next == '>') {
         return next == closer || Fail({line_, "the brackets do not match"});
-      } else if (!absl::ascii_isascii(next)) {
+      } else {
         return Fail({line_, "a character outside a string is not ASCII (a curly quote?)"});
       }
-      body_ += static_cast<char>(next);
     }
     // An error before the last line is not the work of a cut. Most often it is a missing brace.
     if (!too_long() && window_->status().ok()) {
