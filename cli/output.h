@@ -34,6 +34,7 @@ class Output {
 
   // Buffered. False once a write has failed; Commit says why.
   bool Write(std::string_view bytes);
+  void Flush();
 
   // kCancelled if the reader of a pipe has gone, as `head` does.
   absl::Status Commit();
@@ -44,7 +45,6 @@ class Output {
   explicit Output(std::string name);
 
   void OpenReplacement();
-  void Flush();
   void Publish();
   void Fail();
 

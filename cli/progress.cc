@@ -3,15 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
-#include <cstdio>
 #include <mutex>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "checker/report/words.h"
+#include "cli/status_line.h"
 #include "common/status.h"
 #include "trace/write/writer.h"
 
@@ -19,10 +18,6 @@ namespace racecheck::cli {
 
 class Progress::Meter {
  public:
-  ~Meter() {
-    if (width_ > 0) std::fprintf(stderr, "\r%*s\r", width_, "");
-  }
-
   // Each reading opens every input, so the first one's openings count the readings.
   void BeginReading() {
     const std::lock_guard lock(mutex_);
@@ -33,29 +28,22 @@ class Progress::Meter {
   void Add(uint64_t ops) {
     const std::lock_guard lock(mutex_);
     ops_ += ops;
-    const Clock::time_point now = Clock::now();
-    if (now < next_) return;
-    next_ = now + std::chrono::milliseconds(200);
+    if (!status_.IsDue()) return;
     std::string line = absl::StrCat("racecheck: read ", Count(ops_, "op"));
     if (total_ > 0) {
       line =
           absl::StrCat("racecheck: reading ", reading_, " of the trace, ",
                        std::min<uint64_t>(ops_ * 100 / total_, 100), "% of ", Count(total_, "op"));
     }
-    // Spaces wipe the old line on any terminal.
-    width_ = std::max(width_, static_cast<int>(line.size()));
-    std::fprintf(stderr, "\r%-*s", width_, line.c_str());
+    status_.Show(line);
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   std::mutex mutex_;
-  Clock::time_point next_ = Clock::now() + std::chrono::seconds(1);
+  StatusLine status_;
   uint64_t ops_ = 0;
   uint64_t total_ = 0;
   int reading_ = 1;
-  int width_ = 0;
 };
 
 namespace {

@@ -169,7 +169,7 @@ class Comparison {
   }
 
   absl::StatusOr<Difference> FirstOfValues(RunOrder& order) {
-    ASSIGN_OR_RETURN(const std::set<uint64_t> earliest, order.Earliest(tally_.differing));
+    ASSIGN_OR_RETURN(const std::set<uint64_t> earliest, order.Earliest(tally_));
     const auto is_kept = [&](uint64_t number) {
       return number <= tally_.of_values.rbegin()->first.first;
     };
@@ -207,7 +207,8 @@ class Comparison {
       absl::StrAppend(&text, low == high ? absl::StrCat(", step ", low)
                                          : absl::StrCat(", steps ", low, "-", high));
     }
-    const std::vector<uint32_t> layers(tally_.layers.begin(), tally_.layers.end());
+    std::vector<uint32_t> layers(tally_.layers.begin(), tally_.layers.end());
+    std::ranges::sort(layers);
     if (!layers.empty()) absl::StrAppend(&text, ", ", Numbered("layer", layers));
     if (runs_.alignment.requests[0].size() > 1) {
       absl::StrAppend(&text, ", ", tally_.requests.size(), " of ",

@@ -16,16 +16,10 @@ namespace {
 constexpr uint64_t kMaxShares = 256;
 constexpr size_t kWeightOfUnit = 6;  // What holding one costs, counted in operands.
 
-uint64_t Mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
-  return hash ^ hash >> 29;
-}
-
 // Absent numbers are all ones.
 struct Key {
   uint64_t step, layer, site, request, position;
 
-  // Unlike Abseil's, the same in every process.
   uint64_t Hash() const { return Mix(Mix(Mix(Mix(Mix(1, step), layer), site), request), position); }
   friend bool operator==(const Key&, const Key&) = default;
   template <class H>
@@ -73,7 +67,14 @@ enum class Likeness : uint8_t { kIdentical, kSameInputs, kSameOutputShape, kNone
 class Matcher {
  public:
   Matcher(Runs& runs, size_t budget, MatchListener& listener)
-      : runs_(runs), alignment_(runs.alignment), budget_(budget), listener_(listener) {}
+      : runs_(runs), alignment_(runs.alignment), budget_(budget), listener_(listener) {
+    const bool keys_agree = alignment_.requests_keep_ids && !alignment_.batched_otherwise;
+    for (const auto& [site, a] : runs.survey[0]->sites) {
+      const SiteCount b = runs.survey[1]->CountOf(site);
+      if (site >= is_in_step_.size()) is_in_step_.resize(site + 1);
+      is_in_step_[site] = keys_agree && a.only_queue && b.only_queue && a.keys == b.keys;
+    }
+  }
 
   absl::StatusOr<bool> Run(uint64_t share, uint64_t shares) {
     RunReader readers[] = {RunReader(*runs_.survey[0]), RunReader(*runs_.survey[1])};
@@ -94,7 +95,7 @@ class Matcher {
       makers[side].Split(*op, skipped, units);
       for (Unit& unit : units) {
         const Key key = KeyOf(unit);
-        if ((key.Hash() >> 32) % shares == share) Add(side, key, std::move(unit));
+        if (shares == 1 || (key.Hash() >> 32) % shares == share) Offer(side, key, std::move(unit));
       }
       if (weight_[0] + weight_[1] <= budget_) continue;
       Settle();
@@ -113,19 +114,50 @@ class Matcher {
             unit.row.second.value_or(UINT64_MAX)};
   }
 
-  void Add(int side, const Key& key, Unit unit) {
-    const int other = 1 - side;
-    if (runs_.survey[other]->CountOf(unit.work->site).all == 0) {
+  bool IsInStep(const Unit& unit) const {
+    return unit.work->site < is_in_step_.size() && is_in_step_[unit.work->site];
+  }
+
+  // The latest unit stays out of the groups, since the next is usually its counterpart.
+  void Offer(int side, const Key& key, Unit unit) {
+    if (latest_.unit.work && latest_.side != side && latest_.key == key &&
+        PairAtOnce(side, unit, latest_.unit)) {
+      weight_[latest_.side] -= WeightOf(latest_.unit);
+      latest_.unit.work = nullptr;
+      return;
+    }
+    if (!IsInStep(unit) && runs_.survey[1 - side]->CountOf(unit.work->site).all == 0) {
       return listener_.OnLone(side, unit, false);
     }
+    GroupLatest();
+    if (!groups_.empty() && groups_.contains(key)) return Add(side, key, std::move(unit));
+    weight_[side] += WeightOf(unit);
+    latest_ = {side, key, std::move(unit)};
+  }
+
+  void GroupLatest() {
+    if (!latest_.unit.work) return;
+    weight_[latest_.side] -= WeightOf(latest_.unit);
+    Add(latest_.side, latest_.key, std::move(latest_.unit));
+  }
+
+  // Each is the first of its key that its run has left.
+  bool PairAtOnce(int side, const Unit& unit, const Unit& other) {
+    const Unit& a = side == 0 ? unit : other;
+    const Unit& b = side == 0 ? other : unit;
+    const Judgement judgement = Judge(a, b, alignment_);
+    if (!judgement.identical() && !IsInStep(unit)) return false;
+    listener_.OnPair(a, b, judgement);
+    return true;
+  }
+
+  void Add(int side, const Key& key, Unit unit) {
+    const int other = 1 - side;
     const auto entry = groups_.try_emplace(key).first;
     Group& group = entry->second;
     if (group.empty(side) && !group.empty(other)) {
       Held& head = group.held[other][group.first[other]];
-      const Unit& a = side == 0 ? unit : head.unit;
-      const Unit& b = side == 0 ? head.unit : unit;
-      if (const Judgement judgement = Judge(a, b, alignment_); judgement.identical()) {
-        listener_.OnPair(a, b, judgement);
+      if (PairAtOnce(side, unit, head.unit)) {
         Drop(other, head);
         if (2 * ++group.first[other] > group.held[other].size()) group.Compact(other);
         if (group.empty(other)) groups_.erase(entry);
@@ -143,6 +175,7 @@ class Matcher {
 
   // Resolves what it can, in an order that does not depend on the hash table's.
   void Settle() {
+    GroupLatest();
     std::vector<std::pair<uint64_t, Group*>> groups;
     std::vector<uint64_t> arrivals;
     for (auto& [key, group] : groups_) {
@@ -291,7 +324,13 @@ class Matcher {
   const Alignment& alignment_;
   size_t budget_;
   MatchListener& listener_;
+  std::vector<bool> is_in_step_;  // By site.
   absl::flat_hash_map<Key, Group> groups_;
+  struct {
+    int side = 0;
+    Key key{};  // No group has it.
+    Unit unit;  // Its work is null if there is none.
+  } latest_;
   size_t weight_[2] = {};
   bool ended_[2] = {};
   uint64_t arrivals_ = 0;

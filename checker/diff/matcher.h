@@ -4,7 +4,8 @@
 //
 // The runs are read side by side, and equal units cancel at once, so memory holds only what is out
 // of step. If that outgrows the budget, the runs are read again for one share of the keys at a
-// time.
+// time. A site is in step if the surveys show that one queue runs it in each run, with the same
+// keys. Its units pair at once whether they are equal or not.
 //
 // Take one key whose units have the digests 1, 2, 3 in one run and 1, 3, 9 in the other. The two 1s
 // cancel as they are read. If each run has them on one queue, the rest pair as 2 with 3 and 3

@@ -23,6 +23,7 @@ class Bounded : public Observer {
     overflowed |= order.size() > kMaxOrderEntries;
     if (step.task != nullptr && !satisfied()) OnTask(*step.task, order);
   }
+  bool wants_every_edge() const final { return false; }
   bool satisfied() const final { return done || overflowed; }
 
   bool done = false;
@@ -34,7 +35,8 @@ class Bounded : public Observer {
 
 class EarliestFinder : public Bounded {
  public:
-  EarliestFinder(const Survey* survey, const OpSet* ops) : survey_(*survey), ops_(*ops) {}
+  EarliestFinder(const Survey* survey, const Counts* counts)
+      : survey_(*survey), ops_(counts->differing), unseen_queues_(counts->queues) {}
 
   std::set<uint64_t> numbers;
 
@@ -46,11 +48,14 @@ class EarliestFinder : public Bounded {
       stamps_.push_back(order.stamp());
       numbers.insert(number);
     }
-    done = ++seen_ == ops_.size() || numbers.size() == kMaxEarliest;
+    // The rest of a queue's ops follow its first.
+    if (task.op.is_in_line()) unseen_queues_.erase(task.op.queue);
+    done = ++seen_ == ops_.size() || numbers.size() == kMaxEarliest || unseen_queues_.empty();
   }
 
   const Survey& survey_;
   const OpSet& ops_;
+  absl::flat_hash_set<std::optional<QueueId>> unseen_queues_;
   std::vector<Stamp> stamps_;
   uint64_t seen_ = 0;
 };
@@ -214,8 +219,8 @@ report::Op RunOrder::Describe(const OpInfo& op) const {
   return Describer(survey_.catalog, survey_.processes).Describe(op);
 }
 
-absl::StatusOr<std::set<uint64_t>> RunOrder::Earliest(const OpSet& ops) {
-  ASSIGN_OR_RETURN(const auto finder, Observe<EarliestFinder>(&survey_, &ops));
+absl::StatusOr<std::set<uint64_t>> RunOrder::Earliest(const Counts& counts) {
+  ASSIGN_OR_RETURN(const auto finder, Observe<EarliestFinder>(&survey_, &counts));
   return finder->numbers;
 }
 

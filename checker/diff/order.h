@@ -57,8 +57,8 @@ class RunOrder {
  public:
   RunOrder(Survey& survey, bool strict);
 
-  // The numbers of the first few of `ops` that none of `ops` precedes.
-  absl::StatusOr<std::set<uint64_t>> Earliest(const OpSet& ops);
+  // The numbers of the first few differing ops that no differing op precedes.
+  absl::StatusOr<std::set<uint64_t>> Earliest(const Counts& counts);
   // Nothing if the op never starts.
   absl::StatusOr<std::optional<Suspect>> Locate(OpId id);
   absl::StatusOr<History> Trace(std::span<const Suspect> suspects);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checker/report/words.h"
@@ -38,23 +37,54 @@ void NoteWhatIsMissing(const RunReader& run, Survey& survey) {
   }
 }
 
-void AddAccesses(const ListedOp& op, Survey& survey) {
-  absl::flat_hash_set<uint64_t> seated;
-  const uint64_t step = op.info.step.value_or(0);
+uint64_t HashOfKeys(const ListedOp& op) {
+  uint64_t sum = 0;
+  for (const trace::Access& access : op.accesses) {
+    const trace::Labels& labels = *access.labels;
+    bool is_empty = access.size == 0;
+    for (const trace::Dimension& dimension : access.dimensions) is_empty |= dimension.count == 0;
+    const uint64_t form = uint64_t{static_cast<uint32_t>(access.atomic.type)} << 8 |
+                          static_cast<uint64_t>(access.mode) << 3 | access.atomic.returns << 2 |
+                          labels.digest.has_value() << 1 | is_empty;
+    sum += Mix(Mix(Mix(1, form), labels.request), labels.position.value_or(UINT64_MAX));
+  }
+  return Mix(Mix(sum, op.info.step.value_or(UINT64_MAX)), op.info.layer.value_or(UINT32_MAX));
+}
+
+void AddToCount(const ListedOp& listed, SiteCount& count) {
+  const OpInfo& op = listed.info;
+  if (count.all++ == 0) count.only_queue = op.queue;
+  if (count.only_queue != op.queue || op.graph) count.only_queue.reset();
+  count.set_up += !op.step && !op.layer;
+  count.keys = Mix(count.keys, HashOfKeys(listed));
+}
+
+Request::Pass& PassAt(std::vector<Request::Pass>& passes, uint64_t step) {
+  if (!passes.empty() && passes.back().step == step) return passes.back();
+  const auto pass = std::ranges::lower_bound(passes, step, {}, &Request::Pass::step);
+  return pass != passes.end() && pass->step == step ? *pass : *passes.insert(pass, {step});
+}
+
+// `number` is different for each op, and not 0.
+void AddAccesses(const ListedOp& op, uint64_t number, Survey& survey) {
+  uint64_t seats = 0;
+  uint64_t last_request = 0;
+  Request::Pass* pass = nullptr;
   for (const trace::Access& access : op.accesses) {
     const trace::Labels& labels = *access.labels;
     survey.has_roles |= !labels.role.empty();
     survey.has_digests |= labels.digest.has_value();
     if (labels.request == 0) continue;
     survey.has_positions |= labels.position.has_value();
-    Request& request =
-        survey.requests.try_emplace(labels.request, Request{survey.requests.size()}).first->second;
-    if (seated.insert(labels.request).second) {
-      request.seat = std::max<uint64_t>(request.seat, seated.size() - 1);
+    if (std::exchange(last_request, labels.request) != labels.request) {
+      const auto [entry, added] = survey.requests.try_emplace(labels.request);
+      Request& request = entry->second;
+      if (added) request.arrival = survey.requests.size() - 1;
+      if (std::exchange(request.seated_in, number) != number) {
+        request.seat = std::max(request.seat, seats++);
+      }
+      pass = &PassAt(request.passes, op.info.step.value_or(0));
     }
-    auto pass = std::ranges::lower_bound(request.passes, step, {}, &Request::Pass::step);
-    if (pass == request.passes.end() || pass->step != step)
-      pass = request.passes.insert(pass, {step});
     if (!labels.position || access.mode == trace::Mode::kRead) continue;
     pass->first = std::min(pass->first, *labels.position);
     pass->last = std::max(pass->last, *labels.position);
@@ -97,6 +127,22 @@ Word Words::Intern(std::string_view text) {
 
 Word Words::Of(const Site& site) {
   return Intern(site.name.empty() && !site.frames.empty() ? site.frames[0].function : site.name);
+}
+
+Word SiteWords::Of(SiteId site) {
+  std::optional<Word>& word = known_.Grown(site).site;
+  if (!word) word = words_.Of(catalog_.site(site));
+  return *word;
+}
+
+Word SiteWords::RoleOf(SiteId site, size_t access, std::string_view role) {
+  auto& roles = known_.Grown(site).roles;
+  if (access >= roles.size()) roles.resize(access + 1);
+  auto& [text, word] = roles[access];
+  if (text == role) return word;
+  word = words_.Intern(role);
+  text = words_[word];
+  return word;
 }
 
 bool DoesWork(const ListedOp& listed) {
@@ -157,6 +203,8 @@ absl::StatusOr<Survey> TakeSurvey(std::span<const trace::Input* const> inputs, W
   survey.launches.resize(inputs.size());
   std::vector<uint64_t> ops(inputs.size());
   RunReader run(survey);
+  SiteWords site_words(survey.catalog, words);
+  uint64_t working_ops = 0;
   while (const ListedOp* listed = run.Next()) {
     const OpInfo& op = listed->info;
     ++ops[op.id.process];
@@ -166,13 +214,11 @@ absl::StatusOr<Survey> TakeSurvey(std::span<const trace::Input* const> inputs, W
       launches.back().second = listed->ordinal - op.id.position;
     }
     if (!DoesWork(*listed)) continue;
-    SiteCount& count = survey.sites[words.Of(survey.catalog.site(op.site))];
-    ++count.all;
-    count.set_up += !op.step && !op.layer;
+    AddToCount(*listed, survey.sites[site_words.Of(op.site)]);
     survey.has_effects |= !listed->op->effect.empty();
     survey.has_steps |= op.step.has_value();
     survey.has_layers |= op.layer.has_value();
-    AddAccesses(*listed, survey);
+    AddAccesses(*listed, ++working_ops, survey);
   }
   RETURN_IF_ERROR(run.status());
   NoteWhatIsMissing(run, survey);
@@ -209,6 +255,7 @@ Alignment::Alignment(const Survey& a, const Survey& b, const RequestPairs& given
   batched_otherwise = pairs.size() != ids[0].size() || pairs.size() != ids[1].size();
   for (const auto& [first, second] : pairs) {
     requests[0][first] = requests[1][second] = first;
+    requests_keep_ids &= first == second;
     const Request& in_a = a.requests.at(first);
     const Request& in_b = b.requests.at(second);
     batched_otherwise |= in_a.seat != in_b.seat || in_a.passes != in_b.passes;

@@ -37,6 +37,32 @@ class Words {
   absl::flat_hash_map<absl::string_view, Word> words_;
 };
 
+// The words of one run's sites, which spares each op a lookup by name.
+class SiteWords {
+ public:
+  SiteWords(const Catalog& catalog, Words& words) : catalog_(catalog), words_(words) {}
+
+  Word Of(SiteId site);
+  // The role of that access of an op there, which is nearly always that of the last op's.
+  Word RoleOf(SiteId site, size_t access, std::string_view role);
+
+ private:
+  struct Known {
+    std::optional<Word> site;
+    std::vector<std::pair<std::string_view, Word>> roles;
+  };
+
+  const Catalog& catalog_;
+  Words& words_;
+  IdVector<SiteId, Known> known_;
+};
+
+// Unlike Abseil's hash, the same in every process.
+inline uint64_t Mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+  return hash ^ hash >> 29;
+}
+
 // Whether an op computes or touches anything, as opposed to only ordering others.
 bool DoesWork(const ListedOp& listed);
 
@@ -54,14 +80,19 @@ struct Request {
   // Whether a later step computes this position again, as it does after a rejected draft.
   bool IsRedone(uint64_t step, uint64_t position) const;
 
-  uint64_t arrival = 0;  // How many requests appear before it in the trace.
-  uint64_t seat = 0;     // The most that come before it in one op.
+  uint64_t arrival = 0;    // How many requests appear before it in the trace.
+  uint64_t seat = 0;       // The most that come before it in one op.
+  uint64_t seated_in = 0;  // While it is surveyed: the last op that had it.
   std::vector<Pass> passes;
 };
 
 struct SiteCount {
   uint64_t all = 0;
   uint64_t set_up = 0;  // With neither a step nor a layer.
+  // The queue of them all, if there is one and none is in a graph.
+  std::optional<QueueId> only_queue;
+  // A hash of all that decides how they split into units and what keys those have.
+  uint64_t keys = 0;
 };
 
 struct Survey {
@@ -141,6 +172,7 @@ struct Alignment {
   // Steps hold other requests or tokens, so only a request's own rows mean the same in both.
   bool batched_otherwise = false;
   bool requests_paired_in_order = false;
+  bool requests_keep_ids = true;
   // For each run, its paired requests, with their ids in the first.
   absl::flat_hash_map<uint64_t, uint64_t> requests[2];
 };

@@ -86,7 +86,7 @@ void Tally::OnPair(const Unit& a, const Unit& b, const Judgement& judgement) {
   if (work.graph != b.work->graph) regraphed.Add(0, work);
 
   if (judgement.values_differ()) {
-    AddValues({{a, b}, judgement});
+    AddValues(a, b, judgement);
   } else if (!judgement.work_differs()) {
     if (judgement.config_differs) reconfigured.Add(0, work);
   } else if (!judgement.config_differs && IsMereSetUp(work)) {
@@ -121,16 +121,18 @@ void Tally::OnLone(int side, const Unit& unit, bool is_reconfigured) {
   }
 }
 
-void Tally::AddValues(const Difference& difference) {
-  const Unit& unit = difference.units[0];
+void Tally::AddValues(const Unit& unit, const Unit& other, const Judgement& judgement) {
   const Work& work = *unit.work;
   differing.Insert(work.number);
-  if (wanted_.empty() || wanted_.contains(work.number)) {
+  queues.insert(work.op.is_in_line() ? work.op.queue : std::nullopt);
+  const bool is_late =
+      of_values.size() == kMaxKept && of_values.rbegin()->first.first < work.number;
+  if (!is_late && (wanted_.empty() || wanted_.contains(work.number))) {
     const auto same_op = of_values.lower_bound({work.number, {}});
     const bool is_known = same_op != of_values.end() && same_op->first.first == work.number;
     if (!is_known || unit.row < same_op->first.second) {
       if (is_known) of_values.erase(same_op);
-      KeepIfEarly(of_values, {work.number, unit.row}, difference);
+      KeepIfEarly(of_values, {work.number, unit.row}, {{unit, other}, judgement});
     }
   }
   if (work.op.layer) layers.insert(*work.op.layer);

@@ -11,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "checker/diff/matcher.h"
 
 namespace racecheck::checker::diff {
@@ -74,8 +75,10 @@ struct Counts {
   std::map<std::tuple<uint64_t, int, Row>, Difference> of_structure;
 
   // How far the different values reach.
-  std::set<uint32_t> layers;
-  std::set<uint64_t> requests;
+  absl::flat_hash_set<uint32_t> layers;
+  // The queues of `differing`, and nothing for any that does not run in line on one.
+  absl::flat_hash_set<std::optional<QueueId>> queues;
+  absl::flat_hash_set<uint64_t> requests;
   std::optional<std::pair<uint64_t, uint64_t>> steps;
   std::shared_ptr<const Work> last;
 };
@@ -92,7 +95,7 @@ class Tally : public MatchListener, public Counts {
   void OnSkipped(int side, const Work& work, SkipReason reason) override;
 
  private:
-  void AddValues(const Difference& difference);
+  void AddValues(const Unit& unit, const Unit& other, const Judgement& judgement);
   void AddStructure(const Difference& difference);
   bool IsMereSetUp(const Work& work) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "trace/trace.pb.h"
@@ -25,8 +26,8 @@ bool OnlyMoves(const trace::Op& op, std::span<const Operand> operands) {
       return call.kind == v1::Collective::SEND || call.kind == v1::Collective::RECV;
     });
   }
-  std::vector<const Operand*> parts[2];
   if (operands.size() % 2 != 0 || operands.empty() || op.opaque) return false;
+  absl::InlinedVector<const Operand*, 8> parts[2];
   for (const Operand& operand : operands) parts[operand.writes].push_back(&operand);
   return std::ranges::equal(parts[0], parts[1], [](const Operand* from, const Operand* to) {
     if (from->bytes != to->bytes) return false;
@@ -48,7 +49,7 @@ bool Reads(const trace::Access& access) {
 
 // An op's rows are those that it writes, or for a request that it only reads, those that it reads.
 void MarkOwn(std::vector<Operand>& operands) {
-  std::vector<Row> written;
+  absl::InlinedVector<Row, 4> written;
   for (const Operand& operand : operands) {
     if (operand.writes && operand.row.first != 0) written.push_back(operand.row);
   }
@@ -60,9 +61,24 @@ void MarkOwn(std::vector<Operand>& operands) {
   }
 }
 
+// By meaning, and then as they were listed.
+void Sort(std::vector<Operand>& operands) {
+  std::ranges::sort(operands, [](const Operand& a, const Operand& b) {
+    const auto order = a.meaning() <=> b.meaning();
+    return order != 0 ? order < 0 : a.index < b.index;
+  });
+}
+
 // Operands of one meaning pair in order, provided that both sides have as many, of the same sizes.
 template <class Visit>
 void Merge(std::span<const Operand> a, std::span<const Operand> b, const Visit& visit) {
+  const auto is_alike = [](const Operand& x, const Operand& y) {
+    return x.bytes == y.bytes && x.meaning() == y.meaning();
+  };
+  if (std::ranges::equal(a, b, is_alike)) {
+    for (size_t i = 0; i < a.size(); ++i) visit(&a[i], &b[i]);
+    return;
+  }
   while (!a.empty() || !b.empty()) {
     const auto meaning =
         (b.empty() || (!a.empty() && a[0].meaning() < b[0].meaning()) ? a : b)[0].meaning();
@@ -100,6 +116,17 @@ std::string ConfigOf(const trace::Op& op) {
   return config;
 }
 
+std::shared_ptr<Work> UnitMaker::BlankWork() {
+  std::shared_ptr<Work>& work = recent_[made_++ % recent_.size()];
+  if (work.use_count() != 1) work = std::make_shared<Work>();
+  work->graph = 0;
+  work->elements = 0;
+  work->sets_up = false;
+  work->accesses = 0;
+  work->operands.clear();
+  return work;
+}
+
 void UnitMaker::AddOperands(const ListedOp& listed, Work& work) {
   const OpInfo& op = listed.info;
   work.operands.reserve(listed.accesses.size());
@@ -118,7 +145,7 @@ void UnitMaker::AddOperands(const ListedOp& listed, Work& work) {
     operand.index = work.accesses++;
     if (OnlySynchronizes(access)) continue;
     if (const Buffer* buffer = listed.names->BufferOf(access)) operand.device = buffer->info.device;
-    if (alignment_.by_role) operand.role = words_.Intern(labels.role);
+    if (alignment_.by_role) operand.role = site_words_.RoleOf(op.site, operand.index, labels.role);
     if (alignment_.by_request && labels.request != 0) {
       const auto& paired = alignment_.requests[side_];
       const auto found = paired.find(labels.request);
@@ -138,13 +165,17 @@ void UnitMaker::AddOperands(const ListedOp& listed, Work& work) {
 
 void UnitMaker::Split(const ListedOp& listed, const Skipped& skipped, std::vector<Unit>& units) {
   const OpInfo& op = listed.info;
-  const auto work =
-      std::make_shared<Work>(Work{.op = op,
-                                  .number = own_.first_numbers[op.id.process] + listed.ordinal,
-                                  .site = words_.Of(own_.catalog.site(op.site)),
-                                  .config = ConfigOf(*listed.op),
-                                  .collective = listed.op->action == trace::Action::kCollective,
-                                  .opaque = listed.op->opaque});
+  const std::shared_ptr<Work> work = BlankWork();
+  work->op = op;
+  work->number = own_.first_numbers[op.id.process] + listed.ordinal;
+  work->site = site_words_.Of(op.site);
+  if (!listed.op->calls.empty()) {
+    work->config = ConfigOf(*listed.op);
+  } else if (work->config != listed.op->config) {
+    work->config = listed.op->config;
+  }
+  work->collective = listed.op->action == trace::Action::kCollective;
+  work->opaque = listed.op->opaque;
   if (op.graph) work->graph = words_.Intern(op.graph->name.empty() ? "#" : op.graph->name);
   for (const trace::Call& call : listed.op->calls) work->elements += call.count;
   std::vector<Operand>& operands = work->operands;
@@ -153,9 +184,7 @@ void UnitMaker::Split(const ListedOp& listed, const Skipped& skipped, std::vecto
   work->crosses = work->only_moves && (work->collective || CrossesDevices(operands));
   work->computes = !work->only_moves && std::ranges::any_of(listed.accesses, Reads);
   if (alignment_.by_request) MarkOwn(operands);
-  if (!std::ranges::is_sorted(operands, {}, &Operand::meaning)) {
-    std::ranges::stable_sort(operands, {}, &Operand::meaning);
-  }
+  Sort(operands);
   const auto shared = std::ranges::find(operands, true, &Operand::shared);
   work->shared = {shared, operands.end()};
 

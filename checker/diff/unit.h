@@ -2,6 +2,7 @@
 // names no request. Its operands are sorted by meaning, so two units compare in one merge.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -69,11 +70,17 @@ class UnitMaker {
 
   UnitMaker(int side, const Survey& own, const Survey& other, const Alignment& alignment,
             Words& words)
-      : side_(side), own_(own), other_(other), alignment_(alignment), words_(words) {}
+      : side_(side),
+        own_(own),
+        other_(other),
+        alignment_(alignment),
+        words_(words),
+        site_words_(own.catalog, words) {}
 
   void Split(const ListedOp& listed, const Skipped& skipped, std::vector<Unit>& units);
 
  private:
+  std::shared_ptr<Work> BlankWork();
   void AddOperands(const ListedOp& listed, Work& work);
 
   int side_;
@@ -81,6 +88,10 @@ class UnitMaker {
   const Survey& other_;
   const Alignment& alignment_;
   Words& words_;
+  SiteWords site_words_;
+  // Most work is paired and dropped at once, so the last few are used again.
+  std::array<std::shared_ptr<Work>, 4> recent_;
+  size_t made_ = 0;
 };
 
 // The op's config, and what it says of its collective calls.

@@ -1,5 +1,13 @@
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <future>
+#include <mutex>
 #include <set>
+#include <span>
+#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -16,6 +24,7 @@
 #include "cli/footprint_view.h"
 #include "cli/output.h"
 #include "cli/rules.h"
+#include "cli/status_line.h"
 #include "common/mapped_file.h"
 #include "common/status.h"
 
@@ -73,12 +82,70 @@ bool HasPtx(const Images& images) {
                                            &image::Entry::format) != 0;
 }
 
-class Listing {
- public:
-  Listing(Request request, footprint::Rules& rules, Output& output)
-      : request_(std::move(request)), rules_(rules), output_(output) {}
+enum class Precision : uint8_t { kExact, kApproximate, kOpaque };
 
-  absl::Status AddModule(const Images& images) {
+Precision PrecisionOf(const footprint::Footprint& found, bool has_ptx) {
+  if (!found.opaque.empty()) return Precision::kOpaque;
+  const bool is_exact = (has_ptx || !found.accesses.empty()) &&
+                        std::ranges::all_of(found.accesses, &footprint::Access::exact) &&
+                        std::ranges::all_of(found.unplaced, &footprint::Access::exact);
+  return is_exact ? Precision::kExact : Precision::kApproximate;
+}
+
+struct Kernel {
+  std::string mangled;
+  bool module_has_ptx = false;
+  std::string text;  // Empty if it was not asked for.
+  Precision precision = Precision::kExact;
+};
+
+// Analyses modules on several threads, and hands their kernels over in order as they are done.
+class Analysts {
+ public:
+  Analysts(std::span<const Images> modules, const Request& request, footprint::Rules& rules)
+      : modules_(modules), request_(request), rules_(rules), results_(modules.size()) {
+    // Each may take a few hundred MiB.
+    constexpr unsigned kMostThreads = 8;
+    const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
+    while (threads_.size() < std::min<size_t>(threads, modules.size())) {
+      threads_.push_back(std::async(std::launch::async, [this] { Work(); }));
+    }
+  }
+  ~Analysts() { is_abandoned_ = true; }
+
+  // The kernels of the module that have been done since the last call, after a short wait if there
+  // are none. Sets `end` once there will be no more.
+  std::vector<Kernel> Take(size_t module, std::optional<absl::Status>& end) {
+    constexpr std::chrono::milliseconds kWait(200);
+    std::unique_lock lock(mutex_);
+    Results& results = results_[module];
+    module_done_.wait_for(lock, kWait, [&] { return results.end || failure_; });
+    if (failure_) std::rethrow_exception(failure_);
+    end = results.end;
+    return std::exchange(results.kernels, {});
+  }
+
+ private:
+  struct Results {
+    std::vector<Kernel> kernels;
+    std::optional<absl::Status> end;
+  };
+
+  void Work() {
+    try {
+      for (size_t i = next_module_++; i < modules_.size() && !is_abandoned_; i = next_module_++) {
+        const absl::Status status = Analyze(modules_[i], results_[i]);
+        const std::lock_guard lock(mutex_);
+        results_[i].end = status;
+        module_done_.notify_one();
+      }
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      failure_ = std::current_exception();
+    }
+  }
+
+  absl::Status Analyze(const Images& images, Results& results) {
     const Result<image::Module> module = image::Module::Open(images);
     if (!module.ok()) return InvalidInput(module.error().message);
     const auto symbols = module->ReadSymbols(request_.launch.architecture);
@@ -93,10 +160,13 @@ class Listing {
     }
     const bool has_ptx = HasPtx(images);
     for (const auto& [mangled, parameters] : symbols->kernels) {
-      // The linked image of relocatable code repeats the kernels of its units, without their PTX.
-      if (!seen_.insert(mangled).second && !has_ptx) continue;
+      if (is_abandoned_) break;
       const CppName name(mangled);
-      if (request_.kernels && !request_.kernels->Matches(name)) continue;
+      if (request_.kernels && !request_.kernels->Matches(name)) {
+        const std::lock_guard lock(mutex_);
+        results.kernels.push_back({mangled, has_ptx});
+        continue;
+      }
       launch.kernel = mangled;
       const std::optional<ptx::Function> function = analyzer.PtxOf(launch);
       footprint::Example example(
@@ -107,48 +177,77 @@ class Listing {
       }
       launch.arguments = example.arguments();
       footprint::Footprint found = analyzer.Analyze(launch, example);
+      const std::lock_guard lock(mutex_);
       rules_.Apply(launch, example, found);
-      Count(found, function.has_value());
-      is_read_ = output_.Write(
-          absl::StrCat(report::Printable(name.signature), "\n", DescribeFootprint(example, found)));
-      if (!is_read_) break;
+      results.kernels.push_back(
+          {mangled, has_ptx,
+           absl::StrCat(report::Printable(name.signature), "\n", DescribeFootprint(example, found)),
+           PrecisionOf(found, function.has_value())});
     }
     return absl::OkStatus();
   }
 
-  bool is_read() const { return is_read_; }
-  uint64_t listed() const { return exact_ + approximate_ + opaque_; }
+  const std::span<const Images> modules_;
+  const Request& request_;
+  std::atomic<size_t> next_module_ = 0;
+  std::atomic<bool> is_abandoned_ = false;
+  std::mutex mutex_;  // For the next four.
+  std::condition_variable module_done_;
+  footprint::Rules& rules_;
+  std::vector<Results> results_;
+  std::exception_ptr failure_;
+  std::vector<std::future<void>> threads_;  // Last, so that they end first.
+};
+
+class Listing {
+ public:
+  explicit Listing(Output& output) : output_(output) {}
+
+  // Returns the first fault, though one bad module does not hide the kernels of the others.
+  absl::Status Write(std::span<const Images> modules, Analysts analysts) {
+    absl::Status fault;
+    StatusLine status;
+    for (size_t module = 0; module < modules.size() && is_read_;) {
+      std::optional<absl::Status> end;
+      const std::vector<Kernel> kernels = analysts.Take(module, end);
+      if (!kernels.empty() && output_.is_terminal()) status.Wipe();
+      for (const Kernel& kernel : kernels) Add(kernel);
+      output_.Flush();
+      if (status.IsDue()) {
+        status.Show(absl::StrCat("racecheck: listed ", Count(listed(), "kernel"), ", in module ",
+                                 module + 1, " of ", modules.size()));
+      }
+      if (!end) continue;
+      fault.Update(*end);
+      ++module;
+    }
+    return fault;
+  }
+
+  uint64_t listed() const { return counts_[0] + counts_[1] + counts_[2]; }
   uint64_t seen() const { return seen_.size(); }
 
-  std::string Summary() const {
-    return absl::StrCat("\n", WithCommas(listed()), listed() == 1 ? " kernel" : " kernels",
-                        " with grid ", absl::StrJoin(request_.launch.grid, ","), " and block ",
-                        absl::StrJoin(request_.launch.block, ","), ": ", WithCommas(exact_),
-                        " exact, ", WithCommas(approximate_), " approximate, ", WithCommas(opaque_),
-                        " opaque\n");
+  std::string Summary(const footprint::Launch& launch) const {
+    const auto [exact, approximate, opaque] = counts_;
+    return absl::StrCat("\n", Count(listed(), "kernel"), " with grid ",
+                        absl::StrJoin(launch.grid, ","), " and block ",
+                        absl::StrJoin(launch.block, ","), ": ", WithCommas(exact), " exact, ",
+                        WithCommas(approximate), " approximate, ", WithCommas(opaque), " opaque\n");
   }
 
  private:
-  void Count(const footprint::Footprint& found, bool has_ptx) {
-    if (!found.opaque.empty()) {
-      ++opaque_;
-    } else if ((has_ptx || !found.accesses.empty()) &&
-               std::ranges::all_of(found.accesses, &footprint::Access::exact) &&
-               std::ranges::all_of(found.unplaced, &footprint::Access::exact)) {
-      ++exact_;
-    } else {
-      ++approximate_;
-    }
+  void Add(const Kernel& kernel) {
+    // The linked image of relocatable code repeats the kernels of its units, without their PTX.
+    if (!seen_.insert(kernel.mangled).second && !kernel.module_has_ptx) return;
+    if (kernel.text.empty()) return;
+    ++counts_[static_cast<size_t>(kernel.precision)];
+    is_read_ = output_.Write(kernel.text);
   }
 
-  const Request request_;
-  footprint::Rules& rules_;
   Output& output_;
   std::set<std::string> seen_;
   bool is_read_ = true;
-  uint64_t exact_ = 0;
-  uint64_t approximate_ = 0;
-  uint64_t opaque_ = 0;
+  std::array<uint64_t, 3> counts_{};  // By precision.
 };
 
 absl::StatusOr<int> Footprint(const Arguments& arguments) {
@@ -164,12 +263,9 @@ absl::StatusOr<int> Footprint(const Arguments& arguments) {
   if (!modules.ok()) return InvalidInput(path, ": ", modules.error().message);
   std::ranges::stable_partition(*modules, HasPtx);
 
-  // One bad module does not hide the kernels of the others.
-  Listing listing(std::move(request), rules, *output);
-  absl::Status fault;
-  for (const Images& images : *modules) {
-    if (listing.is_read()) fault.Update(FailureAt(path, listing.AddModule(images)));
-  }
+  Listing listing(*output);
+  const absl::Status fault =
+      FailureAt(path, listing.Write(*modules, Analysts(*modules, request, rules)));
   if (listing.listed() == 0) {
     RETURN_IF_ERROR(fault);
     if (listing.seen() == 0)
@@ -177,7 +273,7 @@ absl::StatusOr<int> Footprint(const Arguments& arguments) {
     return InvalidInput(path, ": --kernel matches the whole name of none of its ",
                         WithCommas(listing.seen()), " kernels; any text is `.*`");
   }
-  output->Write(listing.Summary());
+  output->Write(listing.Summary(request.launch));
   RETURN_IF_ERROR(output->Commit());
   RETURN_IF_ERROR(fault);
   if (!arguments.Has("kernel")) WarnOfUnused(rules);

@@ -1,7 +1,6 @@
 #include "trace/read/draft.h"
 
 #include <algorithm>
-#include <protozero/pbf_reader.hpp>
 #include <protozero/varint.hpp>
 
 #include "trace/limits.h"
@@ -59,34 +58,13 @@ uint64_t LastByte(const Access& access, std::span<const Dimension> dimensions, b
   return last;
 }
 
-[[gnu::noinline]] void DecodeLabels(std::string_view payload, Labels& labels) {
-  using M = v1::Access;
-  for (protozero::pbf_reader access(payload.data(), payload.size()); access.next();) {
-    switch (access.tag_and_type()) {
-      case protozero::tag_and_type(uint32_t{M::kDigestFieldNumber},
-                                   protozero::pbf_wire_type::fixed64):
-        labels.digest = access.get_fixed64();
-        break;
-      case Bytes(M::kRoleFieldNumber): {
-        const protozero::data_view role = access.get_view();
-        labels.role = {role.data(), role.size()};
-        RequireUtf8(labels.role);
-        break;
-      }
-        // clang-format off
-      case Varint(M::kRequestFieldNumber):  labels.request = access.get_uint64(); break;
-      case Varint(M::kPositionFieldNumber): labels.position = access.get_uint64(); break;
-      default: access.skip();
-        // clang-format on
-    }
-  }
-}
-
 void DecodeAccess(Wire wire, AccessList& list) {
   using M = v1::Access;
   Access& access = AppendWithinLimit(list.accesses, "accesses");
   AccessList::Detail& detail = list.details.emplace_back();
-  if (list.has_labels) DecodeLabels(wire.rest(), list.labels.emplace_back());
+  Labels unwanted;
+  Labels& labels = list.has_labels ? list.labels.emplace_back(kNoLabels) : unwanted;
+  const auto role = [&] { return list.has_labels ? wire.String() : wire.Bytes(); };
   const size_t first = list.dimensions.size();
   size_t counts = 0;
   size_t strides = 0;
@@ -100,6 +78,10 @@ void DecodeAccess(Wire wire, AccessList& list) {
   if (wire.NextIs(Varint(M::kBufferFieldNumber))) detail.buffer_id = wire.Uint64();
   if (wire.NextIs(Varint(M::kOffsetFieldNumber))) access.offset = wire.Uint64();
   if (wire.NextIs(Varint(M::kSizeFieldNumber))) access.size = wire.Uint64();
+  if (wire.NextIs(Fixed(M::kDigestFieldNumber))) labels.digest = wire.Fixed64();
+  if (wire.NextIs(Bytes(M::kRoleFieldNumber))) labels.role = role();
+  if (wire.NextIs(Varint(M::kRequestFieldNumber))) labels.request = wire.Uint64();
+  if (wire.NextIs(Varint(M::kPositionFieldNumber))) labels.position = wire.Uint64();
   while (wire.Next()) {
     switch (wire.tag()) {
         // clang-format off
@@ -110,7 +92,10 @@ void DecodeAccess(Wire wire, AccessList& list) {
       case Varint(M::kApproximateFieldNumber): access.approximate = wire.Bool(); break;
       case Bytes(M::kAtomicFieldNumber):       DecodeAtomic(wire.Message(), access.atomic); break;
       case Varint(M::kTagFieldNumber):         access.tag = wire.Uint64(); break;
-      case Bytes(M::kRoleFieldNumber):         wire.Bytes(); break;
+      case Fixed(M::kDigestFieldNumber):       labels.digest = wire.Fixed64(); break;
+      case Bytes(M::kRoleFieldNumber):         labels.role = role(); break;
+      case Varint(M::kRequestFieldNumber):     labels.request = wire.Uint64(); break;
+      case Varint(M::kPositionFieldNumber):    labels.position = wire.Uint64(); break;
       // clang-format on
       case Varint(M::kCountFieldNumber):
       case Bytes(M::kCountFieldNumber):

@@ -85,6 +85,10 @@ uint64_t* PackAccess(Wire wire, const Names& names, uint64_t* at) {
     buffer = names.buffers.Find(buffer_id);
     if (buffer == kNoBuffer || names.BaseOf(buffer) >> kMaxOffsetBits != 0) return nullptr;
   }
+  if (wire.NextIs(Fixed(M::kDigestFieldNumber))) wire.Fixed64();
+  if (wire.NextIs(Bytes(M::kRoleFieldNumber))) wire.Bytes();
+  if (wire.NextIs(Varint(M::kRequestFieldNumber))) wire.Uint64();
+  if (wire.NextIs(Varint(M::kPositionFieldNumber))) wire.Uint64();
   auto shape = static_cast<uint32_t>(mode);
   uint64_t* const end = wire.at_end() ? at + 3 : PackRestOfAccess(wire, shape, at + 3);
   at[0] = packed::Pair(Raw(buffer), shape);

@@ -5,8 +5,11 @@
 // tag before the caller's switch does, and lives in memory; this cursor stays in registers.
 #pragma once
 
+#include <endian.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <protozero/types.hpp>
 #include <string_view>
 
@@ -15,6 +18,9 @@ namespace racecheck::trace {
 // Case labels for Wire::tag().
 constexpr uint32_t Varint(uint32_t number) {
   return protozero::tag_and_type(number, protozero::pbf_wire_type::varint);
+}
+constexpr uint32_t Fixed(uint32_t number) {
+  return protozero::tag_and_type(number, protozero::pbf_wire_type::fixed64);
 }
 constexpr uint32_t Bytes(uint32_t number) {
   return protozero::tag_and_type(number, protozero::pbf_wire_type::length_delimited);
@@ -41,7 +47,6 @@ class Wire {
     return true;
   }
 
-  std::string_view rest() const { return {at_, static_cast<size_t>(end_ - at_)}; }
   bool at_end() const { return at_ == end_; }
   uint32_t tag() const { return tag_; }
   uint32_t number() const { return tag_ >> 3; }
@@ -55,6 +60,11 @@ class Wire {
       at_ += 2;
       return value;
     }
+    if (end_ - at_ >= 3 && Byte(2) < 0x80) {
+      const uint64_t value = (Byte(0) & 0x7f) | (Byte(1) & 0x7f) << 7 | Byte(2) << 14;
+      at_ += 3;
+      return value;
+    }
     const LongVarint varint = ReadLongVarint(at_, end_);
     at_ = varint.end;
     return varint.value;
@@ -62,6 +72,13 @@ class Wire {
   uint32_t Uint32() { return static_cast<uint32_t>(Uint64()); }
   int32_t Enum() { return static_cast<int32_t>(Uint64()); }
   bool Bool() { return Uint64() != 0; }
+  uint64_t Fixed64() {
+    uint64_t value = 0;
+    if (end_ - at_ < static_cast<ptrdiff_t>(sizeof value)) RejectOverrun();
+    std::memcpy(&value, at_, sizeof value);
+    at_ += sizeof value;
+    return le64toh(value);
+  }
 
   std::string_view Bytes() {
     const uint64_t size = Uint64();
@@ -72,7 +89,9 @@ class Wire {
   }
   std::string_view String() {
     const std::string_view text = Bytes();
-    RequireUtf8(text);
+    char bits = 0;
+    for (const char byte : text) bits |= byte;
+    if ((bits & 0x80) != 0) RequireUtf8(text);
     return text;
   }
   Wire Message() { return Wire(Bytes()); }
