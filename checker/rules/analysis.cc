@@ -36,13 +36,14 @@ void AddHangs(Kind kind, std::span<const Hang> hangs, std::string_view role, Fin
 class Rules : public Observer {
  public:
   Rules(const Tuning& tuning, size_t flood_findings, Sharing* sharing, LayerPlans known_plans,
-        StalenessRule::Overwritten overwritten)
+        StalenessRule::Overwritten overwritten, bool may_abridge)
       : findings_(flood_findings),
         plans_(std::move(known_plans)),
         races_(tuning, findings_),
         initialization_(tuning, findings_),
         staleness_(tuning, findings_, overwritten),
-        opacity_(*sharing, findings_) {
+        opacity_(*sharing, findings_),
+        may_abridge_(may_abridge) {
     layer_order_.Plan(plans_.Planned());
   }
 
@@ -85,6 +86,10 @@ class Rules : public Observer {
   }
 
   bool wants_every_edge() const override { return false; }
+
+  bool accepts_abridged() const override { return may_abridge_ && findings_.all().empty(); }
+  void OnAbridged() override { findings_.Distrust(); }
+  bool satisfied() const override { return findings_.has_distrusted(); }
 
   void OnStuck(const Task& task) override {
     ForEachLayer(task, [&](LayerUse) {
@@ -157,6 +162,7 @@ class Rules : public Observer {
   OpacityRule opacity_;
   PlacementRule placement_;
   LayerOrderRule layer_order_;
+  bool may_abridge_;
   size_t peak_entries_ = 0;
   bool has_tagged_host_access_ = false;
 };
@@ -179,12 +185,18 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
   Sharing& sharing = job.catalog.sharing();
   LayerPlans known_plans;
   Overwritten overwritten = Overwritten::kDrop;
+  bool may_abridge = true;
   while (true) {
-    ASSIGN_OR_RETURN(auto observed, ReadWith<Rules>(job, job.options.tuning, job.flood_findings,
-                                                    &sharing, known_plans, overwritten));
+    ASSIGN_OR_RETURN(auto observed,
+                     ReadWith<Rules>(job, job.options.tuning, job.flood_findings, &sharing,
+                                     known_plans, overwritten, may_abridge));
     Rules& rules = *observed.observer;
     Analysis analysis = rules.Conclude(std::move(observed.reading), job.catalog);
     if (analysis.reading.stopped_short) return analysis;
+    if (analysis.reading.lost_bet || analysis.findings.has_distrusted()) {
+      may_abridge = false;
+      continue;
+    }
     const bool unfold = InvolvesFoldedLaunch(analysis);
     const bool dropped_too_much = overwritten == Overwritten::kDrop && rules.tagged_read_raced();
     const bool shares_more = sharing.Settle();

@@ -39,6 +39,8 @@ bool Findings::Admit(FindingKey key) {
 }
 
 Witness* Findings::Add(FindingKey key, Time time, Doubt doubt, uint64_t times) {
+  has_distrusted_ |= is_distrusted_;
+  if (is_distrusted_) return nullptr;
   const Severity severity = key.SeverityWith(doubt);
   const auto entry = index_.find(key);
   const bool added = entry == index_.end();

@@ -115,6 +115,9 @@ class Findings {
   // Whether any has been left out. From then on a rule need not look for every pair.
   bool flooded() const { return flooded_; }
   void LeaveOut(const Keys& keys);
+  // From now on any might be false, so none is kept. Only that there was one is noted.
+  void Distrust() { is_distrusted_ = true; }
+  bool has_distrusted() const { return has_distrusted_; }
 
   std::deque<Finding>& all() { return findings_; }
   const std::deque<Finding>& all() const { return findings_; }
@@ -127,6 +130,8 @@ class Findings {
   size_t flood_;
   absl::flat_hash_map<SiteId, size_t> pairs_by_site_;
   bool flooded_ = false;
+  bool is_distrusted_ = false;
+  bool has_distrusted_ = false;
 };
 
 inline bool RestsOnObservedOrder(Doubt doubt) {

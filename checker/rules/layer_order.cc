@@ -120,10 +120,10 @@ std::vector<BrokenLink> LayerOrderRule::Check(const Catalog& catalog, Doubt doub
           Quoted(catalog.site(layer.first.site).name), ") does not wait for layer ", index - 1);
     }
   }
-  if (faults > 0) {
-    Witness& witness = *findings.Add(Kind::kLayerOrder, kNoTime, doubt, faults);
-    witness.subject = "a step does not run each layer after the one before";
-    witness.details = std::move(details);
+  if (faults == 0) return broken;
+  if (Witness* witness = findings.Add(Kind::kLayerOrder, kNoTime, doubt, faults)) {
+    witness->subject = "a step does not run each layer after the one before";
+    witness->details = std::move(details);
   }
   return broken;
 }

@@ -55,11 +55,11 @@ void PlacementRule::Check(const LayerPlans& plans, Findings& findings) const {
       misplaced_buffers += buffers.count;
     }
   }
-  if (misplaced_buffers > 0) {
-    Witness& witness =
-        *findings.Add(Kind::kLayerPlacement, kNoTime, Doubt::kNone, misplaced_buffers);
-    witness.subject = "a layer's buffer is on the wrong device";
-    witness.details = std::move(details);
+  if (Witness* witness = misplaced_buffers == 0 ? nullptr
+                                                : findings.Add(Kind::kLayerPlacement, kNoTime,
+                                                               Doubt::kNone, misplaced_buffers)) {
+    witness->subject = "a layer's buffer is on the wrong device";
+    witness->details = std::move(details);
   }
 
   std::map<std::tuple<Time, uint32_t, SiteId>, std::pair<const Uses*, std::string>> misplaced;

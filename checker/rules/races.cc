@@ -34,6 +34,8 @@ void RaceRule::Observe(const Task& task, Order& order) {
     if (wholes_.size() == kMostPhases) wholes_.erase(wholes_.begin());
     const OpId& id = task.op.id;
     wholes_[time_] = {id.process, task.op.graph ? id.position + 1 : 0, task.part_of};
+    // The abridged launches of one performance, whose number holds throughout the job.
+    if (task.folded) wholes_[time_] = {0, UINT64_MAX, task.part_of};
   }
   shadow_.Check(task.accesses, order, *this);
   if (task.part_of != 0) shadow_.KeepForSiblings(task.accesses, order, *this);

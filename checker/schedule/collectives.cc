@@ -14,7 +14,6 @@ namespace {
 
 using v1::Collective;
 
-bool IsPointToPoint(int32_t kind) { return kind == Collective::SEND || kind == Collective::RECV; }
 bool FlowsFromRoot(int32_t kind) {
   return kind == Collective::BROADCAST || kind == Collective::SCATTER;
 }
@@ -102,6 +101,8 @@ std::vector<std::string> CallsByRank(const std::vector<const Member*>& members) 
 }
 
 }  // namespace
+
+bool IsPointToPoint(int32_t kind) { return kind == Collective::SEND || kind == Collective::RECV; }
 
 // The n-th call of each rank.
 class Collectives::Meeting : public Rendezvous {
@@ -212,6 +213,7 @@ Shared<Node> Collectives::Enter(const trace::Call& call, const OpInfo& op, Share
 
   Shared<Meeting>& open = series.open[position];
   if (!open) {
+    broke_reservation_ |= !series.reservations.Use(position);
     open = Shared<Meeting>(new Meeting);
     open->communicator = named->first;
     open->position = position;
@@ -227,6 +229,24 @@ Shared<Node> Collectives::Enter(const trace::Call& call, const OpInfo& op, Share
     Close(*meeting, communicator);
   }
   return meeting->all_started;
+}
+
+Collectives::Series& Collectives::CollectivesOf(std::string_view communicator) {
+  const auto named = communicators_.find(communicator);
+  DCHECK(named != communicators_.end());
+  return named->second.collectives;
+}
+
+uint64_t Collectives::CallsMade(std::string_view communicator, uint32_t rank) {
+  return CollectivesOf(communicator).calls_by_member[rank];
+}
+
+void Collectives::PassOver(std::string_view communicator, uint32_t rank, uint64_t calls) {
+  CollectivesOf(communicator).calls_by_member[rank] += calls;
+}
+
+Reservations& Collectives::ReservationsOf(std::string_view communicator) {
+  return CollectivesOf(communicator).reservations;
 }
 
 bool Collectives::IsFull(const Meeting& meeting) const {

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,8 @@
 
 namespace racecheck::checker {
 
+bool IsPointToPoint(int32_t kind);
+
 class Collectives {
  public:
   Collectives(Scheduler& scheduler, RendezvousTotals& totals);
@@ -25,6 +28,12 @@ class Collectives {
   // Enters a call whose op starts at `started`. The result runs once all the partners have started,
   // and follows the starts of those that send data. Null in a reading that only counts.
   Shared<Node> Enter(const trace::Call& call, const OpInfo& op, Shared<Node> started);
+
+  // These four leave sends and receives aside. The first three take a communicator that has calls.
+  uint64_t CallsMade(std::string_view communicator, uint32_t rank);
+  void PassOver(std::string_view communicator, uint32_t rank, uint64_t calls);
+  Reservations& ReservationsOf(std::string_view communicator);
+  bool broke_reservation() const { return broke_reservation_; }
 
   // Whether data flows to the caller.
   static bool Receives(const trace::Call& call);
@@ -49,6 +58,7 @@ class Collectives {
   struct Series {
     absl::flat_hash_map<uint32_t, uint64_t> calls_by_member;
     absl::flat_hash_map<uint64_t, Shared<Meeting>> open;
+    Reservations reservations;
   };
 
   struct Communicator {
@@ -60,6 +70,7 @@ class Collectives {
     std::vector<Shared<Meeting>> mismatched;
   };
 
+  Series& CollectivesOf(std::string_view communicator);
   bool IsFull(const Meeting& meeting) const;
   void Close(Meeting& meeting, Communicator& communicator);
 
@@ -67,6 +78,7 @@ class Collectives {
   RendezvousTotals& totals_;
   std::vector<SharedRank> shared_ranks_;
   std::map<std::string, Communicator, std::less<>> communicators_;
+  bool broke_reservation_ = false;
 };
 
 }  // namespace racecheck::checker

@@ -1,6 +1,7 @@
 #include "checker/schedule/feed.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <string>
 #include <utility>
@@ -279,6 +280,14 @@ Shared<Node> Feed::SubmitCollective(const trace::Op& op, SlotClaim* claim, Node*
 Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Node* placeholder) {
   GraphState& graph = names_.graphs[op.graph()];
   if (MayFold(op, graph)) return SubmitFolded(graph, context.claim, placeholder);
+  const bool may_abridge = MayAbridge(op);
+  if (Abridgement* known = may_abridge ? graph.abridgement.get() : nullptr;
+      known != nullptr && known->ensemble && known->queue == context.queue &&
+      known->Fits(op, graph, names_)) {
+    if (const auto performance = state_.ensembles.Join(*known, op.round, op.step)) {
+      return SubmitAbridged(op, graph, *performance, context.claim, placeholder);
+    }
+  }
 
   Context inside{OpContext::Inside(task_.op, graph), context.claim, context.round + op.round};
   // A task that no rule compares with others can be the start itself, and so keep its queue's slot.
@@ -311,7 +320,73 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
     graph.checked_by = finish;
     graph.checked_on = context.queue;
   }
+  // The first launch seldom has the patches of the rest, and a trial costs more than a launch.
+  const uint64_t launches = ++graph.unabridged_launches;
+  if (may_abridge && launches > 1 && std::has_single_bit(launches) && CanAbridge(graph.ops)) {
+    graph.abridgement = Abridgement::Of(op, graph, finishes, names_);
+    if (!graph.abridgement) return finish;
+    graph.abridgement->queue = *context.queue;
+    graph.abridgement->start = start;
+    graph.abridgement->finish = finish;
+    state_.ensembles.AddTrial(graph.abridgement, graph);
+  }
   return finish;
+}
+
+bool Feed::MayAbridge(const trace::Op& launch) const {
+  return state_.may_abridge && task_.op.is_in_line() && task_.accesses.empty() && !launch.opaque &&
+         !launch.layer && launch.part_of == 0 && observer_.accepts_abridged();
+}
+
+Shared<Node> Feed::SubmitAbridged(const trace::Op& launch, const GraphState& graph,
+                                  uint64_t performance, SlotClaim* claim, Node* placeholder) {
+  Abridgement& abridgement = *graph.abridgement;
+  const Ensemble& ensemble = *abridgement.ensemble;
+  observer_.OnAbridged();
+  ++state_.abridged_launches;
+  id_.inner += static_cast<uint32_t>(graph.ops.size());
+  state_.counts.Add(abridgement.counts);
+
+  Shared<Node> shared;
+  Shared<Node> barrier;
+  if (ensemble.size > 1) {
+    abridgement.shared.op = task_.op;
+    abridgement.shared.part_of = performance;
+    shared = SubmitTask(&abridgement.shared, claim, nullptr);
+    state_.signals.Post(ensemble.barrier, performance, shared);
+    barrier =
+        state_.signals.Wait({ensemble.barrier, performance, ensemble.size, ensemble.size}).posted;
+    dependencies_.assign(1, {shared.get(), Via::kPart});
+  }
+  abridgement.own.op = task_.op;
+  const Shared<Node> own = SubmitTask(&abridgement.own, claim, nullptr);
+
+  std::vector<Shared<Node>> steps;
+  steps.reserve(abridgement.varying.size());
+  task_.action = Action::kNone;
+  const trace::Patch* patch = launch.patches.data();
+  for (const Abridgement::VaryingOp& varying : abridgement.varying) {
+    const trace::Op& op = graph.ops[varying.position];
+    const Origin origin = names_.origins[op.site];
+    const auto accesses = varying.is_patched ? patch++->accesses : op.accesses;
+    state_.counts.Add(PrecisionOf(accesses, /*is_opaque=*/false, origin));
+    task_.accesses.Assign([&](MemoryAccesses::List& list) {
+      for (const trace::Access& access : accesses) {
+        if (abridgement.Varies(access)) names_.AppendAccesses({&access, 1}, origin, list);
+      }
+    });
+    dependencies_.clear();
+    for (const uint32_t other : varying.after) DependOn(steps[other], Via::kAfter);
+    if (varying.after.empty()) DependOn(own, Via::kLaunch);
+    steps.push_back(SubmitTask(&task_, claim, nullptr));
+  }
+
+  dependencies_.assign(1, {own.get(), Via::kPart});
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (abridgement.varying[i].is_end) DependOn(steps[i], Via::kLaunch);
+  }
+  DependOn(barrier, Via::kSignal);
+  return SubmitTask(nullptr, claim, placeholder);
 }
 
 bool Feed::MayFold(const trace::Op& launch, GraphState& graph) {

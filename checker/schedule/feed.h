@@ -12,6 +12,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "checker/schedule/collectives.h"
+#include "checker/schedule/ensembles.h"
 #include "checker/schedule/hangs.h"
 #include "checker/schedule/job.h"
 #include "checker/schedule/launch.h"
@@ -30,9 +31,12 @@ struct ReadingState {
   Signals signals;
   Collectives collectives;
   StandingWaits standing_waits;
+  Ensembles ensembles{signals, collectives};
+  uint64_t abridged_launches = 0;
   OpCounts counts;
   absl::flat_hash_set<SiteId> folded_sites;
   bool counts_observed = false;
+  bool may_abridge = false;
   bool has_observed = false;
 };
 
@@ -77,6 +81,8 @@ class Feed {
   Shared<Node> SubmitCollective(const trace::Op& op, SlotClaim* claim, Node* placeholder);
   Shared<Node> SubmitLaunch(const trace::Op& op, const Context& context, Node* placeholder);
   Shared<Node> SubmitFolded(GraphState& graph, SlotClaim* claim, Node* placeholder);
+  Shared<Node> SubmitAbridged(const trace::Op& launch, const GraphState& graph,
+                              uint64_t performance, SlotClaim* claim, Node* placeholder);
   Shared<Node> SubmitTask(const Task* task, SlotClaim* claim, Node* placeholder) {
     return state_.scheduler.Submit({task, claim, process_, dependencies_}, placeholder);
   }
@@ -94,6 +100,7 @@ class Feed {
   void PrefetchOpsAfter(const GraphState& graph, size_t position);
   bool MayFold(const trace::Op& launch, GraphState& graph);
   void Fold(GraphState& graph);
+  bool MayAbridge(const trace::Op& launch) const;
 
   uint64_t whole_ = 0;  // The last `part_of`.
   OpContext place_of_whole_;

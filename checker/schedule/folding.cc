@@ -20,8 +20,8 @@ bool IsPlain(const trace::Op& op) {
                              [&](trace::OpIndex other) { return Raw(other) < op.position; });
 }
 
-// A folded launch is taken to show that each of its layers follows the one before, if it has that
-// one.
+}  // namespace
+
 bool LayersAreInOrder(std::span<const trace::Op> graph) {
   std::set<uint32_t> layers;
   std::set<uint32_t> in_order;
@@ -39,8 +39,6 @@ bool LayersAreInOrder(std::span<const trace::Op> graph) {
     return layer == 0 || !layers.contains(layer - 1) || in_order.contains(layer);
   });
 }
-
-}  // namespace
 
 bool CanFold(std::span<const trace::Op> graph) {
   return std::ranges::all_of(graph, IsPlain) && LayersAreInOrder(graph);

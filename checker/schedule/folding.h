@@ -13,6 +13,10 @@ namespace racecheck::checker {
 // False if some rule needs the order of the graph's ops at each launch.
 bool CanFold(std::span<const trace::Op> graph);
 
+// A folded launch is taken to show that each of its layers follows the one before, if it has that
+// one. Each op must be after earlier ones only.
+bool LayersAreInOrder(std::span<const trace::Op> graph);
+
 void RemoveRepeats(MemoryAccesses::List& accesses);
 
 }  // namespace racecheck::checker

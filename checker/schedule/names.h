@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -75,6 +76,8 @@ struct KeptAccesses {
   bool known = false;
 };
 
+struct Abridgement;
+
 struct GraphState {
   uint64_t id = 0;
   std::string_view name;
@@ -89,6 +92,9 @@ struct GraphState {
   std::optional<Task> folded;
   OpCounts folded_counts;
   bool folded_needs_initializing = false;
+
+  uint64_t unabridged_launches = 0;
+  std::shared_ptr<Abridgement> abridgement;  // From its latest trial.
 };
 
 class Names : public trace::Declarations {

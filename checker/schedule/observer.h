@@ -23,6 +23,9 @@ class Observer {
   // False if the order tells it all that it needs of what waits for what. Steps may then come
   // without their dependencies, and records and waits that do nothing else not at all.
   virtual bool wants_every_edge() const { return true; }
+  // True if it only asks whether the job is clean, and that may still be so. See abridgement.h.
+  virtual bool accepts_abridged() const { return false; }
+  virtual void OnAbridged() {}
   virtual void OnStuck(const Task& /*task*/) {}
   virtual void OnBuffer(const Buffer& /*buffer*/) {}
   virtual void OnHazard(const Hazard& /*hazard*/) {}

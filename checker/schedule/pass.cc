@@ -63,6 +63,8 @@ class Pass : public StepListener {
         retire_at_(job.options.tuning.retire_after_entries) {
     watermarks_.by_process.resize(job.inputs.size());
     state_.counts_observed = job.counts_observed;
+    state_.may_abridge = job.options.tuning.fold_graphs && !job.counts_observed &&
+                         job.totals.stage == RendezvousTotals::Stage::kAssuming;
   }
 
   absl::Status Run() {
@@ -84,7 +86,11 @@ class Pass : public StepListener {
   std::vector<StuckQueue> Waits() const;
 
   bool ShouldStop() const {
-    return fell_below_watermark_ || job_.totals.assumption_failed || observer_.satisfied();
+    return fell_below_watermark_ || job_.totals.assumption_failed || observer_.satisfied() ||
+           BrokeReservation();
+  }
+  bool BrokeReservation() const {
+    return state_.signals.broke_reservation() || state_.collectives.broke_reservation();
   }
   std::string NameOf(const Source& source) const { return job_.inputs[source.input]->name(); }
 
@@ -290,7 +296,12 @@ Reading Pass::Conclude() {
       if (said.insert(note).second) reading.notes.push_back(note);
     }
   }
-  if (observer_.satisfied()) return reading;
+  // Only the ops themselves can tell who is stuck, and on what.
+  const bool is_stuck = state_.ensembles.has_open_performance() || !scheduler_.held().empty();
+  reading.abridged_launches = state_.abridged_launches;
+  reading.lost_bet =
+      BrokeReservation() || (state_.abridged_launches > 0 && is_stuck && !stopped_short_);
+  if (observer_.satisfied() || reading.lost_bet) return reading;
 
   reading.missing = WhatIsMissing();
   reading.stopped_short = stopped_short_;

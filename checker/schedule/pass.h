@@ -37,6 +37,8 @@ struct Reading {
   uint64_t steps = 0;
   uint64_t stuck_ops = 0;
   absl::flat_hash_set<SiteId> folded_sites;
+  uint64_t abridged_launches = 0;
+  bool lost_bet = false;  // On abridging. If so, nothing else is set but `processes`.
   uint64_t search_work = 0;
   std::vector<uint64_t> standing_wait_counts;
   bool has_observed = false;   // Whether an op's action is `observed`.

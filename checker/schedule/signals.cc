@@ -60,6 +60,7 @@ Signals::Round& Signals::RoundOf(Key& key, std::string_view name, uint64_t numbe
   Shared<Round>& round = key.rounds[number];
   if (!round) {
     if (key.last_forgotten >= number) totals_.assumption_failed = true;
+    broke_reservation_ |= !key.reservations.Use(number);
     round = Shared<Round>(new Round);
     round->key = name;
     round->number = number;

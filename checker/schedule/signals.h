@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
 #include "checker/schedule/rendezvous_totals.h"
 #include "checker/schedule/scheduler.h"
 
@@ -39,12 +40,16 @@ class Signals {
   void Post(std::string_view name, uint64_t number, Shared<Node> node);
   Match Wait(const Await& await);
 
+  Reservations& ReservationsOf(std::string_view key) { return KeyNamed(key).reservations; }
+  bool broke_reservation() const { return broke_reservation_; }
+
  private:
   class Round;
   struct Key {
     absl::flat_hash_map<uint64_t, Shared<Round>> rounds;
     // Any round up to this one that is not in `rounds` may have been forgotten.
     std::optional<uint64_t> last_forgotten;
+    Reservations reservations;
   };
 
   Key& KeyNamed(std::string_view key);
@@ -54,7 +59,8 @@ class Signals {
 
   Scheduler& scheduler_;
   RendezvousTotals& totals_;
-  absl::flat_hash_map<std::string, Key> keys_;
+  absl::node_hash_map<std::string, Key> keys_;
+  bool broke_reservation_ = false;
 };
 
 }  // namespace racecheck::checker

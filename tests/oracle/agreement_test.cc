@@ -1,6 +1,7 @@
 // Compares the engine with the oracle on random jobs. For more seeds, or others:
 //
 //   RACECHECK_SEEDS=1000000 RACECHECK_FIRST_SEED=0 tools/bazelw run //tests/oracle:agreement_test
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <functional>
@@ -17,6 +18,7 @@
 #include "tests/oracle/history.h"
 #include "tests/oracle/job.h"
 #include "tests/oracle/oracle.h"
+#include "tests/oracle/replays.h"
 #include "tests/oracle/rewrite.h"
 #include "tests/oracle/shrink.h"
 
@@ -94,6 +96,42 @@ TEST(AgreementTest, DroppingTruePromisesChangesNothing) {
 
 TEST(AgreementTest, EngineAgreesWithOracleOnLongHistoriesOfOneBuffer) {
   Compare(Seeds() / 4, [](Job& job, uint64_t seed) { job = BufferHistory(seed); }, nullptr);
+}
+
+// With an op's name as its site, a long history has few pairs of sites that recur.
+TEST(AgreementTest, EngineAgreesWithOracleOnLongHistoriesFromFewSites) {
+  const Edit from_few_sites = [](Job& job, uint64_t seed) {
+    job = BufferHistory(seed);
+    for (int i = 0; i < job[0].op_size(); ++i) {
+      v1::Op& op = *job[0].mutable_op(i);
+      if (op.has_name()) op.set_name("op" + std::to_string(i * i % (3 + seed % 9)));
+    }
+  };
+  Compare(Seeds() / 4, from_few_sites, nullptr);
+}
+
+TEST(AgreementTest, EngineAgreesWithOracleOnGraphsThatAreLaunchedAgainAndAgain) {
+  uint64_t abridged = 0;
+  const Edit count = [&](Job& job, uint64_t seed) {
+    abridged += AbridgedLaunches(job, Settings({}, seed)) > 0 ? 1 : 0;
+  };
+  Compare(Seeds() / 4, [](Job& job, uint64_t seed) { job = Replays(seed); }, count);
+  EXPECT_GE(abridged, Seeds() / 4 / 10);
+}
+
+TEST(AgreementTest, AFloodLeavesOutFindingsButChangesNoVerdict) {
+  uint64_t shortened = 0;
+  for (uint64_t seed = 0; seed < Seeds() / 10; ++seed) {
+    const Job job = BufferHistory(seed);
+    const Judgement expected = Judge(job, {}).value();
+    Settings settings({}, seed);
+    settings.options.flood_findings = seed % 8;
+    const Judgement listed = RunEngine(job, settings);
+    EXPECT_EQ(listed.verdict, expected.verdict) << "seed " << seed;
+    EXPECT_TRUE(std::ranges::includes(expected.findings, listed.findings)) << "seed " << seed;
+    shortened += listed.findings.size() < expected.findings.size() ? 1 : 0;
+  }
+  EXPECT_GE(shortened, Seeds() / 10 / 10);
 }
 
 // Jobs that no sensible program would write, and so no move of the generator does.

@@ -8,12 +8,25 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "checker/check.h"
+#include "checker/rules/analysis.h"
 #include "tests/oracle/random.h"
 #include "tests/oracle/shrink.h"
 #include "trace/open/open.h"
 
 namespace racecheck::oracle {
 namespace {
+
+struct Inputs {
+  Inputs(const Job& job, Layout layout) {
+    for (const v1::Trace& file : job) {
+      owned.push_back(trace::MemoryInput(absl::StrCat("file", all.size()), ToBinary(file, layout)));
+      all.push_back(owned.back().get());
+    }
+  }
+
+  std::vector<std::unique_ptr<trace::Input>> owned;
+  std::vector<const trace::Input*> all;
+};
 
 Finding Summarise(const report::Finding& reported) {
   Finding finding{.kind = reported.kind(), .severity = reported.severity()};
@@ -73,15 +86,16 @@ std::string Settings::Describe() const {
       t.join_after_writes, t.max_node_entries, t.min_gap_lookups);
 }
 
+uint64_t AbridgedLaunches(const Job& job, const Settings& settings) {
+  const Inputs inputs(job, settings.layout);
+  checker::Catalog catalog;
+  checker::Job read{inputs.all, settings.options, catalog};
+  return checker::Analyze(read).value().reading.abridged_launches;
+}
+
 Judgement RunEngine(const Job& job, const Settings& settings) {
-  std::vector<std::unique_ptr<trace::Input>> owned;
-  std::vector<const trace::Input*> inputs;
-  for (const v1::Trace& file : job) {
-    owned.push_back(
-        trace::MemoryInput(absl::StrCat("file", inputs.size()), ToBinary(file, settings.layout)));
-    inputs.push_back(owned.back().get());
-  }
-  const absl::StatusOr<report::Report> report = checker::Check(inputs, settings.options);
+  const absl::StatusOr<report::Report> report =
+      checker::Check(Inputs(job, settings.layout).all, settings.options);
   if (!report.ok()) return {.verdict = report.status().ToString()};
   Judgement judgement{.verdict = report->verdict()};
   for (const report::Finding& reported : report->findings()) {

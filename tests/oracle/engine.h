@@ -25,6 +25,8 @@ struct Settings {
 
 // A refusal becomes the verdict, so that it is a disagreement like any other.
 Judgement RunEngine(const Job& job, const Settings& settings);
+// How many of a valid job's launches are abridged in the reading that gives the verdict.
+uint64_t AbridgedLaunches(const Job& job, const Settings& settings);
 
 // The least part of the job on which the two still disagree, with both results.
 std::string ShrinkAndDescribe(const Job& job, const Settings& settings);

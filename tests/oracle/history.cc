@@ -21,10 +21,13 @@ void DrawRegion(int strided_percent, int widest, Random& random, Access& access)
     access.set_offset(random.Below(kPitch * kRows - width + 1));
     return;
   }
+  // Pitches that differ have a common one.
   const int rows = random.OneOf({2, kRows, kRows});
-  access.set_offset(random.Below(kRows - rows + 1) * kPitch + random.Below(kPitch - width + 1));
+  const int step = rows == 2 ? random.Between(1, 3) : 1;
+  access.set_offset(random.Below(kRows - (rows - 1) * step) * kPitch +
+                    random.Below(kPitch - width + 1));
   access.add_count(rows);
-  access.add_stride(kPitch);
+  access.add_stride(int64_t{step} * kPitch);
 }
 
 }  // namespace
