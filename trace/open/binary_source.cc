@@ -46,16 +46,25 @@ struct Prefix {
 
 Prefix ParsePrefix(std::string_view bytes) {
   Prefix prefix;
-  // Every file ends so, and a process's first exception takes milliseconds.
-  if (bytes.empty()) return prefix;
   const char* at = bytes.data();
   const char* const end = at + bytes.size();
+  // Files and their first bytes often end so, and a process's first exception takes milliseconds.
+  const auto is_cut = [&] {
+    return end - at < protozero::max_varint_length &&
+           std::all_of(at, end, [](char byte) { return (byte & 0x80) != 0; });
+  };
+  if (is_cut()) return prefix;
   prefix.state = Prefix::State::kMalformed;
   try {
     const uint64_t tag = protozero::decode_varint(&at, end);
     if (tag >> 3 == 0 || tag >> 3 > kMaxFieldNumber) return prefix;
     prefix.number = tag >> 3;
     prefix.type = static_cast<WireType>(tag & 7);
+    if ((prefix.type == WireType::length_delimited || prefix.type == WireType::varint) &&
+        is_cut()) {
+      prefix.state = Prefix::State::kShort;
+      return prefix;
+    }
     if (prefix.type == WireType::length_delimited) {
       prefix.payload_size = protozero::decode_varint(&at, end);
     } else if (prefix.type == WireType::varint) {
@@ -69,8 +78,6 @@ Prefix ParsePrefix(std::string_view bytes) {
     }
     prefix.size = at - bytes.data();
     prefix.state = Prefix::State::kWhole;
-  } catch (const protozero::end_of_buffer_exception&) {
-    prefix.state = Prefix::State::kShort;
   } catch (const protozero::varint_too_long_exception&) {
     prefix.state = Prefix::State::kMalformed;
   }

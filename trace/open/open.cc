@@ -143,8 +143,13 @@ class Opener {
   // Pipes are read only now, because one writer may open them all before it writes to any.
   absl::StatusOr<Inputs> Finish() && {
     for (const StoredInput* input : unread_) {
-      if (input->BeginsAsBinary() || ReadFirstField(*input).value_or(false)) continue;
-      if (!TakeIfForeign(*input)) continue;
+      if (input->BeginsAsBinary()) continue;
+      const absl::StatusOr<bool> has_field = ReadFirstField(*input);
+      // Its first record is too long, so it is no other tool's file, and is not read twice more.
+      if (absl::IsOutOfRange(has_field.status())) {
+        return InvalidInput(input->name(), ": ", has_field.status().message());
+      }
+      if (has_field.value_or(false) || !TakeIfForeign(*input)) continue;
       std::erase_if(traces_, [&](const auto& trace) { return trace.get() == input; });
     }
     if (foreign_.empty()) return std::move(traces_);

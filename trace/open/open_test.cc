@@ -307,6 +307,12 @@ TEST(TextFormat, ReadsUtf16AndUtf32OfAnyLength) {
   }
 }
 
+TEST(TextFormat, ReadsARecordOfSeveralMegabytes) {
+  std::string name;
+  while (name.size() < 3'000'000) name += std::to_string(name.size());
+  EXPECT_TRUE(ReadBytes("op { name: '" + name + "' }").lines.front() == "site 0 " + name);
+}
+
 TEST(TextFormat, ErrorsGiveTheLine) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"op {}\r\n\r\nop { # a\r\n acess {} }", "t: line 4: Message type"},
@@ -370,6 +376,14 @@ TEST_F(Files, ADirectoryIsItsVisibleFilesInOrder) {
   EXPECT_THAT(ErrorOf({folder_}), HasSubstr("notes.md: line 2: not a racecheck trace"));
   std::filesystem::create_directory(folder_ + "/inner");
   EXPECT_THAT(ErrorOf({folder_}), HasSubstr("inner: a directory is not a trace"));
+}
+
+TEST_F(Files, AFirstRecordPastTheLimitIsRefusedAtItsFirstReading) {
+  const std::string mebibyte = Zstd(std::string(1 << 20, 'a'));
+  std::string bytes = Zstd("\nop { name: '");
+  for (int i = 0; i < 257; ++i) bytes += mebibyte;
+  EXPECT_THAT(ErrorOf({Append("long", bytes)}),
+              HasSubstr("long: line 2: a record is past the limit of 256 MiB"));
 }
 
 TEST_F(Files, BadPathsAreNamed) {

@@ -1,16 +1,17 @@
 #include "trace/open/text_source.h"
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/stubs/logging.h"
@@ -25,6 +26,7 @@ namespace protobuf = google::protobuf;
 
 constexpr int kEnd = -1;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kLongestQuotedName = 40;
 constexpr size_t kLongestMessage = 200;  // libprotobuf quotes whole tokens.
 
@@ -59,6 +61,13 @@ class Nesting {
   // False, with nothing changed, for a character that is no part of the body: its closing bracket,
   // the start of a comment, or a mistake.
   bool Pass(unsigned char next) {
+    static constexpr std::array<bool, 256> kIsPlain = [] {
+      std::array<bool, 256> is_plain{};
+      for (int c = 0; c < 0x80; ++c) is_plain[c] = true;
+      for (const char c : std::string_view("\n\"'\\{}<>#")) is_plain[c] = false;
+      return is_plain;
+    }();
+    if (kIsPlain[next] && !escaped_) return true;
     if (quote_ != 0) {
       if (next == '\n') return false;
       if (next == quote_ && !escaped_) quote_ = 0;
@@ -136,11 +145,15 @@ class Text final : public FieldSource {
   std::string_view TakeRun(GoesOn goes_on) {
     const std::string_view bytes = window_->bytes();
     size_t size = 0;
-    while (size < bytes.size() && bytes[size] != '\r' && goes_on(bytes[size])) ++size;
-    const std::string_view run = bytes.substr(0, size);
-    line_ += std::ranges::count(run, '\n');
+    uint64_t lines = 0;
+    for (; size < bytes.size(); ++size) {
+      const auto next = static_cast<unsigned char>(bytes[size]);
+      if (next == '\r' || !goes_on(next)) break;
+      lines += next == '\n' ? 1 : 0;
+    }
+    line_ += lines;
     window_->Consume(size);
-    return run;
+    return bytes.substr(0, size);
   }
 
   void SkipComment() {
@@ -211,7 +224,8 @@ class Text final : public FieldSource {
     const char closer = Take() == '{' ? '}' : '>';
     Nesting nesting;
     while (true) {
-      body_ += TakeRun([&](char c) { return nesting.Pass(c); });
+      body_ += TakeRun([&](unsigned char c) { return nesting.Pass(c); });
+      if (body_.size() >= kPieceBytes) body_pieces_.push_back(std::exchange(body_, {}));
       const int next = Take();
       if (next == kEnd) break;
       if (nesting.Pass(next)) {
@@ -235,6 +249,10 @@ class Text final : public FieldSource {
   }
 
   std::optional<SyntaxError> ParseBody() {
+    if (!body_pieces_.empty()) {
+      body_pieces_.push_back(std::move(body_));
+      body_ = absl::StrJoin(std::exchange(body_pieces_, {}), "");
+    }
     std::unique_ptr<protobuf::Message>& message = messages_[type_->number()];
     if (!message) {
       message.reset(protobuf::MessageFactory::generated_factory()
@@ -281,8 +299,10 @@ class Text final : public FieldSource {
 
   bool Finish() {
     if (too_long()) {
-      return Fail(
-          {line_, absl::StrCat("a record is past the limit of ", kMaxRecordBytes >> 20, " MiB")});
+      status_ = absl::OutOfRangeError(absl::StrCat(
+          Describe(line_), ": a record is past the limit of ", kMaxRecordBytes >> 20, " MiB"));
+      done_ = true;
+      return false;
     }
     status_ = window_->status();
     ended_early_ = !any_field_ || window_->ended_inside_frame();
@@ -304,6 +324,8 @@ class Text final : public FieldSource {
   bool in_list_ = false;
   uint64_t field_line_ = 0;
   uint64_t body_line_ = 0;
+  // What comes before `body_`. One string that doubled would touch twice the memory.
+  std::vector<std::string> body_pieces_;
   std::string body_;
   std::string payload_;
 

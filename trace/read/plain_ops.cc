@@ -47,7 +47,10 @@ struct Numbers {  // NOLINT(cppcoreguidelines-pro-type-member-init): clearing th
       case Bytes(M::kStrideFieldNumber):       zigzags.Read(wire); break;
       case Varint(M::kApproximateFieldNumber): approximate = wire.Bool(); break;
       case Varint(M::kTagFieldNumber):         tag = wire.Uint64(); break;
+      case Fixed(M::kDigestFieldNumber):       wire.Fixed64(); break;
       case Bytes(M::kRoleFieldNumber):         wire.Bytes(); break;
+      case Varint(M::kRequestFieldNumber):
+      case Varint(M::kPositionFieldNumber):    wire.Uint64(); break;
       // clang-format on
       default:
         if (wire.number() <= M::kTagFieldNumber) return nullptr;
