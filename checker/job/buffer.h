@@ -48,6 +48,7 @@ struct Buffer : Counted {
     return static_cast<T&>(*state);
   }
 
+  uint64_t place_hash = 0;  // Of its space and base, which a block that replaces it has too.
   BufferInfo info;
   SpaceId space;
   const SharedObject* object = nullptr;  // The one that it lies in, if any.

@@ -79,18 +79,42 @@ bool AccessCache::MissedBefore(const Key& key, const trace::Access& listed) {
   return again;
 }
 
-void AccessCache::Make(const trace::Access& listed, Origin origin, const Key& key, Recent& recent,
-                       MemoryAccesses::List& accesses) {
-  // A state that is tagged with its step differs from the last in nothing else, notes included.
-  Key retagged = recent.key;
-  retagged.tag = key.tag;
-  if (retagged == key && HasDimensions(recent, listed)) {
+// A state that is tagged with its step differs from the last in nothing else, and so does an access
+// of the next block that an allocator puts in one place. Most of what the rules have noted holds.
+bool AccessCache::Adapt(Recent& recent, const Key& key, const trace::Access& listed) {
+  Buffer* const old = recent.key.buffer;
+  if (Key{old, key.offset, key.size, recent.key.tag, key.rest} != recent.key ||
+      !HasDimensions(recent, listed)) {
+    return false;
+  }
+  if (old != key.buffer &&
+      (old == nullptr || key.buffer == nullptr || old->space.number != key.buffer->space.number ||
+       old->info.base != key.buffer->info.base || old->info.size != key.buffer->info.size)) {
+    return false;
+  }
+  if (recent.key == key) return true;
+  if (recent.access->references > 1) {
     recent.access = Shared<MemoryAccess>(new MemoryAccess(*recent.access));
     recent.access->references = 1;
-    recent.key.tag = recent.access->tag = key.tag;
-    accesses.push_back(recent.access);
-    return;
   }
+  MemoryAccess& access = *recent.access;
+  access.tag = key.tag;
+  if (old != key.buffer) {
+    access.buffer = Shared<Buffer>(key.buffer);
+    access.may_be_uninitialized = key.buffer->uninitialized;
+    access.cache.buffer_uses = nullptr;
+    access.cache.initialized_by = {};
+  }
+  recent.key = key;
+  return true;
+}
+
+void AccessCache::Make(const trace::Access& listed, Origin origin, const Key& key, size_t index,
+                       MemoryAccesses::List& accesses) {
+  for (const size_t place : {index, index ^ 1}) {
+    if (Adapt(recent_[place], key, listed)) return accesses.push_back(recent_[place].access);
+  }
+  Recent& recent = recent_[recent_[index].access && !recent_[index ^ 1].access ? index ^ 1 : index];
 
   const geometry::Address base = key.buffer != nullptr ? key.buffer->info.base : 0;
   std::optional<geometry::Region> region =

@@ -148,11 +148,12 @@ class AccessCache {
                   uint64_t{Raw(origin.site)} << 32 | listed.dimensions.size() << 16 |
                       uint64_t{origin.host_access} << 9 | uint64_t{listed.approximate} << 8 |
                       static_cast<uint8_t>(listed.mode)};
-    Recent& recent = recent_[IndexOf(key)];
+    const size_t index = IndexOf(key);
+    const Recent& recent = recent_[index];
     if (recent.key == key && (listed.dimensions.empty() || HasDimensions(recent, listed))) {
       accesses.push_back(recent.access);
     } else {
-      Make(listed, origin, key, recent, accesses);
+      Make(listed, origin, key, index, accesses);
     }
   }
 
@@ -176,17 +177,19 @@ class AccessCache {
   };
 
   static size_t Hash(const Key& key) {
-    const uint64_t place = reinterpret_cast<uintptr_t>(key.buffer) + key.offset * 0x9e3779b1;
+    const uint64_t place =
+        (key.buffer != nullptr ? key.buffer->place_hash : 0) + key.offset * 0x9e3779b1;
     return (place + (key.rest ^ key.rest >> 29) + (key.size << 20)) * 0x9e3779b97f4a7c15 >> 32;
   }
   size_t IndexOf(const Key& key) const { return Hash(key) >> 16 & (recent_.size() - 1); }
   static bool HasDimensions(const Recent& recent, const trace::Access& listed);
+  static bool Adapt(Recent& recent, const Key& key, const trace::Access& listed);
   bool MissedBefore(const Key& key, const trace::Access& listed);
   [[gnu::noinline]] void Make(const trace::Access& listed, Origin origin, const Key& key,
-                              Recent& recent, MemoryAccesses::List& accesses);
+                              size_t index, MemoryAccesses::List& accesses);
 
   SpaceId addresses_;
-  std::vector<Recent> recent_;
+  std::vector<Recent> recent_;  // A key is at its index, or else in the other place of that pair.
   // Traces of the keys that missed. A key pushes another out only at its second miss, and the table
   // grows only if such keys are common, so accesses that never recur cost it nothing.
   std::vector<uint16_t> missed_;

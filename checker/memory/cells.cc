@@ -1,5 +1,6 @@
 #include "checker/memory/cells.h"
 
+#include "absl/container/inlined_vector.h"
 #include "checker/order/prefetch.h"
 #include "common/dcheck.h"
 
@@ -169,12 +170,17 @@ void ShadowCells::Refresh(ShadowCell& cell) const {
 }
 
 void ShadowCells::FindNeighbours(ShadowCell& cell, RegionQuery& query) const {
+  absl::InlinedVector<ShadowCell*, Tuning().max_neighbours + 1> found;
   cell.space->tree.ForEachOverlap(
       query, [](uint64_t, TreeNode*) { return false; },
       [&](TreeCell& other) {
-        if (&other != &cell) AddNeighbour(cell, static_cast<ShadowCell&>(other));
-        return cell.state == Neighbours::kListed;
+        if (&other != &cell) found.push_back(static_cast<ShadowCell*>(&other));
+        return found.size() <= tuning_.max_neighbours;
       });
+  if (found.size() <= tuning_.max_neighbours)
+    return cell.neighbours.assign(found.begin(), found.end());
+  cell.state = Neighbours::kTooMany;
+  cell.neighbours = std::vector<ShadowCell*>();
 }
 
 void ShadowCells::AddNeighbour(ShadowCell& cell, ShadowCell& neighbour) const {

@@ -129,8 +129,14 @@ class RegionQuery {
   }
   bool MayOverlapMarked(const Extent& other) const { return other.last_marked >= extent_.first; }
   // True too if that could not be decided.
-  bool Overlaps(const TreeCell& cell) {
-    return overlaps_.FindSharedByte(region_, cell.region).outcome !=
+  bool Overlaps(const TreeNode::Entry& in_leaf) {
+    // A range overlaps whatever starts within it, and the cell is seldom in the cache.
+    const uint64_t first = in_leaf.extent.first;
+    if (region_.axes.empty() && first > 1 && first < UINT64_MAX && extent_.first <= first &&
+        first <= extent_.last) {
+      return true;
+    }
+    return overlaps_.FindSharedByte(region_, in_leaf.cell->region).outcome !=
            geometry::ByteSearch::Outcome::kNone;
   }
 
@@ -221,7 +227,7 @@ class RegionTree {
         if (!Walk(*entry.child, query, skip, visit)) return false;
         continue;
       }
-      if (query.Overlaps(*entry.cell) && !visit(*entry.cell)) return false;
+      if (query.Overlaps(entry) && !visit(*entry.cell)) return false;
     }
     return true;
   }

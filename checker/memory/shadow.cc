@@ -82,7 +82,7 @@ class Checker {
       const bool may_race = MayRace(entry.extent, query);
       if (!node.is_leaf) {
         ordered &= may_race && !HasNothingNew(*entry.child) && CheckNode(*entry.child, query);
-      } else if (Cell& cell = static_cast<Cell&>(*entry.cell); may_race && query.Overlaps(cell)) {
+      } else if (Cell& cell = static_cast<Cell&>(*entry.cell); may_race && query.Overlaps(entry)) {
         ordered &= CheckCell(cell);
       } else {
         // A cell between the access's rows joins the summary if it can, or there would be none.
@@ -105,7 +105,8 @@ class Checker {
   }
 
   bool IsOfInterest(Accessor other) const {
-    return Conflicts(access_.accessor, other) && !listener_.HasEnough(access_, other);
+    return Conflicts(access_.accessor, other) &&
+           !(has_raced_ && listener_.HasEnough(access_, other));
   }
 
   // Rows that race from a few sites in turn give every entry mixed labels.

@@ -63,9 +63,9 @@ class Life : public Buffer::State {
  private:
   std::span<BufferUses> near() { return {near_.data(), near_count_}; }
 
-  // Most blocks of an allocator have a writer and a reader or two.
+  // Most blocks of an allocator have a writer and a few readers.
   size_t near_count_ = 0;
-  std::array<BufferUses, 3> near_;
+  std::array<BufferUses, 4> near_;
   std::map<uint64_t, BufferUses> far_;  // By the bits of their accessor.
 };
 

@@ -151,7 +151,7 @@ std::shared_ptr<Abridgement> Abridgement::Of(const trace::Op& launch, const Grap
         {.position = static_cast<uint32_t>(op.position), .is_patched = patched, .after = after});
     after = {static_cast<uint32_t>(made->varying.size() - 1)};
   }
-  for (const auto [layer, site] : layers) made->own.folded_layers.push_back({layer, site});
+  for (const auto& [layer, site] : layers) made->own.folded_layers.push_back({layer, site});
   made->round = launch.round;
   return AreApart(*made) ? made : nullptr;
 }

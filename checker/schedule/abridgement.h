@@ -1,11 +1,11 @@
 // A short form of a graph that has patches, tags, signals or collectives, which folding.h cannot
-// take. It is made from a trial, a launch that ran op by op, and stands for later ones on its
+// take. It is made from a rehearsal, a launch that ran op by op, and stands for later ones on its
 // queue.
 //
-// A buffer varies if the trial tagged it, or patched an access of it. The accesses of such buffers
-// still run op by op, in their order. All the others are fixed: the trial has checked them against
-// each other, so they run as two tasks that have each distinct region once. One has those that
-// conflict with a partner's (see ensembles.h), and the other the rest.
+// A buffer varies if the rehearsal tagged it, or patched an access of it. The accesses of such
+// buffers still run op by op, in their order. All the others are fixed: the rehearsal has checked
+// them against each other, so they run as two tasks that have each distinct region once. One has
+// those that conflict with a partner's (see ensembles.h), and the other the rest.
 //
 //   the graph                                   its abridged launch
 //   1 norm     read x, write tmp                start
@@ -42,7 +42,7 @@ bool CanAbridge(std::span<const trace::Op> graph);
 struct Abridgement {
   struct Fixed {
     Shared<MemoryAccess> access;
-    Shared<Node> op;  // In the trial.
+    Shared<Node> op;  // In the rehearsal.
     bool is_shared = false;
   };
   struct VaryingOp {
@@ -60,12 +60,12 @@ struct Abridgement {
   bool Varies(const trace::Access& access) const {
     return Raw(access.buffer) < buffers.size() && buffers[access.buffer].varies;
   }
-  // Whether the launch differs from the trial only in its accesses of the buffers that vary.
+  // Whether the launch differs from the rehearsal only in its accesses of the buffers that vary.
   bool Fits(const trace::Op& launch, const GraphState& graph, const Names& names) const;
   // Turns `fixed` into the two tasks.
   void Condense();
 
-  // What the trial's buffer indices stood for.
+  // What the rehearsal's buffer indices stood for.
   struct Known {
     Shared<Buffer> buffer;
     bool varies = false;
@@ -77,13 +77,13 @@ struct Abridgement {
   Task shared;
   Task own;
 
-  // Of the trial.
+  // Of the rehearsal.
   QueueId queue{};
   uint64_t round = 0;
   Shared<Node> start;
   Shared<Node> finish;
 
-  std::shared_ptr<Ensemble> ensemble;  // Once all its partners' trials have been read.
+  std::shared_ptr<Ensemble> ensemble;  // Once all its partners' rehearsals have been read.
   uint32_t seat = 0;                   // Its number there.
   std::vector<uint32_t> ranks;         // On each of the ensemble's communicators.
 };

@@ -57,7 +57,7 @@ bool StartsApartAndFinishesBehind(const Abridgement& one, const Abridgement& oth
          std::ranges::all_of(other.fixed, is_before_finish);
 }
 
-// Does nothing while a trial is still running.
+// Does nothing while a rehearsal is still running.
 void Weigh(Ensemble& ensemble) {
   Members members;
   for (const std::weak_ptr<Abridgement>& member : ensemble.unweighed) {
@@ -76,12 +76,12 @@ void Weigh(Ensemble& ensemble) {
 
 }  // namespace
 
-std::optional<Ensembles::Script> Ensembles::ScriptOf(const Abridgement& trial,
+std::optional<Ensembles::Script> Ensembles::ScriptOf(const Abridgement& rehearsal,
                                                      const GraphState& graph) {
   Script script;
   for (const trace::Op& op : graph.ops) {
     if (op.action == trace::Action::kSignal || op.action == trace::Action::kAwait) {
-      Round& round = script.rounds[{std::string(op.key), trial.round + op.round}];
+      Round& round = script.rounds[{std::string(op.key), rehearsal.round + op.round}];
       if (op.action == trace::Action::kSignal) ++round.posts;
       if (op.action == trace::Action::kAwait) round.counted = Agreed(round.counted, op.await_count);
     }
@@ -95,10 +95,11 @@ std::optional<Ensembles::Script> Ensembles::ScriptOf(const Abridgement& trial,
   return script;
 }
 
-void Ensembles::AddTrial(const std::shared_ptr<Abridgement>& trial, const GraphState& graph) {
-  std::optional<Script> script = ScriptOf(*trial, graph);
+void Ensembles::AddRehearsal(const std::shared_ptr<Abridgement>& rehearsal,
+                             const GraphState& graph) {
+  std::optional<Script> script = ScriptOf(*rehearsal, graph);
   if (!script) return;
-  script->trial = trial;
+  script->rehearsal = rehearsal;
   if (Form({*script})) return;
   const bool by_calls = !script->calls.empty();
   const auto [name, at] =
@@ -110,7 +111,7 @@ void Ensembles::AddTrial(const std::shared_ptr<Abridgement>& trial, const GraphS
   if (Form(gathering.scripts)) gatherings_.erase(name);
 }
 
-// Only if the trials answer all of each other's signals and calls.
+// Only if the rehearsals answer all of each other's signals and calls.
 bool Ensembles::Form(const std::vector<Script>& scripts) {
   const auto ensemble = std::make_shared<Ensemble>();
   for (const auto& [communicator, first] : scripts.front().calls) {
@@ -127,7 +128,7 @@ bool Ensembles::Form(const std::vector<Script>& scripts) {
   }
   std::map<std::pair<std::string, uint64_t>, Round> rounds;
   for (const Script& script : scripts) {
-    if (script.calls.size() != ensemble->calls.size() || script.trial.expired()) return false;
+    if (script.calls.size() != ensemble->calls.size() || script.rehearsal.expired()) return false;
     for (const auto& [name, part] : script.rounds) {
       Round& round = rounds[name];
       round = {round.posts + part.posts, Agreed(round.counted, part.counted)};
@@ -141,11 +142,11 @@ bool Ensembles::Form(const std::vector<Script>& scripts) {
 
   ensemble->barrier = absl::StrCat("\xff", ++ensembles_);
   for (const Script& script : scripts) {
-    Abridgement& member = *script.trial.lock();
+    Abridgement& member = *script.rehearsal.lock();
     member.ensemble = ensemble;
     member.seat = ensemble->size++;
     for (const auto& [communicator, calls] : script.calls) member.ranks.push_back(calls.rank);
-    ensemble->unweighed.push_back(script.trial);
+    ensemble->unweighed.push_back(script.rehearsal);
   }
   return true;
 }

@@ -2,9 +2,9 @@
 // other and by nothing else, as those of a model's ranks are. A graph that has none is an ensemble
 // by itself.
 //
-// Their trials show that what the partners share is in order, and that each finishes after all the
-// others' shared accesses. Later, the members' launches of one round make a performance, in which
-// one barrier takes the place of all their signals and collectives.
+// Their rehearsals show that what the partners share is in order, and that each finishes after all
+// the others' shared accesses. Later, the members' launches of one round make a performance, in
+// which one barrier takes the place of all their signals and collectives.
 //
 // The first launch of a performance bets that the others will be abridged too, and reserves its
 // rounds and collectives. The bet is lost if any op then uses those, or a member never comes.
@@ -33,13 +33,13 @@ struct Ensemble {
 
   std::string barrier;  // The key of its signal, which no trace can have.
   uint32_t size = 0;
-  std::map<std::string, Interval> rounds;  // Of the trials, by key.
+  std::map<std::string, Interval> rounds;  // Of the rehearsals, by key.
   std::map<std::string, uint64_t> calls;   // How many each member makes, by communicator.
 
-  // Until the trials have finished. Then `is_sound` is known.
+  // Until the rehearsals have finished. Then `is_sound` is known.
   std::vector<std::weak_ptr<Abridgement>> unweighed;
   bool is_sound = false;
-  // By how far its rounds are from the trials', and then its position on each communicator.
+  // By how far its rounds are from the rehearsals', and then its position on each communicator.
   std::map<std::vector<uint64_t>, Performance> open;
 };
 
@@ -48,8 +48,8 @@ class Ensembles {
   Ensembles(Signals& signals, Collectives& collectives)
       : signals_(signals), collectives_(collectives) {}
 
-  // Just after the trial's ops have been read.
-  void AddTrial(const std::shared_ptr<Abridgement>& trial, const GraphState& graph);
+  // Just after the rehearsal's ops have been read.
+  void AddRehearsal(const std::shared_ptr<Abridgement>& rehearsal, const GraphState& graph);
   // The number of the performance that the launch is part of. Nothing if it has to run op by op.
   std::optional<uint64_t> Join(Abridgement& member, uint64_t round, std::optional<uint64_t> step);
 
@@ -66,19 +66,19 @@ class Ensembles {
     uint64_t count = 0;
     uint64_t end = 0;  // The position after the last.
   };
-  // What a trial asks of others.
+  // What a rehearsal asks of others.
   struct Script {
-    std::weak_ptr<Abridgement> trial;
+    std::weak_ptr<Abridgement> rehearsal;
     std::map<std::pair<std::string, uint64_t>, Round> rounds;
     std::map<std::string, Calls> calls;
   };
-  // The trials so far that begin with one rendezvous.
+  // The rehearsals so far that begin with one rendezvous.
   struct Gathering {
     uint64_t at = 0;
     std::vector<Script> scripts;
   };
 
-  std::optional<Script> ScriptOf(const Abridgement& trial, const GraphState& graph);
+  std::optional<Script> ScriptOf(const Abridgement& rehearsal, const GraphState& graph);
   bool Form(const std::vector<Script>& scripts);
   bool Reserve(const Ensemble& ensemble, const std::vector<uint64_t>& when);
 

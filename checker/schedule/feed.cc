@@ -20,8 +20,9 @@ using trace::kNoOp;
 using trace::kNoQueue;
 
 bool Feed::AddInPlace(const trace::Op& op) {
-  if (op.action > Action::kWait || op.queue == kNoQueue || op.id != kNoOp || !op.after.empty() ||
-      op.opaque || op.incidental || op.observed || op.part_of != 0 || op.release != nullptr ||
+  const bool has_buffer = op.action == Action::kAlloc || op.action == Action::kFree;
+  if ((op.action > Action::kWait && !has_buffer) || op.queue == kNoQueue || op.id != kNoOp ||
+      !op.after.empty() || op.opaque || op.incidental || op.observed || op.part_of != 0 ||
       !awaited_early_.empty()) {
     return false;
   }
@@ -31,7 +32,8 @@ bool Feed::AddInPlace(const trace::Op& op) {
   const Node* awaited = op.action == Action::kWait ? names_.event(op.event()).get() : nullptr;
   if (op.action == Action::kWait && (awaited == nullptr || !awaited->done())) return false;
   if (!scheduler.CanFollow(queue.last) || (root.last && !root.last->done())) return false;
-  const bool is_bare = op.action != Action::kNone && op.accesses.empty() && !op.layer;
+  const bool is_bare =
+      op.action != Action::kNone && !has_buffer && op.accesses.empty() && !op.layer;
   StandingWaits& standing = state_.standing_waits;
   const bool may_stand = !is_bare && standing.Involves(names_.origins[op.site].site);
   if (may_stand && !scheduler.held().empty()) return false;
@@ -53,6 +55,7 @@ bool Feed::AddInPlace(const trace::Op& op) {
   if (op.action == Action::kRecord) scheduler.Copy(*queue.last, names_.event(op.event()));
   if (may_stand)
     standing.PassInPlace({names_.origins[op.site].site, queue.id}, *queue.last, scheduler);
+  if (op.release != nullptr) names_.Release(*op.release, order);
   return true;
 }
 
@@ -183,7 +186,12 @@ inline void Feed::Describe(const trace::Op& op, std::span<const trace::Access> a
   task_.observed = op.observed;
   task_.defect = Task::Defect::kNone;
   task_.missed_event = trace::kNoEvent;
-  if (task_.buffer) task_.buffer = {};
+  if (op.action == Action::kAlloc || op.action == Action::kFree) {
+    task_.buffer = names_.buffers[op.buffer()];
+    if (op.action == Action::kAlloc) task_.buffer->info.allocated_at = origin.site;
+  } else if (task_.buffer) {
+    task_.buffer = {};
+  }
   if (!task_.channel.empty()) task_.channel.clear();
   if (std::exchange(task_.part_of, op.part_of) != 0 || op.part_of != 0) task_.part = op.part;
   if (context.kept != nullptr && context.kept->known) {
@@ -235,11 +243,6 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
       DependOn(posted, Via::kSignal);
       break;
     }
-    case Action::kAlloc:
-    case Action::kFree:
-      task_.buffer = names_.buffers[op.buffer()];
-      if (op.action == Action::kAlloc) task_.buffer->info.allocated_at = task_.op.site;
-      break;
     case Action::kRecord:
       if (!awaited_early_.empty() && awaited_early_.erase(op.event()) > 0) {
         task_.missed_event = op.event();
@@ -247,6 +250,8 @@ Shared<Node> Feed::Submit(const trace::Op& op, std::span<const trace::Access> ac
       break;
     case Action::kNone:
     case Action::kSignal:
+    case Action::kAlloc:
+    case Action::kFree:
       break;
   }
   Shared<Node> finish = SubmitTask(&task_, context.claim, placeholder);
@@ -320,7 +325,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
     graph.checked_by = finish;
     graph.checked_on = context.queue;
   }
-  // The first launch seldom has the patches of the rest, and a trial costs more than a launch.
+  // The first launch seldom has the patches of the rest, and a rehearsal costs more than a launch.
   const uint64_t launches = ++graph.unabridged_launches;
   if (may_abridge && launches > 1 && std::has_single_bit(launches) && CanAbridge(graph.ops)) {
     graph.abridgement = Abridgement::Of(op, graph, finishes, names_);
@@ -328,7 +333,7 @@ Shared<Node> Feed::SubmitLaunch(const trace::Op& op, const Context& context, Nod
     graph.abridgement->queue = *context.queue;
     graph.abridgement->start = start;
     graph.abridgement->finish = finish;
-    state_.ensembles.AddTrial(graph.abridgement, graph);
+    state_.ensembles.AddRehearsal(graph.abridgement, graph);
   }
   return finish;
 }

@@ -70,8 +70,9 @@ class Feed {
   };
 
   void AddAny(const trace::Op& op);
-  // A shortcut for a queue's task, record or wait that can run at once and that no id names: it
-  // takes over the node of the op before. False, with nothing changed, if that does not apply.
+  // A shortcut for a queue's task, record, wait, alloc or free that can run at once and that no id
+  // names: it takes over the node of the op before. False, with nothing changed, if that does not
+  // apply.
   bool AddInPlace(const trace::Op& op);
   void TellListener(const trace::Op& op, const QueueState& queue);
 

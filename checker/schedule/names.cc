@@ -97,6 +97,7 @@ void Names::OnBuffer(trace::BufferIndex index, const trace::Buffer& declared) {
       buffer->object = &catalog_.sharing().AddMapping(declared.shared_key, process_);
       break;
   }
+  buffer->place_hash = declared.base + buffer->space.number * 0x9e3779b97f4a7c15;
   buffer->uninitialized = declared.uninitialized;
   buffer->layer = declared.layer;
   buffer->declared_before = next_position;

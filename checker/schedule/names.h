@@ -94,7 +94,7 @@ struct GraphState {
   bool folded_needs_initializing = false;
 
   uint64_t unabridged_launches = 0;
-  std::shared_ptr<Abridgement> abridgement;  // From its latest trial.
+  std::shared_ptr<Abridgement> abridgement;  // From its latest rehearsal.
 };
 
 class Names : public trace::Declarations {

@@ -97,6 +97,7 @@ struct Kernel {
   bool module_has_ptx = false;
   std::string text;  // Empty if it was not asked for.
   Precision precision = Precision::kExact;
+  absl::Status fault;  // In place of the text.
 };
 
 // Analyses modules on several threads, and hands their kernels over in order as they are done.
@@ -172,8 +173,14 @@ class Analysts {
       footprint::Example example(
           footprint::GuessMembers(name.signature, parameters, function ? &*function : nullptr),
           *symbols);
+      absl::Status fault;
       for (const footprint::Setting& setting : request_.settings) {
-        RETURN_IF_ERROR(FailureAt("--set, for " + name.instance, example.Set(setting)));
+        fault.Update(FailureAt("--set, for " + name.instance, example.Set(setting)));
+      }
+      if (!fault.ok()) {
+        const std::lock_guard lock(mutex_);
+        results.kernels.push_back({.mangled = mangled, .module_has_ptx = has_ptx, .fault = fault});
+        continue;
       }
       launch.arguments = example.arguments();
       footprint::Footprint found = analyzer.Analyze(launch, example);
@@ -205,7 +212,6 @@ class Listing {
 
   // Returns the first fault, though one bad module does not hide the kernels of the others.
   absl::Status Write(std::span<const Images> modules, Analysts analysts) {
-    absl::Status fault;
     StatusLine status;
     for (size_t module = 0; module < modules.size() && is_read_;) {
       std::optional<absl::Status> end;
@@ -218,10 +224,10 @@ class Listing {
                                  module + 1, " of ", modules.size()));
       }
       if (!end) continue;
-      fault.Update(*end);
+      fault_.Update(*end);
       ++module;
     }
-    return fault;
+    return fault_;
   }
 
   uint64_t listed() const { return counts_[0] + counts_[1] + counts_[2]; }
@@ -239,6 +245,7 @@ class Listing {
   void Add(const Kernel& kernel) {
     // The linked image of relocatable code repeats the kernels of its units, without their PTX.
     if (!seen_.insert(kernel.mangled).second && !kernel.module_has_ptx) return;
+    fault_.Update(kernel.fault);
     if (kernel.text.empty()) return;
     ++counts_[static_cast<size_t>(kernel.precision)];
     is_read_ = output_.Write(kernel.text);
@@ -247,6 +254,7 @@ class Listing {
   Output& output_;
   std::set<std::string> seen_;
   bool is_read_ = true;
+  absl::Status fault_;
   std::array<uint64_t, 3> counts_{};  // By precision.
 };
 
