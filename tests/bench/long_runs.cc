@@ -1,25 +1,27 @@
-// Usage: long_runs A B [OPS]
-// Writes two traces of OPS ops each, 10 million by default, for measuring `racecheck diff`. They
-// are the same for the first tenth, and every op differs after that, which is what holds the most.
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
+#include "tests/bench/long_runs.h"
+
 #include <iterator>
 
 #include "capture/recorder/recorder.h"
 
-namespace racecheck::capture {
+namespace racecheck::bench {
 namespace {
+
+using capture::Access;
+using capture::Mode;
 
 constexpr uint64_t kLayers = 100;
 constexpr uint64_t kBytes = 4096;
 constexpr const char* kSites[] = {"norm", "qkv", "attention", "out", "gate", "up", "down", "add"};
 
-bool Write(const char* path, uint64_t ops, uint64_t parting) {
-  Recorder recorder({.path = path, .producer = "long_runs"});
-  const QueueId stream = recorder.AddQueue("compute", 0);
-  const BufferId hidden = recorder.AddBuffer({.name = "hidden", .size_bytes = 2 * kBytes});
-  const BufferId weights = recorder.AddBuffer({.name = "weights", .size_bytes = kLayers * kBytes});
+}  // namespace
+
+bool WriteLongRun(const std::string& path, uint64_t ops, uint64_t parting) {
+  capture::Recorder recorder({.path = path, .producer = "long_runs"});
+  const capture::QueueId stream = recorder.AddQueue("compute", 0);
+  const capture::BufferId hidden = recorder.AddBuffer({.name = "hidden", .size_bytes = 2 * kBytes});
+  const capture::BufferId weights =
+      recorder.AddBuffer({.name = "weights", .size_bytes = kLayers * kBytes});
   const auto value = [&](uint64_t op) { return op * 0x9e3779b97f4a7c15 + (op > parting ? 1 : 0); };
   for (uint64_t op = 0; op < ops; ++op) {
     const uint64_t layer = op / std::size(kSites) % kLayers;
@@ -51,15 +53,4 @@ bool Write(const char* path, uint64_t ops, uint64_t parting) {
   return recorder.Finish();
 }
 
-}  // namespace
-}  // namespace racecheck::capture
-
-int main(int argc, char** argv) {
-  const uint64_t ops = argc == 4 ? std::strtoull(argv[3], nullptr, 10) : 10'000'000;
-  if (argc < 3 || argc > 4 || ops == 0) {
-    std::fputs("usage: long_runs A B [OPS]\n", stderr);
-    return 2;
-  }
-  using racecheck::capture::Write;
-  return Write(argv[1], ops, ops) && Write(argv[2], ops, ops / 10) ? 0 : 2;
-}
+}  // namespace racecheck::bench

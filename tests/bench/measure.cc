@@ -38,6 +38,7 @@ Usage Run(const std::vector<std::string>& command, int exit_code,
   if (child == 0) {
     dup2(input[0], STDIN_FILENO);
     dup2(output[1], STDOUT_FILENO);
+    if (exit_code == 2) dup2(output[1], STDERR_FILENO);  // The refusal is expected.
     execvp(words[0], words.data());
     _exit(127);
   }

@@ -10,15 +10,18 @@
 #include <utility>
 #include <vector>
 
+#include "checker/check.h"
 #include "checker/rules/analysis.h"
+#include "checker/triage/triage.h"
 #include "gtest/gtest.h"
+#include "tests/bench/caches.h"
 #include "tests/bench/workloads.h"
-#include "tests/scaling/caches.h"
 #include "trace/open/open.h"
 
 namespace racecheck::checker {
 namespace {
 
+using bench::TraceBuilder;
 using v1::Access;
 using Write = std::function<void(TraceBuilder&, uint64_t size)>;
 
@@ -29,11 +32,12 @@ struct Result {
   uint64_t equations_solved = 0;
 };
 
-Result MeasureBytes(std::string bytes, Tuning tuning = {}) {
+Result MeasureBytes(std::string bytes, Tuning tuning = {}, size_t flood_findings = SIZE_MAX) {
   const std::unique_ptr<trace::Input> input = trace::MemoryInput("trace", std::move(bytes));
   const std::vector<const trace::Input*> inputs = {input.get()};
   Catalog catalog;
   Job job{inputs, {.tuning = tuning}, catalog};
+  job.flood_findings = flood_findings;
   const absl::StatusOr<Analysis> analysis = Analyze(job);
   EXPECT_TRUE(analysis.ok()) << analysis.status();
   if (!analysis.ok()) return {};
@@ -41,13 +45,40 @@ Result MeasureBytes(std::string bytes, Tuning tuning = {}) {
           analysis->equations_solved};
 }
 
-Result Measure(const Write& write, uint64_t size, bool rooted = false, Tuning tuning = {}) {
+std::string BytesOf(const Write& write, uint64_t size, bool rooted = false) {
   std::string bytes;
   TraceBuilder trace(trace::StringSink(bytes), {.rooted = rooted});
   write(trace, size);
   EXPECT_TRUE(trace.Finish());
-  return MeasureBytes(std::move(bytes), tuning);
+  return bytes;
 }
+
+Result Measure(const Write& write, uint64_t size, bool rooted = false, Tuning tuning = {}) {
+  return MeasureBytes(BytesOf(write, size, rooted), tuning);
+}
+
+// Counts how often it is read.
+class CountedInput final : public trace::Input {
+ public:
+  explicit CountedInput(std::string bytes)
+      : input_(trace::MemoryInput("trace", std::move(bytes))) {}
+
+  std::string name() const override { return input_->name(); }
+  absl::StatusOr<std::unique_ptr<trace::FieldSource>> Open() const override {
+    ++readings_;
+    return input_->Open();
+  }
+
+  report::Report Checked(const Options& options = {}) const {
+    const std::array<const Input*, 1> inputs = {this};
+    return Check(inputs, options).value();
+  }
+  int readings() const { return readings_; }
+
+ private:
+  std::unique_ptr<Input> input_;
+  mutable int readings_ = 0;
+};
 
 void TilesThenReaders(TraceBuilder& trace, uint64_t size, bool joined) {
   const uint64_t buffer = trace.Buffer(size * 64, /*uninitialized=*/joined);
@@ -170,17 +201,24 @@ TEST(Scaling, WorkGrowsWithTheTraceAndNotItsSquare) {
       {"atomics on one cell", 0, [](auto& t, uint64_t n) { OneCell(t, n, Access::ATOMIC); }},
       {"columns", 0, Columns},
       {"deep chain", 0, DeepChain},
-      {"growing cache", 0, GrowingCache},
-      {"interleaved cache", 0, InterleavedCache},
-      {"many sequences", 0, ManySequences},
-      {"a write for each head", 0, [](auto& t, uint64_t n) { ManyPiecesAStep(t, n, true); }},
-      {"drafts of strided rows", 0, [](auto& t, uint64_t n) { ManyPiecesAStep(t, n, false); }},
-      {"reused addresses", 0, ReusedAddresses},
-      {"reused slot", 0, ReusedSlot},
-      {"padded reads", 1, [](auto& t, uint64_t n) { PaddedReads(t, n, false); }},
-      {"padded reads in doubt", 1, [](auto& t, uint64_t n) { PaddedReads(t, n, true); }},
-      {"sliding window", 0, SlidingWindow},
-      {"changing tags", 0, ChangingTags},
+      {"growing cache", 0, bench::GrowingCache},
+      {"interleaved cache", 0, bench::InterleavedCache},
+      {"many sequences", 0, bench::ManySequences},
+      {"a write for each head", 0, [](auto& t, uint64_t n) { bench::ManyPiecesAStep(t, n, true); }},
+      {"drafts of strided rows", 0,
+       [](auto& t, uint64_t n) { bench::ManyPiecesAStep(t, n, false); }},
+      {"reused addresses", 0, bench::ReusedAddresses},
+      {"reused slot", 0, bench::ReusedSlot},
+      {"padded reads", 1, [](auto& t, uint64_t n) { bench::PaddedReads(t, n, false); }},
+      {"padded reads in doubt", 1, [](auto& t, uint64_t n) { bench::PaddedReads(t, n, true); }},
+      {"sliding window", 0, bench::SlidingWindow},
+      {"changing tags", 0, bench::ChangingTags},
+      {"racing appends", 3, [](auto& t, uint64_t n) { bench::RacingAppends(t, n, 1); }},
+      {"racing appends by head", 3, [](auto& t, uint64_t n) { bench::RacingAppends(t, n, 8); }},
+      {"stale slot", 2, [](auto& t, uint64_t n) { bench::StaleSlot(t, n, false); }},
+      {"stale rows", 2, [](auto& t, uint64_t n) { bench::StaleSlot(t, n, true); }},
+      {"racing reuse", 2, bench::RacingReuse},
+      {"two pitches", 0, bench::TwoPitches},
       {"many streams", 0, ManyStreams},
       {"tiled graph", 0, [](auto& t, uint64_t n) { bench::WriteTiledGraph(t, n, n / 10); }},
       {"racy streams", 1, [](auto& t, uint64_t n) { bench::WriteStreams(t, n, true); }},
@@ -214,6 +252,49 @@ TEST(Scaling, RacingSitesCostNoMoreThanTheirPairs) {
   const Result result = Measure(racers, 300);
   EXPECT_EQ(result.findings, 300 * 299 / 2);
   EXPECT_LT(result.work, 2 * result.findings);
+}
+
+std::string Workspace(uint64_t sites) {
+  return BytesOf([](auto& trace, uint64_t size) { bench::ManySites(trace, size, true); }, sites);
+}
+
+TEST(Scaling, AFloodOfFindingsGrowsWithItsSitesAndNotWithTheirPairs) {
+  const Result small = MeasureBytes(Workspace(200), {}, /*flood_findings=*/100);
+  const Result large = MeasureBytes(Workspace(2'000), {}, /*flood_findings=*/100);
+  EXPECT_GT(large.findings, 2'000);
+  EXPECT_LT(large.findings, 13 * small.findings);
+  EXPECT_LT(large.work, 13 * small.work);
+}
+
+TEST(Scaling, AFloodSaysWhatItLeftOutAndCannotBeAcceptedAway) {
+  const CountedInput input(Workspace(30));
+  const report::Report flood = input.Checked({.flood_findings = 100});
+  EXPECT_EQ(flood.verdict(), "findings");
+  EXPECT_LT(flood.findings_size(), 200);
+  ASSERT_EQ(flood.not_checked_size(), 1);
+  EXPECT_NE(flood.not_checked(0).find("were left out"), std::string::npos);
+
+  Triage listed;
+  ASSERT_TRUE(listed.AddBaseline("baseline", ToBaseline(flood)).ok());
+  EXPECT_EQ(input.Checked({.flood_findings = 100, .triage = &listed}).verdict(), "findings");
+
+  Triage all;
+  all.AcceptAll();
+  const report::Report accepted = input.Checked({.flood_findings = 100, .triage = &all});
+  EXPECT_EQ(accepted.verdict(), "clean");
+  EXPECT_EQ(accepted.accepted_size(), 30 * 30);
+}
+
+TEST(Scaling, ManyFixesTakeFewReadingsAndEveryFindingIsExplained) {
+  constexpr int kPairs = 4'000;
+  const CountedInput input(
+      BytesOf([](auto& t, uint64_t n) { bench::ManySites(t, n, false); }, kPairs));
+  const report::Report report = input.Checked();
+  EXPECT_LT(input.readings(), 10);
+  EXPECT_EQ(report.fixes_size(), kPairs);
+  ASSERT_EQ(report.findings_size(), kPairs);
+  // Walking back from each would have spent the steps that all searches share.
+  EXPECT_EQ(report.findings(kPairs - 1).details(0), "nothing ever ordered them");
 }
 
 // After a device has filled each tile, one thread stores to each, and another reads the whole as
@@ -259,8 +340,8 @@ TEST(Scaling, StateStaysFlatWhileTheHostWaits) {
 
 TEST(Scaling, ACacheThatIsFilledRowByRowCostsLittleAtEachStep) {
   const Tuning tuning{.retire_after_entries = 100};
-  const Result small = Measure(InterleavedCache, 1'000, /*rooted=*/true, tuning);
-  const Result large = Measure(InterleavedCache, 20'000, /*rooted=*/true, tuning);
+  const Result small = Measure(bench::InterleavedCache, 1'000, /*rooted=*/true, tuning);
+  const Result large = Measure(bench::InterleavedCache, 20'000, /*rooted=*/true, tuning);
   EXPECT_EQ(large.findings, 0);
   EXPECT_LT(large.peak_entries, 2 * small.peak_entries);
   EXPECT_LT(large.work, 150 * 20'000);
@@ -309,6 +390,51 @@ TEST(Scaling, AGraphsInsideIsCheckedOnce) {
   };
   EXPECT_LT(Measure(replay, 100).work, 2 * Measure(replay, 1).work);
   EXPECT_GT(Measure(replay, 100, false, {.fold_graphs = false}).work, 50 * Measure(replay, 1).work);
+}
+
+// Two ranks, whose graphs meet at a barrier after every ten ops. Each launch patches a cache's row.
+void DecodeByGraphs(TraceBuilder& trace, uint64_t launches) {
+  constexpr uint64_t kOps = 1200;
+  const uint32_t site = trace.Site("layer");
+  const std::array streams = {trace.Queue(0), trace.Queue(1)};
+  const std::array hidden = {trace.Buffer(64), trace.Buffer(64)};
+  const std::array caches = {trace.Buffer(launches), trace.Buffer(launches)};
+  const auto write = [](Access& access, uint64_t buffer, uint64_t offset) {
+    access.set_mode(Access::WRITE);
+    access.set_buffer(buffer);
+    access.set_offset(offset);
+    access.set_size(1);
+  };
+  for (const int rank : {0, 1}) {
+    v1::Graph graph;
+    graph.set_id(rank + 1);
+    for (uint64_t i = 0; i < kOps; ++i) {
+      v1::Op& op = *graph.add_op();
+      op.set_id(i + 1);
+      op.set_site(site);
+      op.set_round(i / 12);
+      if (i > 0) op.add_after(i);
+      if (i % 12 < 10)
+        write(*op.add_access(), i == 0 ? caches[rank] : hidden[(rank + i / 12) % 2], 0);
+      if (i % 12 == 10) op.set_signal("barrier");
+      if (i % 12 == 11) op.mutable_await()->set_key("barrier");
+      if (i % 12 == 11) op.mutable_await()->set_count(2);
+    }
+    trace.Declare(graph);
+  }
+  for (uint64_t i = 0; i < 2 * launches; ++i) {
+    v1::Op& launch = trace.Op(site, streams[i % 2]);
+    launch.set_launch(i % 2 + 1);
+    launch.set_round(i / 2 * kOps);
+    launch.add_patch()->set_op(1);
+    write(*launch.mutable_patch(0)->add_access(), caches[i % 2], i / 2);
+  }
+}
+
+TEST(Scaling, GraphsWithPatchesAndSignalsAreCheckedOpByOpOnlyAtFirst) {
+  const Result folded = Measure(DecodeByGraphs, 100);
+  EXPECT_EQ(folded.findings, 0);
+  EXPECT_LT(10 * folded.work, Measure(DecodeByGraphs, 100, false, {.fold_graphs = false}).work);
 }
 
 TEST(Scaling, AMillionOpsHeldInOneChainDoNotOverflowTheStack) {

@@ -5,9 +5,7 @@
 
 #include "tests/bench/trace_builder.h"
 
-namespace racecheck::checker {
-
-using bench::TraceBuilder;
+namespace racecheck::bench {
 
 // Each step appends a row to every head's cache, and reads all the rows so far.
 void GrowingCache(TraceBuilder& trace, uint64_t size);
@@ -38,4 +36,19 @@ void SlidingWindow(TraceBuilder& trace, uint64_t size);
 // A second request takes over the first one's rows, and an activation has a new size at each step.
 void ChangingTags(TraceBuilder& trace, uint64_t size);
 
-}  // namespace racecheck::checker
+// Attention reads all the rows so far, and does not wait for the three sites that append them.
+void RacingAppends(TraceBuilder& trace, uint64_t size, uint64_t heads);
+
+// A slot passes to a new request, which reads a growing range of the old one's rows.
+void StaleSlot(TraceBuilder& trace, uint64_t size, bool tags_each_row);
+
+// Two requests use one slot in turn, and their reads do not wait for their appends.
+void RacingReuse(TraceBuilder& trace, uint64_t size);
+
+// Tagged rows of eight heads, and then the same pool as four heads of twice the pitch.
+void TwoPitches(TraceBuilder& trace, uint64_t size);
+
+// Each of two streams has that many sites. They share a workspace, or each pair has its own bytes.
+void ManySites(TraceBuilder& trace, uint64_t size, bool share_workspace);
+
+}  // namespace racecheck::bench

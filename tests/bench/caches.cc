@@ -1,9 +1,11 @@
-#include "tests/scaling/caches.h"
+#include "tests/bench/caches.h"
 
 #include <algorithm>
+#include <array>
 #include <random>
+#include <string>
 
-namespace racecheck::checker {
+namespace racecheck::bench {
 
 using v1::Access;
 
@@ -154,4 +156,76 @@ void ChangingTags(TraceBuilder& trace, uint64_t size) {
   }
 }
 
-}  // namespace racecheck::checker
+void RacingAppends(TraceBuilder& trace, uint64_t size, uint64_t heads) {
+  const uint32_t copy = trace.Queue(0);
+  const uint32_t compute = trace.Queue(0);
+  const auto pitch = static_cast<int64_t>(size * 256);
+  const uint64_t cache = trace.Buffer(heads * size * 256);
+  const std::array appends = {trace.Site("prefill"), trace.Site("decode"), trace.Site("draft")};
+  const uint32_t attend = trace.Site("attend");
+  for (uint64_t step = 0; step < size; ++step) {
+    trace.Op(appends[step % appends.size()], copy);
+    trace.Touch(Access::WRITE, cache, step * 256, 256, heads, pitch);
+    trace.Op(attend, compute);
+    trace.Touch(Access::READ, cache, 0, (step + 1) * 256, heads, pitch);
+  }
+}
+
+void StaleSlot(TraceBuilder& trace, uint64_t size, bool tags_each_row) {
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t cache = trace.Buffer(size * 256);
+  const std::array appends = {trace.Site("prefill"), trace.Site("decode")};
+  const uint32_t attend = trace.Site("attend");
+  for (uint64_t row = 0; row < size; ++row) {
+    trace.Op(appends[row % appends.size()], stream);
+    trace.Touch(Access::WRITE, cache, row * 256, 256).set_tag(tags_each_row ? row + 10 : 1);
+  }
+  for (uint64_t row = 0; row < size; ++row) {
+    trace.Op(attend, stream);
+    trace.Touch(Access::READ, cache, 0, (row + 1) * 256).set_tag(2);
+  }
+}
+
+void RacingReuse(TraceBuilder& trace, uint64_t size) {
+  const uint32_t copy = trace.Queue(0);
+  const uint32_t compute = trace.Queue(0);
+  const uint64_t cache = trace.Buffer(size * 256);
+  const uint32_t append = trace.Site("append");
+  const uint32_t attend = trace.Site("attend");
+  const uint32_t sync = trace.Site("sync");
+  for (const uint64_t tag : {1, 2}) {
+    for (uint64_t row = 0; row < size; ++row) {
+      trace.Op(append, copy);
+      trace.Touch(Access::WRITE, cache, row * 256, 256).set_tag(tag);
+      trace.Op(attend, compute);
+      trace.Touch(Access::READ, cache, 0, (row + 1) * 256).set_tag(tag);
+    }
+    trace.Op(sync, compute).mutable_join()->add_queue(copy);
+    trace.Op(sync, copy).mutable_join()->add_queue(compute);
+  }
+}
+
+void TwoPitches(TraceBuilder& trace, uint64_t size) {
+  const uint32_t stream = trace.Queue(0);
+  const uint64_t pool = trace.Buffer(8 * size * 256);
+  const uint32_t append = trace.Site("append");
+  for (const uint64_t heads : {8, 4}) {
+    const auto pitch = static_cast<int64_t>(8 / heads * size * 256);
+    for (uint64_t row = 0; row < size; ++row) {
+      trace.Op(append, stream);
+      trace.Touch(Access::WRITE, pool, row * 256, 256, heads, pitch).set_tag(heads);
+    }
+  }
+}
+
+void ManySites(TraceBuilder& trace, uint64_t size, bool share_workspace) {
+  const std::array streams = {trace.Queue(0), trace.Queue(0)};
+  const uint64_t buffer = trace.Buffer(size * 512);
+  for (uint64_t i = 0; i < 2 * size; ++i) {
+    const uint64_t stream = share_workspace ? i / size : i % 2;
+    trace.Op(trace.Site("kernel" + std::to_string(i)), streams[stream]);
+    trace.Touch(Access::WRITE, buffer, share_workspace ? 0 : i / 2 * 512, 512);
+  }
+}
+
+}  // namespace racecheck::bench
