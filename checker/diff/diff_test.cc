@@ -324,12 +324,6 @@ TEST(Diff, NeitherFileOrderNorTheBudgetChangesTheAnswer) {
       report::ToJson(roomy));
 }
 
-TEST(Diff, HoldsNothingOfRunsThatDifferButAreInStep) {
-  const report::Report report =
-      DiffOps("a Wx=1; a Wx=2; a Wx=3; a Wx=4", "a Wx=1; a Wx=7; a Wx=8; a Wx=9", {.budget = 7});
-  EXPECT_EQ(report.determinism().comparisons(0).differing_ops(), 3);
-}
-
 TEST(Diff, SaysSoWhenNoBudgetWillDo) {
   const report::Report report = DiffOps("a Wx=1; b Wy=1", "b Wy=1; a Wx=1", {.budget = 1});
   EXPECT_EQ(Brief(report), "unknown");

@@ -16,8 +16,11 @@ constexpr uint64_t kRoundsPerLaunch = 8;
 constexpr uint32_t kHost = 10;
 constexpr uint32_t kSide = 11;
 
-// Each rank has one of each. An alias has the address of its rank's scratch.
+// Each rank has one of each. An alias has the address of its rank's cache.
 enum Role { kWeights, kScratch, kOut, kCache, kState, kAlias, kRoles };
+
+// What the graphs have that only later launches, or other ops, may show to be wrong.
+enum class Quirk : uint8_t { kNone, kLearns, kPeeks, kWaitsTooLate, kNeedsAPost };
 
 class Generator {
  public:
@@ -31,6 +34,7 @@ class Generator {
     for (int step = 0; step < steps; ++step) {
       const int faulty_rank = step == faulty_step ? random_.Below(ranks_) : -1;
       for (int rank = 0; rank < ranks_; ++rank) {
+        if (step < helped_steps_) Help(rank, step);
         Launch(rank, step);
         if (rank == faulty_rank) Disturb(rank, step);
       }
@@ -67,7 +71,7 @@ class Generator {
         v1::Buffer& buffer = *file_.add_buffer();
         buffer.set_id(BufferOf(rank, Role(role)));
         buffer.set_size(kMostSteps + 1);
-        buffer.set_address(64 * BufferOf(rank, role == kAlias ? kScratch : Role(role)));
+        buffer.set_address(64 * BufferOf(rank, role == kAlias ? kCache : Role(role)));
         buffer.set_uninitialized(role != kWeights && role != kState && role != kAlias);
       }
     }
@@ -91,6 +95,7 @@ class Generator {
     v1::Graph& graph = *file_.add_graph();
     graph.set_id(1 + rank);
     uint64_t round = 0;
+    if (quirk_ == Quirk::kWaitsTooLate) HandOverTooLate(graph, rank);
     for (int layer = 0; layer < layers_; ++layer) {
       const auto add = [&](const char* name) -> v1::Op& {
         v1::Op& op = *graph.add_op();
@@ -107,7 +112,8 @@ class Generator {
           post.set_round(round);
           v1::Op& wait = add("wait");
           wait.mutable_await()->set_key("barrier");
-          wait.mutable_await()->set_count(ranks_);
+          wait.mutable_await()->set_count(quirk_ == Quirk::kNeedsAPost && round == 0 ? ranks_ + 1
+                                                                                     : ranks_);
           wait.set_round(round++);
         }
         if (by_calls_) Call(add("reduce"), rank);
@@ -115,6 +121,7 @@ class Generator {
       v1::Op& norm = add("norm");
       Touch(norm, Access::READ, rank, kWeights);
       Touch(norm, Access::WRITE, rank, kScratch);
+      if (quirk_ == Quirk::kLearns) Touch(add("learn"), Access::WRITE, rank, kWeights);
       if (is_patched_) {
         v1::Op& append = add("append");
         appends_[rank].push_back(append.id());
@@ -125,6 +132,35 @@ class Generator {
       Touch(add("gather"), Access::READ, by_signals_ || by_calls_ ? (rank + 1) % ranks_ : rank,
             kOut);
       if (layer + 1 < layers_ || ends_together_) meet();
+    }
+    if (quirk_ != Quirk::kPeeks) return;
+    v1::Op& peek = *graph.add_op();
+    peek.set_name("peek");
+    Touch(peek, Access::READ, rank, kAlias, random_.Between(2, kMostSteps), 1);
+  }
+
+  static void HandOverTooLate(v1::Graph& graph, int rank) {
+    v1::Op& use = *graph.add_op();
+    use.set_id(1);
+    use.set_name("hand_over");
+    Touch(use, rank == 0 ? Access::WRITE : Access::READ, 0, kWeights, kMostSteps, 1);
+    v1::Op& ready = *graph.add_op();
+    ready.set_id(2);
+    ready.set_name("ready");
+    ready.add_after(1);
+    rank == 0 ? ready.set_signal("ready") : ready.mutable_await()->set_key("ready");
+  }
+
+  // Makes up for the quirk of the graphs, in the first few steps.
+  void Help(int rank, int step) {
+    if (quirk_ == Quirk::kWaitsTooLate && rank > 0) {
+      v1::Op& op = Add("help", 1 + rank);
+      op.mutable_await()->set_key("ready");
+      op.set_round(step * kRoundsPerLaunch);
+    } else if (quirk_ == Quirk::kNeedsAPost && rank == 0) {
+      v1::Op& op = Add("help", kSide);
+      op.set_signal("barrier");
+      op.set_round(step * kRoundsPerLaunch);
     }
   }
 
@@ -174,7 +210,8 @@ class Generator {
     const uint64_t any_round = launch.round() + random_.Below(4);
     const int choice = random_.Below(is_patched_ ? 16 : 11);
     if (choice < 3) {
-      any_access(Add("beside", random_.OneOf<uint32_t>({kSide, kHost, 1U + rank})));
+      v1::Op& op = Add("beside", random_.OneOf<uint32_t>({kSide, kHost, 1U + rank}));
+      quirk_ == Quirk::kLearns ? Touch(op, Access::READ, rank, kWeights) : any_access(op);
     } else if (choice < 5) {
       v1::Op& op = Add("midway", kSide);
       op.mutable_await()->set_key("barrier");
@@ -217,6 +254,9 @@ class Generator {
   const bool ends_together_ = random_.Percent(80);
   const int lost_edges_ = random_.OneOf({0, 0, 0, 5});
   const int host_waits_ = random_.OneOf({0, 50, 100});
+  const Quirk quirk_ =
+      random_.Percent(50) ? Quirk::kNone : static_cast<Quirk>(random_.Between(1, 4));
+  const int helped_steps_ = random_.OneOf({2, 2, 3, kMostSteps});
   std::vector<std::vector<uint64_t>> appends_{static_cast<size_t>(ranks_)};  // Their ids, by rank.
   v1::Trace file_;
 };

@@ -310,7 +310,9 @@ TEST(TextFormat, ReadsUtf16AndUtf32OfAnyLength) {
 TEST(TextFormat, ReadsARecordOfSeveralMegabytes) {
   std::string name;
   while (name.size() < 3'000'000) name += std::to_string(name.size());
-  EXPECT_TRUE(ReadBytes("op { name: '" + name + "' }").lines.front() == "site 0 " + name);
+  const Reading reading = ReadBytes("op { name: '" + name + "' }");
+  ASSERT_EQ(reading.error, "");
+  EXPECT_TRUE(reading.lines.front() == "site 0 " + name);
 }
 
 TEST(TextFormat, ErrorsGiveTheLine) {
