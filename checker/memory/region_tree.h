@@ -74,6 +74,7 @@ struct TreeNode {
   struct Summary {
     UpperBound bound;
     bool has_reads = false;
+    uint64_t label = kNoLabel;
   };
 
   // The owner's too, and dropped likewise. See RegionTree::AllAuthors.

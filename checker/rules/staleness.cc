@@ -193,6 +193,45 @@ absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
   return tagged;
 }
 
+// Keeps the latest op of each slot. False if that would take too many, or `op` is on none.
+bool Raise(UpperBound& bound, Stamp op) {
+  constexpr size_t kMostSlots = 8;
+  auto* const member = std::ranges::find(bound, op.slot, &Stamp::slot);
+  if (!op.slotted() || (member == bound.end() && bound.size() == kMostSlots)) return false;
+  if (member == bound.end()) {
+    bound.push_back(op);
+  } else {
+    member->time = std::max(member->time, op.time);
+  }
+  return true;
+}
+
+// The last write of each chain beneath the node: their tags as a label, and a bound on their ops.
+// Where overwritten writes are kept, the entries' own labels mix in every tag there ever was.
+const TreeNode::Summary& LastWritesOf(TreeNode& node, uint64_t& work) {
+  std::unique_ptr<TreeNode::Summary>& summary = node.summaries.front();
+  if (summary) return *summary;
+  summary = std::make_unique<TreeNode::Summary>();
+  const auto add = [&](uint64_t label, std::span<const Stamp> ops) {
+    ++work;
+    summary->label = MixLabels(summary->label, label == kUntagged ? kNoLabel : label);
+    for (const Stamp op : ops) {
+      if (!Raise(summary->bound, op)) summary->label = kMixedLabels;
+    }
+  };
+  for (const TreeNode::Entry& entry : node.entries) {
+    if (!node.is_leaf) {
+      const TreeNode::Summary& beneath = LastWritesOf(*entry.child, work);
+      add(beneath.label, {beneath.bound.data(), beneath.bound.size()});
+      continue;
+    }
+    for (const Chain& chain : static_cast<const Cell&>(*entry.cell).chains) {
+      if (!chain.empty()) add(LabelOf(chain.back().tag), {&chain.back().op, 1});
+    }
+  }
+  return *summary;
+}
+
 // Checks one tagged read. A suspect is a write with another tag, and is stale unless later writes
 // hide it.
 //
@@ -202,13 +241,18 @@ absl::flat_hash_set<Time> DropOverwritten(const Index& index, Retired retired) {
 class ReadCheck {
  public:
   ReadCheck(const Index& index, const Task& task, const MemoryAccess& read, Order& order,
-            Findings& findings)
-      : index_(index), task_(task), read_(read), order_(order), findings_(findings) {}
+            Findings& findings, StalenessRule::Overwritten overwritten)
+      : index_(index),
+        task_(task),
+        read_(read),
+        order_(order),
+        findings_(findings),
+        overwritten_(overwritten) {}
 
   void Run() {
     const auto skip = [&](uint64_t label, TreeNode* child) {
-      return HasNoTag(label) || (label != kMixedLabels && label == LabelOf(read_.tag)) ||
-             (is_stale_ && (findings_.flooded() || (child != nullptr && IsAllCounted(*child))));
+      if (IsExpected(label) || (is_stale_ && findings_.flooded())) return true;
+      return child != nullptr && (HidesOtherTags(*child) || (is_stale_ && IsAllCounted(*child)));
     };
     index_.ForEach(read_.region, skip, [&](const Cell& cell) {
       for (const Chain& chain : cell.chains) {
@@ -240,6 +284,16 @@ class ReadCheck {
   }
   bool IsCounted(Accessor writer) const {
     return findings_.IsCounted(KeyOf(writer), order_.time(), DoubtOf(writer));
+  }
+
+  bool IsExpected(uint64_t label) const {
+    return HasNoTag(label) || (label != kMixedLabels && label == LabelOf(read_.tag));
+  }
+
+  bool HidesOtherTags(TreeNode& node) const {
+    if (overwritten_ == StalenessRule::Overwritten::kDrop) return false;
+    const TreeNode::Summary& last = LastWritesOf(node, *index_.work);
+    return IsExpected(last.label) && order_.Covers(last.bound);
   }
 
   bool IsAllCounted(TreeNode& node) const {
@@ -315,6 +369,7 @@ class ReadCheck {
   const MemoryAccess& read_;
   Order& order_;
   Findings& findings_;
+  StalenessRule::Overwritten overwritten_;
   std::vector<Seen> suspects_;  // Those that are still to be judged.
   int in_vain_ = 0;
   bool is_stale_ = false;
@@ -359,7 +414,8 @@ bool StalenessRule::IsClearOfTags(const MemoryAccess& write) {
 
 void StalenessRule::CheckRead(const Task& task, const MemoryAccess& read, Order& order) {
   const auto space = spaces_.find(read.space.number);
-  if (space != spaces_.end()) ReadCheck(space->second->index, task, read, order, findings_).Run();
+  if (space != spaces_.end())
+    ReadCheck(space->second->index, task, read, order, findings_, overwritten_).Run();
 }
 
 void StalenessRule::AddWrite(const MemoryAccess& access, Order& order) {

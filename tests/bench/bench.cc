@@ -211,7 +211,7 @@ struct Bench {
         {"growing-racy", 1, [](auto& t, uint64_t n) { RacingAppends(t, n, 1); }},
         {"heads-racy", 1, [](auto& t, uint64_t n) { RacingAppends(t, n, 8); }},
         {"stale", 1, [](auto& t, uint64_t n) { StaleSlot(t, n, true); }},
-        {"reuse-racy", 1, RacingReuse},
+        {"reuse-racy", 1, [](auto& t, uint64_t n) { RacingReuse(t, n, n); }},
         {"pitch", 0, TwoPitches},
     };
     const uint64_t size = ops / 1000;

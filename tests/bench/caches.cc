@@ -186,7 +186,7 @@ void StaleSlot(TraceBuilder& trace, uint64_t size, bool tags_each_row) {
   }
 }
 
-void RacingReuse(TraceBuilder& trace, uint64_t size) {
+void RacingReuse(TraceBuilder& trace, uint64_t size, uint64_t lag) {
   const uint32_t copy = trace.Queue(0);
   const uint32_t compute = trace.Queue(0);
   const uint64_t cache = trace.Buffer(size * 256);
@@ -195,9 +195,10 @@ void RacingReuse(TraceBuilder& trace, uint64_t size) {
   const uint32_t sync = trace.Site("sync");
   for (const uint64_t tag : {1, 2}) {
     for (uint64_t row = 0; row < size; ++row) {
-      trace.Op(append, copy);
+      trace.Op(append, copy).set_record(1 + row);
       trace.Touch(Access::WRITE, cache, row * 256, 256).set_tag(tag);
-      trace.Op(attend, compute);
+      v1::Op& op = trace.Op(attend, compute);
+      if (row >= lag) op.set_wait(1 + row - lag);
       trace.Touch(Access::READ, cache, 0, (row + 1) * 256).set_tag(tag);
     }
     trace.Op(sync, compute).mutable_join()->add_queue(copy);

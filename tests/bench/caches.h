@@ -42,8 +42,8 @@ void RacingAppends(TraceBuilder& trace, uint64_t size, uint64_t heads);
 // A slot passes to a new request, which reads a growing range of the old one's rows.
 void StaleSlot(TraceBuilder& trace, uint64_t size, bool tags_each_row);
 
-// Two requests use one slot in turn, and their reads do not wait for their appends.
-void RacingReuse(TraceBuilder& trace, uint64_t size);
+// Two requests use one slot in turn, and their reads wait for all but the latest `lag` appends.
+void RacingReuse(TraceBuilder& trace, uint64_t size, uint64_t lag);
 
 // Tagged rows of eight heads, and then the same pool as four heads of twice the pitch.
 void TwoPitches(TraceBuilder& trace, uint64_t size);

@@ -225,7 +225,7 @@ class Text final : public FieldSource {
     Nesting nesting;
     while (true) {
       body_ += TakeRun([&](unsigned char c) { return nesting.Pass(c); });
-      if (body_.size() >= kPieceBytes) body_pieces_.push_back(std::exchange(body_, {}));
+      if (body_.size() >= kPieceBytes) body_.swap(body_pieces_.emplace_back());
       const int next = Take();
       if (next == kEnd) break;
       if (nesting.Pass(next)) {
