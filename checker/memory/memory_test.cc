@@ -129,7 +129,7 @@ TEST(RegionIndex, FindsOneOfManyColumnsWithoutLookingAtTheRest) {
     std::vector<const TreeCell*> found;
     index.ForEachOverlap(
         {region, overlaps},
-        [&](uint64_t /*label*/) {
+        [&](uint64_t /*label*/, TreeNode* /*child*/) {
           ++entries;
           return false;
         },
