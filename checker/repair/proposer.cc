@@ -32,8 +32,8 @@ class Proposer : public Observer, ConflictListener {
       : refused_(refused),
         interlocks_(interlocks),
         shadow_(tuning),
-        initialization_(tuning, dataflow_),
-        staleness_(tuning, dataflow_, StalenessRule::Overwritten::kDrop) {}
+        initialization_(tuning, unwritten_reads_),
+        staleness_(tuning, stale_reads_, StalenessRule::Overwritten::kDrop) {}
 
   void OnStep(const Step& step, Order& order) override {
     if (step.task == nullptr) return;
@@ -250,15 +250,13 @@ class Proposer : public Observer, ConflictListener {
   }
 
   std::optional<uint64_t> TagLackedBy(const Task& task, Time time) {
-    if (dataflow_.all().empty()) return std::nullopt;
+    const bool is_unwritten = unwritten_reads_.last_counted() == time;
+    if (!is_unwritten && stale_reads_.last_counted() != time) return std::nullopt;
+    any_lacks_data_ = true;
+    if (is_unwritten) return 0;
     std::optional<uint64_t> tag;
-    for (const Finding& finding : dataflow_.all()) {
-      if (finding.last_counted != time) continue;
-      any_lacks_data_ = true;
-      if (finding.key.kind == Kind::kUninitializedRead) return 0;
-      for (const MemoryAccess& read : task.accesses) {
-        if (!read.accessor.writes() && read.tag != 0) tag = read.tag;
-      }
+    for (const MemoryAccess& read : task.accesses) {
+      if (!read.accessor.writes() && read.tag != 0) tag = read.tag;
     }
     return tag;
   }
@@ -267,7 +265,8 @@ class Proposer : public Observer, ConflictListener {
   const Keys& interlocks_;
   Allocations allocations_;
   Shadow shadow_;
-  Findings dataflow_;
+  Findings unwritten_reads_;
+  Findings stale_reads_;
   InitializationRule initialization_;
   StalenessRule staleness_;
   bool any_lacks_data_ = false;

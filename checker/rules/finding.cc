@@ -48,7 +48,7 @@ Witness* Findings::Add(FindingKey key, Time time, Doubt doubt, uint64_t times) {
   Finding& finding = added ? findings_.emplace_back(Finding{key}) : findings_[entry->second];
   if (added) index_.emplace(key, findings_.size() - 1);
   if (time == kNoTime || time != finding.last_counted) finding.count += times;
-  finding.last_counted = time;
+  finding.last_counted = last_counted_ = time;
   if (!added && severity <= finding.severity) return nullptr;
   finding.severity = severity;
   finding.witness = {.doubt = doubt};

@@ -112,6 +112,7 @@ class Findings {
   const Finding* Find(FindingKey key) const;
   // Whether another occurrence in the op at `time` would change nothing.
   bool IsCounted(FindingKey key, Time time, Doubt doubt) const;
+  Time last_counted() const { return last_counted_; }  // Of any finding.
   // Whether any has been left out. From then on a rule need not look for every pair.
   bool flooded() const { return flooded_; }
   void LeaveOut(const Keys& keys);
@@ -127,6 +128,7 @@ class Findings {
 
   std::deque<Finding> findings_;
   absl::flat_hash_map<FindingKey, size_t> index_;
+  Time last_counted_ = kNoTime;
   size_t flood_;
   absl::flat_hash_map<SiteId, size_t> pairs_by_site_;
   bool flooded_ = false;
