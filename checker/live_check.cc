@@ -124,6 +124,7 @@ class LiveCheck::Impl {
             .catalog = *catalog_,
             .may_retire = may_retire_,
             .counts_observed = counts_observed,
+            .flood_findings = options_.flood_findings,
             .is_growing = true};
   }
 

@@ -37,13 +37,15 @@ void AddHangs(Kind kind, std::span<const Hang> hangs, std::string_view role, Fin
 
 class Rules : public Observer {
  public:
-  Rules(const Tuning& tuning, Sharing* sharing, LayerPlans known_plans,
-        StalenessRule::Overwritten overwritten)
-      : plans_(std::move(known_plans)),
+  Rules(const Tuning& tuning, size_t flood_findings, Sharing* sharing, LayerPlans known_plans,
+        StalenessRule::Overwritten overwritten, bool may_abridge)
+      : findings_(flood_findings),
+        plans_(std::move(known_plans)),
         races_(tuning, findings_),
         initialization_(tuning, findings_),
         staleness_(tuning, findings_, overwritten),
-        opacity_(*sharing, findings_) {
+        opacity_(*sharing, findings_),
+        may_abridge_(may_abridge) {
     layer_order_.Plan(plans_.Planned());
   }
 
@@ -86,6 +88,10 @@ class Rules : public Observer {
   }
 
   bool wants_every_edge() const override { return false; }
+
+  bool accepts_abridged() const override { return may_abridge_ && findings_.all().empty(); }
+  void OnAbridged() override { findings_.Distrust(); }
+  bool satisfied() const override { return findings_.has_distrusted(); }
 
   void OnStuck(const Task& task) override {
     ForEachLayer(task, [&](LayerUse) {
@@ -159,6 +165,7 @@ class Rules : public Observer {
   OpacityRule opacity_;
   PlacementRule placement_;
   LayerOrderRule layer_order_;
+  bool may_abridge_;
   size_t peak_entries_ = 0;
   bool has_tagged_host_access_ = false;
 };
@@ -168,6 +175,7 @@ namespace {
 // A folded launch neither counts its ops' findings nor can stand as their witness.
 bool InvolvesFoldedLaunch(const Findings& findings, const Reading& reading) {
   const auto& folded = reading.folded_sites;
+  if (findings.flooded()) return !folded.empty();
   return !folded.empty() && std::ranges::any_of(findings.all(), [&](const Finding& finding) {
     return folded.contains(finding.key.low) || folded.contains(finding.key.high) ||
            finding.key.kind == Kind::kLayerOrder;
@@ -181,12 +189,18 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
   Sharing& sharing = job.catalog.sharing();
   LayerPlans known_plans;
   Overwritten overwritten = Overwritten::kDrop;
+  bool may_abridge = true;
   while (true) {
     ASSIGN_OR_RETURN(auto observed,
-                     ReadWith<Rules>(job, job.options.tuning, &sharing, known_plans, overwritten));
+                     ReadWith<Rules>(job, job.options.tuning, job.flood_findings, &sharing,
+                                     known_plans, overwritten, may_abridge));
     Rules& rules = *observed.observer;
     Analysis analysis = rules.Conclude(std::move(observed.reading), job.catalog);
     if (analysis.reading.stopped_short) return analysis;
+    if (analysis.reading.lost_bet || analysis.findings.has_distrusted()) {
+      may_abridge = false;
+      continue;
+    }
     const bool unfold = InvolvesFoldedLaunch(analysis.findings, analysis.reading);
     const bool dropped_too_much = overwritten == Overwritten::kDrop && rules.tagged_read_raced();
     const bool shares_more = sharing.Settle();
@@ -199,8 +213,9 @@ absl::StatusOr<Analysis> Analyze(Job& job) {
 
 OngoingAnalysis::OngoingAnalysis(const Job& job)
     : job_(job),
-      rules_(std::make_unique<Rules>(job_.options.tuning, &job_.catalog.sharing(), LayerPlans(),
-                                     StalenessRule::Overwritten::kDrop)) {}
+      rules_(std::make_unique<Rules>(job_.options.tuning, job_.flood_findings,
+                                     &job_.catalog.sharing(), LayerPlans(),
+                                     StalenessRule::Overwritten::kDrop, /*may_abridge=*/false)) {}
 
 OngoingAnalysis::~OngoingAnalysis() = default;
 

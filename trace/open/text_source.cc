@@ -6,10 +6,12 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/stubs/logging.h"
@@ -24,6 +26,7 @@ namespace protobuf = google::protobuf;
 
 constexpr int kEnd = -1;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kLongestQuotedName = 40;
 constexpr size_t kLongestMessage = 200;  // libprotobuf quotes whole tokens.
 
@@ -51,6 +54,50 @@ bool BeginsFieldName(std::string_view start) {
   }
   return false;
 }
+
+// Follows the strings and brackets of a message's body.
+class Nesting {
+ public:
+  // False, with nothing changed, for a character that is no part of the body: its closing bracket,
+  // the start of a comment, or a mistake.
+  bool Pass(unsigned char next) {
+    static constexpr std::array<bool, 256> kIsPlain = [] {
+      std::array<bool, 256> is_plain{};
+      for (int c = 0; c < 0x80; ++c) is_plain[c] = true;
+      for (const char c : std::string_view("\n\"'\\{}<>#")) is_plain[c] = false;
+      return is_plain;
+    }();
+    if (kIsPlain[next] && !escaped_) return true;
+    if (quote_ != 0) {
+      if (next == '\n') return false;
+      if (next == quote_ && !escaped_) quote_ = 0;
+      escaped_ = next == '\\' && !escaped_;
+      return true;
+    }
+    switch (next) {
+      case '"':
+      case '\'':
+        quote_ = next;
+        return true;
+      case '{':
+      case '<':
+        ++depth_;
+        return true;
+      case '}':
+      case '>':
+        if (depth_ == 0) return false;
+        --depth_;
+        return true;
+      default:
+        return next != '#' && absl::ascii_isascii(next);
+    }
+  }
+
+ private:
+  size_t depth_ = 0;
+  int quote_ = 0;
+  bool escaped_ = false;
+};
 
 class Text final : public FieldSource {
  public:
@@ -92,8 +139,25 @@ class Text final : public FieldSource {
     return next;
   }
 
+  // Takes the bytes at hand for as long as `goes_on` holds of them, which is many times quicker
+  // than taking each. It leaves carriage returns, and what lies past the window, to Take.
+  template <class GoesOn>
+  std::string_view TakeRun(GoesOn goes_on) {
+    const std::string_view bytes = window_->bytes();
+    size_t size = 0;
+    uint64_t lines = 0;
+    for (; size < bytes.size(); ++size) {
+      const auto next = static_cast<unsigned char>(bytes[size]);
+      if (next == '\r' || !goes_on(next)) break;
+      lines += next == '\n' ? 1 : 0;
+    }
+    line_ += lines;
+    window_->Consume(size);
+    return bytes.substr(0, size);
+  }
+
   void SkipComment() {
-    while (Peek() != '\n' && Peek() != kEnd) Take();
+    while (Peek() != '\n' && Take() != kEnd) TakeRun([](char c) { return c != '\n'; });
   }
 
   // Returns the next character that matters, without taking it.
@@ -104,6 +168,7 @@ class Text final : public FieldSource {
         SkipComment();
       } else if (next != kEnd && absl::ascii_isspace(next)) {
         Take();
+        TakeRun([](char c) { return absl::ascii_isspace(c); });
       } else if (window_->Fill(kByteOrderMark.size()) &&
                  window_->bytes().starts_with(kByteOrderMark)) {
         window_->Consume(kByteOrderMark.size());  // Joining files leaves one at each seam.
@@ -157,27 +222,23 @@ class Text final : public FieldSource {
     body_.clear();
     body_line_ = line_;
     const char closer = Take() == '{' ? '}' : '>';
-    size_t depth = 0;
-    int quote = 0;
-    bool escaped = false;
-    for (int next = Take(); next != kEnd; next = Take()) {
-      if (quote != 0) {
-        if (next == '\n') return Fail({line_ - 1, "a string has no closing quote"});
-        if (next == quote && !escaped) quote = 0;
-        escaped = next == '\\' && !escaped;
+    Nesting nesting;
+    while (true) {
+      body_ += TakeRun([&](unsigned char c) { return nesting.Pass(c); });
+      if (body_.size() >= kPieceBytes) body_.swap(body_pieces_.emplace_back());
+      const int next = Take();
+      if (next == kEnd) break;
+      if (nesting.Pass(next)) {
+        body_ += static_cast<char>(next);
+      } else if (next == '\n') {
+        return Fail({line_ - 1, "a string has no closing quote"});
       } else if (next == '#') {
         SkipComment();
-        continue;
-      } else if (next == '"' || next == '\'') {
-        quote = next;
-      } else if (next == '{' || next == '<') {
-        ++depth;
-      } else if ((next == '}' || next == '>') && depth-- == 0) {
+      } else if (next == '}' || next == '>') {
         return next == closer || Fail({line_, "the brackets do not match"});
-      } else if (!absl::ascii_isascii(next)) {
+      } else {
         return Fail({line_, "a character outside a string is not ASCII (a curly quote?)"});
       }
-      body_ += static_cast<char>(next);
     }
     // An error before the last line is not the work of a cut. Most often it is a missing brace.
     if (!too_long() && window_->status().ok()) {
@@ -188,6 +249,10 @@ class Text final : public FieldSource {
   }
 
   std::optional<SyntaxError> ParseBody() {
+    if (!body_pieces_.empty()) {
+      body_pieces_.push_back(std::move(body_));
+      body_ = absl::StrJoin(std::exchange(body_pieces_, {}), "");
+    }
     std::unique_ptr<protobuf::Message>& message = messages_[type_->number()];
     if (!message) {
       message.reset(protobuf::MessageFactory::generated_factory()
@@ -234,8 +299,10 @@ class Text final : public FieldSource {
 
   bool Finish() {
     if (too_long()) {
-      return Fail(
-          {line_, absl::StrCat("a record is past the limit of ", kMaxRecordBytes >> 20, " MiB")});
+      status_ = absl::OutOfRangeError(absl::StrCat(
+          Describe(line_), ": a record is past the limit of ", kMaxRecordBytes >> 20, " MiB"));
+      done_ = true;
+      return false;
     }
     status_ = window_->status();
     ended_early_ = !any_field_ || window_->ended_inside_frame();
@@ -257,6 +324,8 @@ class Text final : public FieldSource {
   bool in_list_ = false;
   uint64_t field_line_ = 0;
   uint64_t body_line_ = 0;
+  // What comes before `body_`. One string that doubled would touch twice the memory.
+  std::vector<std::string> body_pieces_;
   std::string body_;
   std::string payload_;
 
