@@ -88,13 +88,14 @@ std::vector<std::string> RuntimeCommand(Phase phase, uint64_t ops, const std::st
 Workload Runtime(Phase phase) {
   return [=](uint64_t ops, const fs::path& folder) {
     Run(RuntimeCommand(phase, ops, folder / "0.trace"));
+    if (phase == Phase::kDecoding) RelabelAsVersion1(folder / "0.trace");
   };
 }
 
 struct Timing {
   Usage check;
   double parse_seconds = 0;
-  double released_seconds = 0;
+  Usage released{.seconds = 1e9};
 };
 
 // The most that a figure should be, or with `is_least` the least.
@@ -118,14 +119,14 @@ struct Bench {
               bool with_released = false) const {
     const fs::path folder = root / (name + "-" + std::to_string(size));
     if (fs::create_directories(folder)) workload(size, folder);
-    Timing best{{.seconds = 1e9}, 1e9, 1e9};
+    Timing best{{.seconds = 1e9}, 1e9};
     for (int run = 0; run < runs; ++run) {
       best.parse_seconds = std::min(best.parse_seconds, ParseSeconds(folder));
       const Usage usage = Run({kChecker, folder}, exit_code);
       if (usage.seconds < best.check.seconds) best.check = usage;
       if (!with_released) continue;
-      best.released_seconds =
-          std::min(best.released_seconds, Run({released, folder}, exit_code).seconds);
+      const Usage earlier = Run({released, folder}, exit_code);
+      if (earlier.seconds < best.released.seconds) best.released = earlier;
     }
     if (!keeps) fs::remove_all(root);
     return best;
@@ -158,12 +159,12 @@ struct Bench {
     BesideATenth(row, workload, size, timing.check);
   }
 
-  void BesideReleased(double released_seconds, const Usage& usage) const {
+  void BesideReleased(const Usage& earlier, const Usage& usage) const {
     if (released.empty()) {
       std::printf("%-14s not compared: there is no --released\n", "");
       return;
     }
-    Print("", released_seconds / usage.seconds, "x as fast as --released", usage,
+    Print("", earlier.seconds / usage.seconds, "x as fast as --released, which takes", earlier,
           kAsFastAsReleased);
   }
 
@@ -171,7 +172,7 @@ struct Bench {
     const Workload workload = Runtime(Phase::kDecoding);
     const Timing timing = Time("runtime", workload, ops, 0, /*with_released=*/!released.empty());
     Print("runtime", timing.check.seconds / timing.parse_seconds, "x parse time", timing.check, {});
-    BesideReleased(timing.released_seconds, timing.check);
+    BesideReleased(timing.released, timing.check);
     BesideATenth("runtime", workload, ops, timing.check);
   }
 
@@ -190,11 +191,12 @@ struct Bench {
     const std::string a = root / "a.trace";
     const std::string b = root / "b.trace";
     if (!WriteLongRun(a, ops, ops) || !WriteLongRun(b, ops, ops / 10)) Die("cannot write a trace");
+    for (const std::string& run : {a, b}) RelabelAsVersion1(run);
     const Usage usage = Best({kChecker, "diff", a, b}, 1);
     Print("diff", usage.seconds * 1e6 / static_cast<double>(ops), "us for each pair of ops", usage,
           {});
     // Once is enough, as it takes the best part of a minute.
-    BesideReleased(released.empty() ? 0 : Run({released, "diff", a, b}, 1).seconds, usage);
+    BesideReleased(released.empty() ? Usage() : Run({released, "diff", a, b}, 1), usage);
     if (!keeps) fs::remove_all(root);
   }
 

@@ -14,8 +14,23 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "trace/trace.pb.h"
+#include "trace/write/writer.h"
 
 namespace racecheck::bench {
+namespace {
+
+void WithFields(const std::filesystem::path& trace,
+                const std::function<void(protozero::pbf_reader)>& use) {
+  const size_t size = std::filesystem::file_size(trace);
+  const int file = open(trace.c_str(), O_RDONLY);
+  void* bytes = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
+  if (bytes == MAP_FAILED) Die("cannot read " + trace.string());
+  use({static_cast<const char*>(bytes), size});
+  munmap(bytes, size);
+  close(file);
+}
+
+}  // namespace
 
 void Die(const std::string& message) {
   std::fprintf(stderr, "bench: %s\n", message.c_str());
@@ -70,20 +85,36 @@ double ParseSeconds(const std::filesystem::path& folder) {
   std::clock_t ticks = 0;
   v1::Op op;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const int file = open(entry.path().c_str(), O_RDONLY);
-    void* bytes = mmap(nullptr, entry.file_size(), PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
-    if (bytes == MAP_FAILED) Die("cannot read " + entry.path().string());
-    ticks -= std::clock();
-    protozero::pbf_reader fields(static_cast<const char*>(bytes), entry.file_size());
-    while (fields.next(v1::Trace::kOpFieldNumber)) {
-      const protozero::data_view view = fields.get_view();
-      if (!op.ParseFromArray(view.data(), static_cast<int>(view.size()))) Die("an op is malformed");
-    }
-    ticks += std::clock();
-    munmap(bytes, entry.file_size());
-    close(file);
+    WithFields(entry, [&](protozero::pbf_reader fields) {
+      ticks -= std::clock();
+      while (fields.next(v1::Trace::kOpFieldNumber)) {
+        const protozero::data_view view = fields.get_view();
+        if (!op.ParseFromArray(view.data(), static_cast<int>(view.size())))
+          Die("an op is malformed");
+      }
+      ticks += std::clock();
+    });
   }
   return static_cast<double>(ticks) / CLOCKS_PER_SEC;
+}
+
+void RelabelAsVersion1(const std::filesystem::path& trace) {
+  WithFields(trace, [&](protozero::pbf_reader fields) {
+    std::filesystem::remove(trace);
+    const int file = open(trace.c_str(), O_WRONLY | O_CREAT, 0644);
+    trace::Writer writer(trace::DescriptorSink(file));
+    while (fields.next() && fields.tag() != v1::Trace::kFooterFieldNumber) {
+      const uint32_t number = fields.tag();
+      std::string payload = fields.get_string();
+      if (v1::Header header; number == trace::kHeaderField && header.ParseFromString(payload)) {
+        header.set_version(1);
+        payload = header.SerializeAsString();
+      }
+      writer.Append(number, payload);
+    }
+    if (writer.Finish()) Die("cannot write " + trace.string());
+    close(file);
+  });
 }
 
 }  // namespace racecheck::bench

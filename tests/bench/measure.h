@@ -25,4 +25,8 @@ Usage Run(const std::vector<std::string>& command, int exit_code = 0,
 // into one reused message.
 double ParseSeconds(const std::filesystem::path& folder);
 
+// Makes a trace say that it is of version 1, which is all that the first release reads. The
+// recorder says 2 even where, as here, it uses nothing that version 2 added.
+void RelabelAsVersion1(const std::filesystem::path& trace);
+
 }  // namespace racecheck::bench
