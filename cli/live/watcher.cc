@@ -4,10 +4,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "checker/check.h"
 #include "checker/report/enums.h"
 #include "checker/report/phrases.h"
 #include "checker/report/printable.h"
+#include "cli/traces.h"
 #include "common/status.h"
+#include "trace/open/open.h"
 
 namespace racecheck::cli {
 namespace {
@@ -85,7 +88,7 @@ bool Watcher::Advance(Clock::time_point deadline) {
   if (!check_.Advance(deadline)) return false;
   for (const auto& trace : traces_) trace->Forget();
   if (Clock::now() < quiet_until_) return true;
-  if (const std::optional<report::Report> news = check_.News()) Announce(*news);
+  if (const std::optional<report::Report> news = check_.News()) Announce(InContext(*news));
   if (MemoryBudget::is_short() && !std::exchange(has_given_up_, true)) {
     Say("the memory budget has been reached, so what follows is not checked");
   }
@@ -93,6 +96,17 @@ bool Watcher::Advance(Clock::time_point deadline) {
     Say(absl::StrCat("no more findings can be told before the end: ", check_.failure().message()));
   }
   return true;
+}
+
+// A baseline can know a finding by the earlier op's stream, which only another reading shows.
+report::Report Watcher::InContext(const report::Report& news) const {
+  if (!news.has_baseline() || news.findings().empty() || !keeps_all_) return news;
+  std::vector<std::string> paths;
+  for (const auto& trace : traces_) paths.push_back(trace->name());
+  const auto inputs = OpenTraces(paths);
+  checker::Options options = checking_.Options();
+  options.propose_fixes = options.draw_scenes = false;
+  return inputs.ok() ? checker::Check(trace::Pointers(*inputs), options).value_or(news) : news;
 }
 
 void Watcher::Announce(const report::Report& so_far) {

@@ -52,6 +52,7 @@ class Watcher {
 
  private:
   void AddNewTraces();
+  report::Report InContext(const report::Report& news) const;
   void Announce(const report::Report& so_far);
 
   Checking& checking_;
