@@ -34,10 +34,7 @@ int main(int argc, char** argv) {
   std::cout << "ready" << std::endl;
   std::getline(std::cin, line);
 
-  for (long left = std::stol(argv[1]); left > 0; --left) {
-    Produce(compute, hidden);
-  }
-  Produce(compute, hidden);
+  for (long left = std::stol(argv[1]); left >= 0; --left) Produce(compute, hidden);
   if (!words.count("racy")) CHECK(cudaStreamSynchronize(compute));
   Consume(sampling, hidden, logits);
   CHECK(cudaDeviceSynchronize());
