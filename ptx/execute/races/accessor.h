@@ -12,7 +12,7 @@ struct Accessor {
   // How far away another access may be, and yet be atomic with it. kVolatile is that of a volatile
   // store and of a load of volatile data. It is as kDevice, but those two race with each other.
   enum Reach : uint8_t { kWeak, kBlock, kCluster, kVolatile, kDevice };
-  static constexpr uint32_t kAnyBlock = UINT32_MAX;  // Of a blurred entry.
+  static constexpr uint32_t kAnyBlock = UINT32_MAX;  // Of a blurred entry, and of a group.
   static constexpr uint8_t kOneLane = 31;
 
   bool operator==(const Accessor&) const = default;
@@ -36,6 +36,8 @@ struct Accessor {
   bool is_witness : 1 = false;
   bool is_repeat : 1 = false;  // A store of the value that the next one has stored.
   bool is_vague : 1 = false;   // It is blurred, though a flag may have published it.
+  // See groups.h. Its epoch then picks its members, unless it is vague and has lost them.
+  bool is_group : 1 = false;
   // If its lanes' bytes follow each other, each has 2^lane_shift of them.
   uint8_t lane_shift = kOneLane;
 };

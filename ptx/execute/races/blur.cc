@@ -18,13 +18,14 @@ Fate Blur::FateOf(uint32_t list) const {
   Fate least = Fate::kDismissed;
   for (uint32_t at = list; at != 0; at = entries_[at].next) {
     const Accessor& entry = entries_[at];
+    if (entry.reach != Accessor::kWeak) return Fate::kOpen;
     if (entry.block == Accessor::kAnyBlock) {
-      if (entry.is_vague) least = Fate::kPublished;
+      if (entry.is_vague || entry.is_group) least = Fate::kPublished;
       continue;
     }
     const Fate fate = fates_.Of(entry.block);
-    if (fate == Fate::kOpen || entry.reach != Accessor::kWeak) return Fate::kOpen;
-    if (fate == Fate::kPublished && MayBeResult(entry)) return Fate::kOpen;
+    if (fate == Fate::kOpen) return Fate::kOpen;
+    if (fate == Fate::kPublished && spares_results_ && MayBeResult(entry)) return Fate::kOpen;
     least = std::min(least, fate);
   }
   return least;

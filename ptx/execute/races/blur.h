@@ -21,6 +21,8 @@ class Blur {
   Stamp Of(Stamp stamp);
   // It packs the page too, if that has small cells.
   void Apply(Page& page);
+  // From now on, it does not spare a store by one thread that a flag may publish.
+  void IncludeResults() { spares_results_ = false; }
   // The entries have moved.
   void Reset() { blurred_.clear(); }
 
@@ -32,6 +34,7 @@ class Blur {
   std::vector<Accessor>& entries_;
   const Fates& fates_;
   std::vector<uint32_t> blurred_;  // Entries.
+  bool spares_results_ = true;
 };
 
 }  // namespace racecheck::execute

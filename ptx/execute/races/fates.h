@@ -1,8 +1,9 @@
 // What has become of each block of a launch.
 #pragma once
 
-#include <algorithm>
+#include <bitset>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 namespace racecheck::execute {
@@ -16,22 +17,29 @@ enum class Fate : uint8_t {
 class Fates {
  public:
   Fate Of(uint32_t block) const {
-    if (block >= has_ended_.size() || !has_ended_[block]) return Fate::kOpen;
-    return has_published_[block] ? Fate::kPublished : Fate::kDismissed;
+    if (block / kChunkBlocks >= chunks_.size()) return Fate::kOpen;
+    const Chunk& chunk = chunks_[block / kChunkBlocks];
+    if (!chunk.bits) return chunk.of_all;
+    if (!chunk.bits->has_ended[block % kChunkBlocks]) return Fate::kOpen;
+    return chunk.bits->has_published[block % kChunkBlocks] ? Fate::kPublished : Fate::kDismissed;
   }
 
-  void End(uint32_t first_block, uint32_t count, bool have_published) {
-    if (const size_t end = size_t{first_block} + count; end > has_ended_.size()) {
-      has_ended_.resize(2 * end);
-      has_published_.resize(2 * end);
-    }
-    std::fill_n(has_ended_.begin() + first_block, count, true);
-    std::fill_n(has_published_.begin() + first_block, count, have_published);
-  }
+  void End(uint32_t first_block, uint32_t count, bool have_published);
 
  private:
-  std::vector<bool> has_ended_;
-  std::vector<bool> has_published_;
+  static constexpr uint32_t kChunkBlocks = 1 << 12;
+
+  struct Bits {
+    std::bitset<kChunkBlocks> has_ended;
+    std::bitset<kChunkBlocks> has_published;
+  };
+  // Blocks mostly end alike, and then need no bits.
+  struct Chunk {
+    Fate of_all = Fate::kOpen;
+    std::unique_ptr<Bits> bits;
+  };
+
+  std::vector<Chunk> chunks_;
 };
 
 }  // namespace racecheck::execute

@@ -8,6 +8,9 @@ namespace racecheck::execute {
 namespace {
 
 constexpr size_t kMostEntries = 1 << 24;
+// Longer lists are shortened. The second holds once the ledger must blur.
+constexpr size_t kLongList = 1 << 10;
+constexpr size_t kLongListUnderPressure = 16;
 
 }  // namespace
 
@@ -71,6 +74,7 @@ void Ledger::Clear() {
 void Ledger::Compact() {
   const size_t room = kFreeBytes + page_bytes();
   freezes_ |= list_bytes() > room;
+  const bool is_filling = list_bytes() > room - kFreeBytes / 2;
   size_t dropped = 0;  // Scattered reads will make these again.
   for (auto& [base, page] : pages_) {
     const auto is_none = [](Stamp stamp) { return ListOf(stamp) == 0; };
@@ -78,24 +82,39 @@ void Ledger::Compact() {
       dropped += std::exchange(page.stamps.readers, {}).size() * sizeof(Stamp);
     }
   }
-  // Once it must blur, new patterns are those of scattered accesses, and would soon be thawed.
-  if (freezes_) patterns_.Freeze(pages_, entries_, fates_, blurs_ ? 0 : room / 2);
+  if (freezes_) {
+    // Once it must blur, new patterns are those of scattered accesses, and would soon be thawed.
+    patterns_.Freeze(pages_, entries_, fates_, blurs_ ? 0 : room / 2, room / 2 + kFewBytes);
+  } else if (is_filling || patterns_.bytes() != 0) {
+    // Tiny blocks need only a few patterns, and are frozen before the entries' vector doubles.
+    patterns_.Freeze(pages_, entries_, fates_, kFewBytes / 4, kFewBytes / 2);
+  }
   recent_pages_ = {};
   if (blurs_) BlurAll();
-  Sweep();
+  Shorten();
   if (freezes_ && !blurs_ && list_bytes() + dropped + patterns_.bytes() > room) {
     blurs_ = true;
     BlurAll();
-    Sweep();
+    Shorten();
   }
+  // Only blocks with very few bytes each have so many results.
+  if (blurs_ && entries_.size() * sizeof(Accessor) > room / 2) blur_.IncludeResults();
   is_full_ = entries_.size() > kMostEntries;
   const size_t growth = list_bytes() / (freezes_ ? 4 : 2);
-  compact_at_ = list_bytes() + (blurs_ ? 0 : dropped) +
+  // Scattered accesses thaw each pattern again, which alone must not bring the next compaction.
+  compact_at_ = list_bytes() + (blurs_ ? 0 : dropped + patterns_.bytes()) +
                 std::clamp(growth, kFewBytes, kMostEntries * sizeof(Accessor));
 }
 
 void Ledger::BlurAll() {
   for (auto& [base, page] : pages_) blur_.Apply(page);
+}
+
+void Ledger::Shorten() {
+  Sweep();
+  if (entries_.size() * sizeof(Accessor) < kFewBytes / 2) return;
+  const size_t longest = blurs_ ? kLongListUnderPressure : kLongList;
+  if (groups_.Gather(pages_, entries_, fates_, longest)) Sweep();
 }
 
 // A list's tail and its past are older than its head, and stay so.

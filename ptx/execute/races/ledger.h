@@ -1,7 +1,8 @@
 // Stores a shadow's pages and lists, in not much more room than the memory that they describe.
 //
 // From time to time it drops the entries that no cell leads to. If that is not enough, it freezes
-// pages (patterns.h), and if that is not enough either, it blurs the others (blur.h).
+// pages (patterns.h) and shortens long lists (groups.h). If that is not enough either, it blurs the
+// other pages (blur.h).
 #pragma once
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 
 #include "ptx/execute/races/blur.h"
 #include "ptx/execute/races/fates.h"
+#include "ptx/execute/races/groups.h"
 #include "ptx/execute/races/page.h"
 #include "ptx/execute/races/patterns.h"
 
@@ -28,6 +30,7 @@ class Ledger {
 
   // The first stands for the empty list.
   const Accessor& operator[](uint32_t entry) const { return entries_[entry]; }
+  const Groups& groups() const { return groups_; }
   // Returns the longer list.
   uint32_t Link(Accessor head, uint32_t rest) {
     head.next = rest;
@@ -80,6 +83,8 @@ class Ledger {
   void Compact();
   void BlurAll();
   void Sweep();
+  // It sweeps, and gathers the entries of long lists into groups.
+  void Shorten();
 
   Pages pages_;
   std::array<Page*, 64> recent_pages_ = {};
@@ -92,6 +97,7 @@ class Ledger {
   bool blurs_ = false;
   Fates fates_;
   Patterns patterns_;
+  Groups groups_;
   Blur blur_{entries_, fates_};
   Page::Stamps spare_;
 };

@@ -11,6 +11,8 @@ namespace {
 
 // A page with more has a list that many blocks have added to, and so is like no other.
 constexpr size_t kMostEntries = size_t{4} * Page::kBytes;
+// A page with fewer is still being worked on, and would soon be thawed.
+constexpr size_t kEntriesForEachOpen = 4;
 constexpr uint32_t kLargestShiftToBlur = 2;
 
 template <typename Renumber>
@@ -21,15 +23,16 @@ void Restamp(Page::Stamps& all, const Renumber& renumber) {
 }
 
 // Of an ended block's times, only their order still matters.
-void RankTimes(std::span<Accessor> entries) {
+void RankTimes(Pattern& pattern) {
+  const std::span<Accessor> entries = std::span(pattern.entries).subspan(1);
   std::vector<Time> times;
   for (const Accessor& entry : entries) {
-    if (!entry.is_async()) times.push_back(entry.time);
+    if (!entry.is_async() && !pattern.IsAbsolute(entry)) times.push_back(entry.time);
   }
   std::ranges::sort(times);
   times.erase(std::ranges::unique(times).begin(), times.end());
   for (Accessor& entry : entries) {
-    if (entry.is_async()) continue;
+    if (entry.is_async() || pattern.IsAbsolute(entry)) continue;
     entry.time = 1 + (std::ranges::lower_bound(times, entry.time) - times.begin());
   }
 }
@@ -52,10 +55,13 @@ class Extractor {
   Extractor(std::span<const Accessor> entries, const Fates& fates)
       : entries_(entries), fates_(fates), places_(entries.size()) {}
 
-  // Nothing unless all of the page's blocks are known and have ended. If so, it sets its first.
+  // Nothing unless the page's blocks are known, and have ended but for a few readers. If so, it
+  // sets its first.
   std::optional<Pattern> Extract(Page& page) {
     for (const uint32_t at : found_) places_[at] = 0;
     found_.clear();
+    open_entries_ = 0;
+    open_since_ = Pattern::kNever;
     if (IsLeftToBlur(page)) return std::nullopt;
     const auto add = [&](Stamp stamp) { return Add(ListOf(stamp), kIsOfACell); };
     if (!std::ranges::all_of(page.stamps.writers, add)) return std::nullopt;
@@ -63,7 +69,7 @@ class Extractor {
     for (size_t i = found_.size(); i-- > 0;) {
       if (!Add(entries_[found_[i]].past, kIsInAPast)) return std::nullopt;
     }
-    if (found_.empty()) return std::nullopt;
+    if (found_.size() <= kEntriesForEachOpen * open_entries_) return std::nullopt;
     return Copy(page);
   }
 
@@ -79,8 +85,12 @@ class Extractor {
 
   bool Add(uint32_t list, uint32_t role) {
     for (uint32_t at = list; at != 0 && places_[at] == 0; at = entries_[at].next) {
-      if (fates_.Of(entries_[at].block) == Fate::kOpen || found_.size() == kMostEntries) {
-        return false;
+      const Accessor& entry = entries_[at];
+      if (entry.block == Accessor::kAnyBlock || found_.size() == kMostEntries) return false;
+      if (fates_.Of(entry.block) == Fate::kOpen) {
+        if (entry.mode != AccessKind::Mode::kRead || entry.is_async()) return false;
+        ++open_entries_;
+        open_since_ = std::min(open_since_, entry.time);
       }
       places_[at] = role;
       found_.push_back(at);
@@ -91,17 +101,17 @@ class Extractor {
   // Entries keep their order, which tells the older of two lists.
   Pattern Copy(Page& page) {
     std::ranges::sort(found_);
-    Pattern pattern = {page.stamps, {Accessor()}};
+    Pattern pattern = {page.stamps, {Accessor()}, open_since_};
     pattern.entries.reserve(found_.size() + 1);
     page.first_block = entries_[found_.front()].block;
     for (const uint32_t at : found_) {
       Accessor& entry = pattern.entries.emplace_back(entries_[at]);
-      entry.block -= page.first_block;
+      if (!pattern.IsAbsolute(entry)) entry.block -= page.first_block;
       entry.next = places_[entry.next];
       entry.past = places_[at] == kIsOfACell ? places_[entry.past] : 0;
       places_[at] = pattern.entries.size() - 1;
     }
-    RankTimes(std::span(pattern.entries).subspan(1));
+    RankTimes(pattern);
     Restamp(pattern.stamps, [&](uint32_t list) { return places_[list]; });
     return pattern;
   }
@@ -110,6 +120,8 @@ class Extractor {
   const Fates& fates_;
   std::vector<uint32_t> places_;  // By entry: first its role, and then its index in the pattern.
   std::vector<uint32_t> found_;
+  size_t open_entries_ = 0;
+  Time open_since_ = Pattern::kNever;
 };
 
 }  // namespace
@@ -136,13 +148,15 @@ std::shared_ptr<const Pattern> Patterns::Share(Pattern pattern, size_t room) {
 }
 
 void Patterns::Freeze(Pages& pages, std::span<const Accessor> entries, const Fates& fates,
-                      size_t room) {
+                      size_t room, size_t room_if_open) {
   DropUnused();
   Extractor extractor(entries, fates);
   for (auto& [base, page] : pages) {
     if (page.is_frozen() || page.is_packed()) continue;
     std::optional<Pattern> pattern = extractor.Extract(page);
-    if (pattern) page.pattern = Share(*std::move(pattern), room);
+    if (!pattern) continue;
+    const bool is_open = pattern->open_since != Pattern::kNever;
+    page.pattern = Share(*std::move(pattern), is_open ? room_if_open : room);
     if (page.is_frozen()) page.stamps = {};
   }
 }
@@ -153,7 +167,7 @@ void Patterns::Thaw(Page& page, std::vector<Accessor>& entries) {
   const uint32_t offset = entries.size() - 1;
   const auto renumber = [&](uint32_t list) { return list == 0 ? 0 : offset + list; };
   for (Accessor entry : std::span(pattern->entries).subspan(1)) {
-    entry.block += page.first_block;
+    if (!pattern->IsAbsolute(entry)) entry.block += page.first_block;
     entry.next = renumber(entry.next);
     entry.past = renumber(entry.past);
     entries.push_back(entry);

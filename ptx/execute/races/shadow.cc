@@ -95,7 +95,14 @@ void Shadow::Fill(std::span<Stamp> stamps, Cells cells, uint32_t list) const {
   }
 }
 
+std::optional<Accessor> Shadow::RivalIn(const Accessor& group) const {
+  DCHECK(group.is_group && !group.is_vague);
+  return ledger_.groups().Find(group, [&](const Accessor& member) { return !Precedes(member); });
+}
+
 bool Shadow::Precedes(const Accessor& other) const {
+  if (other.is_group) [[unlikely]]
+    return !other.is_vague && !RivalIn(other);
   if (other.block == self_.block && other.slot == self_.slot) return true;
   // A bulk copy may belong to another block than the warp that starts it.
   if (other.block == view_->block) {
@@ -125,8 +132,23 @@ bool Shadow::WasObserved(const Accessor& writer, uint32_t cell) const {
   for (uint32_t at = ListOf(page_->stamps.readers[cell]); at != 0; at = ledger_[at].next) {
     const Accessor& reader = ledger_[at];
     if (reader.time < writer.time && !reader.is_async()) break;
+    if (reader.is_group) continue;
     const bool are_strong = AreAtomicTogether(reader, writer) || AreVolatileData(reader, writer);
     if (are_strong && Precedes(reader)) return true;
+  }
+  return false;
+}
+
+bool Shadow::MayHaveBeenObserved(const Accessor& writer, uint32_t cell) const {
+  if (writer.reach == Accessor::kWeak || writer.mode == Mode::kRead) return false;
+  if (page_->stamps.readers.empty()) return false;
+  // A group and a repeat stand for older writes too.
+  const Time earliest = writer.is_group || writer.is_repeat ? 0 : writer.time;
+  for (uint32_t at = ListOf(page_->stamps.readers[cell]); at != 0; at = ledger_[at].next) {
+    const Accessor& reader = ledger_[at];
+    if (reader.reach == Accessor::kWeak) continue;
+    if (reader.time < earliest && !reader.is_async()) break;
+    if (reader.is_group || (writer.is_group && Precedes(reader))) return true;
   }
   return false;
 }
@@ -211,16 +233,18 @@ Lack Shadow::LackBefore(const Accessor& other) const {
   return other.has_passed_old_value || self_.has_passed_old_value ? Lack::kReset : Lack::kAnyOrder;
 }
 
-bool Shadow::Confirm(const Accessor& rival) {
-  const bool may_follow = rival.is_vague && !view_->strand.knowledge.reached.empty();
+bool Shadow::Confirm(const Accessor& rival, uint32_t cell) {
+  const bool may_follow = !view_->strand.knowledge.reached.empty() &&
+                          (rival.is_vague || MayHaveBeenObserved(rival, cell));
   if (!may_follow && !is_in_doubt_) return true;
   has_undecided_pairs_ = true;
   return false;
 }
 
 void Shadow::Report(uint32_t rival, Stamp stamp, uint32_t cell) {
-  const Accessor& other = ledger_[rival];
-  if (!Confirm(other)) return;
+  Accessor other = ledger_[rival];
+  if (!Confirm(other, cell)) return;
+  if (other.is_group && !other.is_vague) other = RivalIn(other).value();
   if (const auto known = clashes.find(std::minmax(other.op, self_.op)); known != clashes.end()) {
     known->second.loading_warps |= LoadingWarp(other, self_);
     return;
@@ -255,7 +279,7 @@ uint32_t Shadow::WithSelf(uint32_t list, Time from, bool may_shorten) {
   const auto stands_for = [&](const Accessor& other) {
     // A later access of narrow scope may be atomic with this one, and not with another block's.
     if (other.reach != Accessor::kWeak && other.block != self_.block) return false;
-    if (other.is_witness) return false;
+    if (other.is_witness || other.is_group) return false;
     return other.reach == self_.reach && other.mode == self_.mode && Precedes(other);
   };
   while (rest != 0 && stands_for(ledger_[rest])) rest = ledger_[rest].next;
@@ -316,15 +340,19 @@ bool Shadow::NoteChanges(Cells cells, bool was_written) {
 
 void Shadow::CheckPast(uint32_t list, uint32_t cell) {
   if (!page_->HasChanged(cell)) return;
+  bool is_in_order = true;  // From a group on, it is unknown where to stop.
   for (uint32_t at = ledger_[list].past; at != 0; at = ledger_[at].next) {
     const Accessor& other = ledger_[at];
+    is_in_order &= !other.is_group;
     const bool is_strong_write = other.reach != Accessor::kWeak && other.mode != Mode::kRead;
     if (!AreAtomicTogether(other, self_) && !Precedes(other) &&
         !(is_strong_write && WasObserved(other, cell))) {
-      return Report(at, 0, cell);
+      if (is_in_order) return Report(at, 0, cell);
+      has_undecided_pairs_ = true;
+      return;
     }
     // Those before it may have stored this very value.
-    if (is_strong_write) return;
+    if (is_strong_write && !other.is_group) return;
   }
 }
 
@@ -373,7 +401,9 @@ void Shadow::Write(Cells all) {
                            std::memcmp(values + at, run_.written + at, 1 << page_->shift) == 0;
       if (rival != 0 && !repeats) Report(rival, writers[cell], cell);
       // If it does follow that store, it has now been given the wrong past.
-      if (rival != 0 && repeats && !Confirm(ledger_[rival])) Doubt();
+      if (rival != 0 && repeats && !Confirm(ledger_[rival], cell)) Doubt();
+      // Without the group's order, the nearest rival may be an update, which nothing repeats.
+      has_undecided_pairs_ |= repeats && ledger_[rival].is_group;
       if (repeats) CheckPast(list, cell);
       Store({cell, cell + 1}, list, repeats);
     }

@@ -18,6 +18,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -77,16 +78,21 @@ class Shadow {
   int LaneAt(uint32_t cell) const;
   void Fill(std::span<Stamp> stamps, Cells cells, uint32_t list) const;
 
+  // A group does if all of its members are known to.
   bool Precedes(const Accessor& other) const;
+  // A member that does not precede the access.
+  std::optional<Accessor> RivalIn(const Accessor& group) const;
   bool AreAtomicTogether(const Accessor& a, const Accessor& b) const;
   bool WasObserved(const Accessor& writer, uint32_t cell) const;
+  // Whether only the order that a group has lost could tell that.
+  bool MayHaveBeenObserved(const Accessor& writer, uint32_t cell) const;
   // These give an entry of the list that races with the access, or 0.
   uint32_t RivalWriter(uint32_t list, uint32_t cell, bool reads);
   uint32_t RivalReader(uint32_t list) const;
   // A plain write stands for the readers that it follows, so it drops them.
   void CheckReaders(Cells cells);
   // Whether the rival certainly does not precede the access. If not, it notes that.
-  bool Confirm(const Accessor& rival);
+  bool Confirm(const Accessor& rival, uint32_t cell);
   void Report(uint32_t rival, Stamp stamp, uint32_t cell);
   // A load may turn out to be unused, so it does not stand for the rivals after it in its list.
   void ReportReaders(uint32_t rival, Stamp stamp, uint32_t cell);
