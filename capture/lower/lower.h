@@ -31,6 +31,8 @@ struct Launch;
 
 namespace racecheck::lower {
 
+inline constexpr char kNoCalls[] = "the program made no GPU call";
+
 struct RawLog {
   std::string name;  // For messages.
   std::string_view bytes;
@@ -99,7 +101,7 @@ class Lowering {
 
   struct Ending {
     std::vector<std::string> gaps;  // Why the traces are incomplete, besides those of the options.
-    std::string no_calls_gap = "the program made no GPU call";
+    std::string no_calls_gap = kNoCalls;
     std::vector<uint32_t> order;  // Of the logs, if not that in which they were added.
   };
   absl::Status Finish(Ending ending);
@@ -121,6 +123,7 @@ class Lowering {
 };
 
 // Lowers the logs of a run that is over.
-absl::Status Lower(std::span<const RawLog> logs, const Options& options, const SinkFor& sink_for);
+absl::Status Lower(std::span<const RawLog> logs, const Options& options, const SinkFor& sink_for,
+                   std::string no_calls_gap = kNoCalls);
 
 }  // namespace racecheck::lower

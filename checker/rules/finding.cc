@@ -56,7 +56,9 @@ Witness* Findings::Add(FindingKey key, Time time, Doubt doubt, uint64_t times) {
 }
 
 void Findings::MarkLater(FindingKey key, SiteId site) {
-  Finding& finding = findings_[index_.at(key)];
+  const auto index = index_.find(key);
+  if (index == index_.end()) return;  // It was left out.
+  Finding& finding = findings_[index->second];
   (site == key.low ? finding.low_came_later : finding.high_came_later) = true;
 }
 

@@ -8,9 +8,9 @@
 namespace racecheck::cli {
 namespace {
 
-// It holds raw logs, which `run` knows how to check.
-absl::StatusOr<int> CheckJobFolder(Arguments arguments) {
-  if (arguments.Has("follow")) return InvalidInput("--follow needs traces, and not a job's logs");
+// `run` knows how to check those.
+absl::StatusOr<int> CheckRawLogs(Arguments arguments) {
+  if (arguments.Has("follow")) return InvalidInput("--follow needs traces, and not raw logs");
   arguments.values["replay"] = std::exchange(arguments.operands, {});
   return RunCommand().run(arguments);
 }
@@ -19,8 +19,8 @@ absl::StatusOr<int> Check(const Arguments& arguments) {
   if (arguments.Has("stop-at-error") && !arguments.Has("follow")) {
     return InvalidInput("--stop-at-error needs --follow");
   }
-  if (arguments.operands.size() == 1 && IsJobFolder(arguments.operands[0])) {
-    return CheckJobFolder(arguments);
+  if (arguments.operands.size() == 1 && HoldsRawLogs(arguments.operands[0])) {
+    return CheckRawLogs(arguments);
   }
   ASSIGN_OR_RETURN(Checking checking, Checking::Open(arguments, arguments.operands));
   if (arguments.Has("follow")) RETURN_IF_ERROR(FollowOperands(checking, arguments));

@@ -21,9 +21,9 @@ namespace racecheck::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using lower::kNoCalls;
 
 constexpr uint32_t kMaxDevices = 64;
-constexpr char kNoCalls[] = "the program made no GPU call";
 
 std::string WhyNoCalls(bool has_logs, bool is_virtual) {
   if (!has_logs) return absl::StrCat(kNoCalls, " that a probe could see");
@@ -130,7 +130,9 @@ absl::StatusOr<std::string> Capturer::AddProbes(const Conditions& conditions, co
            .variables = conditions.variables}));
   for (const auto& [name, value] : probes) invocation.variables[name] = value;
   // So that a result which rests on bytes that nothing wrote differs from the gentle run's.
-  if (uninitialized_ && conditions.seed != 0) invocation.variables[log::kGarbageVariable] = "1";
+  if (uninitialized_ && conditions.seed != 0) {
+    invocation.variables[log::kGarbageVariable] = std::string("1");
+  }
   return is_virtual_ ? WhyNoStandIn(program) : "";
 }
 
@@ -196,7 +198,7 @@ absl::StatusOr<Outcome> Capturer::RunAsPart(Invocation invocation, Conditions co
   Shortfalls shortfalls = FindShortfalls(outcome, roster, processes, known);
   for (std::vector<std::string>* reasons : {&shortfalls.of_run, &shortfalls.of_processes}) {
     for (std::string& reason : *reasons) {
-      if (!reason.empty()) reason = absl::StrCat("on `", part.node, "`, ", reason);
+      if (!reason.empty()) reason = absl::StrCat("on ", part.Name(), ", ", reason);
     }
   }
   Seal(processes, shortfalls);
@@ -205,8 +207,7 @@ absl::StatusOr<Outcome> Capturer::RunAsPart(Invocation invocation, Conditions co
 
 absl::StatusOr<std::vector<std::string>> Capturer::Replay(const fs::path& kept_logs,
                                                           const fs::path& folder) {
-  ASSIGN_OR_RETURN(const Logs logs,
-                   IsJobFolder(kept_logs) ? OpenJob(kept_logs) : OpenLogs(kept_logs));
+  ASSIGN_OR_RETURN(const Logs logs, OpenLogsOrJob(kept_logs));
   if (logs.logs.empty()) return InvalidInput(kept_logs.string() + ": it holds no raw log");
   lower::Options options = LoweringOptions();
   options.gaps = logs.shortfalls;

@@ -30,6 +30,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kPartPrefix[] = "part-";
+constexpr char kMixedFolder[] =
+    ": it holds the kept logs of another run; give each job a new folder";
 constexpr size_t kBootDigits = 8;
 constexpr uint32_t kMostRanks = 1 << 20;
 
@@ -41,12 +43,22 @@ std::string NodeFolderName(std::string host) {
   return absl::StrCat(host, ".", boot.substr(0, kBootDigits));
 }
 
+bool IsPart(const fs::path& folder) {
+  const std::string name = folder.filename();
+  return name.starts_with(kPartPrefix) && folder.parent_path().has_extension();
+}
+
+bool HoldsKeptLogs(const fs::path& folder) {
+  std::error_code ignored;
+  return std::ranges::count(FilesIn(folder, ignored), log::kExtension, &fs::path::extension) > 0;
+}
+
 std::vector<fs::path> PartsOf(const fs::path& job) {
   std::vector<fs::path> parts;
   std::error_code ignored;
   for (const fs::path& node : FilesIn(job, ignored)) {
     for (const fs::path& part : FilesIn(node, ignored)) {
-      if (part.filename().string().starts_with(kPartPrefix)) parts.push_back(part);
+      if (IsPart(part)) parts.push_back(part);
     }
   }
   return parts;
@@ -95,7 +107,13 @@ void AddMissingRanks(const Rolls& rolls, Logs& job) {
 
 }  // namespace
 
+std::string Part::Name() const {
+  const log::Rank rank = log::RankFromEnvironment();
+  return rank.count == 0 ? Quoted(node) : absl::StrCat(Quoted(node), " (rank ", rank.number, ")");
+}
+
 absl::StatusOr<Part> AddPart(const fs::path& job) {
+  if (HoldsKeptLogs(job)) return InvalidInput(job.string(), kMixedFolder);
   utsname machine{};
   uname(&machine);
   std::error_code error;
@@ -143,9 +161,15 @@ Meanwhile ShareProgress(const Part& part, log::Roster& roster) {
   };
 }
 
-bool IsJobFolder(const fs::path& path) { return !PartsOf(path).empty(); }
+bool HoldsRawLogs(const fs::path& path) { return HoldsKeptLogs(path) || !PartsOf(path).empty(); }
 
-absl::StatusOr<Logs> OpenJob(const fs::path& job) {
+absl::StatusOr<Logs> OpenLogsOrJob(const fs::path& job) {
+  std::error_code ignored;
+  if (IsPart(fs::canonical(job, ignored))) {
+    return InvalidInput(job.string(), ": it is only a part of a job; name the job's folder");
+  }
+  if (PartsOf(job).empty()) return OpenLogs(job);
+  if (HoldsKeptLogs(job)) return InvalidInput(job.string(), kMixedFolder);
   struct Opened {
     fs::path folder;
     Logs logs;
@@ -171,8 +195,7 @@ absl::StatusOr<Logs> OpenJob(const fs::path& job) {
     const fs::path machine = folder.parent_path();
     const std::string node =
         machines[machine.stem()].size() == 1 ? machine.stem() : machine.filename();
-    if (std::error_code ignored;
-        logs.logs.empty() || fs::exists(folder / log::kRosterFile, ignored)) {
+    if (logs.logs.empty() || fs::exists(folder / log::kRosterFile, ignored)) {
       all.shortfalls.push_back(
           absl::StrCat("the run on ", Quoted(node), " was killed, or has not ended"));
     }

@@ -17,6 +17,9 @@ struct Part {
   std::filesystem::path folder;   // New and empty.
   std::filesystem::path meeting;  // Of the whole job's virtual devices.
   std::string node;
+
+  // "`node`", or "`node` (rank 3)".
+  std::string Name() const;
 };
 
 absl::StatusOr<Part> AddPart(const std::filesystem::path& job);
@@ -26,7 +29,9 @@ absl::Status SignPart(const Part& part);
 // Tells a part's virtual devices when another's are computing, or they would give up their waits.
 Meanwhile ShareProgress(const Part& part, log::Roster& roster);
 
-bool IsJobFolder(const std::filesystem::path& path);
-absl::StatusOr<Logs> OpenJob(const std::filesystem::path& job);
+// Whether it is a job's folder, or one of --keep-logs.
+bool HoldsRawLogs(const std::filesystem::path& path);
+// Those of either, or one log.
+absl::StatusOr<Logs> OpenLogsOrJob(const std::filesystem::path& path);
 
 }  // namespace racecheck::cli

@@ -164,13 +164,14 @@ Trace VirtualRun::GetTrace() const {
   const lower::RawLog raw{"the virtual run", window};
   std::string trace;
   const auto sink = [&](uint32_t) { return trace::StringSink(trace); };
-  lower::Options options = {.profiler_window = first_record_ != 0};
-  options.no_calls_gap = "no call reached a virtual runtime; is the test linked against one?";
-  const absl::Status lowered = lower::Lower({&raw, 1}, options, sink);
+  const lower::Options options = {.profiler_window = first_record_ != 0};
+  const absl::Status lowered =
+      lower::Lower({&raw, 1}, options, sink,
+                   "no call reached a virtual runtime; is the test linked against one?");
   if (!lowered.ok()) {
     trace.clear();
-    options.no_calls_gap = std::string(lowered.message());
-    lower::Lower({}, options, sink).IgnoreError();  // A trace of that gap alone.
+    // A trace of that gap alone.
+    lower::Lower({}, options, sink, std::string(lowered.message())).IgnoreError();
   }
   return Trace::FromBytes(std::move(trace), raw.name);
 }

@@ -20,7 +20,7 @@ def ask_until(url: str, prompt_tokens: int, end: float) -> int:
     """Returns how many requests it made."""
     requests = 0
     while time.monotonic() < end:
-        complete(url, prompt_tokens + requests % 50)
+        complete(url, 1 + (prompt_tokens + requests) % max(PROMPT_TOKENS))
         requests += 1
     return requests
 

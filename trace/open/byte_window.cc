@@ -56,11 +56,13 @@ class Decompressor : public ByteStream {
 
   absl::StatusOr<size_t> Read(std::span<char> into) final {
     while (true) {
-      // Runs even with no input: the library may hold output that did not fit last time.
-      if (inside_frame_ || !pending_.empty()) {
+      // Runs even with no input if the library may hold output that did not fit last time. But zstd
+      // fails after a few steps that achieve nothing, as they would while a producer idles.
+      if ((inside_frame_ && may_hold_output_) || !pending_.empty()) {
         ASSIGN_OR_RETURN(const Progress progress, Step(pending_, into));
         pending_ = pending_.subspan(progress.consumed);
         inside_frame_ = !progress.frame_ended;
+        may_hold_output_ = progress.produced > 0;
         if (progress.produced > 0) return progress.produced;
       }
       if (pending_.empty()) {
@@ -88,6 +90,7 @@ class Decompressor : public ByteStream {
   std::array<char, kWindowBytes / 2> buffer_{};
   std::span<char> pending_;
   bool inside_frame_ = false;
+  bool may_hold_output_ = false;
 };
 
 // A window is large, and only `new` tells a memory budget that it has been reached.

@@ -73,13 +73,14 @@ class Merger {
 
 }  // namespace
 
-absl::Status Lower(std::span<const RawLog> logs, const Options& options, const SinkFor& sink_for) {
+absl::Status Lower(std::span<const RawLog> logs, const Options& options, const SinkFor& sink_for,
+                   std::string no_calls_gap) {
   Shortfall missing;
   ASSIGN_OR_RETURN(const std::vector<RawLog> distinct, DistinctLogs(logs, missing));
   Lowering lowering(options, sink_for);
   if (missing.lacks_records || options.lacks_logs) lowering.LoseRecords();
   Merger(distinct, lowering, missing).Run();
-  return lowering.Finish({std::move(missing.gaps)});
+  return lowering.Finish({std::move(missing.gaps), std::move(no_calls_gap)});
 }
 
 }  // namespace racecheck::lower

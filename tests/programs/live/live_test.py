@@ -54,6 +54,7 @@ class LiveTest(unittest.TestCase):
 
     def test_a_finding_is_told_while_the_server_idles(self) -> None:
         self.start(1, "racy", "loose-ends")
+        time.sleep(4)  # Many readings find nothing new.
         self.serve()
         self.assertRegex(
             self.line_with("so far"),

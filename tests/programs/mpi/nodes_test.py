@@ -105,10 +105,16 @@ class NodesTest(unittest.TestCase):
 
     def test_a_rank_that_dies_is_placed_on_its_node(self) -> None:
         self.assertEqual(self.launch("killed").returncode, 128 + 9)
-        self.assertIn("on `beta`, the program was killed by SIGKILL", self.check(3).stdout)
+        self.assertIn("on `beta` (rank 3), the program was killed by SIGKILL", self.check(3).stdout)
 
     def test_a_folder_of_two_jobs_is_refused(self) -> None:
         self.record("ok")
+        part = next(self.job.glob("alpha.*/part-*"))
+        alone = subprocess.run([RACECHECK, part], capture_output=True, text=True, check=False)
+        self.assertIn("only a part of a job", alone.stderr)
+        stray = shutil.copy(next(part.iterdir()), self.job)
+        self.assertIn("the kept logs of another run", self.check(2).stderr)
+        os.remove(stray)
         self.record("ok")
         self.assertIn("give each job a new folder", self.check(2).stderr)
 
