@@ -1,7 +1,7 @@
 workspace(name = "racecheck")
 
-#Bazel's built-in WORKSPACE suffix would download these. The stubs forward to
-#the rules that are built into Bazel.
+# Bazel's built-in WORKSPACE suffix would download these. The stubs forward to
+# the rules that are built into Bazel.
 [
     local_repository(
         name = name,

@@ -46,7 +46,8 @@ std::optional<Outcome> CheckLive(const std::vector<std::string>& logs, const Opt
     while (const auto record = reader.Next()) records.emplace_back(number, *record);
     if (!reader.end()) return std::nullopt;
   }
-  std::ranges::stable_sort(records, {}, [](const auto& each) { return each.second.header.time_ns; });
+  std::ranges::stable_sort(records, {},
+                           [](const auto& each) { return each.second.header.time_ns; });
   for (const auto& [number, record] : records) {
     lowering.Add(number, Owning(record, memory));
     lowering.Flush();

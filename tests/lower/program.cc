@@ -193,7 +193,8 @@ absl::StatusOr<std::map<uint32_t, std::string>> Program::Traces(
     const std::vector<std::string>& logs) const {
   std::vector<RawLog> raw;
   raw.reserve(logs.size());
-  for (const std::string& log : logs) raw.push_back({absl::StrCat("log ", raw.size()), log, nodes.empty() ? "" : nodes[raw.size()]});
+  for (const std::string& log : logs)
+    raw.push_back({absl::StrCat("log ", raw.size()), log, nodes.empty() ? "" : nodes[raw.size()]});
   std::map<uint32_t, std::string> traces;
   RETURN_IF_ERROR(
       Lower(raw, options, [&](uint32_t log) { return trace::StringSink(traces[log]); }));

@@ -26,7 +26,15 @@ class LiveTest(unittest.TestCase):
     def start(self, launches: int, *words: str, flags: tuple[str, ...] = ()) -> None:
         run = ["run", "--virtual", "--execute=never", "--format=json", *flags]
         self.process = subprocess.Popen(
-            [RACECHECK, *run, f"--output={self.folder}/report", "--", SERVER, str(launches), *words],
+            [
+                RACECHECK,
+                *run,
+                f"--output={self.folder}/report",
+                "--",
+                SERVER,
+                str(launches),
+                *words,
+            ],
             env=os.environ | {"TMPDIR": str(self.folder)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
