@@ -121,7 +121,7 @@ std::string FunctionOf(const Frame& frame) {
 }
 
 std::string Mention(const Frame& frame) {
-  const std::string place = ShortPlaceOf(frame);
+  std::string place = ShortPlaceOf(frame);
   if (frame.function().empty()) return place;
   return absl::StrCat(Quoted(FunctionOf(frame)), place.empty() ? "" : " (" + place + ")");
 }

@@ -154,6 +154,7 @@ bool Ensembles::Form(const std::vector<Script>& scripts) {
 // False, with nothing reserved, if an op has got there first.
 bool Ensembles::Reserve(const Ensemble& ensemble, const std::vector<uint64_t>& when) {
   std::vector<std::pair<Reservations*, Interval>> wanted;
+  wanted.reserve(ensemble.rounds.size());
   for (const auto& [key, rounds] : ensemble.rounds) {
     wanted.push_back(
         {&signals_.ReservationsOf(key), {rounds.first + when[0], rounds.last + when[0]}});

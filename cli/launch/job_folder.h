@@ -32,6 +32,6 @@ Meanwhile ShareProgress(const Part& part, log::Roster& roster);
 // Whether it is a job's folder, or one of --keep-logs.
 bool HoldsRawLogs(const std::filesystem::path& path);
 // Those of either, or one log.
-absl::StatusOr<Logs> OpenLogsOrJob(const std::filesystem::path& path);
+absl::StatusOr<Logs> OpenLogsOrJob(const std::filesystem::path& job);
 
 }  // namespace racecheck::cli

@@ -93,9 +93,11 @@ void LiveLogs::FeedTheRest() {
 
 std::vector<uint32_t> LiveLogs::Order() const {
   std::vector<fs::path> files;
+  files.reserve(numbers_.size());
   for (const auto& [file, number] : numbers_) files.push_back(file);
   SortByNumber(files);
   std::vector<uint32_t> order;
+  order.reserve(files.size());
   for (const fs::path& file : files) order.push_back(numbers_.at(file));
   return order;
 }

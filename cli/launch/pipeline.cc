@@ -36,7 +36,9 @@ Then Pipeline::Turn(bool is_ending) {
     next_check_ = now + kTimeBetweenChecks;
     is_watcher_behind_ = true;
   }
-  if (is_watcher_behind_) is_watcher_behind_ = !watcher_->Advance(Clock::now() + kTurn);
+  if (watcher_ != nullptr && is_watcher_behind_) {
+    is_watcher_behind_ = !watcher_->Advance(Clock::now() + kTurn);
+  }
   if (is_ending || now >= next_rest_) {
     lowering_.Rest();
     next_rest_ = now + kTimeBetweenRests;

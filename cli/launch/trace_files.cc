@@ -65,6 +65,7 @@ std::error_code TraceFiles::Write(File& file, std::string_view bytes) {
 
 std::vector<std::string> TraceFiles::Close(std::span<const uint32_t> order) {
   std::vector<uint32_t> logs;
+  logs.reserve(files_.size());
   for (const auto& [log, file] : files_) logs.push_back(log);
   std::ranges::stable_sort(logs, {}, [&](uint32_t log) { return std::ranges::find(order, log); });
   std::vector<std::string> traces;

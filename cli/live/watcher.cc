@@ -102,6 +102,7 @@ bool Watcher::Advance(Clock::time_point deadline) {
 report::Report Watcher::InContext(const report::Report& news) const {
   if (!news.has_baseline() || news.findings().empty() || !keeps_all_) return news;
   std::vector<std::string> paths;
+  paths.reserve(traces_.size());
   for (const auto& trace : traces_) paths.push_back(trace->name());
   const auto inputs = OpenTraces(paths);
   checker::Options options = checking_.Options();

@@ -134,7 +134,7 @@ std::vector<SourceFrame> OwnFrames(std::vector<SourceFrame> all) {
 }
 
 std::string ResolvedSite::Mention() const {
-  const std::string quoted = absl::StrCat("`", WithoutBuildTags(name), "`");
+  std::string quoted = absl::StrCat("`", WithoutBuildTags(name), "`");
   if (frames.empty()) return quoted;
   const SourceFrame& at = frames.front();
   return absl::StrCat(quoted, " (",

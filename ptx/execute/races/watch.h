@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ptx/execute/races/phases.h"
-#include "ptx/execute/races/shadow.h"
+#include "ptx/execute/races/shadow/shadow.h"
 
 namespace racecheck::execute {
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures `racecheck run` on the serving loops of serve.cu. docs/performance.md has the results."""
+"""Measures `racecheck run` on the loops of serve.cu. docs/performance.md has the results."""
 
 import argparse
 import os

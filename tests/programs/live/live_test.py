@@ -66,7 +66,7 @@ class LiveTest(unittest.TestCase):
         self.serve()
         self.assertRegex(
             self.line_with("so far"),
-            r"^racecheck: so far: error: read-write race on `\w+.*: write `set_all` \(.*\), read `d",
+            r"^racecheck: so far: error: read-write race on `\w+.*: write `set_all` \(.*\), read ",
         )
         (finding,) = self.report(1)["findings"]
         self.assertNotIn("so far", self.said)

@@ -3,7 +3,7 @@
 
 #include "geometry/range_map.h"
 #include "ptx/execute/races/clash.h"
-#include "ptx/execute/races/ledger.h"
+#include "ptx/execute/races/shadow/ledger.h"
 
 namespace racecheck::execute {
 

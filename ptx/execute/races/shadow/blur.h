@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "ptx/execute/races/fates.h"
-#include "ptx/execute/races/page.h"
+#include "ptx/execute/races/shadow/page.h"
 
 namespace racecheck::execute {
 

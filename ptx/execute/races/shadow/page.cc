@@ -1,4 +1,4 @@
-#include "ptx/execute/races/page.h"
+#include "ptx/execute/races/shadow/page.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "ptx/execute/races/shadow.h"
+#include "ptx/execute/races/shadow/shadow.h"
 
 #include <algorithm>
 #include <bit>

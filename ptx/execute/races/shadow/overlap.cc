@@ -1,4 +1,4 @@
-#include "ptx/execute/races/overlap.h"
+#include "ptx/execute/races/shadow/overlap.h"
 
 #include <cstring>
 #include <utility>

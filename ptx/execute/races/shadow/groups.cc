@@ -1,4 +1,4 @@
-#include "ptx/execute/races/groups.h"
+#include "ptx/execute/races/shadow/groups.h"
 
 #include <algorithm>
 #include <utility>
@@ -97,6 +97,7 @@ void Groups::Tidy(std::span<Accessor> entries) {
     std::ranges::sort(members);
     Members merged;
     for (const Run& run : members) Add(run, merged);
+    // NOLINTNEXTLINE(bugprone-sizeof-container): the vector itself takes room too.
     const size_t needed = sizeof merged + merged.capacity() * sizeof(Run);
     entry.is_vague = bytes + needed > kMostBytes;
     if (entry.is_vague) continue;

@@ -23,8 +23,8 @@
 #include <utility>
 
 #include "ptx/execute/races/clash.h"
-#include "ptx/execute/races/ledger.h"
-#include "ptx/execute/races/overlap.h"
+#include "ptx/execute/races/shadow/ledger.h"
+#include "ptx/execute/races/shadow/overlap.h"
 
 namespace racecheck::execute {
 

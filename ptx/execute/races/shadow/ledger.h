@@ -12,11 +12,11 @@
 #include <span>
 #include <vector>
 
-#include "ptx/execute/races/blur.h"
 #include "ptx/execute/races/fates.h"
-#include "ptx/execute/races/groups.h"
-#include "ptx/execute/races/page.h"
-#include "ptx/execute/races/patterns.h"
+#include "ptx/execute/races/shadow/blur.h"
+#include "ptx/execute/races/shadow/groups.h"
+#include "ptx/execute/races/shadow/page.h"
+#include "ptx/execute/races/shadow/patterns.h"
 
 namespace racecheck::execute {
 

@@ -1,4 +1,4 @@
-#include "ptx/execute/races/blur.h"
+#include "ptx/execute/races/shadow/blur.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "ptx/execute/races/patterns.h"
+#include "ptx/execute/races/shadow/patterns.h"
 
 #include <algorithm>
 #include <optional>

@@ -1,4 +1,4 @@
-#include "ptx/execute/races/ledger.h"
+#include "ptx/execute/races/shadow/ledger.h"
 
 #include <utility>
 
