@@ -29,6 +29,15 @@ class Seeds(RunCase):
         for watch in ("on", "off"):
             self.assertEqual(self.first_ticket("spin", 1, f"--watch-host={watch}"), "2", watch)
 
+    def test_a_lock_that_a_kernel_resets_races_alike_under_every_seed(self) -> None:
+        program = ["--", PROGRAMS, "splitk_locks_two_streams"]
+        tallies = set()
+        for seed in range(5):
+            _, output = racecheck(*VIRTUAL, f"--seed={seed}", *program)
+            tallies.add(output.splitlines()[-1].split(" in ")[0])
+        self.assertEqual(len(tallies), 1, tallies)
+        self.assertRegex(tallies.pop(), r"^[1-9]\d* error")
+
     def test_other_seeds_vary_and_repeat(self) -> None:
         tickets = [self.first_ticket("wait", seed) for seed in range(2, 8)]
         self.assertEqual(set(tickets), {"1", "2"})

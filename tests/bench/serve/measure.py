@@ -51,7 +51,8 @@ class Bench:
             output.seek(0)
             said = output.read()
         program = re.search(r"program: (\S+) s", said)
-        if program is None or os.waitstatus_to_exitcode(ended[1]) != int("racy" in str(command)):
+        is_clean = os.waitstatus_to_exitcode(ended[1]) == 0
+        if program is None or is_clean == any(word.endswith("-racy") for word in command):
             raise SystemExit(f"{command} printed:\n{said}")
         usage.cpu_seconds = ended[2].ru_utime + ended[2].ru_stime
         usage.program_seconds = float(program[1])

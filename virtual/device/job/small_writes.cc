@@ -132,9 +132,10 @@ void NotePlainStores(FlagLog& flags, execute::Outcome& outcome) {
       // What the word held is not known. It is taken to be as last logged, or else zero.
       const std::vector<execute::FlagWrite> history = flags.HistoryOf(word.begin);
       const std::uint64_t old = history.empty() ? 0 : history.back().value;
+      // Zero resets a lock. A launch that finds it so would have found it so without this one too.
+      if (value == 0) return;
       // A flag that has not risen may have been reset unseen, or may be stale.
-      if (value != 0 && value <= old) return flags.Forget(word.begin);
-      if (value == old) return;
+      if (value <= old) return flags.Forget(word.begin);
       flags.NoteWrite(word.begin, old,
                       {.value = value, .writer = Writer::kPlainStore, .is_part = is_part});
       has_noted = true;
